@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace outpace {
+
+enum class DType : uint8_t { f32, f16, bf16, f64, i8, i16, i32, i64, u8, u16, u32, u64, boolean };
+
+int size_of(DType type);
+std::string_view name_of(DType type);  // as NumPy spells it: "float32", "bfloat16", "bool"
+bool is_float(DType type);
+bool is_signed_integer(DType type);
+
+// Conversions round to nearest even and keep infinities and NaN.
+uint16_t to_f16(float value);
+uint16_t to_bf16(float value);
+float from_f16(uint16_t bits);
+float from_bf16(uint16_t bits);
+
+// One element of any type: `real` holds the floating types, `integer` all others (u64 by its bits).
+struct Scalar {
+  double real = 0;
+  int64_t integer = 0;
+
+  // `value` as an element of `type`. Infinities become an integer type's limits.
+  static Scalar of(DType type, double value);
+};
+
+}  // namespace outpace

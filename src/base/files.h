@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace outpace {
+
+// Read-only bytes, and what keeps them alive.
+struct Bytes {
+  std::string_view view;
+  std::shared_ptr<const void> owner;
+
+  static Bytes from(std::string content);
+};
+
+Bytes map_file(const std::string& path);
+
+// Writes beside `path` and renames, so that a failure leaves what was there whole.
+void write_file(const std::string& path, const std::vector<std::string_view>& pieces);
+
+}  // namespace outpace

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace outpace {
+
+int usable_cores();  // respects affinity and container quotas
+
+// Runs `work(0)` to `work(count - 1)` on short-lived threads and rethrows the first failure.
+// For build-time work; a call from inside `work` runs on the calling thread.
+void parallel_for(int64_t count, const std::function<void(int64_t)>& work);
+
+}  // namespace outpace

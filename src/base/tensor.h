@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/shape.h"
+
+namespace outpace {
+
+// A dense row-major array in host memory. Copies share their elements.
+class Tensor {
+ public:
+  Tensor() = default;
+  Tensor(DType dtype, Shape shape);  // uninitialized, aligned to 64 bytes
+  // Borrows `data`, which is aligned to the element size and which the pointer keeps alive.
+  Tensor(DType dtype, Shape shape, std::shared_ptr<std::byte> data);
+
+  static Tensor zeros(DType dtype, Shape shape);
+  static Tensor of(DType dtype, Shape shape, const std::vector<double>& values);
+  static Tensor of_integers(Shape shape, const std::vector<int64_t>& values);  // i64
+
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  int64_t size() const { return size_; }
+  int64_t byte_size() const { return size_ * size_of(dtype_); }
+  std::byte* bytes() const { return data_.get(); }
+  template <typename T>
+  T* data() const {
+    return reinterpret_cast<T*>(data_.get());
+  }
+
+  Scalar get(int64_t index) const;
+  void set(int64_t index, Scalar value);
+  double real_at(int64_t index) const;  // any type, as a double
+  std::vector<int64_t> integers() const;
+
+  Tensor reshaped(Shape shape) const;  // shares the elements
+  Tensor converted(DType dtype) const;  // shares them if the type is the same; fast from f32 to f16 and bf16
+  // The dense copy of the elements at `offset + dot(index, strides)`. Strides may be zero or negative.
+  Tensor gathered(const Shape& shape, const Shape& strides, int64_t offset) const;
+
+ private:
+  DType dtype_ = DType::f32;
+  Shape shape_;
+  int64_t size_ = 0;
+  std::shared_ptr<std::byte> data_;
+};
+
+}  // namespace outpace

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace outpace {
+
+class Builder;
+
+// A node of a graph under construction.
+struct Value {
+  Builder* builder = nullptr;
+  NodeId id = -1;
+
+  const Node& node() const;  // valid until the next node is added
+  Kind kind() const { return node().kind; }
+  DType dtype() const { return node().dtype; }
+  Shape shape() const { return node().shape; }
+  int rank() const { return node().rank(); }
+  int64_t extent(int axis) const;  // a negative axis counts from the end
+  Value input(int index) const { return {builder, node().inputs[index]}; }
+  bool operator==(const Value&) const = default;
+};
+
+// Appends nodes to a graph. Adding a node equal to an earlier one returns the earlier one.
+class Builder {
+ public:
+  Value input(std::string name, DType dtype, Shape shape);
+  Value constant(Tensor tensor);
+  Value scalar(DType dtype, double value);  // rank 0
+  Value add(Node node);
+  void output(std::string name, Value value);
+
+  int add_origin(Origin origin);
+  void set_origins(std::vector<int> origins);  // of the nodes added from now on
+
+  const Graph& graph() const { return graph_; }
+  Graph finish();  // without the nodes that no output needs; inputs always stay
+
+ private:
+  Graph graph_;
+  std::vector<int> origins_;
+  std::unordered_multimap<uint64_t, NodeId> by_hash_;
+};
+
+// The functions below check their operands and fail with ErrorKind::invalid_model. Axes are not
+// negative. A view that changes nothing returns its operand.
+
+Value map(Op op, std::vector<Value> operands);  // broadcasts as NumPy does
+Value cast(Value x, DType dtype);
+Value select(Value condition, Value if_true, Value if_false);
+Value reduce(Op op, Value x, Axes axes);
+Value mean(Value x, const Axes& axes);
+Value gather(Value data, const std::vector<Value>& indices, Axes sources, const Shape& shape);
+Value take(Value data, Value indices, int axis);  // ONNX's Gather
+
+Value reshape(Value x, Shape shape);
+Value permute(Value x, Axes order);
+Value broadcast(Value x, const Shape& shape);  // adds leading axes as NumPy does
+Value slice(Value x, Shape starts, Shape steps, Shape shape);
+Value slice_axis(Value x, int axis, int64_t start, int64_t count);
+Value pad(Value x, Shape before, Shape after, Value fill);
+Value concat(const std::vector<Value>& parts, int axis);
+Value window(Value x, Window window);
+
+// NumPy's matmul. With a right operand of rank 2, the node is of rank 2, between reshapes.
+Value matmul(Value left, Value right);
+Value conv(Value x, Value weights, Conv conv);
+Value softmax(Value x, int axis);
+Value norm(Value x, Norm norm);
+Value attention(Value query, Value key, Value value, std::optional<Value> bias, Attention attention);
+
+Value operator+(Value left, Value right);
+Value operator-(Value left, Value right);
+Value operator*(Value left, Value right);
+Value operator/(Value left, Value right);
+Value operator+(Value left, double right);
+Value operator-(Value left, double right);
+Value operator*(Value left, double right);
+Value operator/(Value left, double right);
+Value operator-(double left, Value right);
+Value operator/(double left, Value right);
+Value operator-(Value x);
+Value maximum(Value x, double bound);
+Value minimum(Value x, double bound);
+
+}  // namespace outpace

@@ -1,0 +1,158 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/tensor.h"
+#include "ir/op.h"
+
+namespace outpace {
+
+using NodeId = int;
+
+// Every node has one result of a concrete shape. Nothing broadcasts implicitly.
+enum class Kind : uint8_t {
+  input,
+  constant,   // Tensor
+  map,        // Op; every input has the node's shape
+  reduce,     // Reduce
+  gather,     // Gather
+  reshape,    // row-major
+  permute,    // Permute
+  broadcast,  // same rank; axes of extent one grow
+  slice,      // Slice
+  pad,        // Pad; the second input is the rank-0 fill value
+  concat,     // Concat
+  window,     // Window
+  matmul,     // [batch..., M, K] x [batch..., K, N], with equal batch extents
+  conv,       // Conv; [N, C, spatial...] with weights [F, C / groups, taps...], and no bias
+  softmax,    // Softmax
+  norm,       // Norm
+  attention,  // Attention
+};
+
+// Reduces `axes` (ascending) by add, mul, min or max, leaving them with extent one.
+struct Reduce {
+  Op op;
+  Axes axes;
+  bool operator==(const Reduce&) const = default;
+};
+
+// Reads the first input at computed coordinates. For each of its axes, `sources` names the result
+// axis whose coordinate is used, or is kIndexed: the coordinate then comes from the next input, an
+// integer tensor of the result's shape. A negative index counts from the end; the rest are clamped.
+struct Gather {
+  static constexpr int kIndexed = -1;
+  Axes sources;
+  bool operator==(const Gather&) const = default;
+};
+
+// Result axis i is input axis order[i].
+struct Permute {
+  Axes order;
+  bool operator==(const Permute&) const = default;
+};
+
+// Per axis, result coordinate i reads starts + i * steps. Steps may be negative.
+struct Slice {
+  Shape starts, steps;
+  bool operator==(const Slice&) const = default;
+};
+
+// Per axis, and never negative.
+struct Pad {
+  Shape before, after;
+  bool operator==(const Pad&) const = default;
+};
+
+struct Concat {
+  int axis;
+  bool operator==(const Concat&) const = default;
+};
+
+// Sliding windows over the last taps.size() axes: [lead..., size...] becomes
+// [lead..., position..., tap...], which reads position * stride + tap * dilation. Pooling reduces one.
+struct Window {
+  Shape taps, strides, dilations;
+  bool operator==(const Window&) const = default;
+};
+
+// Per spatial axis. Padding is with zeros, and never negative.
+struct Conv {
+  Shape strides, dilations, pads_before, pads_after;
+  int64_t groups = 1;
+  bool operator==(const Conv&) const = default;
+};
+
+struct Softmax {
+  int axis;
+  bool operator==(const Softmax&) const = default;
+};
+
+// (x - mean) / sqrt(variance + epsilon) over `axes` (ascending), with no gain or bias.
+// Unless `centered`, the mean is taken as zero, which gives RMS normalization.
+struct Norm {
+  Axes axes;
+  double epsilon;
+  bool centered = true;
+  bool operator==(const Norm&) const = default;
+};
+
+// softmax(scale * Q K^T + bias) V over Q [B, H, S, D], K [B, H, T, D], V [B, H, T, E] and an optional
+// bias [B, H, S, T]. A row whose scores are all -infinity gives NaN, or zeros if `zero_masked_rows`.
+struct Attention {
+  double scale;
+  bool zero_masked_rows = false;
+  bool operator==(const Attention&) const = default;
+};
+
+using Attributes = std::variant<std::monostate, Tensor, Op, Reduce, Gather, Permute, Slice, Pad, Concat,
+                                Window, Conv, Softmax, Norm, Attention>;
+
+struct Node {
+  Kind kind;
+  DType dtype;
+  Shape shape;
+  std::vector<NodeId> inputs;
+  Attributes attributes;
+  std::vector<int> origins;  // ascending indices into Graph::origins
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  template <typename T>
+  const T& as() const {
+    return std::get<T>(attributes);
+  }
+};
+
+// An ONNX node.
+struct Origin {
+  std::string name, op_type;
+};
+
+struct Port {
+  std::string name;
+  NodeId node;
+};
+
+// A node's inputs come before it. An output may be any node, and one node may be several outputs.
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<Port> inputs, outputs;
+  std::vector<Origin> origins;
+
+  const Node& operator[](NodeId id) const { return nodes[id]; }
+  int size() const { return static_cast<int>(nodes.size()); }
+};
+
+std::string_view name_of(Kind kind);
+
+// For each node, the nodes that read it: ascending, and once each.
+std::vector<std::vector<NodeId>> consumers_of(const Graph& graph);
+
+std::string to_text(const Graph& graph);
+
+// Fails with an internal error that names the first node whose type, shape or attributes are wrong.
+void verify(const Graph& graph);
+
+}  // namespace outpace

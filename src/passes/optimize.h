@@ -1,0 +1,28 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace outpace {
+
+struct OptimizeOptions {
+  bool tensor_cores = false;       // reshape thin convolutions into work that suits them
+  std::set<std::string> disabled;  // rules or families of rules switched off, by name
+};
+
+// A rule that applied, or that nearly did.
+struct RewriteNote {
+  std::string rule;
+  std::vector<int> origins;
+  std::string declined;  // why not; empty if it applied
+};
+
+Graph optimize(const Graph& graph, const OptimizeOptions& options, std::vector<RewriteNote>* notes = nullptr);
+
+// The names that `disabled` accepts.
+std::vector<std::string> rewrite_names();
+
+}  // namespace outpace

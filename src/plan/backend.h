@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/disk_cache.h"
+#include "base/files.h"
+#include "plan/plan.h"
+
+namespace outpace {
+
+// Milliseconds of one run on host tensors. A GPU's copies and compute are timed by device events.
+struct RunTiming {
+  double copy_in = 0, compute = 0, copy_out = 0, enqueue = 0, latency = 0;
+};
+
+// The memory and streams for running a Program. It belongs to one thread at a time.
+// Tensors are on the host, in graph order, with the plan's types and shapes; the caller allocates outputs.
+class Context {
+ public:
+  virtual ~Context() = default;
+  virtual RunTiming run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) = 0;
+
+  // The rest repeat the last run, whose inputs must still be alive.
+
+  // Milliseconds of each of `runs` runs back to back, with inputs and outputs staying on the device.
+  virtual std::vector<double> time_compute(int runs) = 0;
+  // Seconds for `runs` runs from and to host memory, with copies overlapping compute.
+  virtual double time_pipeline(int runs) = 0;
+  // For each step, its milliseconds within a whole run.
+  virtual std::vector<double> time_steps(int runs) = 0;
+};
+
+struct ProgramSummary {
+  int launches = 0;
+  int64_t weight_bytes = 0, arena_bytes = 0, peak_live_bytes = 0;
+  int kernels_compiled = 0, steps_tuned = 0;  // by this build, as opposed to found in a seal or the cache
+  std::vector<std::string> tactics;           // for each step
+  std::vector<std::string> notes;             // what the user should know about this build
+};
+
+// A plan made runnable on one device. It is immutable, may be shared, and outlives its contexts.
+class Program {
+ public:
+  virtual ~Program() = default;
+  virtual const Plan& plan() const = 0;
+  virtual const ProgramSummary& summary() const = 0;
+  virtual std::unique_ptr<Context> make_context() const = 0;
+  // The tactics and machine code, with which the same plan builds again with no tuning or compiling.
+  virtual std::string seal() const = 0;
+};
+
+struct BuildOptions {
+  bool tune = true;
+  DiskCache cache;
+  Bytes seal;                      // from Program::seal(); what does not fit this device or plan is ignored
+  std::set<std::string> disabled;  // optimizations switched off, by name
+  std::function<void(std::string_view phase, int done, int total)> progress;  // may be empty
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  virtual std::string device_name() const = 0;  // such as "NVIDIA H100 80GB HBM3"
+  virtual Precision default_precision() const = 0;
+  virtual bool has_tensor_cores() const = 0;
+  // Fails if the device cannot compute at `precision`.
+  virtual PlanOptions plan_options(Precision precision) const = 0;
+  virtual std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const = 0;
+};
+
+// A library or device, for the `env` command.
+struct Component {
+  std::string name;
+  bool found = false;
+  std::string version, location;
+  std::string remedy;  // how to get it, if it is missing
+};
+
+}  // namespace outpace

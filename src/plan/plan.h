@@ -1,0 +1,101 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/graph.h"
+#include "region/region.h"
+
+namespace outpace {
+
+enum class Precision : uint8_t { fp32, tf32, fp16, bf16 };
+
+std::string_view name_of(Precision precision);
+
+enum class Space : uint8_t { input, output, constant, arena };
+
+// Each element of an output or arena buffer is written at most once a run, though several steps may
+// each write a part. Arena buffers may have gaps that nobody writes.
+struct Buffer {
+  Space space;
+  DType dtype;
+  int64_t elements;
+  int port = -1;       // which input or output, dense and row-major
+  Tensor data;         // of a constant, in the model's type: a back end converts it to `dtype`
+  int64_t offset = 0;  // bytes into the arena, once assigned
+
+  int64_t byte_size() const { return elements * size_of(dtype); }
+};
+
+// Strides and offset are in elements. The stride of an axis of extent one means nothing.
+struct View {
+  BufferId buffer = -1;
+  int64_t offset = 0;
+  Shape shape, strides;
+
+  Index offset_at(const std::vector<Index>& coordinates) const;
+};
+
+enum class StepKind : uint8_t {
+  copy,    // a Region that only moves or converts elements
+  map,     // any other Region without reduced loops
+  reduce,  // a Region with reduced loops
+  conv,
+  matmul,
+  attention,
+};
+
+std::string_view name_of(StepKind kind);
+
+// The last three kinds are anchors. An anchor's operands are those of its graph node, and its region
+// is its epilogue: one loop for each axis of the node's result, which a result instruction reads.
+//
+// Unless they are constants, which may have any strides, operands are laid out for tensor cores:
+// a convolution's input is channels-last (pixels evenly spaced, possibly with gaps), a product's left
+// operand and attention's Q, K and V have a last stride of one, and a product's right operand has
+// a stride of one on either of its last two axes. Other strides and the offset are multiples of
+// PlanOptions::alignment. Weights that are not constant, and attention's bias, have any strides.
+struct Step {
+  StepKind kind;
+  std::vector<View> operands;
+  std::variant<std::monostate, Conv, Attention> attributes;
+  Region region;
+  std::vector<BufferId> reads, writes;  // ascending
+  int64_t flops = 0, bytes = 0;
+  std::vector<int> origins;  // into Plan::origins
+
+  bool is_anchor() const { return kind >= StepKind::conv; }
+};
+
+struct TensorInfo {
+  std::string name;
+  DType dtype;
+  Shape shape;
+};
+
+// Steps are in an order in which they can run.
+struct Plan {
+  Precision precision = Precision::fp32;
+  std::vector<TensorInfo> inputs, outputs;
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  std::vector<Origin> origins;
+};
+
+struct PlanOptions {
+  Precision precision = Precision::fp32;
+  int alignment = 1;            // bytes, of the rows of an anchor's operands
+  bool fuse_epilogues = true;   // false gives every anchor a step that only stores its result
+  bool write_in_place = true;   // false assembles concatenations with a step of their own
+};
+
+// Fuses a graph into steps and gives every stored tensor a type and a layout. Buffers have no offsets yet.
+Plan make_plan(const Graph& graph, const PlanOptions& options);
+
+// The elements of a view of a constant buffer, dense and in the model's type.
+Tensor constant_elements(const Plan& plan, const View& view);
+
+std::string to_text(const Plan& plan);
+
+}  // namespace outpace

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/shape.h"
+#include "ir/op.h"
+#include "region/index.h"
+
+namespace outpace {
+
+using BufferId = int;
+
+enum class Code : uint8_t {
+  constant,  // `scalar`
+  result,    // the element of the step's convolution, product or attention at this point of the loops
+  load,      // buffer[offset] converted to `dtype` where `guard` holds; elsewhere zero, and nothing is read
+  test,      // whether `guard` holds
+  clamp,     // operands[0] as a coordinate: plus `extent` if negative, then clamped into [0, extent)
+  apply,     // `op` of the operands
+  reduce,    // operands[0] combined by `op` over all the reduced loops
+  store,     // writes operands[0], converted to the buffer's type, to buffer[offset] where `guard` holds
+};
+
+// Values of type f16 and bf16 are held and computed as f32. Only a cast to those types rounds.
+struct Instruction {
+  Code code;
+  DType dtype;
+  Op op = Op::cast;
+  std::vector<int> operands;  // earlier instructions
+  Scalar scalar;
+  int64_t extent = 0;
+  BufferId buffer = -1;
+  Index offset;  // in elements; its value atoms name clamp instructions
+  Guard guard;
+};
+
+// A fused loop nest. Variable i counts to extents[i]; the last `reduced` loops are those that
+// reductions run over, and the others are independent. Every instruction has a value at every point.
+// A reduction's value is the same along the reduced loops, and later instructions may combine it with
+// values that are not (as softmax does). A store whose offset, guard and operand do not vary along
+// the reduced loops writes once. No element is both read and written, and no extent is zero.
+struct Region {
+  Shape extents;
+  int reduced = 0;
+  std::vector<Instruction> code;
+
+  int rank() const { return static_cast<int>(extents.size()); }
+  int parallel_rank() const { return rank() - reduced; }
+  int64_t parallel_size() const;
+  int64_t reduced_size() const;
+};
+
+// The same code over other loops: old variable i becomes `coordinates[i]`, written in the new ones.
+Region reindexed(const Region& region, Shape extents, int reduced, const std::vector<Index>& coordinates);
+
+// Drops loops of extent one, puts the loops that step through memory fastest innermost (among the
+// parallel and the reduced ones), and merges neighbours where that adds no division.
+// Not for a region that has a result instruction, whose loops belong to its step.
+Region with_simplified_loops(const Region& region);
+
+// Removes the instructions that no store needs.
+Region without_dead_code(const Region& region);
+
+// The instructions whose values `instruction` uses: its operands, and those in its offset and guard.
+std::vector<int> dependencies_of(const Instruction& instruction);
+
+// For each instruction, whether its value (for a store, its effect) changes along the loops
+// [first, last). A result instruction changes along every parallel loop.
+std::vector<bool> varies_along(const Region& region, int first, int last);
+
+// An epilogue on its own: its result instruction becomes a load of buffer[offset].
+Region reading_result_from(const Region& epilogue, BufferId buffer, const Index& offset);
+
+std::string to_text(const Region& region);
+
+}  // namespace outpace
