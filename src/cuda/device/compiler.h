@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "cuda/lower/tactic.h"
+
+namespace outpace::cuda {
+
+// Whether NVRTC can be loaded. It needs no GPU.
+bool compiler_available();
+
+// The cubin of `source`, which may include kernel_headers(). A failure's message holds NVRTC's log.
+std::string compile_kernel(const std::string& source, const DeviceSpec& device);
+
+}  // namespace outpace::cuda
