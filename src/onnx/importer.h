@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "onnx/source.h"
+
+namespace outpace::onnx {
+
+// The inputs that a caller supplies, in graph order: those that are not also initializers.
+std::vector<ValueInfo> declared_inputs(const Source& source);
+
+// The shape of each declared input. An input that `shapes` omits takes its fixed extents, and its symbols
+// from the other inputs. Fails with bad_input if a name is unknown, a shape contradicts a fixed extent or
+// the rank, or an extent stays open.
+std::map<std::string, Shape> resolve_shapes(const Source& source, const std::map<std::string, Shape>& shapes);
+
+// The model's computation for inputs of the given shapes (see resolve_shapes). The graph's inputs are the
+// declared inputs and its outputs are the model's, in order. One error lists every unsupported node.
+Graph import_model(const Source& source, const std::map<std::string, Shape>& shapes);
+
+struct UnsupportedNode {
+  std::string name, op_type, reason;
+};
+
+// The nodes, in subgraphs and functions too, whose operator is unknown. This needs no shapes, so
+// import_model may refuse more: a mode that is not implemented, or a size that depends on data.
+std::vector<UnsupportedNode> unsupported_nodes(const Source& source);
+
+// The operators of ONNX's default domain that import_model knows, in alphabetical order.
+std::vector<std::string> supported_ops();
+
+}  // namespace outpace::onnx
