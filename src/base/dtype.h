@@ -17,6 +17,8 @@ uint16_t to_f16(float value);
 uint16_t to_bf16(float value);
 float from_f16(uint16_t bits);
 float from_bf16(uint16_t bits);
+void to_f16(const float* values, uint16_t* bits, int64_t count);
+void to_bf16(const float* values, uint16_t* bits, int64_t count);
 
 // One element of any type: `real` holds the floating types, `integer` all others (u64 by its bits).
 struct Scalar {
@@ -25,6 +27,12 @@ struct Scalar {
 
   // `value` as an element of `type`. Infinities become an integer type's limits.
   static Scalar of(DType type, double value);
+  // `value` wrapped into the range of an integer `type`.
+  static Scalar wrapped(DType type, uint64_t value);
 };
+
+// To an integer: toward zero and saturating from floats (NaN gives 0), wrapping from integers.
+// To a boolean: whether the value is not zero.
+Scalar convert(Scalar value, DType from, DType to);
 
 }  // namespace outpace

@@ -11,4 +11,7 @@ int usable_cores();  // respects affinity and container quotas
 // For build-time work; a call from inside `work` runs on the calling thread.
 void parallel_for(int64_t count, const std::function<void(int64_t)>& work);
 
+// The same over `work(begin, end)`, for ranges of `grain` items that cover [0, count).
+void parallel_ranges(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work);
+
 }  // namespace outpace

@@ -36,7 +36,7 @@ class Tensor {
   double real_at(int64_t index) const;  // any type, as a double
   std::vector<int64_t> integers() const;
 
-  Tensor reshaped(Shape shape) const;  // shares the elements
+  Tensor reshaped(Shape shape) const;   // shares the elements
   Tensor converted(DType dtype) const;  // shares them if the type is the same; fast from f32 to f16 and bf16
   // The dense copy of the elements at `offset + dot(index, strides)`. Strides may be zero or negative.
   Tensor gathered(const Shape& shape, const Shape& strides, int64_t offset) const;

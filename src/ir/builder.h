@@ -32,7 +32,7 @@ class Builder {
   Value input(std::string name, DType dtype, Shape shape);
   Value constant(Tensor tensor);
   Value scalar(DType dtype, double value);  // rank 0
-  Value add(Node node);
+  Value add(Node node);  // unchecked; the node keeps its own origins and gains the current ones
   void output(std::string name, Value value);
 
   int add_origin(Origin origin);
@@ -49,6 +49,8 @@ class Builder {
 
 // The functions below check their operands and fail with ErrorKind::invalid_model. Axes are not
 // negative. A view that changes nothing returns its operand.
+
+Shape broadcast_shapes(const Shape& left, const Shape& right);  // as NumPy does
 
 Value map(Op op, std::vector<Value> operands);  // broadcasts as NumPy does
 Value cast(Value x, DType dtype);

@@ -1,0 +1,60 @@
+#include "base/shape.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace outpace {
+
+int64_t element_count(const Shape& shape) {
+  // The bound leaves room to count the bytes of the widest type. Zero extents are skipped so that
+  // the strides of an empty shape cannot overflow either.
+  constexpr int64_t kLimit = int64_t{1} << 59;
+  int64_t count = 1;
+  bool empty = false;
+  for (const int64_t extent : shape) {
+    if (extent < 0) fail(ErrorKind::invalid_model, "the shape {} has a negative extent", to_string(shape));
+    empty = empty || extent == 0;
+    if (__builtin_mul_overflow(count, std::max<int64_t>(extent, 1), &count) || count > kLimit) {
+      fail(ErrorKind::invalid_model, "the shape {} has too many elements", to_string(shape));
+    }
+  }
+  return empty ? 0 : count;
+}
+
+Shape row_major_strides(const Shape& shape) {
+  Shape strides(shape.size());
+  int64_t stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  return strides;
+}
+
+std::string to_string(const Shape& shape) {
+  if (shape.empty()) return "scalar";
+  std::string text;
+  for (const int64_t extent : shape) {
+    if (!text.empty()) text += 'x';
+    text += std::to_string(extent);
+  }
+  return text;
+}
+
+Shape permuted(const Shape& values, const Axes& axes) {
+  Shape result;
+  result.reserve(axes.size());
+  for (const int axis : axes) result.push_back(values[axis]);
+  return result;
+}
+
+Shape broadcast_strides(const Shape& shape) {
+  Shape strides = row_major_strides(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) strides[axis] = 0;
+  }
+  return strides;
+}
+
+}  // namespace outpace

@@ -1,0 +1,145 @@
+#include "ir/builder.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "base/error.h"
+#include "base/hash.h"
+
+namespace outpace {
+namespace {
+
+// Larger constants are equal only if they share their elements, so weights are never read.
+constexpr int64_t kMaxComparedBytes = 4096;
+
+template <typename T>
+uint64_t hash_of(const std::vector<T>& values) {
+  return hash_bytes({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)});
+}
+
+std::string_view content_of(const Tensor& tensor) {
+  return {tensor.data<char>(), static_cast<size_t>(tensor.byte_size())};
+}
+
+// Only the attributes that often tell apart many nodes of the same inputs and shape.
+uint64_t hash_attributes(const Attributes& attributes) {
+  if (const auto* op = std::get_if<Op>(&attributes)) return static_cast<uint64_t>(*op);
+  if (const auto* slice = std::get_if<Slice>(&attributes)) return hash_of(slice->starts);
+  const auto* tensor = std::get_if<Tensor>(&attributes);
+  if (tensor == nullptr) return 0;
+  if (tensor->byte_size() > kMaxComparedBytes) return reinterpret_cast<uintptr_t>(tensor->bytes());
+  return hash_bytes(content_of(*tensor));
+}
+
+uint64_t hash_node(const Node& node) {
+  return hash_of<uint64_t>({static_cast<uint64_t>(node.kind), static_cast<uint64_t>(node.dtype),
+                            hash_of(node.shape), hash_of(node.inputs), hash_attributes(node.attributes)});
+}
+
+template <typename T>
+bool same(const T& left, const T& right) {
+  return left == right;
+}
+
+bool same(const Tensor& left, const Tensor& right) {
+  return left.bytes() == right.bytes() ||
+         (left.byte_size() <= kMaxComparedBytes && content_of(left) == content_of(right));
+}
+
+bool same_node(const Node& left, const Node& right) {
+  const auto same_attributes = [&]<typename T>(const T& attributes) {
+    return same(attributes, right.as<T>());
+  };
+  return left.kind == right.kind && left.dtype == right.dtype && left.shape == right.shape &&
+         left.inputs == right.inputs && left.attributes.index() == right.attributes.index() &&
+         std::visit(same_attributes, left.attributes);
+}
+
+void merge_origins(std::vector<int>& origins, const std::vector<int>& more) {
+  std::vector<int> merged;
+  std::set_union(origins.begin(), origins.end(), more.begin(), more.end(), std::back_inserter(merged));
+  origins = std::move(merged);
+}
+
+std::vector<bool> needed_nodes(const Graph& graph) {
+  std::vector<bool> needed(graph.size());
+  for (const Port& port : graph.inputs) needed[port.node] = true;
+  for (const Port& port : graph.outputs) needed[port.node] = true;
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    if (!needed[id]) continue;
+    for (const NodeId input : graph[id].inputs) needed[input] = true;
+  }
+  return needed;
+}
+
+}  // namespace
+
+const Node& Value::node() const { return builder->graph()[id]; }
+
+int64_t Value::extent(int axis) const {
+  if (axis < -rank() || axis >= rank()) {
+    fail(ErrorKind::invalid_model, "a tensor of shape {} has no axis {}", to_string(node().shape), axis);
+  }
+  return node().shape[axis < 0 ? axis + rank() : axis];
+}
+
+Value Builder::input(std::string name, DType dtype, Shape shape) {
+  element_count(shape);  // fails on negative and overflowing extents
+  const Value value = add({Kind::input, dtype, std::move(shape)});
+  graph_.inputs.push_back({std::move(name), value.id});
+  return value;
+}
+
+Value Builder::constant(Tensor tensor) {
+  return add({Kind::constant, tensor.dtype(), tensor.shape(), {}, std::move(tensor)});
+}
+
+Value Builder::scalar(DType dtype, double value) { return constant(Tensor::of(dtype, {}, {value})); }
+
+Value Builder::add(Node node) {
+  merge_origins(node.origins, origins_);
+  if (node.kind != Kind::input) {
+    const uint64_t hash = hash_node(node);
+    for (auto [entry, end] = by_hash_.equal_range(hash); entry != end; ++entry) {
+      Node& earlier = graph_.nodes[entry->second];
+      if (!same_node(earlier, node)) continue;
+      merge_origins(earlier.origins, node.origins);
+      return {this, entry->second};
+    }
+    by_hash_.emplace(hash, graph_.size());
+  }
+  graph_.nodes.push_back(std::move(node));
+  return {this, graph_.size() - 1};
+}
+
+void Builder::output(std::string name, Value value) {
+  ensure(value.builder == this, "an output belongs to its builder");
+  graph_.outputs.push_back({std::move(name), value.id});
+}
+
+int Builder::add_origin(Origin origin) {
+  graph_.origins.push_back(std::move(origin));
+  return static_cast<int>(graph_.origins.size()) - 1;
+}
+
+void Builder::set_origins(std::vector<int> origins) {
+  std::sort(origins.begin(), origins.end());
+  origins.erase(std::unique(origins.begin(), origins.end()), origins.end());
+  origins_ = std::move(origins);
+}
+
+Graph Builder::finish() {
+  const std::vector<bool> needed = needed_nodes(graph_);
+  Graph result = {{}, graph_.inputs, graph_.outputs, graph_.origins};
+  std::vector<NodeId> renamed(graph_.size(), -1);
+  for (NodeId id = 0; id < graph_.size(); ++id) {
+    if (!needed[id]) continue;
+    renamed[id] = result.size();
+    for (NodeId& input : result.nodes.emplace_back(graph_[id]).inputs) input = renamed[input];
+  }
+  for (Port& port : result.inputs) port.node = renamed[port.node];
+  for (Port& port : result.outputs) port.node = renamed[port.node];
+  return result;
+}
+
+}  // namespace outpace

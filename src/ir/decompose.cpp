@@ -1,0 +1,54 @@
+#include "ir/decompose.h"
+
+#include <limits>
+
+#include "base/error.h"
+
+namespace outpace {
+namespace {
+
+// Squares, sums and unscaled scores overflow or lose too much in the 16-bit types.
+Value widened(Value x) { return size_of(x.dtype()) < 4 ? cast(x, DType::f32) : x; }
+
+Value define_softmax(Value x, int axis) {
+  const Value weights = map(Op::exp, {x - reduce(Op::max, x, {axis})});
+  return weights / reduce(Op::add, weights, {axis});
+}
+
+Value define_norm(Value x, const Norm& norm) {
+  const Value deviation = norm.centered ? x - mean(x, norm.axes) : x;
+  const Value variance = mean(deviation * deviation, norm.axes);
+  return deviation * (1.0 / map(Op::sqrt, {variance + norm.epsilon}));
+}
+
+Value define_attention(Value node) {
+  constexpr int kKeyAxis = 3;
+  const Attention attention = node.node().as<Attention>();
+  const Value query = widened(node.input(0));
+  const Value key = widened(node.input(1));
+  Value scores = matmul(query, permute(key, {0, 1, 3, 2}));
+  if (attention.scale != 1) scores = scores * attention.scale;
+  if (node.node().inputs.size() > 3) scores = scores + widened(node.input(3));
+  Value weights = softmax(scores, kKeyAxis);
+  if (attention.zero_masked_rows) {
+    const Value lowest = node.builder->scalar(scores.dtype(), -std::numeric_limits<double>::infinity());
+    const Value masked = map(Op::equal, {reduce(Op::max, scores, {kKeyAxis}), lowest});
+    weights = select(masked, node.builder->scalar(scores.dtype(), 0), weights);
+  }
+  return matmul(weights, widened(node.input(2)));
+}
+
+}  // namespace
+
+Value decompose(Value value) {
+  const Node node = value.node();  // a copy, since adding nodes moves the original
+  switch (node.kind) {
+    case Kind::softmax:
+      return cast(define_softmax(widened(value.input(0)), node.as<Softmax>().axis), node.dtype);
+    case Kind::norm: return cast(define_norm(widened(value.input(0)), node.as<Norm>()), node.dtype);
+    case Kind::attention: return cast(define_attention(value), node.dtype);
+    default: fail(ErrorKind::internal, "internal error: a {} node has no decomposition", name_of(node.kind));
+  }
+}
+
+}  // namespace outpace

@@ -1,0 +1,46 @@
+#include "ir/op.h"
+
+#include <array>
+#include <limits>
+
+#include "base/error.h"
+
+namespace outpace {
+
+std::string_view name_of(Op op) {
+  static constexpr std::array kNames = {
+      "cast",       "neg",         "abs",       "sign",   "floor",      "ceil",    "round",  "sqrt",
+      "exp",        "log",         "sin",       "cos",    "tan",        "asin",    "acos",   "atan",
+      "sinh",       "cosh",        "tanh",      "asinh",  "acosh",      "atanh",   "erf",    "sigmoid",
+      "softplus",   "gelu",        "gelu_tanh", "is_nan", "bit_not",    "add",     "sub",    "mul",
+      "div",        "rem",         "pow",       "min",    "max",        "bit_and", "bit_or", "bit_xor",
+      "shift_left", "shift_right", "equal",     "less",   "less_equal", "select"};
+  static_assert(kNames.size() == static_cast<size_t>(Op::select) + 1);
+  return kNames[static_cast<size_t>(op)];
+}
+
+int arity(Op op) {
+  if (op == Op::select) return 3;
+  return op >= Op::add ? 2 : 1;
+}
+
+bool accepts(Op op, DType type) {
+  if (op >= Op::floor && op <= Op::is_nan) return is_float(type);
+  if (op == Op::bit_not || (op >= Op::bit_and && op <= Op::bit_xor)) return !is_float(type);
+  if (op == Op::shift_left || op == Op::shift_right) return !is_float(type) && type != DType::boolean;
+  const bool arithmetic = (op >= Op::neg && op <= Op::sign) || (op >= Op::add && op <= Op::pow);
+  return !arithmetic || type != DType::boolean;
+}
+
+Scalar identity_of(Op op, DType type) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  switch (op) {
+    case Op::add: return Scalar::of(type, 0);
+    case Op::mul: return Scalar::of(type, 1);
+    case Op::min: return Scalar::of(type, kInfinity);
+    case Op::max: return Scalar::of(type, -kInfinity);
+    default: fail(ErrorKind::internal, "internal error: {} is not a reduction", name_of(op));
+  }
+}
+
+}  // namespace outpace

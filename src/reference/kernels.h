@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+// The definition of each kind of node on dense tensors. `shape` is always the result's.
+namespace outpace::reference {
+
+// Axes of extent one in the operands are broadcast.
+Tensor map(Op op, const std::vector<Tensor>& operands, DType dtype, const Shape& shape);
+
+Tensor gather(const std::vector<Tensor>& inputs, const Gather& gather, const Shape& shape);
+Tensor permute(const Tensor& x, const Axes& order);
+Tensor slice(const Tensor& x, const Slice& slice, const Shape& shape);
+Tensor pad(const Tensor& x, const Tensor& fill, const Pad& pad);
+Tensor concat(const std::vector<Tensor>& parts, int axis, const Shape& shape);
+Tensor window(const Tensor& x, const Window& window, const Shape& shape);
+
+// These accumulate floats in double precision.
+Tensor reduce(const Tensor& x, const Reduce& reduce, const Shape& shape);
+Tensor softmax(const Tensor& x, int axis, bool zero_masked_rows = false);
+Tensor norm(const Tensor& x, const Norm& norm);
+Tensor matmul(const Tensor& left, const Tensor& right);
+Tensor conv(const Tensor& x, const Tensor& weights, const Conv& conv, const Shape& shape);
+Tensor attention(const std::vector<Tensor>& inputs, const Attention& attention);
+
+}  // namespace outpace::reference

@@ -1,0 +1,67 @@
+#include <array>
+#include <functional>
+
+#include "base/strided.h"
+#include "reference/evaluator.h"
+#include "reference/kernels.h"
+
+namespace outpace::reference {
+namespace {
+
+// Array 0 is the result, and array i + 1 is operand i.
+StridedLoop loop_over(const std::vector<Tensor>& operands, const Shape& shape) {
+  std::vector<Shape> strides = {row_major_strides(shape)};
+  for (const Tensor& operand : operands) strides.push_back(broadcast_strides(operand.shape()));
+  return {shape, strides};
+}
+
+// Each step is 0 or 1, because the operands are dense.
+template <typename Function>
+Tensor map_floats(const std::vector<Tensor>& operands, const Shape& shape, Function function) {
+  Tensor result(DType::f32, shape);
+  const StridedLoop loop = loop_over(operands, shape);
+  const int64_t x_step = loop.step(1);
+  const int64_t y_step = loop.step(2);
+  loop.for_each_run([&](const int64_t* offsets, int64_t length) {
+    float* out = result.data<float>() + offsets[0];
+    const float* x = operands[0].data<float>() + offsets[1];
+    const float* y = operands[1].data<float>() + offsets[2];
+    if (x_step == 1 && y_step == 1) {
+      for (int64_t i = 0; i < length; ++i) out[i] = function(x[i], y[i]);
+    } else if (x_step == 1) {
+      for (int64_t i = 0; i < length; ++i) out[i] = function(x[i], y[0]);
+    } else {
+      for (int64_t i = 0; i < length; ++i) out[i] = function(x[0], y[i * y_step]);
+    }
+  });
+  return result;
+}
+
+Tensor map_scalars(Op op, const std::vector<Tensor>& operands, DType dtype, const Shape& shape) {
+  Tensor result(dtype, shape);
+  const StridedLoop loop = loop_over(operands, shape);
+  loop.for_each_run([&](const int64_t* offsets, int64_t length) {
+    std::array<Scalar, 3> values;
+    for (int64_t i = 0; i < length; ++i) {
+      for (int k = 0; k < operands.size(); ++k)
+        values[k] = operands[k].get(offsets[k + 1] + i * loop.step(k + 1));
+      result.set(offsets[0] + i, evaluate_scalar(op, operands.back().dtype(), dtype, values.data()));
+    }
+  });
+  return result;
+}
+
+}  // namespace
+
+Tensor map(Op op, const std::vector<Tensor>& operands, DType dtype, const Shape& shape) {
+  if (op == Op::cast && operands[0].shape() == shape) return operands[0].converted(dtype);
+  if (dtype == DType::f32) {
+    if (op == Op::add) return map_floats(operands, shape, std::plus<>());
+    if (op == Op::sub) return map_floats(operands, shape, std::minus<>());
+    if (op == Op::mul) return map_floats(operands, shape, std::multiplies<>());
+    if (op == Op::div) return map_floats(operands, shape, std::divides<>());
+  }
+  return map_scalars(op, operands, dtype, shape);
+}
+
+}  // namespace outpace::reference
