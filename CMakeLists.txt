@@ -16,6 +16,7 @@ option(OUTPACE_TESTS "Build the tests" ON)
 option(OUTPACE_ONEDNN "Build the CPU back end, which needs oneDNN and Highway" ON)
 
 include(cmake/modules.cmake)
+include(cmake/cuda.cmake)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 

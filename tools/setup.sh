@@ -1,0 +1,95 @@
+#!/usr/bin/env bash
+# Installs what is missing on Debian or Ubuntu, and touches nothing when all is there.
+#   build  the compiler and libraries, and CUDA from pip if there is an NVIDIA driver but no toolkit
+#   test   the same, plus GoogleTest, the linters and the Python packages of the tests
+#   cuda   CUDA's headers and libraries from pip, into .venv
+#   bench  PyTorch and the exporters, into .venv
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+readonly BUILD_PACKAGES=(g++ cmake ninja-build libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev
+  libprotozero-dev libdnnl-dev libhwy-dev)
+
+as_root() {
+  if [[ $EUID -eq 0 ]]; then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    echo "setup: there is no sudo here; run this as root, then try again: $*" >&2
+    return 1
+  fi
+}
+
+is_installed() {
+  [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+}
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "setup: there is no apt here, so the equivalents of these must be installed already: $*" >&2
+    return
+  fi
+  local missing=()
+  for package in "$@"; do
+    is_installed "$package" || missing+=("$package")
+  done
+  [[ ${#missing[@]} -gt 0 ]] || return 0
+  echo "setup: installing ${missing[*]}"
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# A copy of the list inside .venv records what was installed.
+install_requirements() {
+  local wanted=requirements/$1.txt installed=.venv/requirements-$1.txt
+  cmp -s "$wanted" "$installed" && return
+  if [[ ! -x .venv/bin/pip ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    python3 -m venv .venv
+  fi
+  echo "setup: installing $wanted into .venv"
+  .venv/bin/pip install --quiet --disable-pip-version-check --requirement "$wanted"
+  cp "$wanted" "$installed"
+}
+
+has_nvidia_driver() {
+  [[ -e /proc/driver/nvidia/version ]] || nvidia-smi --list-gpus >/dev/null 2>&1
+}
+
+has_cuda_header() {
+  for folder in "${CUDA_HOME:-}/include" "${CUDA_PATH:-}/include" /usr/local/cuda/include /usr/include \
+    "/usr/include/$(uname -m)-linux-gnu"; do
+    [[ -e $folder/$1 ]] && return
+  done
+  return 1
+}
+
+install_cuda_if_needed() {
+  has_nvidia_driver || return 0
+  has_cuda_header nvrtc.h && has_cuda_header cublasLt.h && has_cuda_header cudnn.h && return
+  install_requirements cuda
+}
+
+# Releases of clang-format disagree, and the sources follow 14.
+install_formatter() {
+  command -v clang-format-14 >/dev/null || install_packages clang-format-14 || install_packages clang-format
+}
+
+case ${1:-} in
+  build)
+    install_packages "${BUILD_PACKAGES[@]}"
+    install_cuda_if_needed
+    ;;
+  test)
+    install_packages "${BUILD_PACKAGES[@]}" libgtest-dev clang-tidy
+    install_formatter
+    install_cuda_if_needed
+    install_requirements test
+    ;;
+  cuda | bench) install_requirements "$1" ;;
+  *)
+    echo "usage: $0 build|test|cuda|bench" >&2
+    exit 2
+    ;;
+esac
