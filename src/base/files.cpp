@@ -9,7 +9,9 @@
 #include <atomic>
 #include <cerrno>
 #include <chrono>
+#include <climits>
 #include <cstdio>
+#include <cstdlib>
 #include <system_error>
 
 #include "base/error.h"
@@ -66,6 +68,11 @@ void write_and_close(Descriptor& file, const std::vector<std::string_view>& piec
   if (!file.close_now()) fail_on("write", path);
 }
 
+std::string with_links_followed(const std::string& path) {
+  std::array<char, PATH_MAX> resolved;
+  return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
+}
+
 // The clock tells apart containers that share a folder and a process number.
 std::string temporary_beside(const std::string& path) {
   static std::atomic<unsigned> counter = 0;
@@ -94,18 +101,21 @@ Bytes map_file(const std::string& path) {
 }
 
 void write_file(const std::string& path, const std::vector<std::string_view>& pieces) {
-  // Renaming over a pipe or a device such as /dev/stdout would replace it.
+  // Renaming would replace a pipe or a device, and cut off a redirected /dev/stdout.
   struct stat status = {};
-  if (stat(path.c_str(), &status) == 0 && (!S_ISREG(status.st_mode) || path.starts_with("/dev/std"))) {
+  const bool exists = stat(path.c_str(), &status) == 0;
+  if (exists && (!S_ISREG(status.st_mode) || path.starts_with("/dev/std"))) {
     Descriptor stream(path, O_WRONLY | O_APPEND);
     write_and_close(stream, pieces, path);
     return;
   }
-  const std::string temporary = temporary_beside(path);
+  const std::string target = with_links_followed(path);
+  const std::string temporary = temporary_beside(target);
   Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
   try {
+    if (exists && file.number() >= 0) fchmod(file.number(), status.st_mode & 0777);
     write_and_close(file, pieces, path);
-    if (std::rename(temporary.c_str(), path.c_str()) != 0) fail_on("write", path);
+    if (std::rename(temporary.c_str(), target.c_str()) != 0) fail_on("write", path);
   } catch (...) {
     unlink(temporary.c_str());
     throw;

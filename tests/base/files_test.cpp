@@ -1,0 +1,98 @@
+#include "base/files.h"
+
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <thread>
+
+#include "base/disk_cache.h"
+#include "base/hash.h"
+#include "base/helpers.h"
+
+namespace outpace::basic_testing {
+namespace {
+
+TEST(Files, ReadBackWhatWasWritten) {
+  const ScratchFolder folder;
+  write_file(folder / "file", {"one ", "", "two"});
+  const Bytes first = map_file(folder / "file");
+  write_file(folder / "file", {});
+  EXPECT_EQ(first.view, "one two");
+  EXPECT_EQ(map_file(folder / "file").view, "");
+}
+
+TEST(Files, BadPathsAreNamed) {
+  const ScratchFolder folder;
+  EXPECT_TRUE(
+      fails_with(ErrorKind::bad_input, "absent': No such file", [&] { map_file(folder / "absent"); }));
+  EXPECT_TRUE(fails_with(ErrorKind::bad_input, "directory", [&] { map_file(folder.path()); }));
+  EXPECT_TRUE(fails_with(ErrorKind::bad_input, "directory", [&] { write_file(folder.path(), {"x"}); }));
+  EXPECT_TRUE(fails_with(ErrorKind::bad_input, "a/b'", [&] { write_file(folder / "a/b", {"x"}); }));
+}
+
+TEST(Files, AFailedWriteLeavesTheOldFileAndNothingElse) {
+  const ScratchFolder folder;
+  write_file(folder / "file", {"old"});
+  rlimit usual = {};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit tiny = {4, usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &tiny);
+  const auto failed =
+      fails_with(ErrorKind::device, "cannot write", [&] { write_file(folder / "file", {"too long"}); });
+  setrlimit(RLIMIT_FSIZE, &usual);
+  std::signal(SIGXFSZ, handler);
+  EXPECT_TRUE(failed);
+  EXPECT_EQ(map_file(folder / "file").view, "old");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST(Files, PipesAreStreamed) {
+  const ScratchFolder folder;
+  ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
+  const std::string content(200000, 'x');
+  const std::jthread writer([&] { write_file(folder / "pipe", {content}); });
+  EXPECT_EQ(map_file(folder / "pipe").view, content);
+}
+
+TEST(Files, WritingThroughALinkKeepsTheLink) {
+  const ScratchFolder folder;
+  write_file(folder / "target", {"old"});
+  std::filesystem::create_symlink("target", folder / "link");
+  write_file(folder / "link", {"new"});
+  EXPECT_EQ(map_file(folder / "target").view, "new");
+  EXPECT_TRUE(std::filesystem::is_symlink(folder / "link"));
+}
+
+TEST(DiskCache, IsSharedThroughItsFolder) {
+  const ScratchFolder folder;
+  DiskCache(folder / "new/cache").store("key", "value");
+  EXPECT_EQ(DiskCache(folder / "new/cache").find("key"), "value");
+  EXPECT_EQ(DiskCache(folder / "new/cache").find("other"), std::nullopt);
+}
+
+TEST(DiskCache, DamagedAndMisplacedEntriesAreMisses) {
+  const ScratchFolder folder;
+  const DiskCache cache(folder.path());
+  cache.store("key", "value");
+  const Bytes entry = map_file(folder / digest("key"));
+  write_file(folder / digest("other"), {entry.view});
+  EXPECT_EQ(cache.find("other"), std::nullopt);
+  for (const size_t length : {size_t{0}, size_t{5}, entry.view.size() - 1}) {
+    write_file(folder / digest("key"), {entry.view.substr(0, length)});
+    EXPECT_EQ(cache.find("key"), std::nullopt);
+  }
+}
+
+TEST(DiskCache, WithoutAUsableFolderHoldsNothing) {
+  const ScratchFolder folder;
+  write_file(folder / "file", {"x"});
+  for (const DiskCache& cache : {DiskCache(), DiskCache(folder / "file/cache")}) {
+    cache.store("key", "value");
+    EXPECT_EQ(cache.find("key"), std::nullopt);
+  }
+}
+
+}  // namespace
+}  // namespace outpace::basic_testing
