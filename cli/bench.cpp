@@ -1,0 +1,65 @@
+#include "analysis/json_report.h"
+#include "analysis/test_folder.h"
+#include "analysis/text_report.h"
+#include "common_arguments.h"
+#include "console.h"
+
+namespace outpace::cli {
+namespace {
+
+class BenchCommand : public Command {
+ public:
+  Usage usage() override {
+    return {"bench",
+            "Time a model: compute, copies, latency and throughput",
+            {model_argument(model_),
+             input_argument(inputs_),
+             {"--duration", "SECONDS", "How long to measure, with the warm-up; by default 1", &seconds_},
+             {"--steps", "", "Also time each step of the plan", &benchmark_.steps},
+             tolerance_argument(benchmark_.tolerance),
+             json_argument(json_)},
+            common_.for_building(),
+            {"outpace bench resnet.onnx --precision fp16 --json times.json",
+             "outpace bench bert.onnx --shape input_ids:8x128 --steps",
+             "outpace bench test_data/resnet    # times and checks the folder's first data set"}};
+  }
+
+  ExitStatus run() override {
+    EngineOptions options = common_.engine_options();
+    check_destination(json_);
+    benchmark_.seconds = seconds_.value_or(benchmark_.seconds);
+    ModelFile model = read_model_file(model_);
+    std::optional<analysis::DataSet> data = given_data(model, options);
+    if (data) options = analysis::declaring_shapes_of(data->inputs, model, options);
+    const Engine engine(std::move(model), options);
+    print_notes(engine.notes());
+    if (!data) data = {.inputs = analysis::sample_inputs_for(engine)};
+
+    show_progress("timing", 0, 1);
+    const analysis::Benchmark result =
+        analysis::run_benchmark(model_, engine, data->inputs, data->outputs, benchmark_);
+    print(analysis::text_report(result));
+    if (!json_.empty()) write_file(json_, {analysis::json_report(result)});
+    return analysis::all_passed(result.outputs) ? ExitStatus::done : ExitStatus::check_failed;
+  }
+
+ private:
+  std::optional<analysis::DataSet> given_data(const ModelFile& model, const EngineOptions& options) const {
+    if (!inputs_.empty()) return analysis::DataSet{.inputs = read_inputs(inputs_, Signature(model.source))};
+    const std::vector<std::string> data_sets = analysis::data_sets_in(model_);
+    if (data_sets.empty() || !options.shapes.empty()) return std::nullopt;
+    return analysis::read_data_set(data_sets.front(), model.source);
+  }
+
+  std::string model_, json_;
+  std::vector<std::string> inputs_;
+  std::optional<double> seconds_;
+  analysis::BenchmarkOptions benchmark_;
+  CommonArguments common_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> bench_command() { return std::make_unique<BenchCommand>(); }
+
+}  // namespace outpace::cli

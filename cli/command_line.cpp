@@ -1,0 +1,106 @@
+#include <CLI/CLI.hpp>
+#include <cmath>
+
+#include "base/error.h"
+#include "command.h"
+#include "engine/release.h"
+#include "engine/spelling.h"
+
+namespace outpace::cli {
+namespace {
+
+constexpr const char* kDescription =
+    "Outpace compiles an ONNX model into an engine for an NVIDIA GPU or a CPU, and runs it.";
+constexpr const char* kFooter =
+    "Start with 'outpace demo', and see 'outpace COMMAND --help' for options and examples.\n"
+    "Exit status: 0 done, 1 a check failed, 2 bad input or usage, 3 a device or system fault.";
+constexpr size_t kHelpColumn = 32;
+
+double parse_amount(const std::string& option, const std::string& text) {
+  char* end = nullptr;
+  const double amount = std::strtod(text.c_str(), &end);
+  if (text.empty() || *end != '\0' || !std::isfinite(amount) || amount < 0) {
+    fail(ErrorKind::bad_input, "{} takes a number that is not negative, not '{}'.", option, text);
+  }
+  return amount;
+}
+
+CLI::Option* add_target(CLI::App& app, const Argument& argument) {
+  const auto& [names, value_name, help, target, required] = argument;
+  if (auto* const* flag = std::get_if<bool*>(&target)) return app.add_flag(names, **flag, help);
+  if (auto* const* count = std::get_if<int*>(&target)) return app.add_option(names, **count, help);
+  if (auto* const* text = std::get_if<std::string*>(&target)) return app.add_option(names, **text, help);
+  if (auto* const* amount = std::get_if<std::optional<double>*>(&target)) {
+    const auto store = [option = names, amount = *amount](const std::string& text) {
+      *amount = parse_amount(option, text);
+    };
+    return app.add_option_function<std::string>(names, store, help);
+  }
+  // A repeatable option takes one value each time, so that it cannot swallow a positional argument.
+  CLI::Option* list = app.add_option(names, *std::get<std::vector<std::string>*>(target), help);
+  return list->allow_extra_args(list->get_positional());
+}
+
+CLI::Option* add_argument(CLI::App& app, const Argument& argument) {
+  CLI::Option* option = add_target(app, argument)->required(argument.required);
+  return option->option_text(argument.value_name.empty() ? " " : argument.value_name);
+}
+
+CLI::App* add_command(CLI::App& app, const Usage& usage) {
+  CLI::App* command = app.add_subcommand(usage.name, usage.summary)->group("Commands");
+  for (const Argument& argument : usage.arguments) add_argument(*command, argument);
+  for (const Argument& argument : usage.common_arguments)
+    add_argument(*command, argument)->group("Common options");
+  command->footer("Examples:\n  " + joined(usage.examples, "\n  "));
+  return command;
+}
+
+// CLI11 would report a mistyped word as merely unexpected, or complain about something else first.
+void check_spelling(const CLI::App& app, int argc, const char* const* argv) {
+  if (argc < 2 || argv[1][0] == '-') return;
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  if (std::find(names.begin(), names.end(), argv[1]) == names.end()) {
+    fail(ErrorKind::bad_input, "unknown command '{}'. {}", argv[1], suggest_among(argv[1], names));
+  }
+  std::vector<std::string> options;
+  for (const CLI::Option* option : app.get_subcommand(argv[1])->get_options()) {
+    for (const std::string& name : option->get_lnames()) options.push_back("--" + name);
+  }
+  for (const std::string& extra : app.remaining(true)) {
+    if (!extra.starts_with("--") || extra == "--") continue;
+    const std::string option = extra.substr(0, extra.find('='));
+    fail(ErrorKind::bad_input, "unknown option '{}'. {}", option, suggest_among(option, options));
+  }
+}
+
+}  // namespace
+
+Command* parse_command_line(int argc, const char* const* argv,
+                            const std::vector<std::unique_ptr<Command>>& commands) {
+  CLI::App app(kDescription, "outpace");
+  app.get_formatter()->column_width(kHelpColumn);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.get_formatter()->label("Positionals", "Arguments");
+  app.set_version_flag("--version", fmt::format("outpace {}", release()));
+  app.require_subcommand(1);
+  app.footer(kFooter);
+  Command* chosen = nullptr;
+  for (const std::unique_ptr<Command>& command : commands) {
+    add_command(app, command->usage())->callback([&chosen, &command] { chosen = command.get(); });
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return nullptr;
+  } catch (const CLI::ParseError& error) {
+    if (argc < 2) fail(ErrorKind::bad_input, "a command is needed.\n\n{}", app.help());
+    check_spelling(app, argc, argv);
+    const std::string command = argv[1][0] == '-' ? "" : std::string(argv[1]) + " ";
+    fail(ErrorKind::bad_input, "{}. See 'outpace {}--help'.", error.what(), command);
+  }
+  return chosen;
+}
+
+}  // namespace outpace::cli

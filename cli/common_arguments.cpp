@@ -1,0 +1,127 @@
+#include "common_arguments.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <sstream>
+
+#include "console.h"
+#include "engine/pipeline.h"
+#include "engine/tensor_file.h"
+
+namespace outpace::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kMostThreads = 4096;
+
+std::set<std::string> split_at_commas(const std::vector<std::string>& lists) {
+  std::set<std::string> names;
+  for (const std::string& list : lists) {
+    std::istringstream stream(list);
+    for (std::string name; std::getline(stream, name, ',');) names.insert(name);
+  }
+  return names;
+}
+
+// Names and paths may both hold '=', so the model's own names decide where to split. Gives npos for a
+// bare path.
+size_t end_of_name(const std::string& argument, const Signature& signature) {
+  for (size_t at = argument.rfind('='); at != std::string::npos && at > 0; at = argument.rfind('=', at - 1)) {
+    if (signature.has_input(argument.substr(0, at))) return at;
+  }
+  std::error_code unreadable;
+  return fs::exists(argument, unreadable) ? std::string::npos : argument.find('=');
+}
+
+}  // namespace
+
+std::vector<Argument> CommonArguments::for_planning() {
+  return {
+      {"--device", "DEVICE", "auto, cpu, cuda or cuda:N; auto takes a usable GPU, or else the CPU", &device_},
+      {"--precision", "PRECISION", "fp32, tf32, fp16 or bf16; by default tf32 from Ampere on, else fp32",
+       &precision_},
+      {"--shape", "NAME:1x3x224x224", "The shape of an input with dynamic axes; repeatable", &shapes_},
+      {"--disable", "NAME[,NAME]", "Switch optimizations off; an unknown name lists them all", &disabled_},
+  };
+}
+
+std::vector<Argument> CommonArguments::for_building() {
+  std::vector<Argument> arguments = for_planning();
+  arguments.insert(
+      arguments.end(),
+      {{"--threads", "N", "CPU threads; by default all usable cores", &threads_},
+       {"--no-tune", "", "Take the first guess for each step instead of timing the candidates", &no_tune_},
+       {"--no-cache", "", "Neither read nor write the cache of kernels and tactics", &no_cache_},
+       {"--cache-dir", "DIR", "Where that cache is; 'outpace env' shows the default", &cache_folder_}});
+  return arguments;
+}
+
+EngineOptions CommonArguments::engine_options() const {
+  if (threads_ < 0 || threads_ > kMostThreads) {
+    fail(ErrorKind::bad_input, "--threads takes 1 to {}, or 0 for all usable cores, not {}.", kMostThreads,
+         threads_);
+  }
+  EngineOptions options{.device = parse_device(device_),
+                        .threads = threads_,
+                        .shapes = parse_shape_sets(shapes_),
+                        .disabled = split_at_commas(disabled_),
+                        .tune = !no_tune_,
+                        .progress = show_progress};
+  check_optimization_names(options.disabled);
+  if (!precision_.empty()) options.precision = parse_precision(precision_);
+  if (!no_cache_)
+    options.cache = DiskCache(cache_folder_.empty() ? DiskCache::default_folder() : cache_folder_);
+  return options;
+}
+
+Argument model_argument(std::string& path) {
+  return {"MODEL", "", "An ONNX file, an engine file, or a folder with a model.onnx", &path, true};
+}
+
+Argument input_argument(std::vector<std::string>& inputs) {
+  return {"-i,--input", "[NAME=]FILE", "A .npy or .pb tensor, by name or in graph order; repeatable",
+          &inputs};
+}
+
+Argument json_argument(std::string& path) {
+  return {"--json", "FILE", "Also write the results as JSON", &path};
+}
+
+Argument tolerance_argument(std::optional<double>& tolerance) {
+  return {"--tolerance", "ERROR",
+          "The relative L2 error allowed; 1e-4 at fp32, 1e-2 at tf32 and fp16, 5e-2 at bf16", &tolerance};
+}
+
+std::vector<NamedTensor> read_inputs(const std::vector<std::string>& arguments, const Signature& signature) {
+  std::vector<NamedTensor> inputs;
+  for (const std::string& argument : arguments) {
+    const size_t end = end_of_name(argument, signature);
+    if (end == std::string::npos) {
+      inputs.push_back(read_tensor_file(argument, signature.input_names()));
+    } else {
+      inputs.push_back({argument.substr(0, end), read_tensor_file(argument.substr(end + 1), {}).tensor});
+    }
+  }
+  return inputs;
+}
+
+void check_destination(const std::string& path) {
+  if (path.empty()) return;
+  std::error_code unreadable;
+  const fs::file_status status = fs::status(path, unreadable);
+  if (fs::is_directory(status))
+    fail(ErrorKind::bad_input, "cannot write {}: it is a folder. Name a file.", path);
+  if (fs::is_other(status) || path.starts_with("/dev/")) return;  // a stream, which needs no folder
+  const std::string folder = fs::absolute(path).parent_path().string();
+  if (!fs::is_directory(folder, unreadable)) {
+    fail(ErrorKind::bad_input, "cannot write {}: there is no folder {}. Create it first.", path, folder);
+  }
+  if (access(folder.c_str(), W_OK) != 0) {
+    fail(ErrorKind::bad_input, "cannot write {}: the folder {} is not writable. Choose another.", path,
+         folder);
+  }
+}
+
+}  // namespace outpace::cli

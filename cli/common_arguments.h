@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "command.h"
+#include "engine/options.h"
+#include "engine/signature.h"
+
+namespace outpace::cli {
+
+// The options of every command that makes an engine.
+class CommonArguments {
+ public:
+  std::vector<Argument> for_planning();
+  std::vector<Argument> for_building();  // those, and the options of a back end
+
+  EngineOptions engine_options() const;
+
+ private:
+  std::string device_ = "auto", precision_, cache_folder_;
+  std::vector<std::string> shapes_, disabled_;
+  int threads_ = 0;
+  bool no_tune_ = false, no_cache_ = false;
+};
+
+Argument model_argument(std::string& path);
+Argument input_argument(std::vector<std::string>& inputs);
+Argument json_argument(std::string& path);
+Argument tolerance_argument(std::optional<double>& tolerance);
+
+// Reads each [NAME=]FILE.
+std::vector<NamedTensor> read_inputs(const std::vector<std::string>& arguments, const Signature& signature);
+
+// Fails, before any long work, if a file could not be written at `path`. An empty path passes.
+void check_destination(const std::string& path);
+
+}  // namespace outpace::cli

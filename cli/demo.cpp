@@ -1,0 +1,55 @@
+#include "analysis/demo_network.h"
+#include "analysis/table.h"
+#include "analysis/text_report.h"
+#include "common_arguments.h"
+#include "console.h"
+#include "onnx/writer.h"
+
+namespace outpace::cli {
+namespace {
+
+constexpr const char* kName = "the split-attention demo";
+
+class DemoCommand : public Command {
+ public:
+  Usage usage() override {
+    return {"demo",
+            "Optimize, verify and benchmark a small built-in split-attention network",
+            {{"-o,--output", "FILE", "Also save the network as ONNX", &output_}},
+            common_.for_building(),
+            {"outpace demo", "outpace demo -o demo.onnx && outpace bench demo.onnx --steps"}};
+  }
+
+  ExitStatus run() override {
+    const EngineOptions options = common_.engine_options();
+    check_destination(output_);
+    const onnx::Source source = analysis::demo_network();
+    if (!output_.empty()) {
+      onnx::write_model(source, output_);
+      print(fmt::format("Wrote {}\n\n", analysis::printable(output_)));
+    }
+    const auto engine = std::make_shared<const Engine>(ModelFile{source}, options);
+    print_notes(engine->notes());
+    print(analysis::text_report(*engine) + "\n");
+
+    show_progress("verifying", 0, 1);
+    const analysis::Verification verification = analysis::verify_engine(kName, engine, std::nullopt);
+    print(analysis::text_report(verification) + "\n");
+    if (!verification.passed()) return ExitStatus::check_failed;
+
+    show_progress("timing", 0, 1);
+    print(analysis::text_report(
+        analysis::run_benchmark(kName, *engine, analysis::sample_inputs_for(*engine), {}, {})));
+    return ExitStatus::done;
+  }
+
+ private:
+  std::string output_;
+  CommonArguments common_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> demo_command() { return std::make_unique<DemoCommand>(); }
+
+}  // namespace outpace::cli

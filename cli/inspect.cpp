@@ -1,0 +1,79 @@
+#include "analysis/model_summary.h"
+#include "analysis/table.h"
+#include "common_arguments.h"
+#include "console.h"
+#include "engine/configuration.h"
+#include "engine/pipeline.h"
+#include "engine/spelling.h"
+#include "onnx/importer.h"
+
+namespace outpace::cli {
+namespace {
+
+class InspectCommand : public Command {
+ public:
+  Usage usage() override {
+    return {
+        "inspect",
+        "Describe a model or an engine, or print its optimized graph or plan",
+        {model_argument(model_),
+         {"--graph", "", "Print the optimized graph instead", &graph_},
+         {"--plan", "", "Print the plan and its count of steps instead", &plan_},
+         {"--target", "TARGET", "cpu or h100: plan for that instead of --device, even without one",
+          &target_}},
+        common_.for_planning(),
+        {"outpace inspect resnet.onnx", "outpace inspect resnet.onnx --plan --target h100 --precision fp16"}};
+  }
+
+  ExitStatus run() override {
+    EngineOptions options = common_.engine_options();
+    const ModelFile model = read_model_file(model_);
+    if (model.saved) inherit_options(*model.saved, options);
+    const InputShapes shapes =
+        options.shapes.empty() ? InputShapes() : Signature(model.source).checked(options.shapes.front());
+    if (graph_ || plan_) {
+      print_stages(onnx::import_model(model.source, shapes), model, options);
+    } else {
+      print(analysis::describe_model(model) + "\n");
+      print(analysis::describe_support(model.source, shapes));
+    }
+    return ExitStatus::done;
+  }
+
+ private:
+  PlanTarget choose_target(const ModelFile& model, EngineOptions options) const {
+    const std::string name = lowercase(target_);
+    if (name == "h100") {
+      const auto saved = model.saved ? find_precision(model.saved->precision) : std::nullopt;
+      return h100_target(options.precision.value_or(saved.value_or(Precision::tf32)));
+    }
+    if (name == "cpu") {
+      options.device = {DeviceKind::cpu};
+    } else if (!name.empty()) {
+      fail(ErrorKind::bad_input, "unknown target '{}'. {}", target_, suggest_among(name, {"cpu", "h100"}));
+    }
+    std::vector<std::string> notes;
+    const OpenDevice device = choose_device(options, model.saved, notes);
+    print_notes(notes);
+    return target_of(*device.backend, choose_precision(options, model.saved, *device.backend));
+  }
+
+  void print_stages(const Graph& imported, const ModelFile& model, const EngineOptions& options) const {
+    const PlanTarget target = choose_target(model, options);
+    const Graph optimized = optimize_for(imported, target, options.disabled);
+    if (graph_) print(analysis::printable(to_text(optimized)));
+    if (!plan_) return;
+    const Plan plan = plan_for(optimized, target, options.disabled);
+    print(analysis::printable(to_text(plan)) + analysis::count_steps(plan) + "\n");
+  }
+
+  std::string model_, target_;
+  bool graph_ = false, plan_ = false;
+  CommonArguments common_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> inspect_command() { return std::make_unique<InspectCommand>(); }
+
+}  // namespace outpace::cli

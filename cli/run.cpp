@@ -1,0 +1,65 @@
+#include <filesystem>
+
+#include "analysis/table.h"
+#include "base/npy.h"
+#include "common_arguments.h"
+#include "console.h"
+#include "engine/execution_context.h"
+
+namespace outpace::cli {
+namespace {
+
+class RunCommand : public Command {
+ public:
+  Usage usage() override {
+    return {
+        "run",
+        "Run a model on tensors from files",
+        {model_argument(model_),
+         input_argument(inputs_),
+         {"-o,--output", "DIR", "The folder for output_N.npy, in graph order", &folder_, true}},
+        common_.for_building(),
+        {"outpace run resnet.engine --input image.npy --output results",
+         "outpace run bert.onnx --input input_ids=ids.npy --input attention_mask=mask.npy --output results"}};
+  }
+
+  ExitStatus run() override {
+    const EngineOptions options = common_.engine_options();
+    ModelFile model = read_model_file(model_);
+    const Signature signature(model.source);
+    const std::vector<NamedTensor> inputs = read_inputs(inputs_, signature);
+    signature.bind(inputs);  // a wrong input should not cost a build
+    const auto engine = std::make_shared<const Engine>(std::move(model), options);
+    print_notes(engine->notes());
+    write_outputs(ExecutionContext(engine).run(inputs));
+    return ExitStatus::done;
+  }
+
+ private:
+  void write_outputs(const std::vector<NamedTensor>& outputs) const {
+    std::error_code error;
+    std::filesystem::create_directories(folder_, error);
+    if (error) {
+      fail(ErrorKind::bad_input, "cannot make the folder {}: {}. Choose another --output.", folder_,
+           error.message());
+    }
+    analysis::Table table("llll");
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const auto& [name, tensor] = outputs[i];
+      const std::string path = (std::filesystem::path(folder_) / fmt::format("output_{}.npy", i)).string();
+      write_npy(path, tensor);
+      table.add_row({path, name, std::string(name_of(tensor.dtype())), to_string(tensor.shape())});
+    }
+    print("Wrote\n" + table.text());
+  }
+
+  std::string model_, folder_;
+  std::vector<std::string> inputs_;
+  CommonArguments common_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> run_command() { return std::make_unique<RunCommand>(); }
+
+}  // namespace outpace::cli

@@ -1,0 +1,57 @@
+#include <algorithm>
+
+#include "analysis/json_report.h"
+#include "analysis/text_report.h"
+#include "common_arguments.h"
+#include "console.h"
+
+namespace outpace::cli {
+namespace {
+
+class VerifyCommand : public Command {
+ public:
+  Usage usage() override {
+    return {"verify",
+            "Check outputs against test data, or against the unoptimized float32 graph",
+            {{"MODEL", "", "ONNX files, engine files, or folders in ONNX's test layout", &paths_, true},
+             tolerance_argument(tolerance_),
+             json_argument(json_)},
+            common_.for_building(),
+            {"outpace verify resnet.onnx --precision fp16", "outpace verify resnet.engine",
+             "outpace verify test_data/* --json results.json"}};
+  }
+
+  ExitStatus run() override {
+    const EngineOptions options = common_.engine_options();
+    check_destination(json_);
+    std::vector<analysis::Verification> results;
+    ExitStatus worst = ExitStatus::done;
+    int passed = 0;
+    for (const std::string& path : paths_) {
+      const analysis::Verification& result =
+          results.emplace_back(analysis::verify_path(path, options, tolerance_));
+      print_notes(result.notes);
+      print(analysis::text_report(result));
+      if (result.passed()) {
+        ++passed;
+      } else {
+        worst = std::max(worst, result.error ? report_error(*result.error) : ExitStatus::check_failed);
+      }
+    }
+    if (results.size() > 1) print(fmt::format("{} of {} passed\n", passed, results.size()));
+    if (!json_.empty()) write_file(json_, {analysis::json_report(results)});
+    return worst;
+  }
+
+ private:
+  std::vector<std::string> paths_;
+  std::string json_;
+  std::optional<double> tolerance_;
+  CommonArguments common_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> verify_command() { return std::make_unique<VerifyCommand>(); }
+
+}  // namespace outpace::cli

@@ -1,0 +1,51 @@
+#include "analysis/baseline.h"
+
+#include "engine/execution_context.h"
+#include "reference/evaluator.h"
+
+namespace outpace::analysis {
+namespace {
+
+double elements_of(const Node& node) { return static_cast<double>(element_count(node.shape)); }
+
+double work_of_node(const Graph& graph, const Node& node) {
+  const auto operand = [&](int index) -> const Node& { return graph[node.inputs[index]]; };
+  const auto extent = [](int64_t value) { return static_cast<double>(std::max<int64_t>(value, 1)); };
+  switch (node.kind) {
+    case Kind::input:
+    case Kind::constant: return 0;
+    case Kind::matmul: return elements_of(node) * extent(operand(0).shape.back());
+    case Kind::conv: return elements_of(node) * elements_of(operand(1)) / extent(operand(1).shape[0]);
+    case Kind::attention: return (elements_of(operand(0)) + elements_of(node)) * extent(operand(1).shape[2]);
+    default: return elements_of(node);
+  }
+}
+
+Baseline run_unfused(const Graph& imported, const std::vector<Tensor>& inputs, const Backend& backend,
+                     const DiskCache& cache) {
+  PlanOptions options = backend.plan_options(Precision::fp32);
+  options.fuse_epilogues = false;
+  options.write_in_place = false;
+  const auto program = backend.build(make_plan(imported, options), {.tune = false, .cache = cache});
+  std::vector<Tensor> outputs = allocate_outputs(program->plan());
+  program->make_context()->run(inputs, outputs);
+  return {"the unoptimized float32 graph on " + backend.device_name(), std::move(outputs)};
+}
+
+}  // namespace
+
+double work_of(const Graph& graph) {
+  double work = 0;
+  for (const Node& node : graph.nodes) work += work_of_node(graph, node);
+  return work;
+}
+
+Baseline compute_baseline(const Graph& imported, const std::vector<Tensor>& inputs, const Engine& engine,
+                          double work_limit) {
+  if (work_of(imported) <= work_limit) return {"the reference evaluator", evaluate(imported, inputs)};
+  const std::unique_ptr<Backend> cpu =
+      engine.device_kind() == DeviceKind::cpu ? nullptr : cpu_backend_if_built(engine.options().threads);
+  return run_unfused(imported, inputs, cpu ? *cpu : engine.backend(), engine.options().cache);
+}
+
+}  // namespace outpace::analysis

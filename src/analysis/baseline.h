@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/engine.h"
+
+namespace outpace::analysis {
+
+struct Baseline {
+  std::string computed_by;
+  std::vector<Tensor> outputs;
+};
+
+// The elements that a graph computes plus its multiply-adds.
+double work_of(const Graph& graph);
+
+// Up to this much work, the reference evaluator takes a few seconds at most.
+constexpr double kEvaluatorWorkLimit = 3e8;
+
+// What an imported graph computes in float32 with no optimization. Beyond `work_limit` it runs as an unfused
+// plan: on the CPU, which shares no kernel with a GPU engine, or failing that on the engine's device.
+Baseline compute_baseline(const Graph& imported, const std::vector<Tensor>& inputs, const Engine& engine,
+                          double work_limit = kEvaluatorWorkLimit);
+
+}  // namespace outpace::analysis

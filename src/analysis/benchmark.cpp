@@ -1,0 +1,156 @@
+#include "analysis/benchmark.h"
+
+#include <algorithm>
+#include <fstream>
+
+#include "analysis/sample_inputs.h"
+#include "engine/execution_context.h"
+#include "engine/stopwatch.h"
+#include "onnx/importer.h"
+
+namespace outpace::analysis {
+namespace {
+
+// Shares of the duration. The profile of steps comes on top.
+constexpr double kWarmUpShare = 0.15, kComputeShare = 0.35, kLatencyShare = 0.3, kPipelineShare = 0.2;
+constexpr double kStepsShare = 0.2;
+
+constexpr int kFewestSamples = 3, kMostSamples = 200'000;
+constexpr int kLargestBatch = 256;
+constexpr int kPipelineBatches = 3;
+constexpr int kFewestPipelined = 16;  // so that filling and draining the pipeline count for little
+
+// getrusage would include the peak of the process that started this one.
+int64_t peak_host_bytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  int64_t kibibytes = 0;
+  while (status >> word) {
+    if (word == "VmHWM:" && status >> kibibytes) break;
+  }
+  return kibibytes * 1024;
+}
+
+int runs_within(double seconds, double seconds_per_run, int fewest, int most) {
+  const double runs = seconds / std::max(seconds_per_run, 1e-9);
+  return static_cast<int>(std::clamp<double>(runs, fewest, most));
+}
+
+// Measures the phases of one context on one set of tensors.
+class Timer {
+ public:
+  Timer(Context& context, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs)
+      : context_(context), inputs_(inputs), outputs_(outputs) {}
+
+  // Also raises the device's clocks, and gives the seconds that a run's compute takes.
+  double warm_up(double seconds) {
+    const Stopwatch stopwatch;
+    double seconds_per_run = context_.time_compute(1).back() / 1e3;
+    while (stopwatch.seconds() + seconds_per_run < seconds) {
+      const int runs = runs_within(seconds - stopwatch.seconds(), seconds_per_run, 1, kLargestBatch);
+      seconds_per_run = distribution_of(context_.time_compute(runs)).median / 1e3;
+    }
+    return seconds_per_run;
+  }
+
+  Distribution time_compute(double seconds, double seconds_per_run) {
+    const Stopwatch stopwatch;
+    std::vector<double> samples;
+    do {
+      const int runs =
+          runs_within(seconds - stopwatch.seconds(), seconds_per_run, kFewestSamples, kLargestBatch);
+      const std::vector<double> batch = context_.time_compute(runs);
+      samples.insert(samples.end(), batch.begin(), batch.end());
+    } while (stopwatch.seconds() + kFewestSamples * seconds_per_run < seconds &&
+             samples.size() < kMostSamples);
+    return distribution_of(std::move(samples));
+  }
+
+  void time_latency(double seconds, Benchmark& result) {
+    const Stopwatch stopwatch;
+    std::vector<RunTiming> timings;
+    while (timings.size() < kFewestSamples ||
+           (stopwatch.seconds() < seconds && timings.size() < kMostSamples)) {
+      timings.push_back(context_.run(inputs_, outputs_));
+    }
+    const auto column = [&](double RunTiming::*field) {
+      std::vector<double> samples;
+      samples.reserve(timings.size());
+      for (const RunTiming& timing : timings) samples.push_back(timing.*field);
+      return distribution_of(std::move(samples));
+    };
+    result.copy_in = column(&RunTiming::copy_in);
+    result.copy_out = column(&RunTiming::copy_out);
+    result.enqueue = column(&RunTiming::enqueue);
+    result.latency = column(&RunTiming::latency);
+  }
+
+  // Needs the latency. A slow model gets one long batch rather than several short ones.
+  void time_pipeline(double seconds, Benchmark& result) {
+    const int runs = runs_within(seconds, result.latency.median / 1e3, kFewestSamples, kMostSamples);
+    const int batches = std::clamp(runs / kFewestPipelined, 1, kPipelineBatches);
+    const int runs_per_batch = runs / batches;
+    std::vector<double> samples(batches);
+    for (double& sample : samples) sample = context_.time_pipeline(runs_per_batch) * 1e3 / runs_per_batch;
+    result.pipelined = distribution_of(std::move(samples));
+    result.throughput = result.pipelined.median > 0 ? 1e3 / result.pipelined.median : 0;
+  }
+
+ private:
+  Context& context_;
+  const std::vector<Tensor>& inputs_;
+  const std::vector<Tensor>& outputs_;
+};
+
+Benchmark describe(const std::string& name, const Engine& engine, const Program& program) {
+  Benchmark result{.model = name,
+                   .device = engine.backend().device_name(),
+                   .precision = std::string(name_of(engine.precision())),
+                   .inputs = program.plan().inputs,
+                   .notes = engine.notes(),
+                   .build_seconds = engine.build_seconds(),
+                   .summary = program.summary()};
+  for (const Step& step : program.plan().steps) result.flops += step.flops;
+  return result;
+}
+
+}  // namespace
+
+Benchmark run_benchmark(const std::string& name, const Engine& engine, const std::vector<NamedTensor>& inputs,
+                        const std::vector<Tensor>& expected, const BenchmarkOptions& options) {
+  const std::vector<Tensor> bound = engine.signature().bind(inputs);
+  const Stopwatch planning;  // takes time only for shapes that were not declared
+  const std::shared_ptr<const Program> program = engine.program_for(engine.signature().shapes_of(bound));
+  Benchmark result = describe(name, engine, *program);
+  result.build_seconds += planning.seconds();
+
+  const std::vector<Tensor> outputs = allocate_outputs(program->plan());
+  const Stopwatch first_call;
+  const std::unique_ptr<Context> context = program->make_context();
+  context->run(bound, outputs);
+  result.first_call = first_call.seconds() * 1e3;
+
+  Timer timer(*context, bound, outputs);
+  const double seconds_per_run = timer.warm_up(options.seconds * kWarmUpShare);
+  result.compute = timer.time_compute(options.seconds * kComputeShare, seconds_per_run);
+  timer.time_latency(options.seconds * kLatencyShare, result);
+  // Outputs are checked after many runs, which shows a run that depends on what the last one left.
+  if (!expected.empty()) {
+    result.outputs = check_outputs(named_outputs(program->plan(), outputs), expected,
+                                   {engine.precision(), options.tolerance});
+  }
+  timer.time_pipeline(options.seconds * kPipelineShare, result);
+  if (options.steps) {
+    const int runs =
+        runs_within(options.seconds * kStepsShare, seconds_per_run, kFewestSamples, kLargestBatch);
+    result.steps = profile_steps(*program, *context, runs);
+  }
+  result.peak_host_bytes = peak_host_bytes();
+  return result;
+}
+
+std::vector<NamedTensor> sample_inputs_for(const Engine& engine) {
+  return sample_inputs(onnx::import_model(engine.source(), engine.default_shapes()));
+}
+
+}  // namespace outpace::analysis

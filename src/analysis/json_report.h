@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "analysis/benchmark.h"
+#include "analysis/verification.h"
+
+// Results for programs. Fields are added over time, and never renamed or removed. See docs/cli.md.
+namespace outpace::analysis {
+
+std::string json_report(const std::vector<Verification>& verifications);
+std::string json_report(const Benchmark& benchmark);
+
+}  // namespace outpace::analysis

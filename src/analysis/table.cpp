@@ -1,0 +1,67 @@
+#include "analysis/table.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace outpace::analysis {
+namespace {
+
+// A longer cell pushes the rest of its own row along instead of widening all.
+constexpr size_t kWidestColumn = 64;
+
+size_t characters_in(std::string_view utf8) {
+  return std::count_if(utf8.begin(), utf8.end(), [](unsigned char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if ((byte < 0x20 && letter != '\n') || byte == 0x7f) {
+      result += fmt::format("\\x{:02x}", byte);
+    } else {
+      result += letter;
+    }
+  }
+  return result;
+}
+
+std::string byte_count(int64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  auto amount = static_cast<double>(bytes);
+  for (const char* unit : {"KiB", "MiB"}) {
+    amount /= 1024;
+    if (amount < 1024) return fmt::format("{:.1f} {}", amount, unit);
+  }
+  return fmt::format("{:.2f} GiB", amount / 1024);
+}
+
+void Table::add_row(const std::vector<std::string>& cells) {
+  ensure(cells.size() <= alignment_.size(), "a row fits its table");
+  std::vector<std::string>& row = rows_.emplace_back();
+  for (const std::string& cell : cells) row.push_back(printable(cell));
+}
+
+std::string Table::text() const {
+  std::vector<size_t> widths(alignment_.size());
+  for (const auto& row : rows_) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      widths[i] = std::max(widths[i], std::min(characters_in(row[i]), kWidestColumn));
+    }
+  }
+  std::string text;
+  for (const auto& row : rows_) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      const std::string gap(widths[i] - std::min(widths[i], characters_in(row[i])), ' ');
+      line += "  " + (alignment_[i] == 'r' ? gap + row[i] : row[i] + gap);
+    }
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
+  }
+  return text;
+}
+
+}  // namespace outpace::analysis

@@ -1,0 +1,91 @@
+#include "analysis/verification.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "analysis/baseline.h"
+#include "analysis/sample_inputs.h"
+#include "analysis/test_folder.h"
+#include "engine/execution_context.h"
+#include "engine/failure.h"
+#include "engine/spelling.h"
+#include "onnx/importer.h"
+
+namespace outpace::analysis {
+namespace {
+
+Verification begin_verification(const std::string& name, const Engine& engine) {
+  return {name, engine.backend().device_name(), std::string(name_of(engine.precision())), engine.notes()};
+}
+
+std::string name_for_generated(const std::vector<Tensor>& inputs) {
+  std::vector<std::string> shapes;
+  shapes.reserve(inputs.size());
+  for (const Tensor& input : inputs) shapes.push_back(to_string(input.shape()));
+  return "generated " + joined(shapes);
+}
+
+// Fills `result` as it goes, so that a failure keeps what came before it.
+void verify_folder(const std::string& folder, const EngineOptions& options, std::optional<double> tolerance,
+                   Verification& result) {
+  ModelFile model = read_model_file(folder);
+  const std::vector<std::string> paths = data_sets_in(folder);
+  if (paths.empty()) {
+    fail(ErrorKind::bad_input,
+         "{} has no test_data_set_K folder. To verify on generated inputs, name its model.onnx instead.",
+         folder);
+  }
+  const EngineOptions declared =
+      declaring_shapes_of(read_data_set(paths[0], model.source).inputs, model, options);
+  const auto engine = std::make_shared<const Engine>(std::move(model), declared);
+  result = begin_verification(folder, *engine);
+  ExecutionContext context(engine);
+  for (const std::string& path : paths) {
+    const DataSet data = read_data_set(path, engine->source());
+    result.data_sets.push_back(
+        {data.name, "",
+         check_outputs(context.run(data.inputs), data.outputs, {engine->precision(), tolerance})});
+  }
+}
+
+}  // namespace
+
+bool Verification::passed() const {
+  return !error && std::all_of(data_sets.begin(), data_sets.end(),
+                               [](const DataSetCheck& check) { return all_passed(check.outputs); });
+}
+
+Verification verify_engine(const std::string& name, const std::shared_ptr<const Engine>& engine,
+                           std::optional<double> tolerance) {
+  Verification result = begin_verification(name, *engine);
+  std::vector<InputShapes> shape_sets = engine->options().shapes;
+  if (shape_sets.empty()) shape_sets.push_back(engine->default_shapes());
+  ExecutionContext context(engine);
+  for (const InputShapes& shapes : shape_sets) {
+    const Graph imported = onnx::import_model(engine->source(), shapes);
+    const std::vector<NamedTensor> inputs = sample_inputs(imported);
+    const std::vector<Tensor> bound = engine->signature().bind(inputs);
+    const Baseline baseline = compute_baseline(imported, bound, *engine);
+    result.data_sets.push_back(
+        {name_for_generated(bound), baseline.computed_by,
+         check_outputs(context.run(inputs), baseline.outputs, {engine->precision(), tolerance})});
+  }
+  return result;
+}
+
+Verification verify_path(const std::string& path, const EngineOptions& options,
+                         std::optional<double> tolerance) {
+  Verification result{.model = path};
+  try {
+    std::error_code unreadable;
+    if (!std::filesystem::is_directory(path, unreadable)) {
+      return verify_engine(path, std::make_shared<const Engine>(read_model_file(path), options), tolerance);
+    }
+    verify_folder(path, options, tolerance, result);
+  } catch (const std::exception& exception) {
+    result.error = as_error(exception);
+  }
+  return result;
+}
+
+}  // namespace outpace::analysis

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analysis/accuracy.h"
+#include "base/error.h"
+#include "engine/engine.h"
+
+namespace outpace::analysis {
+
+struct DataSetCheck {
+  std::string name;
+  std::string expected_from;  // what computed the expected outputs, unless files held them
+  std::vector<OutputCheck> outputs;
+};
+
+struct Verification {
+  std::string model, device, precision;
+  std::vector<std::string> notes;
+  std::vector<DataSetCheck> data_sets;
+  std::optional<Error> error;  // what stopped it
+
+  bool passed() const;
+};
+
+// Compares each declared set of shapes with the unoptimized float32 graph, on generated inputs.
+Verification verify_engine(const std::string& name, const std::shared_ptr<const Engine>& engine,
+                           std::optional<double> tolerance);
+
+// Runs all data sets of a test folder through one engine, or else does as verify_engine does for a model.
+// A failure is returned, not thrown.
+Verification verify_path(const std::string& path, const EngineOptions& options,
+                         std::optional<double> tolerance);
+
+}  // namespace outpace::analysis

@@ -1,0 +1,47 @@
+#include "engine/configuration.h"
+
+#include "base/error.h"
+#include "engine/pipeline.h"
+
+namespace outpace {
+namespace {
+
+bool computes_at(const Backend& backend, Precision precision) {
+  try {
+    backend.plan_options(precision);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+void inherit_options(const SavedBuild& saved, EngineOptions& options) {
+  if (options.shapes.empty()) {
+    for (const SealedProgram& program : saved.programs) options.shapes.push_back(program.shapes);
+  }
+  // A name that this release does not know has nothing left to switch off.
+  for (const std::string& name : optimization_names()) {
+    if (saved.disabled.contains(name)) options.disabled.insert(name);
+  }
+}
+
+OpenDevice choose_device(const EngineOptions& options, const std::optional<SavedBuild>& saved,
+                         std::vector<std::string>& notes) {
+  if (options.device.kind == DeviceKind::automatic && saved &&
+      saved->device_kind == name_of(DeviceKind::cpu)) {
+    if (auto cpu = cpu_backend_if_built(options.threads)) return {DeviceKind::cpu, std::move(cpu)};
+  }
+  return open_device(options.device, options.threads, notes);
+}
+
+Precision choose_precision(const EngineOptions& options, const std::optional<SavedBuild>& saved,
+                           const Backend& backend) {
+  if (options.precision) return backend.plan_options(*options.precision).precision;
+  const std::optional<Precision> inherited = saved ? find_precision(saved->precision) : std::nullopt;
+  if (inherited && computes_at(backend, *inherited)) return backend.plan_options(*inherited).precision;
+  return backend.default_precision();
+}
+
+}  // namespace outpace

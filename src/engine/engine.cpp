@@ -1,0 +1,167 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "engine/configuration.h"
+#include "engine/release.h"
+#include "engine/spelling.h"
+#include "engine/stopwatch.h"
+#include "onnx/importer.h"
+
+namespace outpace {
+namespace {
+
+constexpr size_t kRecentPrograms = 8;
+
+template <typename Item>
+bool holds(const std::vector<Item>& items, const Item& item) {
+  return std::find(items.begin(), items.end(), item) != items.end();
+}
+
+// Without shapes there is no import to report unknown operators.
+void check_operators(const onnx::Source& source) {
+  const std::vector<onnx::UnsupportedNode> nodes = onnx::unsupported_nodes(source);
+  if (nodes.empty()) return;
+  std::string lines;
+  for (const onnx::UnsupportedNode& node : nodes) {
+    lines += fmt::format("\n  {} '{}': {}", node.op_type, node.name, node.reason);
+  }
+  fail(ErrorKind::unsupported, "the model has {}:{}\nExport the model without them.",
+       counted(nodes.size(), "unsupported node"), lines);
+}
+
+// Why the file's seals cannot serve `engine`, or nothing if they can.
+std::optional<std::string> reason_to_replan(const SavedBuild& saved, const Engine& engine) {
+  const std::string device = engine.backend().device_name();
+  if (saved.device_name != device) return fmt::format("for {} and runs on {}", saved.device_name, device);
+  if (saved.release != release())
+    return fmt::format("by Outpace {} and this is {}", saved.release, release());
+  if (saved.precision != name_of(engine.precision())) {
+    return fmt::format("for {} and runs at {}", saved.precision, name_of(engine.precision()));
+  }
+  if (saved.disabled != engine.options().disabled) return "with other optimizations disabled";
+  return std::nullopt;
+}
+
+const SealedProgram* find_sealed(const SavedBuild& saved, const InputShapes& shapes) {
+  const auto found = std::find_if(saved.programs.begin(), saved.programs.end(),
+                                  [&](const SealedProgram& program) { return program.shapes == shapes; });
+  return found == saved.programs.end() ? nullptr : &*found;
+}
+
+void announce(const decltype(BuildOptions::progress)& progress, std::string_view phase) {
+  if (progress) progress(phase, 0, 1);
+}
+
+}  // namespace
+
+Engine::Engine(ModelFile model, EngineOptions options)
+    : source_(std::move(model.source)),
+      signature_(source_),
+      options_(std::move(options)),
+      recent_(kRecentPrograms) {
+  const Stopwatch stopwatch;
+  check_optimization_names(options_.disabled);
+  if (model.saved) inherit_options(*model.saved, options_);
+  std::vector<Graph> imported = import_declared_shapes();
+  device_ = choose_device(options_, model.saved, notes_);
+  options_.precision = choose_precision(options_, model.saved, backend());
+  build_declared(std::move(imported), model.saved);
+  options_.progress = nullptr;
+  build_seconds_ = stopwatch.seconds();
+}
+
+// Also completes each set of shapes, and drops repeated ones.
+std::vector<Graph> Engine::import_declared_shapes() {
+  announce(options_.progress, "importing");
+  std::vector<InputShapes> given = std::exchange(options_.shapes, {});
+  if (given.empty() && !signature_.is_dynamic()) given.emplace_back();
+  if (given.empty()) check_operators(source_);
+  std::vector<Graph> imported;
+  for (const InputShapes& partial : given) {
+    InputShapes shapes = onnx::resolve_shapes(source_, signature_.checked(partial));
+    if (holds(options_.shapes, shapes)) continue;
+    imported.push_back(onnx::import_model(source_, shapes));
+    options_.shapes.push_back(std::move(shapes));
+  }
+  return imported;
+}
+
+void Engine::build_declared(std::vector<Graph> imported, const std::optional<SavedBuild>& saved) {
+  const std::optional<std::string> reason = saved ? reason_to_replan(*saved, *this) : std::nullopt;
+  if (reason) {
+    add_note(fmt::format(
+        "the engine was built {}, so it was planned again, at {}. Build it here to load it faster.", *reason,
+        name_of(precision())));
+  }
+  const bool seals_apply = saved && !reason;
+  bool any_tuned = false;
+  for (size_t i = 0; i < imported.size(); ++i) {
+    const SealedProgram* sealed = seals_apply ? find_sealed(*saved, options_.shapes[i]) : nullptr;
+    BuildOptions build_options{.tune = options_.tune, .progress = options_.progress};
+    if (sealed != nullptr) {
+      build_options.seal = sealed->seal;
+      build_options.tune = options_.tune && saved->tuned;
+    }
+    any_tuned = any_tuned || build_options.tune;
+    const auto& program = declared_[options_.shapes[i]] = build(std::move(imported[i]), build_options);
+    const ProgramSummary& summary = program->summary();
+    if (sealed != nullptr && summary.kernels_compiled + summary.steps_tuned > 0) {
+      add_note("parts of the engine did not fit this driver or its libraries, and were planned again.");
+    }
+    for (const std::string& note : summary.notes) add_note(note);
+  }
+  options_.tune = any_tuned;
+}
+
+std::shared_ptr<const Program> Engine::build(Graph imported, BuildOptions options) const {
+  const PlanTarget target = target_of(backend(), precision());
+  announce(options.progress, "optimizing");
+  Graph optimized = optimize_for(std::exchange(imported, {}), target, options_.disabled);
+  announce(options.progress, "planning");
+  Plan plan = plan_for(std::exchange(optimized, {}), target, options_.disabled);
+  options.cache = options_.cache;
+  options.disabled = disabled_in_backend(options_.disabled);
+  return backend().build(std::move(plan), options);
+}
+
+void Engine::add_note(const std::string& note) {
+  if (!holds(notes_, note)) notes_.push_back(note);
+}
+
+InputShapes Engine::default_shapes() const {
+  return options_.shapes.empty() ? onnx::resolve_shapes(source_, {}) : options_.shapes.front();
+}
+
+std::shared_ptr<const Program> Engine::find_recent(const InputShapes& shapes) const {
+  const std::lock_guard lock(recent_lock_);
+  const auto* found = recent_.find(shapes);
+  return found != nullptr ? *found : nullptr;
+}
+
+std::shared_ptr<const Program> Engine::program_for(const InputShapes& shapes) const {
+  if (const auto found = declared_.find(shapes); found != declared_.end()) return found->second;
+  if (auto program = find_recent(shapes)) return program;
+  const std::lock_guard planning(planning_);
+  if (auto program = find_recent(shapes)) return program;  // planned while this thread waited
+  auto program = build(onnx::import_model(source_, shapes), {.tune = false});
+  const std::lock_guard lock(recent_lock_);
+  return recent_.insert(shapes, std::move(program));
+}
+
+void Engine::save(const std::string& path) const {
+  SavedBuild saved{.release = std::string(release()),
+                   .device_kind = std::string(name_of(device_.kind)),
+                   .device_name = backend().device_name(),
+                   .precision = std::string(name_of(precision())),
+                   .disabled = options_.disabled,
+                   .tuned = options_.tune};
+  for (const InputShapes& shapes : options_.shapes) {
+    saved.programs.push_back({shapes, Bytes::from(declared_.at(shapes)->seal())});
+  }
+  write_engine_file(path, source_, saved);
+}
+
+}  // namespace outpace

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "engine/device.h"
+#include "engine/model_file.h"
+#include "engine/pipeline.h"
+#include "engine/recent_cache.h"
+#include "engine/signature.h"
+
+namespace outpace {
+
+// A model compiled for one device. Any number of threads may share it, each with an ExecutionContext.
+class Engine {
+ public:
+  // Plans and tunes the declared shapes: the options', else the engine file's, else the model's fixed ones.
+  // Whatever is wrong with the model or the options is reported before the device is opened.
+  Engine(ModelFile model, EngineOptions options);
+
+  const onnx::Source& source() const { return source_; }
+  const Signature& signature() const { return signature_; }
+  const Backend& backend() const { return *device_.backend; }
+  DeviceKind device_kind() const { return device_.kind; }
+  Precision precision() const { return *options_.precision; }
+  const EngineOptions& options() const { return options_; }  // with what was unset filled in
+  const std::vector<std::string>& notes() const { return notes_; }
+  double build_seconds() const { return build_seconds_; }
+
+  // The first declared shapes. Fails, naming the open extent, for a dynamic model that has none.
+  InputShapes default_shapes() const;
+
+  // The program for the shapes of all inputs. Undeclared shapes are planned on first use, without tuning,
+  // and only the most recent are kept. The engine must outlive the result.
+  std::shared_ptr<const Program> program_for(const InputShapes& shapes) const;
+
+  void save(const std::string& path) const;
+
+ private:
+  std::vector<Graph> import_declared_shapes();
+  void build_declared(std::vector<Graph> imported, const std::optional<SavedBuild>& saved);
+  std::shared_ptr<const Program> build(Graph imported, BuildOptions options) const;
+  std::shared_ptr<const Program> find_recent(const InputShapes& shapes) const;
+  void add_note(const std::string& note);
+
+  onnx::Source source_;
+  Signature signature_;
+  EngineOptions options_;
+  OpenDevice device_;
+  std::vector<std::string> notes_;
+  double build_seconds_ = 0;
+  std::map<InputShapes, std::shared_ptr<const Program>> declared_;
+
+  mutable std::mutex planning_;  // held through a build, so a shape in `recent_` has a lock of its own
+  mutable std::mutex recent_lock_;
+  mutable RecentCache<InputShapes, std::shared_ptr<const Program>> recent_;
+};
+
+}  // namespace outpace

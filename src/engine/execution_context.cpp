@@ -1,0 +1,61 @@
+#include "engine/execution_context.h"
+
+#include "base/error.h"
+
+namespace outpace {
+namespace {
+
+constexpr size_t kRecentContexts = 8;
+
+// Turns concurrent use into an error rather than corruption.
+class ExclusiveUse {
+ public:
+  explicit ExclusiveUse(std::atomic<bool>& running) : running_(running) {
+    if (running_.exchange(true)) {
+      fail(ErrorKind::bad_input, "two threads are using one execution context. Give each thread its own.");
+    }
+  }
+  ExclusiveUse(const ExclusiveUse&) = delete;
+  ExclusiveUse& operator=(const ExclusiveUse&) = delete;
+  ~ExclusiveUse() { running_ = false; }
+
+ private:
+  std::atomic<bool>& running_;
+};
+
+}  // namespace
+
+ExecutionContext::ExecutionContext(std::shared_ptr<const Engine> engine)
+    : engine_(std::move(engine)), recent_(kRecentContexts) {}
+
+ExecutionContext::Prepared& ExecutionContext::prepared_for(const InputShapes& shapes) {
+  if (Prepared* found = recent_.find(shapes)) return *found;
+  Prepared prepared{.program = engine_->program_for(shapes)};
+  prepared.context = prepared.program->make_context();
+  return recent_.insert(shapes, std::move(prepared));
+}
+
+std::vector<NamedTensor> ExecutionContext::run(const std::vector<NamedTensor>& inputs) {
+  const ExclusiveUse use(running_);
+  const std::vector<Tensor> bound = engine_->signature().bind(inputs);
+  const Prepared& prepared = prepared_for(engine_->signature().shapes_of(bound));
+  const std::vector<Tensor> outputs = allocate_outputs(prepared.program->plan());
+  prepared.context->run(bound, outputs);
+  return named_outputs(prepared.program->plan(), outputs);
+}
+
+std::vector<Tensor> allocate_outputs(const Plan& plan) {
+  std::vector<Tensor> outputs;
+  outputs.reserve(plan.outputs.size());
+  for (const TensorInfo& output : plan.outputs) outputs.emplace_back(output.dtype, output.shape);
+  return outputs;
+}
+
+std::vector<NamedTensor> named_outputs(const Plan& plan, const std::vector<Tensor>& outputs) {
+  std::vector<NamedTensor> named;
+  named.reserve(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) named.push_back({plan.outputs[i].name, outputs[i]});
+  return named;
+}
+
+}  // namespace outpace

@@ -1,0 +1,18 @@
+#include "engine/failure.h"
+
+#include <new>
+#include <system_error>
+
+namespace outpace {
+
+Error as_error(const std::exception& exception) {
+  if (const auto* error = dynamic_cast<const Error*>(&exception)) return *error;
+  if (dynamic_cast<const std::bad_alloc*>(&exception) != nullptr) {
+    return {ErrorKind::device, "out of host memory. Use smaller input shapes, or free some memory."};
+  }
+  if (dynamic_cast<const std::system_error*>(&exception) != nullptr)
+    return {ErrorKind::device, exception.what()};
+  return {ErrorKind::internal, fmt::format("internal error: {}", exception.what())};
+}
+
+}  // namespace outpace

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <exception>
+
+#include "base/error.h"
+
+namespace outpace {
+
+// Any exception as an Error, for a front end to report.
+Error as_error(const std::exception& exception);
+
+}  // namespace outpace

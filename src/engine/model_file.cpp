@@ -1,0 +1,105 @@
+#include "engine/model_file.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <sstream>
+
+#include "base/error.h"
+#include "engine/signature.h"
+#include "onnx/reader.h"
+#include "onnx/writer.h"
+
+namespace outpace {
+namespace {
+
+// Tags are part of the format: add new ones, and never change what one means.
+constexpr const char* kSource = "source";
+constexpr const char* kRelease = "release";
+constexpr const char* kDeviceKind = "device-kind";
+constexpr const char* kDeviceName = "device-name";
+constexpr const char* kPrecision = "precision";
+constexpr const char* kDisabled = "disabled";
+constexpr const char* kUntuned = "untuned";
+constexpr const char* kShapes = "shapes";
+constexpr const char* kSeal = "seal";
+
+SectionToWrite text_section(const char* tag, std::string text) {
+  return {tag, {Bytes::from(std::move(text))}};
+}
+
+// A line for each input, in graph order, so that no name needs escaping.
+std::string shapes_text(const Signature& signature, const InputShapes& shapes) {
+  std::string text;
+  for (const std::string& name : signature.input_names()) text += to_string(shapes.at(name)) + "\n";
+  return text;
+}
+
+InputShapes shapes_from(const Signature& signature, std::string_view text, const std::string& path) {
+  std::istringstream lines{std::string(text)};
+  InputShapes shapes;
+  for (const std::string& name : signature.input_names()) {
+    std::string line;
+    if (!std::getline(lines, line)) fail_as_damaged(path, "an input has no shape");
+    shapes[name] = parse_shape(line);
+  }
+  return shapes;
+}
+
+SavedBuild saved_build_from(const SectionFile& file, const Signature& signature, const std::string& path) {
+  SavedBuild build{.format_version = file.format_version};
+  for (const auto& [tag, content] : file.sections) {
+    if (tag == kRelease) build.release = content.view;
+    if (tag == kDeviceKind) build.device_kind = content.view;
+    if (tag == kDeviceName) build.device_name = content.view;
+    if (tag == kPrecision) build.precision = content.view;
+    if (tag == kDisabled) build.disabled.emplace(content.view);
+    if (tag == kUntuned) build.tuned = false;
+    if (tag == kShapes) build.programs.push_back({shapes_from(signature, content.view, path), {}});
+    if (tag == kSeal && !build.programs.empty()) build.programs.back().seal = content;
+  }
+  return build;
+}
+
+ModelFile read_engine_file(const Bytes& bytes, const std::string& path) {
+  const SectionFile file = read_sections(bytes, path);
+  const auto model = std::find_if(file.sections.begin(), file.sections.end(),
+                                  [](const Section& section) { return section.tag == kSource; });
+  if (model == file.sections.end()) fail_as_damaged(path, "it holds no model");
+  onnx::Source source = onnx::unpack_model(model->content);
+  SavedBuild build = saved_build_from(file, Signature(source), path);
+  return {std::move(source), std::move(build)};
+}
+
+}  // namespace
+
+ModelFile read_model_file(const std::string& path) {
+  std::error_code unreadable;
+  if (std::filesystem::is_directory(path, unreadable)) {
+    const std::filesystem::path inside = std::filesystem::path(path) / kModelInFolder;
+    if (!std::filesystem::exists(inside, unreadable)) {
+      fail(ErrorKind::bad_input, "{} is a folder with no model.onnx. Name an ONNX file or an engine file.",
+           path);
+    }
+    return {onnx::read_model(inside.string()), std::nullopt};
+  }
+  const Bytes bytes = map_file(path);
+  if (starts_as_engine_file(bytes.view)) return read_engine_file(bytes, path);
+  return {onnx::read_model(path), std::nullopt};
+}
+
+void write_engine_file(const std::string& path, const onnx::Source& source, const SavedBuild& build) {
+  std::vector<SectionToWrite> sections = {
+      text_section(kRelease, build.release), text_section(kDeviceKind, build.device_kind),
+      text_section(kDeviceName, build.device_name), text_section(kPrecision, build.precision)};
+  for (const std::string& name : build.disabled) sections.push_back(text_section(kDisabled, name));
+  if (!build.tuned) sections.push_back({kUntuned, {}});
+  const Signature signature(source);
+  for (const SealedProgram& program : build.programs) {
+    sections.push_back(text_section(kShapes, shapes_text(signature, program.shapes)));
+    sections.push_back({kSeal, {program.seal}});
+  }
+  sections.push_back({kSource, onnx::pack_model(source)});
+  write_sections(path, sections);
+}
+
+}  // namespace outpace

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "engine/options.h"
+#include "engine/sections.h"
+#include "onnx/source.h"
+
+namespace outpace {
+
+struct SealedProgram {
+  InputShapes shapes;  // of every input
+  Bytes seal;
+};
+
+// What an engine file holds besides its model. Names are text, since another release may have written them.
+struct SavedBuild {
+  int format_version = kEngineFormatVersion;
+  std::string release, device_kind, device_name, precision;
+  std::set<std::string> disabled;
+  bool tuned = true;
+  std::vector<SealedProgram> programs;
+};
+
+struct ModelFile {
+  onnx::Source source;
+  std::optional<SavedBuild> saved;  // if it was an engine file
+};
+
+constexpr const char* kModelInFolder = "model.onnx";
+
+// Reads an ONNX file or an engine file, told apart by content, or the model.onnx of a folder.
+// Weights stay in the mapped file.
+ModelFile read_model_file(const std::string& path);
+
+void write_engine_file(const std::string& path, const onnx::Source& source, const SavedBuild& build);
+
+}  // namespace outpace

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plan/backend.h"
+
+namespace outpace {
+
+enum class DeviceKind : uint8_t { automatic, cpu, cuda };
+
+std::string_view name_of(DeviceKind kind);
+
+struct DeviceChoice {
+  DeviceKind kind = DeviceKind::automatic;
+  int ordinal = 0;
+};
+
+// Shapes by input name. The empty name stands for the input of a model that has only one.
+using InputShapes = std::map<std::string, Shape>;
+
+// What is left unset comes from the engine file, if the model does, and otherwise from the device.
+struct EngineOptions {
+  DeviceChoice device;
+  int threads = 0;  // of the CPU back end; zero for all usable cores
+  std::optional<Precision> precision;
+  std::vector<InputShapes> shapes;  // each is planned and tuned ahead of its use
+  std::set<std::string> disabled;   // among optimization_names()
+  bool tune = true;
+  DiskCache cache;
+  decltype(BuildOptions::progress) progress;  // only called while the engine is being constructed
+};
+
+// The parsers take any letter case, and fail with the accepted forms.
+
+DeviceChoice parse_device(std::string_view text);  // auto, cpu, cuda or cuda:N
+Precision parse_precision(std::string_view text);
+std::optional<Precision> find_precision(std::string_view name);
+Shape parse_shape(std::string_view text);  // 1x3x224x224, 1,3,224,224, [1, 3, 224, 224] or scalar
+
+// Each text is [NAME:]SHAPE. The k-th shape given for a name belongs to the k-th set, and a name that
+// is given once belongs to every set.
+std::vector<InputShapes> parse_shape_sets(const std::vector<std::string>& texts);
+
+}  // namespace outpace

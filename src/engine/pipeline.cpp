@@ -1,0 +1,74 @@
+#include "engine/pipeline.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "engine/spelling.h"
+
+namespace outpace {
+namespace {
+
+constexpr const char* kEpilogues = "epilogues";
+constexpr const char* kInPlaceConcat = "in-place-concat";
+constexpr int kTensorCoreRowBytes = 16;
+
+std::vector<std::string> backend_names() {
+  return {"dependent-launch", "branches",  "wgmma",           "libraries",
+          "split-k",          "multicast", "flash-attention", "depthwise"};
+}
+
+std::set<std::string> those_among(const std::set<std::string>& disabled,
+                                  const std::vector<std::string>& names) {
+  std::set<std::string> found;
+  for (const std::string& name : names) {
+    if (disabled.contains(name)) found.insert(name);
+  }
+  return found;
+}
+
+}  // namespace
+
+PlanTarget target_of(const Backend& backend, Precision precision) {
+  return {backend.plan_options(precision), backend.has_tensor_cores()};
+}
+
+PlanTarget h100_target(Precision precision) {
+  return {{.precision = precision, .alignment = kTensorCoreRowBytes}, true};
+}
+
+std::vector<std::string> optimization_names() {
+  std::vector<std::string> names = rewrite_names();
+  names.insert(names.end(), {kEpilogues, kInPlaceConcat});
+  for (std::string& name : backend_names()) names.push_back(std::move(name));
+  return names;
+}
+
+void check_optimization_names(const std::set<std::string>& names) {
+  const std::vector<std::string> known = optimization_names();
+  for (const std::string& name : names) {
+    if (std::find(known.begin(), known.end(), name) == known.end()) {
+      fail(ErrorKind::bad_input, "there is no optimization '{}' to disable. {}", name,
+           suggest_among(name, known));
+    }
+  }
+}
+
+Graph optimize_for(const Graph& imported, const PlanTarget& target, const std::set<std::string>& disabled,
+                   std::vector<RewriteNote>* notes) {
+  const bool tensor_cores = target.has_tensor_cores && target.options.precision != Precision::fp32;
+  return optimize(imported,
+                  {.tensor_cores = tensor_cores, .disabled = those_among(disabled, rewrite_names())}, notes);
+}
+
+Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<std::string>& disabled) {
+  PlanOptions options = target.options;
+  if (disabled.contains(kEpilogues)) options.fuse_epilogues = false;
+  if (disabled.contains(kInPlaceConcat)) options.write_in_place = false;
+  return make_plan(optimized, options);
+}
+
+std::set<std::string> disabled_in_backend(const std::set<std::string>& disabled) {
+  return those_among(disabled, backend_names());
+}
+
+}  // namespace outpace

@@ -1,0 +1,162 @@
+#include "engine/signature.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "base/error.h"
+#include "engine/spelling.h"
+#include "onnx/importer.h"
+
+namespace outpace {
+namespace {
+
+using Dims = std::vector<onnx::Dim>;
+
+bool fits(const Shape& shape, const Dims& dims) {
+  return std::equal(
+      shape.begin(), shape.end(), dims.begin(), dims.end(),
+      [](int64_t extent, const onnx::Dim& dim) { return !dim.is_fixed() || dim.extent == extent; });
+}
+
+// The advice for data that would fit with its channels, the axis after the batch or the last, swapped over.
+std::string layout_hint(const Shape& shape, const Dims& dims) {
+  if (shape.size() != 4) return "";
+  if (fits({shape[0], shape[3], shape[1], shape[2]}, dims)) {
+    return " The data looks channels-last (NHWC) and the model takes NCHW: transpose it by (0, 3, 1, 2).";
+  }
+  if (fits({shape[0], shape[2], shape[3], shape[1]}, dims)) {
+    return " The data looks channels-first (NCHW) and the model takes NHWC: transpose it by (0, 2, 3, 1).";
+  }
+  return "";
+}
+
+std::string shape_hint(const Shape& shape, const Dims& dims) {
+  Shape batched = shape;
+  batched.insert(batched.begin(), 1);
+  const std::string batched_layout = layout_hint(batched, dims);
+  if (fits(batched, dims) || !batched_layout.empty()) {
+    return " The batch axis is missing: add a leading axis of extent 1." + batched_layout;
+  }
+  const std::string layout = layout_hint(shape, dims);
+  return layout.empty() ? " Give it that shape, or export the model with the axes that differ dynamic."
+                        : layout;
+}
+
+void check_shape(const onnx::ValueInfo& input, const Shape& shape) {
+  if (!input.dims || fits(shape, *input.dims)) return;
+  fail(ErrorKind::bad_input, "input '{}' has shape {}, but the model takes {}.{}", input.name,
+       to_string(shape), onnx::to_string(*input.dims), shape_hint(shape, *input.dims));
+}
+
+// Rounding a float is expected; turning it into infinity, or changing an integer at all, is not.
+bool survives(const Tensor& before, const Tensor& after, int64_t index) {
+  if (is_float(before.dtype())) return std::isinf(before.real_at(index)) == std::isinf(after.real_at(index));
+  const int64_t bits = before.get(index).integer;
+  const bool same_sign = is_signed_integer(before.dtype()) == is_signed_integer(after.dtype()) || bits >= 0;
+  return same_sign && bits == after.get(index).integer;
+}
+
+Tensor in_model_type(const onnx::ValueInfo& input, const Tensor& tensor) {
+  const std::optional<DType> wanted = onnx::dtype_of(input.type);
+  if (!wanted) {
+    fail(ErrorKind::unsupported, "input '{}' is of type {}, which Outpace does not support", input.name,
+         onnx::name_of(input.type));
+  }
+  if (tensor.dtype() == *wanted) return tensor;
+  if (is_float(tensor.dtype()) != is_float(*wanted)) {
+    fail(ErrorKind::bad_input, "input '{0}' is {1}, but the model takes {2}. Convert the data to {2}.",
+         input.name, name_of(tensor.dtype()), name_of(*wanted));
+  }
+  Tensor converted = tensor.converted(*wanted);
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (survives(tensor, converted, i)) continue;
+    fail(ErrorKind::bad_input,
+         "input '{0}' is {1}, and its element {2} ({3}) does not fit the model's {4}. Give values in the "
+         "range "
+         "of {4}.",
+         input.name, name_of(tensor.dtype()), i, tensor.real_at(i), name_of(*wanted));
+  }
+  return converted;
+}
+
+}  // namespace
+
+Signature::Signature(const onnx::Source& source) : inputs_(onnx::declared_inputs(source)) {
+  for (const onnx::ValueInfo& input : inputs_) {
+    positions_.emplace(input.name, names_.size());
+    names_.push_back(input.name);
+  }
+}
+
+bool Signature::is_dynamic() const {
+  return std::any_of(inputs_.begin(), inputs_.end(), [](const onnx::ValueInfo& input) {
+    return !input.dims ||
+           !std::all_of(input.dims->begin(), input.dims->end(), std::mem_fn(&onnx::Dim::is_fixed));
+  });
+}
+
+size_t Signature::position_of(const std::string& name) const {
+  const auto found = positions_.find(name);
+  if (found == positions_.end()) {
+    fail(ErrorKind::bad_input, "the model has no input '{}'. {}", name, suggest_among(name, names_));
+  }
+  return found->second;
+}
+
+InputShapes Signature::checked(const InputShapes& shapes) const {
+  InputShapes named;
+  for (const auto& [name, shape] : shapes) {
+    if (name.empty() && inputs_.size() != 1) {
+      fail(ErrorKind::bad_input, "say which input has shape {0}, as NAME:{0}. The inputs are: {1}.",
+           to_string(shape), joined(names_));
+    }
+    const onnx::ValueInfo& input = inputs_[name.empty() ? 0 : position_of(name)];
+    check_shape(input, shape);
+    named[input.name] = shape;
+  }
+  return named;
+}
+
+std::vector<const Tensor*> Signature::in_graph_order(const std::vector<NamedTensor>& tensors) const {
+  std::vector<const Tensor*> ordered(inputs_.size(), nullptr);
+  for (const NamedTensor& given : tensors) {
+    if (given.name.empty()) continue;
+    const Tensor*& slot = ordered[position_of(given.name)];
+    if (slot != nullptr) fail(ErrorKind::bad_input, "input '{}' is given twice. Give it once.", given.name);
+    slot = &given.tensor;
+  }
+  auto vacant = ordered.begin();
+  for (const NamedTensor& given : tensors) {
+    if (!given.name.empty()) continue;
+    vacant = std::find(vacant, ordered.end(), nullptr);
+    if (vacant == ordered.end()) {
+      fail(ErrorKind::bad_input, "too many inputs: the model takes {} ({}) and was given {}.", inputs_.size(),
+           joined(names_), tensors.size());
+    }
+    *vacant = &given.tensor;
+  }
+  return ordered;
+}
+
+std::vector<Tensor> Signature::bind(const std::vector<NamedTensor>& tensors) const {
+  const std::vector<const Tensor*> ordered = in_graph_order(tensors);
+  std::vector<Tensor> bound;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (ordered[i] == nullptr) {
+      fail(ErrorKind::bad_input, "input '{}' is missing. Give a tensor for each of: {}.", names_[i],
+           joined(names_));
+    }
+    check_shape(inputs_[i], ordered[i]->shape());
+    bound.push_back(in_model_type(inputs_[i], *ordered[i]));
+  }
+  return bound;
+}
+
+InputShapes Signature::shapes_of(const std::vector<Tensor>& bound) const {
+  InputShapes shapes;
+  for (size_t i = 0; i < names_.size(); ++i) shapes[names_[i]] = bound[i].shape();
+  return shapes;
+}
+
+}  // namespace outpace

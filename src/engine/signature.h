@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/options.h"
+#include "onnx/reader.h"
+
+namespace outpace {
+
+using onnx::NamedTensor;
+
+// The inputs that a model takes. Its checks fail with ErrorKind::bad_input and a hint.
+class Signature {
+ public:
+  explicit Signature(const onnx::Source& source);
+
+  const std::vector<onnx::ValueInfo>& inputs() const { return inputs_; }
+  const std::vector<std::string>& input_names() const { return names_; }
+  bool has_input(const std::string& name) const { return positions_.contains(name); }
+  bool is_dynamic() const;
+
+  // `shapes`, with the input's name in place of an empty one. Inputs may be left out.
+  InputShapes checked(const InputShapes& shapes) const;
+
+  // The tensors in graph order and in the model's types. Those without a name fill, in order, the inputs
+  // that no other names. Floats convert to floats and integers to integers, if they are in range.
+  std::vector<Tensor> bind(const std::vector<NamedTensor>& tensors) const;
+
+  InputShapes shapes_of(const std::vector<Tensor>& bound) const;
+
+ private:
+  size_t position_of(const std::string& name) const;
+  std::vector<const Tensor*> in_graph_order(const std::vector<NamedTensor>& tensors) const;
+
+  std::vector<onnx::ValueInfo> inputs_;
+  std::vector<std::string> names_;
+  std::map<std::string, size_t> positions_;
+};
+
+}  // namespace outpace
