@@ -32,7 +32,8 @@ std::vector<NodeId> last_readers(const Graph& graph) {
   return last;
 }
 
-// The nodes to evaluate `node` from. A map reads through a broadcast, which is then never stored.
+}  // namespace
+
 std::vector<NodeId> operands_of(const Graph& graph, const Node& node) {
   std::vector<NodeId> operands = node.inputs;
   for (NodeId& operand : operands) {
@@ -41,8 +42,6 @@ std::vector<NodeId> operands_of(const Graph& graph, const Node& node) {
   }
   return operands;
 }
-
-}  // namespace
 
 Tensor evaluate_node(const Node& node, const std::vector<Tensor>& inputs) {
   ensure(inputs.size() == node.inputs.size(), "a node is evaluated with a tensor for each input");
