@@ -1,5 +1,7 @@
 #include "base/tensor.h"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 
@@ -11,7 +13,17 @@ namespace outpace {
 namespace {
 
 constexpr int64_t kAlignment = 64;
+constexpr int64_t kHugePage = 2 << 20;
 constexpr int64_t kConversionsPerTask = 1 << 18;
+
+// Touching fresh memory a small page at a time costs more than most of the work done on weights.
+void* allocate(int64_t bytes) {
+  const int64_t alignment = bytes >= 4 * kHugePage ? kHugePage : kAlignment;
+  void* memory = std::aligned_alloc(alignment, round_up(bytes == 0 ? 1 : bytes, alignment));
+  if (memory != nullptr && alignment == kHugePage)
+    madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return memory;
+}
 
 void convert_range(const Tensor& from, Tensor& to, int64_t begin, int64_t end) {
   const auto converts = [&](DType source, DType target) {
@@ -35,7 +47,7 @@ void convert_range(const Tensor& from, Tensor& to, int64_t begin, int64_t end) {
 }  // namespace
 
 Tensor::Tensor(DType dtype, Shape shape) : Tensor(dtype, std::move(shape), nullptr) {
-  void* memory = std::aligned_alloc(kAlignment, round_up(size_ == 0 ? 1 : byte_size(), kAlignment));
+  void* memory = allocate(byte_size());
   if (memory == nullptr) {
     fail(ErrorKind::device, "out of host memory for a {} tensor of shape {} ({} bytes); use smaller shapes",
          name_of(dtype_), to_string(shape_), byte_size());
