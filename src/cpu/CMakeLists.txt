@@ -1,0 +1,19 @@
+if(NOT OUTPACE_ONEDNN)
+  add_library(outpace_cpu STATIC backend.cpp)
+  target_link_libraries(outpace_cpu PUBLIC outpace_plan)
+  return()
+endif()
+
+# oneDNN's own CMake package is not used, because Debian's demands OpenCL's headers.
+find_path(DNNL_INCLUDE_DIR dnnl.hpp REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+find_package(hwy REQUIRED)
+find_package(OpenMP REQUIRED)
+
+outpace_module(cpu outpace_plan outpace_reference)
+target_compile_definitions(outpace_cpu PRIVATE OUTPACE_ONEDNN=1)
+target_include_directories(outpace_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+target_link_libraries(outpace_cpu PRIVATE ${DNNL_LIBRARY} hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+# At -O2, GCC vectorizes only the loops that need no remainder.
+set_source_files_properties(tile/addressing.cpp tile/arithmetic.cpp PROPERTIES COMPILE_OPTIONS -O3)
+outpace_tests(cpu outpace_cpu hwy::hwy)

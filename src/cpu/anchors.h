@@ -1,0 +1,17 @@
+#pragma once
+
+#include "cpu/lowering.h"
+
+// Each function adds the kernels for one anchor of a floating type no wider than f32, epilogue included.
+namespace outpace::cpu {
+
+// These two add nothing and return false where oneDNN has no fast convolution to offer.
+bool lower_conv(Lowering& lowering, const Step& step);
+// A product by a constant matrix is a pointwise convolution, for which oneDNN packs weights on every
+// instruction set.
+bool lower_matmul_as_conv(Lowering& lowering, const Step& step);
+
+void lower_matmul(Lowering& lowering, const Step& step);
+void lower_attention(Lowering& lowering, const Step& step);
+
+}  // namespace outpace::cpu

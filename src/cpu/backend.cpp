@@ -1,0 +1,90 @@
+#include "cpu/backend.h"
+
+#include <fstream>
+
+#include "base/error.h"
+#include "base/parallel.h"
+
+#if OUTPACE_ONEDNN
+#include "cpu/onednn.h"
+#include "cpu/program.h"
+#include "cpu/simd/loops.h"
+#endif
+
+namespace outpace::cpu {
+namespace {
+
+std::string processor_name() {
+  std::ifstream description("/proc/cpuinfo");
+  for (std::string line; std::getline(description, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "CPU";
+}
+
+#if OUTPACE_ONEDNN
+
+constexpr int kMostThreads = 1024;
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(int threads) : threads_(threads) {}
+
+  std::string device_name() const override { return processor_name(); }
+  Precision default_precision() const override { return Precision::fp32; }
+  bool has_tensor_cores() const override { return false; }
+
+  PlanOptions plan_options(Precision precision) const override {
+    if (precision == Precision::bf16 && !onednn::has_bf16()) {
+      fail(ErrorKind::bad_input, "this CPU has no bfloat16 instructions; use precision fp32");
+    }
+    if (precision != Precision::fp32 && precision != Precision::bf16) {
+      fail(ErrorKind::bad_input, "precision {} needs an NVIDIA GPU; on this CPU use {}", name_of(precision),
+           onednn::has_bf16() ? "fp32 or bf16" : "fp32");
+    }
+    return {.precision = precision};
+  }
+
+  std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const override {
+    return std::make_unique<CpuProgram>(std::move(plan), threads_, options);
+  }
+
+ private:
+  int threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(int threads) {
+  if (threads < 0 || threads > kMostThreads) {
+    fail(ErrorKind::bad_input, "cannot run on {} threads; give a number from 1 to {}, or 0 for one per core",
+         threads, kMostThreads);
+  }
+  return std::make_unique<CpuBackend>(threads == 0 ? usable_cores() : threads);
+}
+
+std::vector<Component> components() {
+  const std::string processor = fmt::format("{}, {} usable cores, {}{}", processor_name(), usable_cores(),
+                                            simd_loops().instruction_set, onednn::has_bf16() ? ", bf16" : "");
+  return {{"CPU", true, processor}, {"oneDNN", true, onednn::version(), onednn::library_path()}};
+}
+
+#else
+
+constexpr const char* kRemedy =
+    "install oneDNN and Highway (libdnnl-dev, libhwy-dev) and build with -DOUTPACE_ONEDNN=ON";
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(int /*threads*/) {
+  fail(ErrorKind::device, "this build has no CPU back end; {}", kRemedy);
+}
+
+std::vector<Component> components() {
+  return {{"CPU", true, processor_name()}, {.name = "oneDNN", .remedy = kRemedy}};
+}
+
+#endif
+
+}  // namespace outpace::cpu

@@ -1,0 +1,132 @@
+#include "cpu/context.h"
+
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace outpace::cpu {
+namespace {
+
+constexpr int64_t kPage = 4096;
+constexpr double kMebibyte = 1 << 20;
+
+int64_t installed_memory() {
+  struct sysinfo machine {};
+  return sysinfo(&machine) == 0
+             ? static_cast<int64_t>((machine.totalram + machine.totalswap) * machine.mem_unit)
+             : INT64_MAX;
+}
+
+// Where memory is overcommitted, a request beyond what is installed would succeed and kill the process later.
+std::shared_ptr<std::byte> reserve(int64_t bytes) {
+  void* memory = MAP_FAILED;
+  if (bytes <= installed_memory())
+    memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) {
+    fail(ErrorKind::device,
+         "running this model needs {:.0f} MiB of memory, more than this machine can give; use a smaller "
+         "batch or input",
+         static_cast<double>(bytes) / kMebibyte);
+  }
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(memory), [bytes](std::byte* start) { munmap(start, bytes); }};
+}
+
+template <typename Work>
+double milliseconds_of(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+double median_of(std::vector<double> samples) {
+  const auto middle = samples.begin() + std::ssize(samples) / 2;
+  std::nth_element(samples.begin(), middle, samples.end());
+  return samples.empty() ? 0 : *middle;
+}
+
+class CpuContext final : public Context {
+ public:
+  explicit CpuContext(const CpuProgram& program) : plan_(program.plan()), steps_(program.kernels()) {
+    int64_t workspace_bytes = kPage;
+    for (const std::vector<Kernel>& kernels : steps_) {
+      for (const Kernel& kernel : kernels)
+        workspace_bytes = std::max(workspace_bytes, round_up(kernel.workspace_bytes, kPage));
+    }
+    const int64_t arena_bytes = round_up(program.summary().arena_bytes, kPage);
+    storage_ = reserve(arena_bytes + program.threads() * workspace_bytes);
+    for (int thread = 0; thread < program.threads(); ++thread) {
+      memory_.workspaces.push_back(storage_.get() + arena_bytes + thread * workspace_bytes);
+    }
+    for (const Buffer& buffer : plan_.buffers) {
+      memory_.buffers.push_back(buffer.space == Space::arena ? storage_.get() + buffer.offset
+                                                             : buffer.data.bytes());
+    }
+  }
+
+  RunTiming run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) override {
+    outputs_ = outputs;
+    for (size_t id = 0; id < plan_.buffers.size(); ++id) {
+      const Buffer& buffer = plan_.buffers[id];
+      if (buffer.space == Space::input) memory_.buffers[id] = inputs[buffer.port].bytes();
+      if (buffer.space == Space::output) memory_.buffers[id] = outputs[buffer.port].bytes();
+    }
+    has_run_ = true;
+    const double milliseconds = time_run();
+    return {.compute = milliseconds, .latency = milliseconds};
+  }
+
+  std::vector<double> time_compute(int runs) override {
+    std::vector<double> samples(runs);
+    for (double& sample : samples) sample = time_run();
+    return samples;
+  }
+
+  double time_pipeline(int runs) override {
+    const std::vector<double> samples = time_compute(runs);
+    return std::accumulate(samples.begin(), samples.end(), 0.0) / 1000;
+  }
+
+  std::vector<double> time_steps(int runs) override {
+    std::vector<std::vector<double>> samples(steps_.size(), std::vector<double>(runs));
+    for (int run = 0; run < runs; ++run) {
+      for (size_t step = 0; step < steps_.size(); ++step)
+        samples[step][run] = milliseconds_of([&] { run_step(steps_[step]); });
+    }
+    std::vector<double> medians(steps_.size());
+    std::ranges::transform(samples, medians.begin(), median_of);
+    return medians;
+  }
+
+ private:
+  void run_step(const std::vector<Kernel>& kernels) const {
+    ensure(has_run_, "a context runs before it is timed");
+    for (const Kernel& kernel : kernels) kernel.launch(memory_);
+  }
+
+  double time_run() const {
+    return milliseconds_of([&] {
+      for (const std::vector<Kernel>& kernels : steps_) run_step(kernels);
+    });
+  }
+
+  const Plan& plan_;
+  std::vector<std::vector<Kernel>> steps_;
+  std::shared_ptr<std::byte> storage_;
+  Memory memory_;
+  std::vector<Tensor> outputs_;  // kept alive for the timed runs, which write them again
+  bool has_run_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Context> context_for(const CpuProgram& program) {
+  return std::make_unique<CpuContext>(program);
+}
+
+}  // namespace outpace::cpu

@@ -1,0 +1,132 @@
+#include "cpu/lowering.h"
+
+#include <memory>
+#include <numeric>
+
+#include "cpu/threads.h"
+#include "cpu/tile/program.h"
+#include "cpu/tile/reductions.h"
+#include "plan/epilogue.h"
+#include "plan/strides.h"
+#include "region/writer.h"
+
+namespace outpace::cpu {
+namespace {
+
+constexpr double kFlopsPerCycle = 32, kBytesPerCycle = 16, kInstructionsPerCycle = 4;
+
+Kernel region_kernel(const Region& region, const std::vector<Buffer>& buffers, int available_threads) {
+  const auto program = std::make_shared<const TileProgram>(compile_region(region, buffers));
+  const double instructions =
+      static_cast<double>(element_count(region.extents)) * static_cast<double>(region.code.size());
+  const int threads = threads_for(instructions / kInstructionsPerCycle, available_threads);
+  const auto launch = [program, threads](const Memory& memory) {
+    share_out(threads, program->blocks(), [&](int thread, int64_t begin, int64_t end) {
+      program->run(memory.buffers.data(), memory.workspaces[thread], begin, end);
+    });
+  };
+  return {"tiles", launch, program->workspace_bytes};
+}
+
+}  // namespace
+
+Axes row_major_order(size_t rank) {
+  Axes order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+View permuted(const View& view, const Axes& order) {
+  View result{view.buffer, view.offset};
+  for (const int axis : order) {
+    result.shape.push_back(view.shape[axis]);
+    result.strides.push_back(view.strides[axis]);
+  }
+  return result;
+}
+
+bool is_dense(const View& view, const Axes& order) {
+  const Shape dense = layout_in_order(view.shape, order, 1).strides;
+  for (size_t axis = 0; axis < dense.size(); ++axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] != dense[axis]) return false;
+  }
+  return true;
+}
+
+int Lowering::threads_for_step() const {
+  return threads_for(
+      static_cast<double>(step_->flops) / kFlopsPerCycle + static_cast<double>(step_->bytes) / kBytesPerCycle,
+      threads_);
+}
+
+void Lowering::add_kernel(Kernel kernel, const std::vector<View>& accessed) {
+  for (const View& view : accessed) read_.insert(view.buffer);
+  kernels_.push_back(std::move(kernel));
+}
+
+void Lowering::add_region(const Region& region) {
+  const auto add_scratch = [this](DType dtype, int64_t elements) { return add_buffer(dtype, elements); };
+  for (const Region& part : with_split_reductions(region, add_scratch)) {
+    for (const Instruction& instruction : part.code) {
+      if (instruction.code == Code::load) read_.insert(instruction.buffer);
+    }
+    kernels_.push_back(region_kernel(part, plan_.buffers, threads_));
+  }
+}
+
+BufferId Lowering::add_buffer(DType dtype, int64_t elements) {
+  const auto id = static_cast<BufferId>(plan_.buffers.size());
+  plan_.buffers.push_back({Space::arena, dtype, elements});
+  step_->writes.push_back(id);
+  return id;
+}
+
+View Lowering::add_scratch(DType dtype, const Shape& shape, const Axes& order) {
+  View view = layout_in_order(shape, order, 1);
+  view.buffer = add_buffer(dtype, element_count(shape));
+  return view;
+}
+
+View Lowering::add_constant(Tensor tensor) {
+  View view{static_cast<BufferId>(plan_.buffers.size()), 0, tensor.shape(),
+            row_major_strides(tensor.shape())};
+  plan_.buffers.push_back(
+      {.space = Space::constant, .dtype = tensor.dtype(), .elements = tensor.size(), .data = tensor});
+  return view;
+}
+
+View Lowering::copied(const View& view, DType dtype, const Axes& order, size_t filled_axes) {
+  View source = view;
+  for (size_t i = 0; i + filled_axes < order.size(); ++i) {
+    if (view.strides[order[i]] == 0) source.shape[order[i]] = 1;
+  }
+  View copy = layout_in_order(source.shape, order, 1);
+  if (is_constant(view)) {
+    copy.buffer = add_constant(constant_elements(plan_, permuted(source, order)).converted(dtype)).buffer;
+  } else {
+    copy.buffer = add_buffer(dtype, element_count(source.shape));
+    const std::vector<Index> loops = loop_variables(source.shape);
+    RegionWriter writer(source.shape);
+    writer.store(writer.load(dtype, source.buffer, source.offset_at(loops), {}), copy.buffer,
+                 copy.offset_at(loops), {});
+    add_region(writer.finish());
+  }
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+    if (copy.shape[axis] != view.shape[axis]) copy.strides[axis] = 0;
+  }
+  copy.shape = view.shape;
+  return copy;
+}
+
+std::optional<View> Lowering::plain_destination() const {
+  const std::optional<EpilogueChain> chain = as_chain(*step_);
+  if (!chain || !chain->links.empty() || dtype_of(chain->destination) != DType::f32) return std::nullopt;
+  return chain->destination;
+}
+
+void Lowering::add_epilogue(const View& result) {
+  add_region(
+      reading_result_from(step_->region, result.buffer, result.offset_at(loop_variables(result.shape))));
+}
+
+}  // namespace outpace::cpu

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cpu/kernel.h"
+
+namespace outpace::cpu {
+
+// Collects the kernels of a plan's steps, one step after another, and adds their scratch memory and
+// prepared constants to the plan as buffers.
+class Lowering {
+ public:
+  Lowering(Plan& plan, int threads) : plan_(plan), threads_(threads) {}
+
+  void begin_step(Step& step) { step_ = &step; }
+  std::vector<Kernel> end_step() { return std::exchange(kernels_, {}); }
+
+  // Whether any kernel so far reads the buffer. Constants that were only prepared from are not read.
+  bool is_read(BufferId buffer) const { return read_.contains(buffer); }
+
+  const Plan& plan() const { return plan_; }
+  DType dtype_of(const View& view) const { return plan_.buffers[view.buffer].dtype; }
+  bool is_constant(const View& view) const { return plan_.buffers[view.buffer].space == Space::constant; }
+  int threads() const { return threads_; }
+  int threads_for_step() const;
+
+  void add_kernel(Kernel kernel, const std::vector<View>& accessed);
+  void add_region(const Region& region);
+
+  // An order lists axes from outermost to innermost.
+  View add_scratch(DType dtype, const Shape& shape, const Axes& order);
+  View add_constant(Tensor tensor);
+
+  // A dense copy, made now of a constant and otherwise in each run. Broadcast axes stay broadcast,
+  // unless they are among the `filled_axes` innermost of the order.
+  View copied(const View& view, DType dtype, const Axes& order, size_t filled_axes);
+
+  // Where the epilogue stores the anchor's result, if it does nothing else and that is in f32.
+  std::optional<View> plain_destination() const;
+  void add_epilogue(const View& result);
+
+  // Weights already packed for an earlier step, by a description of their source and layout.
+  std::map<std::string, View>& packed_weights() { return packed_weights_; }
+
+ private:
+  BufferId add_buffer(DType dtype, int64_t elements);
+
+  Plan& plan_;
+  int threads_;
+  Step* step_ = nullptr;
+  std::vector<Kernel> kernels_;
+  std::set<BufferId> read_;
+  std::map<std::string, View> packed_weights_;
+};
+
+Axes row_major_order(size_t rank);
+View permuted(const View& view, const Axes& order);
+bool is_dense(const View& view, const Axes& order);
+
+}  // namespace outpace::cpu

@@ -1,0 +1,25 @@
+#include "cpu/anchors.h"
+#include "cpu/matrices.h"
+
+namespace outpace::cpu {
+
+void lower_matmul(Lowering& lowering, const Step& step) {
+  const Matrices left = Matrices::of_operand(lowering, step.operands[0]);
+  const Matrices right = Matrices::of_operand(lowering, step.operands[1]);
+  const Matrices result = Matrices::of_result(lowering, step.region.extents);
+  const int threads = lowering.threads_for_step();
+  // oneDNN shares out a lone product itself. A few are cut into rows, so that every thread has work.
+  const int64_t blocks = result.count() == 1 ? 1 : ceil_div(threads, result.count());
+  const auto launch = [=](const Memory& memory) {
+    const auto multiply = [&](int /*thread*/, int64_t matrix, int64_t first_row, int64_t rows) {
+      return onednn::multiply(rows, result.columns(), left.columns(), 1, left.at(memory, matrix, first_row),
+                              right.at(memory, matrix), result.data(memory, matrix, first_row),
+                              result.leading());
+    };
+    for_each_block(result, ceil_div(result.rows(), blocks), threads, std::cref(multiply));
+  };
+  lowering.add_kernel({"oneDNN sgemm", launch}, {left.view(), right.view()});
+  if (result.needs_epilogue()) lowering.add_epilogue(result.view());
+}
+
+}  // namespace outpace::cpu

@@ -1,0 +1,59 @@
+#include "cpu/program.h"
+
+#include <algorithm>
+
+#include "cpu/anchors.h"
+#include "cpu/context.h"
+#include "plan/arena.h"
+#include "plan/epilogue.h"
+
+namespace outpace::cpu {
+namespace {
+
+void lower_step(Lowering& lowering, const Step& step) {
+  if (!step.is_anchor()) return lowering.add_region(step.region);
+  if (step.kind == StepKind::attention) return lower_attention(lowering, step);
+  const DType type = lowering.dtype_of(step.operands[0]);
+  if (is_float(type) && type != DType::f64) {
+    if (step.kind == StepKind::conv ? lower_conv(lowering, step) : lower_matmul_as_conv(lowering, step))
+      return;
+    if (step.kind == StepKind::matmul) return lower_matmul(lowering, step);
+  }
+  lowering.add_region(as_region(step));
+}
+
+std::string tactic_of(const std::vector<Kernel>& kernels) {
+  std::string tactic;
+  for (const Kernel& kernel : kernels) tactic += (tactic.empty() ? "" : " + ") + kernel.name;
+  return tactic;
+}
+
+}  // namespace
+
+CpuProgram::CpuProgram(Plan plan, int threads, const BuildOptions& options)
+    : plan_(std::move(plan)), threads_(threads) {
+  const auto steps = static_cast<int>(plan_.steps.size());
+  Lowering lowering(plan_, threads);
+  for (Step& step : plan_.steps) {
+    lowering.begin_step(step);
+    lower_step(lowering, step);
+    kernels_.push_back(lowering.end_step());
+    summary_.tactics.push_back(tactic_of(kernels_.back()));
+    if (options.progress) options.progress("preparing", static_cast<int>(kernels_.size()), steps);
+  }
+  for (size_t id = 0; id < plan_.buffers.size(); ++id) {
+    Buffer& buffer = plan_.buffers[id];
+    if (buffer.space != Space::constant) continue;
+    buffer.data =
+        lowering.is_read(static_cast<BufferId>(id)) ? buffer.data.converted(buffer.dtype) : Tensor();
+    summary_.weight_bytes += buffer.data.byte_size();
+  }
+  const ArenaSize arena = assign_arena(plan_, /*overlap=*/false);
+  summary_.launches = steps;
+  summary_.arena_bytes = arena.bytes;
+  summary_.peak_live_bytes = arena.peak_live_bytes;
+}
+
+std::unique_ptr<Context> CpuProgram::make_context() const { return context_for(*this); }
+
+}  // namespace outpace::cpu

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cpu/kernel.h"
+#include "plan/backend.h"
+
+namespace outpace::cpu {
+
+class CpuProgram final : public Program {
+ public:
+  CpuProgram(Plan plan, int threads, const BuildOptions& options);
+
+  // Constants that kernels read hold their buffer's type; the others hold no data any more.
+  const Plan& plan() const override { return plan_; }
+  const ProgramSummary& summary() const override { return summary_; }
+  std::unique_ptr<Context> make_context() const override;
+  std::string seal() const override { return {}; }
+
+  int threads() const { return threads_; }
+  const std::vector<std::vector<Kernel>>& kernels() const { return kernels_; }  // by step
+
+ private:
+  Plan plan_;
+  int threads_;
+  std::vector<std::vector<Kernel>> kernels_;
+  ProgramSummary summary_;
+};
+
+}  // namespace outpace::cpu

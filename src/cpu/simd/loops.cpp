@@ -1,0 +1,296 @@
+#include "cpu/simd/loops.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+// Processors older than AVX2 get the portable loops.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/loops.cpp"
+#include <hwy/foreach_target.h>
+// Headers that depend on the instruction set come after foreach_target.h.
+#include <hwy/highway.h>
+
+#include "cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace outpace::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+HWY_INLINE Vector read(const float* from) { return hn::LoadU(Floats(), from); }
+HWY_INLINE void write(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
+
+// 16-bit memory is bfloat16.
+HWY_INLINE Vector read(const uint16_t* from) {
+  const auto halves = hn::LoadU(hn::Rebind<uint16_t, Floats>(), from);
+  return hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::PromoteTo(Integers(), halves)));
+}
+
+HWY_INLINE void write(Vector value, uint16_t* to) {
+  const hn::RebindToUnsigned<Floats> words;
+  const hn::Rebind<uint16_t, Floats> halves;
+  const Vector quiet = hn::IfThenElse(hn::IsNaN(value), all(std::numeric_limits<float>::quiet_NaN()), value);
+  const auto bits = hn::BitCast(words, quiet);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+  const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, odd), hn::Set(words, 0x7fff)));
+  hn::StoreU(hn::DemoteTo(halves, hn::BitCast(Integers(), rounded)), halves, to);
+}
+
+// These touch only `count` elements, fewer than a vector holds. The other lanes read as zero.
+template <typename Stored>
+HWY_INLINE Vector read_some(const Stored* from, int count) {
+  if constexpr (std::is_same_v<Stored, float> && !HWY_MEM_OPS_MIGHT_FAULT) {
+    return hn::MaskedLoad(hn::FirstN(Floats(), count), Floats(), from);
+  } else {
+    Stored padded[kMaxLanes] = {};
+    std::memcpy(padded, from, count * sizeof(Stored));
+    return read(padded);
+  }
+}
+
+template <typename Stored>
+HWY_INLINE void write_some(Vector value, Stored* to, int count) {
+  if constexpr (std::is_same_v<Stored, float> && !HWY_MEM_OPS_MIGHT_FAULT) {
+    hn::BlendedStore(value, hn::FirstN(Floats(), count), Floats(), to);
+  } else {
+    Stored padded[kMaxLanes];
+    write(value, padded);
+    std::memcpy(to, padded, count * sizeof(Stored));
+  }
+}
+
+HWY_INLINE Vector read_some_or(const float* from, int count, float others) {
+  return hn::IfThenElse(hn::FirstN(Floats(), count), read_some(from, count), all(others));
+}
+
+template <Op op>
+HWY_INLINE Vector unary(Vector x) {
+  if constexpr (op == Op::neg) return hn::Neg(x);
+  if constexpr (op == Op::abs) return hn::Abs(x);
+  if constexpr (op == Op::floor) return hn::Floor(x);
+  if constexpr (op == Op::ceil) return hn::Ceil(x);
+  if constexpr (op == Op::sqrt) return hn::Sqrt(x);
+  if constexpr (op == Op::exp) return exponential(x);
+  if constexpr (op == Op::tanh) return hyperbolic_tangent(x);
+  if constexpr (op == Op::erf) return error_function(x);
+  if constexpr (op == Op::sigmoid) return sigmoid(x);
+  if constexpr (op == Op::gelu) return gelu(x);
+  if constexpr (op == Op::gelu_tanh) return gelu_tanh(x);
+  if constexpr (op == Op::is_nan) return one_where(hn::IsNaN(x));
+  if constexpr (op == Op::bit_not) return hn::Sub(all(1), x);
+}
+
+template <Op op>
+HWY_INLINE Vector binary(Vector a, Vector b) {
+  if constexpr (op == Op::add) return hn::Add(a, b);
+  if constexpr (op == Op::sub) return hn::Sub(a, b);
+  if constexpr (op == Op::mul) return hn::Mul(a, b);
+  if constexpr (op == Op::div) return hn::Div(a, b);
+  if constexpr (op == Op::min) return smaller(a, b);
+  if constexpr (op == Op::max) return larger(a, b);
+  if constexpr (op == Op::bit_and) return hn::And(a, b);
+  if constexpr (op == Op::bit_or) return hn::Or(a, b);
+  if constexpr (op == Op::bit_xor) return hn::Xor(a, b);
+  if constexpr (op == Op::equal) return one_where(hn::Eq(a, b));
+  if constexpr (op == Op::less) return one_where(hn::Lt(a, b));
+  if constexpr (op == Op::less_equal) return one_where(hn::Le(a, b));
+}
+
+template <Op op>
+void map_unary(float* out, const float* const* operands, int count) {
+  const float* x = operands[0];
+  for (int i = 0; i < count; i += lanes()) write(unary<op>(read(x + i)), out + i);
+}
+
+template <Op op>
+void map_binary(float* out, const float* const* operands, int count) {
+  const float* a = operands[0];
+  const float* b = operands[1];
+  for (int i = 0; i < count; i += lanes()) write(binary<op>(read(a + i), read(b + i)), out + i);
+}
+
+void map_select(float* out, const float* const* operands, int count) {
+  const float* condition = operands[0];
+  const float* if_true = operands[1];
+  const float* if_false = operands[2];
+  for (int i = 0; i < count; i += lanes()) {
+    write(hn::IfThenElse(hn::Gt(read(condition + i), all(0)), read(if_true + i), read(if_false + i)),
+          out + i);
+  }
+}
+
+SimdLoops::Map find_map(Op op) {
+  switch (op) {
+    case Op::neg: return map_unary<Op::neg>;
+    case Op::abs: return map_unary<Op::abs>;
+    case Op::floor: return map_unary<Op::floor>;
+    case Op::ceil: return map_unary<Op::ceil>;
+    case Op::sqrt: return map_unary<Op::sqrt>;
+    case Op::exp: return map_unary<Op::exp>;
+    case Op::tanh: return map_unary<Op::tanh>;
+    case Op::erf: return map_unary<Op::erf>;
+    case Op::sigmoid: return map_unary<Op::sigmoid>;
+    case Op::gelu: return map_unary<Op::gelu>;
+    case Op::gelu_tanh: return map_unary<Op::gelu_tanh>;
+    case Op::is_nan: return map_unary<Op::is_nan>;
+    case Op::bit_not: return map_unary<Op::bit_not>;
+    case Op::add: return map_binary<Op::add>;
+    case Op::sub: return map_binary<Op::sub>;
+    case Op::mul: return map_binary<Op::mul>;
+    case Op::div: return map_binary<Op::div>;
+    case Op::min: return map_binary<Op::min>;
+    case Op::max: return map_binary<Op::max>;
+    case Op::bit_and: return map_binary<Op::bit_and>;
+    case Op::bit_or: return map_binary<Op::bit_or>;
+    case Op::bit_xor: return map_binary<Op::bit_xor>;
+    case Op::equal: return map_binary<Op::equal>;
+    case Op::less: return map_binary<Op::less>;
+    case Op::less_equal: return map_binary<Op::less_equal>;
+    case Op::select: return map_select;
+    default: return nullptr;
+  }
+}
+
+template <Op op>
+HWY_INLINE float fold_lanes(Vector partial) {
+  if constexpr (op == Op::add) return hn::GetLane(hn::SumOfLanes(Floats(), partial));
+  if (!hn::AllFalse(Floats(), hn::IsNaN(partial))) return std::numeric_limits<float>::quiet_NaN();
+  return hn::GetLane(op == Op::max ? hn::MaxOfLanes(Floats(), partial) : hn::MinOfLanes(Floats(), partial));
+}
+
+template <Op op>
+float fold(const float* values, int count) {
+  constexpr float kExtreme = op == Op::max ? -kInfinity : kInfinity;
+  constexpr float kIdentity = op == Op::add ? 0 : kExtreme;
+  // Two chains hide the latency of one.
+  Vector even = all(kIdentity);
+  Vector odd = even;
+  int i = 0;
+  for (; i + 2 * lanes() <= count; i += 2 * lanes()) {
+    even = binary<op>(even, read(values + i));
+    odd = binary<op>(odd, read(values + i + lanes()));
+  }
+  if (i + lanes() <= count) {
+    even = binary<op>(even, read(values + i));
+    i += lanes();
+  }
+  if (i < count) odd = binary<op>(odd, read_some_or(values + i, count - i, kIdentity));
+  return fold_lanes<op>(binary<op>(even, odd));
+}
+
+SimdLoops::Fold find_fold(Op op) {
+  switch (op) {
+    case Op::add: return fold<Op::add>;
+    case Op::min: return fold<Op::min>;
+    case Op::max: return fold<Op::max>;
+    default: return nullptr;
+  }
+}
+
+// Writes whole vectors, so it may run past `count`.
+HWY_INLINE void fill(float* to, Vector value, int count) {
+  for (int i = 0; i < count; i += lanes()) write(value, to + i);
+}
+
+template <typename Stored>
+void load(float* tile, const void* memory, const Rows& where) {
+  const Rows rows = where;  // a copy cannot alias the tile
+  for (int row = 0; row < rows.count; ++row, tile += rows.columns) {
+    const Span span = rows.spans != nullptr ? rows.spans[row] : Span{0, rows.columns};
+    const Stored* from = static_cast<const Stored*>(memory);
+    const int64_t start = rows.base + rows.offsets[row];
+    fill(tile, all(0), span.begin);
+    int i = span.begin;
+    for (; i + lanes() <= span.end; i += lanes()) write(read(from + (start + i)), tile + i);
+    if (i < span.end) write(read_some(from + (start + i), span.end - i), tile + i);
+    fill(tile + span.end, all(0), rows.columns - span.end);
+  }
+}
+
+template <typename Stored>
+void store(const float* tile, void* memory, const Rows& where) {
+  const Rows rows = where;
+  for (int row = 0; row < rows.count; ++row, tile += rows.columns) {
+    const Span span = rows.spans != nullptr ? rows.spans[row] : Span{0, rows.columns};
+    Stored* to = static_cast<Stored*>(memory);
+    const int64_t start = rows.base + rows.offsets[row];
+    int i = span.begin;
+    for (; i + lanes() <= span.end; i += lanes()) write(read(tile + i), to + (start + i));
+    if (i < span.end) write_some(read_some(tile + i, span.end - i), to + (start + i), span.end - i);
+  }
+}
+
+SimdLoops::Load find_load(DType stored) {
+  if (stored == DType::f32) return load<float>;
+  return stored == DType::bf16 ? load<uint16_t> : nullptr;
+}
+
+SimdLoops::Store find_store(DType stored) {
+  if (stored == DType::f32) return store<float>;
+  return stored == DType::bf16 ? store<uint16_t> : nullptr;
+}
+
+void repeat(float* tile, const float* values, int rows, int columns) {
+  for (int row = 0; row < rows; ++row, tile += columns) fill(tile, all(values[row]), columns);
+}
+
+void add_widened(double* sums, const float* values, int count) {
+#if HWY_HAVE_FLOAT64
+  const hn::CappedTag<double, kMaxLanes / 2> doubles;
+  const hn::Rebind<float, decltype(doubles)> floats;
+  for (int i = 0; i < count; i += static_cast<int>(hn::Lanes(doubles))) {
+    const auto widened = hn::PromoteTo(doubles, hn::LoadU(floats, values + i));
+    hn::StoreU(hn::Add(hn::LoadU(doubles, sums + i), widened), doubles, sums + i);
+  }
+#else
+  for (int i = 0; i < count; ++i) sums[i] += values[i];
+#endif
+}
+
+void softmax(float* scores, const float* bias, int count, bool zero_if_masked) {
+  const int rest = count % lanes();
+  const int whole = count - rest;
+  if (bias != nullptr) {
+    for (int i = 0; i < whole; i += lanes()) write(hn::Add(read(scores + i), read(bias + i)), scores + i);
+    write_some(hn::Add(read_some(scores + whole, rest), read_some(bias + whole, rest)), scores + whole, rest);
+  }
+  const float peak = fold<Op::max>(scores, count);
+  if (zero_if_masked && peak == -kInfinity) {
+    std::fill_n(scores, count, 0.0f);
+    return;
+  }
+  const Vector last = exponential(hn::Sub(read_some_or(scores + whole, rest, -kInfinity), all(peak)));
+  Vector total = last;
+  for (int i = 0; i < whole; i += lanes()) {
+    const Vector weight = exponential(hn::Sub(read(scores + i), all(peak)));
+    write(weight, scores + i);
+    total = hn::Add(total, weight);
+  }
+  const Vector share = all(1 / fold_lanes<Op::add>(total));
+  for (int i = 0; i < whole; i += lanes()) write(hn::Mul(read(scores + i), share), scores + i);
+  write_some(hn::Mul(last, share), scores + whole, rest);
+}
+
+}  // namespace
+
+const SimdLoops* loops() {
+  static const SimdLoops table = {
+      hwy::TargetName(HWY_TARGET), find_map, find_fold, find_load, find_store, repeat, add_widened, softmax};
+  return &table;
+}
+
+}  // namespace outpace::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace outpace::cpu {
+
+HWY_EXPORT(loops);
+
+const SimdLoops& simd_loops() { return *HWY_DYNAMIC_DISPATCH(loops)(); }
+
+}  // namespace outpace::cpu
+#endif

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "ir/op.h"
+
+namespace outpace::cpu {
+
+// No vector has more float lanes. The loops that say "padded" run in whole vectors, so their arrays
+// must have room up to the next multiple of this.
+constexpr int kMaxLanes = 16;
+
+// The columns [begin, end) of a row.
+struct Span {
+  int32_t begin, end;
+};
+
+// Contiguous rows of memory, which a tile holds back to back. Row r starts at element base + offsets[r].
+struct Rows {
+  int count, columns;
+  int64_t base;
+  const int64_t* offsets;
+  const Span* spans;  // the part of each row that may be touched; null for all of it
+};
+
+// The hot loops over floats, compiled for several instruction sets. Booleans are 0 and 1.
+struct SimdLoops {
+  using Map = void (*)(float* out, const float* const* operands, int count);  // padded
+  using Fold = float (*)(const float* values, int count);
+  // `tile` needs room for one more vector. A load gives zero outside the spans.
+  using Load = void (*)(float* tile, const void* memory, const Rows& rows);
+  using Store = void (*)(const float* tile, void* memory, const Rows& rows);
+
+  std::string_view instruction_set;
+
+  // These give null for a function or a type of memory that has no loop.
+  Map (*map)(Op op);
+  Fold (*fold)(Op op);
+  Load (*load)(DType stored);
+  Store (*store)(DType stored);
+
+  // Repeats values[r] along row r. `tile` needs room for one more vector.
+  void (*repeat)(float* tile, const float* values, int rows, int columns);
+  void (*add_widened)(double* sums, const float* values, int count);  // padded
+
+  // scores = softmax(scores + bias), where `bias` may be null.
+  void (*softmax)(float* scores, const float* bias, int count, bool zero_if_masked);
+};
+
+// The loops for the best instruction set that this processor has.
+const SimdLoops& simd_loops();
+
+}  // namespace outpace::cpu

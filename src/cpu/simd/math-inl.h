@@ -1,0 +1,108 @@
+// Functions of float vectors, with relative errors under 1e-6. Polynomials are minimax fits, highest
+// power first. Highway includes this file once per instruction set, so its guard toggles.
+#if defined(OUTPACE_CPU_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef OUTPACE_CPU_SIMD_MATH_INL_H
+#undef OUTPACE_CPU_SIMD_MATH_INL_H
+#else
+#define OUTPACE_CPU_SIMD_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "cpu/simd/loops.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace outpace::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::CappedTag<float, kMaxLanes>;
+using Integers = hn::RebindToSigned<Floats>;
+using Vector = hn::Vec<Floats>;
+using Mask = hn::Mask<Floats>;
+
+HWY_INLINE int lanes() { return static_cast<int>(hn::Lanes(Floats())); }
+HWY_INLINE Vector all(float value) { return hn::Set(Floats(), value); }
+HWY_INLINE Vector one_where(Mask mask) { return hn::IfThenElseZero(mask, all(1)); }
+
+template <typename... Rest>
+HWY_INLINE Vector polynomial(Vector x, float leading, Rest... rest) {
+  Vector sum = all(leading);
+  ((sum = hn::MulAdd(sum, x, all(rest))), ...);
+  return sum;
+}
+
+// Unlike the processor's own, these propagate NaN from either side.
+HWY_INLINE Vector larger(Vector a, Vector b) {
+  return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+}
+HWY_INLINE Vector smaller(Vector a, Vector b) {
+  return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
+}
+
+HWY_INLINE Vector power_of_two(hn::Vec<Integers> exponent) {
+  return hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(Integers(), 127))));
+}
+
+HWY_INLINE Vector exponential(Vector x) {
+  // Lanes that vanish compute exp(0) instead, because underflow is slow on some processors.
+  const Mask vanishes = hn::Lt(x, all(-104));
+  x = hn::IfThenZeroElse(vanishes, hn::IfThenElse(hn::Gt(x, all(89)), all(89), x));
+
+  // x = n ln 2 + r, with ln 2 in two parts so that the first product is exact.
+  const auto n = hn::NearestInt(hn::Mul(x, all(1.44269504f)));
+  const Vector whole = hn::ConvertTo(Floats(), n);
+  const Vector r = hn::NegMulAdd(whole, all(1.42860677e-6f), hn::NegMulAdd(whole, all(0.693145752f), x));
+  const Vector fraction =
+      polynomial(r, 0.00138145749f, 0.00836873976f, 0.04166839f, 0.166665204f, 0.499999934f, 1.0f, 1.0f);
+
+  // Two factors reach subnormal and infinite results, which one exponent field cannot.
+  const auto half = hn::ShiftRight<1>(n);
+  const Vector result = hn::Mul(hn::Mul(fraction, power_of_two(half)), power_of_two(hn::Sub(n, half)));
+  return hn::IfThenZeroElse(vanishes, result);
+}
+
+HWY_INLINE Vector sigmoid(Vector x) {
+  const Vector decay = exponential(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, all(0)), decay, all(1)), hn::Add(decay, all(1)));
+}
+
+HWY_INLINE Vector hyperbolic_tangent(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector near = hn::Mul(
+      size, polynomial(hn::Mul(x, x), 0.0164585421f, -0.0526840348f, 0.133209403f, -0.333329574f, 1.0f));
+  const Vector decay = exponential(hn::Mul(size, all(-2)));
+  const Vector far = hn::Div(hn::Sub(all(1), decay), hn::Add(all(1), decay));
+  return hn::CopySign(hn::IfThenElse(hn::Lt(size, all(0.55f)), near, far), x);
+}
+
+// erfc(z) for z >= 0.
+HWY_INLINE Vector error_complement(Vector z) {
+  const Vector t = hn::Div(all(1), hn::MulAdd(z, all(0.4f), all(1)));
+  const Vector scaled = polynomial(t, 0.0512172342f, -0.292044311f, 0.494432194f, -0.184020325f, 0.298322179f,
+                                   0.176962268f, 0.229670386f, 0.225459948f);
+  return hn::Mul(hn::Mul(scaled, t), exponential(hn::Neg(hn::Mul(z, z))));
+}
+
+HWY_INLINE Vector error_function(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector near = hn::Mul(size, polynomial(hn::Mul(x, x), 0.00451232252f, -0.0266469631f, 0.112809912f,
+                                               -0.376125126f, 1.12837916f));
+  const Vector far = hn::Sub(all(1), error_complement(size));
+  return hn::CopySign(hn::IfThenElse(hn::Lt(size, all(0.6f)), near, far), x);
+}
+
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector tail = hn::Mul(error_complement(hn::Mul(hn::Abs(x), all(0.707106781f))), all(0.5f));
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, all(0)), tail, hn::Sub(all(1), tail)));
+}
+
+// (1 + tanh u) / 2 is sigmoid(2u), which does not cancel for negative u.
+HWY_INLINE Vector gelu_tanh(Vector x) {
+  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), 0.0713548163f, 1.59576912f))));
+}
+
+}  // namespace outpace::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,206 @@
+#include "cpu/tile/arithmetic.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "cpu/simd/loops.h"
+#include "reference/evaluator.h"
+
+namespace outpace::cpu {
+namespace {
+
+// Narrow floats are computed as f32.
+DType computed_as(DType type) { return is_float(type) ? held_as(type) : type; }
+
+// Reads and writes any register one Scalar at a time, for the functions that have no loop of their own.
+class Elements {
+ public:
+  explicit Elements(DType type) : type_(type), held_(held_as(type)) {}
+
+  Scalar get(const void* values, int index) const {
+    if (held_ == DType::i64) return {0, static_cast<const int64_t*>(values)[index]};
+    if (held_ == DType::f64) return {static_cast<const double*>(values)[index], 0};
+    const float value = static_cast<const float*>(values)[index];
+    return {value, value != 0 ? 1 : 0};
+  }
+
+  void set(void* values, int index, Scalar value) const {
+    if (held_ == DType::i64) {
+      static_cast<int64_t*>(values)[index] = value.integer;
+    } else if (held_ == DType::f64) {
+      static_cast<double*>(values)[index] = value.real;
+    } else {
+      static_cast<float*>(values)[index] =
+          type_ == DType::boolean ? static_cast<float>(value.integer != 0) : static_cast<float>(value.real);
+    }
+  }
+
+ private:
+  DType type_, held_;
+};
+
+Action apply_by_definition(Op op, DType operand_type, DType result_type) {
+  const DType rounded_to = op == Op::cast ? result_type : computed_as(result_type);
+  const Elements first(op == Op::select ? DType::boolean : operand_type);
+  const Elements others(operand_type);
+  const Elements results(result_type);
+  return [=, type = computed_as(operand_type)](const Tile& tile, const Operation& operation) {
+    auto* out = tile.write<std::byte>(operation.result);
+    std::array<Scalar, 3> operands;
+    for (int i = 0; i < tile.count(operation.level); ++i) {
+      for (size_t k = 0; k < operation.operands.size(); ++k) {
+        operands[k] = (k == 0 ? first : others).get(tile.values[operation.operands[k]], i);
+      }
+      results.set(out, i, evaluate_scalar(op, type, rounded_to, operands.data()));
+    }
+  };
+}
+
+template <typename From, typename To>
+void convert(const Tile& tile, const Operation& operation) {
+  const From* in = tile.read<From>(operation.operands[0]);
+  std::transform(in, in + tile.count(operation.level), tile.write<To>(operation.result),
+                 [](From value) { return static_cast<To>(value); });
+}
+
+template <typename T, typename Function>
+void combine(const Tile& tile, const Operation& operation) {
+  const T* left = tile.read<T>(operation.operands[0]);
+  const T* right = tile.read<T>(operation.operands[1]);
+  std::transform(left, left + tile.count(operation.level), right, tile.write<T>(operation.result),
+                 Function());
+}
+
+template <typename T>
+void repeat(const Tile& tile, const Operation& operation) {
+  const T* in = tile.read<T>(operation.operands[0]);
+  T* out = tile.write<T>(operation.result);
+  for (int row = 0; row < tile.rows; ++row) out = std::fill_n(out, tile.columns, in[row]);
+}
+
+template <typename T>
+Action ring_loop(Op op) {
+  switch (op) {
+    case Op::add: return combine<T, std::plus<>>;
+    case Op::sub: return combine<T, std::minus<>>;
+    case Op::mul: return combine<T, std::multiplies<>>;
+    default: return nullptr;
+  }
+}
+
+// The common functions of wide types, for which C++'s own operators are the definition.
+Action plain_loop(Op op, DType operand_type, DType result_type) {
+  const DType from = computed_as(operand_type);
+  if (op != Op::cast) {
+    if (from == DType::f64) return ring_loop<double>(op);
+    return from == DType::i64 || from == DType::u64 ? ring_loop<uint64_t>(op) : nullptr;
+  }
+  if (from == DType::f32 && result_type == DType::f64) return convert<float, double>;
+  if (result_type != DType::f32 || from == DType::u64) return nullptr;
+  if (from == DType::f64) return convert<double, float>;
+  return held_as(from) == DType::i64 ? convert<int64_t, float> : nullptr;
+}
+
+bool is_logical(Op op) {
+  return op == Op::bit_not || op == Op::bit_and || op == Op::bit_or || op == Op::bit_xor;
+}
+
+// Whether the vector loop for `op`, if there is one, is right for `type`.
+bool has_float_meaning(Op op, DType type) {
+  if (type != DType::boolean) return held_as(type) == DType::f32 && !is_logical(op);
+  return is_logical(op) || op == Op::min || op == Op::max || op == Op::equal || op == Op::select;
+}
+
+Action fold_by_definition(Op op, DType type) {
+  const DType wide = accumulator_type(op, type);
+  return [=, values = Elements(type), totals = Elements(wide)](const Tile& tile, const Operation& operation) {
+    const void* in = tile.values[operation.operands[0]];
+    auto* out = tile.write<std::byte>(operation.result);
+    const int width = operation.level == Level::row ? tile.columns : 1;
+    for (int target = 0; target < tile.count(operation.level); ++target) {
+      std::array<Scalar, 2> pair = {totals.get(out, target)};
+      for (int i = 0; i < width; ++i) {
+        pair[1] = values.get(in, target * width + i);
+        pair[0] = evaluate_scalar(op, wide, wide, pair.data());
+      }
+      totals.set(out, target, pair[0]);
+    }
+  };
+}
+
+Action fold_rows(Op op, SimdLoops::Fold fold) {
+  return [op, fold](const Tile& tile, const Operation& operation) {
+    const auto* in = tile.read<float>(operation.operands[0]);
+    for (int row = 0; row < tile.rows; ++row, in += tile.columns) {
+      const float folded = fold(in, tile.columns);
+      if (op == Op::add) {
+        tile.write<double>(operation.result)[row] += folded;
+      } else {
+        float& total = tile.write<float>(operation.result)[row];
+        if (std::isnan(folded) || (op == Op::max ? folded > total : folded < total)) total = folded;
+      }
+    }
+  };
+}
+
+}  // namespace
+
+Action fill(DType type, Scalar value) {
+  return [=, elements = Elements(type)](const Tile& tile, const Operation& operation) {
+    auto* out = tile.write<std::byte>(operation.result);
+    for (int row = 0; row < tile.rows; ++row) elements.set(out, row, value);
+  };
+}
+
+Action apply(Op op, DType operand_type, DType result_type) {
+  if (const SimdLoops::Map loop = has_float_meaning(op, operand_type) ? simd_loops().map(op) : nullptr) {
+    return [loop](const Tile& tile, const Operation& operation) {
+      std::array<const float*, 3> operands{};
+      for (size_t k = 0; k < operation.operands.size(); ++k)
+        operands[k] = tile.read<float>(operation.operands[k]);
+      loop(tile.write<float>(operation.result), operands.data(), tile.count(operation.level));
+    };
+  }
+  if (Action loop = plain_loop(op, operand_type, result_type)) return loop;
+  return apply_by_definition(op, operand_type, result_type);
+}
+
+bool is_free_cast(DType from, DType to) {
+  if (to == DType::f16 || to == DType::bf16) return from == DType::boolean;
+  const bool is_widest = to == held_as(to) || to == DType::u64;
+  return from == to || (is_widest && held_as(from) == held_as(to));
+}
+
+Action expand(DType type) {
+  if (held_as(type) == DType::f32) {
+    return [loop = simd_loops().repeat](const Tile& tile, const Operation& operation) {
+      loop(tile.write<float>(operation.result), tile.read<float>(operation.operands[0]), tile.rows,
+           tile.columns);
+    };
+  }
+  return type == DType::f64 ? repeat<double> : repeat<int64_t>;
+}
+
+DType accumulator_type(Op op, DType type) {
+  return is_float(type) && (op == Op::add || op == Op::mul) ? DType::f64 : computed_as(type);
+}
+
+Action accumulate(Op op, DType type, Level accumulator_level) {
+  const SimdLoops& simd = simd_loops();
+  if (!has_float_meaning(op, type) || simd.fold(op) == nullptr) return fold_by_definition(op, type);
+  if (accumulator_level == Level::row) return fold_rows(op, simd.fold(op));
+  if (op == Op::add) {
+    return [add = simd.add_widened](const Tile& tile, const Operation& operation) {
+      add(tile.write<double>(operation.result), tile.read<float>(operation.operands[0]),
+          tile.count(Level::element));
+    };
+  }
+  return [loop = simd.map(op)](const Tile& tile, const Operation& operation) {
+    auto* totals = tile.write<float>(operation.result);
+    const std::array<const float*, 2> operands = {totals, tile.read<float>(operation.operands[0])};
+    loop(totals, operands.data(), tile.count(Level::element));
+  };
+}
+
+}  // namespace outpace::cpu

@@ -1,0 +1,180 @@
+#include "cpu/tile/tiling.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+
+#include "cpu/simd/loops.h"
+
+namespace outpace::cpu {
+namespace {
+
+constexpr int64_t kTileElements = 1024;
+// A reduced row up to this long stays in one tile, so that a softmax or norm computes nothing twice.
+constexpr int64_t kLongestWholeRow = 4096;
+constexpr int64_t kMostRows = 256;
+constexpr int64_t kFloatsPerCacheLine = 16;
+
+// Rough costs in cycles, which only rank the loops.
+constexpr double kVectorElementCost = 0.1, kStridedElementCost = 1.2, kScatteredElementCost = 8;
+constexpr double kRowCost = 8, kFoldCost = 20, kOperationCost = 25;
+
+template <typename Visit>
+void for_each_index(const Region& region, Visit visit) {
+  for (const Instruction& instruction : region.code) {
+    visit(instruction.offset);
+    for (const Index& condition : instruction.guard) visit(condition);
+  }
+}
+
+int division_count(const Region& region) {
+  int count = 0;
+  for_each_index(region, [&](const Index& index) { count += index.division_count(); });
+  return count;
+}
+
+// Replaces `loop` by two, of which the inner counts to `factor`.
+Region with_split_loop(const Region& region, int loop, int64_t factor) {
+  Shape extents = region.extents;
+  extents[loop] /= factor;
+  extents.insert(extents.begin() + loop + 1, factor);
+  std::vector<Index> coordinates;
+  for (int i = 0; i < region.rank(); ++i) {
+    const int moved = i < loop ? i : i + 1;
+    coordinates.push_back(Index::variable(moved, extents[moved]));
+  }
+  coordinates[loop] = Index::variable(loop, extents[loop]) * factor + coordinates[loop];
+  return reindexed(region, extents, region.reduced + (loop >= region.parallel_rank() ? 1 : 0), coordinates);
+}
+
+// The region with one loop split where an index divides its counter, if that saves a division.
+std::optional<Region> with_one_division_fewer(const Region& region) {
+  std::vector<std::pair<int, int64_t>> splits;
+  for_each_index(region, [&](const Index& index) {
+    for (const Index::Term& term : index.terms()) {
+      for (const Index::Term& inner : term.atom->operand.terms()) {
+        if (inner.atom->kind != Atom::Kind::variable || term.atom->divisor % inner.coefficient != 0) continue;
+        splits.emplace_back(inner.atom->id, std::abs(term.atom->divisor / inner.coefficient));
+      }
+    }
+  });
+  std::ranges::sort(splits);
+  splits.erase(std::unique(splits.begin(), splits.end()), splits.end());
+  for (const auto& [loop, factor] : splits) {
+    if (factor == 1 || factor >= region.extents[loop] || region.extents[loop] % factor != 0) continue;
+    Region split = with_split_loop(region, loop, factor);
+    if (division_count(split) < division_count(region)) return split;
+  }
+  return std::nullopt;
+}
+
+// Whether `index` changes along `loop` other than by a fixed stride.
+bool is_scattered(const Index& index, int loop, const std::vector<bool>& varies) {
+  bool scattered = false;
+  index.for_each_leaf([&](const Atom& leaf) {
+    scattered = scattered || (leaf.kind == Atom::Kind::value && varies[leaf.id]);
+  });
+  return scattered || std::ranges::any_of(index.terms(), [&](const Index::Term& term) {
+           return term.atom->operand.uses_variable(loop);
+         });
+}
+
+double access_cost(const Instruction& access, int loop, const std::vector<bool>& varies, double width) {
+  const auto scattered = [&](const Index& index) { return is_scattered(index, loop, varies); };
+  if (scattered(access.offset) || std::ranges::any_of(access.guard, scattered)) return kScatteredElementCost;
+  const int64_t stride = access.offset.coefficient(loop);
+  return kRowCost / width + (stride == 0 || stride == 1 ? kVectorElementCost : kStridedElementCost);
+}
+
+// Cycles for each point of the region, with `loop` along the columns.
+double cost_of_columns(const Region& region, int loop, const std::vector<bool>& in_reduction) {
+  const bool is_reduced = loop >= region.parallel_rank();
+  const std::vector<bool> varies = varies_along(region, loop, loop + 1);
+  const auto width = static_cast<double>(std::min(region.extents[loop], kTileElements));
+  const auto elements = static_cast<double>(
+      std::min(region.parallel_size() * (is_reduced ? region.extents[loop] : 1), kTileElements));
+  double cost = 0;
+  for (size_t i = 0; i < region.code.size(); ++i) {
+    const Instruction& instruction = region.code[i];
+    double own = kOperationCost / elements;
+    if (instruction.code == Code::load || instruction.code == Code::store || instruction.code == Code::test) {
+      own += access_cost(instruction, loop, varies, width);
+    }
+    if (instruction.code == Code::reduce && is_reduced) own += kFoldCost / width;
+    const bool repeats = in_reduction[i] || instruction.code == Code::reduce;
+    cost += repeats ? own : own / static_cast<double>(region.reduced_size());
+  }
+  return cost;
+}
+
+int cheapest_columns(const Region& region) {
+  const std::vector<bool> in_reduction = varies_along(region, region.parallel_rank(), region.rank());
+  std::vector<double> costs(region.rank());
+  for (int loop = 0; loop < region.rank(); ++loop) costs[loop] = cost_of_columns(region, loop, in_reduction);
+  return static_cast<int>(std::ranges::min_element(costs) - costs.begin());
+}
+
+// A parallel loop along which an access is contiguous that is strided along `columns`. A tile that
+// is several of its steps high uses whole cache lines on both sides of such a transposition.
+std::optional<int> transposed_loop(const Region& region, int columns) {
+  for (const Instruction& instruction : region.code) {
+    if (std::abs(instruction.offset.coefficient(columns)) <= 1) continue;
+    for (int loop = 0; loop < region.parallel_rank(); ++loop) {
+      if (instruction.offset.coefficient(loop) == 1) return loop;
+    }
+  }
+  return std::nullopt;
+}
+
+// Writes the coordinates of `loops`, outermost first, in terms of one counter, and returns its extent.
+int64_t merge_loops(const Region& region, const Axes& loops, int variable, std::vector<Index>& coordinates) {
+  Shape extents;
+  for (const int loop : loops) extents.push_back(region.extents[loop]);
+  const std::vector<Index> parts = unflatten(Index::variable(variable, element_count(extents)), extents);
+  for (size_t i = 0; i < loops.size(); ++i) coordinates[loops[i]] = parts[i];
+  return element_count(extents);
+}
+
+Region with_three_loops(const Region& region, int columns, std::optional<int> fastest_row) {
+  Axes rows;
+  Axes turns;
+  for (int loop = 0; loop < region.rank(); ++loop) {
+    if (loop != columns && loop != fastest_row)
+      (loop < region.parallel_rank() ? rows : turns).push_back(loop);
+  }
+  if (fastest_row) rows.push_back(*fastest_row);
+  std::vector<Index> coordinates(region.rank());
+  const Shape extents = {merge_loops(region, rows, Tiling::kRow, coordinates),
+                         merge_loops(region, {columns}, Tiling::kColumn, coordinates),
+                         merge_loops(region, turns, Tiling::kTurn, coordinates)};
+  return reindexed(region, extents, columns < region.parallel_rank() ? 1 : 2, coordinates);
+}
+
+// Cuts `extent` into near-equal pieces of at most about `limit`, in whole vectors.
+int64_t even_width(int64_t extent, int64_t limit) {
+  return std::min(extent, round_up(ceil_div(extent, ceil_div(extent, limit)), kMaxLanes));
+}
+
+}  // namespace
+
+Tiling tile_region(const Region& original) {
+  Region region = with_simplified_loops(original);
+  if (region.rank() == 0) region = reindexed(region, {1}, 0, {});
+  while (std::optional<Region> split = with_one_division_fewer(region)) region = std::move(*split);
+
+  const int loop = cheapest_columns(region);
+  const bool is_reduced = loop >= region.parallel_rank();
+  const std::optional<int> transposed = is_reduced ? std::nullopt : transposed_loop(region, loop);
+  Tiling tiling{with_three_loops(region, loop, transposed)};
+
+  int64_t widest = is_reduced ? kLongestWholeRow : kTileElements;
+  if (transposed) widest /= std::min(region.extents[*transposed], kFloatsPerCacheLine);
+  const int64_t columns = even_width(region.extents[loop], widest);
+  int64_t rows = std::clamp<int64_t>(kTileElements / columns, 1, kMostRows);
+  if (rows > kMaxLanes) rows -= rows % kMaxLanes;
+  tiling.columns = static_cast<int>(columns);
+  tiling.rows = static_cast<int>(std::min(rows, tiling.region.extents[Tiling::kRow]));
+  return tiling;
+}
+
+}  // namespace outpace::cpu
