@@ -88,6 +88,7 @@ struct PlanOptions {
   int alignment = 1;            // bytes, of the rows of an anchor's operands
   bool fuse_epilogues = true;   // false gives every anchor a step that only stores its result
   bool write_in_place = true;   // false assembles concatenations with a step of their own
+  int64_t widest_attention = INT64_MAX;  // attention with wider heads is decomposed
 };
 
 // Fuses a graph into steps and gives every stored tensor a type and a layout. Buffers have no offsets yet.

@@ -51,6 +51,17 @@ struct Region {
   int64_t reduced_size() const;
 };
 
+std::vector<Index> loop_variables(const Shape& extents);
+
+// The coordinates of row-major position `flat`. The outermost is not wrapped if `flat` is out of range.
+std::vector<Index> unflatten(const Index& flat, const Shape& shape);
+
+Index dot(const std::vector<Index>& coordinates, const Shape& strides);
+
+// For each loop, how far one iteration moves the access that matters most: the widest store, or in a
+// reduction the widest load.
+Shape dominant_strides(const Region& region);
+
 // The same code over other loops: old variable i becomes `coordinates[i]`, written in the new ones.
 Region reindexed(const Region& region, Shape extents, int reduced, const std::vector<Index>& coordinates);
 
@@ -64,6 +75,9 @@ Region without_dead_code(const Region& region);
 
 // The instructions whose values `instruction` uses: its operands, and those in its offset and guard.
 std::vector<int> dependencies_of(const Instruction& instruction);
+
+// The instruction with each reference to instruction i changed to numbers[i].
+Instruction renumbered(Instruction instruction, const std::vector<int>& numbers);
 
 // For each instruction, whether its value (for a store, its effect) changes along the loops
 // [first, last). A result instruction changes along every parallel loop.

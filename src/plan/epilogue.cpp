@@ -1,0 +1,91 @@
+#include "plan/epilogue.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "plan/strides.h"
+#include "region/writer.h"
+
+namespace outpace {
+namespace {
+
+bool commutes(Op op) { return op == Op::add || op == Op::mul || op == Op::min || op == Op::max; }
+
+std::optional<EpilogueChain::Link> link_of(const Region& region, const Instruction& instruction, int running) {
+  const auto& operands = instruction.operands;
+  EpilogueChain::Link link{instruction.op};
+  if (operands.size() == 1) return operands[0] == running ? std::optional(link) : std::nullopt;
+  if (operands.size() != 2 || (operands[0] != running && (operands[1] != running || !commutes(link.op)))) return std::nullopt;
+  const Instruction& other = region.code[operands[operands[0] == running ? 1 : 0]];
+  if (other.code == Code::constant && is_float(other.dtype)) link.number = other.scalar.real;
+  if (other.code == Code::load) link.tensor = as_view(other.buffer, other.offset, region.extents);
+  return link.number || link.tensor ? std::optional(link) : std::nullopt;
+}
+
+DType result_type(const Region& epilogue) {
+  const auto result = std::find_if(epilogue.code.begin(), epilogue.code.end(),
+                                   [](const Instruction& instruction) { return instruction.code == Code::result; });
+  ensure(result != epilogue.code.end(), "an epilogue uses its anchor's result");
+  return result->dtype;
+}
+
+}  // namespace
+
+std::optional<EpilogueChain> as_chain(const Step& step) {
+  const Region& region = step.region;
+  EpilogueChain chain;
+  int running = -1;
+  for (int i = 0; i < std::ssize(region.code); ++i) {
+    const Instruction& instruction = region.code[i];
+    if (!instruction.guard.empty() || instruction.code == Code::clamp) return std::nullopt;
+    if (instruction.code == Code::result) running = i;
+    if (instruction.code == Code::apply) {
+      const auto link = link_of(region, instruction, running);
+      if (!link || instruction.dtype != region.code[running].dtype) return std::nullopt;
+      chain.links.push_back(*link);
+      running = i;
+    }
+    if (instruction.code == Code::store) {
+      const auto destination = as_view(instruction.buffer, instruction.offset, region.extents);
+      if (!destination || instruction.operands[0] != running || i + 1 != std::ssize(region.code)) return std::nullopt;
+      chain.destination = *destination;
+    }
+  }
+  return chain;
+}
+
+Region as_region(const Step& step) {
+  const View& left = step.operands[0];
+  const View& right = step.operands[1];
+  const int rank = step.region.rank();
+  Shape extents = step.region.extents;
+  if (step.kind == StepKind::conv) extents.insert(extents.end(), right.shape.begin() + 2, right.shape.end());
+  extents.push_back(step.kind == StepKind::conv ? right.shape[1] : left.shape.back());
+  const std::vector<Index> loops = loop_variables(extents);
+  std::vector<Index> at_left(loops.begin(), loops.begin() + rank), at_right = at_left;
+  Guard inside;
+  if (step.kind == StepKind::conv) {
+    const Conv& conv = std::get<Conv>(step.attributes);
+    at_left[1] = loops[1] / (right.shape[0] / conv.groups) * right.shape[1] + loops.back();
+    at_right[0] = loops[1];
+    at_right[1] = loops.back();
+    for (int axis = 2; axis < rank; ++axis) {
+      const int spatial = axis - 2;
+      at_right[axis] = loops[rank + spatial];
+      at_left[axis] = loops[axis] * conv.strides[spatial] + at_right[axis] * conv.dilations[spatial] - conv.pads_before[spatial];
+      require_within(inside, at_left[axis], left.shape[axis]);
+    }
+  } else {
+    at_left[rank - 1] = loops.back();
+    at_right[rank - 2] = loops.back();
+  }
+  const DType dtype = result_type(step.region);
+  RegionWriter writer(extents, static_cast<int>(extents.size()) - rank);
+  const int x = writer.load(dtype, left.buffer, left.offset_at(at_left), inside);
+  const int product = writer.apply(Op::mul, x, writer.load(dtype, right.buffer, right.offset_at(at_right), {}));
+  const bool single = element_count({extents.begin() + rank, extents.end()}) == 1;
+  writer.append(step.region, single ? product : writer.reduce(Op::add, product));
+  return writer.finish();
+}
+
+}  // namespace outpace

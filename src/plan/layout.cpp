@@ -1,0 +1,234 @@
+#include "plan/layout.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "plan/storage_type.h"
+#include "plan/strides.h"
+
+namespace outpace {
+namespace {
+
+class LayoutPlanner {
+ public:
+  LayoutPlanner(const Graph& graph, const Fusion& fusion, const PlanOptions& options)
+      : graph_(graph),
+        fusion_(fusion),
+        options_(options),
+        orders_(natural_orders(graph)),
+        types_(storage_types(graph, options.precision)) {
+    layout_.placements.resize(graph.size());
+    layout_.operands.resize(graph.size());
+  }
+
+  // Fixed places come first, then what anchors need, and last what any layout would serve.
+  Layout run() && {
+    place_ports();
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      if (fusion_.assembled[id]) place_concat(id);
+    }
+    for (const NodeId id : fusion_.order) {
+      if (is_anchor(graph_, graph_[id])) place_operands(id);
+    }
+    for (const NodeId id : fusion_.order) {
+      if (graph_[id].kind == Kind::constant) {
+        layout_.placements[id].insert(layout_.placements[id].begin(), {constant_view(id, types_[id])});
+      } else if (is_read_by_regions(id) && !is_readable(id)) {
+        const NodeId home = home_of(id);
+        place(home, allocated(natural_layout(home, types_[home]), types_[home]));
+      }
+    }
+    return std::move(layout_);
+  }
+
+ private:
+  View dense_view(NodeId id, Buffer buffer) {
+    const Shape& shape = graph_[id].shape;
+    buffer.elements = element_count(shape);
+    layout_.buffers.push_back(std::move(buffer));
+    return {static_cast<BufferId>(layout_.buffers.size() - 1), 0, shape, row_major_strides(shape)};
+  }
+
+  View constant_view(NodeId id, DType dtype) {
+    const auto [entry, added] = constants_.try_emplace({id, dtype});
+    if (added) entry->second = dense_view(id, {.space = Space::constant, .dtype = dtype, .data = graph_[id].as<Tensor>()});
+    return entry->second;
+  }
+
+  View allocated(View view, DType dtype) {
+    view.buffer = static_cast<BufferId>(layout_.buffers.size());
+    layout_.buffers.push_back({Space::arena, dtype, elements_spanned(view)});
+    return view;
+  }
+
+  int64_t alignment(DType dtype) const { return std::max(options_.alignment / size_of(dtype), 1); }
+
+  // Rows that an anchor writes are padded, so that it can store whole vectors.
+  View natural_layout(NodeId id, DType dtype) const {
+    const Node& node = graph_[id];
+    const NodeId head = fusion_.head[id];
+    const bool padded = head != Fusion::kNone && is_anchor(graph_, graph_[head]) && node.rank() > 0 &&
+                        node.shape[orders_[id].back()] > alignment(dtype);
+    return layout_in_order(node.shape, orders_[id], padded ? alignment(dtype) : 1);
+  }
+
+  void place(NodeId id, View view) {
+    if (is_empty(graph_[id])) return;
+    auto& placements = layout_.placements[id];
+    if (fusion_.assembled[id] && placements.empty()) {
+      placements.push_back({std::move(view), fusion_.position[id] - 1, false});
+    } else {
+      const NodeId writer = fusion_.head[id] == Fusion::kNone ? id : fusion_.head[id];
+      placements.push_back({std::move(view), fusion_.position[writer], true});
+    }
+  }
+
+  void place_ports() {
+    for (int port = 0; port < std::ssize(graph_.inputs); ++port) {
+      const NodeId id = graph_.inputs[port].node;
+      layout_.placements[id].push_back({dense_view(id, {.space = Space::input, .dtype = graph_[id].dtype, .port = port})});
+    }
+    for (int port = 0; port < std::ssize(graph_.outputs); ++port) {
+      const NodeId id = graph_.outputs[port].node;
+      place(id, dense_view(id, {.space = Space::output, .dtype = graph_[id].dtype, .port = port}));
+    }
+  }
+
+  void place_concat(NodeId id) {
+    const Node& node = graph_[id];
+    if (layout_.placements[id].empty()) place(id, concat_layout(id));
+    View part_view = layout_.placements[id][0].view;
+    const int axis = node.as<Concat>().axis;
+    for (const NodeId part : node.inputs) {
+      part_view.shape = graph_[part].shape;
+      place(part, part_view);
+      part_view.offset += part_view.shape[axis] * part_view.strides[axis];
+    }
+  }
+
+  View concat_layout(NodeId id) {
+    for (const NodeId consumer : fusion_.consumers[id]) {
+      const Node& anchor = graph_[consumer];
+      if (is_anchor(graph_, anchor) && anchor.inputs[0] == id) return needed_layout(id, need_of(anchor, 0), type_for(anchor, 0));
+    }
+    return allocated(natural_layout(id, types_[id]), types_[id]);
+  }
+
+  View needed_layout(NodeId id, Need need, DType dtype) {
+    const Node& node = graph_[id];
+    const int64_t multiple = need == Need::nothing ? 1 : alignment(dtype);
+    return allocated(layout_in_order(node.shape, order_for(need, node.rank()), multiple), dtype);
+  }
+
+  // Attention's bias keeps its type, because masks hold numbers beyond float16.
+  DType type_for(const Node& anchor, int operand) const {
+    const DType dtype = graph_[anchor.inputs[operand]].dtype;
+    return operand == 3 ? dtype : operand_type(dtype, options_.precision);
+  }
+
+  void place_operands(NodeId id) {
+    const Node& anchor = graph_[id];
+    for (int operand = 0; operand < std::ssize(anchor.inputs); ++operand) {
+      layout_.operands[id].push_back(operand_view(anchor.inputs[operand], need_of(anchor, operand), type_for(anchor, operand)));
+    }
+  }
+
+  // The view of `id` that results if `source`, which lies below it through strided views, is at `view`.
+  std::optional<View> seen_through(NodeId id, NodeId source, const View& view, Need need, DType dtype) const {
+    std::vector<Index> coordinates = loop_variables(graph_[id].shape);
+    for (NodeId at = id; at != source; at = graph_[at].inputs[0]) coordinates = source_coordinates(graph_, graph_[at], coordinates);
+    const auto seen = as_view(view.buffer, view.offset_at(coordinates), graph_[id].shape);
+    return seen ? fitted(*seen, need, alignment(dtype)) : std::nullopt;
+  }
+
+  std::optional<View> existing_view(NodeId id, Need need, DType dtype) {
+    for (NodeId at = id;; at = graph_[at].inputs[0]) {
+      for (const Placement& placement : layout_.placements[at]) {
+        if (layout_.buffers[placement.view.buffer].dtype != dtype) continue;
+        if (auto view = seen_through(id, at, placement.view, need, dtype)) return view;
+      }
+      if (graph_[at].kind == Kind::constant) return seen_through(id, at, constant_view(at, dtype), Need::nothing, dtype);
+      if (!is_strided_view(graph_[at].kind)) return std::nullopt;
+    }
+  }
+
+  View operand_view(NodeId id, Need need, DType dtype) {
+    if (auto view = existing_view(id, need, dtype)) return *view;
+    NodeId source = id;
+    while (fusion_.head[source] == Fusion::kNone && is_strided_view(graph_[source].kind)) source = graph_[source].inputs[0];
+    if (fusion_.head[source] != Fusion::kNone) {
+      const NodeId home = home_of(source);
+      const View layout = natural_layout(home, dtype);
+      if (layout_.placements[home].empty() && seen_through(id, home, layout, need, dtype)) place(home, allocated(layout, dtype));
+      if (auto view = existing_view(id, need, dtype)) return *view;
+    }
+    if (graph_[id].kind == Kind::broadcast && need == Need::nothing) {
+      operand_view(graph_[id].inputs[0], need, dtype);
+    } else {
+      place(id, needed_layout(id, need, dtype));
+    }
+    const auto view = existing_view(id, need, dtype);
+    ensure(view.has_value(), "a layout made for an anchor meets its need");
+    return *view;
+  }
+
+  bool is_member_view(NodeId id) const { return fusion_.head[id] != id && is_invertible_view(graph_[id].kind); }
+
+  // Whether the group does something with this view other than leave it for readers.
+  bool goes_its_own_way(NodeId view) const {
+    if (!layout_.placements[view].empty()) return true;
+    const auto& consumers = fusion_.consumers[view];
+    return std::any_of(consumers.begin(), consumers.end(), [&](NodeId consumer) {
+      return fusion_.head[consumer] == fusion_.head[view] && (!is_member_view(consumer) || goes_its_own_way(consumer));
+    });
+  }
+
+  // Slices are stored one by one only if storing their source would write more than is read.
+  bool is_stored_apart(NodeId slice) const {
+    const NodeId source = graph_[slice].inputs[0];
+    const auto& siblings = fusion_.consumers[source];
+    if (!layout_.placements[source].empty() || is_read_by_regions(source)) return false;
+    return siblings.size() == 1 || std::any_of(siblings.begin(), siblings.end(), [&](NodeId sibling) {
+             return graph_[sibling].kind == Kind::slice && goes_its_own_way(sibling);
+           });
+  }
+
+  // The member of its group to store so that `id` can be read.
+  NodeId home_of(NodeId id) const {
+    while (is_member_view(id) && layout_.placements[id].empty()) {
+      if (graph_[id].kind == Kind::slice && is_stored_apart(id)) break;
+      id = graph_[id].inputs[0];
+    }
+    return id;
+  }
+
+  bool is_read_by_regions(NodeId id) const {
+    const auto& consumers = fusion_.consumers[id];
+    return fusion_.head[id] != Fusion::kNone && std::any_of(consumers.begin(), consumers.end(), [&](NodeId consumer) {
+             return fusion_.head[consumer] != fusion_.head[id] && !is_anchor(graph_, graph_[consumer]) &&
+                    !fusion_.assembled[consumer] && !is_empty(graph_[consumer]);
+           });
+  }
+
+  bool is_readable(NodeId id) const {
+    while (layout_.placements[id].empty() && is_member_view(id)) id = graph_[id].inputs[0];
+    return !layout_.placements[id].empty();
+  }
+
+  const Graph& graph_;
+  const Fusion& fusion_;
+  const PlanOptions& options_;
+  std::vector<Axes> orders_;
+  std::vector<DType> types_;
+  std::map<std::pair<NodeId, DType>, View> constants_;
+  Layout layout_;
+};
+
+}  // namespace
+
+Layout lay_out(const Graph& graph, const Fusion& fusion, const PlanOptions& options) {
+  return LayoutPlanner(graph, fusion, options).run();
+}
+
+}  // namespace outpace

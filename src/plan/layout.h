@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "plan/plan.h"
+#include "region/fusion.h"
+
+namespace outpace {
+
+// A place in memory that holds a node.
+struct Placement {
+  View view;
+  int ready = -1;        // the position in Fusion::order after which it can be read
+  bool written = false;  // by the node's group or, if it has none, by a step at the node's position
+};
+
+// The one layout decision. A node may have several placements: a group then stores it to each,
+// which spares a copy.
+struct Layout {
+  std::vector<Buffer> buffers;
+  std::vector<std::vector<Placement>> placements;  // for each node
+  std::vector<std::vector<View>> operands;         // for each anchor
+};
+
+Layout lay_out(const Graph& graph, const Fusion& fusion, const PlanOptions& options);
+
+}  // namespace outpace

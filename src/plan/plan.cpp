@@ -1,0 +1,140 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "ir/decompose.h"
+#include "plan/step_writer.h"
+
+namespace outpace {
+namespace {
+
+bool is_too_wide(const Graph& graph, const Node& node, const PlanOptions& options) {
+  if (node.kind != Kind::attention) return false;
+  const int64_t width = std::max(graph[node.inputs[0]].shape[3], node.shape[3]);
+  return node.dtype == DType::f64 || width > options.widest_attention || !is_anchor(graph, node);
+}
+
+// Attention that the back end cannot fuse becomes two products and a softmax.
+Graph with_attention_decomposed(const Graph& graph, const PlanOptions& options) {
+  Builder builder;
+  for (const Origin& origin : graph.origins) builder.add_origin(origin);
+  std::vector<Value> values(graph.size());
+  for (const Port& port : graph.inputs) values[port.node] = builder.input(port.name, graph[port.node].dtype, graph[port.node].shape);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    if (node.kind == Kind::input) continue;
+    for (NodeId& input : node.inputs) input = values[input].id;
+    builder.set_origins(node.origins);
+    values[id] = builder.add(std::move(node));
+    if (is_too_wide(graph, graph[id], options)) values[id] = decompose(values[id]);
+  }
+  for (const Port& port : graph.outputs) builder.output(port.name, values[port.node]);
+  return builder.finish();
+}
+
+void record_accesses(const std::vector<Buffer>& buffers, Step& step) {
+  std::map<BufferId, int64_t> read, written;  // elements
+  for (const View& operand : step.operands) read[operand.buffer] += element_count(operand.shape);
+  for (const Instruction& instruction : step.region.code) {
+    if (instruction.buffer < 0) continue;
+    int64_t reach = 1;
+    for (int loop = 0; loop < step.region.rank(); ++loop) {
+      if (instruction.offset.uses_variable(loop)) reach *= step.region.extents[loop];
+    }
+    if (dependencies_of(instruction).size() > instruction.operands.size()) reach = element_count(step.region.extents);
+    (instruction.code == Code::load ? read : written)[instruction.buffer] += reach;
+  }
+  const auto list = [&](const std::map<BufferId, int64_t>& accesses, std::vector<BufferId>& ids) {
+    for (const auto& [id, elements] : accesses) {
+      ids.push_back(id);
+      step.bytes += std::min(elements, buffers[id].elements) * size_of(buffers[id].dtype);
+    }
+  };
+  list(read, step.reads);
+  list(written, step.writes);
+}
+
+std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& ports) {
+  std::vector<TensorInfo> infos;
+  infos.reserve(ports.size());
+  for (const Port& port : ports) infos.push_back({port.name, graph[port.node].dtype, graph[port.node].shape});
+  return infos;
+}
+
+Plan plan_graph(const Graph& graph, const PlanOptions& options) {
+  const Fusion fusion = fuse(graph, {options.fuse_epilogues, options.write_in_place});
+  Layout layout = lay_out(graph, fusion, options);
+  std::vector<std::vector<NodeId>> groups(graph.size());
+  for (const NodeId id : fusion.order) groups[fusion.head[id] == Fusion::kNone ? id : fusion.head[id]].push_back(id);
+  const auto is_written = [&](NodeId id) {
+    const auto& placements = layout.placements[id];
+    return std::any_of(placements.begin(), placements.end(), [](const Placement& placement) { return placement.written; });
+  };
+  Plan plan{options.precision, describe(graph, graph.inputs), describe(graph, graph.outputs), {}, {}, graph.origins};
+  for (const NodeId id : fusion.order) {
+    if (std::none_of(groups[id].begin(), groups[id].end(), is_written)) continue;
+    Step step = write_step(graph, fusion, layout, groups[id]);
+    record_accesses(layout.buffers, step);
+    if (!step.writes.empty()) plan.steps.push_back(std::move(step));
+  }
+  plan.buffers = std::move(layout.buffers);
+  return plan;
+}
+
+std::string to_text(const Plan& plan, BufferId id) {
+  constexpr std::string_view kSpaces[] = {"input", "output", "constant", "arena"};
+  const Buffer& buffer = plan.buffers[id];
+  return fmt::format("b{} ({}, {} x {})", id, kSpaces[static_cast<int>(buffer.space)], buffer.elements, name_of(buffer.dtype));
+}
+
+}  // namespace
+
+std::string_view name_of(Precision precision) {
+  constexpr std::string_view kNames[] = {"fp32", "tf32", "fp16", "bf16"};
+  return kNames[static_cast<int>(precision)];
+}
+
+std::string_view name_of(StepKind kind) {
+  constexpr std::string_view kNames[] = {"copy", "map", "reduce", "conv", "matmul", "attention"};
+  return kNames[static_cast<int>(kind)];
+}
+
+Index View::offset_at(const std::vector<Index>& coordinates) const {
+  Shape steps = strides;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) steps[axis] = 0;
+  }
+  return dot(coordinates, steps) + offset;
+}
+
+Plan make_plan(const Graph& graph, const PlanOptions& options) {
+  const bool fusible = std::none_of(graph.nodes.begin(), graph.nodes.end(),
+                                    [&](const Node& node) { return is_too_wide(graph, node, options); });
+  return fusible ? plan_graph(graph, options) : plan_graph(with_attention_decomposed(graph, options), options);
+}
+
+Tensor constant_elements(const Plan& plan, const View& view) {
+  const Tensor& data = plan.buffers[view.buffer].data;
+  if (element_count(view.shape) == data.size() && view.strides == row_major_strides(view.shape)) return data.reshaped(view.shape);
+  return data.gathered(view.shape, view.strides, view.offset);
+}
+
+std::string to_text(const Plan& plan) {
+  std::string text;
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const Step& step = plan.steps[i];
+    text += fmt::format("step {}: {}\n", i, name_of(step.kind));
+    for (const BufferId id : step.reads) text += fmt::format("  reads {}\n", to_text(plan, id));
+    for (const BufferId id : step.writes) text += fmt::format("  writes {}\n", to_text(plan, id));
+    for (const View& operand : step.operands) {
+      text += fmt::format("  operand {} at b{}[{}]\n", to_string(operand.shape), operand.buffer,
+                          to_string(operand.offset_at(loop_variables(operand.shape))));
+    }
+    text += "  " + to_text(step.region);
+  }
+  return text;
+}
+
+}  // namespace outpace

@@ -1,0 +1,220 @@
+#include "plan/step_writer.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "region/writer.h"
+
+namespace outpace {
+namespace {
+
+class StepWriter {
+ public:
+  StepWriter(const Graph& graph, const Fusion& fusion, const Layout& layout, NodeId head)
+      : graph_(graph), fusion_(fusion), layout_(layout), head_(head), writer_(domain_of(graph, graph[head])) {}
+
+  Step write(const std::vector<NodeId>& members) {
+    for (const NodeId id : members) {
+      const Point point = id == head_ ? Point{loop_variables(graph_[id].shape), {}} : fusion_.point[id];
+      members_[id] = id == head_ ? head_value(point) : member_value(graph_[id], point);
+      note_origins(graph_[id]);
+      for (const Placement& placement : layout_.placements[id]) {
+        if (!placement.written) continue;
+        writer_.store(members_[id], placement.view.buffer, placement.view.offset_at(point.coordinates), point.guard);
+      }
+    }
+    Step step{.kind = StepKind::map, .region = writer_.finish(), .origins = {origins_.begin(), origins_.end()}};
+    const Node& head = graph_[head_];
+    if (is_anchor(graph_, head)) {
+      describe_anchor(head, step);
+    } else {
+      describe_loops(head, step);
+    }
+    return step;
+  }
+
+ private:
+  void note_origins(const Node& node) { origins_.insert(node.origins.begin(), node.origins.end()); }
+
+  void describe_anchor(const Node& head, Step& step) const {
+    step.operands = layout_.operands[head_];
+    const Shape& first = step.operands[0].shape;
+    const Shape& second = step.operands[1].shape;
+    const int64_t results = element_count(head.shape);
+    if (head.kind == Kind::conv) {
+      step.kind = StepKind::conv;
+      step.attributes = head.as<Conv>();
+      step.flops = 2 * results * (element_count(second) / second[0]);
+    } else if (head.kind == Kind::matmul) {
+      step.kind = StepKind::matmul;
+      step.flops = 2 * results * first.back();
+    } else {
+      step.kind = StepKind::attention;
+      step.attributes = head.as<Attention>();
+      step.flops = 2 * (results + element_count(first)) * second[2];
+    }
+  }
+
+  // Moves the reduced loops last.
+  void describe_loops(const Node& head, Step& step) const {
+    const Axes reduced = looped_axes(graph_, head);
+    const Shape& domain = step.region.extents;
+    Shape extents;
+    std::vector<Index> coordinates(domain.size());
+    for (const bool wanted : {false, true}) {
+      for (int axis = 0; axis < std::ssize(domain); ++axis) {
+        if ((std::find(reduced.begin(), reduced.end(), axis) != reduced.end()) != wanted) continue;
+        coordinates[axis] = Index::variable(static_cast<int>(extents.size()), domain[axis]);
+        extents.push_back(domain[axis]);
+      }
+    }
+    step.region = with_simplified_loops(reindexed(step.region, extents, static_cast<int>(reduced.size()), coordinates));
+    const auto& code = step.region.code;
+    const auto operations = std::count_if(code.begin(), code.end(), [](const Instruction& instruction) {
+      return instruction.code == Code::reduce || (instruction.code == Code::apply && instruction.op != Op::cast);
+    });
+    const bool moves = std::none_of(code.begin(), code.end(), [](const Instruction& instruction) {
+      return instruction.code == Code::constant || instruction.code == Code::clamp;
+    });
+    step.flops = operations * element_count(step.region.extents);
+    step.kind = step.region.reduced > 0 ? StepKind::reduce : (operations == 0 && moves ? StepKind::copy : StepKind::map);
+  }
+
+  int head_value(const Point& point) {
+    const Node& node = graph_[head_];
+    if (is_anchor(graph_, node)) return writer_.result(node.dtype);
+    const Axes axes = looped_axes(graph_, node);
+    if (axes.empty()) return value_of(head_, point);
+    const Shape& domain = graph_[node.inputs[0]].shape;
+    const int x = value_of(node.inputs[0], {loop_variables(domain), {}});
+    int64_t length = 1;
+    for (const int axis : axes) length *= domain[axis];
+    const auto reduce = [&](Op op, int operand) { return length == 1 ? operand : writer_.reduce(op, operand); };
+    const auto number = [&](double value) { return writer_.constant(node.dtype, Scalar{value}); };
+    const auto divide = [&](int value, int by) { return writer_.apply(Op::mul, value, writer_.apply(Op::div, number(1), by)); };
+    if (node.kind == Kind::reduce) return reduce(node.as<Reduce>().op, x);
+    if (node.kind == Kind::softmax) {
+      const int power = writer_.apply(Op::exp, node.dtype, {writer_.apply(Op::sub, x, reduce(Op::max, x))});
+      return divide(power, reduce(Op::add, power));
+    }
+    const auto mean = [&](int value) { return writer_.apply(Op::mul, reduce(Op::add, value), number(1.0 / static_cast<double>(length))); };
+    const int centered = node.as<Norm>().centered ? writer_.apply(Op::sub, x, mean(x)) : x;
+    const int variance = writer_.apply(Op::add, mean(writer_.apply(Op::mul, centered, centered)), number(node.as<Norm>().epsilon));
+    return divide(centered, writer_.apply(Op::sqrt, node.dtype, {variance}));
+  }
+
+  int member_value(const Node& node, const Point& point) {
+    if (node.kind != Kind::map) return members_.at(node.inputs[0]);
+    std::vector<int> operands;
+    operands.reserve(node.inputs.size());
+    for (const NodeId input : node.inputs) operands.push_back(members_.contains(input) ? members_[input] : value_of(input, point));
+    return writer_.apply(node.as<Op>(), node.dtype, operands);
+  }
+
+  // One element of a node outside the group: read if it is in memory by now, otherwise computed.
+  int value_of(NodeId id, const Point& point) {
+    const Node& node = graph_[id];
+    if (is_empty(node) || never_holds(point.guard)) return writer_.constant(node.dtype, 0);
+    if (node.kind == Kind::constant && element_count(node.shape) == 1) return writer_.constant(node.dtype, node.as<Tensor>().get(0));
+    for (const Placement& placement : layout_.placements[id]) {
+      if (placement.ready >= fusion_.position[head_]) continue;
+      return writer_.load(node.dtype, placement.view.buffer, placement.view.offset_at(point.coordinates), point.guard);
+    }
+    const auto known = computed_.find({id, point});
+    if (known != computed_.end()) return known->second;
+    note_origins(node);
+    const int value = compute(node, point);
+    computed_.emplace(std::pair(id, point), value);
+    return value;
+  }
+
+  int compute(const Node& node, const Point& point) {
+    switch (node.kind) {
+      case Kind::map: return member_value(node, point);
+      case Kind::reduce: return unrolled_reduction(node, point);
+      case Kind::gather: return gathered(node, point);
+      case Kind::pad: {
+        const int fill = value_of(node.inputs[1], {});
+        return part_or(node.inputs[0], node.as<Pad>().before, point, fill);
+      }
+      case Kind::concat: return concatenated(node, point);
+      case Kind::conv:
+      case Kind::matmul:
+      case Kind::attention:
+        ensure(!is_anchor(graph_, node), "an anchor is stored before it is read");
+        return writer_.constant(node.dtype, 0);
+      default: return value_of(node.inputs[0], {source_coordinates(graph_, node, point.coordinates), point.guard});
+    }
+  }
+
+  int unrolled_reduction(const Node& node, const Point& point) {
+    const Reduce& reduce = node.as<Reduce>();
+    Shape lengths;
+    for (const int axis : reduce.axes) lengths.push_back(graph_[node.inputs[0]].shape[axis]);
+    if (element_count(lengths) == 0) return writer_.constant(node.dtype, identity_of(reduce.op, node.dtype));
+    int total = -1;
+    for (int64_t flat = 0; flat < element_count(lengths); ++flat) {
+      Point term = point;
+      const auto offsets = unflatten(flat, lengths);
+      for (size_t i = 0; i < lengths.size(); ++i) term.coordinates[reduce.axes[i]] = offsets[i];
+      const int value = value_of(node.inputs[0], term);
+      total = flat == 0 ? value : writer_.apply(reduce.op, total, value);
+    }
+    return total;
+  }
+
+  int gathered(const Node& node, const Point& point) {
+    const Shape& extents = graph_[node.inputs[0]].shape;
+    Point source{{}, point.guard};
+    size_t next = 1;
+    for (const int axis : node.as<Gather>().sources) {
+      const int64_t extent = extents[source.coordinates.size()];
+      source.coordinates.push_back(axis == Gather::kIndexed ? writer_.clamp(value_of(node.inputs[next++], point), extent)
+                                                            : point.coordinates[axis]);
+    }
+    return value_of(node.inputs[0], source);
+  }
+
+  // The element of `part`, which starts at `origin`, where `point` lies within it, and `otherwise` elsewhere.
+  int part_or(NodeId part, const Shape& origin, const Point& point, int otherwise) {
+    if (is_empty(graph_[part])) return otherwise;
+    Point inner = point;
+    Guard inside;
+    for (size_t axis = 0; axis < origin.size(); ++axis) {
+      inner.coordinates[axis] = point.coordinates[axis] - origin[axis];
+      require_within(inside, inner.coordinates[axis], graph_[part].shape[axis]);
+    }
+    for (const Index& condition : inside) require_non_negative(inner.guard, condition);
+    return writer_.choose(inside, value_of(part, inner), otherwise);
+  }
+
+  int concatenated(const Node& node, const Point& point) {
+    const int axis = node.as<Concat>().axis;
+    Shape origin(node.rank(), 0);
+    int value = writer_.constant(node.dtype, 0);
+    for (const NodeId part : node.inputs) {
+      value = part_or(part, origin, point, value);
+      origin[axis] += graph_[part].shape[axis];
+    }
+    return value;
+  }
+
+  const Graph& graph_;
+  const Fusion& fusion_;
+  const Layout& layout_;
+  NodeId head_;
+  RegionWriter writer_;
+  std::map<NodeId, int> members_;
+  std::map<std::pair<NodeId, Point>, int> computed_;
+  std::set<int> origins_;
+};
+
+}  // namespace
+
+Step write_step(const Graph& graph, const Fusion& fusion, const Layout& layout, const std::vector<NodeId>& members) {
+  return StepWriter(graph, fusion, layout, members.front()).write(members);
+}
+
+}  // namespace outpace

@@ -1,0 +1,138 @@
+#include "plan/strides.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "region/fusion.h"
+
+namespace outpace {
+namespace {
+
+Axes row_major(int rank) {
+  Axes order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+Axes order_after_view(const Graph& graph, const Node& node, const Axes& source_order) {
+  const View source = layout_in_order(graph[node.inputs[0]].shape, source_order, 1);
+  const Index offset = source.offset_at(source_coordinates(graph, node, loop_variables(node.shape)));
+  Axes order = row_major(node.rank());
+  if (const auto view = as_view(0, offset, node.shape)) {
+    const auto key = [&](int axis) { return std::pair(node.shape[axis] > 1, -view->strides[axis]); };
+    std::stable_sort(order.begin(), order.end(), [&](int left, int right) { return key(left) < key(right); });
+  }
+  return order;
+}
+
+// Whether `axes` (outermost first) step evenly, as one axis would. Fills in strides for extents of one,
+// starting from `fallback`.
+bool merge_axes(View& view, const Axes& axes, int64_t fallback) {
+  const auto innermost = std::find_if(axes.rbegin(), axes.rend(), [&](int axis) { return view.shape[axis] > 1; });
+  int64_t stride = innermost == axes.rend() ? fallback : view.strides[*innermost];
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    if (view.shape[*axis] > 1 && view.strides[*axis] != stride) return false;
+    view.strides[*axis] = stride;
+    stride *= view.shape[*axis];
+  }
+  return true;
+}
+
+// Rows run along `inner`, are spaced evenly over `outer`, and start at aligned offsets.
+bool has_rows(View& view, int inner, const Axes& outer, int64_t alignment) {
+  if (view.shape[inner] > 1 && view.strides[inner] != 1) return false;
+  view.strides[inner] = 1;
+  if (!merge_axes(view, outer, round_up(view.shape[inner], alignment))) return false;
+  if (!outer.empty() && view.strides[outer.back()] < view.shape[inner]) return false;
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+    if (axis == inner || (view.strides[axis] >= 0 && view.strides[axis] % alignment == 0)) continue;
+    if (view.shape[axis] > 1) return false;
+    view.strides[axis] = 0;
+  }
+  return view.offset % alignment == 0;
+}
+
+}  // namespace
+
+std::vector<Axes> natural_orders(const Graph& graph) {
+  std::vector<Axes> orders;
+  std::vector<int64_t> weights;  // how much memory traffic stands behind each order
+  for (const Node& node : graph.nodes) {
+    Axes order = row_major(node.rank());
+    int64_t weight = node.kind == Kind::constant ? 0 : element_count(node.shape);
+    if (node.kind == Kind::conv) {
+      order = order_for(Need::channels_last, node.rank());
+    } else if (node.kind == Kind::attention) {
+      order = {0, 2, 1, 3};
+    } else if (!node.inputs.empty() && node.kind != Kind::matmul && !is_empty(node)) {
+      NodeId leader = node.inputs[0];
+      for (const NodeId input : node.inputs) {
+        if (node.kind != Kind::gather && weights[input] > weights[leader]) leader = input;
+      }
+      if (node.kind == Kind::reshape || node.kind == Kind::permute || node.kind == Kind::window) {
+        order = order_after_view(graph, node, orders[leader]);
+      } else if (graph[leader].rank() == node.rank()) {
+        order = orders[leader];
+      }
+      if (node.kind == Kind::broadcast || weights[leader] == 0) weight = weights[leader];
+    }
+    orders.push_back(std::move(order));
+    weights.push_back(weight);
+  }
+  return orders;
+}
+
+View layout_in_order(const Shape& shape, const Axes& order, int64_t row_multiple) {
+  View view{.shape = shape, .strides = Shape(shape.size())};
+  int64_t stride = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    view.strides[*axis] = stride;
+    stride = round_up(stride * shape[*axis], row_multiple);
+  }
+  return view;
+}
+
+int64_t elements_spanned(const View& view) {
+  int64_t span = 1;
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) span = std::max(span, view.shape[axis] * view.strides[axis]);
+  return span;
+}
+
+std::optional<View> as_view(BufferId buffer, const Index& offset, const Shape& shape) {
+  if (!offset.is_affine()) return std::nullopt;
+  View view{buffer, offset.constant(), shape, {}};
+  for (int axis = 0; axis < std::ssize(shape); ++axis) view.strides.push_back(offset.coefficient(axis));
+  return view;
+}
+
+Need need_of(const Node& anchor, int operand) {
+  if (anchor.kind == Kind::conv) return operand == 0 ? Need::channels_last : Need::nothing;
+  if (anchor.kind == Kind::matmul) return operand == 0 ? Need::left_matrix : Need::right_matrix;
+  return operand < 3 ? Need::rows : Need::nothing;
+}
+
+Axes order_for(Need need, int rank) {
+  Axes order = row_major(rank);
+  if (need == Need::channels_last) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+std::optional<View> fitted(View view, Need need, int64_t alignment) {
+  const int rank = static_cast<int>(view.shape.size());
+  Axes outer = order_for(need, rank);
+  bool fits = true;
+  if (need == Need::channels_last) {
+    outer.pop_back();
+    fits = has_rows(view, 1, outer, alignment);
+  } else if (need == Need::rows) {
+    fits = has_rows(view, rank - 1, {rank - 2}, alignment);
+  } else if (need != Need::nothing) {
+    const bool transposed = need == Need::right_matrix && view.shape[rank - 1] > 1 && view.strides[rank - 1] != 1;
+    const int inner = transposed ? rank - 2 : rank - 1, across = transposed ? rank - 1 : rank - 2;
+    outer.resize(rank - 2);
+    fits = has_rows(view, inner, {across}, alignment) && merge_axes(view, outer, 0);
+  }
+  return fits ? std::optional(view) : std::nullopt;
+}
+
+}  // namespace outpace

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace outpace {
+
+// For each node, its axes from outermost to innermost in the layout that costs nothing: convolutions
+// give channels-last, and everything else follows its largest input.
+std::vector<Axes> natural_orders(const Graph& graph);
+
+// A dense layout in `order`, but for rows that start at multiples of `row_multiple` elements.
+// A row runs along the last axis in `order`.
+View layout_in_order(const Shape& shape, const Axes& order, int64_t row_multiple);
+
+int64_t elements_spanned(const View& view);
+
+// `offset` as a view over loops of `shape`, if it is affine in them.
+std::optional<View> as_view(BufferId buffer, const Index& offset, const Shape& shape);
+
+// What an anchor asks of an operand's layout; see Step.
+enum class Need : uint8_t { nothing, channels_last, left_matrix, right_matrix, rows };
+
+Need need_of(const Node& anchor, int operand);
+Axes order_for(Need need, int rank);
+
+// The view, with fitting strides for its axes of extent one, if it meets the need.
+std::optional<View> fitted(View view, Need need, int64_t alignment);
+
+}  // namespace outpace

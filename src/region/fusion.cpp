@@ -1,0 +1,227 @@
+#include "region/fusion.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "region/region.h"
+
+namespace outpace {
+namespace {
+
+constexpr int64_t kLongestUnrolledReduction = 16;
+constexpr int kMostMembers = 128;
+
+// The work in computing one element of a node from stored tensors. Constants are not counted.
+struct Cost {
+  int64_t loads = 0, operations = 0;
+
+  bool is_cheap() const { return loads <= 2 && operations <= 4; }
+  bool is_excessive() const { return loads > 4 || operations > 48; }
+};
+
+// How the rest of the graph reads a node, looking through views.
+struct Demand {
+  double reads = 0;     // of each element, on average
+  bool stored = false;  // by an anchor or as an output, which need it in memory
+};
+
+int64_t operation_cost(Op op) {
+  const bool transcendental = (op >= Op::sqrt && op <= Op::gelu_tanh) || op == Op::pow;
+  return transcendental ? 5 : 1;
+}
+
+bool must_head(const Graph& graph, const Node& node) {
+  return is_anchor(graph, node) || !looped_axes(graph, node).empty();
+}
+
+class Grouper {
+ public:
+  Grouper(const Graph& graph, const FusionOptions& options)
+      : graph_(graph),
+        options_(options),
+        demand_(graph.size()),
+        cost_(graph.size()),
+        ready_(graph.size(), -1),
+        members_(graph.size()) {
+    fusion_.consumers = consumers_of(graph);
+    fusion_.head.assign(graph.size(), Fusion::kNone);
+    fusion_.point.resize(graph.size());
+    fusion_.assembled.resize(graph.size());
+  }
+
+  Fusion run() && {
+    order_by_depth();
+    measure_demand();
+    for (const NodeId id : fusion_.order) {
+      if (!is_empty(graph_[id])) visit(id);
+    }
+    std::for_each(fusion_.order.rbegin(), fusion_.order.rend(), [&](NodeId id) {
+      if (is_better_recomputed(id)) fusion_.head[id] = Fusion::kNone;
+    });
+    return std::move(fusion_);
+  }
+
+ private:
+  void order_by_depth() {
+    std::vector<int> depth(graph_.size());
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      for (const NodeId input : graph_[id].inputs) depth[id] = std::max(depth[id], depth[input]);
+      if (must_head(graph_, graph_[id])) ++depth[id];
+    }
+    fusion_.order.resize(graph_.size());
+    std::iota(fusion_.order.begin(), fusion_.order.end(), 0);
+    std::stable_sort(fusion_.order.begin(), fusion_.order.end(), [&](NodeId a, NodeId b) { return depth[a] < depth[b]; });
+    fusion_.position.resize(graph_.size());
+    for (int position = 0; position < graph_.size(); ++position) fusion_.position[fusion_.order[position]] = position;
+  }
+
+  void measure_demand() {
+    for (const Port& output : graph_.outputs) demand_[output.node] = {demand_[output.node].reads + 1, true};
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      const Node& node = graph_[id];
+      const bool view = is_strided_view(node.kind) || node.kind == Kind::window;
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        const NodeId input = node.inputs[i];
+        if (is_empty(graph_[input]) || (node.kind == Kind::map && i > 0 && input == node.inputs[0])) continue;
+        const double growth = static_cast<double>(element_count(node.shape)) /
+                              static_cast<double>(element_count(graph_[input].shape));
+        demand_[input].reads += view ? demand_[id].reads * growth : (node.kind == Kind::gather ? growth : 1);
+        demand_[input].stored |= is_anchor(graph_, node) || (is_strided_view(node.kind) && demand_[id].stored);
+      }
+    }
+  }
+
+  void visit(NodeId id) {
+    const Node& node = graph_[id];
+    for (const NodeId input : node.inputs) ready_[id] = std::max(ready_[id], ready_[input]);
+    if (must_head(graph_, node)) return start_group(id);
+    if (join(id)) return;
+    cost_[id] = cost_of(node);
+    if (node.inputs.empty() || is_strided_view(node.kind) || node.kind == Kind::window) return;
+    const Demand& demand = demand_[id];
+    const bool repeated = demand.reads > 1.001;
+    if (node.kind == Kind::concat && (repeated || demand.stored || cost_[id].is_excessive()) && assemble(id)) return;
+    if (cost_[id].is_excessive() || (repeated && (demand.stored || !cost_[id].is_cheap()))) start_group(id);
+  }
+
+  Cost cost_of(const Node& node) const {
+    Cost cost{node.kind == Kind::input ? 1 : 0, node.kind == Kind::map ? operation_cost(node.as<Op>()) : 0};
+    for (const NodeId input : node.inputs) {
+      cost.loads += cost_[input].loads;
+      cost.operations += cost_[input].operations;
+    }
+    if (node.kind == Kind::reduce) {
+      const int64_t length = element_count(graph_[node.inputs[0]].shape) / element_count(node.shape);
+      cost = {cost.loads * length, (cost.operations + 1) * length - 1};
+    }
+    return cost;
+  }
+
+  void start_group(NodeId id) {
+    const Node& node = graph_[id];
+    fusion_.head[id] = id;
+    fusion_.point[id].coordinates = loop_variables(node.shape);
+    ready_[id] = fusion_.position[id];
+    cost_[id] = {1, 0};
+  }
+
+  // A node joins the last group that it depends on, if it needs one element of that group at a time.
+  bool join(NodeId id) {
+    const Node& node = graph_[id];
+    if (ready_[id] < 0 || (node.kind != Kind::map && !is_invertible_view(node.kind))) return false;
+    const NodeId head = fusion_.order[ready_[id]];
+    if (members_[head] >= kMostMembers) return false;
+    if (node.kind == Kind::map && !options_.epilogues && is_anchor(graph_, graph_[head])) return false;
+    const Point* point = nullptr;
+    for (const NodeId input : node.inputs) {
+      if (ready_[input] < ready_[id]) continue;
+      if (fusion_.head[input] != head || (point != nullptr && *point != fusion_.point[input])) return false;
+      point = &fusion_.point[input];
+    }
+    if (point == nullptr) return false;
+    fusion_.head[id] = head;
+    fusion_.point[id] = node.kind == Kind::map ? *point : point_in_view(graph_, node, *point);
+    cost_[id] = {1, 0};
+    ++members_[head];
+    return true;
+  }
+
+  bool is_inner_concat(NodeId id) const {
+    return graph_[id].kind == Kind::concat && fusion_.head[id] == Fusion::kNone && fusion_.consumers[id].size() == 1;
+  }
+
+  bool has_grouped_part(NodeId id) const {
+    const auto& parts = graph_[id].inputs;
+    return std::any_of(parts.begin(), parts.end(), [&](NodeId part) {
+      return fusion_.head[part] != Fusion::kNone || (is_inner_concat(part) && has_grouped_part(part));
+    });
+  }
+
+  // With no part in a group, one step that selects among the parts beats a step for each.
+  bool assemble(NodeId id) {
+    if (!options_.assemble_concats || is_empty(graph_[id]) || !has_grouped_part(id)) return false;
+    for (const NodeId part : graph_[id].inputs) {
+      if (is_inner_concat(part)) assemble(part);
+    }
+    fusion_.assembled[id] = true;
+    ready_[id] = fusion_.position[id];
+    cost_[id] = {1, 0};
+    return true;
+  }
+
+  bool is_read_outside(NodeId id, NodeId except) const {
+    const auto& consumers = fusion_.consumers[id];
+    return std::any_of(consumers.begin(), consumers.end(), [&](NodeId consumer) {
+      return consumer != except && fusion_.head[consumer] != fusion_.head[id];
+    });
+  }
+
+  // A simple map of values that are stored anyway, such as the square that a variance sums.
+  bool is_better_recomputed(NodeId id) const {
+    const Node& node = graph_[id];
+    const NodeId head = fusion_.head[id];
+    if (head == Fusion::kNone || head == id || node.kind != Kind::map) return false;
+    if (demand_[id].stored || demand_[id].reads > 1.001 || operation_cost(node.as<Op>()) > 1) return false;
+    for (const NodeId consumer : fusion_.consumers[id]) {
+      if (fusion_.head[consumer] == head || fusion_.assembled[consumer]) return false;
+    }
+    return std::all_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) {
+      return fusion_.head[input] == head ? is_read_outside(input, id) : cost_[input].loads == 0;
+    });
+  }
+
+  const Graph& graph_;
+  FusionOptions options_;
+  Fusion fusion_;
+  std::vector<Demand> demand_;
+  std::vector<Cost> cost_;
+  std::vector<int> ready_;  // the position of the last group or assembled concat that a node needs
+  std::vector<int> members_;
+};
+
+}  // namespace
+
+Fusion fuse(const Graph& graph, const FusionOptions& options) { return Grouper(graph, options).run(); }
+
+bool is_empty(const Node& node) { return std::find(node.shape.begin(), node.shape.end(), 0) != node.shape.end(); }
+
+bool is_anchor(const Graph& graph, const Node& node) {
+  if (node.kind != Kind::conv && node.kind != Kind::matmul && node.kind != Kind::attention) return false;
+  return !is_empty(node) &&
+         std::none_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) { return is_empty(graph[input]); });
+}
+
+Axes looped_axes(const Graph& graph, const Node& node) {
+  if (is_empty(node)) return {};
+  if (node.kind == Kind::softmax) return {node.as<Softmax>().axis};
+  if (node.kind == Kind::norm) return node.as<Norm>().axes;
+  if (node.kind != Kind::reduce) return {};
+  const int64_t length = element_count(graph[node.inputs[0]].shape) / element_count(node.shape);
+  return length > kLongestUnrolledReduction ? node.as<Reduce>().axes : Axes{};
+}
+
+const Shape& domain_of(const Graph& graph, const Node& node) {
+  return looped_axes(graph, node).empty() ? node.shape : graph[node.inputs[0]].shape;
+}
+
+}  // namespace outpace

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+#include "region/views.h"
+
+namespace outpace {
+
+struct FusionOptions {
+  bool epilogues = true;
+  bool assemble_concats = true;
+};
+
+// Which nodes are computed together.
+//
+// A group is one step. Its head is an anchor, a long reduction, or a node too costly to recompute.
+// Its other members are the maps and invertible views that follow the head element for element.
+// A node in no group is computed by whichever step needs it, as part of that step's index arithmetic.
+struct Fusion {
+  static constexpr NodeId kNone = -1;
+
+  std::vector<NodeId> order;  // topological, and by depth so that parallel branches are neighbours
+  std::vector<int> position;  // in `order`; a group runs at its head's position
+  std::vector<std::vector<NodeId>> consumers;
+  std::vector<NodeId> head;     // of each node's group, or kNone
+  std::vector<Point> point;     // of each member, in loops over the axes of its head's domain
+  std::vector<bool> assembled;  // a concat whose parts are written straight into it
+};
+
+Fusion fuse(const Graph& graph, const FusionOptions& options);
+
+bool is_empty(const Node& node);
+
+// A convolution, product or attention that has something to compute.
+bool is_anchor(const Graph& graph, const Node& node);
+
+// The axes over which a softmax, norm or reduction loops. None for any other node, or for a
+// reduction so short that it is unrolled.
+Axes looped_axes(const Graph& graph, const Node& node);
+
+// The extents of the loops of the group that `node` heads.
+const Shape& domain_of(const Graph& graph, const Node& node);
+
+}  // namespace outpace

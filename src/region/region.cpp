@@ -1,0 +1,218 @@
+#include "region/region.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace outpace {
+namespace {
+
+void substitute_in(Instruction& instruction, const std::function<Index(const Atom&)>& leaf) {
+  instruction.offset = instruction.offset.substitute(leaf);
+  Guard guard;
+  for (const Index& condition : instruction.guard) require_non_negative(guard, condition.substitute(leaf));
+  instruction.guard = std::move(guard);
+}
+
+void for_each_leaf_of(const Instruction& instruction, const std::function<void(const Atom&)>& visit) {
+  instruction.offset.for_each_leaf(visit);
+  for (const Index& condition : instruction.guard) condition.for_each_leaf(visit);
+}
+
+int division_count(const Region& region) {
+  int count = 0;
+  for (const Instruction& instruction : region.code) {
+    count += instruction.offset.division_count();
+    for (const Index& condition : instruction.guard) count += condition.division_count();
+  }
+  return count;
+}
+
+// The loops of `region` in another order, without those that `order` leaves out.
+Region reordered(const Region& region, const Axes& order) {
+  Shape extents;
+  std::vector<Index> coordinates(region.rank());
+  int reduced = 0;
+  for (const int loop : order) {
+    coordinates[loop] = Index::variable(static_cast<int>(extents.size()), region.extents[loop]);
+    extents.push_back(region.extents[loop]);
+    reduced += loop >= region.parallel_rank() ? 1 : 0;
+  }
+  return reindexed(region, extents, reduced, coordinates);
+}
+
+Region with_loop_merged_into_next(const Region& region, int loop) {
+  Shape extents = region.extents;
+  extents[loop + 1] *= extents[loop];
+  extents.erase(extents.begin() + loop);
+  std::vector<Index> coordinates = loop_variables(extents);
+  const Index both = coordinates[loop];
+  coordinates[loop] = both % region.extents[loop + 1];
+  coordinates.insert(coordinates.begin() + loop, both / region.extents[loop + 1]);
+  return reindexed(region, extents, region.reduced - (loop >= region.parallel_rank() ? 1 : 0), coordinates);
+}
+
+}  // namespace
+
+int64_t Region::parallel_size() const { return element_count({extents.begin(), extents.end() - reduced}); }
+int64_t Region::reduced_size() const { return element_count({extents.end() - reduced, extents.end()}); }
+
+std::vector<Index> loop_variables(const Shape& extents) {
+  std::vector<Index> variables;
+  variables.reserve(extents.size());
+  for (const int64_t extent : extents) variables.push_back(Index::variable(static_cast<int>(variables.size()), extent));
+  return variables;
+}
+
+std::vector<Index> unflatten(const Index& flat, const Shape& shape) {
+  std::vector<Index> coordinates(shape.size());
+  int64_t stride = 1;
+  const auto outermost = std::find_if(shape.begin(), shape.end(), [](int64_t extent) { return extent > 1; }) - shape.begin();
+  for (auto axis = std::ssize(shape) - 1; axis >= outermost; --axis) {
+    coordinates[axis] = axis == outermost ? flat / stride : flat / stride % shape[axis];
+    stride *= shape[axis];
+  }
+  return coordinates;
+}
+
+Index dot(const std::vector<Index>& coordinates, const Shape& strides) {
+  Index sum;
+  for (auto axis = std::ssize(strides) - 1; axis >= 0; --axis) sum = sum + coordinates[axis] * strides[axis];
+  return sum;
+}
+
+Region reindexed(const Region& region, Shape extents, int reduced, const std::vector<Index>& coordinates) {
+  Region result{std::move(extents), reduced, region.code};
+  for (Instruction& instruction : result.code) {
+    substitute_in(instruction, [&](const Atom& atom) {
+      return atom.kind == Atom::Kind::variable ? coordinates[atom.id] : Index::value(atom.id, atom.max + 1);
+    });
+  }
+  return result;
+}
+
+Shape dominant_strides(const Region& region) {
+  const Code wanted = region.reduced > 0 ? Code::load : Code::store;
+  Shape best(region.rank(), 0);
+  int64_t best_reach = 0;
+  for (const Instruction& instruction : region.code) {
+    if (instruction.code != wanted) continue;
+    Shape strides(region.rank());
+    int64_t reach = 1;
+    const int64_t origin = instruction.offset.evaluate([](const Atom&) { return 0; });
+    for (int loop = 0; loop < region.rank(); ++loop) {
+      const auto one_step = [&](const Atom& atom) { return atom.kind == Atom::Kind::variable && atom.id == loop ? 1 : 0; };
+      strides[loop] = std::abs(instruction.offset.evaluate(one_step) - origin);
+      if (instruction.offset.uses_variable(loop)) reach *= region.extents[loop];
+    }
+    if (reach > best_reach) {
+      best = strides;
+      best_reach = reach;
+    }
+  }
+  return best;
+}
+
+Region with_simplified_loops(const Region& region) {
+  const Shape strides = dominant_strides(region);
+  Axes order;
+  for (int loop = 0; loop < region.rank(); ++loop) {
+    if (region.extents[loop] > 1) order.push_back(loop);
+  }
+  const auto key = [&](int loop) { return std::tuple(loop >= region.parallel_rank(), strides[loop] != 0, -strides[loop]); };
+  std::stable_sort(order.begin(), order.end(), [&](int left, int right) { return key(left) < key(right); });
+  Region result = reordered(region, order);
+  for (int loop = result.rank() - 2; loop >= 0; --loop) {
+    if (loop + 1 == result.parallel_rank()) continue;
+    Region merged = with_loop_merged_into_next(result, loop);
+    if (division_count(merged) <= division_count(result)) result = std::move(merged);
+  }
+  return result;
+}
+
+std::vector<int> dependencies_of(const Instruction& instruction) {
+  std::vector<int> dependencies = instruction.operands;
+  for_each_leaf_of(instruction, [&](const Atom& atom) {
+    if (atom.kind == Atom::Kind::value) dependencies.push_back(atom.id);
+  });
+  return dependencies;
+}
+
+Instruction renumbered(Instruction instruction, const std::vector<int>& numbers) {
+  for (int& operand : instruction.operands) operand = numbers[operand];
+  substitute_in(instruction, [&](const Atom& atom) {
+    return atom.kind == Atom::Kind::value ? Index::value(numbers[atom.id], atom.max + 1)
+                                          : Index::variable(atom.id, atom.max + 1);
+  });
+  return instruction;
+}
+
+Region without_dead_code(const Region& region) {
+  std::vector<bool> live(region.code.size());
+  for (auto i = std::ssize(region.code) - 1; i >= 0; --i) {
+    if (region.code[i].code == Code::store) live[i] = true;
+    if (!live[i]) continue;
+    for (const int dependency : dependencies_of(region.code[i])) live[dependency] = true;
+  }
+  Region result{region.extents, region.reduced, {}};
+  std::vector<int> numbers(region.code.size(), -1);
+  for (size_t i = 0; i < region.code.size(); ++i) {
+    if (!live[i]) continue;
+    numbers[i] = static_cast<int>(result.code.size());
+    result.code.push_back(renumbered(region.code[i], numbers));
+  }
+  return result;
+}
+
+std::vector<bool> varies_along(const Region& region, int first, int last) {
+  std::vector<bool> varies(region.code.size());
+  const bool parallel = first < std::min(last, region.parallel_rank());
+  for (size_t i = 0; i < region.code.size(); ++i) {
+    const Instruction& instruction = region.code[i];
+    if (instruction.code == Code::reduce && !parallel) continue;
+    bool changes = instruction.code == Code::result && parallel;
+    for (const int dependency : dependencies_of(instruction)) changes |= varies[dependency];
+    for_each_leaf_of(instruction, [&](const Atom& atom) {
+      changes |= atom.kind == Atom::Kind::variable && atom.id >= first && atom.id < last;
+    });
+    varies[i] = changes;
+  }
+  return varies;
+}
+
+Region reading_result_from(const Region& epilogue, BufferId buffer, const Index& offset) {
+  Region region = epilogue;
+  for (Instruction& instruction : region.code) {
+    if (instruction.code != Code::result) continue;
+    instruction.code = Code::load;
+    instruction.buffer = buffer;
+    instruction.offset = offset;
+  }
+  return region;
+}
+
+std::string to_text(const Region& region) {
+  constexpr std::string_view kNames[] = {"constant", "result", "load", "test", "clamp", "apply", "reduce", "store"};
+  std::string text = fmt::format("loops {}", to_string(region.extents));
+  text += region.reduced > 0 ? fmt::format(", the last {} reduced\n", region.reduced) : "\n";
+  for (size_t i = 0; i < region.code.size(); ++i) {
+    const Instruction& instruction = region.code[i];
+    const Code code = instruction.code;
+    text += fmt::format("  v{}: {} =", i, name_of(instruction.dtype));
+    if (code != Code::apply) text += fmt::format(" {}", kNames[static_cast<int>(code)]);
+    if (code == Code::apply || code == Code::reduce) text += fmt::format(" {}", name_of(instruction.op));
+    for (const int operand : instruction.operands) text += fmt::format(" v{}", operand);
+    if (code == Code::constant) {
+      text += is_float(instruction.dtype) ? fmt::format(" {}", instruction.scalar.real)
+                                          : fmt::format(" {}", instruction.scalar.integer);
+    }
+    if (code == Code::clamp) text += fmt::format(" into {}", instruction.extent);
+    if (instruction.buffer >= 0) text += fmt::format(" b{}[{}]", instruction.buffer, to_string(instruction.offset));
+    for (const Index& condition : instruction.guard) text += fmt::format(" if {} >= 0", to_string(condition));
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace outpace

@@ -1,0 +1,55 @@
+#include "region/writer.h"
+
+namespace outpace {
+
+int RegionWriter::add(Instruction instruction) {
+  Region alone{{}, 0, {std::move(instruction)}};
+  const auto [entry, added] = numbers_.emplace(to_text(alone), static_cast<int>(region_.code.size()));
+  if (added) region_.code.push_back(std::move(alone.code[0]));
+  return entry->second;
+}
+
+int RegionWriter::constant(DType dtype, Scalar value) {
+  return add({.code = Code::constant, .dtype = dtype, .scalar = value});
+}
+
+int RegionWriter::result(DType dtype) { return add({.code = Code::result, .dtype = dtype}); }
+
+int RegionWriter::load(DType dtype, BufferId buffer, const Index& offset, const Guard& guard) {
+  if (never_holds(guard)) return constant(dtype, 0);
+  return add({.code = Code::load, .dtype = dtype, .buffer = buffer, .offset = offset, .guard = guard});
+}
+
+Index RegionWriter::clamp(int index, int64_t extent) {
+  return Index::value(add({.code = Code::clamp, .dtype = DType::i64, .operands = {index}, .extent = extent}), extent);
+}
+
+int RegionWriter::apply(Op op, DType dtype, std::vector<int> operands) {
+  return add({.code = Code::apply, .dtype = dtype, .op = op, .operands = std::move(operands)});
+}
+
+int RegionWriter::choose(const Guard& guard, int where_it_holds, int elsewhere) {
+  if (guard.empty()) return where_it_holds;
+  if (never_holds(guard)) return elsewhere;
+  const int test = add({.code = Code::test, .dtype = DType::boolean, .guard = guard});
+  return apply(Op::select, dtype_of(elsewhere), {test, where_it_holds, elsewhere});
+}
+
+int RegionWriter::reduce(Op op, int operand) {
+  return add({.code = Code::reduce, .dtype = dtype_of(operand), .op = op, .operands = {operand}});
+}
+
+void RegionWriter::store(int operand, BufferId buffer, const Index& offset, const Guard& guard) {
+  if (never_holds(guard)) return;
+  add({.code = Code::store, .dtype = dtype_of(operand), .operands = {operand}, .buffer = buffer, .offset = offset, .guard = guard});
+}
+
+void RegionWriter::append(const Region& epilogue, int result) {
+  std::vector<int> numbers;
+  numbers.reserve(epilogue.code.size());
+  for (const Instruction& instruction : epilogue.code) {
+    numbers.push_back(instruction.code == Code::result ? result : add(renumbered(instruction, numbers)));
+  }
+}
+
+}  // namespace outpace

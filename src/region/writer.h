@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "region/region.h"
+
+namespace outpace {
+
+// Appends instructions to a Region, reusing equal ones. Each function returns an instruction's number.
+class RegionWriter {
+ public:
+  explicit RegionWriter(Shape extents, int reduced = 0) : region_{std::move(extents), reduced, {}} {}
+
+  int constant(DType dtype, Scalar value);
+  int constant(DType dtype, double value) { return constant(dtype, Scalar::of(dtype, value)); }
+  int result(DType dtype);
+  int load(DType dtype, BufferId buffer, const Index& offset, const Guard& guard);
+  Index clamp(int index, int64_t extent);
+  int apply(Op op, DType dtype, std::vector<int> operands);
+  int apply(Op op, int left, int right) { return apply(op, dtype_of(left), {left, right}); }
+  int choose(const Guard& guard, int where_it_holds, int elsewhere);
+  int reduce(Op op, int operand);
+  void store(int operand, BufferId buffer, const Index& offset, const Guard& guard);
+
+  // Appends an anchor's epilogue, whose result instruction becomes the instruction `result`.
+  void append(const Region& epilogue, int result);
+
+  DType dtype_of(int instruction) const { return region_.code[instruction].dtype; }
+  Region finish() const { return without_dead_code(region_); }
+
+ private:
+  int add(Instruction instruction);
+
+  Region region_;
+  std::map<std::string, int> numbers_;
+};
+
+}  // namespace outpace
