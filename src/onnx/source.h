@@ -113,4 +113,10 @@ std::vector<std::string> names_read_by(const SourceNode& node);
 // Fails if they form a cycle or if two of them write one name.
 std::vector<int> execution_order(const SourceGraph& graph);
 
+// The same, without the nodes that no output of the graph depends on.
+std::vector<int> needed_nodes(const SourceGraph& graph);
+
+// The model's own definition of the node's operator, or null.
+const Function* find_function(const Source& source, const SourceNode& node);
+
 }  // namespace outpace::onnx

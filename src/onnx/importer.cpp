@@ -1,0 +1,277 @@
+#include "onnx/importer.h"
+
+#include <unordered_map>
+#include <utility>
+
+#include "onnx/ops/narrow.h"
+#include "onnx/ops/table.h"
+#include "onnx/refusals.h"
+#include "reference/evaluator.h"
+
+namespace outpace::onnx {
+namespace {
+
+constexpr int kDeepestNesting = 100;
+
+// Thrown for a node whose operator is unknown, or which needs the result of a refused node.
+struct Blocked {};
+
+// The result of a node that was refused or blocked.
+struct Missing {};
+
+// The names of one graph or function body. An initializer becomes a node when it is first read.
+struct Scope {
+  Scope* outer = nullptr;  // a subgraph sees the names around it, and a function does not
+  int64_t opset = 0;
+  AttributeViews caller_attributes;
+  std::string origin_prefix;
+  int depth = 0;
+  std::unordered_map<std::string_view, std::variant<Missing, Binding, const StoredTensor*>> names;
+};
+
+// Sets a variable until the end of a block.
+template <typename T>
+class Temporarily {
+ public:
+  Temporarily(T& variable, T value)
+      : variable_(variable), saved_(std::exchange(variable, std::move(value))) {}
+  Temporarily(const Temporarily&) = delete;
+  Temporarily& operator=(const Temporarily&) = delete;
+  ~Temporarily() { variable_ = std::move(saved_); }
+
+ private:
+  T& variable_;
+  T saved_;
+};
+
+int64_t default_opset(const Opsets& opsets, int64_t fallback) {
+  const auto found = opsets.find("");
+  return found == opsets.end() ? fallback : found->second;
+}
+
+void check_opset(int64_t opset) {
+  if (opset == 0) fail(ErrorKind::invalid_model, "the model does not say which ONNX opset it uses");
+  if (opset < kOldestOpset || opset > kNewestOpset) {
+    fail(ErrorKind::unsupported,
+         "the model uses opset {}, and opsets {} to {} are supported; export it for one of those, or convert "
+         "it "
+         "with onnx.version_converter",
+         opset, kOldestOpset, kNewestOpset);
+  }
+}
+
+void check_types(const std::vector<ValueInfo>& ports, std::string_view role) {
+  for (const ValueInfo& port : ports) {
+    if (!port.other_type.empty()) {
+      fail(ErrorKind::unsupported, "{} '{}' is a sequence, map or optional; only tensors are supported there",
+           role, port.name);
+    }
+    if (port.type != ElementType::undefined && !dtype_of(port.type)) {
+      fail(ErrorKind::unsupported, "{} '{}' holds {}, which is not supported there", role, port.name,
+           name_of(port.type));
+    }
+  }
+}
+
+std::string describe_inputs(const Bindings& inputs) {
+  std::string text;
+  for (const Binding& input : inputs) {
+    if (const auto* value = std::get_if<Value>(&input)) {
+      text += fmt::format("{} {} {}", text.empty() ? "; its inputs are" : ",",
+                          outpace::name_of(value->dtype()), outpace::to_string(value->shape()));
+    }
+  }
+  return text;
+}
+
+// Evaluates the model over a Builder: what depends only on shapes and constants is computed when an
+// operator needs it, and subgraphs and functions are inlined.
+class Importer final : public ImportContext {
+ public:
+  explicit Importer(const Source& source) : source_(source), refusals_(source) {}
+
+  Graph build(const std::map<std::string, Shape>& shapes) {
+    Scope scope{.opset = default_opset(source_.opsets, 0)};
+    if (scope.opset != 0) check_opset(scope.opset);
+    const std::vector<ValueInfo> inputs = declared_inputs(source_);
+    for (const ValueInfo& input : inputs) {
+      require(input.type != ElementType::undefined, "input '{}' has no type", input.name);
+      require(!scope.names.contains(input.name), "there are two inputs named '{}'", input.name);
+      scope.names[input.name] =
+          builder_.input(input.name, supported_dtype(input.type), shapes.at(input.name));
+    }
+    require(!source_.graph.outputs.empty(), "the model has no outputs");
+
+    Bindings results;
+    try {
+      results = run_in(scope, source_.graph);
+    } catch (const Blocked&) {
+      throw Error(ErrorKind::unsupported, refusals_.message());
+    }
+    for (size_t index = 0; index < results.size(); ++index) {
+      const std::string& name = source_.graph.outputs[index].name;
+      if (!std::holds_alternative<Value>(results[index]))
+        refuse("output '{}' is not a tensor of a supported type", name);
+      builder_.output(name, std::get<Value>(results[index]));
+    }
+    return builder_.finish();
+  }
+
+  const Source& source() const override { return source_; }
+  Builder& builder() override { return builder_; }
+  std::optional<Tensor> fold(Value value) override { return folder_.fold(value); }
+
+  Bindings run(const SourceGraph& graph, const Bindings& arguments) override {
+    require(arguments.size() <= graph.inputs.size(), "its subgraph has {} inputs but needs {}",
+            graph.inputs.size(), arguments.size());
+    Scope scope{scope_, scope_->opset, scope_->caller_attributes, scope_->origin_prefix, scope_->depth + 1};
+    for (size_t index = 0; index < arguments.size(); ++index)
+      scope.names[graph.inputs[index].name] = arguments[index];
+    return run_in(scope, graph);
+  }
+
+ private:
+  Bindings run_in(Scope& scope, const SourceGraph& graph) {
+    require(scope.depth <= kDeepestNesting, "functions or subgraphs are recursive, or nest more than {} deep",
+            kDeepestNesting);
+    const Temporarily<Scope*> entered(scope_, &scope);
+    for (const StoredTensor& initializer : graph.initializers)
+      scope.names.emplace(initializer.name, &initializer);
+
+    auto [order, is_new] = orders_.try_emplace(&graph);
+    if (is_new) order->second = needed_nodes(graph);
+    const std::vector<int> caller_origins = origins_;
+    for (const int index : order->second) import_node(graph.nodes[index]);
+    set_origins(caller_origins);
+
+    Bindings results;
+    for (const ValueInfo& output : graph.outputs) results.push_back(look_up(output.name));
+    return results;
+  }
+
+  void import_node(const SourceNode& node) {
+    set_origins({origin_of(node)});
+    Bindings inputs;
+    std::optional<Bindings> results;
+    try {
+      for (const std::string& name : node.inputs) inputs.push_back(look_up(name));
+      results = apply(node, inputs);
+    } catch (const Blocked&) {
+      refusals_.add_unknown_operators(node);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::unsupported) rethrow_at(node, inputs, error);
+      refusals_.add(node, error.what());
+    }
+    for (size_t index = 0; index < node.outputs.size(); ++index) {
+      if (node.outputs[index].empty()) continue;
+      auto& entry = scope_->names[node.outputs[index]];
+      if (results) {
+        entry = std::move((*results)[index]);
+      } else {
+        entry = Missing{};
+      }
+    }
+  }
+
+  // Names the innermost node only, which is where the cause is.
+  [[noreturn]] void rethrow_at(const SourceNode& node, const Bindings& inputs, const Error& error) {
+    if (std::exchange(error_is_located_, true)) throw error;
+    fail(error.kind(), "node '{}{}' ({}): {}{}", scope_->origin_prefix, display_name(node), node.op_type,
+         error.what(), describe_inputs(inputs));
+  }
+
+  Bindings apply(const SourceNode& node, const Bindings& inputs) {
+    const Function* function = find_function(source_, node);
+    Bindings results = function != nullptr ? call(*function, node, inputs) : apply_operator(node, inputs);
+    for (size_t index = results.size(); index < node.outputs.size(); ++index) {
+      require(node.outputs[index].empty(), "it names {} outputs but has {}", node.outputs.size(),
+              results.size());
+    }
+    return results;
+  }
+
+  Bindings apply_operator(const SourceNode& node, const Bindings& inputs) {
+    const auto entry = op_table().find(node.op_type);
+    if (!node.domain.empty() || entry == op_table().end()) throw Blocked{};
+    check_opset(scope_->opset);
+    const OpNode op_node(*this, node, static_cast<int>(scope_->opset), inputs, attributes_of(node));
+    Bindings results = std::visit([&](auto function) { return Bindings{function(op_node)}; }, entry->second);
+    if (const std::optional<std::string_view> name = op_node.first_unread_attribute()) {
+      refuse("attribute '{}' is not implemented for opset {}", *name, scope_->opset);
+    }
+    return results;
+  }
+
+  Bindings call(const Function& function, const SourceNode& node, const Bindings& inputs) {
+    const std::vector<ValueInfo>& parameters = function.body.inputs;
+    require(inputs.size() <= parameters.size(), "its function takes only {} inputs", parameters.size());
+    Scope scope{nullptr, default_opset(function.opsets, scope_->opset), attributes_of(node),
+                scope_->origin_prefix + display_name(node) + "/", scope_->depth + 1};
+    for (const auto& [name, value] : function.attribute_defaults)
+      scope.caller_attributes.emplace(name, &value);
+    for (size_t index = 0; index < parameters.size(); ++index) {
+      scope.names[parameters[index].name] = index < inputs.size() ? inputs[index] : Binding{};
+    }
+    return run_in(scope, function.body);
+  }
+
+  AttributeViews attributes_of(const SourceNode& node) const {
+    AttributeViews views;
+    for (const auto& [name, value] : node.attributes) {
+      if (const auto* reference = std::get_if<AttributeReference>(&value)) {
+        const auto given = scope_->caller_attributes.find(reference->name);
+        if (given != scope_->caller_attributes.end()) views[name] = given->second;
+      } else if (!name.starts_with("__")) {  // ONNX leaves such names to tools' own notes
+        views[name] = &value;
+      }
+    }
+    return views;
+  }
+
+  Binding look_up(const std::string& name) {
+    if (name.empty()) return Absent{};
+    for (Scope* scope = scope_; scope != nullptr; scope = scope->outer) {
+      const auto found = scope->names.find(name);
+      if (found == scope->names.end()) continue;
+      auto& entry = found->second;
+      if (std::holds_alternative<Missing>(entry)) throw Blocked{};
+      if (const auto* stored = std::get_if<const StoredTensor*>(&entry))
+        entry = constant_of(builder_, **stored);
+      return std::get<Binding>(entry);
+    }
+    fail(ErrorKind::invalid_model, "no input, initializer or node gives the value '{}'", name);
+  }
+
+  // A loop's body has one origin for all its iterations.
+  int origin_of(const SourceNode& node) {
+    const auto [entry, is_new] = origin_by_node_.try_emplace({&node, scope_->origin_prefix});
+    if (is_new)
+      entry->second = builder_.add_origin({scope_->origin_prefix + display_name(node), node.op_type});
+    return entry->second;
+  }
+
+  void set_origins(std::vector<int> origins) {
+    origins_ = origins;
+    builder_.set_origins(std::move(origins));
+  }
+
+  const Source& source_;
+  Builder builder_;
+  ConstantFolder folder_;
+  Refusals refusals_;
+  Scope* scope_ = nullptr;
+  std::map<const SourceGraph*, std::vector<int>> orders_;
+  std::map<std::pair<const SourceNode*, std::string>, int> origin_by_node_;
+  std::vector<int> origins_;
+  bool error_is_located_ = false;
+};
+
+}  // namespace
+
+Graph import_model(const Source& source, const std::map<std::string, Shape>& shapes) {
+  check_types(declared_inputs(source), "input");
+  check_types(source.graph.outputs, "output");
+  return Importer(source).build(resolve_shapes(source, shapes));
+}
+
+}  // namespace outpace::onnx

@@ -1,0 +1,163 @@
+#include "onnx/ops/helpers.h"
+#include "onnx/ops/narrow.h"
+#include "onnx/ops/table.h"
+
+namespace outpace::onnx {
+namespace {
+
+template <Op op>
+Value direct(const OpNode& node) {
+  return map(op, node.inputs());
+}
+
+template <Op op>
+Value swapped(const OpNode& node) {
+  return map(op, {node.input(1), node.input(0)});
+}
+
+template <Op op>
+Value variadic(const OpNode& node) {
+  Value result = node.input(0);
+  for (int index = 1; index < node.input_count(); ++index) result = map(op, {result, node.input(index)});
+  return result;
+}
+
+// Older opsets allow it on integers too.
+Value erf(const OpNode& node) {
+  const Value x = node.input(0);
+  return cast(map(Op::erf, {is_float(x.dtype()) ? x : cast(x, DType::f32)}), x.dtype());
+}
+
+Value average(const OpNode& node) { return variadic<Op::add>(node) / node.input_count(); }
+
+Value reciprocal(const OpNode& node) { return 1.0 / node.input(0); }
+
+// The type in which a base and an exponent of different types both keep their values.
+DType power_type(DType base, DType exponent) {
+  if (base == exponent) return base;
+  if (!is_float(base)) return is_float(exponent) ? DType::f64 : DType::i64;
+  return base == DType::f64 ? DType::f64 : DType::f32;
+}
+
+Value power(const OpNode& node) {
+  const Value base = node.input(0);
+  const DType type = power_type(base.dtype(), node.input(1).dtype());
+  return cast(map(Op::pow, {cast(base, type), cast(node.input(1), type)}), base.dtype());
+}
+
+Value modulo(const OpNode& node) {
+  const Value divisor = node.input(1);
+  const Value remainder = map(Op::rem, {node.input(0), divisor});
+  if (node.flag("fmod")) return remainder;
+  const Value negative = less(divisor, 0);
+  const Value signs_differ = map(Op::bit_xor, {less(remainder, 0), negative});
+  const Value zero = select(negative, scalar_like(divisor, -0.0), scalar_like(divisor, 0));
+  return select(equal(remainder, 0), zero, select(signs_differ, remainder + divisor, remainder));
+}
+
+Value bit_shift(const OpNode& node) {
+  const Value x = node.input(0);
+  const Value amount = node.input(1);
+  node.required<std::string>("direction");
+  if (node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT") return map(Op::shift_left, {x, amount});
+  if (!is_signed_integer(x.dtype())) return map(Op::shift_right, {x, amount});
+  // An amount out of range leaves only the sign.
+  const double most = 8 * size_of(x.dtype()) - 1;
+  return map(Op::shift_right, {x, select(less(amount, 0), scalar_like(amount, most), minimum(amount, most))});
+}
+
+Value is_infinite(const OpNode& node) {
+  const Value x = numbers_of(node.binding(0));
+  Value result = filled(node.builder(), DType::boolean, x.shape(), 0);
+  if (node.flag("detect_positive", true)) result = equal(x, kInfinity);
+  if (node.flag("detect_negative", true)) result = result | equal(x, -kInfinity);
+  return result;
+}
+
+Value clip(const OpNode& node) {
+  Value x = node.input(0);
+  if (node.opset() < 11) {
+    require(node.input_count() == 1, "the bounds are attributes before opset 11, not inputs");
+    if (const auto* lowest = node.find<float>("min")) x = maximum(x, *lowest);
+    if (const auto* highest = node.find<float>("max")) x = minimum(x, *highest);
+    return x;
+  }
+  if (node.has_input(1)) x = map(Op::max, {x, reshape(node.input(1), {})});
+  if (node.has_input(2)) x = map(Op::min, {x, reshape(node.input(2), {})});
+  return x;
+}
+
+Bindings cast_input(const OpNode& node, ElementType type) {
+  node.ignore("round_mode");  // only for float8e8m0, which is refused
+  return {cast_to(numbers_of(node.binding(0)), type, node.flag("saturate", true))};
+}
+
+Bindings cast_as_told(const OpNode& node) {
+  return cast_input(node, static_cast<ElementType>(node.required<int64_t>("to")));
+}
+
+Bindings cast_like(const OpNode& node) { return cast_input(node, type_of(node.binding(1))); }
+
+}  // namespace
+
+OpTable arithmetic_ops() {
+  return {
+      {"Abs", direct<Op::abs>},
+      {"Acos", direct<Op::acos>},
+      {"Acosh", direct<Op::acosh>},
+      {"Add", direct<Op::add>},
+      {"And", direct<Op::bit_and>},
+      {"Asin", direct<Op::asin>},
+      {"Asinh", direct<Op::asinh>},
+      {"Atan", direct<Op::atan>},
+      {"Atanh", direct<Op::atanh>},
+      {"BitShift", bit_shift},
+      {"BitwiseAnd", direct<Op::bit_and>},
+      {"BitwiseNot", direct<Op::bit_not>},
+      {"BitwiseOr", direct<Op::bit_or>},
+      {"BitwiseXor", direct<Op::bit_xor>},
+      {"Cast", cast_as_told},
+      {"CastLike", cast_like},
+      {"Ceil", direct<Op::ceil>},
+      {"Clip", clip},
+      {"Cos", direct<Op::cos>},
+      {"Cosh", direct<Op::cosh>},
+      {"Div", direct<Op::div>},
+      {"Equal", direct<Op::equal>},
+      {"Erf", erf},
+      {"Exp", direct<Op::exp>},
+      {"Floor", direct<Op::floor>},
+      {"Greater", swapped<Op::less>},
+      {"GreaterOrEqual", swapped<Op::less_equal>},
+      {"IsInf", is_infinite},
+      {"IsNaN", direct<Op::is_nan>},
+      {"Less", direct<Op::less>},
+      {"LessOrEqual", direct<Op::less_equal>},
+      {"Log", direct<Op::log>},
+      {"Max", variadic<Op::max>},
+      {"Mean", average},
+      {"Min", variadic<Op::min>},
+      {"Mod", modulo},
+      {"Mul", direct<Op::mul>},
+      {"Neg", direct<Op::neg>},
+      {"Not", direct<Op::bit_not>},
+      {"Or", direct<Op::bit_or>},
+      {"Pow", power},
+      {"Reciprocal", reciprocal},
+      {"Round", direct<Op::round>},
+      {"Sigmoid", direct<Op::sigmoid>},
+      {"Sign", direct<Op::sign>},
+      {"Sin", direct<Op::sin>},
+      {"Sinh", direct<Op::sinh>},
+      {"Softplus", direct<Op::softplus>},
+      {"Sqrt", direct<Op::sqrt>},
+      {"Sub", direct<Op::sub>},
+      {"Sum", variadic<Op::add>},
+      {"Tan", direct<Op::tan>},
+      {"Tanh", direct<Op::tanh>},
+      {"Where", direct<Op::select>},
+      {"Xor", direct<Op::bit_xor>},
+  };
+}
+
+}  // namespace outpace::onnx

@@ -1,0 +1,71 @@
+#include <cmath>
+
+#include "onnx/ops/einsum.h"
+#include "onnx/ops/helpers.h"
+#include "onnx/ops/table.h"
+
+namespace outpace::onnx {
+namespace {
+
+// Expansion by minors needs no pivoting, but its cost doubles with each row.
+constexpr int64_t kLargestDeterminant = 4;
+
+Value matrix_product(const OpNode& node) { return matmul(node.input(0), node.input(1)); }
+
+Value scaled(Value x, double factor) {
+  if (!is_float(x.dtype()) && factor != std::trunc(factor)) refuse("integers cannot be scaled by {}", factor);
+  return factor == 1 ? x : x * factor;
+}
+
+Value gemm(const OpNode& node) {
+  require_rank(node.input(0), 2, "A");
+  require_rank(node.input(1), 2, "B");
+  const Value left = node.flag("transA") ? transposed(node.input(0)) : node.input(0);
+  const Value right = node.flag("transB") ? transposed(node.input(1)) : node.input(1);
+  const Value product = scaled(matmul(left, right), node.real("alpha", 1));
+  const double beta = node.real("beta", 1);
+  if (!node.has_input(2) || beta == 0) return product;
+  return product + broadcast(scaled(node.input(2), beta), product.shape());
+}
+
+Value einsum_op(const OpNode& node) { return einsum(node.required<std::string>("equation"), node.inputs()); }
+
+// The determinant of the given columns of the matrix's last rows.
+Value minor_of(Value matrix, const Shape& columns) {
+  const int row_axis = matrix.rank() - 2;
+  Value sum =
+      filled(*matrix.builder, matrix.dtype(), extents_between(matrix, 0, row_axis), columns.empty() ? 1 : 0);
+  for (int index = 0; index < columns.size(); ++index) {
+    const Value row = element_at(matrix, row_axis, matrix.extent(-1) - std::ssize(columns));
+    Shape others = columns;
+    others.erase(others.begin() + index);
+    const Value term = element_at(row, row_axis, columns[index]) * minor_of(matrix, others);
+    sum = index % 2 == 0 ? sum + term : sum - term;
+  }
+  return sum;
+}
+
+Value determinant(const OpNode& node) {
+  const Value x = node.input(0);
+  const int64_t size = x.extent(-1);
+  require(x.extent(-2) == size, "the matrices must be square");
+  if (size > kLargestDeterminant)
+    refuse("matrices of more than {} rows are not supported", kLargestDeterminant);
+  Shape columns;
+  for (int64_t column = 0; column < size; ++column) columns.push_back(column);
+  // The terms may cancel almost entirely.
+  return cast(minor_of(cast(x, DType::f64), columns), x.dtype());
+}
+
+}  // namespace
+
+OpTable product_ops() {
+  return {
+      {"Det", determinant},
+      {"Einsum", einsum_op},
+      {"Gemm", gemm},
+      {"MatMul", matrix_product},
+  };
+}
+
+}  // namespace outpace::onnx

@@ -1,0 +1,153 @@
+#include <algorithm>
+
+#include "onnx/ops/helpers.h"
+#include "onnx/ops/table.h"
+
+namespace outpace::onnx {
+namespace {
+
+// TopK costs a few reductions for each element that it picks.
+constexpr int64_t kMostPicks = 32;
+
+using Formula = Value (*)(Value x, const Axes& axes);
+
+Value real_valued(Value x) { return is_float(x.dtype()) ? widened(x) : cast(x, DType::f64); }
+
+template <Op op>
+Value plain(Value x, const Axes& axes) {
+  return reduce(op, x, axes);
+}
+
+Value l1(Value x, const Axes& axes) { return reduce(Op::add, map(Op::abs, {x}), axes); }
+
+Value sum_square(Value x, const Axes& axes) { return reduce(Op::add, widened(x) * widened(x), axes); }
+
+Value l2(Value x, const Axes& axes) { return map(Op::sqrt, {sum_square(real_valued(x), axes)}); }
+
+Value log_sum(Value x, const Axes& axes) { return map(Op::log, {reduce(Op::add, real_valued(x), axes)}); }
+
+Value log_sum_exp(Value x, const Axes& axes) {
+  x = real_valued(x);
+  const Value largest = reduce(Op::max, x, axes);
+  const Value shift = zero_unless(less(map(Op::abs, {largest}), kInfinity), largest);
+  return log_sum(map(Op::exp, {x - shift}), axes) + shift;
+}
+
+Value keep_or_drop(const OpNode& node, Value reduced, const Axes& axes) {
+  return node.flag("keepdims", true) ? reduced : drop_axes(reduced, axes);
+}
+
+Value reduce_by(const OpNode& node, Formula formula, int axes_input_since) {
+  const Value x = node.input(0);
+  Axes axes;
+  for (const int64_t axis : node.moved_integers("axes", axes_input_since, 1).value_or(Shape{})) {
+    axes.push_back(resolve_axis(axis, x.rank()));
+  }
+  std::sort(axes.begin(), axes.end());
+  axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
+  if (!node.flag("noop_with_empty_axes") && axes.empty()) axes = axes_between(0, x.rank());
+  return keep_or_drop(node, cast(formula(x, axes), x.dtype()), axes);
+}
+
+template <Formula formula, int axes_input_since = 18>
+Value reduction(const OpNode& node) {
+  return reduce_by(node, formula, axes_input_since);
+}
+
+Value positions_along(Value x, int axis) {
+  const bool fits_i32 = x.extent(axis) < std::numeric_limits<int32_t>::max();
+  return iota(*x.builder, x.extent(axis), axis, x.rank(), fits_i32 ? DType::i32 : DType::i64);
+}
+
+// The first (by min) or last (by max) position along `axis` where `hits` holds.
+Value position_of(Value hits, int axis, Op which) {
+  const Value positions = positions_along(hits, axis);
+  const double miss = which == Op::min ? static_cast<double>(hits.extent(axis)) : -1;
+  return reduce(which, select(hits, positions, scalar_like(positions, miss)), {axis});
+}
+
+template <Op op>
+Value arg_extreme(const OpNode& node) {
+  const Value x = node.input(0);
+  const int axis = resolve_axis(node.integer("axis", 0), x.rank());
+  const Op which = node.flag("select_last_index") ? Op::max : Op::min;
+  const Value position = position_of(attains(x, reduce(op, x, {axis})), axis, which);
+  return keep_or_drop(node, cast(position, DType::i64), {axis});
+}
+
+Value hardmax_along(Value x, int axis) {
+  const Value first = position_of(attains(x, reduce(Op::max, x, {axis})), axis, Op::min);
+  return cast(equal(positions_along(x, axis), first), x.dtype());
+}
+
+// Before opset 13, these span every axis from the given one on.
+template <Value (*formula)(Value x, int axis)>
+Value along_rows(const OpNode& node) {
+  const Value x = node.input(0);
+  const int axis = resolve_axis(node.integer("axis", node.opset() < 13 ? 1 : -1), x.rank());
+  if (node.opset() >= 13 || axis == x.rank() - 1) return formula(x, axis);
+  return reshape(formula(as_matrix(x, axis), 1), x.shape());
+}
+
+Bindings top_k(const OpNode& node) {
+  const Value x = node.input(0);
+  const int axis = resolve_axis(node.integer("axis", -1), x.rank());
+  const int64_t count = node.opset() < 10 ? node.required<int64_t>("k") : node.known_integer(1);
+  const Op op = node.flag("largest", true) ? Op::max : Op::min;
+  node.ignore("sorted");  // sorted results satisfy both settings
+  require(count >= 0 && count <= x.extent(axis), "k is {} for an extent of {}", count, x.extent(axis));
+  if (count > kMostPicks) refuse("k is {}, and at most {} is supported", count, kMostPicks);
+  if (count == 0) return {slice_axis(x, axis, 0, 0), cast(slice_axis(x, axis, 0, 0), DType::i64)};
+
+  const Value worst = scalar_like(x, op == Op::max ? -kInfinity : kInfinity);
+  Value remaining = filled(node.builder(), DType::boolean, x.shape(), 1);
+  std::vector<Value> values;
+  std::vector<Value> picks;
+  for (int64_t pick = 0; pick < count; ++pick) {
+    values.push_back(reduce(op, select(remaining, x, worst), {axis}));
+    picks.push_back(position_of(remaining & attains(x, values.back()), axis, Op::min));
+    remaining = remaining & ~equal(positions_along(x, axis), picks.back());
+  }
+  return {concat(values, axis), cast(concat(picks, axis), DType::i64)};
+}
+
+// Each round combines an element with the one twice as far back as before.
+template <Op op>
+Value cumulative(const OpNode& node) {
+  Value x = widened(node.input(0));
+  const int axis = resolve_axis(node.known_integer(1), x.rank());
+  const int64_t direction = node.flag("reverse") ? -1 : 1;
+  const auto delayed = [&](int64_t distance) {
+    return pad_axis(x, axis, direction * distance, -direction * distance, op == Op::mul ? 1 : 0);
+  };
+  if (node.flag("exclusive")) x = delayed(1);
+  for (int64_t distance = 1; distance < x.extent(axis); distance *= 2) x = map(op, {x, delayed(distance)});
+  return cast(x, node.input(0).dtype());
+}
+
+}  // namespace
+
+OpTable reduction_ops() {
+  return {
+      {"ArgMax", arg_extreme<Op::max>},
+      {"ArgMin", arg_extreme<Op::min>},
+      {"CumProd", cumulative<Op::mul>},
+      {"CumSum", cumulative<Op::add>},
+      {"Hardmax", along_rows<hardmax_along>},
+      {"LogSoftmax", along_rows<log_softmax>},
+      {"ReduceL1", reduction<l1>},
+      {"ReduceL2", reduction<l2>},
+      {"ReduceLogSum", reduction<log_sum>},
+      {"ReduceLogSumExp", reduction<log_sum_exp>},
+      {"ReduceMax", reduction<plain<Op::max>>},
+      {"ReduceMean", reduction<mean>},
+      {"ReduceMin", reduction<plain<Op::min>>},
+      {"ReduceProd", reduction<plain<Op::mul>>},
+      {"ReduceSum", reduction<plain<Op::add>, 13>},
+      {"ReduceSumSquare", reduction<sum_square>},
+      {"Softmax", along_rows<softmax>},
+      {"TopK", top_k},
+  };
+}
+
+}  // namespace outpace::onnx

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <string_view>
+#include <variant>
+
+#include "onnx/ops/op_node.h"
+
+namespace outpace::onnx {
+
+// The opsets whose rules the operators follow.
+constexpr int kOldestOpset = 7;
+constexpr int kNewestOpset = 28;
+
+// Builds one node's result or results. A function may return more than the node has outputs.
+using OpFunction = std::variant<Value (*)(const OpNode&), Bindings (*)(const OpNode&)>;
+using OpTable = std::map<std::string_view, OpFunction>;
+
+// ONNX's default domain: the union of the families below, each listed at the end of its own file.
+const OpTable& op_table();
+
+OpTable activation_ops();
+OpTable arithmetic_ops();
+OpTable control_flow_ops();
+OpTable convolution_ops();
+OpTable gather_ops();
+OpTable generator_ops();
+OpTable normalization_ops();
+OpTable pooling_ops();
+OpTable product_ops();
+OpTable reduction_ops();
+OpTable resize_ops();
+OpTable shape_ops();
+OpTable slicing_ops();
+
+}  // namespace outpace::onnx
