@@ -1,0 +1,8 @@
+outpace_module(cuda_device outpace_cuda_lower outpace_plan ${CMAKE_DL_LIBS})
+if(OUTPACE_CUDA_INCLUDE_DIRS)
+  target_include_directories(outpace_cuda_device SYSTEM PRIVATE ${OUTPACE_CUDA_INCLUDE_DIRS})
+  target_compile_definitions(outpace_cuda_device PRIVATE OUTPACE_WITH_CUDA)
+else()
+  set_property(TARGET outpace_cuda_device PROPERTY SOURCES seal.cpp verdict.cpp without_cuda.cpp)
+endif()
+outpace_tests(cuda_device outpace_cuda_device outpace_reference)

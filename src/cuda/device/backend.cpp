@@ -1,0 +1,114 @@
+#include "cuda/device/backend.h"
+
+#include "cuda/device/compiler.h"
+#include "cuda/device/cublas_matmul.h"
+#include "cuda/device/cudnn_conv.h"
+#include "cuda/device/forced.h"
+#include "cuda/device/kernels.h"
+#include "cuda/device/program.h"
+
+namespace outpace::cuda {
+namespace {
+
+constexpr int kTuring = 75, kAmpere = 80;
+
+void require_supported(const DeviceSpec& device) {
+  if (device.capability >= kTuring) return;
+  fail(
+      ErrorKind::device,
+      "{} (compute capability {}.{}) is older than Turing, where CUDA 13 starts; what still helps with it is "
+      "--device cpu, `outpace simplify` and `outpace explain --trt-profile`",
+      device.name, device.capability / 10, device.capability % 10);
+}
+
+class CudaBackend : public Backend {
+ public:
+  explicit CudaBackend(int ordinal) : ordinal_(ordinal), device_(device_spec(ordinal)) {}
+
+  std::string device_name() const override { return device_.name; }
+  Precision default_precision() const override {
+    return device_.capability >= kAmpere ? Precision::tf32 : Precision::fp32;
+  }
+  // The GTX 16 series is the one kind of Turing without them.
+  bool has_tensor_cores() const override { return device_.name.find("GTX") == std::string::npos; }
+
+  PlanOptions plan_options(Precision precision) const override {
+    if (device_.capability < kAmpere && (precision == Precision::tf32 || precision == Precision::bf16)) {
+      fail(ErrorKind::bad_input,
+           "{} needs an Ampere GPU or later, which {} is not; use --precision fp16 or fp32",
+           name_of(precision), device_.name);
+    }
+    return {.precision = precision, .alignment = 16};
+  }
+
+  std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const override {
+    return build_program(ordinal_, device_, std::move(plan), options, {});
+  }
+
+ private:
+  int ordinal_;
+  DeviceSpec device_;
+};
+
+Component driver_component() {
+  return inspect_component("NVIDIA driver", [](Component& component) {
+    component.version = fmt::format("CUDA {}.{}", driver().version / 1000, driver().version % 1000 / 10);
+    component.location = driver().library.path();
+  });
+}
+
+Component gpu_component(int ordinal) {
+  return inspect_component(fmt::format("cuda:{}", ordinal), [&](Component& component) {
+    const DeviceSpec device = read_spec(ordinal);
+    require_supported(device);
+    component.version = fmt::format("{}, {}, {} multiprocessors, {} MiB", device.name, device.architecture(),
+                                    device.multiprocessors, memory_bytes(ordinal) >> 20);
+  });
+}
+
+}  // namespace
+
+int device_count() {
+  try {
+    return count_gpus();
+  } catch (const std::exception&) {
+    return 0;
+  }
+}
+
+std::unique_ptr<Backend> make_backend(int ordinal) { return std::make_unique<CudaBackend>(ordinal); }
+
+std::vector<Component> components() {
+  std::vector<Component> all = {driver_component()};
+  for (int ordinal = 0; ordinal < device_count(); ++ordinal) all.push_back(gpu_component(ordinal));
+  all.insert(all.end(), {compiler_component(), cublas_component(), cudnn_component()});
+  return all;
+}
+
+DeviceSpec device_spec(int ordinal) {
+  DeviceSpec device = read_spec(ordinal);
+  require_supported(device);
+  device.has_cublas = cublas_installed();
+  device.has_cudnn = cudnn_installed();
+  return device;
+}
+
+ForcedBuild build_forced(int ordinal, Plan plan, const std::vector<std::string>& names,
+                         const BuildOptions& options) {
+  try {
+    return {build_program(ordinal, device_spec(ordinal), std::move(plan), options, names), ""};
+  } catch (const Refusal& refusal) {
+    return {nullptr, refusal.what()};
+  }
+}
+
+void compile_candidates(const Plan& plan, const DeviceSpec& device, const BuildOptions& options) {
+  std::vector<Tactic> tactics;
+  for (const Step& step : plan.steps) {
+    for (const Candidate& candidate : propose(plan, step, device, options.disabled))
+      tactics.push_back(candidate.make());
+  }
+  Kernels(device, {}).compile(pointers_to(tactics), options);
+}
+
+}  // namespace outpace::cuda

@@ -1,0 +1,172 @@
+#include "cuda/device/device_graph.h"
+
+#include "cuda/device/log.h"
+
+namespace outpace::cuda {
+namespace {
+
+using Nodes = std::vector<CUgraphNode>;
+
+struct Edge {
+  CUgraphNode from, to;
+};
+
+// Records what is enqueued on a stream. Each node follows the stream's current tails, and becomes the tail.
+class Capture {
+ public:
+  explicit Capture(const Stream& stream) : stream_(stream.get()) {
+    // The relaxed mode lets libraries and other threads allocate meanwhile.
+    check(driver().cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_RELAXED), "start recording a graph");
+  }
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  ~Capture() {
+    CUgraph abandoned = nullptr;
+    if (stream_ != nullptr && driver().cuStreamEndCapture(stream_, &abandoned) == CUDA_SUCCESS) {
+      driver().cuGraphDestroy(abandoned);
+    }
+  }
+
+  Nodes tails() const {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUgraphNode* nodes = nullptr;
+    const CUgraphEdgeData* edges = nullptr;
+    size_t count = 0;
+    check_or_refuse(
+        driver().cuStreamGetCaptureInfo(stream_, &status, nullptr, nullptr, &nodes, &edges, &count),
+        "inspect a recording");
+    if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) throw Refusal("a launch cannot be recorded in a graph");
+    return {nodes, nodes + count};
+  }
+
+  void set_tails(Nodes nodes) const {
+    if (nodes == tails()) return;
+    check_or_refuse(driver().cuStreamUpdateCaptureDependencies(stream_, nodes.data(), nullptr, nodes.size(),
+                                                               CU_STREAM_SET_CAPTURE_DEPENDENCIES),
+                    "branch a graph");
+  }
+
+  std::shared_ptr<CUgraph_st> finish() {
+    CUgraph graph = nullptr;
+    check_or_refuse(driver().cuStreamEndCapture(std::exchange(stream_, nullptr), &graph), "record a graph");
+    return own(graph, driver().cuGraphDestroy);
+  }
+
+ private:
+  CUstream stream_;
+};
+
+Nodes tails_of(const std::vector<int>& steps, const std::vector<Nodes>& tails_by_step) {
+  Nodes nodes;
+  for (const int step : steps) {
+    for (CUgraphNode node : tails_by_step[step]) {
+      if (std::ranges::count(nodes, node) == 0) nodes.push_back(node);
+    }
+  }
+  return nodes;
+}
+
+// Returns the edges that lead into our kernels.
+std::vector<Edge> record(const Capture& capture, const Stream& stream, const std::vector<Commands>& steps,
+                         const std::vector<std::vector<int>>& dependencies) {
+  std::vector<Edge> edges;
+  std::vector<Nodes> tails_by_step;
+  for (size_t step = 0; step < steps.size(); ++step) {
+    if (!dependencies.empty()) capture.set_tails(tails_of(dependencies[step], tails_by_step));
+    for (const Command& command : steps[step]) {
+      const Nodes before = capture.tails();
+      command.enqueue(stream.get());
+      if (!command.is_our_kernel) continue;
+      for (CUgraphNode node : before) edges.push_back({node, capture.tails().at(0)});
+    }
+    tails_by_step.push_back(capture.tails());
+  }
+  return edges;
+}
+
+bool is_kernel(CUgraphNode node) {
+  CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+  check(driver().cuGraphNodeGetType(node, &type), "inspect a graph");
+  return type == CU_GRAPH_NODE_TYPE_KERNEL;
+}
+
+void make_programmatic(CUgraph graph, const Edge& edge) {
+  CUgraphEdgeData data = {};
+  check_or_refuse(driver().cuGraphRemoveDependencies(graph, &edge.from, &edge.to, &data, 1),
+                  "remove an edge");
+  data.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+  data.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  check_or_refuse(driver().cuGraphAddDependencies(graph, &edge.from, &edge.to, &data, 1),
+                  "add a programmatic edge");
+}
+
+Nodes nodes_of(CUgraph graph) {
+  size_t count = 0;
+  check(driver().cuGraphGetNodes(graph, nullptr, &count), "inspect a graph");
+  Nodes nodes(count);
+  if (count > 0) check(driver().cuGraphGetNodes(graph, nodes.data(), &count), "inspect a graph");
+  return nodes;
+}
+
+// From the wanted schedule down to a plain chain.
+std::vector<Schedule> fallbacks_of(const Schedule& wanted) {
+  std::vector<Schedule> schedules = {wanted};
+  if (wanted.programmatic) schedules.push_back({wanted.dependencies, false});
+  if (wanted.dependencies.empty()) return schedules;
+  if (wanted.programmatic) schedules.push_back({{}, true});
+  schedules.push_back({{}, false});
+  return schedules;
+}
+
+}  // namespace
+
+DeviceGraph::DeviceGraph(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule) {
+  std::string reason;
+  for (const Schedule& attempt : fallbacks_of(schedule)) {
+    try {
+      build(stream, steps, attempt);
+    } catch (const Refusal& refusal) {
+      log_line("graph refused: {}", refusal.what());
+      reason = refusal.what();
+      continue;
+    }
+    if (attempt.programmatic != schedule.programmatic) notes_.push_back("kernels do not overlap: " + reason);
+    if (attempt.dependencies != schedule.dependencies)
+      notes_.push_back("branches run one after another: " + reason);
+    return;
+  }
+  throw Refusal(reason);
+}
+
+void DeviceGraph::build(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule) {
+  if (std::ranges::all_of(steps, &Commands::empty)) return;
+  Capture capture(stream);
+  const std::vector<Edge> edges = record(capture, stream, steps, schedule.dependencies);
+  const auto graph = capture.finish();
+  for (const Edge& edge : edges) {
+    if (schedule.programmatic && is_kernel(edge.from)) make_programmatic(graph.get(), edge);
+  }
+  kernel_count_ = static_cast<int>(std::ranges::count_if(nodes_of(graph.get()), is_kernel));
+  CUgraphExec executable = nullptr;
+  check_or_refuse(driver().cuGraphInstantiate(&executable, graph.get(), 0), "instantiate a graph");
+  executable_ = own(executable, driver().cuGraphExecDestroy);
+  check_or_refuse(driver().cuGraphUpload(executable, stream.get()), "upload a graph");
+}
+
+void DeviceGraph::launch(const Stream& stream) const {
+  if (executable_) check(driver().cuGraphLaunch(executable_.get(), stream.get()), "launch a graph");
+}
+
+std::vector<double> DeviceGraph::time(const Stream& stream, int runs, std::string_view action) const {
+  const std::vector<Event> marks(runs + 1);
+  for (const Event& mark : marks) {
+    launch(stream);
+    stream.record(mark);
+  }
+  stream.finish(action);
+  std::vector<double> times(runs);
+  for (int run = 0; run < runs; ++run) times[run] = marks[run + 1].milliseconds_since(marks[run]);
+  return times;
+}
+
+}  // namespace outpace::cuda

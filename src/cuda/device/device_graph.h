@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cuda/device/command.h"
+#include "cuda/device/resources.h"
+
+namespace outpace::cuda {
+
+// How the steps of a graph wait for each other.
+struct Schedule {
+  std::vector<std::vector<int>> dependencies;  // of each step; if empty, the steps form one chain
+  bool programmatic = false;                   // our kernels start while the kernels before them finish
+};
+
+// Steps recorded once, to be replayed by a single call.
+class DeviceGraph {
+ public:
+  DeviceGraph() = default;
+  // Settles for a plainer schedule if the driver refuses this one. Library calls must have run before.
+  DeviceGraph(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule);
+
+  void launch(const Stream& stream) const;
+  // Milliseconds of each of `runs` launches back to back, after one that is not timed.
+  std::vector<double> time(const Stream& stream, int runs, std::string_view action) const;
+
+  int kernel_count() const { return kernel_count_; }
+  const std::vector<std::string>& notes() const { return notes_; }  // what was given up, and why
+
+ private:
+  void build(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule);
+
+  std::shared_ptr<CUgraphExec_st> executable_;  // null if there is nothing to do
+  int kernel_count_ = 0;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace outpace::cuda

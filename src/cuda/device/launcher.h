@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "cuda/device/command.h"
+#include "cuda/device/cublas_matmul.h"
+#include "cuda/device/cudnn_conv.h"
+#include "cuda/device/kernels.h"
+#include "cuda/device/resources.h"
+
+namespace outpace::cuda {
+
+// Makes commands from tactics. It holds the libraries' handles, made when first needed, so it and its
+// commands belong to one thread at a time.
+class Launcher {
+ public:
+  explicit Launcher(std::shared_ptr<Kernels> kernels) : kernels_(std::move(kernels)) {}
+
+  // The tactic's kernels must be compiled. Nothing is read or written at the addresses yet.
+  Commands commands_for(const Tactic& tactic, const Locator& locate);
+  // Where its commands run. cuDNN remembers the last stream it was given, so that must outlive it.
+  const Stream& stream() const { return stream_; }
+
+ private:
+  Stream stream_;
+  std::shared_ptr<Kernels> kernels_;
+  CudnnConvolutions cudnn_;
+  CublasProducts cublas_;
+};
+
+// Every address that a tactic's launches use.
+std::vector<Address> addresses_of(const Tactic& tactic);
+
+}  // namespace outpace::cuda

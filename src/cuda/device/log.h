@@ -1,0 +1,44 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+#include <utility>
+
+namespace outpace::cuda {
+
+// Whether OUTPACE_LOG asks for every trial and phase on stderr.
+inline bool logging() {
+  const char* value = std::getenv("OUTPACE_LOG");
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
+
+// Flushed at once, so that the last line names what hung or crashed.
+template <typename... Args>
+void log_line(fmt::format_string<Args...> format, Args&&... args) {
+  if (!logging()) return;
+  std::fprintf(stderr, "%s\n", fmt::format(format, std::forward<Args>(args)...).c_str());
+  std::fflush(stderr);
+}
+
+class Stopwatch {
+ public:
+  double milliseconds() const {
+    return std::chrono::duration<double, std::milli>(Clock::now() - start_).count();
+  }
+
+  // Logs the time since the last phase, and starts the next.
+  void end_phase(std::string_view phase) {
+    log_line("phase {}: {:.0f} ms", phase, milliseconds());
+    start_ = Clock::now();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace outpace::cuda

@@ -1,0 +1,78 @@
+#include "cuda/device/resources.h"
+
+namespace outpace::cuda {
+namespace {
+
+int64_t mebibytes(int64_t bytes) { return ceil_div(bytes, int64_t{1} << 20); }
+
+}  // namespace
+
+DeviceMemory::DeviceMemory(int64_t bytes, std::string_view purpose) : bytes_(bytes) {
+  CUdeviceptr address = 0;
+  const CUresult result = driver().cuMemAlloc(&address, bytes + kAllocationAlignment);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    size_t available = 0, total = 0;
+    driver().cuMemGetInfo(&available, &total);
+    fail(ErrorKind::device,
+         "out of GPU memory: {} MiB are needed for {}, and {} of {} MiB are free; use a smaller batch or "
+         "--precision fp16, or stop other programs on this GPU",
+         mebibytes(bytes), purpose, available >> 20, total >> 20);
+  }
+  check(result, "allocate GPU memory");
+  memory_ = own(as_pointer(address),
+                [](void* memory) { driver().cuMemFree(reinterpret_cast<CUdeviceptr>(memory)); });
+}
+
+PinnedMemory::PinnedMemory(int64_t bytes) {
+  void* memory = nullptr;
+  check(driver().cuMemHostAlloc(&memory, bytes + kAllocationAlignment, 0),
+        fmt::format("pin {} MiB of host memory for inputs and outputs", mebibytes(bytes)));
+  memory_ = own(memory, driver().cuMemFreeHost);
+}
+
+Event::Event(Use use) {
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, use == Use::timing ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING),
+        "create an event");
+  event_ = own(event, driver().cuEventDestroy);
+}
+
+double Event::milliseconds_since(const Event& earlier) const {
+  float milliseconds = 0;
+  check(driver().cuEventElapsedTime(&milliseconds, earlier.get(), get()), "read a GPU timer");
+  return milliseconds;
+}
+
+Stream::Stream() {
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+  stream_ = own(stream, driver().cuStreamDestroy);
+}
+
+void Stream::record(const Event& event) const {
+  check(driver().cuEventRecord(event.get(), get()), "record an event");
+}
+
+void Stream::wait_for(const Event& event) const {
+  check(driver().cuStreamWaitEvent(get(), event.get(), 0), "wait for an event");
+}
+
+void Stream::upload(CUdeviceptr to, const void* from, int64_t bytes) const {
+  if (bytes > 0) check(driver().cuMemcpyHtoDAsync(to, from, bytes, get()), "copy to the GPU");
+}
+
+void Stream::download(void* to, CUdeviceptr from, int64_t bytes) const {
+  if (bytes > 0) check(driver().cuMemcpyDtoHAsync(to, from, bytes, get()), "copy from the GPU");
+}
+
+void Stream::copy(CUdeviceptr to, CUdeviceptr from, int64_t bytes) const {
+  if (bytes > 0) check(driver().cuMemcpyDtoDAsync(to, from, bytes, get()), "copy within the GPU");
+}
+
+void Stream::fill(CUdeviceptr to, uint8_t value, int64_t bytes) const {
+  if (bytes > 0) check(driver().cuMemsetD8Async(to, value, bytes, get()), "fill GPU memory");
+}
+
+void Stream::finish(std::string_view action) const { check(driver().cuStreamSynchronize(get()), action); }
+
+}  // namespace outpace::cuda

@@ -1,0 +1,74 @@
+#include "cuda/device/staging.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "base/parallel.h"
+
+namespace outpace::cuda {
+namespace {
+
+constexpr int64_t kChunkBytes = int64_t{1} << 20;
+// A thread takes as long to start as a megabyte to copy, and a few of them outrun the bus.
+constexpr int64_t kBytesPerThread = 3 * kChunkBytes, kMostThreads = 6;
+
+}  // namespace
+
+Staging::Staging(const std::vector<TensorInfo>& tensors) {
+  for (int port = 0; port < tensors.size(); ++port) {
+    const int64_t bytes =
+        sizes_.emplace_back(element_count(tensors[port].shape) * size_of(tensors[port].dtype));
+    const int64_t offset = offsets_.emplace_back(layout_.add(bytes));
+    for (int64_t start = 0; start < bytes; start += kChunkBytes) {
+      chunks_.push_back({port, start, std::min(kChunkBytes, bytes - start), offset + start});
+    }
+  }
+}
+
+std::byte* Staging::pinned() {
+  if (!pinned_) pinned_.emplace(bytes());
+  return pinned_->at(0);
+}
+
+void Staging::for_each_chunk(const std::vector<Tensor>& tensors,
+                             const std::function<void(const Chunk&)>& work) const {
+  ensure(std::ranges::equal(tensors, sizes_, {}, &Tensor::byte_size),
+         "a run's tensors have the plan's sizes");
+  const int64_t threads = std::min(bytes() / kBytesPerThread, kMostThreads);
+  if (threads < 2) {
+    std::ranges::for_each(chunks_, work);
+    return;
+  }
+  CUcontext context = current_context();
+  std::atomic<size_t> next = 0;
+  parallel_for(threads, [&](int64_t) {
+    const ContextScope scope(context);
+    for (size_t index = next++; index < chunks_.size(); index = next++) work(chunks_[index]);
+  });
+}
+
+void Staging::upload(const std::vector<Tensor>& tensors, const DeviceMemory& memory, const Stream& stream) {
+  std::byte* const block = pinned();
+  for_each_chunk(tensors, [&](const Chunk& chunk) {
+    std::memcpy(block + chunk.offset, tensors[chunk.port].bytes() + chunk.start, chunk.bytes);
+    stream.upload(memory.at(chunk.offset), block + chunk.offset, chunk.bytes);
+  });
+}
+
+void Staging::start_download(const DeviceMemory& memory, const Stream& stream) {
+  for (const Chunk& chunk : chunks_) {
+    stream.download(pinned() + chunk.offset, memory.at(chunk.offset), chunk.bytes);
+    stream.record(chunk.arrived);
+  }
+}
+
+void Staging::finish_download(const std::vector<Tensor>& tensors, std::string_view action) {
+  const std::byte* const block = pinned();
+  for_each_chunk(tensors, [&](const Chunk& chunk) {
+    check(driver().cuEventSynchronize(chunk.arrived.get()), action);
+    std::memcpy(tensors[chunk.port].bytes() + chunk.start, block + chunk.offset, chunk.bytes);
+  });
+}
+
+}  // namespace outpace::cuda

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cuda/device/resources.h"
+#include "plan/plan.h"
+
+namespace outpace::cuda {
+
+// Carries a plan's inputs or its outputs between host tensors and a block of device memory, by way of
+// pinned memory of the same layout. Large tensors go in chunks, so the host's copying overlaps the GPU's.
+class Staging {
+ public:
+  explicit Staging(const std::vector<TensorInfo>& tensors);
+
+  int64_t offset_of(int port) const { return offsets_.at(port); }
+  int64_t bytes() const { return layout_.bytes(); }
+  // Allocated on first use. It keeps what last passed through.
+  std::byte* pinned();
+
+  void upload(const std::vector<Tensor>& tensors, const DeviceMemory& memory, const Stream& stream);
+  void start_download(const DeviceMemory& memory, const Stream& stream);
+  void finish_download(const std::vector<Tensor>& tensors, std::string_view action);
+
+ private:
+  struct Chunk {
+    int port;
+    int64_t start, bytes;  // within the tensor
+    int64_t offset;        // within the block
+    Event arrived{Event::Use::ordering};
+  };
+
+  void for_each_chunk(const std::vector<Tensor>& tensors,
+                      const std::function<void(const Chunk&)>& work) const;
+
+  Layout layout_;
+  std::vector<int64_t> offsets_, sizes_;
+  std::vector<Chunk> chunks_;
+  std::optional<PinnedMemory> pinned_;
+};
+
+}  // namespace outpace::cuda

@@ -1,0 +1,36 @@
+// The entry points of a build that found no CUDA headers.
+#ifndef OUTPACE_WITH_CUDA
+
+#include "base/error.h"
+#include "cuda/device/backend.h"
+#include "cuda/device/compiler.h"
+#include "cuda/device/forced.h"
+
+namespace outpace::cuda {
+namespace {
+
+constexpr const char* kRemedy =
+    "this program was built without CUDA; install CUDA 13 and cuDNN 9 and build it again, or use --device "
+    "cpu";
+
+[[noreturn]] void fail_without_cuda() { fail(ErrorKind::device, "no NVIDIA GPU can be used: {}", kRemedy); }
+
+}  // namespace
+
+int device_count() { return 0; }
+std::unique_ptr<Backend> make_backend(int) { fail_without_cuda(); }
+std::vector<Component> components() { return {{.name = "CUDA back end", .remedy = kRemedy}}; }
+
+bool compiler_available() { return false; }
+Component compiler_component() { return {.name = "NVRTC", .remedy = kRemedy}; }
+std::string compile_kernel(const std::string&, const DeviceSpec&) { fail_without_cuda(); }
+
+DeviceSpec device_spec(int) { fail_without_cuda(); }
+ForcedBuild build_forced(int, Plan, const std::vector<std::string>&, const BuildOptions&) {
+  fail_without_cuda();
+}
+void compile_candidates(const Plan&, const DeviceSpec&, const BuildOptions&) { fail_without_cuda(); }
+
+}  // namespace outpace::cuda
+
+#endif

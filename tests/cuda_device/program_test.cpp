@@ -1,0 +1,151 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <filesystem>
+#include <numeric>
+#include <random>
+
+#include "base/compare.h"
+#include "base/error.h"
+#include "cuda/device/backend.h"
+#include "cuda/device/forced.h"
+#include "reference/evaluator.h"
+
+namespace outpace::cuda {
+namespace {
+
+Tensor wave(const Shape& shape, double scale) {
+  std::vector<double> values(element_count(shape));
+  for (size_t index = 0; index < values.size(); ++index)
+    values[index] = scale * std::sin(static_cast<double>(index % 9973));
+  return Tensor::of(DType::f32, shape, values);
+}
+
+// Two convolutions side by side, joined and followed by a product.
+Graph branching_graph() {
+  Builder builder;
+  const Value x = builder.input("x", DType::f32, {2, 16, 8, 8});
+  const Value wide = conv(x, builder.constant(wave({32, 16, 3, 3}, 0.1)), {{1, 1}, {1, 1}, {1, 1}, {1, 1}});
+  const Value narrow = conv(x, builder.constant(wave({32, 16, 1, 1}, 0.3)), {{1, 1}, {1, 1}, {0, 0}, {0, 0}});
+  const Value bias = builder.constant(wave({1, 32, 1, 1}, 1));
+  const Value joined = concat({maximum(wide + bias, 0), narrow}, 1);
+  builder.output(
+      "y", matmul(reshape(permute(joined, {0, 2, 3, 1}), {128, 64}), builder.constant(wave({64, 24}, 0.2))));
+  return builder.finish();
+}
+
+Graph doubling_graph(int64_t elements) {
+  Builder builder;
+  builder.output("y", builder.input("x", DType::f32, {elements}) * 2);
+  return builder.finish();
+}
+
+class CudaProgramTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (device_count() == 0) GTEST_SKIP() << "there is no GPU";
+    backend_ = make_backend(0);
+    options_.cache = DiskCache(folder_);
+  }
+  void TearDown() override { std::filesystem::remove_all(folder_); }
+
+  Plan plan() const { return make_plan(graph_, backend_->plan_options(Precision::fp32)); }
+  std::unique_ptr<Program> build() const { return backend_->build(plan(), options_); }
+
+  // The output's bytes, after checking it against the reference.
+  std::string run_checked(const Program& program, Context& context) {
+    input_ = wave(program.plan().inputs[0].shape, 1);
+    const Tensor output(DType::f32, program.plan().outputs[0].shape);
+    context.run({input_}, {output});
+    EXPECT_LT(difference(output, evaluate(graph_, {input_})[0]).relative_l2, 1e-4);
+    return {output.data<char>(), static_cast<size_t>(output.byte_size())};
+  }
+  std::string run_checked(const Program& program) { return run_checked(program, *program.make_context()); }
+
+  std::string folder_ = testing::TempDir() + "outpace-cuda-" + std::to_string(std::random_device()());
+  Graph graph_ = branching_graph();
+  std::unique_ptr<Backend> backend_;
+  BuildOptions options_;
+  Tensor input_;
+};
+
+TEST_F(CudaProgramTest, ASecondBuildFindsEverythingInTheCache) {
+  const auto cold = build();
+  EXPECT_GT(cold->summary().kernels_compiled, 0);
+  EXPECT_GT(cold->summary().steps_tuned, 0);
+  EXPECT_GE(cold->summary().launches, cold->plan().steps.size());
+  EXPECT_EQ(cold->summary().notes, std::vector<std::string>());
+  const auto warm = build();
+  EXPECT_EQ(warm->summary().kernels_compiled + warm->summary().steps_tuned, 0);
+  EXPECT_EQ(run_checked(*cold), run_checked(*warm));
+}
+
+TEST_F(CudaProgramTest, ASealGivesTheSameBitsWithoutCompilingOrTuning) {
+  const auto original = build();
+  options_ = {.seal = Bytes::from(original->seal())};
+  const auto loaded = build();
+  EXPECT_EQ(loaded->summary().kernels_compiled + loaded->summary().steps_tuned, 0);
+  EXPECT_EQ(loaded->summary().notes, std::vector<std::string>());
+  EXPECT_EQ(run_checked(*original), run_checked(*loaded));
+}
+
+TEST_F(CudaProgramTest, ADamagedSealCostsOnlyANote) {
+  options_.tune = false;
+  options_.seal = Bytes::from(build()->seal().substr(1));
+  const auto program = build();
+  EXPECT_EQ(program->summary().notes.size(), 1);
+  run_checked(*program);
+}
+
+TEST_F(CudaProgramTest, NeitherScheduleNorContextChangesTheBits) {
+  options_.tune = false;
+  const auto program = build();
+  const std::string expected = run_checked(*program);
+  EXPECT_EQ(run_checked(*program), expected);
+  for (const char* name : {"branches", "dependent-launch"}) {
+    options_.disabled.insert(name);
+    EXPECT_EQ(run_checked(*build()), expected) << name;
+  }
+}
+
+TEST_F(CudaProgramTest, MeasuringLeavesAContextUsable) {
+  options_.tune = false;
+  const auto program = build();
+  const auto context = program->make_context();
+  const std::string expected = run_checked(*program, *context);
+  EXPECT_EQ(context->time_compute(5).size(), 5);
+  EXPECT_GT(context->time_pipeline(5), 0);
+  const std::vector<double> steps = context->time_steps(5);
+  EXPECT_EQ(steps.size(), program->plan().steps.size());
+  EXPECT_GT(std::reduce(steps.begin(), steps.end()), 0);
+  EXPECT_EQ(run_checked(*program, *context), expected);
+}
+
+TEST_F(CudaProgramTest, CarriesEmptyTensorsAndThoseOfManyChunks) {
+  for (const int64_t elements : {0, 1, 2'000'003}) {
+    graph_ = doubling_graph(elements);
+    EXPECT_EQ(run_checked(*build()).size(), elements * sizeof(float));
+  }
+}
+
+TEST_F(CudaProgramTest, EachForcedCandidateIsUsedOrRefused) {
+  const Plan base = plan();
+  options_.tune = false;
+  compile_candidates(base, device_spec(0), options_);
+  for (size_t step = 0; step < base.steps.size(); ++step) {
+    for (const Candidate& candidate : propose(base, base.steps[step], device_spec(0), {})) {
+      SCOPED_TRACE(candidate.name);
+      std::vector<std::string> names(step);
+      names.push_back(candidate.name);
+      const ForcedBuild forced = build_forced(0, base, names, options_);
+      ASSERT_EQ(forced.program != nullptr, forced.refusal.empty());
+      if (!forced.program) continue;
+      EXPECT_EQ(forced.program->summary().tactics[step], candidate.name);
+      run_checked(*forced.program);
+    }
+  }
+  EXPECT_THROW(build_forced(0, base, {"no such candidate"}, options_), Error);
+}
+
+}  // namespace
+}  // namespace outpace::cuda
