@@ -5,6 +5,7 @@
 #include <cmath>
 #include <dnnl.hpp>
 #include <limits>
+#include <set>
 
 #include "base/error.h"
 
@@ -141,22 +142,47 @@ struct Argument {
   Description description;
 };
 
+// One function for two in a row: a scale and then a shift, or a bound from each side.
+std::optional<Pointwise> merged(Pointwise first, std::optional<Pointwise> second) {
+  if (!second) return std::nullopt;
+  if (first.algorithm == Algorithm::eltwise_relu) first = {Algorithm::eltwise_clip, 0, kInfinity};
+  if (second->algorithm == Algorithm::eltwise_relu) second = {Algorithm::eltwise_clip, 0, kInfinity};
+  if (first.algorithm != second->algorithm) return std::nullopt;
+  if (first.algorithm == Algorithm::eltwise_linear && first.beta == 0 && second->alpha == 1) {
+    return Pointwise{first.algorithm, first.alpha, second->beta};
+  }
+  const Pointwise both{first.algorithm, std::max(first.alpha, second->alpha),
+                       std::min(first.beta, second->beta)};
+  return first.algorithm == Algorithm::eltwise_clip && both.alpha <= both.beta ? std::optional(both)
+                                                                               : std::nullopt;
+}
+
 // Also lists the tensors that the chain reads.
 std::optional<dnnl::post_ops> chain_of(const std::vector<PostOp>& post_ops, std::vector<Argument>& tensors) {
   if (post_ops.size() > kMostPostOps) return std::nullopt;
   dnnl::post_ops chain;
-  for (const auto& [link, tensor_type] : post_ops) {
+  std::set<Algorithm> used;
+  for (size_t i = 0; i < post_ops.size(); ++i) {
+    const EpilogueChain::Link& link = post_ops[i].link;
     if (link.tensor) {
       const std::optional<Algorithm> algorithm = binary_of(link.op);
       if (!algorithm) return std::nullopt;
       tensors.push_back({DNNL_ARG_ATTR_MULTIPLE_POST_OP(chain.len()) | DNNL_ARG_SRC_1,
-                         channels_last(link.tensor->shape, tensor_type)});
+                         channels_last(link.tensor->shape, post_ops[i].tensor_type)});
       chain.append_binary(*algorithm, tensors.back().description);
-    } else {
-      const std::optional<Pointwise> pointwise = pointwise_of(link);
-      if (!pointwise) return std::nullopt;
-      append(chain, *pointwise);
+      continue;
     }
+    std::optional<Pointwise> pointwise = pointwise_of(link);
+    if (!pointwise) return std::nullopt;
+    if (i + 1 < post_ops.size()) {
+      if (const auto both = merged(*pointwise, pointwise_of(post_ops[i + 1].link))) {
+        pointwise = both;
+        ++i;
+      }
+    }
+    // oneDNN 2.6 gives every use of an algorithm in a chain the parameters of the first.
+    if (!used.insert(pointwise->algorithm).second) return std::nullopt;
+    append(chain, *pointwise);
   }
   return chain;
 }

@@ -18,7 +18,7 @@ int64_t part_count(const Region& region) {
   if (region.reduced == 0 || region.parallel_size() * region.reduced_size() < kLeastPointsToSplit) return 1;
   if (std::ranges::max(reduction_depths(region)) == 0) return 1;
   int64_t parts = kPartialResults / region.parallel_size();
-  if (tile_region(region).reduces_columns())
+  if (is_best_reduced_along_rows(region))
     parts = region.parallel_size() < kEnoughBlocks ? kMostPartsOfRows : 1;
   parts = std::max<int64_t>(std::min(parts, region.reduced_size() / kShortestPart), 1);
   while (region.extents[region.parallel_rank()] % parts != 0) --parts;

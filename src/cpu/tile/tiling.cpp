@@ -87,12 +87,13 @@ double access_cost(const Instruction& access, int loop, const std::vector<bool>&
 }
 
 // Cycles for each point of the region, with `loop` along the columns.
-double cost_of_columns(const Region& region, int loop, const std::vector<bool>& in_reduction) {
+double cost_of_columns(const Region& region, int loop, bool tiles_are_full) {
+  const std::vector<bool> in_reduction = varies_along(region, region.parallel_rank(), region.rank());
   const bool is_reduced = loop >= region.parallel_rank();
   const std::vector<bool> varies = varies_along(region, loop, loop + 1);
   const auto width = static_cast<double>(std::min(region.extents[loop], kTileElements));
-  const auto elements = static_cast<double>(
-      std::min(region.parallel_size() * (is_reduced ? region.extents[loop] : 1), kTileElements));
+  const int64_t reach = region.parallel_size() * (is_reduced ? region.extents[loop] : 1);
+  const auto elements = static_cast<double>(tiles_are_full ? kTileElements : std::min(reach, kTileElements));
   double cost = 0;
   for (size_t i = 0; i < region.code.size(); ++i) {
     const Instruction& instruction = region.code[i];
@@ -107,10 +108,10 @@ double cost_of_columns(const Region& region, int loop, const std::vector<bool>& 
   return cost;
 }
 
-int cheapest_columns(const Region& region) {
-  const std::vector<bool> in_reduction = varies_along(region, region.parallel_rank(), region.rank());
+int cheapest_columns(const Region& region, bool tiles_are_full) {
   std::vector<double> costs(region.rank());
-  for (int loop = 0; loop < region.rank(); ++loop) costs[loop] = cost_of_columns(region, loop, in_reduction);
+  for (int loop = 0; loop < region.rank(); ++loop)
+    costs[loop] = cost_of_columns(region, loop, tiles_are_full);
   return static_cast<int>(std::ranges::min_element(costs) - costs.begin());
 }
 
@@ -157,12 +158,16 @@ int64_t even_width(int64_t extent, int64_t limit) {
 
 }  // namespace
 
+bool is_best_reduced_along_rows(const Region& region) {
+  return cheapest_columns(region, /*tiles_are_full=*/true) >= region.parallel_rank();
+}
+
 Tiling tile_region(const Region& original) {
   Region region = with_simplified_loops(original);
   if (region.rank() == 0) region = reindexed(region, {1}, 0, {});
   while (std::optional<Region> split = with_one_division_fewer(region)) region = std::move(*split);
 
-  const int loop = cheapest_columns(region);
+  const int loop = cheapest_columns(region, /*tiles_are_full=*/false);
   const bool is_reduced = loop >= region.parallel_rank();
   const std::optional<int> transposed = is_reduced ? std::nullopt : transposed_loop(region, loop);
   Tiling tiling{with_three_loops(region, loop, transposed)};

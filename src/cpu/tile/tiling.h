@@ -18,6 +18,9 @@ struct Tiling {
   int64_t column_tiles() const { return ceil_div(region.extents[kColumn], columns); }
 };
 
+// Whether a reduced loop would run along the columns even if the parallel loops could fill a tile.
+bool is_best_reduced_along_rows(const Region& region);
+
 // Picks the loop that is cheapest to vectorize, and a tile that stays in the first-level cache.
 Tiling tile_region(const Region& region);
 

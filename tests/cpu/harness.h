@@ -1,0 +1,114 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstring>
+#include <random>
+
+#include "base/compare.h"
+#include "cpu/backend.h"
+#include "ir/builder.h"
+#include "reference/evaluator.h"
+
+namespace outpace::cpu {
+
+// A graph under construction, with random values for its inputs.
+class Case {
+ public:
+  explicit Case(unsigned seed = 1) : random_(seed) {}
+
+  int64_t between(int64_t least, int64_t most) {
+    return least + static_cast<int64_t>(random_() % (most - least + 1));
+  }
+  bool one_in(int count) { return between(1, count) == 1; }
+  template <typename T>
+  T any_of(std::initializer_list<T> choices) {
+    return choices.begin()[between(0, std::ssize(choices) - 1)];
+  }
+
+  // Floats lie in [-1, 1], integers in [0, 9] and booleans are either.
+  Tensor random_tensor(const Shape& shape, DType dtype = DType::f32) {
+    Tensor tensor(DType::f32, shape);
+    auto* values = tensor.data<float>();
+    const int64_t most = dtype == DType::boolean ? 1 : 9;
+    for (int64_t i = 0; i < tensor.size(); ++i) {
+      values[i] = is_float(dtype) ? static_cast<float>(between(-10000, 10000)) / 10000
+                                  : static_cast<float>(between(0, most));
+    }
+    return tensor.converted(dtype);
+  }
+
+  Value input(const Tensor& tensor) {
+    inputs_.push_back(tensor);
+    return builder_.input("x" + std::to_string(inputs_.size()), tensor.dtype(), tensor.shape());
+  }
+  Value input(const Shape& shape, DType dtype = DType::f32) { return input(random_tensor(shape, dtype)); }
+  Value constant(const Shape& shape, DType dtype = DType::f32) {
+    return builder_.constant(random_tensor(shape, dtype));
+  }
+  Value scalar(double value, DType dtype = DType::f32) { return builder_.scalar(dtype, value); }
+
+  void build(const std::vector<Value>& outputs, Precision precision = Precision::fp32, int threads = 2) {
+    Builder builder = builder_;
+    for (size_t i = 0; i < outputs.size(); ++i)
+      builder.output("y" + std::to_string(i), {&builder, outputs[i].id});
+    graph_ = builder.finish();
+    const std::unique_ptr<Backend> backend = make_backend(threads);
+    program_ = backend->build(make_plan(graph_, backend->plan_options(precision)), {});
+  }
+
+  const Program& program() const { return *program_; }
+  std::vector<Tensor> expected() const { return evaluate(graph_, inputs_); }
+
+  // Outputs start as NaN, so that an element that nobody writes shows.
+  std::vector<Tensor> run(Context& context) const {
+    std::vector<Tensor> outputs;
+    for (const TensorInfo& output : program_->plan().outputs) {
+      outputs.emplace_back(output.dtype, output.shape);
+      std::memset(outputs.back().bytes(), 0xff, outputs.back().byte_size());
+    }
+    context.run(inputs_, outputs);
+    return outputs;
+  }
+  std::vector<Tensor> run() const { return run(*program_->make_context()); }
+
+  std::string tactics() const {
+    std::string text;
+    for (const std::string& tactic : program_->summary().tactics) text += tactic + "\n";
+    return text;
+  }
+
+  // Checks the second run of a context, whose arena then holds stale values.
+  testing::AssertionResult matches(const std::vector<Value>& outputs, double tolerance = 1e-5,
+                                   Precision precision = Precision::fp32) {
+    build(outputs, precision);
+    const std::unique_ptr<Context> context = program_->make_context();
+    run(*context);
+    const std::vector<Tensor> actual = run(*context);
+    const std::vector<Tensor> wanted = expected();
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      const double error = difference(actual[i], wanted[i]).relative_l2;
+      if (error <= tolerance) continue;
+      return testing::AssertionFailure() << "output " << i << " is off by " << error << "\n"
+                                         << to_text(graph_) << to_text(program_->plan()) << tactics();
+    }
+    return testing::AssertionSuccess();
+  }
+
+ private:
+  std::mt19937 random_;
+  Builder builder_;
+  std::vector<Tensor> inputs_;
+  Graph graph_;
+  std::unique_ptr<Program> program_;
+};
+
+inline bool offers_bf16() { return components()[0].version.ends_with("bf16"); }
+
+// Property tests run this many times their usual number of seeds.
+inline int seed_count(int usual) {
+  const char* factor = std::getenv("OUTPACE_SEED_FACTOR");
+  return usual * (factor != nullptr ? std::atoi(factor) : 1);
+}
+
+}  // namespace outpace::cpu

@@ -1,0 +1,132 @@
+#include <hwy/targets.h>
+
+#include <cfloat>
+#include <cmath>
+
+#include "base/error.h"
+#include "cpu/harness.h"
+
+namespace outpace::cpu {
+namespace {
+
+constexpr DType kAllTypes[] = {DType::f32, DType::f16, DType::bf16,   DType::f64, DType::i8,
+                               DType::i16, DType::i32, DType::i64,    DType::u8,  DType::u16,
+                               DType::u32, DType::u64, DType::boolean};
+
+// Runs `check` with the loops of each instruction set that this processor has.
+void for_each_instruction_set(const std::function<void()>& check) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    if ((target & (HWY_SSSE3 | HWY_SSE4)) != 0) continue;
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    check();
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+// All pairs of awkward values, as two operands.
+std::pair<Tensor, Tensor> awkward_pairs(DType dtype) {
+  const std::vector<double> values = {0,    1,   -1,  0.5,  2.5,  -3,       7,         64,
+                                      -128, 300, 7e4, -3e9, 1e19, INFINITY, -INFINITY, NAN};
+  std::vector<double> left;
+  std::vector<double> right;
+  for (const double value : values) {
+    left.insert(left.end(), values.size(), value);
+    right.insert(right.end(), values.begin(), values.end());
+  }
+  return {Tensor::of(dtype, {std::ssize(left)}, left), Tensor::of(dtype, {std::ssize(left)}, right)};
+}
+
+testing::AssertionResult elements_match(const Tensor& actual, const Tensor& expected, double relative,
+                                        double absolute) {
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    const double got = actual.real_at(i);
+    const double wanted = expected.real_at(i);
+    const bool close =
+        got == wanted || (std::isnan(got) && std::isnan(wanted)) ||
+        (std::isfinite(wanted) && std::abs(got - wanted) <= relative * std::abs(wanted) + absolute);
+    if (is_float(expected.dtype()) ? close : actual.get(i).integer == expected.get(i).integer) continue;
+    return testing::AssertionFailure() << "element " << i << " is " << got << " and not " << wanted;
+  }
+  return testing::AssertionSuccess();
+}
+
+double rounding_of(DType dtype) {
+  if (dtype == DType::f16) return 1e-3;
+  if (dtype == DType::bf16) return 8e-3;
+  return dtype == DType::f32 ? 1e-6 : 0;
+}
+
+void expect_every_function_matches(DType dtype) {
+  Case test;
+  const auto [left, right] = awkward_pairs(dtype);
+  const Value x = test.input(left);
+  const Value y = test.input(right);
+  std::vector<Value> outputs = {select(test.input(left.shape(), DType::boolean), x, y)};
+  for (const DType target : kAllTypes) outputs.push_back(cast(x, target));
+  for (auto op = Op::neg; op != Op::select; op = static_cast<Op>(static_cast<int>(op) + 1)) {
+    try {
+      outputs.push_back(arity(op) == 1 ? map(op, {x}) : map(op, {x, y}));
+    } catch (const Error&) {  // not defined on this type
+    }
+  }
+  test.build(outputs);
+  const std::vector<Tensor> actual = test.run();
+  const std::vector<Tensor> expected = test.expected();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::string_view name =
+        outputs[i].kind() == Kind::map ? name_of(outputs[i].node().as<Op>()) : "copy";
+    EXPECT_TRUE(elements_match(actual[i], expected[i], name == "cast" ? 0 : rounding_of(dtype), 0))
+        << name << " of " << name_of(dtype) << " to " << name_of(outputs[i].dtype());
+  }
+}
+
+TEST(CpuScalars, EveryFunctionOfEveryTypeMatchesItsDefinition) {
+  for_each_instruction_set([] {
+    for (const DType dtype : kAllTypes) expect_every_function_matches(dtype);
+  });
+}
+
+TEST(CpuScalars, VectorFunctionsAreAccurateOverTheirWholeRange) {
+  std::vector<double> values;
+  for (double size = 1e-6; size < 120; size *= 1.004) values.insert(values.end(), {size, -size});
+  for_each_instruction_set([&] {
+    for (const Op op : {Op::exp, Op::tanh, Op::erf, Op::sigmoid, Op::gelu, Op::gelu_tanh}) {
+      Case test;
+      test.build({map(op, {test.input(Tensor::of(DType::f32, {std::ssize(values)}, values))})});
+      // Far in GELU's negative tail, the rounding of x * x alone exceeds the relative bound.
+      const double absolute = op == Op::gelu || op == Op::gelu_tanh ? 1e-8 : FLT_TRUE_MIN;
+      EXPECT_TRUE(elements_match(test.run()[0], test.expected()[0], 1e-6, absolute)) << name_of(op);
+    }
+  });
+}
+
+TEST(CpuScalars, ReductionsOfEveryTypeMatchAlongRowsAndColumns) {
+  for_each_instruction_set([] {
+    for (const DType dtype : kAllTypes) {
+      Case test;
+      const Value x = test.input({37, 45}, dtype);
+      std::vector<Value> outputs;
+      for (const Op op : {Op::add, Op::mul, Op::min, Op::max}) {
+        if (dtype == DType::boolean && (op == Op::add || op == Op::mul)) continue;
+        outputs.insert(outputs.end(), {reduce(op, x, {0}), reduce(op, x, {1})});
+      }
+      EXPECT_TRUE(test.matches(outputs, dtype == DType::f64 ? 1e-14 : rounding_of(dtype)));
+    }
+  });
+}
+
+TEST(CpuScalars, ExtremaPropagateNanFromAnyPosition) {
+  for_each_instruction_set([] {
+    Case test;
+    Tensor values = test.random_tensor({70, 70});
+    for (int64_t i = 0; i < 70; i += 3) values.data<float>()[i * 71] = NAN;
+    const Value x = test.input(values);
+    EXPECT_TRUE(test.matches(
+        {reduce(Op::max, x, {0}), reduce(Op::max, x, {1}), reduce(Op::min, x, {0}), reduce(Op::min, x, {1})},
+        0));
+  });
+}
+
+}  // namespace
+}  // namespace outpace::cpu
