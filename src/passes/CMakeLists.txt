@@ -1,0 +1,2 @@
+outpace_module(passes outpace_reference)
+outpace_tests(passes outpace_passes)

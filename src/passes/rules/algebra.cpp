@@ -1,0 +1,178 @@
+// Identities of the scalar functions. The canonical form has a constant as the second operand, no
+// subtraction of or division by one, and a scale before a shift.
+
+#include <cmath>
+#include <limits>
+
+#include "passes/rule.h"
+#include "passes/values.h"
+
+namespace outpace::passes {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Larger constants may be there to overflow or to round, as in (x + 2^23) - 2^23.
+constexpr double kLargestMergeable = 1 << 20;
+
+double smallest_normal(DType type) {
+  return type == DType::f16 ? 0x1p-14 : std::numeric_limits<float>::min();
+}
+
+// Whether every element is of ordinary size. Zero counts only if `allow_zero`.
+bool is_moderate(Rewrite& rewrite, Value constant, bool allow_zero) {
+  const Tensor tensor = rewrite.fold(compact(constant));
+  for (int64_t index = 0; index < tensor.size(); ++index) {
+    const double size = std::abs(tensor.real_at(index));
+    const bool ordinary = size >= smallest_normal(tensor.dtype()) && size <= kLargestMergeable;
+    if (!ordinary && !(allow_zero && size == 0)) return false;
+  }
+  return true;
+}
+
+bool has_constant_second(Rewrite& rewrite, Value value, Op op) {
+  return is_map(value, op) && is_float(value.dtype()) && rewrite.is_constant(value.input(1));
+}
+
+Proposal constant_operand_last(Rewrite& rewrite, Value root) {
+  if (root.kind() != Kind::map || !commutes(attributes_of<Op>(root))) return std::nullopt;
+  if (!rewrite.is_constant(root.input(0))) return std::nullopt;
+  return remap(root, {root.input(1), root.input(0)});
+}
+
+std::optional<double> neutral_operand(Op op, DType type) {
+  switch (op) {
+    case Op::add:
+    case Op::sub:
+    case Op::bit_or:
+    case Op::bit_xor: return 0;
+    case Op::mul:
+    case Op::div:
+    case Op::pow: return 1;
+    case Op::bit_and: return type == DType::boolean ? std::optional(1.0) : std::nullopt;
+    case Op::max: return -kInfinity;
+    case Op::min: return kInfinity;
+    default: return std::nullopt;
+  }
+}
+
+Proposal neutral_element(Rewrite& /*rewrite*/, Value root) {
+  if (root.kind() != Kind::map) return std::nullopt;
+  const std::optional<double> neutral = neutral_operand(attributes_of<Op>(root), root.dtype());
+  if (!neutral || number_of(root.input(1)) != neutral) return std::nullopt;
+  return root.input(0);
+}
+
+Proposal double_negation(Rewrite& /*rewrite*/, Value root) {
+  for (const Op op : {Op::neg, Op::bit_not}) {
+    if (is_map(root, op) && is_map(root.input(0), op)) return root.input(0).input(0);
+  }
+  return std::nullopt;
+}
+
+Proposal subtract_constant(Rewrite& rewrite, Value root) {
+  if (!has_constant_second(rewrite, root, Op::sub)) return std::nullopt;
+  return root.input(0) + -compact(root.input(1));
+}
+
+Proposal divide_by_constant(Rewrite& rewrite, Value root) {
+  if (!has_constant_second(rewrite, root, Op::div)) return std::nullopt;
+  // 41 * (1 / 41) is below one, and a 16-bit reciprocal is far from exact.
+  if (rewrite.must_round_as_written() || size_of(root.dtype()) < 4) return std::nullopt;
+  const Value reciprocal = 1.0 / compact(root.input(1));
+  if (!is_moderate(rewrite, reciprocal, false)) return std::nullopt;
+  return root.input(0) * reciprocal;
+}
+
+Proposal small_power(Rewrite& /*rewrite*/, Value root) {
+  if (!is_map(root, Op::pow)) return std::nullopt;
+  const Value x = root.input(0);
+  const std::optional<double> exponent = number_of(root.input(1));
+  if (exponent == 2) return x * x;
+  if (exponent == 3) return x * x * x;
+  if (!is_float(root.dtype())) return std::nullopt;
+  if (exponent == -1) return 1.0 / x;
+  if (exponent == 0.5) return map(Op::sqrt, {x});
+  if (exponent == -0.5) return 1.0 / map(Op::sqrt, {x});
+  return std::nullopt;
+}
+
+// Whether `wide` holds every value of `narrow` and converts onward as `narrow` would.
+bool widens(DType narrow, DType wide) {
+  if (narrow == DType::boolean) return true;
+  if (is_float(narrow) != is_float(wide) || size_of(wide) <= size_of(narrow)) return false;
+  return is_float(wide) || is_signed_integer(wide) || !is_signed_integer(narrow);
+}
+
+Proposal needless_cast(Rewrite& /*rewrite*/, Value root) {
+  if (!is_map(root, Op::cast)) return std::nullopt;
+  const Value x = root.input(0);
+  if (x.dtype() == root.dtype()) return x;
+  if (!is_map(x, Op::cast) || !widens(x.input(0).dtype(), x.dtype())) return std::nullopt;
+  return cast(x.input(0), root.dtype());
+}
+
+Proposal known_select(Rewrite& /*rewrite*/, Value root) {
+  if (!is_map(root, Op::select)) return std::nullopt;
+  const Value condition = root.input(0), if_true = root.input(1), if_false = root.input(2);
+  if (if_true == if_false) return if_true;
+  if (const std::optional<double> known = number_of(condition)) return *known != 0 ? if_true : if_false;
+  if (is_map(condition, Op::bit_not)) return select(condition.input(0), if_false, if_true);
+  return std::nullopt;
+}
+
+// op(first, second) as one constant, unless that would be larger than both or of an extreme size.
+Proposal merged_constant(Rewrite& rewrite, Op op, Value first, Value second, bool allow_zero) {
+  const Value merged = compact(combine(op, first, second));
+  const int64_t larger = std::max(element_count_of(compact(first)), element_count_of(compact(second)));
+  if (element_count_of(merged) > larger) return std::nullopt;
+  for (const Value constant : {first, second, merged}) {
+    if (!is_moderate(rewrite, constant, allow_zero)) return std::nullopt;
+  }
+  return merged;
+}
+
+// (x + a) + b, (x * a) * b and (x * a + b) * c each lose an operation.
+Proposal merge_scales_and_shifts(Rewrite& rewrite, Value root) {
+  const bool scales = has_constant_second(rewrite, root, Op::mul);
+  if (!scales && !has_constant_second(rewrite, root, Op::add)) return std::nullopt;
+  const Op op = scales ? Op::mul : Op::add;
+  const Value inner = root.input(0), outer = root.input(1);
+  if (rewrite.must_round_as_written() || !rewrite.has_one_use(inner)) return std::nullopt;
+  if (has_constant_second(rewrite, inner, op)) {
+    const Proposal merged = merged_constant(rewrite, op, inner.input(1), outer, !scales);
+    return merged ? Proposal(map(op, {inner.input(0), *merged})) : std::nullopt;
+  }
+  if (!scales || !has_constant_second(rewrite, inner, Op::add)) return std::nullopt;
+  const Value scaled = inner.input(0);
+  if (!has_constant_second(rewrite, scaled, Op::mul) || !rewrite.has_one_use(scaled)) return std::nullopt;
+  const Proposal scale = merged_constant(rewrite, Op::mul, scaled.input(1), outer, false);
+  const Proposal shift = merged_constant(rewrite, Op::mul, inner.input(1), outer, true);
+  return scale && shift ? Proposal(scaled.input(0) * *scale + *shift) : std::nullopt;
+}
+
+Proposal reduce_over_one_element(Rewrite& /*rewrite*/, Value root) {
+  if (root.kind() != Kind::reduce) return std::nullopt;
+  const Value x = root.input(0);
+  auto [op, axes] = attributes_of<Reduce>(root);
+  if (std::erase_if(axes, [&](int axis) { return x.extent(axis) == 1; }) == 0) return std::nullopt;
+  return axes.empty() ? x : reduce(op, x, axes);
+}
+
+}  // namespace
+
+Family algebra_rules() {
+  return {"algebra",
+          {{"constant_operand_last", constant_operand_last},
+           {"neutral_element", neutral_element},
+           {"double_negation", double_negation},
+           {"subtract_constant", subtract_constant},
+           {"divide_by_constant", divide_by_constant},
+           {"small_power", small_power},
+           {"needless_cast", needless_cast},
+           {"known_select", known_select},
+           {"merge_scales_and_shifts", merge_scales_and_shifts},
+           {"reduce_over_one_element", reduce_over_one_element}}};
+}
+
+}  // namespace outpace::passes

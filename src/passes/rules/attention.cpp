@@ -1,0 +1,201 @@
+// Recognizes attention from its last product, walking back through the softmax to the first.
+
+#include <cmath>
+
+#include "passes/pattern.h"
+#include "passes/rule.h"
+#include "passes/values.h"
+
+namespace outpace::passes {
+namespace {
+
+constexpr int64_t kWidestHead = 256;  // beyond this the two products are the better plan
+constexpr int kDeepestScores = 10;
+
+// A score that a mask replaces by kMaskLevel or less has no weight beside any real score. Adding
+// kAbsorbingLevel or less to a score gives exactly that number, as replacing it would.
+constexpr double kMaskLevel = -1e4;
+constexpr double kAbsorbingLevel = -1e30;
+
+// A reshape that only regroups the batch axes.
+bool regroups_batch(Value value) {
+  if (value.kind() != Kind::reshape || value.rank() < 2 || value.input(0).rank() < 2) return false;
+  return value.extent(-1) == value.input(0).extent(-1) && value.extent(-2) == value.input(0).extent(-2);
+}
+
+bool is_float_cast(Value value) {
+  return is_map(value, Op::cast) && is_float(value.dtype()) && is_float(value.input(0).dtype());
+}
+
+struct Probabilities {
+  Value softmax;
+  bool zero_masked_rows = false;
+  bool used_elsewhere = false;
+};
+
+std::optional<Probabilities> find_probabilities(Rewrite& rewrite, Value value) {
+  Probabilities found;
+  for (int readers = 1;;) {
+    found.used_elsewhere |= rewrite.uses(value) != readers;
+    if (value.kind() == Kind::softmax) break;
+    Capture inner;
+    if (regroups_batch(value) || is_float_cast(value)) {
+      readers = 1;
+      value = value.input(0);
+    } else if (is_map(value, Op::select) &&
+               match(value, call(Op::select, {call(Op::is_nan, {inner}), 0.0, inner}))) {
+      found.zero_masked_rows = true;
+      found.used_elsewhere |= !rewrite.has_one_use(value.input(0));
+      readers = 2;
+      value = *inner;
+    } else {
+      return std::nullopt;
+    }
+  }
+  found.softmax = value;
+  return found;
+}
+
+// scale * product + bias
+struct Scores {
+  Value product;
+  double scale = 1;
+  std::optional<Value> bias;
+};
+
+class ScoreParser {
+ public:
+  explicit ScoreParser(Rewrite& rewrite) : rewrite_(rewrite) {}
+
+  // What the nodes between a value and the softmax do to it.
+  struct Above {
+    double scale = 1;
+    bool biased = false;
+    int depth = 0;
+  };
+
+  std::optional<Scores> parse(Value value, Above above) {
+    if (++above.depth > kDeepestScores || rewrite_.is_constant(value)) return std::nullopt;
+    std::optional<Scores> scores = parse_node(value, above);
+    if (scores && !rewrite_.has_one_use(value)) return rewrite_.decline("the scores are used elsewhere");
+    return scores;
+  }
+
+ private:
+  std::optional<Scores> parse_node(Value value, const Above& above) {
+    if (value.kind() == Kind::matmul) return Scores{value};
+    if (is_map(value, Op::add) || is_map(value, Op::sub)) return parse_sum(value, above);
+    if (is_map(value, Op::mul) || is_map(value, Op::div)) return parse_scaling(value, above);
+    if (is_map(value, Op::select)) return parse_mask(value, above);
+    if (!regroups_batch(value)) return std::nullopt;
+    std::optional<Scores> scores = parse(value.input(0), above);
+    if (scores && scores->bias) scores->bias = reshape(*scores->bias, value.shape());
+    return scores;
+  }
+
+  std::optional<Scores> parse_sum(Value sum, Above above) {
+    above.biased = true;
+    const bool subtracts = is_map(sum, Op::sub);
+    for (int side = 0; side < (subtracts ? 1 : 2); ++side) {
+      std::optional<Scores> scores = parse(sum.input(side), above);
+      if (!scores) continue;
+      const Value term = subtracts ? -sum.input(1) : sum.input(1 - side);
+      scores->bias = scores->bias ? *scores->bias + term : term;
+      return scores;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Scores> parse_scaling(Value scaled, Above above) {
+    const std::optional<double> number = number_of(scaled.input(1));
+    const double factor = is_map(scaled, Op::div) ? 1 / number.value_or(1) : number.value_or(1);
+    above.scale *= factor;
+    std::optional<Scores> scores = parse(scaled.input(0), above);
+    if (!scores) return std::nullopt;
+    if (!number) return rewrite_.decline("the scale is not one number known at build time");
+    if (!std::isnormal(factor) || factor < 0) return rewrite_.decline("the scale is not positive and finite");
+    scores->scale *= factor;
+    if (scores->bias) scores->bias = *scores->bias * factor;
+    return scores;
+  }
+
+  // The bias that has the effect of replacing a score by `fill`, also in a row that is masked throughout.
+  static std::optional<double> masking_bias(double fill, DType type, const Above& above) {
+    if (fill <= kAbsorbingLevel) return fill;
+    if (fill * above.scale > kMaskLevel || above.biased || type == DType::f16) return std::nullopt;
+    return kAbsorbingLevel;
+  }
+
+  std::optional<Scores> parse_mask(Value masked, const Above& above) {
+    const int kept = number_of(masked.input(1)) ? 2 : 1;
+    const std::optional<double> fill = number_of(masked.input(3 - kept));
+    std::optional<Scores> scores = fill ? parse(masked.input(kept), above) : std::nullopt;
+    if (!scores) return std::nullopt;
+    const std::optional<double> level =
+        std::isnan(*fill) ? std::nullopt : masking_bias(*fill, masked.dtype(), above);
+    if (!level) return rewrite_.decline("the mask's fill value is not low enough to be added instead");
+    std::vector<Value> operands = inputs_of(masked);
+    operands[kept] = scores->bias ? *scores->bias : filled_like(masked, 0);
+    operands[3 - kept] = filled_like(masked, *level);
+    scores->bias = remap(masked, operands);
+    return scores;
+  }
+
+  Rewrite& rewrite_;
+};
+
+// Takes positive factors off a query or key, also from under its views.
+Scaled without_scale(Value value) {
+  if (value.kind() == Kind::reshape || value.kind() == Kind::permute) {
+    const auto [base, factor] = without_scale(value.input(0));
+    if (value.kind() == Kind::reshape) return {reshape(base, value.shape()), factor};
+    return {permute(base, attributes_of<Permute>(value).order), factor};
+  }
+  const Scaled peeled = peel_factors(value);
+  return peeled.factor > 0 ? peeled : Scaled{value};
+}
+
+// The batch and head counts: the model's own if a bias or the query has them, so that no view is lost.
+Shape batch_and_heads(Value query, const std::optional<Value>& bias) {
+  for (Value value : {bias.value_or(query), query}) {
+    while (value.rank() != 4 && regroups_batch(value)) value = value.input(0);
+    if (value.rank() == 4) return {value.extent(0), value.extent(1)};
+  }
+  const int64_t matrices = element_count_of(query) / (query.extent(-1) * query.extent(-2));
+  const int64_t heads = query.rank() > 2 ? query.extent(-3) : 1;
+  return {matrices / heads, heads};
+}
+
+Value build_attention(const Scores& scores, Value values, bool zero_masked_rows) {
+  const Scaled query = without_scale(scores.product.input(0)), key = without_scale(scores.product.input(1));
+  const Shape lead = batch_and_heads(query.base, scores.bias);
+  const auto by_head = [&](Value x) { return reshape(x, {lead[0], lead[1], x.extent(-2), x.extent(-1)}); };
+  const std::optional<Value> bias = scores.bias ? Proposal(by_head(*scores.bias)) : std::nullopt;
+  return attention(by_head(query.base), permute(by_head(key.base), {0, 1, 3, 2}), by_head(values), bias,
+                   {scores.scale * query.factor * key.factor, zero_masked_rows});
+}
+
+Proposal recognize_attention(Rewrite& rewrite, Value root) {
+  if (root.kind() != Kind::matmul) return std::nullopt;
+  const std::optional<Probabilities> probabilities = find_probabilities(rewrite, root.input(0));
+  if (!probabilities) return std::nullopt;
+  Value logits = probabilities->softmax.input(0);
+  if (is_float_cast(logits) && rewrite.has_one_use(logits)) logits = logits.input(0);
+  const std::optional<Scores> scores = ScoreParser(rewrite).parse(logits, {});
+  if (!scores || logits.dtype() != root.dtype() || scores->product.input(0).extent(-1) == 0)
+    return std::nullopt;
+  if (attributes_of<Softmax>(probabilities->softmax).axis != logits.rank() - 1) {
+    return rewrite.decline("the softmax is not over the keys");
+  }
+  if (probabilities->used_elsewhere) return rewrite.decline("the probabilities are used elsewhere");
+  if (std::max(scores->product.input(0).extent(-1), root.extent(-1)) > kWidestHead) {
+    return rewrite.decline("a head is wider than " + std::to_string(kWidestHead) + " elements");
+  }
+  return reshape(build_attention(*scores, root.input(1), probabilities->zero_masked_rows), root.shape());
+}
+
+}  // namespace
+
+Family attention_rules() { return {"attention", {{"recognize_attention", recognize_attention}}}; }
+
+}  // namespace outpace::passes

@@ -1,0 +1,64 @@
+// Tensor cores read channels eight at a time, so a convolution over a few channels wastes most of them.
+// Moving each stride-sized block of pixels into the channels gives a deeper one with fewer taps.
+
+#include <algorithm>
+
+#include "passes/rule.h"
+#include "passes/values.h"
+
+namespace outpace::passes {
+namespace {
+
+constexpr int64_t kChannelMultiple = 8;
+constexpr int64_t kThinChannels = 4;
+constexpr int64_t kThinPatchChannels = 15;
+
+bool is_thin(Value x, const Shape& taps, const Conv& geometry) {
+  const Shape none{0, 0};
+  const bool cuts_patches =
+      geometry.strides == taps && geometry.pads_before == none && geometry.pads_after == none;
+  return x.extent(1) <= (cuts_patches ? kThinPatchChannels : kThinChannels);
+}
+
+// Turns [lead, C, H, W] into [lead, (dy, dx, c), rows, columns], with zeros wherever that reads outside.
+Value blocks_as_channels(Value x, const Shape& block, const Shape& strides, const Shape& before,
+                         const Shape& counts) {
+  const Value zero = x.builder->scalar(x.dtype(), 0);
+  Shape after(4, 0);
+  for (int axis = 0; axis < 2; ++axis) {
+    const int64_t reach = (counts[axis] - 1) * strides[axis] + block[axis];
+    after[2 + axis] = std::max<int64_t>(reach - before[axis] - x.extent(2 + axis), 0);
+  }
+  Value blocks = pad(x, {0, 0, before[0], before[1]}, after, zero);
+  const int64_t channels = x.extent(1) * block[0] * block[1];
+  if (strides != Shape{1, 1}) {
+    blocks = permute(window(blocks, {block, strides, {1, 1}}), {0, 4, 5, 1, 2, 3});
+    blocks = reshape(blocks, {x.extent(0), channels, counts[0], counts[1]});
+  }
+  return pad(blocks, Shape(4, 0), {0, round_up(channels, kChannelMultiple) - channels, 0, 0}, zero);
+}
+
+Proposal deepen_thin_conv(Rewrite& rewrite, Value root) {
+  if (root.kind() != Kind::conv || root.rank() != 4 || !is_float(root.dtype())) return std::nullopt;
+  const Value x = root.input(0), weights = root.input(1);
+  const auto geometry = attributes_of<Conv>(root);
+  const Shape taps{weights.extent(2), weights.extent(3)};
+  if (geometry.groups != 1 || geometry.dilations != Shape{1, 1} || !is_thin(x, taps, geometry))
+    return std::nullopt;
+  if (!rewrite.is_constant(weights)) return std::nullopt;
+  Shape block(2), block_taps(2), positions(2);
+  for (int axis = 0; axis < 2; ++axis) {
+    block[axis] = std::min(geometry.strides[axis], taps[axis]);
+    block_taps[axis] = ceil_div(taps[axis], geometry.strides[axis]);
+    positions[axis] = root.extent(2 + axis) + block_taps[axis] - 1;
+  }
+  const Value deep_x = blocks_as_channels(x, block, geometry.strides, geometry.pads_before, positions);
+  const Value deep_weights = blocks_as_channels(weights, block, geometry.strides, {0, 0}, block_taps);
+  return conv(deep_x, deep_weights, {{1, 1}, {1, 1}, {0, 0}, {0, 0}});
+}
+
+}  // namespace
+
+Family tensor_core_rules() { return {"tensor_cores", {{"deepen_thin_conv", deepen_thin_conv}}}; }
+
+}  // namespace outpace::passes

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "passes/optimize.h"
+
+namespace outpace::passes {
+
+constexpr std::string_view kMergeSiblings = "merge_siblings";
+
+// Merges the products, and the convolutions, that apply constant weights to one value into a wider one
+// followed by slices. Their biases and activations move above the slices, where an epilogue takes them.
+Graph merge_siblings(const Graph& graph, std::vector<RewriteNote>& notes);
+
+}  // namespace outpace::passes
