@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "cuda/lower/tactic.h"
 #include "engine/spelling.h"
 
 namespace outpace {
@@ -10,11 +11,10 @@ namespace {
 
 constexpr const char* kEpilogues = "epilogues";
 constexpr const char* kInPlaceConcat = "in-place-concat";
-constexpr int kTensorCoreRowBytes = 16;
+constexpr const char* kFusedAttention = "fused-attention";
 
 std::vector<std::string> backend_names() {
-  return {"dependent-launch", "branches",  "wgmma",           "libraries",
-          "split-k",          "multicast", "flash-attention", "depthwise"};
+  return {"dependent-launch", "branches", "wgmma", "libraries", "split-k", "multicast", "depthwise"};
 }
 
 std::set<std::string> those_among(const std::set<std::string>& disabled,
@@ -33,12 +33,12 @@ PlanTarget target_of(const Backend& backend, Precision precision) {
 }
 
 PlanTarget h100_target(Precision precision) {
-  return {{.precision = precision, .alignment = kTensorCoreRowBytes}, true};
+  return {cuda::plan_options_for(cuda::DeviceSpec::h100(), precision), true};
 }
 
 std::vector<std::string> optimization_names() {
   std::vector<std::string> names = rewrite_names();
-  names.insert(names.end(), {kEpilogues, kInPlaceConcat});
+  names.insert(names.end(), {kEpilogues, kInPlaceConcat, kFusedAttention});
   for (std::string& name : backend_names()) names.push_back(std::move(name));
   return names;
 }
@@ -64,6 +64,7 @@ Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<s
   PlanOptions options = target.options;
   if (disabled.contains(kEpilogues)) options.fuse_epilogues = false;
   if (disabled.contains(kInPlaceConcat)) options.write_in_place = false;
+  if (disabled.contains(kFusedAttention)) options.widest_attention = 0;
   return make_plan(optimized, options);
 }
 

@@ -28,7 +28,8 @@ std::vector<Lifetime> lifetimes_of(const Plan& plan) {
     for (const BufferId id : accessed_by(plan.steps[step])) {
       const Buffer& buffer = plan.buffers[id];
       if (buffer.space != Space::arena) continue;
-      by_buffer.try_emplace(id, Lifetime{id, round_up(buffer.byte_size(), kAlignment), step, step}).first->second.last = step;
+      by_buffer.try_emplace(id, Lifetime{id, round_up(buffer.byte_size(), kAlignment), step, step})
+          .first->second.last = step;
     }
   }
   std::vector<Lifetime> lifetimes;
@@ -54,7 +55,8 @@ int64_t place_in_order(std::vector<Lifetime>& lifetimes) {
   for (auto next = lifetimes.begin(); next != lifetimes.end(); ++next) {
     std::vector<std::pair<int64_t, int64_t>> taken;
     for (auto placed = lifetimes.begin(); placed != next; ++placed) {
-      if (placed->first <= next->last && next->first <= placed->last) taken.emplace_back(placed->offset, placed->bytes);
+      if (placed->first <= next->last && next->first <= placed->last)
+        taken.emplace_back(placed->offset, placed->bytes);
     }
     std::sort(taken.begin(), taken.end());
     next->offset = 0;
@@ -70,9 +72,11 @@ int64_t place_in_order(std::vector<Lifetime>& lifetimes) {
 // No order is best for every graph, so this keeps the better of largest first and earliest first.
 int64_t pack(std::vector<Lifetime>& lifetimes) {
   std::vector<Lifetime> by_time = lifetimes;
-  std::stable_sort(by_time.begin(), by_time.end(), [](const Lifetime& a, const Lifetime& b) { return a.first < b.first; });
+  std::stable_sort(by_time.begin(), by_time.end(),
+                   [](const Lifetime& a, const Lifetime& b) { return a.first < b.first; });
   lifetimes = by_time;
-  std::stable_sort(lifetimes.begin(), lifetimes.end(), [](const Lifetime& a, const Lifetime& b) { return a.bytes > b.bytes; });
+  std::stable_sort(lifetimes.begin(), lifetimes.end(),
+                   [](const Lifetime& a, const Lifetime& b) { return a.bytes > b.bytes; });
   const int64_t size_first = place_in_order(lifetimes), time_first = place_in_order(by_time);
   if (time_first < size_first) lifetimes = by_time;
   return std::min(size_first, time_first);
@@ -84,7 +88,8 @@ std::vector<int> ends_of_waves(const Plan& plan) {
   int start = 0;
   for (int step = 0; step < std::ssize(plan.steps); ++step) {
     const auto& reads = plan.steps[step].reads;
-    if (std::any_of(reads.begin(), reads.end(), [&](BufferId id) { return last_writer[id] >= start; })) start = step;
+    if (std::any_of(reads.begin(), reads.end(), [&](BufferId id) { return last_writer[id] >= start; }))
+      start = step;
     std::fill(ends.begin() + start, ends.begin() + step + 1, step);
     for (const BufferId id : plan.steps[step].writes) last_writer[id] = step;
   }
@@ -102,7 +107,9 @@ bool must_follow(const Plan& plan, const Step& later, const Step& earlier) {
   }
   for (const BufferId written : later.writes) {
     for (const auto* ids : {&earlier.reads, &earlier.writes}) {
-      const auto collides = [&](BufferId id) { return id != written && share_memory(plan.buffers[id], plan.buffers[written]); };
+      const auto collides = [&](BufferId id) {
+        return id != written && share_memory(plan.buffers[id], plan.buffers[written]);
+      };
       if (std::any_of(ids->begin(), ids->end(), collides)) return true;
     }
   }
@@ -119,7 +126,8 @@ ArenaSize assign_arena(Plan& plan, bool overlap) {
     const std::vector<int> ends = ends_of_waves(plan);
     for (Lifetime& lifetime : longer) lifetime.last = ends[lifetime.last];
     const int64_t bytes = pack(longer);
-    if (bytes <= size.bytes || static_cast<double>(bytes) <= kMostGrowthForOverlap * static_cast<double>(size.peak_live_bytes)) {
+    if (bytes <= size.bytes ||
+        static_cast<double>(bytes) <= kMostGrowthForOverlap * static_cast<double>(size.peak_live_bytes)) {
       lifetimes = longer;
       size.bytes = bytes;
     }

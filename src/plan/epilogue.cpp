@@ -11,11 +11,13 @@ namespace {
 
 bool commutes(Op op) { return op == Op::add || op == Op::mul || op == Op::min || op == Op::max; }
 
-std::optional<EpilogueChain::Link> link_of(const Region& region, const Instruction& instruction, int running) {
+std::optional<EpilogueChain::Link> link_of(const Region& region, const Instruction& instruction,
+                                           int running) {
   const auto& operands = instruction.operands;
   EpilogueChain::Link link{instruction.op};
   if (operands.size() == 1) return operands[0] == running ? std::optional(link) : std::nullopt;
-  if (operands.size() != 2 || (operands[0] != running && (operands[1] != running || !commutes(link.op)))) return std::nullopt;
+  if (operands.size() != 2 || (operands[0] != running && (operands[1] != running || !commutes(link.op))))
+    return std::nullopt;
   const Instruction& other = region.code[operands[operands[0] == running ? 1 : 0]];
   if (other.code == Code::constant && is_float(other.dtype)) link.number = other.scalar.real;
   if (other.code == Code::load) link.tensor = as_view(other.buffer, other.offset, region.extents);
@@ -23,8 +25,9 @@ std::optional<EpilogueChain::Link> link_of(const Region& region, const Instructi
 }
 
 DType result_type(const Region& epilogue) {
-  const auto result = std::find_if(epilogue.code.begin(), epilogue.code.end(),
-                                   [](const Instruction& instruction) { return instruction.code == Code::result; });
+  const auto result =
+      std::find_if(epilogue.code.begin(), epilogue.code.end(),
+                   [](const Instruction& instruction) { return instruction.code == Code::result; });
   ensure(result != epilogue.code.end(), "an epilogue uses its anchor's result");
   return result->dtype;
 }
@@ -47,7 +50,8 @@ std::optional<EpilogueChain> as_chain(const Step& step) {
     }
     if (instruction.code == Code::store) {
       const auto destination = as_view(instruction.buffer, instruction.offset, region.extents);
-      if (!destination || instruction.operands[0] != running || i + 1 != std::ssize(region.code)) return std::nullopt;
+      if (!destination || instruction.operands[0] != running || i + 1 != std::ssize(region.code))
+        return std::nullopt;
       chain.destination = *destination;
     }
   }
@@ -72,7 +76,8 @@ Region as_region(const Step& step) {
     for (int axis = 2; axis < rank; ++axis) {
       const int spatial = axis - 2;
       at_right[axis] = loops[rank + spatial];
-      at_left[axis] = loops[axis] * conv.strides[spatial] + at_right[axis] * conv.dilations[spatial] - conv.pads_before[spatial];
+      at_left[axis] = loops[axis] * conv.strides[spatial] + at_right[axis] * conv.dilations[spatial] -
+                      conv.pads_before[spatial];
       require_within(inside, at_left[axis], left.shape[axis]);
     }
   } else {
@@ -82,7 +87,8 @@ Region as_region(const Step& step) {
   const DType dtype = result_type(step.region);
   RegionWriter writer(extents, static_cast<int>(extents.size()) - rank);
   const int x = writer.load(dtype, left.buffer, left.offset_at(at_left), inside);
-  const int product = writer.apply(Op::mul, x, writer.load(dtype, right.buffer, right.offset_at(at_right), {}));
+  const int product =
+      writer.apply(Op::mul, x, writer.load(dtype, right.buffer, right.offset_at(at_right), {}));
   const bool single = element_count({extents.begin() + rank, extents.end()}) == 1;
   writer.append(step.region, single ? product : writer.reduce(Op::add, product));
   return writer.finish();

@@ -52,7 +52,9 @@ class LayoutPlanner {
 
   View constant_view(NodeId id, DType dtype) {
     const auto [entry, added] = constants_.try_emplace({id, dtype});
-    if (added) entry->second = dense_view(id, {.space = Space::constant, .dtype = dtype, .data = graph_[id].as<Tensor>()});
+    if (added)
+      entry->second =
+          dense_view(id, {.space = Space::constant, .dtype = dtype, .data = graph_[id].as<Tensor>()});
     return entry->second;
   }
 
@@ -87,7 +89,8 @@ class LayoutPlanner {
   void place_ports() {
     for (int port = 0; port < std::ssize(graph_.inputs); ++port) {
       const NodeId id = graph_.inputs[port].node;
-      layout_.placements[id].push_back({dense_view(id, {.space = Space::input, .dtype = graph_[id].dtype, .port = port})});
+      layout_.placements[id].push_back(
+          {dense_view(id, {.space = Space::input, .dtype = graph_[id].dtype, .port = port})});
     }
     for (int port = 0; port < std::ssize(graph_.outputs); ++port) {
       const NodeId id = graph_.outputs[port].node;
@@ -110,7 +113,8 @@ class LayoutPlanner {
   View concat_layout(NodeId id) {
     for (const NodeId consumer : fusion_.consumers[id]) {
       const Node& anchor = graph_[consumer];
-      if (is_anchor(graph_, anchor) && anchor.inputs[0] == id) return needed_layout(id, need_of(anchor, 0), type_for(anchor, 0));
+      if (is_anchor(graph_, anchor) && anchor.inputs[0] == id)
+        return needed_layout(id, need_of(anchor, 0), type_for(anchor, 0));
     }
     return allocated(natural_layout(id, types_[id]), types_[id]);
   }
@@ -130,14 +134,16 @@ class LayoutPlanner {
   void place_operands(NodeId id) {
     const Node& anchor = graph_[id];
     for (int operand = 0; operand < std::ssize(anchor.inputs); ++operand) {
-      layout_.operands[id].push_back(operand_view(anchor.inputs[operand], need_of(anchor, operand), type_for(anchor, operand)));
+      layout_.operands[id].push_back(
+          operand_view(anchor.inputs[operand], need_of(anchor, operand), type_for(anchor, operand)));
     }
   }
 
   // The view of `id` that results if `source`, which lies below it through strided views, is at `view`.
   std::optional<View> seen_through(NodeId id, NodeId source, const View& view, Need need, DType dtype) const {
     std::vector<Index> coordinates = loop_variables(graph_[id].shape);
-    for (NodeId at = id; at != source; at = graph_[at].inputs[0]) coordinates = source_coordinates(graph_, graph_[at], coordinates);
+    for (NodeId at = id; at != source; at = graph_[at].inputs[0])
+      coordinates = source_coordinates(graph_, graph_[at], coordinates);
     const auto seen = as_view(view.buffer, view.offset_at(coordinates), graph_[id].shape);
     return seen ? fitted(*seen, need, alignment(dtype)) : std::nullopt;
   }
@@ -148,7 +154,8 @@ class LayoutPlanner {
         if (layout_.buffers[placement.view.buffer].dtype != dtype) continue;
         if (auto view = seen_through(id, at, placement.view, need, dtype)) return view;
       }
-      if (graph_[at].kind == Kind::constant) return seen_through(id, at, constant_view(at, dtype), Need::nothing, dtype);
+      if (graph_[at].kind == Kind::constant)
+        return seen_through(id, at, constant_view(at, dtype), Need::nothing, dtype);
       if (!is_strided_view(graph_[at].kind)) return std::nullopt;
     }
   }
@@ -156,11 +163,13 @@ class LayoutPlanner {
   View operand_view(NodeId id, Need need, DType dtype) {
     if (auto view = existing_view(id, need, dtype)) return *view;
     NodeId source = id;
-    while (fusion_.head[source] == Fusion::kNone && is_strided_view(graph_[source].kind)) source = graph_[source].inputs[0];
+    while (fusion_.head[source] == Fusion::kNone && is_strided_view(graph_[source].kind))
+      source = graph_[source].inputs[0];
     if (fusion_.head[source] != Fusion::kNone) {
       const NodeId home = home_of(source);
       const View layout = natural_layout(home, dtype);
-      if (layout_.placements[home].empty() && seen_through(id, home, layout, need, dtype)) place(home, allocated(layout, dtype));
+      if (layout_.placements[home].empty() && seen_through(id, home, layout, need, dtype))
+        place(home, allocated(layout, dtype));
       if (auto view = existing_view(id, need, dtype)) return *view;
     }
     if (graph_[id].kind == Kind::broadcast && need == Need::nothing) {
@@ -173,14 +182,17 @@ class LayoutPlanner {
     return *view;
   }
 
-  bool is_member_view(NodeId id) const { return fusion_.head[id] != id && is_invertible_view(graph_[id].kind); }
+  bool is_member_view(NodeId id) const {
+    return fusion_.head[id] != id && is_invertible_view(graph_[id].kind);
+  }
 
   // Whether the group does something with this view other than leave it for readers.
   bool goes_its_own_way(NodeId view) const {
     if (!layout_.placements[view].empty()) return true;
     const auto& consumers = fusion_.consumers[view];
     return std::any_of(consumers.begin(), consumers.end(), [&](NodeId consumer) {
-      return fusion_.head[consumer] == fusion_.head[view] && (!is_member_view(consumer) || goes_its_own_way(consumer));
+      return fusion_.head[consumer] == fusion_.head[view] &&
+             (!is_member_view(consumer) || goes_its_own_way(consumer));
     });
   }
 
@@ -205,7 +217,8 @@ class LayoutPlanner {
 
   bool is_read_by_regions(NodeId id) const {
     const auto& consumers = fusion_.consumers[id];
-    return fusion_.head[id] != Fusion::kNone && std::any_of(consumers.begin(), consumers.end(), [&](NodeId consumer) {
+    return fusion_.head[id] != Fusion::kNone &&
+           std::any_of(consumers.begin(), consumers.end(), [&](NodeId consumer) {
              return fusion_.head[consumer] != fusion_.head[id] && !is_anchor(graph_, graph_[consumer]) &&
                     !fusion_.assembled[consumer] && !is_empty(graph_[consumer]);
            });

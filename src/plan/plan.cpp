@@ -21,7 +21,8 @@ Graph with_attention_decomposed(const Graph& graph, const PlanOptions& options) 
   Builder builder;
   for (const Origin& origin : graph.origins) builder.add_origin(origin);
   std::vector<Value> values(graph.size());
-  for (const Port& port : graph.inputs) values[port.node] = builder.input(port.name, graph[port.node].dtype, graph[port.node].shape);
+  for (const Port& port : graph.inputs)
+    values[port.node] = builder.input(port.name, graph[port.node].dtype, graph[port.node].shape);
   for (NodeId id = 0; id < graph.size(); ++id) {
     Node node = graph[id];
     if (node.kind == Kind::input) continue;
@@ -43,7 +44,8 @@ void record_accesses(const std::vector<Buffer>& buffers, Step& step) {
     for (int loop = 0; loop < step.region.rank(); ++loop) {
       if (instruction.offset.uses_variable(loop)) reach *= step.region.extents[loop];
     }
-    if (dependencies_of(instruction).size() > instruction.operands.size()) reach = element_count(step.region.extents);
+    if (dependencies_of(instruction).size() > instruction.operands.size())
+      reach = element_count(step.region.extents);
     (instruction.code == Code::load ? read : written)[instruction.buffer] += reach;
   }
   const auto list = [&](const std::map<BufferId, int64_t>& accesses, std::vector<BufferId>& ids) {
@@ -67,12 +69,15 @@ Plan plan_graph(const Graph& graph, const PlanOptions& options) {
   const Fusion fusion = fuse(graph, {options.fuse_epilogues, options.write_in_place});
   Layout layout = lay_out(graph, fusion, options);
   std::vector<std::vector<NodeId>> groups(graph.size());
-  for (const NodeId id : fusion.order) groups[fusion.head[id] == Fusion::kNone ? id : fusion.head[id]].push_back(id);
+  for (const NodeId id : fusion.order)
+    groups[fusion.head[id] == Fusion::kNone ? id : fusion.head[id]].push_back(id);
   const auto is_written = [&](NodeId id) {
     const auto& placements = layout.placements[id];
-    return std::any_of(placements.begin(), placements.end(), [](const Placement& placement) { return placement.written; });
+    return std::any_of(placements.begin(), placements.end(),
+                       [](const Placement& placement) { return placement.written; });
   };
-  Plan plan{options.precision, describe(graph, graph.inputs), describe(graph, graph.outputs), {}, {}, graph.origins};
+  Plan plan{options.precision, describe(graph, graph.inputs), describe(graph, graph.outputs), {}, {},
+            graph.origins};
   for (const NodeId id : fusion.order) {
     if (std::none_of(groups[id].begin(), groups[id].end(), is_written)) continue;
     Step step = write_step(graph, fusion, layout, groups[id]);
@@ -86,7 +91,8 @@ Plan plan_graph(const Graph& graph, const PlanOptions& options) {
 std::string to_text(const Plan& plan, BufferId id) {
   constexpr std::string_view kSpaces[] = {"input", "output", "constant", "arena"};
   const Buffer& buffer = plan.buffers[id];
-  return fmt::format("b{} ({}, {} x {})", id, kSpaces[static_cast<int>(buffer.space)], buffer.elements, name_of(buffer.dtype));
+  return fmt::format("b{} ({}, {} x {})", id, kSpaces[static_cast<int>(buffer.space)], buffer.elements,
+                     name_of(buffer.dtype));
 }
 
 }  // namespace
@@ -112,12 +118,14 @@ Index View::offset_at(const std::vector<Index>& coordinates) const {
 Plan make_plan(const Graph& graph, const PlanOptions& options) {
   const bool fusible = std::none_of(graph.nodes.begin(), graph.nodes.end(),
                                     [&](const Node& node) { return is_too_wide(graph, node, options); });
-  return fusible ? plan_graph(graph, options) : plan_graph(with_attention_decomposed(graph, options), options);
+  return fusible ? plan_graph(graph, options)
+                 : plan_graph(with_attention_decomposed(graph, options), options);
 }
 
 Tensor constant_elements(const Plan& plan, const View& view) {
   const Tensor& data = plan.buffers[view.buffer].data;
-  if (element_count(view.shape) == data.size() && view.strides == row_major_strides(view.shape)) return data.reshaped(view.shape);
+  if (element_count(view.shape) == data.size() && view.strides == row_major_strides(view.shape))
+    return data.reshaped(view.shape);
   return data.gathered(view.shape, view.strides, view.offset);
 }
 

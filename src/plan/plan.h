@@ -85,9 +85,9 @@ struct Plan {
 
 struct PlanOptions {
   Precision precision = Precision::fp32;
-  int alignment = 1;            // bytes, of the rows of an anchor's operands
-  bool fuse_epilogues = true;   // false gives every anchor a step that only stores its result
-  bool write_in_place = true;   // false assembles concatenations with a step of their own
+  int alignment = 1;                     // bytes, of the rows of an anchor's operands
+  bool fuse_epilogues = true;            // false gives every anchor a step that only stores its result
+  bool write_in_place = true;            // false assembles concatenations with a step of their own
   int64_t widest_attention = INT64_MAX;  // attention with wider heads is decomposed
 };
 

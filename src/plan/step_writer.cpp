@@ -13,7 +13,11 @@ namespace {
 class StepWriter {
  public:
   StepWriter(const Graph& graph, const Fusion& fusion, const Layout& layout, NodeId head)
-      : graph_(graph), fusion_(fusion), layout_(layout), head_(head), writer_(domain_of(graph, graph[head])) {}
+      : graph_(graph),
+        fusion_(fusion),
+        layout_(layout),
+        head_(head),
+        writer_(domain_of(graph, graph[head])) {}
 
   Step write(const std::vector<NodeId>& members) {
     for (const NodeId id : members) {
@@ -22,10 +26,12 @@ class StepWriter {
       note_origins(graph_[id]);
       for (const Placement& placement : layout_.placements[id]) {
         if (!placement.written) continue;
-        writer_.store(members_[id], placement.view.buffer, placement.view.offset_at(point.coordinates), point.guard);
+        writer_.store(members_[id], placement.view.buffer, placement.view.offset_at(point.coordinates),
+                      point.guard);
       }
     }
-    Step step{.kind = StepKind::map, .region = writer_.finish(), .origins = {origins_.begin(), origins_.end()}};
+    Step step{
+        .kind = StepKind::map, .region = writer_.finish(), .origins = {origins_.begin(), origins_.end()}};
     const Node& head = graph_[head_];
     if (is_anchor(graph_, head)) {
       describe_anchor(head, step);
@@ -70,16 +76,19 @@ class StepWriter {
         extents.push_back(domain[axis]);
       }
     }
-    step.region = with_simplified_loops(reindexed(step.region, extents, static_cast<int>(reduced.size()), coordinates));
+    step.region =
+        with_simplified_loops(reindexed(step.region, extents, static_cast<int>(reduced.size()), coordinates));
     const auto& code = step.region.code;
     const auto operations = std::count_if(code.begin(), code.end(), [](const Instruction& instruction) {
-      return instruction.code == Code::reduce || (instruction.code == Code::apply && instruction.op != Op::cast);
+      return instruction.code == Code::reduce ||
+             (instruction.code == Code::apply && instruction.op != Op::cast);
     });
     const bool moves = std::none_of(code.begin(), code.end(), [](const Instruction& instruction) {
       return instruction.code == Code::constant || instruction.code == Code::clamp;
     });
     step.flops = operations * element_count(step.region.extents);
-    step.kind = step.region.reduced > 0 ? StepKind::reduce : (operations == 0 && moves ? StepKind::copy : StepKind::map);
+    step.kind = step.region.reduced > 0 ? StepKind::reduce
+                                        : (operations == 0 && moves ? StepKind::copy : StepKind::map);
   }
 
   int head_value(const Point& point) {
@@ -91,17 +100,24 @@ class StepWriter {
     const int x = value_of(node.inputs[0], {loop_variables(domain), {}});
     int64_t length = 1;
     for (const int axis : axes) length *= domain[axis];
-    const auto reduce = [&](Op op, int operand) { return length == 1 ? operand : writer_.reduce(op, operand); };
+    const auto reduce = [&](Op op, int operand) {
+      return length == 1 ? operand : writer_.reduce(op, operand);
+    };
     const auto number = [&](double value) { return writer_.constant(node.dtype, Scalar{value}); };
-    const auto divide = [&](int value, int by) { return writer_.apply(Op::mul, value, writer_.apply(Op::div, number(1), by)); };
+    const auto divide = [&](int value, int by) {
+      return writer_.apply(Op::mul, value, writer_.apply(Op::div, number(1), by));
+    };
     if (node.kind == Kind::reduce) return reduce(node.as<Reduce>().op, x);
     if (node.kind == Kind::softmax) {
       const int power = writer_.apply(Op::exp, node.dtype, {writer_.apply(Op::sub, x, reduce(Op::max, x))});
       return divide(power, reduce(Op::add, power));
     }
-    const auto mean = [&](int value) { return writer_.apply(Op::mul, reduce(Op::add, value), number(1.0 / static_cast<double>(length))); };
+    const auto mean = [&](int value) {
+      return writer_.apply(Op::mul, reduce(Op::add, value), number(1.0 / static_cast<double>(length)));
+    };
     const int centered = node.as<Norm>().centered ? writer_.apply(Op::sub, x, mean(x)) : x;
-    const int variance = writer_.apply(Op::add, mean(writer_.apply(Op::mul, centered, centered)), number(node.as<Norm>().epsilon));
+    const int variance = writer_.apply(Op::add, mean(writer_.apply(Op::mul, centered, centered)),
+                                       number(node.as<Norm>().epsilon));
     return divide(centered, writer_.apply(Op::sqrt, node.dtype, {variance}));
   }
 
@@ -109,7 +125,8 @@ class StepWriter {
     if (node.kind != Kind::map) return members_.at(node.inputs[0]);
     std::vector<int> operands;
     operands.reserve(node.inputs.size());
-    for (const NodeId input : node.inputs) operands.push_back(members_.contains(input) ? members_[input] : value_of(input, point));
+    for (const NodeId input : node.inputs)
+      operands.push_back(members_.contains(input) ? members_[input] : value_of(input, point));
     return writer_.apply(node.as<Op>(), node.dtype, operands);
   }
 
@@ -117,10 +134,12 @@ class StepWriter {
   int value_of(NodeId id, const Point& point) {
     const Node& node = graph_[id];
     if (is_empty(node) || never_holds(point.guard)) return writer_.constant(node.dtype, 0);
-    if (node.kind == Kind::constant && element_count(node.shape) == 1) return writer_.constant(node.dtype, node.as<Tensor>().get(0));
+    if (node.kind == Kind::constant && element_count(node.shape) == 1)
+      return writer_.constant(node.dtype, node.as<Tensor>().get(0));
     for (const Placement& placement : layout_.placements[id]) {
       if (placement.ready >= fusion_.position[head_]) continue;
-      return writer_.load(node.dtype, placement.view.buffer, placement.view.offset_at(point.coordinates), point.guard);
+      return writer_.load(node.dtype, placement.view.buffer, placement.view.offset_at(point.coordinates),
+                          point.guard);
     }
     const auto known = computed_.find({id, point});
     if (known != computed_.end()) return known->second;
@@ -145,7 +164,8 @@ class StepWriter {
       case Kind::attention:
         ensure(!is_anchor(graph_, node), "an anchor is stored before it is read");
         return writer_.constant(node.dtype, 0);
-      default: return value_of(node.inputs[0], {source_coordinates(graph_, node, point.coordinates), point.guard});
+      default:
+        return value_of(node.inputs[0], {source_coordinates(graph_, node, point.coordinates), point.guard});
     }
   }
 
@@ -171,8 +191,9 @@ class StepWriter {
     size_t next = 1;
     for (const int axis : node.as<Gather>().sources) {
       const int64_t extent = extents[source.coordinates.size()];
-      source.coordinates.push_back(axis == Gather::kIndexed ? writer_.clamp(value_of(node.inputs[next++], point), extent)
-                                                            : point.coordinates[axis]);
+      source.coordinates.push_back(axis == Gather::kIndexed
+                                       ? writer_.clamp(value_of(node.inputs[next++], point), extent)
+                                       : point.coordinates[axis]);
     }
     return value_of(node.inputs[0], source);
   }
@@ -213,7 +234,8 @@ class StepWriter {
 
 }  // namespace
 
-Step write_step(const Graph& graph, const Fusion& fusion, const Layout& layout, const std::vector<NodeId>& members) {
+Step write_step(const Graph& graph, const Fusion& fusion, const Layout& layout,
+                const std::vector<NodeId>& members) {
   return StepWriter(graph, fusion, layout, members.front()).write(members);
 }
 

@@ -7,6 +7,7 @@
 namespace outpace {
 
 // The step that computes `members`, the first of which is their head, and stores them to their placements.
-Step write_step(const Graph& graph, const Fusion& fusion, const Layout& layout, const std::vector<NodeId>& members);
+Step write_step(const Graph& graph, const Fusion& fusion, const Layout& layout,
+                const std::vector<NodeId>& members);
 
 }  // namespace outpace

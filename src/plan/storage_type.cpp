@@ -52,7 +52,8 @@ std::vector<DType> storage_types(const Graph& graph, Precision precision) {
   std::vector<DType> types;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    const bool inherited = std::any_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) { return needs_range[input]; });
+    const bool inherited =
+        std::any_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) { return needs_range[input]; });
     switch (node.kind) {
       case Kind::constant: {
         // Scanning weights would cost time, and an anchor takes them in its own type regardless.
@@ -75,7 +76,8 @@ std::vector<DType> storage_types(const Graph& graph, Precision precision) {
       case Kind::norm: break;
       default: needs_range[id] = inherited;
     }
-    const bool small = element_count(node.shape) <= (node.kind == Kind::constant ? kSmallConstant : kSmallTensor);
+    const bool small =
+        element_count(node.shape) <= (node.kind == Kind::constant ? kSmallConstant : kSmallTensor);
     types.push_back(needs_range[id] || small ? node.dtype : operand_type(node.dtype, precision));
   }
   return types;

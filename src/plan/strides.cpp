@@ -28,7 +28,8 @@ Axes order_after_view(const Graph& graph, const Node& node, const Axes& source_o
 // Whether `axes` (outermost first) step evenly, as one axis would. Fills in strides for extents of one,
 // starting from `fallback`.
 bool merge_axes(View& view, const Axes& axes, int64_t fallback) {
-  const auto innermost = std::find_if(axes.rbegin(), axes.rend(), [&](int axis) { return view.shape[axis] > 1; });
+  const auto innermost =
+      std::find_if(axes.rbegin(), axes.rend(), [&](int axis) { return view.shape[axis] > 1; });
   int64_t stride = innermost == axes.rend() ? fallback : view.strides[*innermost];
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
     if (view.shape[*axis] > 1 && view.strides[*axis] != stride) return false;
@@ -94,7 +95,8 @@ View layout_in_order(const Shape& shape, const Axes& order, int64_t row_multiple
 
 int64_t elements_spanned(const View& view) {
   int64_t span = 1;
-  for (size_t axis = 0; axis < view.shape.size(); ++axis) span = std::max(span, view.shape[axis] * view.strides[axis]);
+  for (size_t axis = 0; axis < view.shape.size(); ++axis)
+    span = std::max(span, view.shape[axis] * view.strides[axis]);
   return span;
 }
 
@@ -127,7 +129,8 @@ std::optional<View> fitted(View view, Need need, int64_t alignment) {
   } else if (need == Need::rows) {
     fits = has_rows(view, rank - 1, {rank - 2}, alignment);
   } else if (need != Need::nothing) {
-    const bool transposed = need == Need::right_matrix && view.shape[rank - 1] > 1 && view.strides[rank - 1] != 1;
+    const bool transposed =
+        need == Need::right_matrix && view.shape[rank - 1] > 1 && view.strides[rank - 1] != 1;
     const int inner = transposed ? rank - 2 : rank - 1, across = transposed ? rank - 1 : rank - 2;
     outer.resize(rank - 2);
     fits = has_rows(view, inner, {across}, alignment) && merge_axes(view, outer, 0);

@@ -70,9 +70,11 @@ class Grouper {
     }
     fusion_.order.resize(graph_.size());
     std::iota(fusion_.order.begin(), fusion_.order.end(), 0);
-    std::stable_sort(fusion_.order.begin(), fusion_.order.end(), [&](NodeId a, NodeId b) { return depth[a] < depth[b]; });
+    std::stable_sort(fusion_.order.begin(), fusion_.order.end(),
+                     [&](NodeId a, NodeId b) { return depth[a] < depth[b]; });
     fusion_.position.resize(graph_.size());
-    for (int position = 0; position < graph_.size(); ++position) fusion_.position[fusion_.order[position]] = position;
+    for (int position = 0; position < graph_.size(); ++position)
+      fusion_.position[fusion_.order[position]] = position;
   }
 
   void measure_demand() {
@@ -86,7 +88,8 @@ class Grouper {
         const double growth = static_cast<double>(element_count(node.shape)) /
                               static_cast<double>(element_count(graph_[input].shape));
         demand_[input].reads += view ? demand_[id].reads * growth : (node.kind == Kind::gather ? growth : 1);
-        demand_[input].stored |= is_anchor(graph_, node) || (is_strided_view(node.kind) && demand_[id].stored);
+        demand_[input].stored |=
+            is_anchor(graph_, node) || (is_strided_view(node.kind) && demand_[id].stored);
       }
     }
   }
@@ -100,7 +103,8 @@ class Grouper {
     if (node.inputs.empty() || is_strided_view(node.kind) || node.kind == Kind::window) return;
     const Demand& demand = demand_[id];
     const bool repeated = demand.reads > 1.001;
-    if (node.kind == Kind::concat && (repeated || demand.stored || cost_[id].is_excessive()) && assemble(id)) return;
+    if (node.kind == Kind::concat && (repeated || demand.stored || cost_[id].is_excessive()) && assemble(id))
+      return;
     if (cost_[id].is_excessive() || (repeated && (demand.stored || !cost_[id].is_cheap()))) start_group(id);
   }
 
@@ -147,7 +151,8 @@ class Grouper {
   }
 
   bool is_inner_concat(NodeId id) const {
-    return graph_[id].kind == Kind::concat && fusion_.head[id] == Fusion::kNone && fusion_.consumers[id].size() == 1;
+    return graph_[id].kind == Kind::concat && fusion_.head[id] == Fusion::kNone &&
+           fusion_.consumers[id].size() == 1;
   }
 
   bool has_grouped_part(NodeId id) const {
@@ -203,12 +208,14 @@ class Grouper {
 
 Fusion fuse(const Graph& graph, const FusionOptions& options) { return Grouper(graph, options).run(); }
 
-bool is_empty(const Node& node) { return std::find(node.shape.begin(), node.shape.end(), 0) != node.shape.end(); }
+bool is_empty(const Node& node) {
+  return std::find(node.shape.begin(), node.shape.end(), 0) != node.shape.end();
+}
 
 bool is_anchor(const Graph& graph, const Node& node) {
   if (node.kind != Kind::conv && node.kind != Kind::matmul && node.kind != Kind::attention) return false;
-  return !is_empty(node) &&
-         std::none_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) { return is_empty(graph[input]); });
+  return !is_empty(node) && std::none_of(node.inputs.begin(), node.inputs.end(),
+                                         [&](NodeId input) { return is_empty(graph[input]); });
 }
 
 Axes looped_axes(const Graph& graph, const Node& node) {

@@ -48,7 +48,9 @@ struct IndexAlgebra {
     auto a = left.terms_.begin();
     auto b = right.terms_.begin();
     while (a != left.terms_.end() || b != right.terms_.end()) {
-      const int order = a == left.terms_.end() ? 1 : b == right.terms_.end() ? -1 : compare_atoms(*a->atom, *b->atom);
+      const int order = a == left.terms_.end()    ? 1
+                        : b == right.terms_.end() ? -1
+                                                  : compare_atoms(*a->atom, *b->atom);
       Index::Term term = order <= 0 ? *a++ : *b++;
       if (order == 0) term.coefficient += (b++)->coefficient;
       if (term.coefficient != 0) sum.terms_.push_back(std::move(term));
@@ -133,7 +135,8 @@ struct IndexAlgebra {
   }
 
   static const Atom* sole_atom(const Index& index) {
-    return index.terms_.size() == 1 && index.terms_[0].coefficient == 1 ? index.terms_[0].atom.get() : nullptr;
+    return index.terms_.size() == 1 && index.terms_[0].coefficient == 1 ? index.terms_[0].atom.get()
+                                                                        : nullptr;
   }
 
   static Index quotient(const Index& index, int64_t divisor) {
@@ -177,13 +180,15 @@ Index Index::value(int instruction, int64_t extent) {
 
 int64_t Index::min() const {
   int64_t total = constant_;
-  for (const auto& [atom, coefficient] : terms_) total += coefficient * (coefficient > 0 ? atom->min : atom->max);
+  for (const auto& [atom, coefficient] : terms_)
+    total += coefficient * (coefficient > 0 ? atom->min : atom->max);
   return total;
 }
 
 int64_t Index::max() const {
   int64_t total = constant_;
-  for (const auto& [atom, coefficient] : terms_) total += coefficient * (coefficient > 0 ? atom->max : atom->min);
+  for (const auto& [atom, coefficient] : terms_)
+    total += coefficient * (coefficient > 0 ? atom->max : atom->min);
   return total;
 }
 
@@ -200,8 +205,9 @@ int64_t Index::coefficient(int variable) const {
 }
 
 bool Index::is_multiple_of(int64_t factor) const {
-  return constant_ % factor == 0 &&
-         std::all_of(terms_.begin(), terms_.end(), [&](const Term& term) { return term.coefficient % factor == 0; });
+  return constant_ % factor == 0 && std::all_of(terms_.begin(), terms_.end(), [&](const Term& term) {
+           return term.coefficient % factor == 0;
+         });
 }
 
 int Index::division_count() const {
@@ -306,13 +312,14 @@ std::string to_string(const Index& index) {
     if (is_leaf(*atom)) {
       text += fmt::format("{}{}", atom->kind == Atom::Kind::variable ? 'i' : 'v', atom->id);
     } else {
-      text += fmt::format("({}){}{}", to_string(atom->operand), atom->kind == Atom::Kind::quotient ? '/' : '%',
-                          atom->divisor);
+      text += fmt::format("({}){}{}", to_string(atom->operand),
+                          atom->kind == Atom::Kind::quotient ? '/' : '%', atom->divisor);
     }
     if (std::abs(coefficient) != 1) text += fmt::format("*{}", std::abs(coefficient));
   }
   if (text.empty()) return std::to_string(index.constant());
-  if (index.constant() != 0) text += fmt::format(" {} {}", index.constant() < 0 ? '-' : '+', std::abs(index.constant()));
+  if (index.constant() != 0)
+    text += fmt::format(" {} {}", index.constant() < 0 ? '-' : '+', std::abs(index.constant()));
   return text;
 }
 

@@ -61,14 +61,16 @@ int64_t Region::reduced_size() const { return element_count({extents.end() - red
 std::vector<Index> loop_variables(const Shape& extents) {
   std::vector<Index> variables;
   variables.reserve(extents.size());
-  for (const int64_t extent : extents) variables.push_back(Index::variable(static_cast<int>(variables.size()), extent));
+  for (const int64_t extent : extents)
+    variables.push_back(Index::variable(static_cast<int>(variables.size()), extent));
   return variables;
 }
 
 std::vector<Index> unflatten(const Index& flat, const Shape& shape) {
   std::vector<Index> coordinates(shape.size());
   int64_t stride = 1;
-  const auto outermost = std::find_if(shape.begin(), shape.end(), [](int64_t extent) { return extent > 1; }) - shape.begin();
+  const auto outermost =
+      std::find_if(shape.begin(), shape.end(), [](int64_t extent) { return extent > 1; }) - shape.begin();
   for (auto axis = std::ssize(shape) - 1; axis >= outermost; --axis) {
     coordinates[axis] = axis == outermost ? flat / stride : flat / stride % shape[axis];
     stride *= shape[axis];
@@ -102,7 +104,9 @@ Shape dominant_strides(const Region& region) {
     int64_t reach = 1;
     const int64_t origin = instruction.offset.evaluate([](const Atom&) { return 0; });
     for (int loop = 0; loop < region.rank(); ++loop) {
-      const auto one_step = [&](const Atom& atom) { return atom.kind == Atom::Kind::variable && atom.id == loop ? 1 : 0; };
+      const auto one_step = [&](const Atom& atom) {
+        return atom.kind == Atom::Kind::variable && atom.id == loop ? 1 : 0;
+      };
       strides[loop] = std::abs(instruction.offset.evaluate(one_step) - origin);
       if (instruction.offset.uses_variable(loop)) reach *= region.extents[loop];
     }
@@ -120,7 +124,9 @@ Region with_simplified_loops(const Region& region) {
   for (int loop = 0; loop < region.rank(); ++loop) {
     if (region.extents[loop] > 1) order.push_back(loop);
   }
-  const auto key = [&](int loop) { return std::tuple(loop >= region.parallel_rank(), strides[loop] != 0, -strides[loop]); };
+  const auto key = [&](int loop) {
+    return std::tuple(loop >= region.parallel_rank(), strides[loop] != 0, -strides[loop]);
+  };
   std::stable_sort(order.begin(), order.end(), [&](int left, int right) { return key(left) < key(right); });
   Region result = reordered(region, order);
   for (int loop = result.rank() - 2; loop >= 0; --loop) {
@@ -193,7 +199,8 @@ Region reading_result_from(const Region& epilogue, BufferId buffer, const Index&
 }
 
 std::string to_text(const Region& region) {
-  constexpr std::string_view kNames[] = {"constant", "result", "load", "test", "clamp", "apply", "reduce", "store"};
+  constexpr std::string_view kNames[] = {"constant", "result", "load",   "test",
+                                         "clamp",    "apply",  "reduce", "store"};
   std::string text = fmt::format("loops {}", to_string(region.extents));
   text += region.reduced > 0 ? fmt::format(", the last {} reduced\n", region.reduced) : "\n";
   for (size_t i = 0; i < region.code.size(); ++i) {
@@ -208,7 +215,8 @@ std::string to_text(const Region& region) {
                                           : fmt::format(" {}", instruction.scalar.integer);
     }
     if (code == Code::clamp) text += fmt::format(" into {}", instruction.extent);
-    if (instruction.buffer >= 0) text += fmt::format(" b{}[{}]", instruction.buffer, to_string(instruction.offset));
+    if (instruction.buffer >= 0)
+      text += fmt::format(" b{}[{}]", instruction.buffer, to_string(instruction.offset));
     for (const Index& condition : instruction.guard) text += fmt::format(" if {} >= 0", to_string(condition));
     text += '\n';
   }

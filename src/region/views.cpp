@@ -39,11 +39,14 @@ bool Point::operator<(const Point& other) const {
   return coordinates == other.coordinates ? less(guard, other.guard) : less(coordinates, other.coordinates);
 }
 
-bool is_invertible_view(Kind kind) { return kind == Kind::reshape || kind == Kind::permute || kind == Kind::slice; }
+bool is_invertible_view(Kind kind) {
+  return kind == Kind::reshape || kind == Kind::permute || kind == Kind::slice;
+}
 
 bool is_strided_view(Kind kind) { return is_invertible_view(kind) || kind == Kind::broadcast; }
 
-std::vector<Index> source_coordinates(const Graph& graph, const Node& view, const std::vector<Index>& coordinates) {
+std::vector<Index> source_coordinates(const Graph& graph, const Node& view,
+                                      const std::vector<Index>& coordinates) {
   const Node& source = graph[view.inputs[0]];
   if (view.kind == Kind::reshape) return reshaped(coordinates, view.shape, source.shape);
   std::vector<Index> result(source.rank());

@@ -23,7 +23,8 @@ bool is_strided_view(Kind kind);
 bool is_invertible_view(Kind kind);
 
 // The coordinates in its input of an element of a strided view or a window.
-std::vector<Index> source_coordinates(const Graph& graph, const Node& view, const std::vector<Index>& coordinates);
+std::vector<Index> source_coordinates(const Graph& graph, const Node& view,
+                                      const std::vector<Index>& coordinates);
 
 // Where an element of its input appears in an invertible view.
 Point point_in_view(const Graph& graph, const Node& view, const Point& source);

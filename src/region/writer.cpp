@@ -21,7 +21,8 @@ int RegionWriter::load(DType dtype, BufferId buffer, const Index& offset, const 
 }
 
 Index RegionWriter::clamp(int index, int64_t extent) {
-  return Index::value(add({.code = Code::clamp, .dtype = DType::i64, .operands = {index}, .extent = extent}), extent);
+  return Index::value(add({.code = Code::clamp, .dtype = DType::i64, .operands = {index}, .extent = extent}),
+                      extent);
 }
 
 int RegionWriter::apply(Op op, DType dtype, std::vector<int> operands) {
@@ -41,15 +42,21 @@ int RegionWriter::reduce(Op op, int operand) {
 
 void RegionWriter::store(int operand, BufferId buffer, const Index& offset, const Guard& guard) {
   if (never_holds(guard)) return;
-  add({.code = Code::store, .dtype = dtype_of(operand), .operands = {operand}, .buffer = buffer, .offset = offset, .guard = guard});
+  add({.code = Code::store,
+       .dtype = dtype_of(operand),
+       .operands = {operand},
+       .buffer = buffer,
+       .offset = offset,
+       .guard = guard});
 }
 
-void RegionWriter::append(const Region& epilogue, int result) {
+std::vector<int> RegionWriter::append(const Region& region, int result) {
   std::vector<int> numbers;
-  numbers.reserve(epilogue.code.size());
-  for (const Instruction& instruction : epilogue.code) {
+  numbers.reserve(region.code.size());
+  for (const Instruction& instruction : region.code) {
     numbers.push_back(instruction.code == Code::result ? result : add(renumbered(instruction, numbers)));
   }
+  return numbers;
 }
 
 }  // namespace outpace

@@ -24,8 +24,9 @@ class RegionWriter {
   int reduce(Op op, int operand);
   void store(int operand, BufferId buffer, const Index& offset, const Guard& guard);
 
-  // Appends an anchor's epilogue, whose result instruction becomes the instruction `result`.
-  void append(const Region& epilogue, int result);
+  // Appends code over the same loops, whose result instruction becomes the instruction `result`.
+  // Returns the new number of each instruction.
+  std::vector<int> append(const Region& region, int result);
 
   DType dtype_of(int instruction) const { return region_.code[instruction].dtype; }
   Region finish() const { return without_dead_code(region_); }

@@ -38,7 +38,7 @@ class CudaBackend : public Backend {
            "{} needs an Ampere GPU or later, which {} is not; use --precision fp16 or fp32",
            name_of(precision), device_.name);
     }
-    return {.precision = precision, .alignment = 16};
+    return plan_options_for(device_, precision);
   }
 
   std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const override {

@@ -24,6 +24,9 @@ struct DeviceSpec {
   std::string architecture() const;  // for NVRTC, such as "sm_90a"
 };
 
+// What the kernels and libraries ask of a plan for this device.
+PlanOptions plan_options_for(const DeviceSpec& device, Precision precision);
+
 // Device memory, named before any is allocated. Every allocation is aligned to 256 bytes.
 struct Address {
   enum class Base : uint8_t { buffer, scratch, packed };  // of the plan, or of the tactic

@@ -1,0 +1,149 @@
+// Storage types and vector memory access. No kernel includes a CUDA header, so that NVRTC is quick.
+#pragma once
+
+#define DEVICE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+
+using f32 = float;
+using f64 = double;
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+
+template <typename A, typename B>
+constexpr bool kSame = false;
+template <typename A>
+constexpr bool kSame<A, A> = true;
+template <typename T>
+constexpr bool kIsHalf = kSame<T, f16> || kSame<T, bf16>;
+
+DEVICE constexpr int least(int a, int b) { return a < b ? a : b; }
+DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+// Lets the next kernel start. It waits for all of this one before it touches anything but constants.
+DEVICE void release_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// A stored element as the type that it is computed in.
+template <typename T>
+DEVICE T widen(T value) {
+  return value;
+}
+DEVICE f32 widen(bf16 value) { return __uint_as_float(static_cast<u32>(value.bits) << 16); }
+DEVICE f32 widen(f16 value) {
+#ifdef __CUDA_ARCH__
+  f32 wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+#else
+  return __builtin_bit_cast(_Float16, value.bits);
+#endif
+}
+
+template <typename T, typename Wide>
+DEVICE T narrow(Wide value) {
+  if constexpr (kSame<T, bf16>) {
+    const u32 bits = __float_as_uint(value);
+    return {static_cast<u16>(value != value ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)};
+  } else if constexpr (kSame<T, f16>) {
+#ifdef __CUDA_ARCH__
+    f16 half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(static_cast<f32>(value)));
+    return half;
+#else
+    return {__builtin_bit_cast(u16, static_cast<_Float16>(value))};
+#endif
+  } else {
+    return static_cast<T>(value);
+  }
+}
+
+template <typename T>
+DEVICE u32 narrow_pair(f32 low, f32 high) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  if constexpr (kSame<T, f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+#else
+  return narrow<T>(low).bits | static_cast<u32>(narrow<T>(high).bits) << 16;
+#endif
+}
+
+// Elements that were read one by one.
+template <typename T, int N>
+struct Loose {
+  T lanes[N];
+
+  DEVICE auto operator[](int lane) const { return widen(lanes[lane]); }
+  DEVICE void set(int lane, T value) { lanes[lane] = value; }
+};
+
+// Neighbouring elements, which move in accesses of up to 16 bytes.
+template <typename T, int N, bool Paired = (kIsHalf<T> && N > 1)>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack : Loose<T, N> {
+  template <typename Wide>
+  DEVICE static Pack of(const Wide (&values)[N]) {
+    Pack pack;
+    UNROLL for (int lane = 0; lane < N; ++lane) pack.lanes[lane] = narrow<T>(values[lane]);
+    return pack;
+  }
+};
+
+// Halves stay in pairs until they are used, so that a load needs few registers and nothing waits on it.
+template <typename T, int N>
+struct alignas(2 * N) Pack<T, N, true> {
+  u32 pairs[N / 2];
+
+  DEVICE f32 operator[](int lane) const {
+#ifdef __CUDA_ARCH__
+    u16 halves[2];
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(pairs[lane / 2]));
+    return widen(T{halves[lane % 2]});
+#else
+    return widen(T{static_cast<u16>(pairs[lane / 2] >> lane % 2 * 16)});
+#endif
+  }
+  // The lane must hold zero.
+  DEVICE void set(int lane, T value) { pairs[lane / 2] |= static_cast<u32>(value.bits) << lane % 2 * 16; }
+
+  DEVICE static Pack of(const f32 (&values)[N]) {
+    Pack pack;
+    UNROLL for (int i = 0; i < N / 2; ++i) pack.pairs[i] = narrow_pair<T>(values[2 * i], values[2 * i + 1]);
+    return pack;
+  }
+};
+
+template <int N, typename T>
+DEVICE Pack<T, N> load_pack(const T* source) {
+  return *reinterpret_cast<const Pack<T, N>*>(source);
+}
+
+template <int N, typename T, typename Wide>
+DEVICE void store_pack(T* destination, const Wide (&values)[N]) {
+  *reinterpret_cast<Pack<T, N>*>(destination) = Pack<T, N>::of(values);
+}

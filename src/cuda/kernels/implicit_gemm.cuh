@@ -1,0 +1,298 @@
+// Convolutions and products with constant weights on Hopper. One thread feeds a ring of tiles by TMA,
+// in im2col mode for a convolution, and one or two warpgroups multiply them with wgmma.
+//
+// The host permutes the filters so that each thread's accumulators are runs of kLanes neighbouring
+// channels. The epilogue then works on registers and stores whole vectors, with no trip through
+// shared memory.
+//
+// `C` holds the problem, the tiling and mma(); see cuda/lower/implicit_gemm.cpp. `Epilogue` is generated.
+#pragma once
+
+#include "hopper.cuh"
+
+template <typename C, typename Epilogue>
+class ImplicitGemm {
+ public:
+  DEVICE static void run(const TensorMap& input, const TensorMap& weights, const Epilogue& epilogue) {
+    extern __shared__ __align__(1024) u8 shared[];
+    ImplicitGemm gemm(shared);
+    if (threadIdx.x == kConsumers) {
+      prefetch_map(weights);
+      prefetch_map(input);
+      gemm.initialize_barriers();
+    }
+    __syncthreads();
+    if constexpr (kCluster > 1) cluster_sync();
+    release_next_kernel();
+    const int group = __shfl_sync(~0U, threadIdx.x / 128, 0);
+    if (group == C::kWarpgroups) {
+      if constexpr (C::kShiftsRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      if (threadIdx.x == kConsumers) gemm.produce(input, weights);
+    } else {
+      if constexpr (C::kShiftsRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      gemm.consume(group, epilogue);
+    }
+  }
+
+ private:
+  static constexpr int kConsumers = C::kWarpgroups * 128;
+  static constexpr int kCluster = C::kSplit * C::kMulticast;
+  static constexpr int kSharing = C::kTakesTurns ? 1 : C::kWarpgroups;  // warpgroups on one tile
+  static constexpr int kSlabs = C::kTileRows / kSharing / 64;           // wgmma rows of each
+  static constexpr int kInputBytes = C::kTileRows * C::kRowBytes;
+  static constexpr int kStageBytes = kInputBytes + C::kTileColumns * C::kRowBytes;
+  static constexpr int kBlocks = C::kTapsY * C::kTapsX * C::kChannelBlocks;
+  static constexpr int kColumnTiles = ceil_div(C::kColumns, C::kTileColumns);
+  static constexpr int kTiles = ceil_div(C::kRows, C::kTileRows * C::kMulticast) * C::kGroups * kColumnTiles;
+  static constexpr int kTileStep = C::kGrid / kCluster;
+
+  // A thread's results are units of kLanes columns: for each chunk of the columns, two rows of each slab.
+  static constexpr int kChunks = C::kTileColumns / (4 * C::kLanes);
+  static constexpr int kThreadRows = 2 * kSlabs;
+  static constexpr int kUnitBytes = 32 * C::kLanes * 4;  // for a warp
+  static constexpr int kPartialBytes = C::kSplit > 1 ? C::kTileRows * C::kTileColumns * 4 : 0;
+
+  using Accumulators = f32[kSlabs][C::kTileColumns / 2];
+
+  struct Tile {
+    int row, group, column;
+  };
+
+  DEVICE explicit ImplicitGemm(u8* shared)
+      : shared_(shared),
+        ring_(__cvta_generic_to_shared(shared)),
+        rank_(blockIdx.x % kCluster),
+        first_block_(C::kSplit > 1 ? kBlocks * rank_ / C::kSplit : 0),
+        last_block_(C::kSplit > 1 ? kBlocks * (rank_ + 1) / C::kSplit : kBlocks) {}
+
+  DEVICE u32 stage_at(int stage) const { return ring_ + stage * kStageBytes; }
+  DEVICE u32 full(int stage) const { return stage_at(C::kStages) + kPartialBytes + 8 * stage; }
+  DEVICE u32 empty(int stage) const { return full(C::kStages + stage); }
+  DEVICE u32 partials_full() const { return empty(C::kStages); }
+
+  DEVICE void advance() {
+    if (++stage_ == C::kStages) stage_ = 0, phase_ ^= 1;
+  }
+
+  DEVICE void skip_tile() {
+    phase_ ^= (stage_ + kBlocks) / C::kStages & 1;
+    stage_ = (stage_ + kBlocks) % C::kStages;
+  }
+
+  // Columns go fastest, so that blocks running together share their input through L2.
+  DEVICE Tile tile_at(u32 index) const {
+    const int row_tile = index / (kColumnTiles * C::kGroups) * C::kMulticast + (C::kMulticast > 1 ? rank_ : 0);
+    return {row_tile * C::kTileRows, static_cast<int>(index / kColumnTiles % C::kGroups),
+            static_cast<int>(index % kColumnTiles * C::kTileColumns)};
+  }
+
+  DEVICE void initialize_barriers() const {
+    for (int stage = 0; stage < C::kStages; ++stage) {
+      barrier_init(full(stage), 1);
+      barrier_init(empty(stage), kSharing * 4 * C::kMulticast);
+    }
+    if constexpr (C::kSplit > 1) {
+      barrier_init(partials_full(), 1);
+      barrier_expect(partials_full(), kPartialBytes);
+    }
+    publish_barriers();
+  }
+
+  DEVICE void load_weights(const TensorMap& weights, int stage, const Tile& tile, int block) const {
+    const int filter = tile.group * C::kPackedColumns + tile.column;
+    barrier_expect(full(stage), kStageBytes);
+    if constexpr (C::kMulticast > 1) {
+      const int share = rank_ * (C::kTileColumns / C::kMulticast);
+      multicast_tile(stage_at(stage) + kInputBytes + share * C::kRowBytes, weights, full(stage),
+                     block * C::kBlockChannels, filter + share, (1 << C::kMulticast) - 1);
+    } else {
+      load_tile(stage_at(stage) + kInputBytes, weights, full(stage), block * C::kBlockChannels, filter);
+    }
+  }
+
+  DEVICE void produce(const TensorMap& input, const TensorMap& weights) {
+    // Weights do not depend on the previous kernel, so they load while it still runs.
+    const Tile first = tile_at(blockIdx.x / kCluster);
+    int early = least(C::kStages, last_block_ - first_block_);
+    for (int stage = 0; stage < early; ++stage) load_weights(weights, stage, first, first_block_ + stage);
+    if (C::kMulticast == 1 && first.row == 0) {
+      for (int block = first_block_ + early; block < last_block_; ++block) {
+        prefetch_tile(weights, block * C::kBlockChannels, first.group * C::kPackedColumns + first.column);
+      }
+    }
+    await_previous_kernel();
+    for (int index = blockIdx.x / kCluster; index < kTiles; index += kTileStep) {
+      const Tile tile = tile_at(index);
+      const u32 pixel = tile.row;
+      const int x = pixel % C::kWidth * C::kStrideX - C::kPadX;
+      const int y = pixel / C::kWidth % C::kHeight * C::kStrideY - C::kPadY;
+      const int image = pixel / (C::kWidth * C::kHeight);
+      _Pragma("unroll 1") for (u32 block = first_block_; block < last_block_; ++block, advance()) {
+        if (early > 0) {
+          --early;
+        } else {
+          barrier_wait(empty(stage_), phase_ ^ 1);
+          load_weights(weights, stage_, tile, block);
+        }
+        const int channel = tile.group * C::kChannels + block % C::kChannelBlocks * C::kBlockChannels;
+        const u32 tap = block / C::kChannelBlocks;
+        if constexpr (C::kIm2col) {
+          load_patches(stage_at(stage_), input, full(stage_), channel, x, y, image, tap % C::kTapsX * C::kDilationX,
+                       tap / C::kTapsX * C::kDilationY);
+        } else {
+          load_tile(stage_at(stage_), input, full(stage_), channel, tile.row);
+        }
+      }
+    }
+    if constexpr (C::kMulticast > 1) {
+      // The other blocks still signal this one's barriers, so it must outlive their last products.
+      for (int stage = 0; stage < C::kStages; ++stage, advance()) barrier_wait(empty(stage_), phase_ ^ 1);
+    }
+  }
+
+  DEVICE void release(int stage) const {
+    const int lane = threadIdx.x % 32;
+    if constexpr (C::kMulticast > 1) {
+      if (lane < C::kMulticast) cluster_barrier_arrive(in_block(empty(stage), lane));
+    } else if (lane == 0) {
+      barrier_arrive(empty(stage));
+    }
+  }
+
+  template <int Steps>
+  DEVICE void multiply_stage(Accumulators& sums, int first_row, bool accumulate) const {
+    const u64 right = tile_descriptor<C::kRowBytes>(stage_at(stage_) + kInputBytes);
+    wgmma_begin();
+    UNROLL for (int step = 0; step < Steps; ++step) {
+      UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
+        const u64 left = tile_descriptor<C::kRowBytes>(stage_at(stage_) + (first_row + 64 * slab) * C::kRowBytes);
+        C::mma(sums[slab], left + 2 * step, right + 2 * step, accumulate || step > 0);
+      }
+    }
+    wgmma_commit();
+  }
+
+  // Leaves the last stage's products running, and returns that stage.
+  DEVICE int multiply(Accumulators& sums, int first_row) {
+    constexpr int kSteps = C::kRowBytes / 32;
+    int previous = 0;
+    _Pragma("unroll 1") for (u32 block = first_block_; block < last_block_; ++block, advance()) {
+      barrier_wait(full(stage_), phase_);
+      if (C::kLastSteps != kSteps && block % C::kChannelBlocks == C::kChannelBlocks - 1) {
+        multiply_stage<C::kLastSteps>(sums, first_row, block > first_block_);
+      } else {
+        multiply_stage<kSteps>(sums, first_row, block > first_block_);
+      }
+      wgmma_wait<1>();
+      if (block > first_block_) release(previous);
+      previous = stage_;
+    }
+    return previous;
+  }
+
+  // With a split reduction, the blocks of the cluster take turns at finishing units.
+  DEVICE static int unit_number(int chunk, int row) { return (threadIdx.x / 32 * kChunks + chunk) * kThreadRows + row; }
+  DEVICE bool finishes(int chunk, int row) const { return C::kSplit == 1 || unit_number(chunk, row) % C::kSplit == rank_; }
+
+  DEVICE static int partial_offset(int chunk, int row, int sender, int quad) {
+    return C::kStages * kStageBytes + (unit_number(chunk, row) / C::kSplit * C::kSplit + sender) * kUnitBytes +
+           quad * 512 + threadIdx.x % 32 * 16;
+  }
+
+  DEVICE static void read_unit(const Accumulators& sums, int chunk, int row, f32 (&values)[C::kLanes]) {
+    UNROLL for (int lane = 0; lane < C::kLanes; ++lane) {
+      values[lane] = sums[row / 2][chunk * 2 * C::kLanes + lane / 2 * 4 + row % 2 * 2 + lane % 2];
+    }
+  }
+
+  DEVICE void exchange_partials(const Accumulators& sums) const {
+    UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
+      UNROLL for (int row = 0; row < kThreadRows; ++row) {
+        f32 values[C::kLanes];
+        read_unit(sums, chunk, row, values);
+        const int owner = unit_number(chunk, row) % C::kSplit;
+        UNROLL for (int quad = 0; quad < C::kLanes / 4; ++quad) {
+          send(in_block(ring_ + partial_offset(chunk, row, rank_, quad), owner), values + 4 * quad,
+               in_block(partials_full(), owner));
+        }
+      }
+    }
+    barrier_wait(partials_full(), 0);
+  }
+
+  DEVICE void sum_partials(int chunk, int row, f32 (&values)[C::kLanes]) const {
+    UNROLL for (int sender = 0; sender < C::kSplit; ++sender) {
+      UNROLL for (int quad = 0; quad < C::kLanes / 4; ++quad) {
+        const auto part = load_pack<4>(reinterpret_cast<const f32*>(shared_ + partial_offset(chunk, row, sender, quad)));
+        UNROLL for (int i = 0; i < 4; ++i) values[4 * quad + i] = sender == 0 ? part[i] : values[4 * quad + i] + part[i];
+      }
+    }
+  }
+
+  DEVICE void consume(int group, const Epilogue& epilogue) {
+    constexpr int kTurns = C::kTakesTurns ? 2 : 1;
+    const int first_row = C::kTakesTurns ? 0 : group * kSlabs * 64;
+    int index = blockIdx.x / kCluster;
+    if (C::kTakesTurns && group == 1) index += kTileStep, skip_tile();
+    await_previous_kernel();
+    for (; index < kTiles; index += kTurns * kTileStep) {
+      const Tile tile = tile_at(index);
+      const int top = tile.row + first_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
+      const auto row_at = [&](int row) { return top + row / 2 * 64 + row % 2 * 8; };
+      const auto vector_at = [&](int chunk) { return tile.column / C::kLanes + chunk * 4 + static_cast<int>(threadIdx.x % 4); };
+      const auto has_column = [&](int chunk) { return C::kColumns % C::kTileColumns == 0 || vector_at(chunk) * C::kLanes < C::kColumns; };
+      const auto has_unit = [&](int chunk, int row) {
+        const bool has_row = C::kRows % (C::kTileRows * C::kMulticast) == 0 || row_at(row) < C::kRows;
+        return has_row && has_column(chunk) && finishes(chunk, row);
+      };
+
+      // What the epilogue reads is requested before the products, as far as registers allow.
+      typename Epilogue::Columns columns[kChunks];
+      typename Epilogue::Cells cells[kChunks][kThreadRows];
+      const auto fetch_columns = [&](int chunk) {
+        if (chunk < kChunks && has_column(chunk)) epilogue.fetch(columns[chunk], tile.group, vector_at(chunk));
+      };
+      const auto fetch_cells = [&](int chunk) {
+        UNROLL for (int row = 0; row < kThreadRows; ++row) {
+          if (chunk < kChunks && has_unit(chunk, row)) epilogue.fetch(cells[chunk][row], tile.group, row_at(row), vector_at(chunk));
+        }
+      };
+      UNROLL for (int chunk = 0; chunk < C::kEarlyColumns; ++chunk) fetch_columns(chunk);
+      UNROLL for (int chunk = 0; chunk < C::kEarlyCells; ++chunk) fetch_cells(chunk);
+
+      Accumulators sums;
+      if (C::kTakesTurns && index >= kTileStep) named_barrier_sync(1 + group, 256);
+      const int last_stage = multiply(sums, first_row);
+      if constexpr (C::kTakesTurns) {
+        if (index + kTileStep < kTiles) named_barrier_arrive(2 - group, 256);
+        skip_tile();
+      }
+      wgmma_wait<0>();
+      UNROLL for (auto& slab : sums) {
+        UNROLL for (f32& sum : slab) asm volatile("" : "+f"(sum)::"memory");
+      }
+      release(last_stage);
+      if constexpr (C::kSplit > 1) exchange_partials(sums);
+
+      UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
+        fetch_columns(chunk + C::kEarlyColumns);
+        fetch_cells(chunk + C::kEarlyCells);
+        UNROLL for (int row = 0; row < kThreadRows; ++row) {
+          if (!has_unit(chunk, row)) continue;
+          f32 values[C::kLanes];
+          if constexpr (C::kSplit > 1) {
+            sum_partials(chunk, row, values);
+          } else {
+            read_unit(sums, chunk, row, values);
+          }
+          epilogue.finish(values, columns[chunk], cells[chunk][row], tile.group, row_at(row), vector_at(chunk));
+        }
+      }
+    }
+  }
+
+  u8* shared_;
+  u32 ring_;
+  int rank_, first_block_, last_block_;
+  int stage_ = 0, phase_ = 0;
+};

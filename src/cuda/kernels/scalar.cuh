@@ -1,0 +1,147 @@
+// The scalar functions, named op_ and their name in ir/op.h. With OUTPACE_HALF_PRECISION, results
+// are about to be rounded to 16 bits, and a few functions trade their last digits for speed.
+#pragma once
+
+#include "common.cuh"
+
+template <typename T>
+constexpr bool kIsReal = kSame<T, f32> || kSame<T, f64>;
+template <typename T>
+constexpr bool kIsSigned = static_cast<T>(-1) < static_cast<T>(0);
+
+template <typename To, typename From>
+DEVICE auto op_cast(From x) {
+  if constexpr (kIsHalf<To>) {
+    return widen(narrow<To>(static_cast<f32>(x)));
+  } else if constexpr (kIsReal<From> && !kIsReal<To> && !kSame<To, bool>) {
+    constexpr To kMost = static_cast<To>(~0ULL >> (64 - 8 * sizeof(To) + (kIsSigned<To> ? 1 : 0)));
+    constexpr To kLeast = kIsSigned<To> ? static_cast<To>(-kMost - 1) : To{0};
+    if (x != x) return To{0};
+    return x >= static_cast<From>(kMost) ? kMost : (x <= static_cast<From>(kLeast) ? kLeast : static_cast<To>(x));
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+#define REAL_FUNCTION(name, function)                   \
+  DEVICE f32 op_##name(f32 x) { return function##f(x); } \
+  DEVICE f64 op_##name(f64 x) { return function(x); }    \
+  template <typename T>                                 \
+  DEVICE T op_##name(T x) {                             \
+    return op_cast<T>(function(static_cast<f64>(x)));   \
+  }
+
+REAL_FUNCTION(floor, floor)
+REAL_FUNCTION(ceil, ceil)
+REAL_FUNCTION(round, rint)
+REAL_FUNCTION(sqrt, sqrt)
+REAL_FUNCTION(exp, exp)
+REAL_FUNCTION(log, log)
+REAL_FUNCTION(log1p, log1p)
+REAL_FUNCTION(sin, sin)
+REAL_FUNCTION(cos, cos)
+REAL_FUNCTION(tan, tan)
+REAL_FUNCTION(asin, asin)
+REAL_FUNCTION(acos, acos)
+REAL_FUNCTION(atan, atan)
+REAL_FUNCTION(sinh, sinh)
+REAL_FUNCTION(cosh, cosh)
+REAL_FUNCTION(exact_tanh, tanh)
+REAL_FUNCTION(asinh, asinh)
+REAL_FUNCTION(acosh, acosh)
+REAL_FUNCTION(atanh, atanh)
+REAL_FUNCTION(erf, erf)
+
+// clang-format off
+template <typename T> DEVICE T op_add(T a, T b) { return a + b; }
+template <typename T> DEVICE T op_sub(T a, T b) { return a - b; }
+template <typename T> DEVICE T op_mul(T a, T b) { return a * b; }
+template <typename T> DEVICE T op_min(T a, T b) { return a != a || a < b ? a : b; }
+template <typename T> DEVICE T op_max(T a, T b) { return a != a || a > b ? a : b; }
+template <typename T> DEVICE T op_neg(T x) { return -x; }
+template <typename T> DEVICE T op_abs(T x) { return x <= T{0} ? T{0} - x : x; }
+template <typename T> DEVICE T op_sign(T x) { return x > T{0} ? T{1} : (x < T{0} ? static_cast<T>(-1) : x); }
+template <typename T> DEVICE T op_bit_and(T a, T b) { return a & b; }
+template <typename T> DEVICE T op_bit_or(T a, T b) { return a | b; }
+template <typename T> DEVICE T op_bit_xor(T a, T b) { return a ^ b; }
+template <typename T> DEVICE T op_bit_not(T x) { return ~x; }
+template <typename T> DEVICE T op_shift_left(T a, T b) { return static_cast<u64>(b) < 8 * sizeof(T) ? static_cast<u64>(a) << b : 0; }
+template <typename T> DEVICE T op_shift_right(T a, T b) { return static_cast<u64>(b) < 8 * sizeof(T) ? a >> b : 0; }
+template <typename T> DEVICE bool op_is_nan(T x) { return x != x; }
+template <typename T> DEVICE bool op_equal(T a, T b) { return a == b; }
+template <typename T> DEVICE bool op_less(T a, T b) { return a < b; }
+template <typename T> DEVICE bool op_less_equal(T a, T b) { return a <= b; }
+template <typename T> DEVICE T op_select(bool condition, T a, T b) { return condition ? a : b; }
+template <typename T> DEVICE T op_tanh(T x) { return op_exact_tanh(x); }
+template <typename T> DEVICE T op_sigmoid(T x) { return 1 / (1 + op_exp(-x)); }
+template <typename T> DEVICE T op_softplus(T x) { return op_max(x, T{0}) + op_log1p(op_exp(-op_abs(x))); }
+template <typename T> DEVICE T op_gelu(T x) { return T(0.5) * x * (1 + op_erf(x * T(0.70710678118654752))); }
+// clang-format on
+
+DEVICE bool op_bit_not(bool x) { return !x; }
+
+#if __CUDA_ARCH__ >= 800
+DEVICE f32 op_min(f32 a, f32 b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+DEVICE f32 op_max(f32 a, f32 b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
+#if defined(OUTPACE_HALF_PRECISION) && defined(__CUDA_ARCH__)
+DEVICE f32 op_tanh(f32 x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+DEVICE f32 op_sigmoid(f32 x) { return __fdividef(1, 1 + __expf(-x)); }
+// The polynomial fits atanh(erf(x / sqrt(2))), which puts the result within 3e-5 of the erf form.
+DEVICE f32 op_gelu(f32 x) {
+  const f32 square = fminf(x * x, 50.0F), half = 0.5F * x;
+  return fmaf(half, op_tanh(x * fmaf(square, fmaf(square, -3.51519e-4F, 3.700565e-2F), 0.7975079F)), half);
+}
+#endif
+
+template <typename T>
+DEVICE T op_gelu_tanh(T x) {
+  return T(0.5) * x * (1 + op_tanh(T(0.79788456080286536) * (x + T(0.044715) * x * x * x)));
+}
+
+template <typename T>
+DEVICE T op_div(T a, T b) {
+  if constexpr (!kIsReal<T>) {
+    if (b == 0) return 0;
+    if (kIsSigned<T> && b == static_cast<T>(-1)) return 0 - static_cast<u64>(a);
+  }
+  return a / b;
+}
+
+DEVICE f32 op_rem(f32 a, f32 b) { return fmodf(a, b); }
+DEVICE f64 op_rem(f64 a, f64 b) { return fmod(a, b); }
+template <typename T>
+DEVICE T op_rem(T a, T b) {
+  return b == 0 || (kIsSigned<T> && b == static_cast<T>(-1)) ? 0 : a % b;
+}
+
+DEVICE f32 op_pow(f32 a, f32 b) { return powf(a, b); }
+DEVICE f64 op_pow(f64 a, f64 b) { return pow(a, b); }
+template <typename T>
+DEVICE T op_pow(T a, T b) {
+  if (b < T{0}) return op_abs(a) == 1 ? (b % 2 == 0 ? T{1} : a) : T{0};
+  u64 power = 1, square = a;
+  for (u64 rest = b; rest != 0; rest /= 2, square *= square) power *= rest % 2 == 0 ? 1 : square;
+  return static_cast<T>(power);
+}
+
+// An index as a coordinate: a negative one counts from the end, and none leaves the tensor.
+template <typename Index, typename T>
+DEVICE Index clamp_index(T index, Index extent) {
+  if constexpr (sizeof(T) < 4 || kSame<T, i32>) {
+    return op_min<Index>(op_max<Index>(index < 0 ? index + extent : index, 0), extent - 1);
+  } else {
+    const i64 wide = static_cast<i64>(index);
+    return static_cast<Index>(op_min<i64>(op_max<i64>(wide < 0 ? wide + extent : wide, 0), extent - 1));
+  }
+}

@@ -1,0 +1,268 @@
+#include "cuda/lower/emitter.h"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+#include "base/error.h"
+
+namespace outpace::cuda {
+
+Region with_lanes(const Region& region, int loop, int lanes) {
+  Shape extents = region.extents;
+  const int64_t extent = loop < 0 ? 1 : extents[loop];
+  if (loop >= 0) extents[loop] = ceil_div(extent, lanes);
+  extents.push_back(lanes);
+  std::vector<Index> coordinates = loop_variables(extents);
+  if (loop < 0) return reindexed(region, extents, 0, coordinates);
+  coordinates[loop] = coordinates[loop] * lanes + coordinates.back();
+  Region result = reindexed(region, extents, 0, coordinates);
+  const std::vector<bool> varies = varies_along(region, loop, loop + 1);
+  for (size_t i = 0; i < result.code.size(); ++i) {
+    if (result.code[i].buffer >= 0 && varies[i])
+      require_within(result.code[i].guard, coordinates[loop], extent);
+  }
+  return result;
+}
+
+Emitter::Emitter(Region region, KernelWriter& kernel)
+    : region_(std::move(region)),
+      kernel_(kernel),
+      lane_(region_.rank() - 1),
+      lanes_(static_cast<int>(region_.extents.back())),
+      holders_(region_.code.size()) {
+  for (const Instruction& instruction : region_.code) {
+    const auto& operands = instruction.operands;
+    // A reduction keeps its lanes only if they run along a parallel loop, which the skeleton records.
+    const bool inherits = instruction.code != Code::reduce || region_.reduced == 0;
+    has_lanes_.push_back(instruction.code == Code::result || has_lanes(instruction.offset) ||
+                         std::any_of(instruction.guard.begin(), instruction.guard.end(),
+                                     [&](const Index& index) { return has_lanes(index); }) ||
+                         (inherits && std::any_of(operands.begin(), operands.end(),
+                                                  [&](int operand) { return has_lanes(operand); })));
+  }
+}
+
+bool Emitter::has_lanes(const Index& index) const {
+  bool found = false;
+  index.for_each_leaf([&](const Atom& atom) {
+    found |= atom.kind == Atom::Kind::variable ? atom.id == lane_ : has_lanes(atom.id);
+  });
+  return found;
+}
+
+// Guards must be affine in the lane, so that they hold for all lanes if they hold for the outer two.
+bool Emitter::is_vector_access(int instruction) const {
+  const Instruction& access = region_.code[instruction];
+  const Index lane = Index::variable(lane_, lanes_), first = access.offset - lane;
+  const int alignment = std::min(lanes_, 16 / size_of(kernel_.tactic().memory(access.buffer).dtype));
+  return lanes_ > 1 && !has_lanes(first) && first.is_multiple_of(alignment) &&
+         std::none_of(access.guard.begin(), access.guard.end(), [&](const Index& condition) {
+           return has_lanes(condition - lane * condition.coefficient(lane_));
+         });
+}
+
+bool Emitter::reads_constant(int instruction) const {
+  return kernel_.tactic().memory(region_.code[instruction].buffer).constant;
+}
+
+std::string Emitter::index_type() const {
+  int64_t largest = element_count(region_.extents);
+  for (const Instruction& instruction : region_.code)
+    largest = std::max({largest, instruction.offset.max(), -instruction.offset.min()});
+  const bool wide = largest > std::numeric_limits<int>::max() / 2;
+  return wide ? "using Index = i64;\nusing Count = u64;\n" : "using Index = i32;\nusing Count = u32;\n";
+}
+
+std::vector<int> Emitter::instructions_of(Code code) const {
+  std::vector<int> found;
+  for (int i = 0; i < std::ssize(region_.code); ++i) {
+    if (region_.code[i].code == code) found.push_back(i);
+  }
+  return found;
+}
+
+std::vector<int> Emitter::fetchable(const Selection& selected) const {
+  std::vector<int> loads = instructions_of(Code::load);
+  std::erase_if(loads,
+                [&](int load) { return !dependencies_of(region_.code[load]).empty() || !selected(load); });
+  return loads;
+}
+
+std::string Emitter::text(const Index& index) const {
+  std::string sum;
+  for (const auto& [atom, coefficient] : index.terms()) {
+    std::string term;
+    if (atom->kind == Atom::Kind::variable) {
+      term = atom->id == lane_ ? "Index(l)" : fmt::format("i{}", atom->id);
+    } else if (atom->kind == Atom::Kind::value) {
+      term = value(atom->id);
+    } else {
+      term = fmt::format("Index(Count({}) {} {})", text(atom->operand),
+                         atom->kind == Atom::Kind::quotient ? '/' : '%', atom->divisor);
+    }
+    sum += coefficient == 1 ? term + " + " : fmt::format("{} * {} + ", term, coefficient);
+  }
+  return sum + std::to_string(index.constant());
+}
+
+std::string Emitter::text(const Guard& guard) const {
+  std::string all;
+  for (const Index& condition : guard)
+    all += fmt::format("{}({} >= 0)", all.empty() ? "" : " & ", text(condition));
+  return all.empty() ? "true" : all;
+}
+
+Index Emitter::in_lane(const Index& index, int lane) const {
+  return index + (Index(lane) - Index::variable(lane_, lanes_)) * index.coefficient(lane_);
+}
+
+std::string Emitter::for_lanes() const { return fmt::format("UNROLL for (int l = 0; l < {}; ++l)", lanes_); }
+
+std::string Emitter::value(int instruction) const {
+  const Instruction& source = region_.code[instruction];
+  if (source.code == Code::constant) return literal(source.dtype, source.scalar);
+  if (source.code == Code::result) return "result[l]";
+  if (source.code == Code::load)
+    return fmt::format("{}v{}[{}]", holders_[instruction], instruction, has_lanes(instruction) ? "l" : "0");
+  return fmt::format("v{}{}", instruction, has_lanes(instruction) ? "[l]" : "");
+}
+
+std::string Emitter::holder_type(int instruction) const {
+  return fmt::format("{}<{}, {}>", is_vector_access(instruction) ? "Pack" : "Loose",
+                     storage_type(kernel_.tactic().memory(region_.code[instruction].buffer).dtype),
+                     has_lanes(instruction) ? lanes_ : 1);
+}
+
+// A guarded access: `whole` where a vector fits, and `by_lane` otherwise.
+std::string Emitter::access(int instruction, const std::string& whole, const std::string& by_lane) const {
+  const Guard& guard = region_.code[instruction].guard;
+  std::string lane_by_lane =
+      fmt::format("{} {{ if ({}) {}; }}\n",
+                  has_lanes(instruction) ? for_lanes() : "if (const int l = 0; true)", text(guard), by_lane);
+  if (!is_vector_access(instruction)) return lane_by_lane;
+  Guard all_lanes;
+  for (const Index& condition : guard) {
+    require_non_negative(all_lanes, in_lane(condition, condition.coefficient(lane_) > 0 ? 0 : lanes_ - 1));
+  }
+  const bool ragged =
+      std::any_of(guard.begin(), guard.end(), [&](const Index& condition) { return has_lanes(condition); });
+  return fmt::format("if ({}) {{ {}; }}{}", text(all_lanes), whole, ragged ? " else " + lane_by_lane : "\n");
+}
+
+std::string Emitter::load(int instruction, const std::string& destination) {
+  const Instruction& source = region_.code[instruction];
+  const std::string pointer = kernel_.pointer(source.buffer);
+  return fmt::format("{} = {{}};\n", destination) +
+         access(instruction,
+                fmt::format("{} = load_pack<{}>({} + ({}))", destination, lanes_, pointer,
+                            text(in_lane(source.offset, 0))),
+                fmt::format("{}.set(l, {}[{}])", destination, pointer, text(source.offset)));
+}
+
+std::string Emitter::store(int instruction) {
+  const Instruction& target = region_.code[instruction];
+  const std::string pointer = kernel_.pointer(target.buffer), operand = value(target.operands[0]);
+  return access(instruction,
+                fmt::format("{} lanes[{}]; {} lanes[l] = {}; store_pack<{}>({} + ({}), lanes)",
+                            value_type(target.dtype), lanes_, for_lanes(), operand, lanes_, pointer,
+                            text(in_lane(target.offset, 0))),
+                fmt::format("{}[{}] = narrow<{}>({})", pointer, text(target.offset),
+                            storage_type(kernel_.tactic().memory(target.buffer).dtype), operand));
+}
+
+std::string Emitter::expression(int instruction) const {
+  const Instruction& source = region_.code[instruction];
+  if (source.code == Code::test) return text(source.guard);
+  if (source.code == Code::clamp)
+    return fmt::format("clamp_index<Index>({}, {})", value(source.operands[0]), source.extent);
+  std::string operands;
+  for (const int operand : source.operands) operands += (operands.empty() ? "" : ", ") + value(operand);
+  return fmt::format("op_{}{}({})", name_of(source.op),
+                     source.op == Op::cast ? "<" + storage_type(source.dtype) + ">" : "", operands);
+}
+
+std::string Emitter::members(const Selection& selected) const {
+  std::string code;
+  for (const int load : fetchable(selected)) code += fmt::format("{} v{}; ", holder_type(load), load);
+  return code;
+}
+
+std::string Emitter::fetch(const Selection& selected, const std::string& holder) {
+  std::string code;
+  for (const int instruction : fetchable(selected)) {
+    holders_[instruction] = holder + ".";
+    code += load(instruction, fmt::format("{}.v{}", holder, instruction));
+  }
+  return code;
+}
+
+int Emitter::registers(const Selection& selected) const {
+  int count = 0;
+  for (const int load : fetchable(selected)) {
+    const int bytes = size_of(kernel_.tactic().memory(region_.code[load].buffer).dtype);
+    count += static_cast<int>(is_vector_access(load) ? ceil_div(int64_t{bytes} * lanes_, 4)
+                                                     : ceil_div(bytes, 4) * (has_lanes(load) ? lanes_ : 1));
+  }
+  return count;
+}
+
+std::string Emitter::compute(const std::vector<int>& targets, const Selection& selected) {
+  std::vector<bool> needed(region_.code.size());
+  for (const int target : targets) needed[target] = true;
+  for (auto i = std::ssize(needed) - 1; i >= 0; --i) {
+    if (!needed[i] || region_.code[i].code == Code::reduce) continue;
+    for (const int dependency : dependencies_of(region_.code[i])) needed[dependency] = true;
+  }
+  std::string code, stores;
+  for (int i = 0; i < std::ssize(needed); ++i) {
+    const Instruction& instruction = region_.code[i];
+    if (!needed[i] || !selected(i) || !holders_[i].empty()) continue;
+    const std::string type = instruction.code == Code::clamp ? "Index" : value_type(instruction.dtype);
+    switch (instruction.code) {
+      case Code::constant:
+      case Code::result:
+      case Code::reduce: break;
+      case Code::load:
+        code += fmt::format("{} v{};\n", holder_type(i), i) + load(i, fmt::format("v{}", i));
+        break;
+      case Code::store: stores += store(i); break;
+      default:
+        code += has_lanes(i) ? fmt::format("{} v{}[{}]; {} v{}[l] = {};\n", type, i, lanes_, for_lanes(), i,
+                                           expression(i))
+                             : fmt::format("const {} v{} = {};\n", type, i, expression(i));
+    }
+  }
+  return code + stores;
+}
+
+EpilogueCode emit_epilogue(const Region& epilogue, const Shape& extents,
+                           const std::vector<Index>& coordinates, int lanes, KernelWriter& kernel) {
+  Emitter emitter(with_lanes(reindexed(epilogue, extents, 0, coordinates), 2, lanes), kernel);
+  const std::vector<bool> by_row = varies_along(emitter.region(), 1, 2);
+  const auto is_cell = [&](int load) -> bool { return by_row[load]; };
+  const auto is_column = [&](int load) { return !by_row[load]; };
+
+  std::string code = emitter.index_type() + "struct Epilogue {\n";
+  std::string arguments;
+  std::set<BufferId> seen;
+  for (const Instruction& instruction : emitter.region().code) {
+    if (instruction.buffer < 0 || !seen.insert(instruction.buffer).second) continue;
+    const std::string pointer = kernel.pointer(instruction.buffer);
+    code += fmt::format("{}* {};\n", storage_type(kernel.tactic().memory(instruction.buffer).dtype), pointer);
+    arguments += pointer + ", ";
+  }
+  code += fmt::format("struct Columns {{ {}}};\nstruct Cells {{ {}}};\n", emitter.members(is_column),
+                      emitter.members(is_cell));
+  code += "DEVICE void fetch(Columns& columns, Index i0, Index i2) const {\n" +
+          emitter.fetch(is_column, "columns") + "}\n";
+  code += "DEVICE void fetch(Cells& cells, Index i0, Index i1, Index i2) const {\n" +
+          emitter.fetch(is_cell, "cells") + "}\n";
+  code += fmt::format(
+      "DEVICE void finish(const f32 (&result)[{}], const Columns& columns, const Cells& cells, Index i0, "
+      "Index i1, Index i2) const {{\n{}}}\n}};\n",
+      lanes, emitter.compute(emitter.instructions_of(Code::store), [](int) { return true; }));
+  return {code, "Epilogue{" + arguments + "}", emitter.registers(is_column), emitter.registers(is_cell)};
+}
+
+}  // namespace outpace::cuda

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "cuda/lower/tactic_writer.h"
+
+namespace outpace::cuda {
+
+// The Region with loop `loop` stepping by vectors, and a new last loop over each vector's `lanes`
+// elements. Accesses to the lanes beyond the loop's end are guarded.
+Region with_lanes(const Region& region, int loop, int lanes);
+
+// Writes a Region's instructions as CUDA statements, for a skeleton to place. The Region's last loop
+// is the lanes of one thread; the skeleton defines `Index` and the other counters, i0, i1 and so on.
+//
+// Loads that need no other value are fetched apart from the arithmetic, into members of structs, so
+// that a skeleton can issue them early.
+class Emitter {
+ public:
+  using Selection = std::function<bool(int)>;
+
+  Emitter(Region region, KernelWriter& kernel);
+
+  const Region& region() const { return region_; }
+  bool has_lanes(int instruction) const { return has_lanes_[instruction]; }
+  bool is_vector_access(int instruction) const;
+  bool reads_constant(int instruction) const;
+  std::string index_type() const;
+  std::vector<int> instructions_of(Code code) const;
+
+  // The members of a struct that holds the selected loads, the statements that fill `holder` with
+  // them, and the registers that it takes. Later code reads those loads from `holder`.
+  std::string members(const Selection& selected) const;
+  std::string fetch(const Selection& selected, const std::string& holder);
+  int registers(const Selection& selected) const;
+
+  // Statements for the selected instructions among `targets` and what they need. Reductions are left
+  // to the skeleton. A result instruction reads the array `result`.
+  std::string compute(const std::vector<int>& targets, const Selection& selected);
+
+  std::string value(int instruction) const;  // an expression, in lane `l` if it has lanes
+  std::string for_lanes() const;             // the head of a loop over `l`
+
+ private:
+  std::vector<int> fetchable(const Selection& selected) const;
+  bool has_lanes(const Index& index) const;
+  std::string text(const Index& index) const;
+  std::string text(const Guard& guard) const;
+  Index in_lane(const Index& index, int lane) const;
+  std::string holder_type(int instruction) const;
+  std::string access(int instruction, const std::string& whole, const std::string& by_lane) const;
+  std::string load(int instruction, const std::string& destination);
+  std::string store(int instruction);
+  std::string expression(int instruction) const;
+
+  Region region_;
+  KernelWriter& kernel_;
+  int lane_, lanes_;
+  std::vector<bool> has_lanes_;
+  std::vector<std::string> holders_;
+};
+
+// An anchor's epilogue as the struct `Epilogue` of the hand-written kernels. They see the result as
+// [group][row][column], and a thread finishes `lanes` neighbouring columns at a time.
+struct EpilogueCode {
+  std::string definition, instance;
+  int column_registers, cell_registers;  // for one vector: of loads that rows share, and of the others
+};
+
+// `coordinates` gives the result's coordinates in the loops of `extents`: groups, rows and columns.
+EpilogueCode emit_epilogue(const Region& epilogue, const Shape& extents,
+                           const std::vector<Index>& coordinates, int lanes, KernelWriter& kernel);
+
+}  // namespace outpace::cuda

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "cuda/lower/tactic.h"
+
+namespace outpace::cuda {
+
+// The families of tactics for anchors. Each returns its candidates, best guess first, or none if it
+// cannot carry out the step.
+
+std::vector<Candidate> propose_implicit_gemm(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                             const std::set<std::string>& disabled);
+std::vector<Candidate> propose_depthwise(const Plan& plan, const Step& step, const DeviceSpec& device);
+std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, const DeviceSpec& device);
+std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const DeviceSpec& device);
+std::vector<Candidate> propose_cublas(const Plan& plan, const Step& step, const DeviceSpec& device);
+
+}  // namespace outpace::cuda

@@ -1,0 +1,137 @@
+#include "cuda/lower/gemm_tiling.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+
+#include "base/error.h"
+
+namespace outpace::cuda {
+namespace {
+
+constexpr int kMostStages = 12;
+constexpr int kReservedBytes = 1024;  // of shared memory, by the driver for each block
+
+// Rough rates of one multiprocessor, by the cycle.
+constexpr double kLoadBytes = 48, kStoreBytes = 32;
+constexpr double kLoadLatency = 900, kSplitLatency = 700;
+
+double estimated_cycles(const GemmTiling& tiling, const GemmProblem& problem, const DeviceSpec& device) {
+  const double steps = problem.row_bytes / 32.0;
+  const double multiply =
+      steps * tiling.rows / 64 * std::max(tiling.columns / 2.0, 16 + tiling.columns / 4.0);
+  const double load =
+      (tiling.rows + tiling.columns / (tiling.multicast > 1 ? 1.6 : 1.0)) * problem.row_bytes / kLoadBytes;
+  const auto blocks = static_cast<double>(ceil_div(problem.blocks, tiling.split));
+  const auto waves =
+      static_cast<double>(ceil_div(tiling.tiles(problem) * tiling.split, device.multiprocessors));
+  const bool overlaps = waves > 1 && (tiling.takes_turns || tiling.resident > 1);
+  const double starved =
+      tiling.stages >= blocks ? 0 : kLoadLatency / tiling.stages / (overlaps ? tiling.resident : 1);
+  const double products = blocks * std::max({multiply, load, starved, 60.0});
+  const double epilogue = 200 + 1.0 * tiling.rows * tiling.columns * problem.element_bytes / kStoreBytes;
+  const double tile = overlaps ? std::max(products, epilogue) + 0.15 * epilogue : products + epilogue;
+  return waves * tile + (overlaps ? std::min(products, epilogue) : 0) +
+         (tiling.split > 1 ? kSplitLatency : 0) + (tiling.multicast > 1 ? 500 : 0);
+}
+
+// Gives the tiling as many stages as are of use, and says whether it fits.
+bool fit(GemmTiling& tiling, const GemmProblem& problem, const DeviceSpec& device) {
+  const int64_t tiles = tiling.tiles(problem), grid = tiling.grid(problem, device);
+  if (tiling.accumulators() + 36 > tiling.registers()) return false;
+  if (tiling.columns >= problem.columns + 32) return false;
+  if (tiling.rows > 64 && tiling.rows >= 2 * problem.rows) return false;
+  if (tiling.takes_turns && tiles <= grid) return false;
+  if (tiling.split > 1 &&
+      (grid > int64_t{device.multiprocessors} * tiling.resident || problem.blocks < 2 * tiling.split))
+    return false;
+  if (tiling.multicast > 1 &&
+      (problem.row_bytes < 128 || problem.blocks < 4 || tiles < device.multiprocessors * 2 / 3))
+    return false;
+  const int budget = (device.shared_bytes + kReservedBytes) / tiling.resident - kReservedBytes;
+  const int64_t useful =
+      std::max<int64_t>(ceil_div(problem.blocks, tiling.split) * ceil_div(tiles * tiling.split, grid), 2);
+  tiling.stages = static_cast<int>(std::min<int64_t>(useful, kMostStages));
+  while (tiling.stages > 0 && tiling.shared_bytes(problem) > budget) --tiling.stages;
+  return tiling.stages >= std::min<int64_t>(useful, 3);
+}
+
+std::vector<GemmTiling> every_tiling(const std::set<std::string>& disabled) {
+  const std::vector<GemmTiling> shapes = {
+      {.rows = 64, .resident = 2},
+      {.rows = 64, .resident = 3},
+      {.rows = 128, .resident = 2},
+      {.rows = 128, .warpgroups = 2, .resident = 2},
+      {.rows = 128, .warpgroups = 2},
+      {.rows = 256, .warpgroups = 2},
+      {.rows = 64, .warpgroups = 2, .takes_turns = true},
+      {.rows = 128, .warpgroups = 2, .takes_turns = true},
+  };
+  std::vector<GemmTiling> tilings;
+  for (GemmTiling tiling : shapes) {
+    for (tiling.columns = 32; tiling.columns <= 256; tiling.columns += 32) {
+      tilings.push_back(tiling);
+      if (tiling.resident == 1 && !disabled.contains("multicast")) tilings.emplace_back(tiling).multicast = 2;
+      if (tiling.takes_turns || tiling.rows != 64 * tiling.warpgroups || tiling.resident > 2 ||
+          disabled.contains("split-k"))
+        continue;
+      for (const int split : {2, 4, 8}) tilings.emplace_back(tiling).split = split;
+    }
+  }
+  return tilings;
+}
+
+}  // namespace
+
+std::string GemmTiling::name() const {
+  return fmt::format("{}x{} {}{}, {} stages, {} resident{}{}", rows, columns,
+                     warpgroups == 1 ? "single" : "pair", takes_turns ? " in turns" : "", stages, resident,
+                     split > 1 ? fmt::format(", split {}", split) : "", multicast > 1 ? ", multicast" : "");
+}
+
+bool GemmTiling::shifts_registers() const { return warpgroups == 2 && resident == 1 && accumulators() > 64; }
+
+// Each quarter of a multiprocessor has 512 registers for each of 32 lanes.
+int GemmTiling::registers() const {
+  return shifts_registers()
+             ? 232
+             : std::min(512 / static_cast<int>(ceil_div(int64_t{threads()} / 32 * resident, 4)) / 8 * 8, 248);
+}
+
+int GemmTiling::shared_bytes(const GemmProblem& problem) const {
+  return stages * ((rows + columns) * problem.row_bytes + 16) + (split > 1 ? rows * columns * 4 : 0) + 16;
+}
+
+int64_t GemmTiling::tiles(const GemmProblem& problem) const {
+  return problem.groups * round_up(ceil_div(problem.rows, rows), multicast) *
+         ceil_div(problem.columns, columns);
+}
+
+int64_t GemmTiling::grid(const GemmProblem& problem, const DeviceSpec& device) const {
+  if (split > 1) return tiles(problem) * split;
+  return std::min<int64_t>(tiles(problem),
+                           int64_t{device.multiprocessors} * resident / multicast * multicast);
+}
+
+std::vector<GemmTiling> tilings_for(const GemmProblem& problem, const DeviceSpec& device,
+                                    const std::set<std::string>& disabled) {
+  std::multimap<double, GemmTiling> ranked;
+  for (GemmTiling tiling : every_tiling(disabled)) {
+    if (fit(tiling, problem, device)) ranked.emplace(estimated_cycles(tiling, problem, device), tiling);
+  }
+  // The estimate is rough, so the trials go to different kinds of tiling rather than to the best kind's
+  // variants.
+  const bool wide = std::getenv("OUTPACE_WIDE_SEARCH") != nullptr;
+  const size_t most = wide ? 28 : 10;
+  std::map<std::tuple<int, int, bool, int, bool, int>, int> taken;
+  std::vector<GemmTiling> tilings;
+  for (const auto& [cycles, tiling] : ranked) {
+    if (tilings.size() == most || cycles > (wide ? 3 : 2) * ranked.begin()->first) break;
+    int& count = taken[{tiling.rows, tiling.warpgroups, tiling.takes_turns, tiling.resident, tiling.split > 1,
+                        tiling.multicast}];
+    if (++count <= (tiling.split > 1 ? 3 : 2) * (wide ? 2 : 1)) tilings.push_back(tiling);
+  }
+  return tilings;
+}
+
+}  // namespace outpace::cuda

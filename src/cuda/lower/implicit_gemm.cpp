@@ -1,0 +1,199 @@
+// The host side of kernels/implicit_gemm.cuh.
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "base/error.h"
+#include "cuda/lower/families.h"
+#include "cuda/lower/gemm_tiling.h"
+#include "cuda/lower/planar.h"
+
+namespace outpace::cuda {
+namespace {
+
+constexpr int kStepBytes = 32;  // of the reduction, in one wgmma
+
+// The limits of TMA's im2col mode.
+bool fits_im2col(const PlanarConv::Axis& axis) {
+  const int64_t reach = (axis.taps - 1) * axis.dilation;
+  return axis.stride <= 8 && axis.pad_before <= 127 && reach < 255 && std::abs(axis.pad_after - reach) <= 127;
+}
+
+// Where the taps of a row lie side by side in memory, they are channels of one wide, overlapping pixel.
+// That gives a thin convolution full rows to load.
+PlanarConv with_taps_as_channels(PlanarConv conv) {
+  const PlanarConv::Axis x = conv.x;
+  const bool adjacent = conv.groups == 1 && conv.pitch == conv.channels && x.dilation == 1 &&
+                        x.pad_before == 0 && x.pad_after == 0;
+  if (!adjacent || conv.channels * size_of(conv.dtype) % 128 == 0) return conv;
+  conv.channels *= x.taps;
+  conv.x.taps = 1;
+  conv.x.pad_after = 1 - x.taps;
+  return conv;
+}
+
+GemmProblem problem_of(const PlanarConv& conv) {
+  const int bytes = size_of(conv.dtype);
+  const auto row_bytes =
+      static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(conv.channels * bytes, kStepBytes, 128)));
+  return {conv.groups,  conv.pixels(),
+          conv.filters, conv.y.taps * conv.x.taps * ceil_div(conv.channels * bytes, row_bytes),
+          row_bytes,    bytes};
+}
+
+// The tensor cores ignore the low 13 bits of TF32, so weights are rounded beforehand.
+void round_to_tf32(Tensor& tensor) {
+  std::for_each_n(tensor.data<uint32_t>(), tensor.size(), [](uint32_t& bits) {
+    if ((bits & 0x7F800000U) != 0x7F800000U) bits = (bits + 0x1000U) & ~0x1FFFU;
+  });
+}
+
+// Rows of whole blocks, with the filters of each chunk in the order in which wgmma deals columns to threads.
+Tensor packed_weights(const Plan& plan, const PlanarConv& conv, int64_t padded_channels) {
+  const int64_t bytes = size_of(conv.dtype), lanes = 16 / bytes, columns = round_up(conv.filters, 32),
+                taps = conv.y.taps * conv.x.taps;
+  const Tensor dense = constant_elements(plan, conv.weights).converted(conv.dtype);
+  Tensor packed = Tensor::zeros(conv.dtype, {conv.groups * columns, taps * padded_channels});
+  for (int64_t filter = 0; filter < conv.groups * conv.filters; ++filter) {
+    const int64_t column = filter % conv.filters, lane = column % lanes, thread = column / lanes % 4;
+    const int64_t row = filter / conv.filters * columns + column / (4 * lanes) * 4 * lanes + lane / 2 * 8 +
+                        thread * 2 + lane % 2;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      std::memcpy(packed.bytes() + (row * taps + tap) * padded_channels * bytes,
+                  dense.bytes() + (filter * taps + tap) * conv.channels * bytes, conv.channels * bytes);
+    }
+  }
+  if (conv.dtype == DType::f32) round_to_tf32(packed);
+  return packed;
+}
+
+TensorMap matrix_map(Address address, DType dtype, const Shape& extents, int64_t pitch, int row_bytes,
+                     int box_rows) {
+  return {address, dtype,    extents, {pitch * size_of(dtype)}, {row_bytes / size_of(dtype), box_rows},
+          {1, 1},  row_bytes};
+}
+
+TensorMap patch_map(Address address, const PlanarConv& conv, int row_bytes, int pixels) {
+  const int64_t pixel_bytes = conv.pitch * size_of(conv.dtype);
+  // Negative padding marks taps that became channels: the pixels that would overhang the row do not exist.
+  const int64_t overhang = std::max<int64_t>(-conv.x.pad_after, 0);
+  const auto upper = [](const PlanarConv::Axis& axis) {
+    return static_cast<int>(std::max<int64_t>(axis.pad_after, 0) - (axis.taps - 1) * axis.dilation);
+  };
+  return {address,
+          conv.dtype,
+          {conv.groups * conv.channels, conv.x.input - overhang, conv.y.input, conv.images},
+          {pixel_bytes, pixel_bytes * conv.x.input, pixel_bytes * conv.x.input * conv.y.input},
+          {},
+          {1, conv.x.stride, conv.y.stride, 1},
+          row_bytes,
+          TensorMap::Im2col{{static_cast<int>(-conv.x.pad_before), static_cast<int>(-conv.y.pad_before)},
+                            {upper(conv.x), upper(conv.y)},
+                            row_bytes / size_of(conv.dtype),
+                            pixels}};
+}
+
+// wgmma's operand list depends on the tile's width, so it cannot be a template.
+std::string mma_function(DType dtype, int columns) {
+  const int count = columns / 2;
+  std::string registers, operands;
+  for (int i = 0; i < count; ++i) {
+    registers += fmt::format("{}%{}", i == 0 ? "" : ", ", i);
+    operands += fmt::format("{}\"+f\"(d[{}])", i == 0 ? "" : ", ", i);
+  }
+  const bool tf32 = dtype == DType::f32;
+  return fmt::format(
+      "  DEVICE static void mma(f32 (&d)[{0}], u64 a, u64 b, int add) {{\n"
+      "    asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{2}, 0; "
+      "wgmma.mma_async.sync.aligned.m64n{3}k{4}.f32.{5}.{5} "
+      "{{{6}}}, %{0}, %{1}, p, 1, 1{7}; }}\" : {8} : \"l\"(a), \"l\"(b), \"r\"(add));\n  }}\n",
+      count, count + 1, count + 2, columns, kStepBytes / size_of(dtype), tf32 ? "tf32" : storage_type(dtype),
+      registers, tf32 ? "" : ", 0, 0", operands);
+}
+
+// Spends spare registers on fetching ahead, first what differs by row, since that comes from further away.
+void set_fetch_depths(Constants& constants, const GemmTiling& tiling, const EpilogueCode& epilogue,
+                      int lanes) {
+  const int chunks = tiling.columns / (4 * lanes);
+  const int cell_registers = epilogue.cell_registers * tiling.accumulators() / (chunks * lanes);
+  const int spare = tiling.registers() - tiling.accumulators() - 36;
+  const int cells = std::clamp((spare - epilogue.column_registers) / std::max(cell_registers, 1), 0, chunks);
+  const int columns =
+      std::clamp((spare - cells * cell_registers) / std::max(epilogue.column_registers, 1), 0, chunks);
+  constants.set("kEarlyCells", cells).set("kEarlyColumns", columns);
+}
+
+Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const PlanarConv& conv,
+                   const GemmTiling& tiling) {
+  const GemmProblem problem = problem_of(conv);
+  const int lanes = 16 / problem.element_bytes, block_channels = problem.row_bytes / problem.element_bytes;
+  const int64_t padded_channels = round_up(conv.channels, block_channels),
+                depth = problem.blocks * block_channels;
+  const int64_t packed_columns = round_up(conv.filters, 32);
+  const bool im2col = !conv.y.is_pointwise() || !conv.x.is_pointwise();
+
+  TacticWriter tactic(plan);
+  KernelWriter kernel(tactic, step.kind == StepKind::conv ? "conv" : "matmul");
+  const BufferId weights =
+      tactic.packed(conv.weights, fmt::format("wgmma {} {}", conv.groups, conv.channels), conv.dtype,
+                    [&plan, conv, padded_channels] { return packed_weights(plan, conv, padded_channels); });
+  const Address input = tactic.address_of(step.operands[0]);
+  const std::string input_map =
+      kernel.tensor_map(im2col ? patch_map(input, conv, problem.row_bytes, tiling.rows)
+                               : matrix_map(input, conv.dtype, {conv.groups * conv.channels, problem.rows},
+                                            conv.pitch, problem.row_bytes, tiling.rows));
+  const std::string weight_map = kernel.tensor_map(
+      matrix_map(tactic.memory(weights).address, conv.dtype, {depth, conv.groups * packed_columns}, depth,
+                 problem.row_bytes, tiling.columns / tiling.multicast));
+  const EpilogueCode epilogue = emit_planar_epilogue(step, conv.groups, lanes, kernel);
+
+  const int64_t grid = tiling.grid(problem, device);
+  Constants constants = planar_constants(conv);
+  constants.set("kGroups", conv.groups)
+      .set("kRows", problem.rows)
+      .set("kColumns", conv.filters)
+      .set("kPackedColumns", packed_columns);
+  constants.set("kChannels", conv.channels)
+      .set("kBlockChannels", block_channels)
+      .set("kChannelBlocks", padded_channels / block_channels);
+  constants.set("kLastSteps",
+                ceil_div(((conv.channels - 1) % block_channels + 1) * problem.element_bytes, kStepBytes));
+  constants.set("kIm2col", im2col).set("kRowBytes", problem.row_bytes).set("kLanes", lanes);
+  constants.set("kTileRows", tiling.rows)
+      .set("kTileColumns", tiling.columns)
+      .set("kStages", tiling.stages)
+      .set("kGrid", grid);
+  constants.set("kWarpgroups", tiling.warpgroups)
+      .set("kTakesTurns", tiling.takes_turns)
+      .set("kShiftsRegisters", tiling.shifts_registers());
+  constants.set("kSplit", tiling.split).set("kMulticast", tiling.multicast);
+  set_fetch_depths(constants, tiling, epilogue, lanes);
+  kernel.launch("implicit_gemm.cuh",
+                constants.as_struct(mma_function(conv.dtype, tiling.columns)) + epilogue.definition,
+                fmt::format("ImplicitGemm<Config, Epilogue>::run({}, {}, {});\n", input_map, weight_map,
+                            epilogue.instance),
+                {grid, tiling.threads(), tiling.resident, tiling.shared_bytes(problem),
+                 tiling.split * tiling.multicast});
+  return tactic.finish();
+}
+
+}  // namespace
+
+std::vector<Candidate> propose_implicit_gemm(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                             const std::set<std::string>& disabled) {
+  const auto planar = as_planar_conv(plan, step);
+  if (device.capability != 90 || !planar || !suits_tensor_cores(plan, step)) return {};
+  // A group's last step would otherwise read the next group's channels.
+  if (planar->groups > 1 && planar->channels * size_of(planar->dtype) % kStepBytes != 0) return {};
+  if (!fits_im2col(planar->y) || !fits_im2col(planar->x)) return {};
+  const PlanarConv conv = with_taps_as_channels(*planar);
+  std::vector<Candidate> candidates;
+  for (const GemmTiling& tiling : tilings_for(problem_of(conv), device, disabled)) {
+    candidates.push_back({"wgmma " + tiling.name(), [&plan, &step, device, conv, tiling] {
+                            return make_tactic(plan, step, device, conv, tiling);
+                          }});
+  }
+  return candidates;
+}
+
+}  // namespace outpace::cuda

@@ -1,0 +1,190 @@
+// Tactics that call cuDNN or cuBLASLt, with Regions for whatever they cannot read or fuse.
+#include <algorithm>
+
+#include "base/error.h"
+#include "cuda/lower/families.h"
+#include "cuda/lower/region_kernels.h"
+#include "plan/epilogue.h"
+#include "plan/strides.h"
+#include "region/writer.h"
+
+namespace outpace::cuda {
+namespace {
+
+constexpr int64_t kWorkspaceBytes = int64_t{4} << 20;
+
+// An epilogue that a library can apply: relu?(result + bias? + residual?).
+struct Fusible {
+  View destination;
+  std::optional<View> bias, residual;  // the bias is one axis of a constant
+  bool relu = false;
+};
+
+bool has_strides(const View& view, const Shape& strides) {
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (view.shape[axis] > 1 && view.strides[axis] != strides[axis]) return false;
+  }
+  return true;
+}
+
+// Tensors must be laid out as `dense` is.
+std::optional<Fusible> as_fusible(const Plan& plan, const Step& step, const View& dense, int channel_axis) {
+  const auto chain = as_chain(step);
+  const DType dtype = dtype_of(plan, step.operands[0]);
+  const auto as_dense = [&](const View& view) -> std::optional<View> {
+    if (dtype_of(plan, view) != dtype || view.offset * size_of(dtype) % 16 != 0 ||
+        !has_strides(view, dense.strides))
+      return std::nullopt;
+    return View{view.buffer, view.offset, dense.shape, dense.strides};
+  };
+  const auto destination = chain ? as_dense(chain->destination) : std::nullopt;
+  if (!destination) return std::nullopt;
+  Fusible fusible{*destination};
+  Shape per_channel(dense.shape.size(), 0);
+  for (const EpilogueChain::Link& link : chain->links) {
+    if (fusible.relu) return std::nullopt;
+    fusible.relu = link.op == Op::max && link.number == 0.0;
+    if (fusible.relu) continue;
+    if (link.op != Op::add || !link.tensor) return std::nullopt;
+    const View& tensor = *link.tensor;
+    per_channel[channel_axis] = tensor.strides[channel_axis];
+    if (!fusible.bias && is_constant(plan, tensor) && has_strides(tensor, per_channel)) {
+      fusible.bias =
+          View{tensor.buffer, tensor.offset, {tensor.shape[channel_axis]}, {tensor.strides[channel_axis]}};
+    } else if (fusible.residual || !(fusible.residual = as_dense(tensor))) {
+      return std::nullopt;
+    }
+  }
+  return fusible;
+}
+
+View scratch_like(TacticWriter& tactic, View layout, DType dtype) {
+  layout.buffer = tactic.scratch(dtype, elements_spanned(layout));
+  return layout;
+}
+
+// The operand, dense in `order`: packed if it is constant, and copied if it lies otherwise.
+View dense_operand(TacticWriter& tactic, const View& operand, const Axes& order, const DeviceSpec& device) {
+  const DType dtype = dtype_of(tactic.plan(), operand);
+  if (is_constant(tactic.plan(), operand)) return tactic.packed_in_order(operand, order, dtype);
+  const View dense = layout_in_order(operand.shape, order, 1);
+  if (has_strides(operand, dense.strides) && operand.offset * size_of(dtype) % 16 == 0) {
+    return {operand.buffer, operand.offset, dense.shape, dense.strides};
+  }
+  View copy = scratch_like(tactic, dense, dtype);
+  const std::vector<Index> loops = loop_variables(operand.shape);
+  RegionWriter writer(operand.shape);
+  writer.store(writer.load(dtype, operand.buffer, operand.offset_at(loops), {}), copy.buffer,
+               copy.offset_at(loops), {});
+  add_region(tactic, writer.finish(), device);
+  return copy;
+}
+
+// Adds `call` with its output, epilogue and workspace. `describe` gives a view the call's rank.
+template <typename Call, typename Describe>
+Tactic finish_call(TacticWriter& tactic, const Step& step, const DeviceSpec& device, Call call,
+                   const View& dense, const std::optional<Fusible>& fusible, Describe describe) {
+  const DType dtype = dtype_of(tactic.plan(), step.operands[0]);
+  const View output = fusible ? fusible->destination : scratch_like(tactic, dense, dtype);
+  call.output = describe(output);
+  if (fusible && fusible->residual) call.residual = describe(*fusible->residual);
+  call.relu = fusible && fusible->relu;
+  call.tf32 = tactic.plan().precision == Precision::tf32;
+  call.workspace = tactic.memory(tactic.scratch(DType::u8, kWorkspaceBytes)).address;
+  call.workspace_bytes = kWorkspaceBytes;
+  tactic.add(std::move(call));
+  if (!fusible)
+    add_region(
+        tactic,
+        reading_result_from(step.region, output.buffer, output.offset_at(loop_variables(output.shape))),
+        device);
+  return tactic.finish();
+}
+
+Tactic cudnn_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const View& dense,
+                    const std::optional<Fusible>& fusible, int choice) {
+  TacticWriter tactic(plan);
+  const int rank = step.region.rank();
+  const DType dtype = dtype_of(plan, step.operands[0]);
+  const Axes order = order_for(Need::channels_last, rank);
+  const auto describe = [&](View view) {
+    if (rank == 3) {
+      view.strides.insert(view.strides.begin() + 2, view.strides[0]);
+      view.shape.insert(view.shape.begin() + 2, 1);
+    }
+    return Strided{tactic.address_of(view), dtype, view.shape, view.strides};
+  };
+  CudnnConv call{.conv = std::get<Conv>(step.attributes), .choice = choice};
+  call.input = describe(dense_operand(tactic, step.operands[0], order, device));
+  call.weights = describe(dense_operand(tactic, step.operands[1], order, device));
+  if (rank == 3) {
+    for (Shape* ones : {&call.conv.strides, &call.conv.dilations}) ones->insert(ones->begin(), 1);
+    for (Shape* zeros : {&call.conv.pads_before, &call.conv.pads_after}) zeros->insert(zeros->begin(), 0);
+  }
+  if (fusible && fusible->bias) {
+    Shape shape(rank, 1);
+    shape[1] = dense.shape[1];
+    View bias = layout_in_order(shape, order, 1);
+    bias.buffer = tactic.packed_in_order(*fusible->bias, {0}, dtype).buffer;
+    call.bias = describe(bias);
+  }
+  return finish_call(tactic, step, device, call, dense, fusible, describe);
+}
+
+Tactic cublas_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const View& dense,
+                     const std::optional<Fusible>& fusible, int choice) {
+  TacticWriter tactic(plan);
+  const int rank = step.region.rank();
+  const DType dtype = dtype_of(plan, step.operands[0]);
+  const auto describe = [&](const View& view) {
+    const int64_t batch = element_count({view.shape.begin(), view.shape.end() - 2});
+    return Strided{tactic.address_of(view),
+                   dtype,
+                   {batch, view.shape[rank - 2], view.shape[rank - 1]},
+                   {rank > 2 ? view.strides[rank - 3] : 0, view.strides[rank - 2], view.strides[rank - 1]}};
+  };
+  CublasMatmul call{.choice = choice};
+  Axes order = order_for(Need::left_matrix, rank);
+  const View& left = step.operands[0];
+  const View& right = step.operands[1];
+  call.left = describe(is_constant(plan, left) ? tactic.packed_in_order(left, order, dtype) : left);
+  std::swap(order[rank - 2], order[rank - 1]);
+  call.right = describe(is_constant(plan, right) ? tactic.packed_in_order(right, order, dtype) : right);
+  if (fusible && fusible->bias) {
+    const View bias = tactic.packed_in_order(*fusible->bias, {0}, dtype);
+    call.bias = Strided{tactic.address_of(bias), dtype, bias.shape, bias.strides};
+  }
+  return finish_call(tactic, step, device, call, dense, fusible, describe);
+}
+
+template <typename Make>
+std::vector<Candidate> propose_calls(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                     const char* library, Need layout, Make make) {
+  const DType dtype = dtype_of(plan, step.operands[0]);
+  if (!is_float(dtype) || dtype == DType::f64) return {};
+  const Axes order = order_for(layout, step.region.rank());
+  const View dense = layout_in_order(step.region.extents, order, 1);
+  const auto fusible = as_fusible(plan, step, dense, order.back());
+  std::vector<Candidate> candidates;
+  const auto offer = [&](const std::optional<Fusible>& fused, int choice) {
+    candidates.push_back({fmt::format("{} {} {}", library, fused ? "fused" : "plain", choice),
+                          [=, &plan, &step] { return make(plan, step, device, dense, fused, choice); }});
+  };
+  for (int choice = 0; choice < 3; ++choice) offer(fusible, choice);
+  if (fusible && (fusible->bias || fusible->residual || fusible->relu)) offer(std::nullopt, 0);
+  return candidates;
+}
+
+}  // namespace
+
+std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const DeviceSpec& device) {
+  if (!device.has_cudnn || step.region.rank() < 3 || step.region.rank() > 5) return {};
+  return propose_calls(plan, step, device, "cudnn", Need::channels_last, cudnn_tactic);
+}
+
+std::vector<Candidate> propose_cublas(const Plan& plan, const Step& step, const DeviceSpec& device) {
+  if (!device.has_cublas) return {};
+  return propose_calls(plan, step, device, "cublas", Need::left_matrix, cublas_tactic);
+}
+
+}  // namespace outpace::cuda

@@ -1,0 +1,76 @@
+#include "cuda/lower/planar.h"
+
+namespace outpace::cuda {
+namespace {
+
+constexpr int64_t kMostPixels = int64_t{1} << 30;
+
+PlanarConv::Axis axis_of(const Step& step, int spatial) {
+  if (spatial < 0) return {};
+  const Conv& conv = std::get<Conv>(step.attributes);
+  const int64_t taps = step.operands[1].shape[spatial + 2];
+  return {step.operands[0].shape[spatial + 2],
+          step.region.extents[spatial + 2],
+          taps,
+          conv.strides[spatial],
+          taps == 1 ? 1 : conv.dilations[spatial],
+          conv.pads_before[spatial],
+          conv.pads_after[spatial]};
+}
+
+}  // namespace
+
+std::optional<PlanarConv> as_planar_conv(const Plan& plan, const Step& step) {
+  const View& input = step.operands[0];
+  const View& weights = step.operands[1];
+  const int rank = step.region.rank();
+  if (step.kind == StepKind::attention || is_constant(plan, input) || !is_constant(plan, weights))
+    return std::nullopt;
+  PlanarConv conv{.dtype = dtype_of(plan, input), .weights = weights};
+  if (step.kind == StepKind::matmul) {
+    if (rank != 2) return std::nullopt;
+    conv.x.input = conv.x.output = input.shape[0];
+    conv.channels = input.shape[1];
+    conv.filters = weights.shape[1];
+    conv.pitch = input.strides[0];
+    conv.weights.strides = {weights.strides[1], 0, 0, weights.strides[0]};
+  } else {
+    if (rank != 3 && rank != 4) return std::nullopt;
+    conv.images = input.shape[0];
+    conv.groups = std::get<Conv>(step.attributes).groups;
+    conv.channels = weights.shape[1];
+    conv.filters = weights.shape[0] / conv.groups;
+    conv.pitch = input.strides.back();
+    conv.y = axis_of(step, rank - 4);
+    conv.x = axis_of(step, rank - 3);
+    conv.weights.strides = {weights.strides[0], rank == 4 ? weights.strides[2] : 0, weights.strides.back(),
+                            weights.strides[1]};
+  }
+  conv.weights.shape = {conv.groups * conv.filters, conv.y.taps, conv.x.taps, conv.channels};
+  if (conv.pixels() > kMostPixels || conv.images * conv.y.input * conv.x.input > kMostPixels)
+    return std::nullopt;
+  return conv;
+}
+
+EpilogueCode emit_planar_epilogue(const Step& step, int64_t groups, int lanes, KernelWriter& kernel) {
+  Shape pixel_shape = step.region.extents;
+  const int64_t filters = pixel_shape[1] / groups;
+  pixel_shape.erase(pixel_shape.begin() + 1);
+  const Shape extents = {groups, element_count(pixel_shape), filters};
+  const std::vector<Index> loops = loop_variables(extents);
+  std::vector<Index> coordinates = unflatten(loops[1], pixel_shape);
+  coordinates.insert(coordinates.begin() + 1, loops[0] * filters + loops[2]);
+  return emit_epilogue(step.region, extents, coordinates, lanes, kernel);
+}
+
+Constants planar_constants(const PlanarConv& conv) {
+  Constants constants;
+  constants.set("kHeight", conv.y.output).set("kWidth", conv.x.output);
+  constants.set("kTapsY", conv.y.taps).set("kTapsX", conv.x.taps);
+  constants.set("kStrideY", conv.y.stride).set("kStrideX", conv.x.stride);
+  constants.set("kDilationY", conv.y.dilation).set("kDilationX", conv.x.dilation);
+  constants.set("kPadY", conv.y.pad_before).set("kPadX", conv.x.pad_before);
+  return constants;
+}
+
+}  // namespace outpace::cuda

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cuda/lower/emitter.h"
+
+namespace outpace::cuda {
+
+// A step as a convolution over two spatial axes. A convolution over one has a height of one, and
+// a product is one with a single tap over a line of pixels.
+struct PlanarConv {
+  struct Axis {
+    int64_t input = 1, output = 1, taps = 1, stride = 1, dilation = 1, pad_before = 0, pad_after = 0;
+
+    bool is_pointwise() const { return taps == 1 && stride == 1 && pad_before == 0 && pad_after == 0; }
+  };
+
+  int64_t images = 1, groups = 1;
+  int64_t channels = 0, filters = 0;  // of one group
+  int64_t pitch = 0;                  // elements from one input pixel to the next
+  Axis y, x;
+  DType dtype = DType::f32;
+  View weights;  // [groups * filters, y.taps, x.taps, channels], constant
+
+  int64_t pixels() const { return images * y.output * x.output; }
+};
+
+// Nothing unless the weights are constant, the input is not, and pixels can be counted in 32 bits.
+std::optional<PlanarConv> as_planar_conv(const Plan& plan, const Step& step);
+
+// The step's epilogue over [groups][pixels][filters of a group].
+EpilogueCode emit_planar_epilogue(const Step& step, int64_t groups, int lanes, KernelWriter& kernel);
+
+// Sets the constants for the geometry that the convolution kernels have in common.
+Constants planar_constants(const PlanarConv& conv);
+
+}  // namespace outpace::cuda

@@ -1,0 +1,328 @@
+#include "cuda/lower/region_kernels.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "cuda/lower/emitter.h"
+#include "region/writer.h"
+
+namespace outpace::cuda {
+namespace {
+
+constexpr int kMostHeldRegisters = 96;
+constexpr int kColumnsPerBlock = 8;  // vectors: 128 bytes of each row
+
+int power_of_two_from(int64_t value, int least, int most) {
+  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(value, least, most))));
+}
+
+// Whether memory runs along the last parallel loop of a reduction, as in pooling a channels-last map.
+bool reduces_columns(const Region& region) {
+  if (region.reduced == 0 || region.parallel_rank() == 0) return false;
+  const Shape strides = dominant_strides(region);
+  const int64_t across = strides[region.parallel_rank() - 1];
+  return across != 0 && (strides.back() == 0 || across < strides.back());
+}
+
+int lane_loop(const Region& region) {
+  return reduces_columns(region) ? region.parallel_rank() - 1 : region.rank() - 1;
+}
+
+// The most lanes for which an access that matters moves whole vectors.
+int choose_lanes(const Region& region, int most, TacticWriter& tactic) {
+  const int loop = lane_loop(region);
+  if (loop < 0) return 1;
+  KernelWriter unused(tactic, "");
+  for (int lanes = most; lanes > 1; lanes /= 2) {
+    if (lanes > region.extents[loop]) continue;
+    const Emitter emitter(with_lanes(region, loop, lanes), unused);
+    for (const int access : emitter.instructions_of(region.reduced > 0 ? Code::load : Code::store)) {
+      const int bytes = lanes * size_of(tactic.memory(region.code[access].buffer).dtype);
+      if (bytes <= 16 && emitter.is_vector_access(access)) return lanes;
+    }
+  }
+  return 1;
+}
+
+// Defines the counters of loops [first, last) from the row-major position `flat`.
+std::string counters(const Region& region, int first, int last, const std::string& flat) {
+  std::string code;
+  int64_t stride = 1;
+  for (int loop = last - 1; loop >= first; --loop) {
+    code += fmt::format("const Index i{} = Count({}) / {}{};\n", loop, flat, stride,
+                        loop == first ? "" : fmt::format(" % {}", region.extents[loop]));
+    stride *= region.extents[loop];
+  }
+  return code;
+}
+
+int64_t size_of_loops(const Region& region, int first, int last) {
+  return element_count({region.extents.begin() + first, region.extents.begin() + last});
+}
+
+bool always(int /*instruction*/) { return true; }
+
+void add_map(TacticWriter& tactic, const Region& region, const Schedule& schedule) {
+  KernelWriter kernel(tactic, "map");
+  Emitter emitter(with_lanes(region, lane_loop(region), choose_lanes(region, schedule.most_lanes, tactic)),
+                  kernel);
+  const int64_t count = size_of_loops(emitter.region(), 0, region.rank());
+  const auto is_constant = [&](int load) { return emitter.reads_constant(load); };
+  std::string body = fmt::format(
+      "release_next_kernel();\nconst Index item = Index(blockIdx.x) * {} + threadIdx.x;\nif (item >= {}) "
+      "return;\n",
+      schedule.threads, count);
+  body += counters(emitter.region(), 0, region.rank(), "item") + "struct { " + emitter.members(always) +
+          "} held;\n";
+  body += emitter.fetch(is_constant, "held") + "await_previous_kernel();\n";
+  body += emitter.fetch(std::not_fn(is_constant), "held");
+  body += emitter.compute(emitter.instructions_of(Code::store), always);
+  kernel.launch("common.cuh", emitter.index_type(), body,
+                {ceil_div(count, schedule.threads), schedule.threads});
+}
+
+// A team of threads makes one pass over the reduced loops for each reduction, and one more if stores
+// vary along them. A short row is read once and held in registers for all passes.
+class ReductionWriter {
+ public:
+  ReductionWriter(TacticWriter& tactic, const Region& region, const Schedule& schedule)
+      : region_(region),
+        schedule_(schedule),
+        columns_(reduces_columns(region)),
+        lanes_(choose_lanes(region, schedule.most_lanes, tactic)),
+        kernel_(tactic, columns_ ? "reduce_columns" : "reduce_rows"),
+        emitter_(laned(), kernel_),
+        varies_(varies_along(region, region.parallel_rank(), region.rank())),
+        defined_(region.code.size()),
+        length_(size_of_loops(emitter_.region(), region.parallel_rank(), region.rank())),
+        turns_(ceil_div(length_, schedule.team)),
+        holds_(turns_ * emitter_.registers([&](int load) -> bool { return varies_[load]; }) <=
+                   kMostHeldRegisters &&
+               turns_ <= 16) {}
+
+  void write() {
+    const int teams = schedule_.threads / schedule_.team;
+    const int64_t count = size_of_loops(emitter_.region(), 0, region_.parallel_rank());
+    body_ = fmt::format("release_next_kernel();\nconst int member = threadIdx.x {} {};\n",
+                        columns_ ? '/' : '%', columns_ ? teams : schedule_.team);
+    body_ += fmt::format("const Index item = Index(blockIdx.x) * {} + threadIdx.x {} {};\n", teams,
+                         columns_ ? '%' : '/', columns_ ? teams : schedule_.team);
+    body_ += counters(emitter_.region(), 0, region_.parallel_rank(),
+                      fmt::format("op_min<Index>(item, {})", count - 1));
+    fetch();
+    for (const int reduction : emitter_.instructions_of(Code::reduce)) reduce(reduction);
+    std::vector<int> along, once;
+    for (const int store : emitter_.instructions_of(Code::store))
+      (varies_[store] ? along : once).push_back(store);
+    body_ += fmt::format("if (item >= {}) return;\n", count);
+    if (!along.empty()) pass(along, "");
+    body_ += "if (member == 0) {\n" + emitter_.compute(once, [&](int i) { return !defined_[i]; }) + "}\n";
+    kernel_.launch("reduce.cuh", emitter_.index_type(), body_, {ceil_div(count, teams), schedule_.threads});
+  }
+
+ private:
+  Region laned() const {
+    Region result = with_lanes(region_, lane_loop(region_), lanes_);
+    result.reduced = columns_ ? 0 : region_.reduced + 1;
+    return result;
+  }
+
+  std::string loop(const std::string& statements) const {
+    return fmt::format(
+        "{} for (Index turn = 0; turn < {}; ++turn) {{\nconst Index at = turn * {} + member;\nif ({}) "
+        "{{\n{}{}}}\n}}\n",
+        holds_ ? "UNROLL" : "_Pragma(\"unroll 4\")", turns_, schedule_.team,
+        length_ % schedule_.team == 0 ? "true" : fmt::format("at < {}", length_),
+        counters(emitter_.region(), region_.parallel_rank(), region_.rank(), "at"), statements);
+  }
+
+  void fetch() {
+    body_ += "struct { " + emitter_.members([&](int load) { return !varies_[load]; }) + "} fixed;\n";
+    if (holds_)
+      body_ += fmt::format("struct {{ {}}} held[{}];\n",
+                           emitter_.members([&](int load) -> bool { return varies_[load]; }), turns_);
+    for (const bool constants : {true, false}) {
+      const auto is_due = [&](int load) { return emitter_.reads_constant(load) == constants; };
+      body_ += emitter_.fetch([&](int load) { return is_due(load) && !varies_[load]; }, "fixed");
+      if (holds_)
+        body_ += loop(emitter_.fetch([&](int load) { return is_due(load) && varies_[load]; }, "held[turn]"));
+      if (constants) body_ += "await_previous_kernel();\n";
+    }
+  }
+
+  // What does not vary along the reduced loops is computed once, ahead of the loop.
+  void pass(const std::vector<int>& targets, const std::string& last_statement) {
+    body_ += emitter_.compute(targets, [&](int i) {
+      if (varies_[i] || defined_[i]) return false;
+      defined_[i] = true;
+      return true;
+    });
+    body_ += loop(emitter_.compute(targets, [&](int i) -> bool { return varies_[i]; }) + last_statement);
+  }
+
+  void reduce(int id) {
+    const Instruction& reduction = region_.code[id];
+    const std::string type = value_type(reduction.dtype),
+                      combine = fmt::format("op_{}", name_of(reduction.op));
+    const bool has_lanes = emitter_.has_lanes(id);
+    const int64_t last_extent = region_.extents.back();
+    const std::string inside =
+        columns_ || last_extent % lanes_ == 0
+            ? "true"
+            : fmt::format("i{} * {} + l < {}", region_.rank() - 1, lanes_, last_extent);
+    body_ +=
+        fmt::format("{0} lanes{1}[{2}]; {3} lanes{1}[l] = {4};\n", type, id, lanes_, emitter_.for_lanes(),
+                    literal(reduction.dtype, identity_of(reduction.op, reduction.dtype)));
+    pass(reduction.operands,
+         fmt::format("{0} {{ if ({1}) lanes{2}[l] = {3}(lanes{2}[l], {4}); }}\n", emitter_.for_lanes(),
+                     inside, id, combine, emitter_.value(reduction.operands[0])));
+    if (has_lanes) {
+      body_ += fmt::format("auto& total{0} = lanes{0};\n", id);
+    } else {
+      body_ += fmt::format("{0} total{1}[1] = {{lanes{1}[0]}};\n", type, id);
+      if (!columns_)
+        body_ += fmt::format("{0} {{ if (l > 0) total{1}[0] = {2}(total{1}[0], lanes{1}[l]); }}\n",
+                             emitter_.for_lanes(), id, combine);
+    }
+    body_ += fmt::format(
+        "reduce_across_team<{0}, {1}, {2}>(total{3}, []({4} a, {4} b) {{ return {5}(a, b); }});\n",
+        schedule_.threads, schedule_.team, columns_ ? schedule_.threads / schedule_.team : 1, id, type,
+        combine);
+    body_ += fmt::format("const auto& v{0} = total{0}{1};\n", id, has_lanes ? "" : "[0]");
+  }
+
+  const Region& region_;
+  Schedule schedule_;
+  bool columns_;
+  int lanes_;
+  KernelWriter kernel_;
+  Emitter emitter_;
+  std::vector<bool> varies_, defined_;
+  int64_t length_, turns_;
+  bool holds_;
+  std::string body_;
+};
+
+// The one reduction of a Region that can be reduced in parts, or -1.
+int divisible_reduction(const Region& region) {
+  const std::vector<bool> varies = varies_along(region, region.parallel_rank(), region.rank());
+  int found = -1;
+  for (int i = 0; i < std::ssize(region.code); ++i) {
+    const Code code = region.code[i].code;
+    if ((code == Code::store && varies[i]) || (code == Code::reduce && found >= 0)) return -1;
+    if (code == Code::reduce) found = i;
+  }
+  return found;
+}
+
+// Divides the first reduced loop into parts, which become the outermost parallel loop.
+void add_in_parts(TacticWriter& tactic, const Region& region, Schedule schedule, const DeviceSpec& device) {
+  const int id = divisible_reduction(region), loop = region.parallel_rank();
+  const Instruction& reduction = region.code[id];
+  const int64_t length =
+      round_up(ceil_div(region.extents[loop], schedule.parts), loop + 1 == region.rank() ? 8 : 1);
+  const int64_t parts = ceil_div(region.extents[loop], length), results = region.parallel_size();
+  const bool half = reduction.dtype == DType::f16 || reduction.dtype == DType::bf16;
+  const BufferId partials = tactic.scratch(half ? DType::f32 : reduction.dtype, parts * results);
+  const Shape strides = row_major_strides({region.extents.begin(), region.extents.begin() + loop});
+
+  Shape extents = region.extents;
+  extents[loop] = length;
+  extents.insert(extents.begin(), parts);
+  std::vector<Index> coordinates = loop_variables(extents);
+  const Index part = coordinates[0];
+  coordinates.erase(coordinates.begin());
+  coordinates[loop] = coordinates[loop] + part * length;
+  Guard inside;
+  require_within(inside, coordinates[loop], region.extents[loop]);
+  Region terms = reindexed(region, extents, region.reduced, coordinates);
+  terms.code.resize(id);
+  for (Instruction& instruction : terms.code) {
+    if (instruction.code == Code::load)
+      instruction.guard.insert(instruction.guard.end(), inside.begin(), inside.end());
+  }
+  RegionWriter first(extents, region.reduced);
+  const int term = first.append(terms, -1)[reduction.operands[0]];
+  const int total =
+      first.reduce(reduction.op,
+                   first.choose(inside, term,
+                                first.constant(reduction.dtype, identity_of(reduction.op, reduction.dtype))));
+  first.store(total, partials, part * results + dot(coordinates, strides), {});
+  schedule.parts = 1;
+  add_region(tactic, first.finish(), schedule, device);
+
+  extents.assign(region.extents.begin(), region.extents.begin() + loop);
+  extents.push_back(parts);
+  coordinates = loop_variables(extents);
+  RegionWriter second(extents, 1);
+  const int partial =
+      second.load(reduction.dtype, partials, coordinates.back() * results + dot(coordinates, strides), {});
+  Region rest = region;
+  rest.code[id] = {.code = Code::result, .dtype = reduction.dtype};
+  second.append(without_dead_code(rest), parts == 1 ? partial : second.reduce(reduction.op, partial));
+  const Region combined = with_simplified_loops(second.finish());
+  Schedule last = schedules_for(combined, device).front();
+  last.parts = 1;
+  add_region(tactic, combined, last, device);
+}
+
+// Gives each thread about `turns` vectors of each reduction.
+Schedule reduction_schedule(const Region& region, const DeviceSpec& device, int64_t turns, bool in_parts) {
+  const bool columns = reduces_columns(region);
+  const int64_t length = columns ? region.reduced_size() : ceil_div(region.reduced_size(), 8);
+  const int64_t items = columns ? ceil_div(region.parallel_size(), 8) : region.parallel_size();
+  const int across =
+      columns ? power_of_two_from(items, 1, length > 64 && items < 1024 && !in_parts ? 2 : kColumnsPerBlock)
+              : 1;
+  Schedule schedule;
+  schedule.team = power_of_two_from(ceil_div(length, turns), 1, (in_parts ? 256 : 512) / across);
+  schedule.threads = std::max(schedule.team * across, 128);
+  if (columns) schedule.threads = std::min(schedule.threads, schedule.team * 32);
+  if (in_parts) {
+    const int64_t blocks = ceil_div(items * schedule.team, schedule.threads);
+    schedule.parts =
+        static_cast<int>(std::clamp<int64_t>(int64_t{device.multiprocessors} * 32 / turns / blocks, 1,
+                                             ceil_div(length, schedule.team * int64_t{4})));
+  }
+  return schedule;
+}
+
+}  // namespace
+
+std::string Schedule::name() const {
+  return fmt::format("team {} of {} threads, {} parts, {} lanes", team, threads, parts, most_lanes);
+}
+
+std::vector<Schedule> schedules_for(const Region& region, const DeviceSpec& device) {
+  if (region.reduced == 0) {
+    const bool large = region.parallel_size() > int64_t{device.multiprocessors} * 8192;
+    return {Schedule{.threads = large ? 256 : 128}};
+  }
+  std::vector<Schedule> schedules;
+  const auto offer = [&](const Schedule& schedule) {
+    if (std::find(schedules.begin(), schedules.end(), schedule) == schedules.end())
+      schedules.push_back(schedule);
+  };
+  if (region.reduced_size() >= (reduces_columns(region) ? 2048 : 65536) && divisible_reduction(region) >= 0) {
+    for (const int turns : {8, 4, 16}) offer(reduction_schedule(region, device, turns, true));
+  }
+  const bool plentiful = element_count(region.extents) > int64_t{device.multiprocessors} * 8192;
+  for (const int turns : {plentiful ? 4 : 1, 2, plentiful ? 8 : 4})
+    offer(reduction_schedule(region, device, turns, false));
+  return schedules;
+}
+
+void add_region(TacticWriter& tactic, const Region& region, const Schedule& schedule,
+                const DeviceSpec& device) {
+  if (region.reduced == 0) return add_map(tactic, region, schedule);
+  if (schedule.parts > 1) return add_in_parts(tactic, region, schedule, device);
+  ReductionWriter(tactic, region, schedule).write();
+}
+
+void add_region(TacticWriter& tactic, const Region& region, const DeviceSpec& device) {
+  const Region simplified = with_simplified_loops(region);
+  add_region(tactic, simplified, schedules_for(simplified, device).front(), device);
+}
+
+}  // namespace outpace::cuda

@@ -1,0 +1,113 @@
+#include "cuda/lower/tactic.h"
+
+#include <map>
+
+#include "base/error.h"
+#include "cuda/lower/families.h"
+#include "cuda/lower/region_kernels.h"
+#include "plan/epilogue.h"
+#include "plan/strides.h"
+
+namespace outpace::cuda {
+namespace {
+
+constexpr int64_t kWidestAttention = 128;
+// Below this, a library cannot make up for starting only after the previous kernel has ended.
+constexpr int64_t kLeastFlopsForLibraries = 4'000'000'000;
+// Above this, a plain reduction cannot compete with tensor cores.
+constexpr int64_t kMostFlopsForDirect = 16'000'000;
+
+// The step as a plain reduction, with constant weights packed so that their reduced axis is innermost.
+Region direct_region(TacticWriter& tactic, Step step) {
+  View& weights = step.operands[1];
+  const int rank = step.region.rank();
+  if (is_constant(tactic.plan(), weights)) {
+    Axes order = order_for(step.kind == StepKind::conv ? Need::channels_last : Need::nothing, rank);
+    if (step.kind == StepKind::matmul) std::swap(order[rank - 2], order[rank - 1]);
+    weights = tactic.packed_in_order(weights, order, dtype_of(tactic.plan(), weights));
+  }
+  return with_simplified_loops(as_region(step));
+}
+
+std::vector<Candidate> propose_regions(const Plan& plan, const Step& step, const DeviceSpec& device) {
+  const auto region_for = [&step](TacticWriter& tactic) {
+    return step.is_anchor() ? direct_region(tactic, step) : step.region;
+  };
+  TacticWriter unused(plan);
+  std::vector<Candidate> candidates;
+  for (const Schedule& schedule : schedules_for(region_for(unused), device)) {
+    const auto make = [&plan, device, region_for, schedule] {
+      TacticWriter tactic(plan);
+      add_region(tactic, region_for(tactic), schedule, device);
+      return tactic.finish();
+    };
+    const bool too_slow = step.is_anchor() && step.flops > kMostFlopsForDirect;
+    candidates.push_back({(step.is_anchor() ? "direct " : "region ") + schedule.name(), make, too_slow});
+    if (too_slow) break;
+  }
+  return candidates;
+}
+
+void append(std::vector<Candidate>& candidates, const std::vector<Candidate>& more) {
+  candidates.insert(candidates.end(), more.begin(), more.end());
+}
+
+}  // namespace
+
+DeviceSpec DeviceSpec::h100() { return {"NVIDIA H100 80GB HBM3", 90, 132, 227 * 1024, true, true}; }
+
+std::string DeviceSpec::architecture() const {
+  return fmt::format("sm_{}{}", capability, capability == 90 ? "a" : "");
+}
+
+PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
+  const bool flash = device.capability >= 80 && precision != Precision::fp32;
+  return {.precision = precision, .alignment = 16, .widest_attention = flash ? kWidestAttention : 0};
+}
+
+std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceSpec& device,
+                               const std::set<std::string>& disabled) {
+  if (!step.is_anchor()) return propose_regions(plan, step, device);
+  if (step.kind == StepKind::attention) return propose_attention(plan, step, device);
+  std::vector<Candidate> candidates;
+  if (!disabled.contains("depthwise")) candidates = propose_depthwise(plan, step, device);
+  const bool depthwise = !candidates.empty();
+  if (!depthwise && !disabled.contains("wgmma"))
+    candidates = propose_implicit_gemm(plan, step, device, disabled);
+  if (!depthwise && !disabled.contains("libraries") &&
+      (candidates.empty() || step.flops >= kLeastFlopsForLibraries)) {
+    append(candidates, step.kind == StepKind::conv ? propose_cudnn(plan, step, device)
+                                                   : propose_cublas(plan, step, device));
+  }
+  append(candidates, propose_regions(plan, step, device));
+  return candidates;
+}
+
+std::string tuning_key(const Plan& plan, const Step& step) {
+  std::string key = fmt::format("{} {}", name_of(step.kind), name_of(plan.precision));
+  std::map<BufferId, BufferId> numbers;
+  std::string buffers;
+  const auto renumber = [&](BufferId id) {
+    const auto [entry, added] = numbers.emplace(id, static_cast<BufferId>(numbers.size()));
+    if (added)
+      buffers += fmt::format(" {}{}", plan.buffers[id].space == Space::constant ? "constant " : "",
+                             name_of(plan.buffers[id].dtype));
+    return entry->second;
+  };
+  for (const View& operand : step.operands) {
+    key += fmt::format(" {} (b{} {} by {})", to_string(operand.shape), renumber(operand.buffer),
+                       operand.offset, to_string(operand.strides));
+  }
+  if (const auto* conv = std::get_if<Conv>(&step.attributes)) {
+    key += fmt::format(" strides {} dilations {} pads {} {} groups {}", to_string(conv->strides),
+                       to_string(conv->dilations), to_string(conv->pads_before), to_string(conv->pads_after),
+                       conv->groups);
+  }
+  Region region = step.region;
+  for (Instruction& instruction : region.code) {
+    if (instruction.buffer >= 0) instruction.buffer = renumber(instruction.buffer);
+  }
+  return key + " " + to_text(region) + buffers;
+}
+
+}  // namespace outpace::cuda

@@ -1,0 +1,131 @@
+#include "cuda/lower/tactic_writer.h"
+
+#include <bit>
+
+#include "base/error.h"
+#include "plan/strides.h"
+
+namespace outpace::cuda {
+
+BufferId TacticWriter::number(Memory memory) {
+  own_.push_back(memory);
+  return static_cast<BufferId>(plan_.buffers.size() + own_.size() - 1);
+}
+
+BufferId TacticWriter::scratch(DType dtype, int64_t elements) {
+  tactic_.scratch_bytes.push_back(elements * size_of(dtype));
+  return number({{Address::Base::scratch, static_cast<int>(tactic_.scratch_bytes.size() - 1)}, dtype, false});
+}
+
+BufferId TacticWriter::packed(const View& source, const std::string& form, DType dtype,
+                              std::function<Tensor()> make) {
+  const std::string key =
+      fmt::format("{} {} {} {} {} {}", source.buffer, source.offset, to_string(source.shape),
+                  to_string(source.strides), form, name_of(dtype));
+  tactic_.packed.push_back({key, [make = std::move(make), dtype] { return make().converted(dtype); }});
+  return number({{Address::Base::packed, static_cast<int>(tactic_.packed.size() - 1)}, dtype, true});
+}
+
+View TacticWriter::packed_in_order(const View& source, const Axes& order, DType dtype) {
+  View permuted{source.buffer, source.offset, {}, {}};
+  for (const int axis : order) {
+    permuted.shape.push_back(source.shape[axis]);
+    permuted.strides.push_back(source.strides[axis]);
+  }
+  View view = layout_in_order(source.shape, order, 1);
+  view.buffer = packed(permuted, "dense", dtype,
+                       [&plan = plan_, permuted] { return constant_elements(plan, permuted); });
+  return view;
+}
+
+TacticWriter::Memory TacticWriter::memory(BufferId id) const {
+  if (id >= std::ssize(plan_.buffers)) return own_[id - plan_.buffers.size()];
+  return {{Address::Base::buffer, id}, plan_.buffers[id].dtype, plan_.buffers[id].space == Space::constant};
+}
+
+Address TacticWriter::address_of(const View& view) const {
+  Memory whole = memory(view.buffer);
+  whole.address.byte_offset = view.offset * size_of(whole.dtype);
+  return whole.address;
+}
+
+std::string KernelWriter::parameter(const std::string& type, std::variant<Address, TensorMap> argument) {
+  std::string name = fmt::format("p{}", launch_.arguments.size());
+  parameters_ += fmt::format("{}{} {}", parameters_.empty() ? "" : ", ", type, name);
+  launch_.arguments.push_back(std::move(argument));
+  return name;
+}
+
+std::string KernelWriter::pointer(BufferId buffer) {
+  std::string& name = pointers_[buffer];
+  if (name.empty()) name = pointer(View{buffer});
+  return name;
+}
+
+std::string KernelWriter::pointer(const View& view) {
+  return parameter(storage_type(tactic_.memory(view.buffer).dtype) + "*", tactic_.address_of(view));
+}
+
+std::string KernelWriter::tensor_map(TensorMap map) {
+  return parameter("const __grid_constant__ TensorMap", std::move(map));
+}
+
+void KernelWriter::launch(const std::string& header, const std::string& definitions, const std::string& body,
+                          const Geometry& geometry) {
+  const Precision precision = tactic_.plan().precision;
+  const bool halves = precision == Precision::fp16 || precision == Precision::bf16;
+  const int resident = geometry.blocks_per_multiprocessor;
+  launch_.source = fmt::format(
+      "{}#include \"scalar.cuh\"\n#include \"{}\"\n\n{}\nextern \"C\" __global__ void "
+      "__launch_bounds__({}{}) {}({}) {{\n{}}}\n",
+      halves ? "#define OUTPACE_HALF_PRECISION\n" : "", header, definitions, geometry.threads,
+      resident > 0 ? fmt::format(", {}", resident) : "", launch_.name, parameters_, body);
+  launch_.grid[0] = geometry.blocks;
+  launch_.threads = geometry.threads;
+  launch_.shared_bytes = geometry.shared_bytes;
+  launch_.cluster = geometry.cluster;
+  tactic_.add(std::move(launch_));
+}
+
+Constants& Constants::set(std::string_view name, int64_t value) {
+  text_ += fmt::format("  static constexpr {} {} = {};\n", value == static_cast<int>(value) ? "int" : "i64",
+                       name, value);
+  return *this;
+}
+
+std::string Constants::as_struct(const std::string& more_members) const {
+  return "struct Config {\n" + text_ + more_members + "};\n";
+}
+
+std::string storage_type(DType dtype) {
+  constexpr const char* kNames[] = {"f32", "f16", "bf16", "f64", "i8",  "i16", "i32",
+                                    "i64", "u8",  "u16",  "u32", "u64", "bool"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+std::string value_type(DType dtype) {
+  return storage_type(dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype);
+}
+
+// Floats are written by their bits, which is exact and covers infinities and NaN.
+std::string literal(DType dtype, Scalar value) {
+  if (dtype == DType::f64)
+    return fmt::format("__longlong_as_double({:#x}ULL)", std::bit_cast<uint64_t>(value.real));
+  if (is_float(dtype))
+    return fmt::format("__uint_as_float({:#x}U)", std::bit_cast<uint32_t>(static_cast<float>(value.real)));
+  return fmt::format("static_cast<{}>({:#x}ULL)", value_type(dtype), static_cast<uint64_t>(value.integer));
+}
+
+bool is_constant(const Plan& plan, const View& view) {
+  return plan.buffers[view.buffer].space == Space::constant;
+}
+
+DType dtype_of(const Plan& plan, const View& view) { return plan.buffers[view.buffer].dtype; }
+
+bool suits_tensor_cores(const Plan& plan, const Step& step) {
+  const DType dtype = dtype_of(plan, step.operands[0]);
+  return dtype == DType::f16 || dtype == DType::bf16 ||
+         (dtype == DType::f32 && plan.precision == Precision::tf32);
+}
+
+}  // namespace outpace::cuda

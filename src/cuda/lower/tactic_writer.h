@@ -1,0 +1,96 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "cuda/lower/tactic.h"
+
+namespace outpace::cuda {
+
+// Builds a Tactic. Its scratch memory and packed constants get buffer numbers after the plan's, so
+// that Regions and Views can refer to them.
+class TacticWriter {
+ public:
+  struct Memory {
+    Address address;
+    DType dtype;
+    bool constant;
+  };
+
+  explicit TacticWriter(const Plan& plan) : plan_(plan) {}
+
+  BufferId scratch(DType dtype, int64_t elements);
+  // `form` names the arrangement that `make` gives to the elements of `source`.
+  BufferId packed(const View& source, const std::string& form, DType dtype, std::function<Tensor()> make);
+  // A constant view, dense in `order` (outermost first) and converted to `dtype`.
+  View packed_in_order(const View& source, const Axes& order, DType dtype);
+
+  const Plan& plan() const { return plan_; }
+  Memory memory(BufferId id) const;
+  Address address_of(const View& view) const;
+
+  void add(Launch launch) { tactic_.launches.push_back(std::move(launch)); }
+  Tactic finish() { return std::move(tactic_); }
+
+ private:
+  BufferId number(Memory memory);
+
+  const Plan& plan_;
+  Tactic tactic_;
+  std::vector<Memory> own_;
+};
+
+// Builds a KernelLaunch. Parameters are named by order of use, so equal layers get equal source.
+class KernelWriter {
+ public:
+  KernelWriter(TacticWriter& tactic, std::string name) : tactic_(tactic) { launch_.name = std::move(name); }
+
+  TacticWriter& tactic() const { return tactic_; }
+
+  // Each returns the parameter's name.
+  std::string pointer(BufferId buffer);
+  std::string pointer(const View& view);  // to the view's first element
+  std::string tensor_map(TensorMap map);
+
+  struct Geometry {
+    int64_t blocks;
+    int threads;
+    int blocks_per_multiprocessor = 0;  // to limit registers for; 0 leaves it to the compiler
+    int shared_bytes = 0;
+    int cluster = 1;
+  };
+  void launch(const std::string& header, const std::string& definitions, const std::string& body,
+              const Geometry& geometry);
+
+ private:
+  std::string parameter(const std::string& type, std::variant<Address, TensorMap> argument);
+
+  TacticWriter& tactic_;
+  KernelLaunch launch_;
+  std::string parameters_;
+  std::map<BufferId, std::string> pointers_;
+};
+
+// The members of the struct that configures a hand-written kernel.
+class Constants {
+ public:
+  Constants& set(std::string_view name, int64_t value);
+  std::string as_struct(const std::string& more_members = "") const;
+
+ private:
+  std::string text_;
+};
+
+std::string storage_type(DType dtype);  // as the kernels' headers name it
+std::string value_type(DType dtype);
+std::string literal(DType dtype, Scalar value);
+
+bool is_constant(const Plan& plan, const View& view);
+DType dtype_of(const Plan& plan, const View& view);
+
+// Whether tensor cores may multiply the step's operands: halves, or f32 at tf32.
+bool suits_tensor_cores(const Plan& plan, const Step& step);
+
+}  // namespace outpace::cuda

@@ -1,0 +1,63 @@
+#include <gtest/gtest.h>
+
+#include "base/error.h"
+#include "plan/epilogue.h"
+#include "reference/evaluator.h"
+#include "support/h100_plan.h"
+#include "support/host_plan.h"
+#include "support/random_graphs.h"
+
+namespace outpace::testing {
+namespace {
+
+template <typename MakeGraph, typename MakePlan>
+void expect_plans_match_reference(int count, MakeGraph make_graph, MakePlan make) {
+  for (int seed = 0; seed < case_count(count); ++seed) {
+    const Graph graph = make_graph(seed);
+    const std::vector<Tensor> inputs = random_inputs(graph, seed);
+    try {
+      const Plan plan = make(graph);
+      ASSERT_LE(worst_error(run_on_host(plan, inputs), evaluate(graph, inputs)), tolerance_at(plan.precision))
+          << "seed " << seed << "\n"
+          << to_text(graph) << to_text(plan);
+    } catch (const Error& error) {
+      FAIL() << "seed " << seed << ": " << error.what() << "\n" << to_text(graph);
+    }
+  }
+}
+
+TEST(RandomPlans, MatchTheReferenceInFloat32) {
+  expect_plans_match_reference(400, random_graph,
+                               [](const Graph& graph) { return plan_for_h100(graph, Precision::fp32); });
+}
+
+TEST(RandomPlans, MatchTheReferenceInFloat16) {
+  expect_plans_match_reference(400, random_graph, [](const Graph& graph) { return plan_for_h100(graph); });
+}
+
+TEST(RandomPlans, MatchTheReferenceAfterRewriting) {
+  expect_plans_match_reference(400, random_graph, [](const Graph& graph) {
+    return plan_for_h100(optimize(graph, {.tensor_cores = true}), Precision::fp32);
+  });
+}
+
+TEST(RandomPlans, MatchTheReferenceWithFusionOff) {
+  expect_plans_match_reference(200, random_graph, [](const Graph& graph) {
+    return make_plan(graph, {.fuse_epilogues = false, .write_in_place = false});
+  });
+}
+
+TEST(RandomPlans, AnchorsEqualTheirPlainReductions) {
+  expect_plans_match_reference(200, random_graph, [](const Graph& graph) {
+    Plan plan = plan_for_h100(graph, Precision::fp32);
+    for (Step& step : plan.steps) {
+      if (!step.is_anchor()) continue;
+      step.region = with_simplified_loops(as_region(step));
+      step.kind = StepKind::reduce;
+    }
+    return plan;
+  });
+}
+
+}  // namespace
+}  // namespace outpace::testing

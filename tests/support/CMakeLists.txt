@@ -1,0 +1,6 @@
+if(OUTPACE_TESTS)
+  outpace_module(test_support outpace_plan outpace_reference outpace_passes outpace_cuda_device)
+  target_include_directories(outpace_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_options(outpace_test_support PRIVATE -O1)
+  outpace_tests(gpu outpace_test_support)
+endif()

@@ -1,0 +1,280 @@
+#include "support/random_graphs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <numeric>
+#include <random>
+
+#include "base/compare.h"
+#include "ir/builder.h"
+
+namespace outpace::testing {
+namespace {
+
+class Maker {
+ public:
+  explicit Maker(int seed) : random_(seed) {}
+
+  int below(int64_t bound) { return static_cast<int>(random_() % bound); }
+  int between(int low, int high) { return low + below(high - low + 1); }
+  bool chance(int in) { return below(in) == 0; }
+  int one_of(const std::vector<int>& values) { return values[below(std::ssize(values))]; }
+
+  Tensor noise(const Shape& shape, double scale) {
+    Tensor tensor(DType::f32, shape);
+    std::generate_n(tensor.data<float>(), tensor.size(), [&] { return scale * (below(2001) - 1000) / 1000; });
+    return tensor;
+  }
+  Value input(const Shape& shape) {
+    return builder_.input("x" + std::to_string(ports_++), DType::f32, shape);
+  }
+  Value constant(const Shape& shape, double scale = 1) { return builder_.constant(noise(shape, scale)); }
+  Value either(const Shape& shape) { return chance(2) ? input(shape) : constant(shape); }
+  Value weights(const Shape& shape, int64_t fan_in) { return constant(shape, 2 / std::sqrt(fan_in)); }
+  void output(Value value) { builder_.output("y" + std::to_string(ports_++), value); }
+  Graph finish() { return builder_.finish(); }
+
+  Value convolved(Value x, int64_t groups, int64_t filters, int most_taps) {
+    Conv geometry{.groups = groups};
+    Shape shape = {filters, x.extent(1) / groups};
+    for (int axis = 2; axis < x.rank(); ++axis) {
+      const int taps = chance(3) ? 1 : between(1, most_taps), dilation = one_of({1, 1, 1, 2, 3});
+      const int reach = (taps - 1) * dilation, before = chance(2) ? reach / 2 : below(reach + 1) * below(2);
+      shape.push_back(taps);
+      geometry.strides.push_back(one_of({1, 1, 1, 2, 3}));
+      geometry.dilations.push_back(dilation);
+      geometry.pads_before.push_back(before);
+      geometry.pads_after.push_back(
+          std::max<int64_t>(chance(2) ? before : below(2), reach + 1 - before - x.extent(axis)));
+    }
+    return conv(x, weights(shape, element_count(shape) / filters), geometry);
+  }
+
+  // Ends the graph with what usually follows an anchor.
+  Graph finish_with_epilogue(Value y, int channel_axis) {
+    Shape per_channel(y.rank(), 1);
+    const int64_t channels = per_channel[channel_axis] = y.extent(channel_axis);
+    if (!chance(4)) y = y + constant(per_channel);
+    if (chance(3)) y = y + input(y.shape());
+    if (!chance(3)) y = chance(2) ? maximum(y, 0) : map(Op::gelu, {y});
+    if (chance(5) && channels > 1) {
+      const int64_t cut = between(1, static_cast<int>(channels) - 1);
+      output(slice_axis(y, channel_axis, 0, cut) * 2.0);
+      y = slice_axis(y, channel_axis, cut, channels - cut);
+    }
+    if (chance(4)) y = concat({input(y.shape()), y}, channel_axis);
+    // A softmax reads the result from the arena, where it has the layout and type of a real model's.
+    output(chance(3) ? y : softmax(y, channel_axis) * static_cast<double>(y.extent(channel_axis)));
+    return finish();
+  }
+
+  Value reshaped(Value x) {
+    Shape shape;
+    int64_t rest = element_count(x.shape());
+    for (int rank = between(1, 4); rank > 1; --rank) {
+      shape.push_back(std::gcd<int64_t>(rest, one_of({1, 2, 3, 4, 6, 8, 12})));
+      rest /= shape.back();
+    }
+    shape.insert(shape.begin() + below(std::ssize(shape) + 1), rest);
+    return reshape(x, shape);
+  }
+
+  Value permuted(Value x) {
+    Axes order(x.rank());
+    std::iota(order.begin(), order.end(), 0);
+    for (int axis = x.rank() - 1; axis > 0; --axis) std::swap(order[axis], order[below(axis + 1)]);
+    return permute(x, order);
+  }
+
+  Value sliced(Value x, int axis) {
+    Shape starts(x.rank(), 0), steps(x.rank(), 1), shape = x.shape();
+    starts[axis] = below(shape[axis]);
+    steps[axis] = one_of({1, 1, 1, 2, -1, -2});
+    const int64_t room = steps[axis] > 0 ? shape[axis] - 1 - starts[axis] : starts[axis];
+    shape[axis] = room / std::abs(steps[axis]) + 1;
+    if (chance(2)) shape[axis] = 1 + below(shape[axis]);
+    return slice(x, starts, steps, shape);
+  }
+
+  Value padded(Value x, int axis) {
+    Shape before(x.rank(), 0), after(x.rank(), 0);
+    before[axis] = below(3);
+    after[axis] = between(1, 2);
+    return pad(x, before, after, builder_.scalar(DType::f32, below(2) * 0.5));
+  }
+
+  Value pooled(Value x) {
+    const int64_t taps = std::min<int64_t>(between(2, 3), x.extent(-1));
+    const Value windows = window(x, {{taps}, {between(1, 2)}, {1}});
+    Shape shape = windows.shape();
+    shape.pop_back();
+    return reshape(reduce(chance(2) ? Op::max : Op::add, windows, {x.rank()}), shape);
+  }
+
+  Value taken(Value x, int axis) {
+    std::vector<int64_t> indices(between(1, 9));
+    for (int64_t& index : indices) index = below(2 * x.extent(axis)) - x.extent(axis);
+    return take(x, builder_.constant(Tensor::of_integers({std::ssize(indices)}, indices)), axis);
+  }
+
+  // An earlier value of this shape if there is one, which is what makes graphs branch and rejoin.
+  Value partner(const std::vector<Value>& values, Shape shape) {
+    std::vector<Value> fitting;
+    std::copy_if(values.begin(), values.end(), std::back_inserter(fitting),
+                 [&](Value value) { return value.shape() == shape; });
+    return fitting.empty() || chance(5) ? either(shape) : fitting[below(std::ssize(fitting))];
+  }
+
+  Value grown(const std::vector<Value>& values) {
+    const Value x = values[std::ssize(values) - 1 - below(std::min<int64_t>(std::ssize(values), 3))];
+    const int axis = below(x.rank());
+    Shape thin = x.shape();
+    thin[axis] = 1;
+    switch (element_count(x.shape()) > 3000 ? 2 : below(18)) {
+      case 0: return reshaped(x);
+      case 1: return permuted(x);
+      case 2: return sliced(x, axis);
+      case 3: return padded(x, axis);
+      case 4: return concat({partner(values, x.shape()), x, partner(values, thin)}, axis);
+      case 5: return pooled(x);
+      case 6: return taken(x, axis);
+      case 7: return chance(2) ? mean(x, {axis}) : x - reduce(Op::max, x, {axis});
+      case 8: return chance(2) ? softmax(x, axis) : norm(x, {{axis}, 0.1, chance(2)});
+      case 9: return map(chance(2) ? Op::tanh : Op::sigmoid, {x});
+      case 10: return maximum(x, 0);
+      case 11: return x * map(Op::tanh, {partner(values, thin)});
+      case 12: return x.rank() < 2 ? x : matmul(x, weights({x.extent(-1), between(1, 20)}, x.extent(-1)));
+      case 13:
+      case 14: return x.rank() < 3 ? reshaped(x) : convolved(x, 1, one_of({1, 4, 8, 12}), 3);
+      case 15: {
+        if (x.rank() < 2) return x;
+        Shape right = x.shape();
+        std::swap(right[x.rank() - 1], right[x.rank() - 2]);
+        return matmul(x, partner(values, right)) * (1.0 / static_cast<double>(x.extent(-1)));
+      }
+      case 16:
+        return x.rank() != 4 ? x
+                             : attention(x, partner(values, x.shape()), partner(values, x.shape()),
+                                         std::nullopt, {0.2});
+      default: return x + partner(values, x.shape());
+    }
+  }
+
+ private:
+  std::mt19937 random_;
+  Builder builder_;
+  int ports_ = 0;
+};
+
+}  // namespace
+
+Graph random_graph(int seed) {
+  Maker make(seed);
+  Shape shape(make.between(2, 4));
+  for (int64_t& extent : shape) extent = make.one_of({1, 2, 3, 4, 6, 8});
+  if (make.chance(2)) shape[make.below(std::ssize(shape))] = make.one_of({16, 19, 24});
+  std::vector<Value> values = {make.input(shape)};
+  for (int steps = make.between(2, 14); steps > 0; --steps) {
+    values.push_back(make.grown(values));
+    if (make.chance(8)) make.output(values.back());
+  }
+  make.output(values.back());
+  return make.finish();
+}
+
+Graph random_conv(int seed, int scale) {
+  Maker make(seed);
+  const int64_t groups = make.one_of({1, 1, 1, 2, 3});
+  const int64_t channels =
+      groups == 1 ? make.one_of({1, 3, 8, 16, 20, 32, 48, 64, 80, 136}) : make.one_of({4, 16, 32, 80});
+  Shape shape = {make.between(1, 3), groups * channels};
+  for (int spatial = make.one_of({1, 2, 2, 2, 2, 2, 2, 3}); spatial > 0; --spatial)
+    shape.push_back(make.between(1, shape.size() == 4 ? 3 : 12));
+  shape[2] *= scale;
+  return make.finish_with_epilogue(
+      make.convolved(make.input(shape), groups, groups * make.one_of({1, 6, 19, 32, 64, 72, 128, 200}), 4),
+      1);
+}
+
+Graph random_depthwise(int seed, int scale) {
+  Maker make(seed);
+  const int64_t channels = make.one_of({3, 8, 20, 72, 128});
+  const Value x =
+      make.input({make.between(1, 2), channels, int64_t{make.between(1, 15)} * scale, make.between(1, 15)});
+  return make.finish_with_epilogue(make.convolved(x, channels, channels, 5), 1);
+}
+
+Graph random_matmul(int seed, int scale) {
+  Maker make(seed);
+  const int64_t rows = int64_t{make.one_of({1, 5, 32, 64, 100})} * scale,
+                depth = make.one_of({1, 7, 16, 64, 100, 256, 1032});
+  const int64_t columns = make.one_of({1, 10, 32, 64, 100, 192, 256});
+  if (make.chance(4)) {
+    const Value right = make.chance(2) ? make.either({2, depth, columns})
+                                       : permute(make.input({2, columns, depth}), {0, 2, 1});
+    return make.finish_with_epilogue(matmul(make.input({2, rows, depth}), right) * (1 / std::sqrt(depth)), 2);
+  }
+  return make.finish_with_epilogue(matmul(make.input({rows, depth}), make.weights({depth, columns}, depth)),
+                                   1);
+}
+
+Graph random_attention(int seed, int scale) {
+  Maker make(seed);
+  const int64_t batch = make.between(1, 2), heads = make.between(1, 3),
+                queries = int64_t{make.one_of({1, 16, 49, 70})} * scale;
+  const int64_t keys = make.one_of({1, 16, 53, 128, 197}), depth = make.one_of({4, 20, 32, 64, 128});
+  const int64_t width = make.chance(3) ? make.one_of({3, 24, 64}) : depth;
+  std::optional<Value> bias;
+  if (!make.chance(3)) {
+    bias = broadcast(make.either(make.chance(2) ? Shape{batch, 1, 1, keys} : Shape{1, heads, queries, keys}),
+                     {batch, heads, queries, keys});
+  }
+  const auto tokens = [&](int64_t count, int64_t size) {
+    return permute(make.input({batch, count, heads, size}), {0, 2, 1, 3});
+  };
+  const Value query = make.chance(6) ? make.constant({batch, heads, queries, depth}) : tokens(queries, depth);
+  const Value key = tokens(keys, depth);
+  return make.finish_with_epilogue(attention(query, key, tokens(keys, width), bias, {4 / std::sqrt(depth)}),
+                                   3);
+}
+
+Graph random_reduction(int seed, int scale) {
+  Maker make(seed);
+  const Shape shape = {make.one_of({1, 3, 8}), int64_t{make.one_of({17, 64, 300, 2500})} * scale,
+                       make.one_of({1, 1, 5, 24, 64})};
+  const Value x = make.input(shape);
+  const Axes axes = make.chance(4) ? Axes{1, 2} : Axes{1};
+  switch (make.below(4)) {
+    case 0: make.output(mean(x + 1.0, axes) + make.constant({shape[0], 1, 1})); break;
+    case 1: make.output(reduce(Op::max, x * make.either({1, shape[1], 1}), axes)); break;
+    case 2: make.output(softmax(x * 3.0, 1) * static_cast<double>(shape[1])); break;
+    default: make.output(norm(x + 2.0, {axes, 1e-5}) * make.constant({1, shape[1], 1}));
+  }
+  return make.finish();
+}
+
+std::vector<Tensor> random_inputs(const Graph& graph, int seed) {
+  Maker make(~seed);
+  std::vector<Tensor> inputs;
+  inputs.reserve(graph.inputs.size());
+  for (const Port& port : graph.inputs) inputs.push_back(make.noise(graph[port.node].shape, 1));
+  return inputs;
+}
+
+int case_count(int usual) {
+  const char* factor = std::getenv("OUTPACE_TEST_CASES");
+  return factor == nullptr ? usual : static_cast<int>(std::ceil(usual * std::strtod(factor, nullptr)));
+}
+
+double worst_error(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected) {
+  double worst = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const Difference found = difference(actual.at(i), expected[i]);
+    worst =
+        std::max(worst, found.same_shape_and_type ? std::min(found.relative_l2, found.max_abs) : INFINITY);
+  }
+  return worst;
+}
+
+}  // namespace outpace::testing

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+// Seeded graphs for property tests.
+namespace outpace::testing {
+
+// Views, maps, pools, reductions and anchors in any order, with shared and tapped intermediates.
+Graph random_graph(int seed);
+
+// One anchor with odd sizes and a random epilogue. `scale` multiplies the pixels, rows or tokens.
+Graph random_conv(int seed, int scale = 1);
+Graph random_depthwise(int seed, int scale = 1);
+Graph random_matmul(int seed, int scale = 1);
+Graph random_attention(int seed, int scale = 1);
+
+// One long reduction, softmax or norm.
+Graph random_reduction(int seed, int scale = 1);
+
+std::vector<Tensor> random_inputs(const Graph& graph, int seed);
+
+// OUTPACE_TEST_CASES times `usual`, for a longer search than CI's.
+int case_count(int usual);
+
+// The worst error among the outputs: relative in L2, or absolute where that is smaller, because
+// cancellation leaves some random outputs near zero.
+double worst_error(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected);
+
+}  // namespace outpace::testing
