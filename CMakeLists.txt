@@ -22,7 +22,5 @@ find_package(Threads REQUIRED)
 
 foreach(folder src/base src/ir src/reference src/onnx src/passes src/region src/plan src/cpu src/cuda/lower
                src/cuda/device src/engine src/analysis cli tests/support)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
