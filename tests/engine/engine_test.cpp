@@ -1,0 +1,96 @@
+#include "engine/engine.h"
+
+#include <thread>
+
+#include "base/compare.h"
+#include "engine/examples.h"
+#include "engine/execution_context.h"
+#include "onnx/importer.h"
+#include "reference/evaluator.h"
+
+namespace outpace::examples {
+namespace {
+
+std::shared_ptr<const Engine> engine_of(onnx::Source source, EngineOptions options = {}) {
+  options.precision = Precision::fp32;
+  return std::make_shared<const Engine>(ModelFile{std::move(source)}, std::move(options));
+}
+
+InputShapes batch_of(int64_t rows) { return {{"x", {rows, 3}}}; }
+
+TEST(Engine, MatchesTheReferenceEvaluator) {
+  const Tensor image = wave({1, 3, 8, 8});
+  const std::vector<Tensor> expected = evaluate(onnx::import_model(conv_model(), {}), {image});
+  const std::vector<NamedTensor> outputs = ExecutionContext(engine_of(conv_model())).run({{"image", image}});
+  ASSERT_EQ(outputs.size(), 2);
+  EXPECT_EQ(outputs[1].name, "pooled");
+  for (size_t i = 0; i < 2; ++i) EXPECT_LT(difference(outputs[i].tensor, expected[i]).relative_l2, 1e-5);
+}
+
+TEST(Engine, RunsAnyShapeThatFitsAndKeepsEarlierResults) {
+  ExecutionContext context(engine_of(affine_model(), {.shapes = {batch_of(1)}}));
+  const Tensor first = context.run({{"", Tensor::of(DType::f32, {1, 3}, {1, 1, 1})}})[0].tensor;
+  const Tensor second = context.run({{"", Tensor::of(DType::f64, {2, 3}, {0, 1, 2, 3, 4, 5})}})[0].tensor;
+  const Tensor empty = context.run({{"", Tensor::zeros(DType::f32, {0, 3})}})[0].tensor;
+  context.run({{"", Tensor::zeros(DType::f32, {1, 3})}});
+  EXPECT_EQ(bits_of(first), bits_of(Tensor::of(DType::f32, {1, 3}, {2, 3, 4})));
+  EXPECT_EQ(bits_of(second), bits_of(Tensor::of(DType::f32, {2, 3}, {1, 3, 7, 4, 9, 16})));
+  EXPECT_EQ(empty.shape(), (Shape{0, 3}));
+}
+
+TEST(Engine, KeepsDeclaredProgramsAndOnlyRecentOthers) {
+  const auto engine = engine_of(affine_model(), {.shapes = {batch_of(1), batch_of(1)}});
+  EXPECT_EQ(engine->options().shapes.size(), 1);
+  const std::weak_ptr<const Program> declared = engine->program_for(batch_of(1));
+  const std::weak_ptr<const Program> undeclared = engine->program_for(batch_of(2));
+  EXPECT_EQ(engine->program_for(batch_of(2)), undeclared.lock());
+  for (int64_t rows = 3; rows < 12; ++rows)
+    EXPECT_EQ(engine->program_for(batch_of(rows))->summary().steps_tuned, 0);
+  EXPECT_FALSE(declared.expired());
+  EXPECT_TRUE(undeclared.expired());
+}
+
+TEST(Engine, ThreadsShareOneEngineAcrossShapes) {
+  constexpr int kThreads = 4, kShapes = 10;
+  std::vector<std::string> expected;
+  ExecutionContext alone(engine_of(affine_model()));
+  for (int rows = 1; rows <= kShapes; ++rows)
+    expected.push_back(bits_of(alone.run({{"", wave({rows, 3})}})[0].tensor));
+
+  const auto engine = engine_of(affine_model(), {.threads = 1});
+  std::vector<std::jthread> threads;
+  for (int thread = 0; thread < kThreads; ++thread) {
+    threads.emplace_back([&, thread] {
+      ExecutionContext context(engine);
+      for (int call = 0; call < 3 * kShapes; ++call) {
+        const int index = (call + 3 * thread) % kShapes;
+        EXPECT_EQ(bits_of(context.run({{"", wave({index + 1, 3})}})[0].tensor), expected[index]);
+      }
+    });
+  }
+}
+
+TEST(Engine, ListsEveryUnsupportedNodeBeforeOpeningTheDevice) {
+  const EngineOptions absent_gpu{.device = {DeviceKind::cuda, 999}};
+  for (const onnx::Dim& extent : {onnx::Dim(4), onnx::Dim("dynamic")}) {
+    EXPECT_TRUE(refuses([&] { engine_of(unsupported_model(extent), absent_gpu); }, ErrorKind::unsupported,
+                        {"2 unsupported nodes", "Frobnicate", "Twiddle"}));
+  }
+  EXPECT_TRUE(refuses([&] { engine_of(conv_model(), absent_gpu); }, ErrorKind::device, {}));
+}
+
+TEST(Engine, ADynamicModelHasNoDefaultShapes) {
+  EXPECT_TRUE(
+      refuses([] { engine_of(affine_model())->default_shapes(); }, ErrorKind::bad_input, {"--shape x:"}));
+}
+
+TEST(Engine, DisablingEpiloguesAddsSteps) {
+  const auto steps = [](const std::set<std::string>& disabled) {
+    const auto engine = engine_of(conv_model(), {.disabled = disabled, .tune = false});
+    return engine->program_for(engine->default_shapes())->plan().steps.size();
+  };
+  EXPECT_GT(steps({"epilogues"}), steps({}));
+}
+
+}  // namespace
+}  // namespace outpace::examples
