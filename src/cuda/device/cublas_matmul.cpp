@@ -197,7 +197,10 @@ Component cublas_component() {
 Command CublasProducts::command_for(const CublasMatmul& product, const Locator& locate) {
   if (!handle_) {
     cublasLtHandle_t handle = nullptr;
-    require(cublas().cublasLtCreate(&handle), "start");
+    if (const cublasStatus_t status = cublas().cublasLtCreate(&handle); status != CUBLAS_STATUS_SUCCESS) {
+      fail(ErrorKind::device, "cuBLASLt cannot start ({}); see `outpace env`",
+           cublas().cublasLtGetStatusName(status));
+    }
     handle_ = own(handle, cublas().cublasLtDestroy);
   }
   const auto call = std::make_shared<const ProductCall>(handle_, product, locate);

@@ -267,7 +267,10 @@ Command CudnnConvolutions::command_for(const CudnnConv& conv, const Locator& loc
   if (!handle_) {
     cublas_component();  // cuDNN asks for cuBLASLt by name, which works from any folder once it is loaded
     cudnnHandle_t handle = nullptr;
-    require(cudnn().cudnnCreate(&handle), "start");
+    if (const cudnnStatus_t status = cudnn().cudnnCreate(&handle); status != CUDNN_STATUS_SUCCESS) {
+      fail(ErrorKind::device, "cuDNN cannot start ({}); see `outpace env`",
+           cudnn().cudnnGetErrorString(status));
+    }
     handle_ = own(handle, cudnn().cudnnDestroy);
   }
   std::shared_ptr<Engines>& engines = engines_[problem_key(conv)];

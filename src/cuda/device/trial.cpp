@@ -89,7 +89,6 @@ Locator TrialGround::locator(const Tactic& tactic) const {
       return memory_.at(constant_offsets_.at(*key));
     if (address.base == Address::Base::scratch)
       return memory_.at(scratch_offset_ + scratch_before(tactic, address.index));
-    ensure(buffer_offsets_.contains(address.index), "a tactic uses only its step's buffers");
     return memory_.at(buffer_offsets_.at(address.index));
   }};
 }

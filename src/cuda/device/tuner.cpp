@@ -58,6 +58,14 @@ Tactics tactics_of(const Options& options) {
   return tactics;
 }
 
+// The graph orders a step only against the buffers that it declares.
+bool may_use(const Plan& plan, int step, const Address& address) {
+  if (address.base != Address::Base::buffer) return true;
+  return plan.buffers.at(address.index).space == Space::constant ||
+         std::ranges::count(plan.steps[step].reads, address.index) > 0 ||
+         std::ranges::count(plan.steps[step].writes, address.index) > 0;
+}
+
 // The largest error among the written buffers, as `scale` weighs it for their type.
 double largest_error(const Outcome& first, const Outcome& second, const std::function<double(DType)>& scale) {
   double largest = 0;
@@ -90,6 +98,7 @@ class Tuner {
     check_preferences();
     tune_open_groups();
     take_first_workable([](Group& group) { return group.remaining(); });
+    note_last_resorts();
     stopwatch.end_phase("choose");
     Selection selection = collect();
     stopwatch.end_phase("generate for repeated steps");
@@ -178,20 +187,26 @@ class Tuner {
   // Asks the driver and the libraries whether they accept an option, without running it.
   bool is_workable(const Group& group, Option& option) {
     if (placeholder_.bytes() == 0) placeholder_ = DeviceMemory(kAllocationAlignment, "tuning");
+    const auto placeholder_for = [&](const Address& address) {
+      ensure(may_use(build_.plan, group.step, address), "a tactic uses only its step's buffers");
+      return placeholder_.at(0);
+    };
     try {
-      build_.launcher->commands_for(*option.tactic, {[&](const Address&) { return placeholder_.at(0); }});
+      build_.launcher->commands_for(*option.tactic, {placeholder_for});
       return true;
-    } catch (const Error& error) {
-      // A defect of ours costs only this option, unless the caller is testing that very one.
-      if (error.kind() == ErrorKind::internal) {
-        if (!forced_name(group.step).empty()) throw;
-        note(group, fmt::format("'{}' is left out: {}", option.candidate.name, error.what()));
-      }
-      option.refusal = error.what();
+    } catch (const Refusal& refusal) {
+      option.refusal = refusal.what();
       log_line("{}: '{}' refused: {}", step_label(build_.plan, group.step), option.candidate.name,
                option.refusal);
-      return false;
+    } catch (const Error& error) {
+      // A defect or a broken library costs only this option, unless the caller asked for that very one.
+      if (!forced_name(group.step).empty()) throw;
+      option.refusal = error.what();
+      if (noted_failures_.insert(option.refusal).second) {
+        note(group, fmt::format("'{}' is left out: {}", option.candidate.name, option.refusal));
+      }
     }
+    return false;
   }
 
   // In rounds, so that each round's kernels compile together.
@@ -231,6 +246,16 @@ class Tuner {
     build_.summary.notes.push_back(
         fmt::format("the saved tactics of {} of {} distinct steps do not apply here, and were chosen again",
                     unsealed, groups_.size()));
+  }
+
+  void note_last_resorts() {
+    for (Group& group : groups_) {
+      if (group.chosen == nullptr || !group.chosen->candidate.last_resort) continue;
+      const Option& best_guess = group.options.front();
+      if (best_guess.refusal.empty() || !group.contenders().empty()) continue;
+      note(group, fmt::format("it runs slowly, as every faster tactic was refused ('{}': {})",
+                              best_guess.candidate.name, best_guess.refusal));
+    }
   }
 
   void tune_open_groups() {
@@ -364,6 +389,7 @@ class Tuner {
   std::deque<Group> groups_;
   std::vector<Group*> group_of_;  // by step
   DeviceMemory placeholder_;
+  std::set<std::string> noted_failures_;
 };
 
 }  // namespace
