@@ -43,6 +43,11 @@ std::vector<bool> feeding_step_functions(const Graph& graph, const std::vector<i
   return feeds;
 }
 
+bool touches_empty_tensor(const Graph& graph, const Node& node) {
+  const auto is_empty = [&](NodeId id) { return element_count(graph[id].shape) == 0; };
+  return element_count(node.shape) == 0 || std::ranges::any_of(node.inputs, is_empty);
+}
+
 void merge_into(std::vector<int>& origins, const std::vector<int>& more) {
   std::vector<int> merged;
   std::ranges::set_union(origins, more, std::back_inserter(merged));
@@ -130,9 +135,9 @@ class Sweep final : public Rewrite {
 
   Proposal apply_first_rule(Value root, int readers) {
     if (root.kind() == Kind::input || root.kind() == Kind::constant) return std::nullopt;
-    const bool constant = is_constant(root);
+    const bool computed = !is_constant(root) && !touches_empty_tensor(graph(), root.node());
     for (const Rule& rule : rules_) {
-      if (constant && rule.scope == Scope::computed) continue;
+      if (!computed && rule.scope == Scope::computed) continue;
       reason_.clear();
       const Proposal better = rule.apply(*this, root);
       if (better && *better != root) {

@@ -118,6 +118,7 @@ std::optional<std::vector<Factors>> split_into_axes(const Factors& loops, const 
 }
 
 Rearrangement trace_rearrangement(Value value) {
+  if (element_count_of(value) == 0) return {value, {}};
   std::vector<Value> chain;
   for (Value view = value; chain.size() < kLongestChain; view = view.input(0)) {
     if (view.kind() != Kind::reshape && view.kind() != Kind::permute) break;

@@ -30,8 +30,10 @@ class Rewrite {
 using Proposal = std::optional<Value>;
 
 enum class Scope : uint8_t {
-  computed,    // roots that depend on an input; constants are left to fold exactly as written
-  everything,  // constant roots too
+  // Roots that depend on an input, and neither are nor read an empty tensor. Constants are left to fold
+  // exactly as written.
+  computed,
+  everything,
 };
 
 struct Rule {

@@ -39,6 +39,15 @@ TEST(Constants, EmptyTensorsLeaveTheGraph) {
             "");
 }
 
+TEST(Constants, EmptyTensorsThatStayHarmNoOtherRule) {
+  Model m;
+  m.options.disabled = {"constants"};
+  const Value none = relu(permute(reshape(m.input({0, 6}), {2, 3, 0}), {2, 1, 0}));
+  const Value joined = concat({permute(none, {0, 2, 1}), permute(m.input({4, 3, 2}), {0, 2, 1})}, 0);
+  m.optimized({none, joined, slice_axis(padded(none, {1, 0, 0}, {1, 0, 0}), 0, 1, 1)});
+  EXPECT_EQ(m.count(Kind::concat), 0);
+}
+
 TEST(Algebra, DropsWhatChangesNothing) {
   Model m;
   const Value x = m.input({2, 1, 3});

@@ -71,6 +71,13 @@ TEST(Recognition, NormWithItsGainInside) {
   }
 }
 
+TEST(Recognition, NormAndGeluInHalfPrecision) {
+  Model m;
+  m.tolerance = 3e-3;  // the spelled-out form rounds after every step
+  const Value x = cast(m.input({3, 24}), DType::f16), normalized = centered(x) / deviation_of(x);
+  EXPECT_EQ(m.optimized({normalized * (erf_gate(normalized) + 1.0) * 0.5}), "cast norm gelu");
+}
+
 TEST(Recognition, AnUnbiasedVarianceScalesTheNorm) {
   expect_outline("norm mul", {[](Value x) {
                    return centered(x) /
@@ -139,6 +146,12 @@ TEST_F(AttentionTest, DeclinesAMaskThatLeavesWeight) {
   m.optimized({attend(select(mask(), scores(), m.number(-2)))});
   EXPECT_EQ(m.count(Kind::attention), 0);
   EXPECT_NE(m.why_declined("recognize_attention").find("fill value"), std::string::npos);
+}
+
+TEST_F(AttentionTest, DeclinesMasksWhoseLevelsCompete) {
+  const Value keep = mask(), early = m.builder.constant(Tensor::of(DType::boolean, {5}, {1, 1, 1, 0, 0}));
+  m.optimized({attend(select(early, select(keep, scores(), m.number(-1e4)), m.number(-1e9)))});
+  EXPECT_EQ(m.count(Kind::attention), 0);
 }
 
 TEST_F(AttentionTest, FindsItsHeadsInRankThree) {

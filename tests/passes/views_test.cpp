@@ -49,6 +49,13 @@ TEST(Slices, RejoinAroundTheirMaps) {
   EXPECT_EQ(m.optimized({concat(planes, 3)}), "add mul");
 }
 
+TEST(Slices, GoBeforeAMapThatNothingElseReads) {
+  Model m;
+  const Value x = m.input({4, 6}), shared = relu(x);
+  EXPECT_EQ(m.optimized({shared, slice_axis(shared, 0, 1, 2), slice_axis(call(Op::exp, x), 0, 1, 2)}),
+            "max slice slice exp");
+}
+
 TEST(Slices, InAnotherOrderStayApart) {
   Model m;
   const Value x = m.input({2, 4});
@@ -191,11 +198,13 @@ class RandomProgram {
 };
 
 TEST(RandomPrograms, KeepTheirValuesAndSettleQuickly) {
+  const std::vector<std::string> names = rewrite_names();
   for (unsigned seed = 0; seed < 500 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     RandomProgram program(seed);
     program.model.tolerance = 1e-3;  // a single element may be a near cancellation
     program.model.options.tensor_cores = seed % 2 == 0;
+    if (seed % 3 == 0) program.model.options.disabled = {names[seed / 3 % names.size()]};
     program.model.optimized(program.grow(14));
     EXPECT_LT(program.model.notes.size(), 400) << to_text(program.model.result);
   }

@@ -70,7 +70,7 @@ class ScoreParser {
   // What the nodes between a value and the softmax do to it.
   struct Above {
     double scale = 1;
-    bool biased = false;
+    bool biased = false;  // by a sum or another mask
     int depth = 0;
   };
 
@@ -127,9 +127,10 @@ class ScoreParser {
   }
 
   std::optional<Scores> parse_mask(Value masked, const Above& above) {
+    const Above below{above.scale, true, above.depth};
     const int kept = number_of(masked.input(1)) ? 2 : 1;
     const std::optional<double> fill = number_of(masked.input(3 - kept));
-    std::optional<Scores> scores = fill ? parse(masked.input(kept), above) : std::nullopt;
+    std::optional<Scores> scores = fill ? parse(masked.input(kept), below) : std::nullopt;
     if (!scores) return std::nullopt;
     const std::optional<double> level =
         std::isnan(*fill) ? std::nullopt : masking_bias(*fill, masked.dtype(), above);
@@ -182,7 +183,7 @@ Proposal recognize_attention(Rewrite& rewrite, Value root) {
   Value logits = probabilities->softmax.input(0);
   if (is_float_cast(logits) && rewrite.has_one_use(logits)) logits = logits.input(0);
   const std::optional<Scores> scores = ScoreParser(rewrite).parse(logits, {});
-  if (!scores || logits.dtype() != root.dtype() || scores->product.input(0).extent(-1) == 0)
+  if (!scores || logits.dtype() != root.dtype() || element_count_of(scores->product.input(0)) == 0)
     return std::nullopt;
   if (attributes_of<Softmax>(probabilities->softmax).axis != logits.rank() - 1) {
     return rewrite.decline("the softmax is not over the keys");

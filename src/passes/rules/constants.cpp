@@ -12,7 +12,6 @@ namespace {
 
 constexpr int64_t kSmallConstant = 4096;  // elements
 
-// After this rule, a node that depends on an input has elements.
 Proposal empty_tensor(Rewrite& /*rewrite*/, Value root) {
   if (element_count_of(root) > 0) return std::nullopt;
   return root.builder->constant(Tensor(root.dtype(), root.shape()));

@@ -21,6 +21,12 @@ bool is_reduce(Value value, Op op) {
 }
 
 std::optional<Mean> as_mean(Value value) {
+  if (is_map(value, Op::cast)) {  // the mean of a 16-bit type is taken in a wider one
+    std::optional<Mean> wide = is_float(value.input(0).dtype()) ? as_mean(value.input(0)) : std::nullopt;
+    if (!wide || !is_map(wide->operand, Op::cast)) return std::nullopt;
+    wide->operand = wide->operand.input(0);
+    return wide->operand.dtype() == value.dtype() ? wide : std::nullopt;
+  }
   const auto [sum, factor] = peel_factors(value);
   if (!is_reduce(sum, Op::add) || factor <= 0) return std::nullopt;
   const double weight = factor * static_cast<double>(element_count_of(sum.input(0))) /

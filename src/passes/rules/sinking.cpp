@@ -57,7 +57,7 @@ Proposal permute_after_map(Rewrite& rewrite, Value root) {
 
 // Also joins transposed weights without transposing them.
 Proposal permute_after_concat(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::concat || element_count_of(root) == 0) return std::nullopt;
+  if (root.kind() != Kind::concat) return std::nullopt;
   const auto shared = shared_permute(root, [](Value /*operand*/) { return false; });
   if (!shared) return std::nullopt;
   return permute(concat(shared->operands, shared->order[attributes_of<Concat>(root).axis]), shared->order);

@@ -184,7 +184,7 @@ std::optional<int> indices_as_range(Rewrite& rewrite, Value indices, int64_t ext
 }
 
 Proposal gather_as_slice(Rewrite& rewrite, Value root) {
-  if (root.kind() != Kind::gather || element_count_of(root.input(0)) == 0) return std::nullopt;
+  if (root.kind() != Kind::gather) return std::nullopt;
   const Value data = root.input(0);
   Axes targets = attributes_of<Gather>(root).sources;
   Box box = whole_box(data.shape());

@@ -12,7 +12,6 @@ namespace {
 
 Proposal merge_rearrangements(Rewrite& /*rewrite*/, Value root) {
   if (root.kind() != Kind::reshape && root.kind() != Kind::permute) return std::nullopt;
-  if (element_count_of(root) == 0) return std::nullopt;
   return spell(trace_rearrangement(root), root.shape());
 }
 
@@ -90,7 +89,7 @@ Family view_rules() {
           {{"merge_rearrangements", merge_rearrangements, Scope::everything},
            {"broadcast_last", broadcast_last, Scope::everything},
            {"merge_pads", merge_pads},
-           {"flatten_concat", flatten_concat},
+           {"flatten_concat", flatten_concat, Scope::everything},
            {"window_of_one_tap", window_of_one_tap}}};
 }
 

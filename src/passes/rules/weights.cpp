@@ -46,6 +46,7 @@ Proposal scale_into_weights(Rewrite& rewrite, Value root) {
     return rewrite.decline(shared ? "the unscaled result is used elsewhere"
                                   : "the weights are computed at run time");
   }
+  if (rewrite.must_round_as_written()) return std::nullopt;
   if (!is_finite(rewrite.fold(scale))) return rewrite.decline("the scale is not finite");
   const Value folded = scaled_product(product, scale);
   return biased ? folded + combine(Op::mul, scaled.input(1), root.input(1)) : folded;
