@@ -185,8 +185,8 @@ class SiblingMerger {
   }
 
   void merge(Siblings siblings) {
-    std::ranges::stable_partition(siblings,
-                                  [](const Sibling& each) { return each.channels % kAlignedChannels == 0; });
+    std::stable_partition(siblings.begin(), siblings.end(),
+                          [](const Sibling& each) { return each.channels % kAlignedChannels == 0; });
     const std::vector<int> origins = origins_of(siblings);
     const size_t shared = shared_steps(siblings);
     const auto is_bounded = [](const Sibling& each) {
