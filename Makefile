@@ -1,7 +1,7 @@
 # make          installs what is missing and builds build/bin/outpace
 # make demo     the same, then optimizes, verifies and benchmarks a built-in network
 # make test     builds everything, runs the tests, then the linters
-# make lint     the linters alone
+# make lint     the linters alone; with -k, all of them even if one fails
 # make format   formats the C++ and Python sources
 # CMAKE_ARGS passes options on, as in `make CMAKE_ARGS=-DOUTPACE_CUDA=OFF`.
 
@@ -13,7 +13,7 @@ CONFIGURE = cmake -S . -B $(BUILD) -G Ninja $(CMAKE_ARGS)
 CLANG_FORMAT = $$(command -v clang-format-14 || echo clang-format)
 CPP_FILES = $(shell find cli src tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 
-.PHONY: all demo test run-tests lint format configure-tests clean
+.PHONY: all demo test run-tests lint lint-format lint-tidy lint-python format configure-tests clean
 .NOTPARALLEL:
 
 all:
@@ -35,9 +35,15 @@ run-tests: configure-tests
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 	.venv/bin/pytest --build-folder=$(BUILD)
 
-lint: configure-tests
+lint: lint-format lint-tidy lint-python
+
+lint-format: configure-tests
 	@echo clang-format && $(CLANG_FORMAT) --dry-run --Werror $(CPP_FILES)
+
+lint-tidy: configure-tests
 	.venv/bin/python tools/tidy.py --build $(BUILD) --jobs $(JOBS)
+
+lint-python: configure-tests
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
 	.venv/bin/mypy
