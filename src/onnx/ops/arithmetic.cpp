@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "onnx/ops/helpers.h"
 #include "onnx/ops/narrow.h"
 #include "onnx/ops/table.h"
@@ -98,6 +100,17 @@ Bindings cast_as_told(const OpNode& node) {
 
 Bindings cast_like(const OpNode& node) { return cast_input(node, type_of(node.binding(1))); }
 
+Value bit_cast(const OpNode& node) {
+  const Value x = node.input(0);
+  const DType type = supported_dtype(static_cast<ElementType>(node.required<int64_t>("to")));
+  require(size_of(type) == size_of(x.dtype()), "the types differ in width");
+  if (type == x.dtype() || (!is_float(type) && !is_float(x.dtype()))) return cast(x, type);
+  const Tensor known = node.known_input(0);
+  Tensor result(type, known.shape());
+  std::copy_n(known.bytes(), known.byte_size(), result.bytes());
+  return node.builder().constant(result);
+}
+
 }  // namespace
 
 OpTable arithmetic_ops() {
@@ -111,6 +124,7 @@ OpTable arithmetic_ops() {
       {"Asinh", direct<Op::asinh>},
       {"Atan", direct<Op::atan>},
       {"Atanh", direct<Op::atanh>},
+      {"BitCast", bit_cast},
       {"BitShift", bit_shift},
       {"BitwiseAnd", direct<Op::bit_and>},
       {"BitwiseNot", direct<Op::bit_not>},

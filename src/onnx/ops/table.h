@@ -21,6 +21,7 @@ const OpTable& op_table();
 
 OpTable activation_ops();
 OpTable arithmetic_ops();
+OpTable attention_ops();
 OpTable control_flow_ops();
 OpTable convolution_ops();
 OpTable gather_ops();
@@ -28,9 +29,15 @@ OpTable generator_ops();
 OpTable normalization_ops();
 OpTable pooling_ops();
 OpTable product_ops();
+OpTable quantization_ops();
+OpTable recurrent_ops();
 OpTable reduction_ops();
 OpTable resize_ops();
+OpTable sampling_ops();
+OpTable scatter_ops();
+OpTable sequence_ops();
 OpTable shape_ops();
+OpTable signal_ops();
 OpTable slicing_ops();
 
 }  // namespace outpace::onnx

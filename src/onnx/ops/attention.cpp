@@ -1,0 +1,171 @@
+#include <cmath>
+
+#include "onnx/ops/helpers.h"
+#include "onnx/ops/table.h"
+
+namespace outpace::onnx {
+namespace {
+
+constexpr int kTimeAxis = 2;
+constexpr int kKeyAxis = 3;
+
+// [batch, time, heads * size] as [batch, heads, time, size], which an input of rank 4 already is.
+Value split_heads(Value x, int64_t heads) {
+  if (x.rank() == 4) return x;
+  require_rank(x, 3, "an input");
+  require(heads > 0 && x.extent(2) % heads == 0, "{} heads do not divide a width of {}", heads, x.extent(2));
+  return permute(reshape(x, {x.extent(0), x.extent(1), heads, x.extent(2) / heads}), {0, 2, 1, 3});
+}
+
+Value merge_heads(Value x) {
+  return reshape(permute(x, {0, 2, 1, 3}), {x.extent(0), x.extent(2), x.extent(1) * x.extent(3)});
+}
+
+// Gives each group of query heads its own copy of the head that they share.
+Value repeat_heads(Value x, int64_t heads) {
+  const Shape in = x.shape();
+  if (in[1] == heads) return x;
+  require(in[1] > 0 && heads % in[1] == 0, "{} query heads cannot share {} key heads", heads, in[1]);
+  return reshape(broadcast(insert_axis(x, 2), {in[0], in[1], heads / in[1], in[2], in[3]}),
+                 {in[0], heads, in[2], in[3]});
+}
+
+double default_scale(Value query) { return 1 / std::sqrt(static_cast<double>(query.extent(3))); }
+
+// The conditions, each broadcasting to the scores, that positions put on which keys a query sees.
+std::vector<Value> position_limits(const OpNode& node, int64_t queries, int64_t keys) {
+  const Value key = iota(node.builder(), keys, kKeyAxis, 4);
+  Value query = iota(node.builder(), queries, kTimeAxis, 4);
+  std::vector<Value> limits;
+  if (node.has_input(6)) {
+    const Value lengths = along_axis(node.input(6), 0, 4);
+    limits.push_back(less(key, lengths));
+    query = query + (lengths - static_cast<double>(queries));
+  } else if (node.has_input(4)) {
+    query = query + static_cast<double>(node.input(4).extent(kTimeAxis));
+  }
+  const auto left = static_cast<double>(node.integer("left_window_size", -1));
+  const auto right = static_cast<double>(node.integer("right_window_size", -1));
+  if (node.flag("is_causal")) limits.push_back(less_equal(key, query));
+  if (left >= 0) limits.push_back(~less(left, query - key));
+  if (right >= 0) limits.push_back(~less(right, key - query));
+  return limits;
+}
+
+std::optional<Value> attention_bias(const OpNode& node, Value query, int64_t keys) {
+  std::vector<Value> limits = position_limits(node, query.extent(kTimeAxis), keys);
+  std::optional<Value> bias;
+  if (node.has_input(3)) {
+    Value mask = node.input(3);
+    const bool is_boolean = mask.dtype() == DType::boolean;
+    // From opset 24 a short mask hides the keys beyond it.
+    const bool broadcasts = mask.rank() == 0 || (node.opset() < 24 && mask.extent(-1) == 1);
+    if (!broadcasts && mask.extent(-1) < keys) {
+      mask = pad_axis(mask, mask.rank() - 1, 0, keys - mask.extent(-1), is_boolean ? 0 : -kInfinity);
+    }
+    if (is_boolean) {
+      limits.push_back(mask);
+    } else {
+      bias = cast(mask, query.dtype());
+    }
+  }
+  for (const Value visible : limits) {
+    bias = select(visible, bias.value_or(scalar_like(query, 0)), scalar_like(query, -kInfinity));
+  }
+  return bias;
+}
+
+Bindings scaled_dot_product_attention(const OpNode& node) {
+  require(node.has_input(4) == node.has_input(5), "past_key and past_value must be given together");
+  const Value query = split_heads(node.input(0), node.integer("q_num_heads", 0));
+  const auto present = [&](int index) {
+    const Value fresh = split_heads(node.input(index), node.integer("kv_num_heads", 0));
+    return node.has_input(index + 3) ? concat({node.input(index + 3), fresh}, kTimeAxis) : fresh;
+  };
+  const Value key = repeat_heads(present(1), query.extent(1));
+  const Value value = cast(repeat_heads(present(2), query.extent(1)), query.dtype());
+  const std::optional<Value> bias = attention_bias(node, query, key.extent(kTimeAxis));
+  const double scale = node.find<float>("scale") != nullptr ? node.real("scale", 0) : default_scale(query);
+  const double cap = node.real("softcap", 0);
+  const bool in_doubles = node.dtype("softmax_precision", DType::f32) == DType::f64;
+
+  // The steps that the last output can expose. Those that nothing reads are dropped from the graph.
+  const Value scores = matmul(widened(query), transposed(widened(key))) * scale;
+  const Value capped = cap > 0 ? map(Op::tanh, {scores / cap}) * cap : scores;
+  const Value biased = bias ? capped + widened(*bias) : capped;
+  const Value sees_any = ~equal(reduce(Op::max, biased, {kKeyAxis}), -kInfinity);
+  const Value weights =
+      zero_unless(sees_any, softmax(in_doubles ? cast(biased, DType::f64) : biased, kKeyAxis));
+  const std::vector<Value> steps = {scores, capped, biased, weights};
+  const int64_t exposed = node.integer("qk_matmul_output_mode", 0);
+  require(exposed >= 0 && exposed < steps.size(), "qk_matmul_output_mode is out of range");
+
+  const Value y = cap > 0 || in_doubles ? matmul(cast(weights, value.dtype()), value)
+                                        : attention(query, key, value, bias, {scale, bias.has_value()});
+  return {node.input(0).rank() == 3 ? merge_heads(y) : y, present(1), present(2),
+          cast(steps[exposed], query.dtype())};
+}
+
+Value rotary_embedding(const OpNode& node) {
+  const Value x = split_heads(node.input(0), node.integer("num_heads", 0));
+  const int64_t given = node.integer("rotary_embedding_dim", 0);
+  const int64_t rotated = given == 0 ? x.extent(3) : given;
+  const auto table = [&](int index) {
+    return insert_axis(node.has_input(3) ? take(node.input(index), node.input(3), 0) : node.input(index), 1);
+  };
+  // The two members of each pair get an axis of their own.
+  const int pair_axis = node.flag("interleaved") ? 4 : 3;
+  const Value front = slice_axis(x, 3, 0, rotated);
+  const Value pairs = reshape(
+      front,
+      joined({extents_between(x, 0, 3), pair_axis == 4 ? Shape{rotated / 2, 2} : Shape{2, rotated / 2}}));
+  const Value first = element_at(pairs, pair_axis, 0);
+  const Value second = element_at(pairs, pair_axis, 1);
+  const Value turned =
+      stack({first * table(1) - second * table(2), first * table(2) + second * table(1)}, pair_axis);
+  Value y = reshape(turned, front.shape());
+  if (rotated < x.extent(3)) y = concat({y, slice_axis(x, 3, rotated, x.extent(3) - rotated)}, 3);
+  return node.input(0).rank() == 3 ? merge_heads(y) : y;
+}
+
+Bindings linear_attention(const OpNode& node) {
+  node.ignore("chunk_size");  // a tuning hint
+  const int64_t heads = node.required<int64_t>("kv_num_heads");
+  const Value query = split_heads(widened(node.input(0)), node.required<int64_t>("q_num_heads"));
+  const Value key = split_heads(widened(node.input(1)), heads);
+  const Value value = split_heads(widened(node.input(2)), heads);
+  const std::string_view rule = node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  const double scale = node.real("scale", 0) != 0 ? node.real("scale", 0) : default_scale(query);
+  const DType state_type = node.input(node.has_input(3) ? 3 : 0).dtype();
+  Value state = broadcast(node.has_input(3) ? widened(node.input(3)) : scalar_like(key, 0),
+                          {key.extent(0), heads, key.extent(3), value.extent(3)});
+
+  require_unrollable(node, query.extent(kTimeAxis));
+  std::vector<Value> outputs;
+  for (int64_t time = 0; time < query.extent(kTimeAxis); ++time) {
+    const auto now = [&](Value x) { return slice_axis(x, kTimeAxis, time, 1); };
+    if (rule.starts_with("gated"))
+      state = state * transposed(map(Op::exp, {now(split_heads(widened(node.input(4)), heads))}));
+    Value written = now(value);
+    if (rule.ends_with("delta")) {
+      const Value rate = split_heads(widened(node.input(5)), node.input(5).extent(-1));
+      written = now(rate) * (written - matmul(now(key), state));
+    }
+    state = state + transposed(now(key)) * written;
+    outputs.push_back(matmul(now(query), repeat_heads(state, query.extent(1))));
+  }
+  const Value y = outputs.empty() ? repeat_heads(value, query.extent(1)) : concat(outputs, kTimeAxis);
+  return {cast(merge_heads(y * scale), node.input(0).dtype()), cast(state, state_type)};
+}
+
+}  // namespace
+
+OpTable attention_ops() {
+  return {
+      {"Attention", scaled_dot_product_attention},
+      {"LinearAttention", linear_attention},
+      {"RotaryEmbedding", rotary_embedding},
+  };
+}
+
+}  // namespace outpace::onnx

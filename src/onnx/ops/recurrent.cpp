@@ -1,0 +1,241 @@
+#include <algorithm>
+#include <cctype>
+#include <functional>
+
+#include "onnx/ops/activation.h"
+#include "onnx/ops/helpers.h"
+#include "onnx/ops/slicing.h"
+#include "onnx/ops/table.h"
+
+namespace outpace::onnx {
+namespace {
+
+using Activation = std::function<Value(Value)>;
+
+// Hands out the values of activation_alpha or activation_beta, in order, to the activations that take one.
+class Parameters {
+ public:
+  explicit Parameters(const std::vector<float>* values) : values_(values) {}
+  double next(float fallback) {
+    return values_ != nullptr && used_ < values_->size() ? (*values_)[used_++] : fallback;
+  }
+
+ private:
+  const std::vector<float>* values_;
+  size_t used_ = 0;
+};
+
+Activation activation_named(std::string name, Parameters& alphas, Parameters& betas) {
+  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  if (name == "sigmoid") return [](Value x) { return map(Op::sigmoid, {x}); };
+  if (name == "tanh") return [](Value x) { return map(Op::tanh, {x}); };
+  if (name == "softplus") return [](Value x) { return map(Op::softplus, {x}); };
+  if (name == "relu") return [](Value x) { return maximum(x, 0); };
+  if (name == "softsign") return softsign;
+  if (name == "elu") return [alpha = alphas.next(1)](Value x) { return elu(x, alpha); };
+  if (name == "leakyrelu") return [alpha = alphas.next(0.01F)](Value x) { return leaky_relu(x, alpha); };
+  if (name == "thresholdedrelu")
+    return [alpha = alphas.next(1)](Value x) { return thresholded_relu(x, alpha); };
+  if (name == "hardsigmoid")
+    return [alpha = alphas.next(0.2F), beta = betas.next(0.5F)](Value x) {
+      return hard_sigmoid(x, alpha, beta);
+    };
+  if (name == "affine")
+    return [alpha = alphas.next(1), beta = betas.next(0)](Value x) { return x * alpha + beta; };
+  if (name == "scaledtanh")
+    return
+        [alpha = alphas.next(1), beta = betas.next(1)](Value x) { return map(Op::tanh, {x * beta}) * alpha; };
+  refuse("the activation '{}' is not implemented", name);
+}
+
+// One direction's weights and settings.
+struct Cell {
+  Value recurrence, recurrence_bias;  // [hidden, gates * hidden] and [gates * hidden]
+  std::optional<Value> peepholes;
+  std::vector<Activation> activations;
+  std::optional<double> clip;
+  bool variant = false;  // linear_before_reset or input_forget
+
+  Value activate(int index, Value x) const { return activations[index](clip ? clamp(x, -*clip, *clip) : x); }
+  Value recur(Value hidden) const { return matmul(hidden, recurrence) + recurrence_bias; }
+};
+
+using State = std::vector<Value>;  // the hidden state, and then an LSTM's memory
+
+std::vector<Value> gates_of(Value x, int count) {
+  return split_into(x, x.rank() - 1, Shape(count, x.extent(-1) / count));
+}
+
+// In each step, `driven` is the input times its weights, plus their bias.
+State simple_step(const Cell& cell, Value driven, const State& state) {
+  return {cell.activate(0, driven + cell.recur(state[0]))};
+}
+
+State gru_step(const Cell& cell, Value driven, const State& state) {
+  const Value hidden = state[0];
+  const int64_t size = hidden.extent(1);
+  const auto recur = [&](Value x, int first_gate, int gates) {
+    const auto part = [&](Value whole) {
+      return slice_axis(whole, whole.rank() - 1, first_gate * size, gates * size);
+    };
+    return matmul(x, part(cell.recurrence)) + part(cell.recurrence_bias);
+  };
+  const std::vector<Value> inputs = gates_of(driven, 3);
+  const int direct_gates = cell.variant ? 3 : 2;
+  const std::vector<Value> recurred = gates_of(recur(hidden, 0, direct_gates), direct_gates);
+  const Value update = cell.activate(0, inputs[0] + recurred[0]);
+  const Value reset = cell.activate(0, inputs[1] + recurred[1]);
+  const Value candidate =
+      cell.activate(1, inputs[2] + (cell.variant ? reset * recurred[2] : recur(reset * hidden, 2, 1)));
+  return {(1.0 - update) * candidate + update * hidden};
+}
+
+State lstm_step(const Cell& cell, Value driven, const State& state) {
+  enum Gate { input, output, forget, content };
+  const std::vector<Value> gates = gates_of(driven + cell.recur(state[0]), 4);
+  const auto open = [&](Gate gate, Value memory) {
+    return cell.activate(
+        0, cell.peepholes ? gates[gate] + gates_of(*cell.peepholes, 3)[gate] * memory : gates[gate]);
+  };
+  const Value admitted = open(input, state[1]);
+  const Value retained = cell.variant ? 1.0 - admitted : open(forget, state[1]);
+  const Value memory = retained * state[1] + admitted * cell.activate(1, gates[content]);
+  return {open(output, memory) * cell.activations[2](memory), memory};
+}
+
+// What tells RNN, GRU and LSTM apart.
+struct CellKind {
+  State (*step)(const Cell&, Value, const State&);
+  int gates, states;
+  std::vector<std::string> default_activations;
+  bool variant = false;
+};
+
+// Unrolls a recurrent node. All time steps share one product of the inputs and their weights.
+class Recurrence {
+ public:
+  Recurrence(const OpNode& node, CellKind kind)
+      : node_(node),
+        kind_(std::move(kind)),
+        batch_first_(node.flag("layout")),
+        x_(swap_if_batch_first(node.input(0))),
+        hidden_size_(node.input(2).extent(-1)) {
+    const std::string_view direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
+    if (direction != "reverse") runs_backward_.push_back(false);
+    if (direction != "forward") runs_backward_.push_back(true);
+    const int64_t directions = std::ssize(runs_backward_);
+    require(node.integer("hidden_size", hidden_size_) == hidden_size_ &&
+                node.input(1).shape() == Shape{directions, kind_.gates * hidden_size_, x_.extent(2)} &&
+                node.input(2).shape() == Shape{directions, kind_.gates * hidden_size_, hidden_size_},
+            "the weights do not fit the input, the hidden size and the direction");
+    read_activations();
+  }
+
+  Bindings unroll() const {
+    std::vector<Sequence> by_output(1 + kind_.states);
+    for (int direction = 0; direction < runs_backward_.size(); ++direction) {
+      const Sequence results = run(direction);
+      for (size_t index = 0; index < results.size(); ++index) by_output[index].push_back(results[index]);
+    }
+    const Value y = stack(by_output[0], 1);
+    Bindings results = {batch_first_ ? move_axis(y, 2, 0) : y};
+    for (int index = 1; index <= kind_.states; ++index)
+      results.emplace_back(swap_if_batch_first(stack(by_output[index], 0)));
+    return results;
+  }
+
+ private:
+  Value swap_if_batch_first(Value x) const {
+    require_rank(x, 3, "the input and the states");
+    return batch_first_ ? permute(x, {1, 0, 2}) : x;
+  }
+
+  void read_activations() {
+    const size_t count = runs_backward_.size() * kind_.default_activations.size();
+    const auto* given = node_.find<std::vector<std::string>>("activations");
+    require(given == nullptr || given->size() >= count, "it needs {} activations", count);
+    const std::vector<std::string>& names = given != nullptr ? *given : kind_.default_activations;
+    Parameters alphas(node_.find<std::vector<float>>("activation_alpha"));
+    Parameters betas(node_.find<std::vector<float>>("activation_beta"));
+    for (size_t index = 0; index < count; ++index)
+      activations_.push_back(activation_named(names[index % names.size()], alphas, betas));
+  }
+
+  // The bias of the input's weights (0) or of the recurrence (1).
+  Value bias(int direction, int which) const {
+    if (!node_.has_input(3)) return filled(node_.builder(), x_.dtype(), {kind_.gates * hidden_size_}, 0);
+    return gates_of(element_at(node_.input(3), 0, direction), 2)[which];
+  }
+
+  Cell cell(int direction) const {
+    Cell cell = {transposed(element_at(node_.input(2), 0, direction)), bias(direction, 1)};
+    if (node_.has_input(7)) cell.peepholes = element_at(node_.input(7), 0, direction);
+    const int64_t count = std::ssize(kind_.default_activations);
+    cell.activations.assign(activations_.begin() + direction * count,
+                            activations_.begin() + (direction + 1) * count);
+    if (const auto* clip = node_.find<float>("clip")) cell.clip = *clip;
+    cell.variant = kind_.variant;
+    return cell;
+  }
+
+  State initial_state(int direction) const {
+    State state;
+    for (int index = 5; index < 5 + kind_.states; ++index) {
+      const Value given = node_.has_input(index)
+                              ? element_at(swap_if_batch_first(node_.input(index)), 0, direction)
+                              : scalar_like(x_, 0);
+      state.push_back(broadcast(given, {x_.extent(1), hidden_size_}));
+    }
+    return state;
+  }
+
+  // The hidden states of all steps, followed by the last state.
+  Sequence run(int direction) const {
+    const Cell weights = cell(direction);
+    const Value driven =
+        matmul(x_, transposed(element_at(node_.input(1), 0, direction))) + bias(direction, 0);
+    const int64_t steps = x_.extent(0);
+    State state = initial_state(direction);
+    Sequence history;
+    for (int64_t step = 0; step < steps; ++step) {
+      require_unrollable(node_, steps);
+      const int64_t time = runs_backward_[direction] ? steps - 1 - step : step;
+      State next = kind_.step(weights, element_at(driven, 0, time), state);
+      history.push_back(next[0]);
+      if (node_.has_input(4)) {
+        const Value running = less(static_cast<double>(time), along_axis(node_.input(4), 0, 2));
+        history.back() = zero_unless(running, next[0]);
+        for (size_t index = 0; index < next.size(); ++index)
+          next[index] = select(running, next[index], state[index]);
+      }
+      state = std::move(next);
+    }
+    if (runs_backward_[direction]) std::reverse(history.begin(), history.end());
+    state.insert(state.begin(), steps > 0 ? stack(history, 0) : slice_axis(driven, 2, 0, hidden_size_));
+    return state;
+  }
+
+  const OpNode& node_;
+  CellKind kind_;
+  bool batch_first_;
+  Value x_;  // [time, batch, features]
+  int64_t hidden_size_;
+  std::vector<bool> runs_backward_;
+  std::vector<Activation> activations_;
+};
+
+Bindings rnn(const OpNode& node) { return Recurrence(node, {simple_step, 1, 1, {"Tanh"}}).unroll(); }
+
+Bindings gru(const OpNode& node) {
+  return Recurrence(node, {gru_step, 3, 1, {"Sigmoid", "Tanh"}, node.flag("linear_before_reset")}).unroll();
+}
+
+Bindings lstm(const OpNode& node) {
+  return Recurrence(node, {lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, node.flag("input_forget")}).unroll();
+}
+
+}  // namespace
+
+OpTable recurrent_ops() { return {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}}; }
+
+}  // namespace outpace::onnx

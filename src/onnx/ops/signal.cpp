@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "onnx/ops/helpers.h"
+#include "onnx/ops/table.h"
+
+namespace outpace::onnx {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+// A transform is a product with a dense matrix, which is meant for the frames of audio models.
+constexpr int64_t kLongestTransform = 4096;
+
+struct Transform {
+  int64_t length;
+  bool inverse, onesided;
+
+  bool gives_reals() const { return inverse && onesided; }
+  int64_t inputs() const { return gives_reals() ? length / 2 + 1 : length; }
+  int64_t outputs() const { return onesided && !inverse ? length / 2 + 1 : length; }
+  // In half a spectrum, a frequency stands for its mirror image too, unless it is its own.
+  double weight(int64_t input) const {
+    const bool mirrored = gives_reals() && input > 0 && 2 * input != length;
+    return inverse ? (mirrored ? 2 : 1) / static_cast<double>(length) : 1;
+  }
+};
+
+// [input, its part, output, its part], where the parts are real and imaginary.
+Tensor transform_matrix(const Transform& transform, int64_t inputs, int64_t input_parts) {
+  const int64_t output_parts = transform.gives_reals() ? 1 : 2;
+  Tensor matrix(DType::f64, {inputs, input_parts, transform.outputs(), output_parts});
+  std::vector<double> cosines(transform.length);
+  std::vector<double> sines(transform.length);
+  for (int64_t step = 0; step < transform.length; ++step) {
+    const double angle = kTurn * static_cast<double>(step) / static_cast<double>(transform.length);
+    cosines[step] = std::cos(angle);
+    sines[step] = std::sin(transform.inverse ? angle : -angle);
+  }
+  auto* entry = matrix.data<double>();
+  for (int64_t row = 0; row < inputs * input_parts; ++row) {
+    const int64_t input = row / input_parts;
+    const bool imaginary = row % input_parts == 1;
+    for (int64_t output = 0; output < transform.outputs(); ++output) {
+      const int64_t step = input * output % transform.length;
+      *entry++ = transform.weight(input) * (imaginary ? -sines[step] : cosines[step]);
+      if (output_parts == 2) *entry++ = transform.weight(input) * (imaginary ? cosines[step] : sines[step]);
+    }
+  }
+  return matrix;
+}
+
+// Transforms [..., sample, part]. Doubles keep small bins accurate beside large ones at any precision
+// setting.
+Value transformed(Value x, const Transform& transform) {
+  require(transform.length > 0, "the length must be positive");
+  require(x.extent(-1) == 1 || x.extent(-1) == 2, "the last axis must hold a real or a complex number");
+  if (transform.length > kLongestTransform)
+    refuse("transforms of more than {} points are not supported", kLongestTransform);
+  const int axis = x.rank() - 2;
+  const Value used = slice_axis(x, axis, 0, std::min(x.extent(axis), transform.inputs()));
+  const Value matrix = x.builder->constant(transform_matrix(transform, used.extent(axis), x.extent(-1)));
+  const Value product = matmul(as_matrix(cast(used, DType::f64), axis), as_matrix(matrix, 2));
+  return reshape(cast(product, x.dtype()),
+                 joined({extents_between(x, 0, axis), extents_between(matrix, 2, 4)}));
+}
+
+Value fourier_transform(const OpNode& node) {
+  const Value x = node.input(0);
+  int64_t given_axis = node.opset() < 20 ? node.integer("axis", 1) : -2;
+  if (node.has_input(2)) given_axis = node.known_integer(2);
+  const int axis = resolve_axis(given_axis, x.rank());
+  require(axis < x.rank() - 1, "the last axis holds the parts of a number, and cannot be transformed");
+  Transform transform = {x.extent(axis), node.flag("inverse"), node.flag("onesided")};
+  if (transform.gives_reals()) transform.length = 2 * (transform.length - 1);
+  if (node.has_input(1)) transform.length = node.known_integer(1);
+  return move_axis(transformed(move_axis(x, axis, x.rank() - 2), transform), x.rank() - 2, axis);
+}
+
+Value short_time_transform(const OpNode& node) {
+  const Value signal = node.input(0).rank() == 2 ? insert_axis(node.input(0), 2) : node.input(0);
+  require_rank(signal, 3, "the signal");
+  int64_t length = node.has_input(2) ? node.input(2).extent(0) : signal.extent(1);
+  if (node.has_input(3)) length = node.known_integer(3);
+  Value frames = move_axis(window(transposed(signal), {{length}, {node.known_integer(1)}, {1}}), 1, 3);
+  if (node.has_input(2)) frames = frames * along_axis(node.input(2), 2, 4);
+  return transformed(frames, {length, false, node.flag("onesided", true)});
+}
+
+Value cosine_window(const OpNode& node, double constant, double first, double second) {
+  const int64_t size = node.known_integer(0);
+  const auto period = static_cast<double>(node.flag("periodic", true) ? size : size - 1);
+  const Value angle = iota(node.builder(), size, 0, 1, DType::f64) * (kTurn / period);
+  const Value curve = constant - map(Op::cos, {angle}) * first + map(Op::cos, {angle * 2}) * second;
+  return cast(curve, node.dtype("output_datatype", DType::f32));
+}
+
+Value hann_window(const OpNode& node) { return cosine_window(node, 0.5, 0.5, 0); }
+
+Value hamming_window(const OpNode& node) { return cosine_window(node, 25.0 / 46, 21.0 / 46, 0); }
+
+Value blackman_window(const OpNode& node) { return cosine_window(node, 0.42, 0.5, 0.08); }
+
+// Triangles whose corners are spectrum bins, evenly spaced on the mel scale.
+Value mel_weights(const OpNode& node) {
+  const int64_t bands = node.known_integer(0);
+  const int64_t length = node.known_integer(1);
+  require(bands >= 0 && length >= 0 && node.known_real(2) > 0,
+          "the sizes and the sample rate must be positive");
+  const auto pitch = [&](int index) { return std::log1p(node.known_real(index) / 700); };
+  const Value pitches = iota(node.builder(), bands + 2, 1, 2, DType::f64) *
+                            ((pitch(4) - pitch(3)) / static_cast<double>(bands + 2)) +
+                        pitch(3);
+  const Value hertz = (map(Op::exp, {pitches}) - 1) * 700;
+  // The nudge keeps an edge that falls exactly on a bin from being rounded into the one below.
+  const Value corners = map(Op::floor, {hertz * static_cast<double>(length + 1) / node.known_real(2) + 1e-9});
+  const Value left = slice_axis(corners, 1, 0, bands);
+  const Value peak = slice_axis(corners, 1, 1, bands);
+  const Value right = slice_axis(corners, 1, 2, bands);
+
+  const Value bin = iota(node.builder(), length / 2 + 1, 0, 2, DType::f64);
+  const Value slope = select(less(bin, peak), (bin - left) / (peak - left), (right - bin) / (right - peak));
+  return cast(select(equal(bin, peak), scalar_like(bin, 1), maximum(slope, 0)),
+              node.dtype("output_datatype", DType::f32));
+}
+
+}  // namespace
+
+OpTable signal_ops() {
+  return {
+      {"BlackmanWindow", blackman_window}, {"DFT", fourier_transform},
+      {"HammingWindow", hamming_window},   {"HannWindow", hann_window},
+      {"MelWeightMatrix", mel_weights},    {"STFT", short_time_transform},
+  };
+}
+
+}  // namespace outpace::onnx
