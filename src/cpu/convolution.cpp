@@ -27,6 +27,7 @@ struct Fused {
   Primitive primitive;
   std::optional<View> bias;
   std::vector<View> tensors;
+  std::optional<View> residual;  // which the output is added to, in place
 };
 
 Axes channels_last(const Shape& shape) {
@@ -51,6 +52,7 @@ std::optional<Fused> with_epilogue(const Lowering& lowering, ConvProblem problem
   problem.output_type = lowering.dtype_of(chain.destination);
   if (!is_dense(chain.destination, order) || !is_library_type(problem.output_type)) return std::nullopt;
   std::optional<View> bias;
+  std::optional<View> residual;
   std::vector<View> tensors;
   for (EpilogueChain::Link link : chain.links) {
     if (!link.tensor) {
@@ -58,21 +60,27 @@ std::optional<Fused> with_epilogue(const Lowering& lowering, ConvProblem problem
       continue;
     }
     const std::optional<View> channels = per_channel(*link.tensor);
-    if (channels && link.op == Op::add && !bias && problem.post_ops.empty() &&
-        lowering.is_constant(*channels)) {
+    const bool is_first_sum = link.op == Op::add && !residual && problem.post_ops.empty();
+    if (is_first_sum && channels && !bias && lowering.is_constant(*channels)) {
       bias = channels;
       continue;
     }
     const View tensor = channels.value_or(*link.tensor);
     if (!is_dense(tensor, order) || !is_library_type(lowering.dtype_of(tensor))) return std::nullopt;
+    if (is_first_sum && onednn::can_add_to_output(problem.conv) &&
+        lowering.can_overwrite(tensor, chain.destination)) {
+      residual = tensor;
+      continue;
+    }
     link.tensor = tensor;
     problem.post_ops.push_back({link, lowering.dtype_of(tensor)});
     tensors.push_back(tensor);
   }
   problem.has_bias = bias.has_value();
+  problem.adds_to_output = residual.has_value();
   const std::optional<Primitive> primitive = Primitive::convolution(problem);
   if (!primitive) return std::nullopt;
-  return Fused{*primitive, bias, tensors};
+  return Fused{*primitive, bias, tensors, residual};
 }
 
 void add_primitive(Lowering& lowering, Primitive primitive, const std::vector<View>& arguments, int threads) {
@@ -148,8 +156,11 @@ bool lower(Lowering& lowering, const ConvStep& step,
   const View weights = lowering.is_constant(step.weights)
                            ? packed_constant(lowering, *primitive, step.weights)
                            : packed_in_each_run(lowering, *primitive, step.weights, threads);
-  const View output =
-      fused && step.chain ? step.chain->destination : lowering.add_scratch(DType::f32, step.output, order);
+  View output = fused ? step.chain->destination : lowering.add_scratch(DType::f32, step.output, order);
+  if (fused && fused->residual) {
+    lowering.overwrite(fused->residual->buffer, output.buffer);
+    output = *fused->residual;
+  }
   std::vector<View> arguments = {input, weights, output, add_bytes(lowering, primitive->scratch_bytes())};
   if (fused) {
     if (fused->bias) arguments.push_back(lowering.copied(*fused->bias, DType::f32, order, order.size()));

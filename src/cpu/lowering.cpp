@@ -1,5 +1,6 @@
 #include "cpu/lowering.h"
 
+#include <algorithm>
 #include <memory>
 #include <numeric>
 
@@ -122,6 +123,36 @@ std::optional<View> Lowering::plain_destination() const {
   const std::optional<EpilogueChain> chain = as_chain(*step_);
   if (!chain || !chain->links.empty() || dtype_of(chain->destination) != DType::f32) return std::nullopt;
   return chain->destination;
+}
+
+bool Lowering::can_overwrite(const View& source, const View& destination) const {
+  const auto is_whole = [&](const View& view) {
+    const Buffer& buffer = plan_.buffers[view.buffer];
+    return buffer.space == Space::arena && buffer.elements == element_count(view.shape);
+  };
+  const auto is_source = [&](const auto& access) { return access.buffer == source.buffer; };
+  const auto reads_source = [&](const Step& step) {
+    return std::ranges::count(step.reads, source.buffer) > 0;
+  };
+  return is_whole(source) && is_whole(destination) && source.shape == destination.shape &&
+         dtype_of(source) == dtype_of(destination) && std::ranges::none_of(step_->operands, is_source) &&
+         std::ranges::count_if(step_->region.code, is_source) == 1 &&
+         std::ranges::none_of(remaining_steps().subspan(1), reads_source);
+}
+
+void Lowering::overwrite(BufferId source, BufferId destination) {
+  for (Step& step : remaining_steps()) {
+    for (std::vector<BufferId>* accessed : {&step.reads, &step.writes}) {
+      std::ranges::replace(*accessed, destination, source);
+      std::ranges::sort(*accessed);
+    }
+    for (View& operand : step.operands) {
+      if (operand.buffer == destination) operand.buffer = source;
+    }
+    for (Instruction& instruction : step.region.code) {
+      if (instruction.buffer == destination) instruction.buffer = source;
+    }
+  }
 }
 
 void Lowering::add_epilogue(const View& result) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -44,10 +45,17 @@ class Lowering {
   std::optional<View> plain_destination() const;
   void add_epilogue(const View& result);
 
+  // Whether the step, which writes all of one buffer, may write over another that it reads once and last.
+  // Both views are dense.
+  bool can_overwrite(const View& source, const View& destination) const;
+  // From this step on, `source` holds what `destination` would have.
+  void overwrite(BufferId source, BufferId destination);
+
   // Weights already packed for an earlier step, by a description of their source and layout.
   std::map<std::string, View>& packed_weights() { return packed_weights_; }
 
  private:
+  std::span<Step> remaining_steps() const { return {step_, plan_.steps.data() + plan_.steps.size()}; }
   BufferId add_buffer(DType dtype, int64_t elements);
 
   Plan& plan_;

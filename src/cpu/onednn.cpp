@@ -18,6 +18,7 @@ using ConvChoice = dnnl::convolution_forward::primitive_desc;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr size_t kMostPostOps = 16;
+constexpr int64_t kManyGroups = 8;
 
 const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
@@ -158,15 +159,18 @@ std::optional<Pointwise> merged(Pointwise first, std::optional<Pointwise> second
 }
 
 // Also lists the tensors that the chain reads.
-std::optional<dnnl::post_ops> chain_of(const std::vector<PostOp>& post_ops, std::vector<Argument>& tensors) {
+std::optional<dnnl::post_ops> chain_of(const ConvProblem& problem, std::vector<Argument>& tensors) {
+  const std::vector<PostOp>& post_ops = problem.post_ops;
   if (post_ops.size() > kMostPostOps) return std::nullopt;
   dnnl::post_ops chain;
+  if (problem.adds_to_output) chain.append_sum();
   std::set<Algorithm> used;
   for (size_t i = 0; i < post_ops.size(); ++i) {
     const EpilogueChain::Link& link = post_ops[i].link;
     if (link.tensor) {
       const std::optional<Algorithm> algorithm = binary_of(link.op);
-      if (!algorithm) return std::nullopt;
+      // With a single pixel, oneDNN 2.6 mistakes how the tensor is broadcast and reads the wrong channels.
+      if (!algorithm || element_count(problem.output) == problem.output[1]) return std::nullopt;
       tensors.push_back({DNNL_ARG_ATTR_MULTIPLE_POST_OP(chain.len()) | DNNL_ARG_SRC_1,
                          channels_last(link.tensor->shape, post_ops[i].tensor_type)});
       chain.append_binary(*algorithm, tensors.back().description);
@@ -185,6 +189,17 @@ std::optional<dnnl::post_ops> chain_of(const std::vector<PostOp>& post_ops, std:
     append(chain, *pointwise);
   }
   return chain;
+}
+
+bool is_fast(const std::string& implementation, const ConvProblem& problem) {
+  const auto is = [&](const char* family) { return implementation.find(family) != std::string::npos; };
+  if (implementation.starts_with("ref")) return false;
+  // Kernels for dense convolutions take the groups of a depthwise one singly, in one lane of a vector.
+  const bool is_depthwise = problem.conv.groups >= kManyGroups && problem.weights[1] == 1 &&
+                            problem.weights[0] == problem.conv.groups;
+  if (is_depthwise) return is("_dw");
+  // Behind a general matrix product, post-ops are a scalar loop.
+  return !is("gemm") || is("brgemm") || problem.post_ops.empty();
 }
 
 ConvArguments arguments_of(const ConvProblem& problem) {
@@ -239,6 +254,12 @@ bool has_bf16() {
   return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & kWanted) == kWanted;
 }
 
+// oneDNN 2.6 crashes on a sum and an activation in the code that it keeps for padded borders.
+bool can_add_to_output(const Conv& conv) {
+  const Shape none(conv.pads_before.size(), 0);
+  return conv.pads_before == none && conv.pads_after == none;
+}
+
 bool multiply(int64_t rows, int64_t columns, int64_t depth, float scale, Matrix left, Matrix right,
               float* result, int64_t result_leading) {
   return dnnl_sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', rows, columns, depth, scale,
@@ -253,7 +274,7 @@ Primitive::~Primitive() = default;
 std::optional<Primitive> Primitive::convolution(const ConvProblem& problem) {
   return checked([&]() -> std::optional<Primitive> {
     std::vector<Argument> tensors;
-    const std::optional<dnnl::post_ops> chain = chain_of(problem.post_ops, tensors);
+    const std::optional<dnnl::post_ops> chain = chain_of(problem, tensors);
     if (!chain) return std::nullopt;
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -262,9 +283,7 @@ std::optional<Primitive> Primitive::convolution(const ConvProblem& problem) {
     const ConvChoice choice = choose(wanted, attributes);
     if (!choice) return std::nullopt;
     const std::string name = choice.impl_info_str();
-    // Behind a general matrix product, post-ops are a scalar loop.
-    const bool is_general = name.starts_with("gemm") || name.find(":gemm") != std::string::npos;
-    if (name.starts_with("ref") || (is_general && !problem.post_ops.empty())) return std::nullopt;
+    if (!is_fast(name, problem)) return std::nullopt;
 
     std::vector<Argument> arguments = {{DNNL_ARG_SRC, wanted.input},
                                        {DNNL_ARG_WEIGHTS, choice.weights_desc()},

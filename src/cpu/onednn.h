@@ -39,13 +39,16 @@ struct ConvProblem {
   Conv conv;
   DType operand_type = DType::f32, output_type = DType::f32;
   bool has_bias = false;
+  bool adds_to_output = false;  // after the bias and before the post-ops
   std::vector<PostOp> post_ops;
 };
+
+bool can_add_to_output(const Conv& conv);
 
 // Generated code with its arguments' layouts. Copies share the code, and each may run on its own thread.
 class Primitive {
  public:
-  // Nothing if oneDNN has only its reference implementation. The arguments are input, packed weights,
+  // Nothing if oneDNN has no fast implementation. The arguments are input, packed weights,
   // output, scratch, then the bias if there is one, then the tensors of the post-ops.
   static std::optional<Primitive> convolution(const ConvProblem& problem);
 

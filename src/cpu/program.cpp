@@ -10,6 +10,19 @@
 namespace outpace::cpu {
 namespace {
 
+// Constant filters are stored with the output channel innermost, the loop that tiles run along.
+void lower_as_region(Lowering& lowering, Step step) {
+  View& filters = step.operands[1];
+  if (step.kind == StepKind::conv && lowering.is_constant(filters)) {
+    Axes order = row_major_order(filters.shape.size());
+    std::rotate(order.begin(), order.begin() + 1, order.end());
+    const DType type = lowering.dtype_of(filters);
+    filters =
+        lowering.copied(filters, type == DType::bf16 || type == DType::f16 ? DType::f32 : type, order, 0);
+  }
+  lowering.add_region(as_region(step));
+}
+
 void lower_step(Lowering& lowering, const Step& step) {
   if (!step.is_anchor()) return lowering.add_region(step.region);
   if (step.kind == StepKind::attention) return lower_attention(lowering, step);
@@ -19,7 +32,7 @@ void lower_step(Lowering& lowering, const Step& step) {
       return;
     if (step.kind == StepKind::matmul) return lower_matmul(lowering, step);
   }
-  lowering.add_region(as_region(step));
+  lower_as_region(lowering, step);
 }
 
 std::string tactic_of(const std::vector<Kernel>& kernels) {

@@ -12,7 +12,8 @@ class CpuProgram final : public Program {
  public:
   CpuProgram(Plan plan, int threads, const BuildOptions& options);
 
-  // Constants that kernels read hold their buffer's type; the others hold no data any more.
+  // Constants that kernels read hold their buffer's type, and the others hold no data any more.
+  // A step may write its result over the residual that it adds.
   const Plan& plan() const override { return plan_; }
   const ProgramSummary& summary() const override { return summary_; }
   std::unique_ptr<Context> make_context() const override;

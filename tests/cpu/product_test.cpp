@@ -6,6 +6,9 @@
 namespace outpace::cpu {
 namespace {
 
+// A value that passes through the arena.
+Value stored(Value x) { return norm(x, {{x.rank() - 1}, 1.0, false}); }
+
 Value random_link(Case& test, Value y, int channel_axis) {
   Shape channels(y.rank(), 1);
   channels[channel_axis] = y.extent(channel_axis);
@@ -18,6 +21,7 @@ Value random_link(Case& test, Value y, int channel_axis) {
       Shape shape = y.shape();
       Axes order = {0, y.rank() - 1};
       for (int axis = 1; axis + 1 < y.rank(); ++axis) order.push_back(axis);
+
       if (channel_axis != 1 || y.rank() == 2) return map(op, {y, test.input(shape)});
       std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
       return map(op, {y, permute(test.input(shape), order)});
@@ -61,8 +65,12 @@ Value random_conv(Case& test, Value x) {
     attributes.pads_after.push_back(
         std::max(pointwise ? 0 : test.between(0, 4), reach - x.extent(axis) - attributes.pads_before.back()));
   }
-  const Value filter = test.one_in(5) ? test.input(weights) : test.constant(weights);
-  return with_random_epilogue(test, conv(x, filter, attributes), 1);
+  const auto apply = [&] {
+    return conv(x, test.one_in(5) ? test.input(weights) : test.constant(weights), attributes);
+  };
+  Value y = apply();
+  if (test.one_in(3)) y = apply() + y;
+  return with_random_epilogue(test, y, 1);
 }
 
 // One or two convolutions, which may read and write slices of wider tensors.
@@ -75,7 +83,8 @@ Value random_conv_network(Case& test) {
   if (test.one_in(4)) y = concat({y, maximum(y, 0)}, 1);
   if (test.one_in(3) && y.extent(1) <= 64)
     y = random_conv(test, slice_axis(y, 1, y.extent(1) / 2, ceil_div(y.extent(1), 2)));
-  return test.one_in(4) ? y : to_channels_last(y);
+  if (test.one_in(4)) return y;
+  return test.one_in(2) ? stored(to_channels_last(y)) : to_channels_last(y);
 }
 
 // Dense, transposed, part of something wider, or the same for the whole batch.
@@ -108,8 +117,11 @@ Value random_product(Case& test) {
   left.insert(left.end(), {extent(), extent()});
   right.insert(right.end(), {left.back(), extent()});
   const Value first = random_matrix(test, left, test.one_in(8));
-  const Value y = matmul(first, random_matrix(test, right, test.one_in(2)));
-  return with_random_epilogue(test, y, y.rank() - 1);
+  const auto apply = [&] { return matmul(first, random_matrix(test, right, test.one_in(2))); };
+  Value y = apply();
+  if (test.one_in(3)) y = apply() + y;
+  const Value result = with_random_epilogue(test, y, y.rank() - 1);
+  return test.one_in(2) ? stored(result) : result;
 }
 
 TEST(CpuProducts, RandomConvolutionsMatchTheReference) {
@@ -165,6 +177,37 @@ TEST(CpuProducts, BiasResidualAndActivationNeedNoSecondPass) {
       conv(x, test.constant({64, 64, 3, 3}), {{1, 1}, {1, 1}, {1, 1}, {1, 1}}) + test.constant({1, 64, 1, 1});
   EXPECT_TRUE(test.matches({to_channels_last(maximum(y + x, 0))}));
   EXPECT_EQ(test.tactics().find("tiles"), std::string::npos) << test.tactics();
+}
+
+TEST(CpuProducts, AResidualIsOverwrittenOnlyByItsLastReader) {
+  for (const bool read_again : {false, true}) {
+    Case test;
+    const Value residual = stored(test.input({64, 64}));
+    const Value sum = matmul(test.input({64, 64}), test.constant({64, 64})) + residual;
+    EXPECT_TRUE(test.matches({read_again ? stored(sum) * residual : stored(sum)}));
+    const std::vector<Step>& steps = test.program().plan().steps;
+    const Step& product = *std::ranges::find(steps, StepKind::matmul, &Step::kind);
+    EXPECT_EQ(std::ranges::count(product.writes, steps[0].writes[0]), read_again ? 0 : 1);
+  }
+}
+
+TEST(CpuProducts, AWidelyDilatedDepthwiseConvolutionAvoidsDenseKernels) {
+  Case test;
+  const Conv attributes{{1, 1}, {12, 12}, {12, 12}, {12, 12}, 32};
+  EXPECT_TRUE(test.matches({conv(test.input({1, 32, 8, 14}), test.constant({32, 1, 3, 3}), attributes)}));
+  const std::string& tactic = test.program().summary().tactics.back();
+  EXPECT_TRUE(tactic == "tiles" || tactic.find("_dw") != std::string::npos) << tactic;
+}
+
+TEST(CpuProducts, ChainsThatOneDnnMishandlesAreRight) {
+  Case test;
+  const Value x = test.input({1, 20, 2});
+  const Value pixel = conv(x, test.constant({48, 20, 3}), {{2}, {4}, {1}, {6}});
+  const Value border = conv(x, test.constant({16, 20, 3}), {{1}, {1}, {4}, {4}});
+  const Value summed = conv(x, test.constant({16, 20, 3}), {{1}, {1}, {4}, {4}}) + border;
+  EXPECT_TRUE(test.matches({map(Op::tanh, {pixel}) + test.input({1, 48, 1}) + test.input({1, 48, 1}),
+                            stored(to_channels_last(minimum(summed, 0.5))),
+                            maximum(matmul(test.input({4, 8}), test.constant({8, 16})) * 2.0, 0) * 3.0}));
 }
 
 TEST(CpuProducts, SharedWeightsAreKeptOnce) {
