@@ -17,6 +17,7 @@ constexpr double kStepsShare = 0.2;
 
 constexpr int kFewestSamples = 3, kMostSamples = 200'000;
 constexpr int kLargestBatch = 256;
+constexpr double kLongestBatchSeconds = 0.05;  // so that a wrong estimate overruns the duration little
 constexpr int kPipelineBatches = 3;
 constexpr int kFewestPipelined = 16;  // so that filling and draining the pipeline count for little
 
@@ -42,27 +43,19 @@ class Timer {
   Timer(Context& context, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs)
       : context_(context), inputs_(inputs), outputs_(outputs) {}
 
-  // Also raises the device's clocks, and gives the seconds that a run's compute takes.
-  double warm_up(double seconds) {
-    const Stopwatch stopwatch;
-    double seconds_per_run = context_.time_compute(1).back() / 1e3;
-    while (stopwatch.seconds() + seconds_per_run < seconds) {
-      const int runs = runs_within(seconds - stopwatch.seconds(), seconds_per_run, 1, kLargestBatch);
-      seconds_per_run = distribution_of(context_.time_compute(runs)).median / 1e3;
-    }
-    return seconds_per_run;
-  }
-
-  Distribution time_compute(double seconds, double seconds_per_run) {
+  // Runs batches for about `seconds`, each sized by the time that the last one took.
+  Distribution time_compute(double seconds, int fewest) {
     const Stopwatch stopwatch;
     std::vector<double> samples;
-    do {
-      const int runs =
-          runs_within(seconds - stopwatch.seconds(), seconds_per_run, kFewestSamples, kLargestBatch);
+    int runs = fewest;
+    while (runs >= fewest && samples.size() < kMostSamples) {
+      const double start = stopwatch.seconds();
       const std::vector<double> batch = context_.time_compute(runs);
       samples.insert(samples.end(), batch.begin(), batch.end());
-    } while (stopwatch.seconds() + kFewestSamples * seconds_per_run < seconds &&
-             samples.size() < kMostSamples);
+      const double now = stopwatch.seconds(), seconds_per_run = (now - start) / runs;
+      const int most = runs_within(kLongestBatchSeconds, seconds_per_run, fewest, kLargestBatch);
+      runs = runs_within(seconds - now, seconds_per_run, 0, most);
+    }
     return distribution_of(std::move(samples));
   }
 
@@ -87,7 +80,7 @@ class Timer {
 
   // Needs the latency. A slow model gets one long batch rather than several short ones.
   void time_pipeline(double seconds, Benchmark& result) {
-    const int runs = runs_within(seconds, result.latency.median / 1e3, kFewestSamples, kMostSamples);
+    const int runs = runs_within(seconds, result.latency.mean / 1e3, kFewestSamples, kMostSamples);
     const int batches = std::clamp(runs / kFewestPipelined, 1, kPipelineBatches);
     const int runs_per_batch = runs / batches;
     std::vector<double> samples(batches);
@@ -131,8 +124,8 @@ Benchmark run_benchmark(const std::string& name, const Engine& engine, const std
   result.first_call = first_call.seconds() * 1e3;
 
   Timer timer(*context, bound, outputs);
-  const double seconds_per_run = timer.warm_up(options.seconds * kWarmUpShare);
-  result.compute = timer.time_compute(options.seconds * kComputeShare, seconds_per_run);
+  timer.time_compute(options.seconds * kWarmUpShare, 1);
+  result.compute = timer.time_compute(options.seconds * kComputeShare, kFewestSamples);
   timer.time_latency(options.seconds * kLatencyShare, result);
   // Outputs are checked after many runs, which shows a run that depends on what the last one left.
   if (!expected.empty()) {
@@ -142,7 +135,7 @@ Benchmark run_benchmark(const std::string& name, const Engine& engine, const std
   timer.time_pipeline(options.seconds * kPipelineShare, result);
   if (options.steps) {
     const int runs =
-        runs_within(options.seconds * kStepsShare, seconds_per_run, kFewestSamples, kLargestBatch);
+        runs_within(options.seconds * kStepsShare, result.compute.mean / 1e3, kFewestSamples, kLargestBatch);
     result.steps = profile_steps(*program, *context, runs);
   }
   result.peak_host_bytes = peak_host_bytes();

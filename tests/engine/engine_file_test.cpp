@@ -96,7 +96,8 @@ TEST_F(EngineFile, ALaterFormatAsksForAnUpgrade) {
   EXPECT_TRUE(refuses([&] { load(); }, ErrorKind::unsupported, {"Upgrade"}));
 }
 
-// The file holds affine_model(). Every release must open it, so never write it again.
+// The file computes what affine_model() does, with its scales in a table that lies outside the ModelProto.
+// Every release must open it, so never write it again.
 TEST_F(EngineFile, OpensFormatVersionOne) {
   const ModelFile model =
       read_model_file(std::filesystem::path(__FILE__).replace_filename("version_1.engine"));

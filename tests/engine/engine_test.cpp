@@ -84,6 +84,20 @@ TEST(Engine, ADynamicModelHasNoDefaultShapes) {
       refuses([] { engine_of(affine_model())->default_shapes(); }, ErrorKind::bad_input, {"--shape x:"}));
 }
 
+TEST(Engine, DisablingFusedAttentionDecomposesIt) {
+  Builder builder;
+  const Value x = builder.input("x", DType::f32, {1, 2, 16, 64});
+  builder.output("y", attention(x, x, x, std::nullopt, {.scale = 0.125}));
+  const Graph graph = builder.finish();
+  const auto fused = [&](const std::set<std::string>& disabled) {
+    check_optimization_names(disabled);
+    const Plan plan = plan_for(graph, h100_target(Precision::fp16), disabled);
+    return std::ranges::count(plan.steps, StepKind::attention, &Step::kind);
+  };
+  EXPECT_EQ(fused({}), 1);
+  EXPECT_EQ(fused({"fused-attention"}), 0);
+}
+
 TEST(Engine, DisablingEpiloguesAddsSteps) {
   const auto steps = [](const std::set<std::string>& disabled) {
     const auto engine = engine_of(conv_model(), {.disabled = disabled, .tune = false});
