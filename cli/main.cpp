@@ -2,8 +2,10 @@
 #include "console.h"
 #include "engine/failure.h"
 
-int main(int argc, char** argv) {
-  using namespace outpace::cli;
+namespace outpace::cli {
+namespace {
+
+ExitStatus run_program(int argc, const char* const* argv) {
   try {
     std::vector<std::unique_ptr<Command>> commands;
     for (const auto make : {build_command, run_command, verify_command, bench_command, inspect_command,
@@ -11,8 +13,13 @@ int main(int argc, char** argv) {
       commands.push_back(make());
     }
     Command* command = parse_command_line(argc, argv, commands);
-    return static_cast<int>(command != nullptr ? command->run() : ExitStatus::done);
+    return command != nullptr ? command->run() : ExitStatus::done;
   } catch (const std::exception& exception) {
-    return static_cast<int>(report_error(outpace::as_error(exception)));
+    return report_error(as_error(exception));
   }
 }
+
+}  // namespace
+}  // namespace outpace::cli
+
+int main(int argc, char** argv) { return static_cast<int>(outpace::cli::run_program(argc, argv)); }
