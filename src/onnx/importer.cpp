@@ -161,6 +161,11 @@ class Importer final : public ImportContext {
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::unsupported) rethrow_at(node, inputs, error);
       refusals_.add(node, error.what());
+      refusals_.add_unknown_operators(node);
+    } catch (const std::bad_alloc&) {
+      rethrow_at(node, inputs, Error(ErrorKind::device, "its constants do not fit in memory"));
+    } catch (const std::length_error&) {
+      rethrow_at(node, inputs, Error(ErrorKind::invalid_model, "it asks for an impossibly large tensor"));
     }
     for (size_t index = 0; index < node.outputs.size(); ++index) {
       if (node.outputs[index].empty()) continue;
