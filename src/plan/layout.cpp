@@ -100,7 +100,7 @@ class LayoutPlanner {
 
   void place_concat(NodeId id) {
     const Node& node = graph_[id];
-    if (layout_.placements[id].empty()) place(id, concat_layout(id));
+    if (layout_.placements[id].empty() && !adopt_place_of_view(id)) place(id, concat_layout(id));
     View part_view = layout_.placements[id][0].view;
     const int axis = node.as<Concat>().axis;
     for (const NodeId part : node.inputs) {
@@ -108,6 +108,25 @@ class LayoutPlanner {
       place(part, part_view);
       part_view.offset += part_view.shape[axis] * part_view.strides[axis];
     }
+  }
+
+  // A concat that is only reshaped or permuted on its way to a fixed place is assembled right there.
+  bool adopt_place_of_view(NodeId id) {
+    Point point{loop_variables(graph_[id].shape), {}};
+    NodeId at = id;
+    while (layout_.placements[at].empty()) {
+      if (fusion_.consumers[at].size() != 1) return false;
+      at = fusion_.consumers[at][0];
+      if (graph_[at].kind != Kind::reshape && graph_[at].kind != Kind::permute) return false;
+      point = point_in_view(graph_, graph_[at], point);
+    }
+    Placement& fixed = layout_.placements[at][0];
+    const auto view = as_view(fixed.view.buffer, fixed.view.offset_at(point.coordinates), graph_[id].shape);
+    if (!view) return false;
+    place(id, *view);
+    fixed.written = false;
+    fixed.ready = fusion_.position[id];
+    return true;
   }
 
   View concat_layout(NodeId id) {

@@ -40,13 +40,7 @@ void record_accesses(const std::vector<Buffer>& buffers, Step& step) {
   for (const View& operand : step.operands) read[operand.buffer] += element_count(operand.shape);
   for (const Instruction& instruction : step.region.code) {
     if (instruction.buffer < 0) continue;
-    int64_t reach = 1;
-    for (int loop = 0; loop < step.region.rank(); ++loop) {
-      if (instruction.offset.uses_variable(loop)) reach *= step.region.extents[loop];
-    }
-    if (dependencies_of(instruction).size() > instruction.operands.size())
-      reach = element_count(step.region.extents);
-    (instruction.code == Code::load ? read : written)[instruction.buffer] += reach;
+    (instruction.code == Code::load ? read : written)[instruction.buffer] += reach_of(step.region, instruction);
   }
   const auto list = [&](const std::map<BufferId, int64_t>& accesses, std::vector<BufferId>& ids) {
     for (const auto& [id, elements] : accesses) {

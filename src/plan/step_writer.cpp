@@ -83,8 +83,9 @@ class StepWriter {
       return instruction.code == Code::reduce ||
              (instruction.code == Code::apply && instruction.op != Op::cast);
     });
-    const bool moves = std::none_of(code.begin(), code.end(), [](const Instruction& instruction) {
-      return instruction.code == Code::constant || instruction.code == Code::clamp;
+    const bool moves = std::none_of(code.begin(), code.end(), [&](const Instruction& instruction) {
+      const bool repeats = instruction.code == Code::load && reach_of(step.region, instruction) < step.region.parallel_size();
+      return repeats || instruction.code == Code::constant || instruction.code == Code::clamp;
     });
     step.flops = operations * element_count(step.region.extents);
     step.kind = step.region.reduced > 0 ? StepKind::reduce

@@ -94,6 +94,15 @@ Region reindexed(const Region& region, Shape extents, int reduced, const std::ve
   return result;
 }
 
+int64_t reach_of(const Region& region, const Instruction& access) {
+  const bool indirect = dependencies_of(access).size() > access.operands.size();
+  int64_t reach = 1;
+  for (int loop = 0; loop < region.rank(); ++loop) {
+    if (indirect || access.offset.uses_variable(loop)) reach *= region.extents[loop];
+  }
+  return reach;
+}
+
 Shape dominant_strides(const Region& region) {
   const Code wanted = region.reduced > 0 ? Code::load : Code::store;
   Shape best(region.rank(), 0);
@@ -101,16 +110,14 @@ Shape dominant_strides(const Region& region) {
   for (const Instruction& instruction : region.code) {
     if (instruction.code != wanted) continue;
     Shape strides(region.rank());
-    int64_t reach = 1;
-    const int64_t origin = instruction.offset.evaluate([](const Atom&) { return 0; });
+    const int64_t reach = reach_of(region, instruction);
+ const int64_t origin = instruction.offset.evaluate([](const Atom&) { return 0; });
     for (int loop = 0; loop < region.rank(); ++loop) {
       const auto one_step = [&](const Atom& atom) {
         return atom.kind == Atom::Kind::variable && atom.id == loop ? 1 : 0;
       };
       strides[loop] = std::abs(instruction.offset.evaluate(one_step) - origin);
-      if (instruction.offset.uses_variable(loop)) reach *= region.extents[loop];
-    }
-    if (reach > best_reach) {
+      } if (reach > best_reach) {
       best = strides;
       best_reach = reach;
     }

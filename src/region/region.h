@@ -58,6 +58,9 @@ std::vector<Index> unflatten(const Index& flat, const Shape& shape);
 
 Index dot(const std::vector<Index>& coordinates, const Shape& strides);
 
+// How many distinct elements a load or store touches, at most.
+int64_t reach_of(const Region& region, const Instruction& access);
+
 // For each loop, how far one iteration moves the access that matters most: the widest store, or in a
 // reduction the widest load.
 Shape dominant_strides(const Region& region);
