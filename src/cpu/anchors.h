@@ -5,13 +5,13 @@
 // Each function adds the kernels for one anchor of a floating type no wider than f32, epilogue included.
 namespace outpace::cpu {
 
-// These two add nothing and return false where oneDNN has no fast convolution to offer.
+// These add nothing and return false where oneDNN has nothing fast to offer.
 bool lower_conv(Lowering& lowering, const Step& step);
 // A product by a constant matrix is a pointwise convolution, for which oneDNN packs weights on every
 // instruction set.
 bool lower_matmul_as_conv(Lowering& lowering, const Step& step);
 
-void lower_matmul(Lowering& lowering, const Step& step);
+bool lower_matmul(Lowering& lowering, const Step& step);
 void lower_attention(Lowering& lowering, const Step& step);
 
 }  // namespace outpace::cpu

@@ -88,7 +88,7 @@ View Lowering::add_scratch(DType dtype, const Shape& shape, const Axes& order) {
   return view;
 }
 
-View Lowering::add_constant(Tensor tensor) {
+View Lowering::add_constant(const Tensor& tensor) {
   View view{static_cast<BufferId>(plan_.buffers.size()), 0, tensor.shape(),
             row_major_strides(tensor.shape())};
   plan_.buffers.push_back(

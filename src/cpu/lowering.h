@@ -35,7 +35,7 @@ class Lowering {
 
   // An order lists axes from outermost to innermost.
   View add_scratch(DType dtype, const Shape& shape, const Axes& order);
-  View add_constant(Tensor tensor);
+  View add_constant(const Tensor& tensor);
 
   // A dense copy, made now of a constant and otherwise in each run. Broadcast axes stay broadcast,
   // unless they are among the `filled_axes` innermost of the order.

@@ -134,6 +134,8 @@ std::optional<Algorithm> binary_of(Op op) {
     case Op::add: return Algorithm::binary_add;
     case Op::sub: return Algorithm::binary_sub;
     case Op::mul: return Algorithm::binary_mul;
+    case Op::min: return Algorithm::binary_min;
+    case Op::max: return Algorithm::binary_max;
     default: return std::nullopt;
   }
 }

@@ -3,7 +3,12 @@
 
 namespace outpace::cpu {
 
-void lower_matmul(Lowering& lowering, const Step& step) {
+bool lower_matmul(Lowering& lowering, const Step& step) {
+  // A call costs as much as this many multiplications do on tiles.
+  constexpr int64_t kSmallestProduct = 128;
+  const Shape& shape = step.operands[0].shape;
+  if (shape[shape.size() - 2] * shape.back() * step.region.extents.back() < kSmallestProduct) return false;
+
   const Matrices left = Matrices::of_operand(lowering, step.operands[0]);
   const Matrices right = Matrices::of_operand(lowering, step.operands[1]);
   const Matrices result = Matrices::of_result(lowering, step.region.extents);
@@ -20,6 +25,7 @@ void lower_matmul(Lowering& lowering, const Step& step) {
   };
   lowering.add_kernel({"oneDNN sgemm", launch}, {left.view(), right.view()});
   if (result.needs_epilogue()) lowering.add_epilogue(result.view());
+  return true;
 }
 
 }  // namespace outpace::cpu

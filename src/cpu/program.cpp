@@ -28,9 +28,10 @@ void lower_step(Lowering& lowering, const Step& step) {
   if (step.kind == StepKind::attention) return lower_attention(lowering, step);
   const DType type = lowering.dtype_of(step.operands[0]);
   if (is_float(type) && type != DType::f64) {
-    if (step.kind == StepKind::conv ? lower_conv(lowering, step) : lower_matmul_as_conv(lowering, step))
+    if (step.kind == StepKind::conv && lower_conv(lowering, step)) return;
+    if (step.kind == StepKind::matmul &&
+        (lower_matmul_as_conv(lowering, step) || lower_matmul(lowering, step)))
       return;
-    if (step.kind == StepKind::matmul) return lower_matmul(lowering, step);
   }
   lower_as_region(lowering, step);
 }

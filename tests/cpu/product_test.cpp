@@ -12,7 +12,7 @@ Value stored(Value x) { return norm(x, {{x.rank() - 1}, 1.0, false}); }
 Value random_link(Case& test, Value y, int channel_axis) {
   Shape channels(y.rank(), 1);
   channels[channel_axis] = y.extent(channel_axis);
-  const Op op = test.any_of({Op::add, Op::add, Op::mul, Op::sub});
+  const Op op = test.any_of({Op::add, Op::add, Op::mul, Op::sub, Op::min, Op::max});
   switch (test.between(0, 8)) {
     case 0: return map(op, {y, test.constant(channels)});
     case 1: return map(op, {y, test.input(channels)});

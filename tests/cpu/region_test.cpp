@@ -126,6 +126,21 @@ TEST(CpuRegions, ANormOverAFewLongColumnsIsCutIntoParts) {
   EXPECT_EQ(test.tactics(), "tiles + tiles + tiles + tiles + tiles\n");
 }
 
+TEST(CpuRegions, GroupsOfAFewChannelsAreNormalizedTogether) {
+  for (const Shape& shape : {Shape{2, 1024, 8, 4}, Shape{1, 331, 32, 5}}) {
+    Case test;
+    EXPECT_TRUE(test.matches({norm(test.input(shape) + 3.0, {{1, 3}, 1e-5})}));
+    EXPECT_NE(test.tactics(), "tiles\n");
+  }
+}
+
+TEST(CpuRegions, TranspositionsMoveEveryElement) {
+  for (const DType dtype : {DType::f32, DType::f16, DType::i64}) {
+    Case test;
+    EXPECT_TRUE(test.matches({permute(test.input({2, 131, 70}, dtype), {0, 2, 1})}, 0));
+  }
+}
+
 TEST(CpuRegions, BitsDoNotDependOnTheNumberOfThreads) {
   Case test;
   const Value x = test.input({300, 700});

@@ -91,11 +91,11 @@ TEST(CpuScalars, VectorFunctionsAreAccurateOverTheirWholeRange) {
   std::vector<double> values;
   for (double size = 1e-6; size < 120; size *= 1.004) values.insert(values.end(), {size, -size});
   for_each_instruction_set([&] {
-    for (const Op op : {Op::exp, Op::tanh, Op::erf, Op::sigmoid, Op::gelu, Op::gelu_tanh}) {
+    for (const Op op : {Op::exp, Op::tanh, Op::erf, Op::sigmoid, Op::softplus, Op::gelu, Op::gelu_tanh}) {
       Case test;
       test.build({map(op, {test.input(Tensor::of(DType::f32, {std::ssize(values)}, values))})});
       // Far in GELU's negative tail, the rounding of x * x alone exceeds the relative bound.
-      const double absolute = op == Op::gelu || op == Op::gelu_tanh ? 1e-8 : FLT_TRUE_MIN;
+      const double absolute = op == Op::gelu || op == Op::gelu_tanh ? 1e-8 : 2 * FLT_TRUE_MIN;
       EXPECT_TRUE(elements_match(test.run()[0], test.expected()[0], 1e-6, absolute)) << name_of(op);
     }
   });

@@ -19,11 +19,13 @@ namespace outpace::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
+// Where Highway emulates float16, it neither rounds nor keeps infinities.
+constexpr bool kConvertsFloat16 = HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
 
 HWY_INLINE Vector read(const float* from) { return hn::LoadU(Floats(), from); }
 HWY_INLINE void write(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
 
-// 16-bit memory is bfloat16.
+// Plain 16-bit words are bfloat16.
 HWY_INLINE Vector read(const uint16_t* from) {
   const auto halves = hn::LoadU(hn::Rebind<uint16_t, Floats>(), from);
   return hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::PromoteTo(Integers(), halves)));
@@ -37,6 +39,15 @@ HWY_INLINE void write(Vector value, uint16_t* to) {
   const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
   const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, odd), hn::Set(words, 0x7fff)));
   hn::StoreU(hn::DemoteTo(halves, hn::BitCast(Integers(), rounded)), halves, to);
+}
+
+HWY_INLINE Vector read(const hwy::float16_t* from) {
+  return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(), from));
+}
+
+HWY_INLINE void write(Vector value, hwy::float16_t* to) {
+  const hn::Rebind<hwy::float16_t, Floats> halves;
+  hn::StoreU(hn::DemoteTo(halves, value), halves, to);
 }
 
 // These touch only `count` elements, fewer than a vector holds. The other lanes read as zero.
@@ -72,6 +83,8 @@ HWY_INLINE Vector unary(Vector x) {
   if constexpr (op == Op::abs) return hn::Abs(x);
   if constexpr (op == Op::floor) return hn::Floor(x);
   if constexpr (op == Op::ceil) return hn::Ceil(x);
+  if constexpr (op == Op::round) return hn::Round(x);
+  if constexpr (op == Op::softplus) return softplus(x);
   if constexpr (op == Op::sqrt) return hn::Sqrt(x);
   if constexpr (op == Op::exp) return exponential(x);
   if constexpr (op == Op::tanh) return hyperbolic_tangent(x);
@@ -128,6 +141,8 @@ SimdLoops::Map find_map(Op op) {
     case Op::abs: return map_unary<Op::abs>;
     case Op::floor: return map_unary<Op::floor>;
     case Op::ceil: return map_unary<Op::ceil>;
+    case Op::round: return map_unary<Op::round>;
+    case Op::softplus: return map_unary<Op::softplus>;
     case Op::sqrt: return map_unary<Op::sqrt>;
     case Op::exp: return map_unary<Op::exp>;
     case Op::tanh: return map_unary<Op::tanh>;
@@ -225,11 +240,13 @@ void store(const float* tile, void* memory, const Rows& where) {
 
 SimdLoops::Load find_load(DType stored) {
   if (stored == DType::f32) return load<float>;
+  if (stored == DType::f16 && kConvertsFloat16) return load<hwy::float16_t>;
   return stored == DType::bf16 ? load<uint16_t> : nullptr;
 }
 
 SimdLoops::Store find_store(DType stored) {
   if (stored == DType::f32) return store<float>;
+  if (stored == DType::f16 && kConvertsFloat16) return store<hwy::float16_t>;
   return stored == DType::bf16 ? store<uint16_t> : nullptr;
 }
 

@@ -1,4 +1,4 @@
-// Functions of float vectors, with relative errors under 1e-6. Polynomials are minimax fits, highest
+// Functions of float vectors, with relative errors under 1e-6. Polynomials list the highest
 // power first. Highway includes this file once per instruction set, so its guard toggles.
 #if defined(OUTPACE_CPU_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef OUTPACE_CPU_SIMD_MATH_INL_H
@@ -65,6 +65,15 @@ HWY_INLINE Vector exponential(Vector x) {
 HWY_INLINE Vector sigmoid(Vector x) {
   const Vector decay = exponential(hn::Neg(hn::Abs(x)));
   return hn::Div(hn::IfThenElse(hn::Lt(x, all(0)), decay, all(1)), hn::Add(decay, all(1)));
+}
+
+// log(1 + u) is 2 atanh(u / (2 + u)), whose series is short for u in [0, 1].
+HWY_INLINE Vector softplus(Vector x) {
+  const Vector decay = exponential(hn::Neg(hn::Abs(x)));
+  const Vector ratio = hn::Div(decay, hn::Add(decay, all(2)));
+  const Vector series =
+      polynomial(hn::Mul(ratio, ratio), 2.0f / 13, 2.0f / 11, 2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3, 2.0f);
+  return hn::MulAdd(ratio, series, larger(x, all(0)));
 }
 
 HWY_INLINE Vector hyperbolic_tangent(Vector x) {

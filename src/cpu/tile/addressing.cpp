@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <numeric>
 
 #include "cpu/simd/loops.h"
@@ -28,27 +29,46 @@ struct Half : Plain<uint16_t, float> {
   static uint16_t narrow(float value) { return to_bits(value); }
 };
 
+// Whether whole rows lie side by side in memory, as in a transposition. Going down the columns then
+// finishes with each cache line at once, before lines at a power-of-two stride can evict it.
+bool is_transposed(const Rows& rows, int64_t stride) {
+  constexpr int kEnoughRows = 8;
+  constexpr int64_t kFarStride = 64;
+  return rows.spans == nullptr && rows.count >= kEnoughRows && std::abs(stride) >= kFarStride &&
+         rows.offsets[1] == rows.offsets[0] + 1;
+}
+
+// Calls `visit(position in the tile, position in memory)` for each element within the spans.
+template <typename Visit>
+void for_each_element(const Rows& where, int64_t stride, Visit visit) {
+  const Rows rows = where;  // a copy cannot alias what is written
+  if (is_transposed(rows, stride)) {
+    for (int i = 0; i < rows.columns; ++i) {
+      for (int row = 0; row < rows.count; ++row)
+        visit(row * rows.columns + i, rows.base + rows.offsets[row] + i * stride);
+    }
+    return;
+  }
+  for (int row = 0; row < rows.count; ++row) {
+    const Span span = rows.spans != nullptr ? rows.spans[row] : Span{0, rows.columns};
+    const int64_t start = rows.base + rows.offsets[row];
+    for (int i = span.begin; i < span.end; ++i) visit(row * rows.columns + i, start + i * stride);
+  }
+}
+
 template <typename Format>
 void load_strided(void* tile, const void* memory, const Rows& rows, int64_t stride) {
   auto* out = static_cast<typename Format::Held*>(tile);
   const auto* in = static_cast<const typename Format::Stored*>(memory);
-  for (int row = 0; row < rows.count; ++row, out += rows.columns) {
-    const Span span = rows.spans != nullptr ? rows.spans[row] : Span{0, rows.columns};
-    const int64_t start = rows.base + rows.offsets[row];
-    if (span.end - span.begin < rows.columns) std::fill_n(out, rows.columns, 0);
-    for (int i = span.begin; i < span.end; ++i) out[i] = Format::widen(in[start + i * stride]);
-  }
+  if (rows.spans != nullptr) std::fill_n(out, rows.count * rows.columns, 0);
+  for_each_element(rows, stride, [=](int held, int64_t stored) { out[held] = Format::widen(in[stored]); });
 }
 
 template <typename Format>
 void store_strided(const void* tile, void* memory, const Rows& rows, int64_t stride) {
   const auto* in = static_cast<const typename Format::Held*>(tile);
   auto* out = static_cast<typename Format::Stored*>(memory);
-  for (int row = 0; row < rows.count; ++row, in += rows.columns) {
-    const Span span = rows.spans != nullptr ? rows.spans[row] : Span{0, rows.columns};
-    const int64_t start = rows.base + rows.offsets[row];
-    for (int i = span.begin; i < span.end; ++i) out[start + i * stride] = Format::narrow(in[i]);
-  }
+  for_each_element(rows, stride, [=](int held, int64_t stored) { out[stored] = Format::narrow(in[held]); });
 }
 
 struct StridedLoops {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "cpu/simd/loops.h"
 #include "reference/evaluator.h"
@@ -64,11 +65,19 @@ void convert(const Tile& tile, const Operation& operation) {
                  [](From value) { return static_cast<To>(value); });
 }
 
-template <typename T, typename Function>
+struct Smaller {
+  int64_t operator()(int64_t left, int64_t right) const { return std::min(left, right); }
+};
+
+struct Larger {
+  int64_t operator()(int64_t left, int64_t right) const { return std::max(left, right); }
+};
+
+template <typename T, typename Function, typename Result = T>
 void combine(const Tile& tile, const Operation& operation) {
   const T* left = tile.read<T>(operation.operands[0]);
   const T* right = tile.read<T>(operation.operands[1]);
-  std::transform(left, left + tile.count(operation.level), right, tile.write<T>(operation.result),
+  std::transform(left, left + tile.count(operation.level), right, tile.write<Result>(operation.result),
                  Function());
 }
 
@@ -89,10 +98,57 @@ Action ring_loop(Op op) {
   }
 }
 
-// The common functions of wide types, for which C++'s own operators are the definition.
+template <typename T>
+void choose(const Tile& tile, const Operation& operation) {
+  const auto* conditions = tile.read<float>(operation.operands[0]);
+  const std::array<const T*, 2> choices = {tile.read<T>(operation.operands[2]),
+                                           tile.read<T>(operation.operands[1])};
+  T* out = tile.write<T>(operation.result);
+  for (int i = 0, count = tile.count(operation.level); i < count; ++i)
+    out[i] = choices[conditions[i] != 0][i];
+}
+
+// Integers of every type but u64 are ordered as the i64 that holds them.
+bool is_ordered_as_i64(DType type) { return held_as(type) == DType::i64 && type != DType::u64; }
+
+Action integer_order_loop(Op op) {
+  switch (op) {
+    case Op::min: return combine<int64_t, Smaller>;
+    case Op::max: return combine<int64_t, Larger>;
+    case Op::equal: return combine<int64_t, std::equal_to<>, float>;
+    case Op::less: return combine<int64_t, std::less<>, float>;
+    case Op::less_equal: return combine<int64_t, std::less_equal<>, float>;
+    default: return nullptr;
+  }
+}
+
+struct Power {
+  float operator()(float base, float exponent) const { return std::pow(base, exponent); }
+};
+
+template <float (*function)(float)>
+void call_each(const Tile& tile, const Operation& operation) {
+  const auto* in = tile.read<float>(operation.operands[0]);
+  std::transform(in, in + tile.count(operation.level), tile.write<float>(operation.result), function);
+}
+
+Action float_library_loop(Op op) {
+  switch (op) {
+    case Op::log: return call_each<logf>;
+    case Op::sin: return call_each<sinf>;
+    case Op::cos: return call_each<cosf>;
+    case Op::pow: return combine<float, Power>;
+    default: return nullptr;
+  }
+}
+
+// The common functions that have no vector loop, where C++'s own give the defined result.
 Action plain_loop(Op op, DType operand_type, DType result_type) {
   const DType from = computed_as(operand_type);
+  if (op == Op::select) return from == DType::f64 ? choose<double> : choose<int64_t>;
+  if (Action loop = is_ordered_as_i64(from) ? integer_order_loop(op) : nullptr) return loop;
   if (op != Op::cast) {
+    if (from == DType::f32) return float_library_loop(op);
     if (from == DType::f64) return ring_loop<double>(op);
     return from == DType::i64 || from == DType::u64 ? ring_loop<uint64_t>(op) : nullptr;
   }
@@ -127,6 +183,24 @@ Action fold_by_definition(Op op, DType type) {
       totals.set(out, target, pair[0]);
     }
   };
+}
+
+template <typename T, typename Function>
+void fold_plainly(const Tile& tile, const Operation& operation) {
+  const T* in = tile.read<T>(operation.operands[0]);
+  T* totals = tile.write<T>(operation.result);
+  const int width = operation.level == Level::row ? tile.columns : 1;
+  for (int i = 0, count = tile.count(operation.level); i < count; ++i, in += width) {
+    totals[i] = std::accumulate(in, in + width, totals[i], Function());
+  }
+}
+
+Action scalar_fold(Op op, DType type) {
+  if (op == Op::add && type == DType::f64) return fold_plainly<double, std::plus<>>;
+  if (op == Op::add && type == DType::i64) return fold_plainly<uint64_t, std::plus<>>;
+  if (op == Op::min && is_ordered_as_i64(type)) return fold_plainly<int64_t, Smaller>;
+  if (op == Op::max && is_ordered_as_i64(type)) return fold_plainly<int64_t, Larger>;
+  return fold_by_definition(op, type);
 }
 
 Action fold_rows(Op op, SimdLoops::Fold fold) {
@@ -188,7 +262,7 @@ DType accumulator_type(Op op, DType type) {
 
 Action accumulate(Op op, DType type, Level accumulator_level) {
   const SimdLoops& simd = simd_loops();
-  if (!has_float_meaning(op, type) || simd.fold(op) == nullptr) return fold_by_definition(op, type);
+  if (!has_float_meaning(op, type) || simd.fold(op) == nullptr) return scalar_fold(op, type);
   if (accumulator_level == Level::row) return fold_rows(op, simd.fold(op));
   if (op == Op::add) {
     return [add = simd.add_widened](const Tile& tile, const Operation& operation) {

@@ -1,7 +1,10 @@
 #include "cpu/tile/reductions.h"
 
 #include <algorithm>
+#include <iterator>
+#include <optional>
 
+#include "cpu/tile/tile.h"
 #include "cpu/tile/tiling.h"
 
 namespace outpace::cpu {
@@ -13,16 +16,32 @@ constexpr int64_t kEnoughBlocks = 8;
 constexpr int64_t kPartialResults = 8192;  // eight full tiles
 constexpr int64_t kMostPartsOfRows = 64;
 
-// Into how many equal parts to cut the outermost reduced loop.
-int64_t part_count(const Region& region) {
-  if (region.reduced == 0 || region.parallel_size() * region.reduced_size() < kLeastPointsToSplit) return 1;
-  if (std::ranges::max(reduction_depths(region)) == 0) return 1;
+// A reduced loop, and into how many equal parts to cut it.
+struct Cut {
+  int loop;
+  int64_t parts;
+};
+
+// Whether the innermost reduced loop is too short for a vector, but continues in memory along a
+// parallel one, as the channels of a group do. Cut into single steps, it merges with that loop.
+bool has_short_inner_loop(const Region& region) {
+  const int64_t extent = region.extents.back();
+  if (extent >= kShortestPart || region.reduced_size() / extent < kShortestPart) return false;
+  const Shape strides = dominant_strides(region);
+  return strides.back() == 1 &&
+         std::count(strides.begin(), strides.begin() + region.parallel_rank(), extent) > 0;
+}
+
+std::optional<Cut> find_cut(const Region& region) {
+  if (region.reduced == 0 || element_count(region.extents) < kLeastPointsToSplit) return std::nullopt;
+  if (std::ranges::max(reduction_depths(region)) == 0) return std::nullopt;
+  if (has_short_inner_loop(region)) return Cut{region.rank() - 1, region.extents.back()};
   int64_t parts = kPartialResults / region.parallel_size();
   if (is_best_reduced_along_rows(region))
     parts = region.parallel_size() < kEnoughBlocks ? kMostPartsOfRows : 1;
   parts = std::max<int64_t>(std::min(parts, region.reduced_size() / kShortestPart), 1);
   while (region.extents[region.parallel_rank()] % parts != 0) --parts;
-  return parts;
+  return parts > 1 ? std::optional(Cut{region.parallel_rank(), parts}) : std::nullopt;
 }
 
 // The row-major position among the parallel loops.
@@ -32,17 +51,17 @@ Index parallel_position(const Region& region) {
 }
 
 // A new outermost parallel loop counts the parts. The region stores nothing yet.
-Region over_parts(Region region, int64_t parts) {
+Region over_parts(Region region, Cut cut) {
   // Dead constants keep the instructions' numbers.
   for (Instruction& instruction : region.code) {
     if (instruction.code == Code::store) instruction = {Code::constant, instruction.dtype};
   }
-  const int cut = region.parallel_rank();
+
   Shape extents = region.extents;
-  const int64_t length = extents[cut] /= parts;
-  extents.insert(extents.begin(), parts);
+  const int64_t length = extents[cut.loop] /= cut.parts;
+  extents.insert(extents.begin(), cut.parts);
   std::vector<Index> coordinates = loop_variables(extents);
-  coordinates[cut + 1] = coordinates[0] * length + coordinates[cut + 1];
+  coordinates[cut.loop + 1] = coordinates[0] * length + coordinates[cut.loop + 1];
   coordinates.erase(coordinates.begin());
   return reindexed(region, extents, region.reduced, coordinates);
 }
@@ -51,12 +70,42 @@ Instruction load_of(DType dtype, BufferId buffer, const Index& offset) {
   return {.code = Code::load, .dtype = dtype, .buffer = buffer, .offset = offset};
 }
 
-void append_store(Region& region, int value, BufferId buffer) {
+void append_store(Region& region, int value, BufferId buffer, const Index& offset) {
   region.code.push_back({.code = Code::store,
                          .dtype = region.code[value].dtype,
                          .operands = {value},
                          .buffer = buffer,
-                         .offset = parallel_position(region)});
+                         .offset = offset});
+}
+
+// The reductions that depend on no other become loads. Returns the regions that compute their parts,
+// and that combine those.
+std::pair<Region, Region> peel_first_reductions(Region& region, Cut cut, const AddScratch& add_scratch) {
+  const int64_t results = region.parallel_size();
+  const std::vector<int> depths = reduction_depths(region);
+  Region partial = over_parts(region, cut);
+  Region total{{results, cut.parts}, 1};
+  // Parts lie innermost if their loop did, so that it still merges with its neighbour.
+  const bool is_inner = cut.loop > region.parallel_rank();
+  const auto place = [&](const Index& result, const Index& part) {
+    return is_inner ? result * cut.parts + part : part * results + result;
+  };
+  const Index part = Index::variable(0, cut.parts);
+  const Index result = Index::variable(0, results);
+  for (int i = 0; i < std::ssize(depths); ++i) {
+    Instruction& reduction = region.code[i];
+    if (reduction.code != Code::reduce || depths[i] != 1) continue;
+    const DType stored = is_float(reduction.dtype) ? held_as(reduction.dtype) : reduction.dtype;
+    const BufferId partials = add_scratch(stored, cut.parts * results);
+    const BufferId totals = add_scratch(stored, results);
+    append_store(partial, i, partials, place(parallel_position(partial) - part * results, part));
+    const auto loaded = static_cast<int>(total.code.size());
+    total.code.push_back(load_of(reduction.dtype, partials, place(result, Index::variable(1, cut.parts))));
+    total.code.push_back({Code::reduce, reduction.dtype, reduction.op, {loaded}});
+    append_store(total, loaded + 1, totals, result);
+    reduction = load_of(reduction.dtype, totals, parallel_position(region));
+  }
+  return {without_dead_code(partial), total};
 }
 
 // Once nothing is left to reduce, the reduced loops become parallel, unless that would repeat a store.
@@ -83,32 +132,17 @@ std::vector<int> reduction_depths(const Region& region) {
   return depths;
 }
 
-std::vector<Region> with_split_reductions(
-    const Region& region, const std::function<BufferId(DType, int64_t elements)>& add_scratch) {
+std::vector<Region> with_split_reductions(const Region& region, const AddScratch& add_scratch) {
   std::vector<Region> regions;
   Region rest = with_simplified_loops(without_dead_code(region));
   if (rest.code.empty()) return regions;
-  for (int64_t parts = part_count(rest); parts > 1; parts = part_count(rest)) {
-    const int64_t results = rest.parallel_size();
-    const std::vector<int> depths = reduction_depths(rest);
-    Region partial = over_parts(rest, parts);
-    Region total{{results, parts}, 1};
-    const Index part_offset = Index::variable(1, parts) * results + Index::variable(0, results);
-    for (int i = 0; i < static_cast<int>(depths.size()); ++i) {
-      Instruction& reduction = rest.code[i];
-      if (reduction.code != Code::reduce || depths[i] != 1) continue;
-      const DType stored =
-          reduction.dtype == DType::f16 || reduction.dtype == DType::bf16 ? DType::f32 : reduction.dtype;
-      const BufferId partials = add_scratch(stored, parts * results);
-      const BufferId totals = add_scratch(stored, results);
-      append_store(partial, i, partials);
-      const auto loaded = static_cast<int>(total.code.size());
-      total.code.push_back(load_of(reduction.dtype, partials, part_offset));
-      total.code.push_back({Code::reduce, reduction.dtype, reduction.op, {loaded}});
-      append_store(total, loaded + 1, totals);
-      reduction = load_of(reduction.dtype, totals, parallel_position(rest));
+  while (const std::optional<Cut> cut = find_cut(rest)) {
+    auto [partial, total] = peel_first_reductions(rest, *cut, add_scratch);
+    if (cut->loop > rest.parallel_rank()) {
+      std::ranges::move(with_split_reductions(partial, add_scratch), std::back_inserter(regions));
+    } else {
+      regions.push_back(std::move(partial));
     }
-    regions.push_back(without_dead_code(partial));
     regions.push_back(std::move(total));
     rest = with_loops_freed(without_dead_code(rest));
   }
