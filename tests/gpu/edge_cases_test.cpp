@@ -1,0 +1,36 @@
+// Every scalar function and type, and the graphs at the boundaries, on a real GPU.
+#include "support/edge_cases.h"
+
+#include <gtest/gtest.h>
+
+#include "cuda/device/backend.h"
+#include "gpu/every_tactic.h"
+
+namespace outpace::testing {
+namespace {
+
+class EdgeCases : public ::testing::TestWithParam<Precision> {
+ protected:
+  void SetUp() override {
+    if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
+  }
+
+  static void check(const std::vector<EdgeCase>& cases) {
+    for (const EdgeCase& edge_case : cases) {
+      const auto compare = [&](const std::vector<Tensor>& outputs, Precision used) {
+        EXPECT_EQ(mismatches(edge_case, outputs, used), "");
+      };
+      EXPECT_NO_THROW(run_every_tactic(edge_case.graph, edge_case.inputs, GetParam(), {}, compare))
+          << edge_case.name;
+    }
+  }
+};
+
+TEST_P(EdgeCases, Scalars) { check(scalar_cases()); }
+TEST_P(EdgeCases, Boundaries) { check(boundary_cases()); }
+
+INSTANTIATE_TEST_SUITE_P(Gpu, EdgeCases, ::testing::Values(Precision::fp32, Precision::fp16),
+                         [](const auto& test) { return std::string(name_of(test.param)); });
+
+}  // namespace
+}  // namespace outpace::testing

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "plan/plan.h"
+
+// Hand-made graphs with their inputs, shared by every way of running a GPU's plan.
+namespace outpace::testing {
+
+struct EdgeCase {
+  std::string name;
+  Graph graph;
+  std::vector<Tensor> inputs;
+  double tolerance = 0;  // of each float element, as a share of its magnitude plus one
+};
+
+// Every scalar function, cast and reduction of every type, on limits, infinities and NaN.
+std::vector<EdgeCase> scalar_cases();
+
+// Empty and rank-0 tensors, outputs that are not computed, and models in types other than float32.
+std::vector<EdgeCase> boundary_cases();
+
+// A line for each output that differs from the reference evaluator's, naming its first wrong element.
+// Below float32, a case that is not exact gets the precision's tolerance.
+std::string mismatches(const EdgeCase& edge_case, const std::vector<Tensor>& actual, Precision precision);
+
+}  // namespace outpace::testing
