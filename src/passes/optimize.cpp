@@ -12,7 +12,7 @@ namespace {
 
 using Families = std::vector<Family>;
 
-constexpr std::string_view kFoldLargeConstants = "fold_large_constants";
+constexpr std::string_view kFoldLargeConstants = "fold-large-constants";
 
 Families joined(Families families, const Families& more) {
   families.insert(families.end(), more.begin(), more.end());

@@ -7,7 +7,7 @@
 
 namespace outpace::passes {
 
-constexpr std::string_view kMergeSiblings = "merge_siblings";
+constexpr std::string_view kMergeSiblings = "merge-siblings";
 
 // Merges the products, and the convolutions, that apply constant weights to one value into a wider one
 // followed by slices. Their biases and activations move above the slices, where an epilogue takes them.

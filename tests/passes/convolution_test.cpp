@@ -26,7 +26,7 @@ TEST(Weights, StayWhenTheRawResultIsTapped) {
   Model m;
   const Value raw = m.biased(m.convolve(m.input({1, 3, 4, 4}), 4));
   EXPECT_EQ(m.optimized({raw, m.batch_norm(raw)}), "conv add mul add");
-  EXPECT_EQ(m.why_declined("scale_into_weights"), "the unscaled result is used elsewhere");
+  EXPECT_EQ(m.why_declined("scale-into-weights"), "the unscaled result is used elsewhere");
 }
 
 TEST(Weights, TakeNoScaleThatVariesOverPixels) {
@@ -52,7 +52,7 @@ TEST(Convolution, LeavesOtherFillsAndChannelPads) {
   const Value ones = m.convolve(padded(x, {0, 0, 1, 1}, {0, 0, 1, 1}, 1), 4, 3);
   EXPECT_EQ(m.optimized({ones, m.convolve(padded(x, {0, 1, 1, 1}, {0, 0, 0, 0}), 4, 3)}),
             "pad conv pad conv");
-  EXPECT_EQ(m.why_declined("pad_into_conv"), "the padding is not with zeros");
+  EXPECT_EQ(m.why_declined("pad-into-conv"), "the padding is not with zeros");
 }
 
 TEST(Convolution, SpaceToBatchBecomesADilation) {

@@ -26,7 +26,7 @@ TEST(Pattern, KeepsTheOrderOfOtherOperandsAndForgetsAFailure) {
 }
 
 TEST(Optimize, DisablesARuleOrItsFamily) {
-  for (const char* name : {"scale_into_weights", "weights"}) {
+  for (const char* name : {"scale-into-weights", "weights"}) {
     Model m;
     m.options.disabled = {name};
     EXPECT_EQ(m.optimized({m.batch_norm(m.convolve(m.input({1, 3, 4, 4}), 5))}), "conv mul add");
@@ -56,7 +56,7 @@ TEST(Optimize, KeepsOriginsWithTheWorkThatTheyName) {
   EXPECT_EQ(m.optimized({call(Op::tanh, scaled)}), "conv tanh");
   EXPECT_EQ(m.first(Kind::conv).origins, (std::vector{0, 1}));
   EXPECT_EQ(m.first(Kind::map).origins, (std::vector{2}));
-  const auto note = std::ranges::find(m.notes, "scale_into_weights", &RewriteNote::rule);
+  const auto note = std::ranges::find(m.notes, "scale-into-weights", &RewriteNote::rule);
   ASSERT_NE(note, m.notes.end());
   EXPECT_EQ(note->origins, (std::vector{0, 1}));
 }

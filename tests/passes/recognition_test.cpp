@@ -145,7 +145,7 @@ TEST_F(AttentionTest, TurnsASelectingMaskIntoABias) {
 TEST_F(AttentionTest, DeclinesAMaskThatLeavesWeight) {
   m.optimized({attend(select(mask(), scores(), m.number(-2)))});
   EXPECT_EQ(m.count(Kind::attention), 0);
-  EXPECT_NE(m.why_declined("recognize_attention").find("fill value"), std::string::npos);
+  EXPECT_NE(m.why_declined("recognize-attention").find("fill value"), std::string::npos);
 }
 
 TEST_F(AttentionTest, DeclinesMasksWhoseLevelsCompete) {
@@ -162,17 +162,17 @@ TEST_F(AttentionTest, FindsItsHeadsInRankThree) {
 
 TEST_F(AttentionTest, DeclinesWhenTheProbabilitiesAreAnOutput) {
   m.optimized({attend(scores()), softmax(scores(), 3)});
-  EXPECT_EQ(m.why_declined("recognize_attention"), "the probabilities are used elsewhere");
+  EXPECT_EQ(m.why_declined("recognize-attention"), "the probabilities are used elsewhere");
 }
 
 TEST_F(AttentionTest, DeclinesASoftmaxOverTheQueries) {
   m.optimized({matmul(softmax(scores(), 2), v)});
-  EXPECT_EQ(m.why_declined("recognize_attention"), "the softmax is not over the keys");
+  EXPECT_EQ(m.why_declined("recognize-attention"), "the softmax is not over the keys");
 }
 
 TEST_F(AttentionTest, DeclinesAScaleFromAnInput) {
   m.optimized({attend(scores() * m.input(Shape{}))});
-  EXPECT_EQ(m.why_declined("recognize_attention"), "the scale is not one number known at build time");
+  EXPECT_EQ(m.why_declined("recognize-attention"), "the scale is not one number known at build time");
 }
 
 TEST(Recognition, SelfAttentionReadsOneProductInPlace) {

@@ -113,7 +113,7 @@ Proposal recognize_hard_sigmoid(Rewrite& /*rewrite*/, Value root) {
 
 Family activation_rules() {
   return {"activations",
-          {{"recognize_gelu", recognize_gelu}, {"recognize_hard_sigmoid", recognize_hard_sigmoid}}};
+          {{"recognize-gelu", recognize_gelu}, {"recognize-hard-sigmoid", recognize_hard_sigmoid}}};
 }
 
 }  // namespace outpace::passes

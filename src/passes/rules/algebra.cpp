@@ -163,16 +163,16 @@ Proposal reduce_over_one_element(Rewrite& /*rewrite*/, Value root) {
 
 Family algebra_rules() {
   return {"algebra",
-          {{"constant_operand_last", constant_operand_last},
-           {"neutral_element", neutral_element},
-           {"double_negation", double_negation},
-           {"subtract_constant", subtract_constant},
-           {"divide_by_constant", divide_by_constant},
-           {"small_power", small_power},
-           {"needless_cast", needless_cast},
-           {"known_select", known_select},
-           {"merge_scales_and_shifts", merge_scales_and_shifts},
-           {"reduce_over_one_element", reduce_over_one_element}}};
+          {{"constant-operand-last", constant_operand_last},
+           {"neutral-element", neutral_element},
+           {"double-negation", double_negation},
+           {"subtract-constant", subtract_constant},
+           {"divide-by-constant", divide_by_constant},
+           {"small-power", small_power},
+           {"needless-cast", needless_cast},
+           {"known-select", known_select},
+           {"merge-scales-and-shifts", merge_scales_and_shifts},
+           {"reduce-over-one-element", reduce_over_one_element}}};
 }
 
 }  // namespace outpace::passes

@@ -197,6 +197,6 @@ Proposal recognize_attention(Rewrite& rewrite, Value root) {
 
 }  // namespace
 
-Family attention_rules() { return {"attention", {{"recognize_attention", recognize_attention}}}; }
+Family attention_rules() { return {"attention", {{"recognize-attention", recognize_attention}}}; }
 
 }  // namespace outpace::passes

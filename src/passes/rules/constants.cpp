@@ -76,10 +76,10 @@ Proposal compact_uniform_constant(Rewrite& /*rewrite*/, Value root) {
 
 Family constant_rules() {
   return {"constants",
-          {{"empty_tensor", empty_tensor, Scope::everything},
-           {"map_before_broadcast", map_before_broadcast, Scope::everything},
-           {"fold_small_constant", fold_small_constant, Scope::everything},
-           {"compact_uniform_constant", compact_uniform_constant, Scope::everything}}};
+          {{"empty-tensor", empty_tensor, Scope::everything},
+           {"map-before-broadcast", map_before_broadcast, Scope::everything},
+           {"fold-small-constant", fold_small_constant, Scope::everything},
+           {"compact-uniform-constant", compact_uniform_constant, Scope::everything}}};
 }
 
 }  // namespace outpace::passes

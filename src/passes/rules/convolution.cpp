@@ -141,9 +141,9 @@ Proposal space_to_batch(Rewrite& /*rewrite*/, Value root) {
 
 Family convolution_rules() {
   return {"convolution",
-          {{"space_to_batch", space_to_batch},
-           {"pad_into_conv", pad_into_conv},
-           {"crop_into_conv", crop_into_conv}}};
+          {{"space-to-batch", space_to_batch},
+           {"pad-into-conv", pad_into_conv},
+           {"crop-into-conv", crop_into_conv}}};
 }
 
 }  // namespace outpace::passes

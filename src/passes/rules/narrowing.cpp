@@ -77,7 +77,7 @@ Proposal conv_before_pool(Rewrite& rewrite, Value root) {
 }  // namespace
 
 Family narrowing_rules() {
-  return {"narrowing", {{"slice_before_map", slice_before_map}, {"conv_before_pool", conv_before_pool}}};
+  return {"narrowing", {{"slice-before-map", slice_before_map}, {"conv-before-pool", conv_before_pool}}};
 }
 
 }  // namespace outpace::passes

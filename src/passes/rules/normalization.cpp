@@ -149,10 +149,10 @@ Proposal softmax_of_shifted(Rewrite& /*rewrite*/, Value root) {
 
 Family normalization_rules() {
   return {"normalization",
-          {{"recognize_norm", recognize_norm},
-           {"recognize_affine_norm", recognize_affine_norm},
-           {"recognize_softmax", recognize_softmax},
-           {"softmax_of_shifted", softmax_of_shifted}}};
+          {{"recognize-norm", recognize_norm},
+           {"recognize-affine-norm", recognize_affine_norm},
+           {"recognize-softmax", recognize_softmax},
+           {"softmax-of-shifted", softmax_of_shifted}}};
 }
 
 }  // namespace outpace::passes

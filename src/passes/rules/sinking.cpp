@@ -140,13 +140,13 @@ Proposal reduce_as_slices(Rewrite& rewrite, Value root) {
 
 Family sinking_rules() {
   return {"sinking",
-          {{"permute_after_map", permute_after_map},
-           {"permute_after_concat", permute_after_concat, Scope::everything},
-           {"permute_after_pad", permute_after_pad},
-           {"permute_after_reduce", permute_after_reduce},
-           {"reshape_after_map", reshape_after_map},
-           {"rearrangement_after_map", rearrangement_after_map},
-           {"reduce_as_slices", reduce_as_slices}}};
+          {{"permute-after-map", permute_after_map},
+           {"permute-after-concat", permute_after_concat, Scope::everything},
+           {"permute-after-pad", permute_after_pad},
+           {"permute-after-reduce", permute_after_reduce},
+           {"reshape-after-map", reshape_after_map},
+           {"rearrangement-after-map", rearrangement_after_map},
+           {"reduce-as-slices", reduce_as_slices}}};
 }
 
 }  // namespace outpace::passes

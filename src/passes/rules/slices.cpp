@@ -212,14 +212,14 @@ Proposal gather_as_slice(Rewrite& rewrite, Value root) {
 
 Family slice_rules() {
   return {"slices",
-          {{"merge_slices", merge_slices},
-           {"slice_before_permute", slice_before_permute},
-           {"slice_before_reshape", slice_before_reshape},
-           {"slice_of_pad", slice_of_pad},
-           {"slice_of_concat", slice_of_concat},
-           {"concat_of_slices", concat_of_slices},
-           {"concat_of_maps", concat_of_maps},
-           {"gather_as_slice", gather_as_slice}}};
+          {{"merge-slices", merge_slices},
+           {"slice-before-permute", slice_before_permute},
+           {"slice-before-reshape", slice_before_reshape},
+           {"slice-of-pad", slice_of_pad},
+           {"slice-of-concat", slice_of_concat},
+           {"concat-of-slices", concat_of_slices},
+           {"concat-of-maps", concat_of_maps},
+           {"gather-as-slice", gather_as_slice}}};
 }
 
 }  // namespace outpace::passes

@@ -59,6 +59,6 @@ Proposal deepen_thin_conv(Rewrite& rewrite, Value root) {
 
 }  // namespace
 
-Family tensor_core_rules() { return {"tensor_cores", {{"deepen_thin_conv", deepen_thin_conv}}}; }
+Family tensor_core_rules() { return {"tensor-cores", {{"deepen-thin-conv", deepen_thin_conv}}}; }
 
 }  // namespace outpace::passes

@@ -86,11 +86,11 @@ Proposal window_of_one_tap(Rewrite& /*rewrite*/, Value root) {
 
 Family view_rules() {
   return {"views",
-          {{"merge_rearrangements", merge_rearrangements, Scope::everything},
-           {"broadcast_last", broadcast_last, Scope::everything},
-           {"merge_pads", merge_pads},
-           {"flatten_concat", flatten_concat, Scope::everything},
-           {"window_of_one_tap", window_of_one_tap}}};
+          {{"merge-rearrangements", merge_rearrangements, Scope::everything},
+           {"broadcast-last", broadcast_last, Scope::everything},
+           {"merge-pads", merge_pads},
+           {"flatten-concat", flatten_concat, Scope::everything},
+           {"window-of-one-tap", window_of_one_tap}}};
 }
 
 }  // namespace outpace::passes

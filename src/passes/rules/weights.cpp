@@ -54,6 +54,6 @@ Proposal scale_into_weights(Rewrite& rewrite, Value root) {
 
 }  // namespace
 
-Family weight_rules() { return {"weights", {{"scale_into_weights", scale_into_weights}}}; }
+Family weight_rules() { return {"weights", {{"scale-into-weights", scale_into_weights}}}; }
 
 }  // namespace outpace::passes
