@@ -4,8 +4,8 @@
 #include <fstream>
 
 #include "analysis/sample_inputs.h"
+#include "base/stopwatch.h"
 #include "engine/execution_context.h"
-#include "engine/stopwatch.h"
 #include "onnx/importer.h"
 
 namespace outpace::analysis {

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/stopwatch.h"
 #include "engine/configuration.h"
 #include "engine/release.h"
 #include "engine/spelling.h"
-#include "engine/stopwatch.h"
 #include "onnx/importer.h"
 
 namespace outpace {

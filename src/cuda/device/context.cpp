@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/stopwatch.h"
 #include "cuda/device/build.h"
 #include "cuda/device/log.h"
 #include "cuda/device/step_times.h"
@@ -128,7 +129,7 @@ double CudaContext::time_pipeline(int runs) {
     draining.record(slot.drained);
   }
   draining.finish(kRunAction);
-  return stopwatch.milliseconds() / 1000;
+  return stopwatch.seconds();
 }
 
 std::vector<double> CudaContext::time_steps(int runs) {

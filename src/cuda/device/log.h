@@ -2,11 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
 #include <utility>
+
+#include "base/stopwatch.h"
 
 namespace outpace::cuda {
 
@@ -24,21 +25,16 @@ void log_line(fmt::format_string<Args...> format, Args&&... args) {
   std::fflush(stderr);
 }
 
-class Stopwatch {
+class PhaseLog {
  public:
-  double milliseconds() const {
-    return std::chrono::duration<double, std::milli>(Clock::now() - start_).count();
-  }
-
   // Logs the time since the last phase, and starts the next.
   void end_phase(std::string_view phase) {
-    log_line("phase {}: {:.0f} ms", phase, milliseconds());
-    start_ = Clock::now();
+    log_line("phase {}: {:.0f} ms", phase, stopwatch_.milliseconds());
+    stopwatch_ = {};
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
+  Stopwatch stopwatch_;
 };
 
 }  // namespace outpace::cuda

@@ -98,10 +98,10 @@ void schedule(Build& build, Image& image) {
 
 std::unique_ptr<Program> build_program(int ordinal, const DeviceSpec& device, Plan plan,
                                        const BuildOptions& options, const std::vector<std::string>& forced) {
-  Stopwatch stopwatch;
+  PhaseLog phases;
   const auto image = std::make_shared<Image>(Image{primary_context(ordinal), std::move(plan)});
   const ContextScope scope(image->context);
-  stopwatch.end_phase("start CUDA");
+  phases.end_phase("start CUDA");
 
   std::vector<std::string> notes;
   Seal seal = open_seal(options.seal.view, device, notes);
@@ -112,16 +112,16 @@ std::unique_ptr<Program> build_program(int ordinal, const DeviceSpec& device, Pl
   image->tactics = std::move(selection.tactics);
   image->kernels->keep_only(pointers_to(image->tactics));
   build.summary.kernels_compiled = image->kernels->compiled_count();
-  stopwatch.end_phase("select tactics, in all");
+  phases.end_phase("select tactics, in all");
 
   upload_weights(build, *image);
-  stopwatch.end_phase("pack and upload weights");
+  phases.end_phase("pack and upload weights");
   schedule(build, *image);
   image->summary = std::move(build.summary);
   auto context = std::make_unique<CudaContext>(image, std::move(build.launcher));
   image->summary.launches = context->graph().kernel_count();
   std::ranges::copy(context->graph().notes(), std::back_inserter(image->summary.notes));
-  stopwatch.end_phase("make the graph");
+  phases.end_phase("make the graph");
   return std::make_unique<CudaProgram>(image, Seal{identity_of(device), std::move(selection.choices)},
                                        std::move(context));
 }

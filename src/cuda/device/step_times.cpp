@@ -1,7 +1,7 @@
 #include "cuda/device/step_times.h"
 
+#include "base/stopwatch.h"
 #include "cuda/device/device_graph.h"
-#include "cuda/device/log.h"
 
 // An event between two kernels costs microseconds and ends their overlap. So a step's time is taken as
 // that of the pair it forms with the step before, less that of the step before alone. The events'

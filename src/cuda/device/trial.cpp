@@ -3,6 +3,7 @@
 #include <cmath>
 #include <random>
 
+#include "base/stopwatch.h"
 #include "cuda/device/device_graph.h"
 #include "cuda/device/log.h"
 #include "cuda/device/verdict.h"

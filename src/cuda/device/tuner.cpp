@@ -84,24 +84,24 @@ class Tuner {
   }
 
   Selection run() {
-    Stopwatch stopwatch;
+    PhaseLog phases;
     form_groups();
     Options expected;
     for (Group& group : groups_) {
       group.preferred = preferred_for(group);
       std::ranges::copy(likely_needed(group), std::back_inserter(expected));
     }
-    stopwatch.end_phase("propose");
+    phases.end_phase("propose");
     realize(expected);
-    stopwatch.end_phase("generate and compile");
+    phases.end_phase("generate and compile");
     take_first_workable([](Group& group) { return group.preferred; });
     check_preferences();
     tune_open_groups();
     take_first_workable([](Group& group) { return group.remaining(); });
     note_last_resorts();
-    stopwatch.end_phase("choose");
+    phases.end_phase("choose");
     Selection selection = collect();
-    stopwatch.end_phase("generate for repeated steps");
+    phases.end_phase("generate for repeated steps");
     return selection;
   }
 
@@ -267,10 +267,10 @@ class Tuner {
       std::ranges::copy(group.contenders(), std::back_inserter(all));
     }
     if (open.empty()) return;
-    Stopwatch stopwatch;
+    PhaseLog phases;
     realize(all);
     build_.constants.prepare(tactics_of(all));
-    stopwatch.end_phase("pack constants for trials");
+    phases.end_phase("pack constants for trials");
     TrialGround ground(build_);
     for (Group* group : open) {
       tune(*group, ground);
@@ -278,7 +278,7 @@ class Tuner {
       if (build_.options.progress)
         build_.options.progress("tuning", build_.summary.steps_tuned, static_cast<int>(open.size()));
     }
-    stopwatch.end_phase("trials");
+    phases.end_phase("trials");
   }
 
   // Without any agreement, a last resort joins in as the plainest statement of the step, and has the last

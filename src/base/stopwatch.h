@@ -8,6 +8,7 @@ namespace outpace {
 class Stopwatch {
  public:
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  double milliseconds() const { return 1000 * seconds(); }
 
  private:
   using Clock = std::chrono::steady_clock;
