@@ -12,6 +12,7 @@ namespace {
 constexpr const char* kEpilogues = "epilogues";
 constexpr const char* kInPlaceConcat = "in-place-concat";
 constexpr const char* kFusedAttention = "fused-attention";
+constexpr const char* kAlternation = "alternation";
 
 std::vector<std::string> backend_names() {
   return {"dependent-launch", "branches", "wgmma", "libraries", "split-k", "multicast", "depthwise"};
@@ -38,7 +39,7 @@ PlanTarget h100_target(Precision precision) {
 
 std::vector<std::string> optimization_names() {
   std::vector<std::string> names = rewrite_names();
-  names.insert(names.end(), {kEpilogues, kInPlaceConcat, kFusedAttention});
+  names.insert(names.end(), {kEpilogues, kInPlaceConcat, kFusedAttention, kAlternation});
   for (std::string& name : backend_names()) names.push_back(std::move(name));
   return names;
 }
@@ -65,6 +66,7 @@ Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<s
   if (disabled.contains(kEpilogues)) options.fuse_epilogues = false;
   if (disabled.contains(kInPlaceConcat)) options.write_in_place = false;
   if (disabled.contains(kFusedAttention)) options.widest_attention = 0;
+  if (disabled.contains(kAlternation)) options.cache_bytes = INT64_MAX;
   return make_plan(optimized, options);
 }
 

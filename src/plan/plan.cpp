@@ -40,7 +40,8 @@ void record_accesses(const std::vector<Buffer>& buffers, Step& step) {
   for (const View& operand : step.operands) read[operand.buffer] += element_count(operand.shape);
   for (const Instruction& instruction : step.region.code) {
     if (instruction.buffer < 0) continue;
-    (instruction.code == Code::load ? read : written)[instruction.buffer] += reach_of(step.region, instruction);
+    (instruction.code == Code::load ? read : written)[instruction.buffer] +=
+        reach_of(step.region, instruction);
   }
   const auto list = [&](const std::map<BufferId, int64_t>& accesses, std::vector<BufferId>& ids) {
     for (const auto& [id, elements] : accesses) {
@@ -72,10 +73,15 @@ Plan plan_graph(const Graph& graph, const PlanOptions& options) {
   };
   Plan plan{options.precision, describe(graph, graph.inputs), describe(graph, graph.outputs), {}, {},
             graph.origins};
+  bool backwards = false;
   for (const NodeId id : fusion.order) {
     if (std::none_of(groups[id].begin(), groups[id].end(), is_written)) continue;
     Step step = write_step(graph, fusion, layout, groups[id]);
     record_accesses(layout.buffers, step);
+    if (step.bytes > options.cache_bytes) {
+      step.backwards = backwards;
+      backwards = !backwards;
+    }
     if (!step.writes.empty()) plan.steps.push_back(std::move(step));
   }
   plan.buffers = std::move(layout.buffers);

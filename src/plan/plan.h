@@ -65,6 +65,9 @@ struct Step {
   int64_t flops = 0, bytes = 0;
   std::vector<int> origins;  // into Plan::origins
 
+  // Best walked from its last element to its first, where the step before ended and the cache is warm.
+  bool backwards = false;
+
   bool is_anchor() const { return kind >= StepKind::conv; }
 };
 
@@ -88,6 +91,7 @@ struct PlanOptions {
   int alignment = 1;                     // bytes, of the rows of an anchor's operands
   bool fuse_epilogues = true;            // false gives every anchor a step that only stores its result
   bool write_in_place = true;            // false assembles concatenations with a step of their own
+  int64_t cache_bytes = INT64_MAX;       // steps that move more than this alternate in direction
   int64_t widest_attention = INT64_MAX;  // attention with wider heads is decomposed
 };
 

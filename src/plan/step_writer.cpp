@@ -42,7 +42,12 @@ class StepWriter {
   }
 
  private:
-  void note_origins(const Node& node) { origins_.insert(node.origins.begin(), node.origins.end()); }
+  // Views of constants are shared all over a model, so their origins say nothing about this step.
+  void note_origins(const Node& node) {
+    const Node* source = &node;
+    while (is_strided_view(source->kind)) source = &graph_[source->inputs[0]];
+    if (source->kind != Kind::constant) origins_.insert(node.origins.begin(), node.origins.end());
+  }
 
   void describe_anchor(const Node& head, Step& step) const {
     step.operands = layout_.operands[head_];
@@ -84,7 +89,8 @@ class StepWriter {
              (instruction.code == Code::apply && instruction.op != Op::cast);
     });
     const bool moves = std::none_of(code.begin(), code.end(), [&](const Instruction& instruction) {
-      const bool repeats = instruction.code == Code::load && reach_of(step.region, instruction) < step.region.parallel_size();
+      const bool repeats =
+          instruction.code == Code::load && reach_of(step.region, instruction) < step.region.parallel_size();
       return repeats || instruction.code == Code::constant || instruction.code == Code::clamp;
     });
     step.flops = operations * element_count(step.region.extents);

@@ -111,13 +111,14 @@ Shape dominant_strides(const Region& region) {
     if (instruction.code != wanted) continue;
     Shape strides(region.rank());
     const int64_t reach = reach_of(region, instruction);
- const int64_t origin = instruction.offset.evaluate([](const Atom&) { return 0; });
+    const int64_t origin = instruction.offset.evaluate([](const Atom&) { return 0; });
     for (int loop = 0; loop < region.rank(); ++loop) {
       const auto one_step = [&](const Atom& atom) {
         return atom.kind == Atom::Kind::variable && atom.id == loop ? 1 : 0;
       };
       strides[loop] = std::abs(instruction.offset.evaluate(one_step) - origin);
-      } if (reach > best_reach) {
+    }
+    if (reach > best_reach) {
       best = strides;
       best_reach = reach;
     }

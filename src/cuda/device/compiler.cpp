@@ -76,8 +76,9 @@ std::string compile_kernel(const std::string& source, const DeviceSpec& device) 
   const Nvrtc& api = nvrtc();
   const auto program = create_program(api, source);
   const std::string architecture = "-arch=" + device.architecture();
-  // NVRTC's own disk cache would only repeat ours.
-  const std::vector<const char*> options = {architecture.c_str(), "-std=c++17", "--no-cache"};
+  // NVRTC's own disk cache would only repeat ours. Generated code may leave a variable unused.
+  const std::vector<const char*> options = {architecture.c_str(), "-std=c++17", "--no-cache",
+                                            "--diag-suppress=177,550"};
   const nvrtcResult result =
       api.nvrtcCompileProgram(program.get(), static_cast<int>(options.size()), options.data());
   const std::string messages = log_of(api, program.get());

@@ -9,22 +9,27 @@
 template <typename C, typename T, typename Bias, typename Epilogue>
 class FlashAttention {
  public:
-  DEVICE static void run(const T* query, const T* key, const T* value, const Bias* bias, const Epilogue& epilogue) {
+  DEVICE static void run(const T* query, const T* key, const T* value, const Bias* bias,
+                         const Epilogue& epilogue) {
     extern __shared__ __align__(16) u8 shared[];
     release_next_kernel();
     constexpr int kQueryTiles = ceil_div(C::kQueries, kTileQueries);
-    const int batch_head = blockIdx.x / kQueryTiles, first_query = blockIdx.x % kQueryTiles * kTileQueries;
+    const u32 block = in_walking_order(blockIdx.x, gridDim.x);
+    const int batch_head = block / kQueryTiles, first_query = block % kQueryTiles * kTileQueries;
     const i64 batch = batch_head / C::kHeads, head = batch_head % C::kHeads;
     query += batch * C::kQueryBatch + head * C::kQueryHead;
     key += batch * C::kKeyBatch + head * C::kKeyHead;
     value += batch * C::kValueBatch + head * C::kValueHead;
     bias += batch * C::kBiasBatch + head * C::kBiasHead;
     T* const queries = reinterpret_cast<T*>(shared);
-    const auto keys_at = [&](int tile) { return queries + kTileQueries * kKeyPitch + tile % 2 * kStageElements; };
+    const auto keys_at = [&](int tile) {
+      return queries + kTileQueries * kKeyPitch + tile % 2 * kStageElements;
+    };
     const auto request = [&](int tile) {
       const int first = tile * C::kTileKeys;
       copy_rows<C::kTileKeys, C::kDepth, kKeyPitch>(keys_at(tile), key, C::kKeyRow, first, C::kKeys);
-      copy_rows<C::kTileKeys, C::kWidth, kValuePitch>(keys_at(tile) + C::kTileKeys * kKeyPitch, value, C::kValueRow, first, C::kKeys);
+      copy_rows<C::kTileKeys, C::kWidth, kValuePitch>(keys_at(tile) + C::kTileKeys * kKeyPitch, value,
+                                                      C::kValueRow, first, C::kKeys);
     };
     await_previous_kernel();
     copy_rows<kTileQueries, C::kDepth, kKeyPitch>(queries, query, C::kQueryRow, first_query, C::kQueries);
@@ -45,7 +50,8 @@ class FlashAttention {
       rows.mix(scores, keys_at(tile) + C::kTileKeys * kKeyPitch);
     }
     __syncthreads();
-    rows.finish(reinterpret_cast<f32*>(shared) + threadIdx.x / 32 * 16 * kResultPitch, batch_head, warp_query, epilogue);
+    rows.finish(reinterpret_cast<f32*>(shared) + threadIdx.x / 32 * 16 * kResultPitch, batch_head, warp_query,
+                epilogue);
   }
 
  private:
@@ -79,9 +85,10 @@ class FlashAttention {
       const int row = index / kVectors, column = index % kVectors * kVector;
       const bool inside = first + row < count && column < Columns;
       const int bytes = inside ? least(Columns - column, kVector) * sizeof(T) : 0;
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(tile + row * Pitch + column)),
-                   "l"(source + (inside ? (first + row) * stride + column : 0)), "r"(bytes)
-                   : "memory");
+      asm volatile(
+          "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(tile + row * Pitch + column)),
+          "l"(source + (inside ? (first + row) * stride + column : 0)), "r"(bytes)
+          : "memory");
     }
   }
 
@@ -108,10 +115,10 @@ class FlashAttention {
   }
 
   DEVICE static void mma(f32 (&sums)[4], const u32 (&left)[4], u32 right_low, u32 right_high) {
-#define MMA(shape_and_types)                                                                               \
+#define MMA(shape_and_types)                                                                                 \
   asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                         \
-      : "r"(rounded(left[0])), "r"(rounded(left[1])), "r"(rounded(left[2])), "r"(rounded(left[3])),        \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                           \
+      : "r"(rounded(left[0])), "r"(rounded(left[1])), "r"(rounded(left[2])), "r"(rounded(left[3])),          \
         "r"(rounded(right_low)), "r"(rounded(right_high)))
     if constexpr (kSame<T, f16>) {
       MMA("m16n8k16.row.col.f32.f16.f16.f32");
@@ -144,7 +151,8 @@ class FlashAttention {
       load_matrices(left, queries + lane % 16 * kKeyPitch + depth + lane / 16 * kVector);
       UNROLL for (int block = 0; block < C::kTileKeys / 8; block += 2) {
         u32 right[4];
-        load_matrices(right, keys + (block * 8 + lane % 8 + lane / 16 * 8) * kKeyPitch + depth + lane / 8 % 2 * kVector);
+        load_matrices(right, keys + (block * 8 + lane % 8 + lane / 16 * 8) * kKeyPitch + depth +
+                                 lane / 8 % 2 * kVector);
         mma(scores[block], left, right[0], right[1]);
         mma(scores[block + 1], left, right[2], right[3]);
       }
@@ -168,7 +176,8 @@ class FlashAttention {
       totals_[row] *= decay;
       UNROLL for (auto& block : mixed_) block[2 * row] *= decay, block[2 * row + 1] *= decay;
       UNROLL for (auto& block : scores) {
-        UNROLL for (int i = 2 * row; i < 2 * row + 2; ++i) totals_[row] += block[i] = exponential(block[i] - base);
+        UNROLL for (int i = 2 * row; i < 2 * row + 2; ++i) totals_[row] += block[i] =
+            exponential(block[i] - base);
       }
     }
   }
@@ -183,13 +192,15 @@ class FlashAttention {
         }
         UNROLL for (int column = 0; column < kWidth / 8; column += 2) {
           u32 right[4];
-          load_matrices_transposed(right, values + (block * 8 + lane % 16) * kValuePitch + (column + lane / 16) * 8);
+          load_matrices_transposed(right,
+                                   values + (block * 8 + lane % 16) * kValuePitch + (column + lane / 16) * 8);
           mma(mixed_[column], left, right[0], right[1]);
           mma(mixed_[column + 1], left, right[2], right[3]);
         }
       }
     } else {
-      // TF32 wants keys k and k + 4 from a thread that has 2k and 2k + 1, so the values are read in that order.
+      // TF32 wants keys k and k + 4 from a thread that has 2k and 2k + 1, so the values are read in that
+      // order.
       UNROLL for (int block = 0; block < C::kTileKeys / 8; ++block) {
         u32 left[4];
         UNROLL for (int i = 0; i < 4; ++i) left[i] = __float_as_uint(weights[block][i % 2 * 2 + i / 2]);

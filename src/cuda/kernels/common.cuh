@@ -32,6 +32,15 @@ constexpr bool kIsHalf = kSame<T, f16> || kSame<T, bf16>;
 DEVICE constexpr int least(int a, int b) { return a < b ? a : b; }
 DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
+// Which of `count` pieces of work goes in turn `turn`.
+DEVICE u32 in_walking_order(u32 turn, [[maybe_unused]] u32 count) {
+#ifdef OUTPACE_BACKWARDS
+  return count - 1 - turn;
+#else
+  return turn;
+#endif
+}
+
 // Lets the next kernel start. It waits for all of this one before it touches anything but constants.
 DEVICE void release_next_kernel() {
 #if __CUDA_ARCH__ >= 900

@@ -16,7 +16,7 @@ DEVICE void depthwise(const T* input, const f32* weights, const Epilogue& epilog
   release_next_kernel();
 
   // Patches that share rows of the input are neighbours in the grid, so the rows stay in cache.
-  const u32 id = blockIdx.x * C::kThreads + threadIdx.x;
+  const u32 id = in_walking_order(blockIdx.x, gridDim.x) * C::kThreads + threadIdx.x;
   const int vector = id % kVectors;
   const u32 patch_x = id / kVectors % kPatchesX, patch_y = id / (kVectors * kPatchesX) % kPatchesY;
   const int image = id / (kVectors * kPatchesX * kPatchesY);
@@ -27,22 +27,25 @@ DEVICE void depthwise(const T* input, const f32* weights, const Epilogue& epilog
 
   Pack<f32, C::kLanes> taps[C::kTapsY][C::kTapsX];
   UNROLL for (int tap = 0; tap < C::kTapsY * C::kTapsX; ++tap) {
-    taps[tap / C::kTapsX][tap % C::kTapsX] = load_pack<C::kLanes>(weights + (tap * kVectors + vector) * C::kLanes);
+    taps[tap / C::kTapsX][tap % C::kTapsX] =
+        load_pack<C::kLanes>(weights + (tap * kVectors + vector) * C::kLanes);
   }
   await_previous_kernel();
   typename Epilogue::Columns columns;
   epilogue.fetch(columns, 0, vector);
 
   const int first_x = left * C::kStrideX - C::kPadX, first_y = top * C::kStrideY - C::kPadY;
-  const T* corner = input + ((static_cast<i64>(image) * C::kInputHeight + first_y) * C::kInputWidth + first_x) * C::kPitch +
-                    vector * C::kLanes;
+  const T* corner =
+      input + ((static_cast<i64>(image) * C::kInputHeight + first_y) * C::kInputWidth + first_x) * C::kPitch +
+      vector * C::kLanes;
   f32 sums[C::kPatchY][C::kPatchX][C::kLanes] = {};
   UNROLL for (int down = 0; down < kReachY; ++down) {
     Pack<T, C::kLanes> pixels[kReachX] = {};
     UNROLL for (int across = 0; across < kReachX; ++across) {
       const u32 y = first_y + down * C::kDilationY, x = first_x + across * C::kDilationX;
       if (y < C::kInputHeight && x < C::kInputWidth) {
-        pixels[across] = load_pack<C::kLanes>(corner + (i64{down} * C::kDilationY * C::kInputWidth + across * C::kDilationX) * C::kPitch);
+        pixels[across] = load_pack<C::kLanes>(
+            corner + (i64{down} * C::kDilationY * C::kInputWidth + across * C::kDilationX) * C::kPitch);
       }
     }
     UNROLL for (int y = 0; y < C::kPatchY; ++y) {

@@ -43,14 +43,14 @@ class ImplicitGemm {
   static constexpr int kStageBytes = kInputBytes + C::kTileColumns * C::kRowBytes;
   static constexpr int kBlocks = C::kTapsY * C::kTapsX * C::kChannelBlocks;
   static constexpr int kColumnTiles = ceil_div(C::kColumns, C::kTileColumns);
-  static constexpr int kTiles = ceil_div(C::kRows, C::kTileRows * C::kMulticast) * C::kGroups * kColumnTiles;
+  static constexpr int kTiles = ceil_div(C::kRows, C::kTileRows* C::kMulticast) * C::kGroups * kColumnTiles;
   static constexpr int kTileStep = C::kGrid / kCluster;
 
   // A thread's results are units of kLanes columns: for each chunk of the columns, two rows of each slab.
   static constexpr int kChunks = C::kTileColumns / (4 * C::kLanes);
   static constexpr int kThreadRows = 2 * kSlabs;
   static constexpr int kUnitBytes = 32 * C::kLanes * 4;  // for a warp
-  static constexpr int kPartialBytes = C::kSplit > 1 ? C::kTileRows * C::kTileColumns * 4 : 0;
+  static constexpr int kPartialBytes = C::kSplit > 1 ? C::kTileRows* C::kTileColumns * 4 : 0;
 
   using Accumulators = f32[kSlabs][C::kTileColumns / 2];
 
@@ -80,8 +80,10 @@ class ImplicitGemm {
   }
 
   // Columns go fastest, so that blocks running together share their input through L2.
-  DEVICE Tile tile_at(u32 index) const {
-    const int row_tile = index / (kColumnTiles * C::kGroups) * C::kMulticast + (C::kMulticast > 1 ? rank_ : 0);
+  DEVICE Tile tile_at(u32 turn) const {
+    const u32 index = in_walking_order(turn, kTiles);
+    const int row_tile =
+        index / (kColumnTiles * C::kGroups) * C::kMulticast + (C::kMulticast > 1 ? rank_ : 0);
     return {row_tile * C::kTileRows, static_cast<int>(index / kColumnTiles % C::kGroups),
             static_cast<int>(index % kColumnTiles * C::kTileColumns)};
   }
@@ -115,7 +117,7 @@ class ImplicitGemm {
     const Tile first = tile_at(blockIdx.x / kCluster);
     int early = least(C::kStages, last_block_ - first_block_);
     for (int stage = 0; stage < early; ++stage) load_weights(weights, stage, first, first_block_ + stage);
-    if (C::kMulticast == 1 && first.row == 0) {
+    if (C::kMulticast == 1 && blockIdx.x / kCluster < C::kGroups * kColumnTiles) {
       for (int block = first_block_ + early; block < last_block_; ++block) {
         prefetch_tile(weights, block * C::kBlockChannels, first.group * C::kPackedColumns + first.column);
       }
@@ -137,8 +139,8 @@ class ImplicitGemm {
         const int channel = tile.group * C::kChannels + block % C::kChannelBlocks * C::kBlockChannels;
         const u32 tap = block / C::kChannelBlocks;
         if constexpr (C::kIm2col) {
-          load_patches(stage_at(stage_), input, full(stage_), channel, x, y, image, tap % C::kTapsX * C::kDilationX,
-                       tap / C::kTapsX * C::kDilationY);
+          load_patches(stage_at(stage_), input, full(stage_), channel, x, y, image,
+                       tap % C::kTapsX * C::kDilationX, tap / C::kTapsX * C::kDilationY);
         } else {
           load_tile(stage_at(stage_), input, full(stage_), channel, tile.row);
         }
@@ -165,7 +167,8 @@ class ImplicitGemm {
     wgmma_begin();
     UNROLL for (int step = 0; step < Steps; ++step) {
       UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
-        const u64 left = tile_descriptor<C::kRowBytes>(stage_at(stage_) + (first_row + 64 * slab) * C::kRowBytes);
+        const u64 left =
+            tile_descriptor<C::kRowBytes>(stage_at(stage_) + (first_row + 64 * slab) * C::kRowBytes);
         C::mma(sums[slab], left + 2 * step, right + 2 * step, accumulate || step > 0);
       }
     }
@@ -191,12 +194,17 @@ class ImplicitGemm {
   }
 
   // With a split reduction, the blocks of the cluster take turns at finishing units.
-  DEVICE static int unit_number(int chunk, int row) { return (threadIdx.x / 32 * kChunks + chunk) * kThreadRows + row; }
-  DEVICE bool finishes(int chunk, int row) const { return C::kSplit == 1 || unit_number(chunk, row) % C::kSplit == rank_; }
+  DEVICE static int unit_number(int chunk, int row) {
+    return (threadIdx.x / 32 * kChunks + chunk) * kThreadRows + row;
+  }
+  DEVICE bool finishes(int chunk, int row) const {
+    return C::kSplit == 1 || unit_number(chunk, row) % C::kSplit == rank_;
+  }
 
   DEVICE static int partial_offset(int chunk, int row, int sender, int quad) {
-    return C::kStages * kStageBytes + (unit_number(chunk, row) / C::kSplit * C::kSplit + sender) * kUnitBytes +
-           quad * 512 + threadIdx.x % 32 * 16;
+    return C::kStages * kStageBytes +
+           (unit_number(chunk, row) / C::kSplit * C::kSplit + sender) * kUnitBytes + quad * 512 +
+           threadIdx.x % 32 * 16;
   }
 
   DEVICE static void read_unit(const Accumulators& sums, int chunk, int row, f32 (&values)[C::kLanes]) {
@@ -223,8 +231,10 @@ class ImplicitGemm {
   DEVICE void sum_partials(int chunk, int row, f32 (&values)[C::kLanes]) const {
     UNROLL for (int sender = 0; sender < C::kSplit; ++sender) {
       UNROLL for (int quad = 0; quad < C::kLanes / 4; ++quad) {
-        const auto part = load_pack<4>(reinterpret_cast<const f32*>(shared_ + partial_offset(chunk, row, sender, quad)));
-        UNROLL for (int i = 0; i < 4; ++i) values[4 * quad + i] = sender == 0 ? part[i] : values[4 * quad + i] + part[i];
+        const auto part =
+            load_pack<4>(reinterpret_cast<const f32*>(shared_ + partial_offset(chunk, row, sender, quad)));
+        UNROLL for (int i = 0; i < 4; ++i) values[4 * quad + i] =
+            sender == 0 ? part[i] : values[4 * quad + i] + part[i];
       }
     }
   }
@@ -239,8 +249,12 @@ class ImplicitGemm {
       const Tile tile = tile_at(index);
       const int top = tile.row + first_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
       const auto row_at = [&](int row) { return top + row / 2 * 64 + row % 2 * 8; };
-      const auto vector_at = [&](int chunk) { return tile.column / C::kLanes + chunk * 4 + static_cast<int>(threadIdx.x % 4); };
-      const auto has_column = [&](int chunk) { return C::kColumns % C::kTileColumns == 0 || vector_at(chunk) * C::kLanes < C::kColumns; };
+      const auto vector_at = [&](int chunk) {
+        return tile.column / C::kLanes + chunk * 4 + static_cast<int>(threadIdx.x % 4);
+      };
+      const auto has_column = [&](int chunk) {
+        return C::kColumns % C::kTileColumns == 0 || vector_at(chunk) * C::kLanes < C::kColumns;
+      };
       const auto has_unit = [&](int chunk, int row) {
         const bool has_row = C::kRows % (C::kTileRows * C::kMulticast) == 0 || row_at(row) < C::kRows;
         return has_row && has_column(chunk) && finishes(chunk, row);
@@ -250,11 +264,13 @@ class ImplicitGemm {
       typename Epilogue::Columns columns[kChunks];
       typename Epilogue::Cells cells[kChunks][kThreadRows];
       const auto fetch_columns = [&](int chunk) {
-        if (chunk < kChunks && has_column(chunk)) epilogue.fetch(columns[chunk], tile.group, vector_at(chunk));
+        if (chunk < kChunks && has_column(chunk))
+          epilogue.fetch(columns[chunk], tile.group, vector_at(chunk));
       };
       const auto fetch_cells = [&](int chunk) {
         UNROLL for (int row = 0; row < kThreadRows; ++row) {
-          if (chunk < kChunks && has_unit(chunk, row)) epilogue.fetch(cells[chunk][row], tile.group, row_at(row), vector_at(chunk));
+          if (chunk < kChunks && has_unit(chunk, row))
+            epilogue.fetch(cells[chunk][row], tile.group, row_at(row), vector_at(chunk));
         }
       };
       UNROLL for (int chunk = 0; chunk < C::kEarlyColumns; ++chunk) fetch_columns(chunk);
@@ -268,9 +284,7 @@ class ImplicitGemm {
         skip_tile();
       }
       wgmma_wait<0>();
-      UNROLL for (auto& slab : sums) {
-        UNROLL for (f32& sum : slab) asm volatile("" : "+f"(sum)::"memory");
-      }
+      UNROLL for (auto& slab : sums) { UNROLL for (f32& sum : slab) asm volatile("" : "+f"(sum)::"memory"); }
       release(last_stage);
       if constexpr (C::kSplit > 1) exchange_partials(sums);
 
@@ -285,7 +299,8 @@ class ImplicitGemm {
           } else {
             read_unit(sums, chunk, row, values);
           }
-          epilogue.finish(values, columns[chunk], cells[chunk][row], tile.group, row_at(row), vector_at(chunk));
+          epilogue.finish(values, columns[chunk], cells[chunk][row], tile.group, row_at(row),
+                          vector_at(chunk));
         }
       }
     }

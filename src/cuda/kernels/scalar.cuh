@@ -17,18 +17,19 @@ DEVICE auto op_cast(From x) {
     constexpr To kMost = static_cast<To>(~0ULL >> (64 - 8 * sizeof(To) + (kIsSigned<To> ? 1 : 0)));
     constexpr To kLeast = kIsSigned<To> ? static_cast<To>(-kMost - 1) : To{0};
     if (x != x) return To{0};
-    return x >= static_cast<From>(kMost) ? kMost : (x <= static_cast<From>(kLeast) ? kLeast : static_cast<To>(x));
+    return x >= static_cast<From>(kMost) ? kMost
+                                         : (x <= static_cast<From>(kLeast) ? kLeast : static_cast<To>(x));
   } else {
     return static_cast<To>(x);
   }
 }
 
-#define REAL_FUNCTION(name, function)                   \
+#define REAL_FUNCTION(name, function)                    \
   DEVICE f32 op_##name(f32 x) { return function##f(x); } \
   DEVICE f64 op_##name(f64 x) { return function(x); }    \
-  template <typename T>                                 \
-  DEVICE T op_##name(T x) {                             \
-    return op_cast<T>(function(static_cast<f64>(x)));   \
+  template <typename T>                                  \
+  DEVICE T op_##name(T x) {                              \
+    return op_cast<T>(function(static_cast<f64>(x)));    \
   }
 
 REAL_FUNCTION(floor, floor)

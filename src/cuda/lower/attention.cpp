@@ -45,7 +45,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling) {
   const Attention& attention = std::get<Attention>(step.attributes);
   const DType dtype = dtype_of(plan, step.operands[0]);
   const bool has_bias = step.operands.size() > 3;
-  TacticWriter tactic(plan);
+  TacticWriter tactic(plan, step);
   KernelWriter kernel(tactic, "attention");
   Constants constants;
   std::string pointers;

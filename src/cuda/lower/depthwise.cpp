@@ -33,7 +33,7 @@ Tensor packed_weights(const Plan& plan, const PlanarConv& conv, int64_t padded_c
 }
 
 Tactic make_tactic(const Plan& plan, const Step& step, const PlanarConv& conv, const Patch& patch) {
-  TacticWriter tactic(plan);
+  TacticWriter tactic(plan, step);
   KernelWriter kernel(tactic, "depthwise");
   const int64_t padded_channels = round_up(conv.groups, patch.lanes);
   const std::string input = kernel.pointer(step.operands[0]);

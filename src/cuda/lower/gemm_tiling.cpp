@@ -1,7 +1,7 @@
 #include "cuda/lower/gemm_tiling.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <cmath>
 #include <map>
 
 #include "base/error.h"
@@ -12,27 +12,39 @@ namespace {
 constexpr int kMostStages = 12;
 constexpr int kReservedBytes = 1024;  // of shared memory, by the driver for each block
 
-// Rough rates of one multiprocessor, by the cycle.
-constexpr double kLoadBytes = 48, kStoreBytes = 32;
-constexpr double kLoadLatency = 900, kSplitLatency = 700;
+constexpr size_t kTrials = 8;
+
+// In cycles of one multiprocessor. The figures are a least-error fit to tuning trials on an H100, where
+// the best of the first eight estimates is on average within 1% of the best of all tilings.
+constexpr double kLoadBytes = 65, kMulticastShare = 1.04, kStoreBytes = 32;
+constexpr double kBlockLatency = 130, kLoadLatency = 850, kEpilogueLatency = 80, kExposedShare = 0.17;
+constexpr double kSplitLatency = 440, kSplitPerResult = 0.22, kSplitPerBlock = 10, kMulticastLatency = 350;
 
 double estimated_cycles(const GemmTiling& tiling, const GemmProblem& problem, const DeviceSpec& device) {
-  const double steps = problem.row_bytes / 32.0;
-  const double multiply =
-      steps * tiling.rows / 64 * std::max(tiling.columns / 2.0, 16 + tiling.columns / 4.0);
-  const double load =
-      (tiling.rows + tiling.columns / (tiling.multicast > 1 ? 1.6 : 1.0)) * problem.row_bytes / kLoadBytes;
+  const double results = tiling.rows * tiling.columns;
   const auto blocks = static_cast<double>(ceil_div(problem.blocks, tiling.split));
-  const auto waves =
-      static_cast<double>(ceil_div(tiling.tiles(problem) * tiling.split, device.multiprocessors));
+  const auto work = static_cast<double>(tiling.tiles(problem) * tiling.split);
+  const double waves = std::ceil(work / device.multiprocessors);
+
+  // One block of the reduction takes a soft maximum of its products, its loads and waiting for them.
+  const double multiply =
+      problem.row_bytes / 32.0 * tiling.rows / 64 * std::max(tiling.columns / 2.0, 16 + tiling.columns / 4.0);
+  const double load = (tiling.rows + tiling.columns / (tiling.multicast > 1 ? kMulticastShare : 1)) *
+                      problem.row_bytes / kLoadBytes;
+  const double wait = std::max(kBlockLatency, tiling.stages >= blocks ? 0 : kLoadLatency / tiling.stages) /
+                      std::min<double>(tiling.resident, waves);
+  const double products =
+      blocks * std::pow(std::pow(multiply, 4) + std::pow(load, 4) + std::pow(wait, 4), 0.25);
+
+  const double epilogue = kEpilogueLatency + results * problem.element_bytes / kStoreBytes /
+                                                 (tiling.takes_turns ? 1 : tiling.warpgroups);
+  const auto [shorter, longer] = std::minmax(products, epilogue);
   const bool overlaps = waves > 1 && (tiling.takes_turns || tiling.resident > 1);
-  const double starved =
-      tiling.stages >= blocks ? 0 : kLoadLatency / tiling.stages / (overlaps ? tiling.resident : 1);
-  const double products = blocks * std::max({multiply, load, starved, 60.0});
-  const double epilogue = 200 + 1.0 * tiling.rows * tiling.columns * problem.element_bytes / kStoreBytes;
-  const double tile = overlaps ? std::max(products, epilogue) + 0.15 * epilogue : products + epilogue;
-  return waves * tile + (overlaps ? std::min(products, epilogue) : 0) +
-         (tiling.split > 1 ? kSplitLatency : 0) + (tiling.multicast > 1 ? 500 : 0);
+  const double tiles =
+      overlaps ? waves * (longer + kExposedShare * shorter) + shorter : waves * (longer + shorter);
+  const double split =
+      tiling.split > 1 ? kSplitLatency + kSplitPerResult * results + kSplitPerBlock * work : 0;
+  return tiles + split + (tiling.multicast > 1 ? kMulticastLatency : 0);
 }
 
 // Gives the tiling as many stages as are of use, and says whether it fits.
@@ -119,17 +131,15 @@ std::vector<GemmTiling> tilings_for(const GemmProblem& problem, const DeviceSpec
   for (GemmTiling tiling : every_tiling(disabled)) {
     if (fit(tiling, problem, device)) ranked.emplace(estimated_cycles(tiling, problem, device), tiling);
   }
-  // The estimate is rough, so the trials go to different kinds of tiling rather than to the best kind's
-  // variants.
-  const bool wide = std::getenv("OUTPACE_WIDE_SEARCH") != nullptr;
-  const size_t most = wide ? 28 : 10;
-  std::map<std::tuple<int, int, bool, int, bool, int>, int> taken;
   std::vector<GemmTiling> tilings;
   for (const auto& [cycles, tiling] : ranked) {
-    if (tilings.size() == most || cycles > (wide ? 3 : 2) * ranked.begin()->first) break;
-    int& count = taken[{tiling.rows, tiling.warpgroups, tiling.takes_turns, tiling.resident, tiling.split > 1,
-                        tiling.multicast}];
-    if (++count <= (tiling.split > 1 ? 3 : 2) * (wide ? 2 : 1)) tilings.push_back(tiling);
+    // Tilings that differ only in residency build the same kernel when their stages agree.
+    const bool repeats = std::any_of(tilings.begin(), tilings.end(), [&, next = tiling](GemmTiling other) {
+      const bool same_grid = other.grid(problem, device) == next.grid(problem, device);
+      other.resident = next.resident;
+      return same_grid && other.name() == next.name();
+    });
+    if (!repeats && tilings.size() < kTrials) tilings.push_back(tiling);
   }
   return tilings;
 }

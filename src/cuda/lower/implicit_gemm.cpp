@@ -132,7 +132,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   const int64_t packed_columns = round_up(conv.filters, 32);
   const bool im2col = !conv.y.is_pointwise() || !conv.x.is_pointwise();
 
-  TacticWriter tactic(plan);
+  TacticWriter tactic(plan, step);
   KernelWriter kernel(tactic, step.kind == StepKind::conv ? "conv" : "matmul");
   const BufferId weights =
       tactic.packed(conv.weights, fmt::format("wgmma {} {}", conv.groups, conv.channels), conv.dtype,

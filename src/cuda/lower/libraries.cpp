@@ -103,7 +103,7 @@ Tactic finish_call(TacticWriter& tactic, const Step& step, const DeviceSpec& dev
 
 Tactic cudnn_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const View& dense,
                     const std::optional<Fusible>& fusible, int choice) {
-  TacticWriter tactic(plan);
+  TacticWriter tactic(plan, step);
   const int rank = step.region.rank();
   const DType dtype = dtype_of(plan, step.operands[0]);
   const Axes order = order_for(Need::channels_last, rank);
@@ -133,7 +133,7 @@ Tactic cudnn_tactic(const Plan& plan, const Step& step, const DeviceSpec& device
 
 Tactic cublas_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const View& dense,
                      const std::optional<Fusible>& fusible, int choice) {
-  TacticWriter tactic(plan);
+  TacticWriter tactic(plan, step);
   const int rank = step.region.rank();
   const DType dtype = dtype_of(plan, step.operands[0]);
   const auto describe = [&](const View& view) {

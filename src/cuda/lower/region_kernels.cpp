@@ -70,7 +70,8 @@ void add_map(TacticWriter& tactic, const Region& region, const Schedule& schedul
   const int64_t count = size_of_loops(emitter.region(), 0, region.rank());
   const auto is_constant = [&](int load) { return emitter.reads_constant(load); };
   std::string body = fmt::format(
-      "release_next_kernel();\nconst Index item = Index(blockIdx.x) * {} + threadIdx.x;\nif (item >= {}) "
+      "release_next_kernel();\nconst Index item = Index(in_walking_order(blockIdx.x, gridDim.x)) * {} + "
+      "threadIdx.x;\nif (item >= {}) "
       "return;\n",
       schedule.threads, count);
   body += counters(emitter.region(), 0, region.rank(), "item") + "struct { " + emitter.members(always) +
@@ -106,8 +107,9 @@ class ReductionWriter {
     const int64_t count = size_of_loops(emitter_.region(), 0, region_.parallel_rank());
     body_ = fmt::format("release_next_kernel();\nconst int member = threadIdx.x {} {};\n",
                         columns_ ? '/' : '%', columns_ ? teams : schedule_.team);
-    body_ += fmt::format("const Index item = Index(blockIdx.x) * {} + threadIdx.x {} {};\n", teams,
-                         columns_ ? '%' : '/', columns_ ? teams : schedule_.team);
+    body_ += fmt::format(
+        "const Index item = Index(in_walking_order(blockIdx.x, gridDim.x)) * {} + threadIdx.x {} {};\n",
+        teams, columns_ ? '%' : '/', columns_ ? teams : schedule_.team);
     body_ += counters(emitter_.region(), 0, region_.parallel_rank(),
                       fmt::format("op_min<Index>(item, {})", count - 1));
     fetch();
@@ -308,8 +310,7 @@ std::vector<Schedule> schedules_for(const Region& region, const DeviceSpec& devi
     for (const int turns : {8, 4, 16}) offer(reduction_schedule(region, device, turns, true));
   }
   const bool plentiful = element_count(region.extents) > int64_t{device.multiprocessors} * 8192;
-  for (const int turns : {plentiful ? 4 : 1, 2, plentiful ? 8 : 4})
-    offer(reduction_schedule(region, device, turns, false));
+  for (const int turns : {4, 2, plentiful ? 8 : 1}) offer(reduction_schedule(region, device, turns, false));
   return schedules;
 }
 

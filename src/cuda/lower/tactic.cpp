@@ -12,10 +12,18 @@ namespace outpace::cuda {
 namespace {
 
 constexpr int64_t kWidestAttention = 128;
+// What one step can count on finding in L2 of what the last one touched.
+constexpr int64_t kWarmCacheBytes = 16 << 20;
 // Below this, a library cannot make up for starting only after the previous kernel has ended.
 constexpr int64_t kLeastFlopsForLibraries = 4'000'000'000;
 // Above this, a plain reduction cannot compete with tensor cores.
 constexpr int64_t kMostFlopsForDirect = 16'000'000;
+constexpr int64_t kMostRowsForDirect = 4, kRowsOfATile = 64;
+
+int64_t row_count(const Step& step) {
+  const Shape& extents = step.region.extents;
+  return element_count(extents) / (step.kind == StepKind::conv ? extents[1] : extents.back());
+}
 
 // The step as a plain reduction, with constant weights packed so that their reduced axis is innermost.
 Region direct_region(TacticWriter& tactic, Step step) {
@@ -33,17 +41,17 @@ std::vector<Candidate> propose_regions(const Plan& plan, const Step& step, const
   const auto region_for = [&step](TacticWriter& tactic) {
     return step.is_anchor() ? direct_region(tactic, step) : step.region;
   };
-  TacticWriter unused(plan);
+  TacticWriter unused(plan, step);
   std::vector<Candidate> candidates;
   for (const Schedule& schedule : schedules_for(region_for(unused), device)) {
-    const auto make = [&plan, device, region_for, schedule] {
-      TacticWriter tactic(plan);
+    const auto make = [&plan, &step, device, region_for, schedule] {
+      TacticWriter tactic(plan, step);
       add_region(tactic, region_for(tactic), schedule, device);
       return tactic.finish();
     };
     const bool too_slow = step.is_anchor() && step.flops > kMostFlopsForDirect;
     candidates.push_back({(step.is_anchor() ? "direct " : "region ") + schedule.name(), make, too_slow});
-    if (too_slow) break;
+    if (too_slow || (step.is_anchor() && row_count(step) > kRowsOfATile)) break;
   }
   return candidates;
 }
@@ -62,7 +70,10 @@ std::string DeviceSpec::architecture() const {
 
 PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
   const bool flash = device.capability >= 80 && precision != Precision::fp32;
-  return {.precision = precision, .alignment = 16, .widest_attention = flash ? kWidestAttention : 0};
+  return {.precision = precision,
+          .alignment = 16,
+          .cache_bytes = kWarmCacheBytes,
+          .widest_attention = flash ? kWidestAttention : 0};
 }
 
 std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceSpec& device,
@@ -79,7 +90,14 @@ std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceS
     append(candidates, step.kind == StepKind::conv ? propose_cudnn(plan, step, device)
                                                    : propose_cublas(plan, step, device));
   }
-  append(candidates, propose_regions(plan, step, device));
+  // A few rows leave tensor cores idle, and spread better over the GPU as a plain reduction.
+  const std::vector<Candidate> direct = propose_regions(plan, step, device);
+  if (!direct.front().last_resort && row_count(step) <= kMostRowsForDirect) {
+    candidates.resize(std::min<size_t>(candidates.size(), 1));
+    candidates.insert(candidates.begin(), direct.begin(), direct.end());
+  } else {
+    append(candidates, direct);
+  }
   return candidates;
 }
 

@@ -19,7 +19,7 @@ class TacticWriter {
     bool constant;
   };
 
-  explicit TacticWriter(const Plan& plan) : plan_(plan) {}
+  TacticWriter(const Plan& plan, const Step& step) : plan_(plan), step_(step) {}
 
   BufferId scratch(DType dtype, int64_t elements);
   // `form` names the arrangement that `make` gives to the elements of `source`.
@@ -28,6 +28,7 @@ class TacticWriter {
   View packed_in_order(const View& source, const Axes& order, DType dtype);
 
   const Plan& plan() const { return plan_; }
+  const Step& step() const { return step_; }
   Memory memory(BufferId id) const;
   Address address_of(const View& view) const;
 
@@ -38,6 +39,7 @@ class TacticWriter {
   BufferId number(Memory memory);
 
   const Plan& plan_;
+  const Step& step_;
   Tactic tactic_;
   std::vector<Memory> own_;
 };
