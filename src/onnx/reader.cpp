@@ -268,11 +268,11 @@ Source read_model(const std::string& path) {
   return parse_model(bytes.view, {bytes.owner, folder_of(path)}, "'" + path + "'");
 }
 
-Source read_model(Bytes bytes, const std::string& folder) {
-  return parse_model(bytes.view, {std::move(bytes.owner), folder}, "the data");
+Source read_model(const Bytes& bytes, const std::string& folder) {
+  return parse_model(bytes.view, {bytes.owner, folder}, "the data");
 }
 
-Source unpack_model(Bytes bytes) {
+Source unpack_model(const Bytes& bytes) {
   int64_t length = -1;
   if (bytes.view.size() >= sizeof length) std::memcpy(&length, bytes.view.data(), sizeof length);
   if (length < 0 || length > bytes.view.size() - sizeof length) {
@@ -280,7 +280,7 @@ Source unpack_model(Bytes bytes) {
   }
   const size_t data_start = round_up(int64_t{sizeof length} + length, wire::kPackedAlignment);
   Bytes data{bytes.view.substr(std::min(data_start, bytes.view.size())), bytes.owner};
-  return parse_model(bytes.view.substr(sizeof length, length), {std::move(bytes.owner), "", std::move(data)},
+  return parse_model(bytes.view.substr(sizeof length, length), {bytes.owner, "", std::move(data)},
                      "the stored model");
 }
 

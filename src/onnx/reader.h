@@ -11,10 +11,10 @@ namespace outpace::onnx {
 Source read_model(const std::string& path);
 
 // External data is looked for under `folder`, and refused if that is empty.
-Source read_model(Bytes bytes, const std::string& folder);
+Source read_model(const Bytes& bytes, const std::string& folder);
 
 // The inverse of pack_model.
-Source unpack_model(Bytes bytes);
+Source unpack_model(const Bytes& bytes);
 
 struct NamedTensor {
   std::string name;  // may be empty
