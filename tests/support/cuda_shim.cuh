@@ -1,0 +1,41 @@
+// What the generated Region kernels take from CUDA, for the host compiler.
+#pragma once
+
+#include <math.h>
+
+#include "gpu_thread.h"
+
+static const outpace::testing::GpuThread* running;
+
+#define __device__
+#define __global__ static
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __shared__ static  // blocks run one at a time
+#define threadIdx (running->thread)
+#define blockIdx (running->block)
+#define gridDim (running->blocks)
+
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline void __syncthreads() { running->synchronize(); }
+
+template <typename T>
+T __shfl_xor_sync(unsigned /*all lanes*/, T value, int lane_mask) {
+  unsigned long long bits = 0;
+  __builtin_memcpy(&bits, &value, sizeof(T));
+  bits = running->shuffle(bits, lane_mask);
+  __builtin_memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
+// Becomes the pointer that a kernel's parameter asks for.
+struct Argument {
+  void* address;
+
+  template <typename T>
+  operator T*() const {
+    return static_cast<T*>(address);
+  }
+};

@@ -1,0 +1,106 @@
+#include "support/host_kernels.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "support/fibers.h"
+
+namespace outpace::testing {
+namespace {
+
+// Poisoned bytes between poisoned margins.
+class Allocation {
+ public:
+  explicit Allocation(int64_t size) : size_(size), memory_(DType::u8, {size + 2 * kMargin}) {
+    std::fill_n(memory_.bytes(), memory_.size(), kPoison);
+  }
+  explicit Allocation(const Tensor& contents) : Allocation(contents.byte_size()) {
+    std::copy_n(contents.bytes(), size_, data());
+  }
+
+  std::byte* data() const { return memory_.bytes() + kMargin; }
+
+  void check_margins() const {
+    for (const std::byte* margin : {memory_.bytes(), data() + size_})
+      ensure(std::count(margin, margin + kMargin, kPoison) == kMargin, "a kernel writes inside its buffers");
+  }
+
+ private:
+  static constexpr int64_t kMargin = 1024;
+  static constexpr std::byte kPoison{0xFF};
+
+  int64_t size_;
+  Tensor memory_;
+};
+
+Allocation allocate(const Buffer& buffer, const std::vector<Tensor>& inputs) {
+  if (buffer.space == Space::input) return Allocation(inputs[buffer.port]);
+  if (buffer.space == Space::constant) return Allocation(buffer.data.converted(buffer.dtype));
+  return Allocation(buffer.byte_size());
+}
+
+void run_tactic(const KernelLibrary& library, const cuda::Tactic& tactic,
+                const std::vector<Allocation>& buffers) {
+  std::vector<Allocation> scratch(tactic.scratch_bytes.begin(), tactic.scratch_bytes.end()), packed;
+  for (const cuda::PackedConstant& constant : tactic.packed) packed.emplace_back(constant.make());
+  for (const cuda::Launch& launch : tactic.launches) {
+    const auto& kernel = std::get<cuda::KernelLaunch>(launch);
+    std::vector<const Allocation*> used;
+    std::vector<void*> arguments;
+    for (const auto& argument : kernel.arguments) {
+      using Base = cuda::Address::Base;
+      const auto& [base, index, byte_offset] = std::get<cuda::Address>(argument);
+      used.push_back(base == Base::buffer ? &buffers[index]
+                                          : &(base == Base::scratch ? scratch : packed)[index]);
+      arguments.push_back(used.back()->data() + byte_offset);
+    }
+    run_grid(library.find(kernel), arguments.data(), kernel.grid[0], kernel.threads);
+    for (const Allocation* allocation : used) allocation->check_margins();
+  }
+}
+
+}  // namespace
+
+RegionProgram::RegionProgram(const Graph& graph, Precision precision, int choice) {
+  const cuda::DeviceSpec device = cuda::DeviceSpec::h100();
+  PlanOptions options = cuda::plan_options_for(device, precision);
+  options.widest_attention = 0;
+  options.cache_bytes = 0;  // so that small steps run in both directions too
+  plan = std::make_shared<Plan>(make_plan(graph, options));
+  for (const Step& step : plan->steps) {
+    auto candidates = cuda::propose(*plan, step, device, {});
+    std::erase_if(candidates, [](const cuda::Candidate& candidate) {
+      return !candidate.name.starts_with("region ") && !candidate.name.starts_with("direct ");
+    });
+    ensure(!candidates.empty(), "every step can run as a Region");
+    tactics.push_back(candidates[(choice + tactics.size()) % candidates.size()].make());
+  }
+}
+
+std::vector<Tensor> RegionProgram::run(const KernelLibrary& library,
+                                       const std::vector<Tensor>& inputs) const {
+  std::vector<Allocation> buffers;
+  for (const Buffer& buffer : plan->buffers) buffers.push_back(allocate(buffer, inputs));
+  for (const cuda::Tactic& tactic : tactics) run_tactic(library, tactic, buffers);
+  std::vector<Tensor> outputs;
+  for (const TensorInfo& output : plan->outputs) outputs.push_back(Tensor::zeros(output.dtype, output.shape));
+  for (size_t id = 0; id < buffers.size(); ++id) {
+    const Buffer& buffer = plan->buffers[id];
+    if (buffer.space == Space::output)
+      std::copy_n(buffers[id].data(), buffer.byte_size(), outputs[buffer.port].bytes());
+  }
+  return outputs;
+}
+
+std::vector<const cuda::KernelLaunch*> launches_of(const std::vector<RegionProgram>& programs) {
+  std::vector<const cuda::KernelLaunch*> launches;
+  for (const RegionProgram& program : programs) {
+    for (const cuda::Tactic& tactic : program.tactics) {
+      for (const cuda::Launch& launch : tactic.launches)
+        launches.push_back(&std::get<cuda::KernelLaunch>(launch));
+    }
+  }
+  return launches;
+}
+
+}  // namespace outpace::testing

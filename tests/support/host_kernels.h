@@ -1,0 +1,26 @@
+#pragma once
+
+#include <vector>
+
+#include "cuda/lower/tactic.h"
+#include "support/kernel_library.h"
+
+// Runs the CUDA source of Region kernels on the host.
+namespace outpace::testing {
+
+// A graph lowered for an H100 to Region kernels alone: attention is decomposed, and convolutions and
+// products are plain reductions.
+struct RegionProgram {
+  // `choice` picks among each step's schedules.
+  RegionProgram(const Graph& graph, Precision precision, int choice);
+
+  // Memory starts as NaN, and a write beside a buffer is an error.
+  std::vector<Tensor> run(const KernelLibrary& library, const std::vector<Tensor>& inputs) const;
+
+  std::shared_ptr<const Plan> plan;  // stays in place, because tactics refer to it
+  std::vector<cuda::Tactic> tactics;
+};
+
+std::vector<const cuda::KernelLaunch*> launches_of(const std::vector<RegionProgram>& programs);
+
+}  // namespace outpace::testing
