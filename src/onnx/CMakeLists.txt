@@ -1,2 +1,5 @@
 outpace_module(onnx outpace_reference)
 outpace_tests(onnx outpace_onnx)
+if(TARGET test_onnx)
+  target_compile_definitions(test_onnx PRIVATE OUTPACE_OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")
+endif()
