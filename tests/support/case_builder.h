@@ -13,7 +13,7 @@ namespace outpace::testing {
 // type, and integers are odd, so that long products neither vanish nor overflow to zero.
 class CaseBuilder {
  public:
-  Value input(Tensor tensor) {
+  Value input(const Tensor& tensor) {
     inputs_.push_back(tensor);
     return builder_.input("x" + std::to_string(inputs_.size()), tensor.dtype(), tensor.shape());
   }
