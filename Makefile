@@ -13,7 +13,7 @@ CONFIGURE = cmake -S . -B $(BUILD) -G Ninja $(CMAKE_ARGS)
 CLANG_FORMAT = $$(command -v clang-format-14 || echo clang-format)
 CPP_FILES = $(shell find cli src tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 
-.PHONY: all demo test run-tests lint lint-format lint-tidy lint-python format configure-tests clean
+.PHONY: all demo test run-tests lint lint-format lint-tidy lint-python lint-layers format configure-tests clean
 .NOTPARALLEL:
 
 all:
@@ -30,12 +30,17 @@ configure-tests:
 	@tools/setup.sh test
 	$(CONFIGURE) -DOUTPACE_TESTS=ON
 
+# PyTorch downloads while the compiler works.
 run-tests: configure-tests
-	cmake --build $(BUILD) --parallel $(JOBS)
+	tools/setup.sh exporters $(BUILD) & \
+	  cmake --build $(BUILD) --parallel $(JOBS); built=$$?; wait $$! && exit $$built
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 	.venv/bin/pytest --build-folder=$(BUILD)
 
-lint: lint-format lint-tidy lint-python
+lint: lint-layers lint-format lint-tidy lint-python
+
+lint-layers: configure-tests
+	.venv/bin/python tools/layers.py
 
 lint-format: configure-tests
 	@echo clang-format && $(CLANG_FORMAT) --dry-run --Werror $(CPP_FILES)

@@ -6,6 +6,8 @@ import pytest
 def pytest_addoption(parser: pytest.Parser) -> None:
     default = Path(__file__).resolve().parents[1] / "build"
     parser.addoption("--build-folder", type=Path, default=default, help="holds bin/outpace")
+    for exporter in ("legacy", "dynamo"):
+        parser.addoption(f"--{exporter}-exports", type=Path, help="small workloads that are exported already")
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@
 #   test   the same, plus GoogleTest, the linters and the Python packages of the tests
 #   cuda   CUDA's headers and libraries from pip, into .venv
 #   bench  PyTorch and the exporters, into .venv
+#   exporters BUILD  the same for the workload tests, into BUILD/exporters
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -53,6 +54,19 @@ install_requirements() {
   cp "$wanted" "$installed"
 }
 
+# PyTorch brings CUDA libraries of its own, which in .venv would change what the build finds. uv installs
+# these gigabytes several times faster than pip, and exporting needs no Triton.
+install_exporters() {
+  local folder=$1/exporters
+  cmp -s requirements/bench.txt "$folder/requirements.txt" && return
+  install_requirements test
+  echo "setup: installing requirements/bench.txt into $folder"
+  .venv/bin/python -m venv --without-pip "$folder"
+  echo triton | .venv/bin/uv pip install --quiet --no-cache --python "$folder/bin/python" --excludes - \
+    --requirements requirements/bench.txt
+  cp requirements/bench.txt "$folder/requirements.txt"
+}
+
 has_nvidia_driver() {
   [[ -e /proc/driver/nvidia/version ]] || nvidia-smi --list-gpus >/dev/null 2>&1
 }
@@ -88,8 +102,9 @@ case ${1:-} in
     install_requirements test
     ;;
   cuda | bench) install_requirements "$1" ;;
+  exporters) install_exporters "${2:-build}" ;;
   *)
-    echo "usage: $0 build|test|cuda|bench" >&2
+    echo "usage: $0 build|test|cuda|bench|exporters [BUILD]" >&2
     exit 2
     ;;
 esac

@@ -1,0 +1,27 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).resolve().parents[2] / "tools/layers.py"
+
+
+@pytest.mark.parametrize(
+    ("source", "header", "complaint"),
+    [
+        ("src/plan/a.cpp", '"base/error.h"', None),
+        ("src/cuda/device/a.cpp", "<cudnn.h>", None),
+        ("src/ir/a.cpp", '"plan/plan.h"', "src/ir may not include plan/plan.h"),
+        ("src/onnx/ops/a.h", '"../../plan/plan.h"', "src/onnx may not include"),
+        ("src/cuda/lower/a.cpp", "<cuda.h>", "only src/cuda/device may include cuda.h"),
+        ("src/new/a.cpp", "<vector>", "its folder has no layer"),
+    ],
+)
+def test_judges_an_include(source: str, header: str, complaint: str | None, tmp_path: Path) -> None:
+    for name, text in {"src/base/error.h": "", "src/plan/plan.h": "", source: f"#include {header}\n"}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    done = subprocess.run([sys.executable, SCRIPT, tmp_path], capture_output=True, text=True, check=False)
+    assert done.returncode == (1 if complaint else 0)
+    assert (complaint or "all 3 files") in done.stdout

@@ -1,0 +1,69 @@
+#!/usr/bin/env python3
+"""Checks that each folder includes only itself and the layers below it."""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# What each folder may include, besides whatever those folders may.
+BELOW: dict[str, list[str]] = {
+    "src/base": [],
+    "src/ir": ["src/base"],
+    "src/reference": ["src/ir"],
+    "src/onnx": ["src/reference"],
+    "src/passes": ["src/reference"],
+    "src/region": ["src/ir"],
+    "src/plan": ["src/region"],
+    "src/cpu": ["src/plan", "src/reference"],
+    "src/cuda/kernels": [],
+    "src/cuda/lower": ["src/plan"],
+    "src/cuda/device": ["src/cuda/lower"],
+    "src/engine": ["src/onnx", "src/passes", "src/cpu", "src/cuda/device"],
+    "src/analysis": ["src/engine"],
+    "cli": ["src/analysis"],
+}
+NVIDIA_LAYER = "src/cuda/device"
+NVIDIA_HEADER = re.compile(r"cuda|cublas|cudnn|nvrtc|nvml")
+INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')
+
+
+def layer_of(path: Path, root: Path) -> str | None:
+    return next((layer for layer in BELOW if path.is_relative_to(root / layer)), None)
+
+
+def allowed_in(layer: str) -> set[str]:
+    return {layer}.union(*map(allowed_in, BELOW[layer]))
+
+
+def violations(source: Path, root: Path) -> Iterator[str]:
+    name, layer = source.relative_to(root), layer_of(source, root)
+    if layer is None:
+        yield f"{name}: its folder has no layer; add it to the table in tools/layers.py"
+        return
+    for number, line in enumerate(source.read_text().splitlines(), 1):
+        if not (match := INCLUDE.match(line)):
+            continue
+        opening, header = match.groups()
+        paths = [(folder / header).resolve() for folder in (source.parent, root / "src")]
+        if found := next((path for path in paths if path.is_file()), None):
+            if layer_of(found, root) not in allowed_in(layer):
+                yield f"{name}:{number}: {layer} may not include {header}"
+        elif opening == "<" and NVIDIA_HEADER.match(header) and layer != NVIDIA_LAYER:
+            yield f"{name}:{number}: only {NVIDIA_LAYER} may include {header}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", nargs="?", type=Path, default=Path(__file__).parents[1])
+    root = parser.parse_args().root.resolve()
+    files = sorted([*root.glob("src/**/*"), *root.glob("cli/**/*")])
+    sources = [path for path in files if path.suffix in (".h", ".cpp", ".cuh")]
+    found = [violation for source in sources for violation in violations(source, root)]
+    print("\n".join(found) or f"layers: all {len(sources)} files include only what they may")
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
