@@ -2,6 +2,7 @@
 
 #include "analysis/table.h"
 #include "analysis/text_report.h"
+#include "base/stopwatch.h"
 #include "common_arguments.h"
 #include "console.h"
 
@@ -13,7 +14,9 @@ class BuildCommand : public Command {
   Usage usage() override {
     return {"build",
             "Compile and tune a model, and save the engine",
-            {model_argument(model_), {"-o,--output", "ENGINE", "The engine file to write", &output_, true}},
+            {model_argument(model_),
+             {"-o,--output", "ENGINE", "The engine file to write", &output_, true},
+             {"--no-check", "", "Do not compare an fp16 or bf16 engine with float32", &no_check_}},
             common_.for_building(),
             {"outpace build resnet.onnx -o resnet.engine --precision fp16",
              "outpace build bert.onnx -o bert.engine --shape input_ids:1x128 --shape input_ids:32x128"}};
@@ -23,7 +26,8 @@ class BuildCommand : public Command {
     const EngineOptions options = common_.engine_options();
     ModelFile model = read_model_file(model_);
     check_output(model);
-    const Engine engine(std::move(model), options);
+    const auto built = std::make_shared<const Engine>(std::move(model), options);
+    const Engine& engine = *built;
     print_notes(engine.notes());
     if (engine.options().shapes.empty()) {
       print_notes(
@@ -34,10 +38,25 @@ class BuildCommand : public Command {
     engine.save(output_);
     print(analysis::text_report(engine));
     print(fmt::format("Wrote {}\n", analysis::printable(output_)));
+    const bool reduced = engine.precision() == Precision::fp16 || engine.precision() == Precision::bf16;
+    if (reduced && !no_check_ && !engine.options().shapes.empty()) check_accuracy(built);
     return ExitStatus::done;
   }
 
  private:
+  // Generated inputs may be unlike real ones, so a miss is a warning and the engine is kept.
+  void check_accuracy(const std::shared_ptr<const Engine>& engine) const {
+    const Stopwatch stopwatch;
+    show_progress("checking", 0, 1);
+    const analysis::Verification verification =
+        analysis::verify_engine(model_, engine, std::nullopt, analysis::BaselineOn::engine_device);
+    print(analysis::text_report(verification));
+    print(fmt::format("The check took {:.2f} s more.\n", stopwatch.seconds()));
+    if (verification.passed()) return;
+    print_notes(
+        {"on generated inputs the engine strays from float32. Run `outpace verify` on a folder of real data, "
+         "or build at a higher precision."});
+  }
   void check_output(const ModelFile& model) const {
     if (output_.empty()) fail(ErrorKind::bad_input, "the engine's name is empty. Give one with -o.");
     check_destination(output_);
@@ -51,6 +70,7 @@ class BuildCommand : public Command {
   }
 
   std::string model_, output_;
+  bool no_check_ = false;
   CommonArguments common_;
 };
 

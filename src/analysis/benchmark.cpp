@@ -19,7 +19,7 @@ constexpr int kFewestSamples = 3, kMostSamples = 200'000;
 constexpr int kLargestBatch = 256;
 constexpr double kLongestBatchSeconds = 0.05;  // so that a wrong estimate overruns the duration little
 constexpr int kPipelineBatches = 3;
-constexpr int kFewestPipelined = 16;  // so that filling and draining the pipeline count for little
+constexpr int kFewestPipelined = 16;  // runs in one sample
 
 // getrusage would include the peak of the process that started this one.
 int64_t peak_host_bytes() {

@@ -56,7 +56,7 @@ bool Verification::passed() const {
 }
 
 Verification verify_engine(const std::string& name, const std::shared_ptr<const Engine>& engine,
-                           std::optional<double> tolerance) {
+                           std::optional<double> tolerance, BaselineOn place) {
   Verification result = begin_verification(name, *engine);
   std::vector<InputShapes> shape_sets = engine->options().shapes;
   if (shape_sets.empty()) shape_sets.push_back(engine->default_shapes());
@@ -65,7 +65,7 @@ Verification verify_engine(const std::string& name, const std::shared_ptr<const 
     const Graph imported = onnx::import_model(engine->source(), shapes);
     const std::vector<NamedTensor> inputs = sample_inputs(imported);
     const std::vector<Tensor> bound = engine->signature().bind(inputs);
-    const Baseline baseline = compute_baseline(imported, bound, *engine);
+    const Baseline baseline = compute_baseline(imported, bound, *engine, kEvaluatorWorkLimit, place);
     result.data_sets.push_back(
         {name_for_generated(bound), baseline.computed_by,
          check_outputs(context.run(inputs), baseline.outputs, {engine->precision(), tolerance})});

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "analysis/accuracy.h"
+#include "analysis/baseline.h"
 #include "base/error.h"
 #include "engine/engine.h"
 
@@ -28,7 +29,7 @@ struct Verification {
 
 // Compares each declared set of shapes with the unoptimized float32 graph, on generated inputs.
 Verification verify_engine(const std::string& name, const std::shared_ptr<const Engine>& engine,
-                           std::optional<double> tolerance);
+                           std::optional<double> tolerance, BaselineOn place = BaselineOn::cpu_if_built);
 
 // Runs all data sets of a test folder through one engine, or else does as verify_engine does for a model.
 // A failure is returned, not thrown.

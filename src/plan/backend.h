@@ -28,7 +28,7 @@ class Context {
 
   // Milliseconds of each of `runs` runs back to back, with inputs and outputs staying on the device.
   virtual std::vector<double> time_compute(int runs) = 0;
-  // Seconds for `runs` runs from and to host memory, with copies overlapping compute.
+  // Seconds for `runs` runs from and to host memory, with copies overlapping compute in a full pipeline.
   virtual double time_pipeline(int runs) = 0;
   // For each step, its milliseconds within a whole run.
   virtual std::vector<double> time_steps(int runs) = 0;

@@ -10,6 +10,8 @@
 namespace outpace {
 namespace {
 
+constexpr int64_t kExpansion = 4;
+
 class LayoutPlanner {
  public:
   LayoutPlanner(const Graph& graph, const Fusion& fusion, const PlanOptions& options)
@@ -36,7 +38,7 @@ class LayoutPlanner {
         layout_.placements[id].insert(layout_.placements[id].begin(), {constant_view(id, types_[id])});
       } else if (is_read_by_regions(id) && !is_readable(id)) {
         const NodeId home = home_of(id);
-        place(home, allocated(natural_layout(home, types_[home]), types_[home]));
+        place(home, allocated(layout_for_regions(home), types_[home]));
       }
     }
     return std::move(layout_);
@@ -73,6 +75,25 @@ class LayoutPlanner {
     const bool padded = head != Fusion::kNone && is_anchor(graph_, graph_[head]) && node.rank() > 0 &&
                         node.shape[orders_[id].back()] > alignment(dtype);
     return layout_in_order(node.shape, orders_[id], padded ? alignment(dtype) : 1);
+  }
+
+  // A tensor that is only expanded on its way to a fixed place, as by a final resize, follows that
+  // place's order: the large side then reads along memory as it writes.
+  View layout_for_regions(NodeId id) const {
+    const Node& node = graph_[id];
+    NodeId at = id;
+    while (layout_.placements[at].empty() && !fusion_.consumers[at].empty()) {
+      at = fusion_.consumers[at][0];
+      const Kind kind = graph_[at].kind;
+      if (fusion_.head[at] != Fusion::kNone || graph_[at].rank() != node.rank() ||
+          (kind != Kind::gather && kind != Kind::map))
+        break;
+      if (layout_.placements[at].empty() ||
+          element_count(graph_[at].shape) < kExpansion * element_count(node.shape))
+        continue;
+      return layout_in_order(node.shape, order_of(layout_.placements[at][0].view), 1);
+    }
+    return natural_layout(id, types_[id]);
   }
 
   void place(NodeId id, View view) {

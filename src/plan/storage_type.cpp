@@ -9,6 +9,7 @@ namespace outpace {
 namespace {
 
 constexpr float kLargestHalf = 65504;
+constexpr double kUnbounded = 1e300, kMostGrowth = 16;
 constexpr int64_t kSmallTensor = 4096;
 constexpr int64_t kSmallConstant = int64_t{1} << 20;
 
@@ -19,22 +20,75 @@ bool exceeds_half(const Tensor& tensor) {
                      [](float value) { return std::abs(value) > kLargestHalf && std::isfinite(value); });
 }
 
-bool map_needs_range(const Graph& graph, const Node& node, bool inherited) {
+// The magnitude of a node that is one number everywhere, or else one.
+double uniform_magnitude(const Graph& graph, NodeId id) {
+  while (is_strided_view(graph[id].kind)) id = graph[id].inputs[0];
+  const Node& node = graph[id];
+  return node.kind == Kind::constant && element_count(node.shape) == 1
+             ? std::abs(node.as<Tensor>().real_at(0))
+             : 1;
+}
+
+double growth_of_map(const Graph& graph, const Node& node, double inherited) {
   switch (node.as<Op>()) {
     case Op::exp:
     case Op::sinh:
     case Op::cosh:
-    case Op::pow: return true;
-    case Op::mul: return inherited || node.inputs[0] == node.inputs[1];
-    case Op::cast: return inherited || size_of(graph[node.inputs[0]].dtype) > 1;
+    case Op::pow: return kUnbounded;
+    case Op::mul: {
+      if (node.inputs[0] == node.inputs[1]) return kUnbounded;
+      // Scaling a sum down makes it a mean again.
+      const double scale =
+          std::min({1.0, uniform_magnitude(graph, node.inputs[0]), uniform_magnitude(graph, node.inputs[1])});
+      return std::max(1.0, inherited * scale);
+    }
+    case Op::cast: return size_of(graph[node.inputs[0]].dtype) > 1 ? kUnbounded : 1;
     case Op::sign:
     case Op::sin:
     case Op::cos:
     case Op::tanh:
     case Op::erf:
-    case Op::sigmoid: return false;
-    default: return inherited && node.dtype != DType::boolean;
+    case Op::sigmoid: return 1;
+    default: return node.dtype == DType::boolean ? 1 : inherited;
   }
+}
+
+// How many times larger than an ordinary activation a node's values may be.
+double growth_of(const Graph& graph, const Node& node, const std::vector<double>& growths) {
+  double inherited = 1;
+  for (const NodeId input : node.inputs) inherited = std::max(inherited, growths[input]);
+  switch (node.kind) {
+    case Kind::constant: return exceeds_half(node.as<Tensor>()) ? kUnbounded : 1;
+    case Kind::map: return growth_of_map(graph, node, inherited);
+    case Kind::reduce: {
+      const Op op = node.as<Reduce>().op;
+      if (op == Op::mul) return kUnbounded;
+      if (op != Op::add || is_empty(node)) return inherited;
+      const int64_t length = element_count(graph[node.inputs[0]].shape) / element_count(node.shape);
+      return inherited * static_cast<double>(length);
+    }
+    case Kind::gather: return growths[node.inputs[0]];
+    case Kind::conv:
+    case Kind::matmul:
+    case Kind::attention:
+    case Kind::softmax:
+    case Kind::norm: return 1;
+    default: return inherited;
+  }
+}
+
+// Nodes that reach a rounding or an index through maps and views, where a last digit changes the outcome.
+std::vector<bool> needing_every_digit(const Graph& graph) {
+  std::vector<bool> needs(graph.size());
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    const Node& node = graph[id];
+    if (is_anchor(graph, node)) continue;
+    const Op op = node.kind == Kind::map ? node.as<Op>() : Op::add;
+    const bool rounds = op == Op::floor || op == Op::ceil || op == Op::round || op == Op::rem ||
+                        op == Op::sin || op == Op::cos || (op == Op::cast && !is_float(node.dtype));
+    for (const NodeId input : node.inputs) needs[input] = needs[input] || needs[id] || rounds;
+  }
+  return needs;
 }
 
 }  // namespace
@@ -46,39 +100,22 @@ DType operand_type(DType dtype, Precision precision) {
 }
 
 std::vector<DType> storage_types(const Graph& graph, Precision precision) {
-  const bool halves = operand_type(DType::f32, precision) != DType::f32;
   const auto consumers = consumers_of(graph);
-  std::vector<bool> needs_range(graph.size());
+  const std::vector<bool> exact = needing_every_digit(graph);
+  std::vector<double> growths(graph.size(), 1);
   std::vector<DType> types;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    const bool inherited =
-        std::any_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) { return needs_range[input]; });
-    switch (node.kind) {
-      case Kind::constant: {
-        // Scanning weights would cost time, and an anchor takes them in its own type regardless.
-        const bool weights = std::all_of(consumers[id].begin(), consumers[id].end(),
-                                         [&](NodeId consumer) { return is_anchor(graph, graph[consumer]); });
-        needs_range[id] = halves && !weights && exceeds_half(node.as<Tensor>());
-        break;
-      }
-      case Kind::map: needs_range[id] = map_needs_range(graph, node, inherited); break;
-      case Kind::reduce: {
-        const Op op = node.as<Reduce>().op;
-        needs_range[id] = inherited || op == Op::mul || (op == Op::add && !looped_axes(graph, node).empty());
-        break;
-      }
-      case Kind::gather: needs_range[id] = needs_range[node.inputs[0]]; break;
-      case Kind::conv:
-      case Kind::matmul:
-      case Kind::attention:
-      case Kind::softmax:
-      case Kind::norm: break;
-      default: needs_range[id] = inherited;
-    }
+    // Scanning weights would cost time, and an anchor takes them in its own type regardless.
+    const bool weights = node.kind == Kind::constant &&
+                         std::all_of(consumers[id].begin(), consumers[id].end(),
+                                     [&](NodeId consumer) { return is_anchor(graph, graph[consumer]); });
+    if (operand_type(DType::f32, precision) != DType::f32 && !weights)
+      growths[id] = growth_of(graph, node, growths);
     const bool small =
         element_count(node.shape) <= (node.kind == Kind::constant ? kSmallConstant : kSmallTensor);
-    types.push_back(needs_range[id] || small ? node.dtype : operand_type(node.dtype, precision));
+    types.push_back(growths[id] > kMostGrowth || exact[id] || small ? node.dtype
+                                                                    : operand_type(node.dtype, precision));
   }
   return types;
 }

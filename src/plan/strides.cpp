@@ -17,12 +17,8 @@ Axes row_major(int rank) {
 Axes order_after_view(const Graph& graph, const Node& node, const Axes& source_order) {
   const View source = layout_in_order(graph[node.inputs[0]].shape, source_order, 1);
   const Index offset = source.offset_at(source_coordinates(graph, node, loop_variables(node.shape)));
-  Axes order = row_major(node.rank());
-  if (const auto view = as_view(0, offset, node.shape)) {
-    const auto key = [&](int axis) { return std::pair(node.shape[axis] > 1, -view->strides[axis]); };
-    std::stable_sort(order.begin(), order.end(), [&](int left, int right) { return key(left) < key(right); });
-  }
-  return order;
+  const auto view = as_view(0, offset, node.shape);
+  return view ? order_of(*view) : row_major(node.rank());
 }
 
 // Whether `axes` (outermost first) step evenly, as one axis would. Fills in strides for extents of one,
@@ -91,6 +87,13 @@ View layout_in_order(const Shape& shape, const Axes& order, int64_t row_multiple
     stride = round_up(stride * shape[*axis], row_multiple);
   }
   return view;
+}
+
+Axes order_of(const View& view) {
+  Axes order = row_major(static_cast<int>(view.shape.size()));
+  const auto key = [&](int axis) { return std::pair(view.shape[axis] > 1, -view.strides[axis]); };
+  std::stable_sort(order.begin(), order.end(), [&](int left, int right) { return key(left) < key(right); });
+  return order;
 }
 
 int64_t elements_spanned(const View& view) {

@@ -15,6 +15,7 @@ std::vector<Axes> natural_orders(const Graph& graph);
 // A row runs along the last axis in `order`.
 View layout_in_order(const Shape& shape, const Axes& order, int64_t row_multiple);
 
+Axes order_of(const View& view);
 int64_t elements_spanned(const View& view);
 
 // `offset` as a view over loops of `shape`, if it is affine in them.

@@ -114,8 +114,9 @@ double CudaContext::time_pipeline(int runs) {
   std::byte* const outputs = outputs_.pinned();
 
   // Waiting for an event that was never recorded, as in each slot's first turn, is no wait.
-  const Stopwatch stopwatch;
-  for (int run = 0; run < runs; ++run) {
+  // One run more fills the pipeline, and the clock starts when it comes out.
+  const Event first_out, last_out;
+  for (int run = 0; run <= runs; ++run) {
     const Slot& slot = slots[run % slots.size()];
     filling.wait_for(slot.computed);
     filling.upload(slot.lane.inputs.at(0), inputs, inputs_.bytes());
@@ -127,9 +128,11 @@ double CudaContext::time_pipeline(int runs) {
     draining.wait_for(slot.computed);
     draining.download(outputs, slot.lane.outputs.at(0), outputs_.bytes());
     draining.record(slot.drained);
+    if (run == 0) draining.record(first_out);
   }
+  draining.record(last_out);
   draining.finish(kRunAction);
-  return stopwatch.seconds();
+  return last_out.milliseconds_since(first_out) / 1e3;
 }
 
 std::vector<double> CudaContext::time_steps(int runs) {

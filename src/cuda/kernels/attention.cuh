@@ -57,6 +57,7 @@ class FlashAttention {
  private:
   static constexpr int kTileQueries = 16 * C::kWarps;
   static constexpr int kKeyTiles = ceil_div(C::kKeys, C::kTileKeys);
+  static constexpr int kLastKeys = C::kKeys - (kKeyTiles - 1) * C::kTileKeys;
   static constexpr int kVector = 16 / sizeof(T);
   // Rows are padded by one vector, which keeps their reads off each other's banks.
   static constexpr int kDepth = ceil_div(C::kDepth, 16) * 16, kKeyPitch = kDepth + kVector;
@@ -69,8 +70,14 @@ class FlashAttention {
 
   DEVICE static f32 infinity() { return __uint_as_float(0x7F800000); }
 
-  DEVICE static f32 exponential(f32 x) {
-    x *= 1.4426950408889634F;
+  // Without a bias, scores stay unscaled until the exponential, whose argument is then one fused
+  // multiply-add. A bias may be too near the largest float to be scaled before the maximum is taken off.
+  static constexpr bool kScalesLate = !C::kHasBias && C::kScaleIsPositive;
+
+  DEVICE static f32 weight_of(f32 score, f32 base) {
+    constexpr f32 kLog2E = 1.4426950408889634F;
+    const f32 rate = C::scale() * kLog2E;
+    f32 x = kScalesLate ? fmaf(score, rate, -base * rate) : (score - base) * kLog2E;
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
   }
@@ -130,15 +137,15 @@ class FlashAttention {
 #undef MMA
   }
 
-  // Keys beyond the last get a bias of minus infinity.
+  // Keys beyond the last get a bias of minus infinity. Adding minus zero costs no instruction.
   DEVICE static void read_bias(Scores& biases, const Bias* bias, int warp_query, int first_key) {
     UNROLL for (int block = 0; block < C::kTileKeys / 8; ++block) {
       UNROLL for (int i = 0; i < 4; ++i) {
         const int row = least(warp_query + threadIdx.x % 32 / 4 + i / 2 * 8, C::kQueries - 1);
         const int column = first_key + block * 8 + threadIdx.x % 4 * 2 + i % 2;
         biases[block][i] = -infinity();
-        if (C::kKeys % C::kTileKeys == 0 || column < C::kKeys) {
-          biases[block][i] = C::kHasBias ? widen(bias[row * C::kBiasRow + column * C::kBiasColumn]) : 0.0F;
+        if (block * 8 + 8 <= kLastKeys || column < C::kKeys) {
+          biases[block][i] = C::kHasBias ? widen(bias[row * C::kBiasRow + column * C::kBiasColumn]) : -0.0F;
         }
       }
     }
@@ -165,19 +172,19 @@ class FlashAttention {
       f32 largest = largest_[row];
       UNROLL for (int block = 0; block < C::kTileKeys / 8; ++block) {
         UNROLL for (int i = 2 * row; i < 2 * row + 2; ++i) {
-          scores[block][i] = scores[block][i] * C::scale() + biases[block][i];
+          scores[block][i] = scores[block][i] * (kScalesLate ? 1.0F : C::scale()) + biases[block][i];
           largest = fmaxf(largest, scores[block][i]);
         }
       }
       largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, 1));
       largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, 2));
-      const f32 base = largest == -infinity() ? 0.0F : largest, decay = exponential(largest_[row] - base);
+      const f32 base = largest == -infinity() ? 0.0F : largest, decay = weight_of(largest_[row], base);
       largest_[row] = largest;
       totals_[row] *= decay;
       UNROLL for (auto& block : mixed_) block[2 * row] *= decay, block[2 * row + 1] *= decay;
       UNROLL for (auto& block : scores) {
         UNROLL for (int i = 2 * row; i < 2 * row + 2; ++i) totals_[row] += block[i] =
-            exponential(block[i] - base);
+            weight_of(block[i], base);
       }
     }
   }

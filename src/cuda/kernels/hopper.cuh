@@ -7,6 +7,13 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
+// True in one thread of a whole warp. Unlike a test of the lane, it tells the compiler so.
+DEVICE bool is_elected() {
+  u32 elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.b32 %0, 1, 0, one; }" : "=r"(elected));
+  return elected != 0;
+}
+
 DEVICE void barrier_init(u32 barrier, int count) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count));
 }

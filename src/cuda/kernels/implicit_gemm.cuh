@@ -5,6 +5,10 @@
 // channels. The epilogue then works on registers and stores whole vectors, with no trip through
 // shared memory.
 //
+// With kSlidTaps above one, rows count the padded input's pixels, and one tile of input serves all the
+// taps of a row of the filter: each tap starts reading it a few rows further on. The rows that fall in
+// the padding are computed and dropped.
+//
 // `C` holds the problem, the tiling and mma(); see cuda/lower/implicit_gemm.cpp. `Epilogue` is generated.
 #pragma once
 
@@ -16,7 +20,8 @@ class ImplicitGemm {
   DEVICE static void run(const TensorMap& input, const TensorMap& weights, const Epilogue& epilogue) {
     extern __shared__ __align__(1024) u8 shared[];
     ImplicitGemm gemm(shared);
-    if (threadIdx.x == kConsumers) {
+    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), group = warp / 4;
+    if (warp == kConsumers / 32 && is_elected()) {
       prefetch_map(weights);
       prefetch_map(input);
       gemm.initialize_barriers();
@@ -24,10 +29,10 @@ class ImplicitGemm {
     __syncthreads();
     if constexpr (kCluster > 1) cluster_sync();
     release_next_kernel();
-    const int group = __shfl_sync(~0U, threadIdx.x / 128, 0);
+
     if (group == C::kWarpgroups) {
       if constexpr (C::kShiftsRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-      if (threadIdx.x == kConsumers) gemm.produce(input, weights);
+      if (warp == kConsumers / 32 && is_elected()) gemm.produce(input, weights);
     } else {
       if constexpr (C::kShiftsRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
       gemm.consume(group, epilogue);
@@ -39,8 +44,11 @@ class ImplicitGemm {
   static constexpr int kCluster = C::kSplit * C::kMulticast;
   static constexpr int kSharing = C::kTakesTurns ? 1 : C::kWarpgroups;  // warpgroups on one tile
   static constexpr int kSlabs = C::kTileRows / kSharing / 64;           // wgmma rows of each
-  static constexpr int kInputBytes = C::kTileRows * C::kRowBytes;
-  static constexpr int kStageBytes = kInputBytes + C::kTileColumns * C::kRowBytes;
+  static constexpr int kOverhang = (C::kSlidTaps - 1) * C::kDilationX;
+  static constexpr int kInputRows = C::kTileRows + kOverhang;
+  static constexpr int kInputBytes = ceil_div(kInputRows * C::kRowBytes, 1024) * 1024;
+  static constexpr int kWeightBytes = C::kTileColumns * C::kRowBytes;
+  static constexpr int kStageBytes = kInputBytes + C::kSlidTaps * kWeightBytes;
   static constexpr int kBlocks = C::kTapsY * C::kTapsX * C::kChannelBlocks;
   static constexpr int kColumnTiles = ceil_div(C::kColumns, C::kTileColumns);
   static constexpr int kTiles = ceil_div(C::kRows, C::kTileRows* C::kMulticast) * C::kGroups * kColumnTiles;
@@ -100,15 +108,24 @@ class ImplicitGemm {
     publish_barriers();
   }
 
+  DEVICE static int weight_column(u32 block, int tap) {
+    return ((block / C::kChannelBlocks * C::kSlidTaps + tap) * C::kChannelBlocks +
+            block % C::kChannelBlocks) *
+           C::kBlockChannels;
+  }
+
   DEVICE void load_weights(const TensorMap& weights, int stage, const Tile& tile, int block) const {
     const int filter = tile.group * C::kPackedColumns + tile.column;
-    barrier_expect(full(stage), kStageBytes);
-    if constexpr (C::kMulticast > 1) {
-      const int share = rank_ * (C::kTileColumns / C::kMulticast);
-      multicast_tile(stage_at(stage) + kInputBytes + share * C::kRowBytes, weights, full(stage),
-                     block * C::kBlockChannels, filter + share, (1 << C::kMulticast) - 1);
-    } else {
-      load_tile(stage_at(stage) + kInputBytes, weights, full(stage), block * C::kBlockChannels, filter);
+    barrier_expect(full(stage), kInputRows * C::kRowBytes + C::kSlidTaps * kWeightBytes);
+    UNROLL for (int tap = 0; tap < C::kSlidTaps; ++tap) {
+      const u32 destination = stage_at(stage) + kInputBytes + tap * kWeightBytes;
+      if constexpr (C::kMulticast > 1) {
+        const int share = rank_ * (C::kTileColumns / C::kMulticast);
+        multicast_tile(destination + share * C::kRowBytes, weights, full(stage), weight_column(block, tap),
+                       filter + share, (1 << C::kMulticast) - 1);
+      } else {
+        load_tile(destination, weights, full(stage), weight_column(block, tap), filter);
+      }
     }
   }
 
@@ -116,10 +133,13 @@ class ImplicitGemm {
     // Weights do not depend on the previous kernel, so they load while it still runs.
     const Tile first = tile_at(blockIdx.x / kCluster);
     int early = least(C::kStages, last_block_ - first_block_);
-    for (int stage = 0; stage < early; ++stage) load_weights(weights, stage, first, first_block_ + stage);
+    _Pragma("unroll 1") for (int stage = 0; stage < early; ++stage)
+        load_weights(weights, stage, first, first_block_ + stage);
     if (C::kMulticast == 1 && blockIdx.x / kCluster < C::kGroups * kColumnTiles) {
-      for (int block = first_block_ + early; block < last_block_; ++block) {
-        prefetch_tile(weights, block * C::kBlockChannels, first.group * C::kPackedColumns + first.column);
+      _Pragma("unroll 1") for (int block = first_block_ + early; block < last_block_; ++block) {
+        for (int tap = 0; tap < C::kSlidTaps; ++tap) {
+          prefetch_tile(weights, weight_column(block, tap), first.group * C::kPackedColumns + first.column);
+        }
       }
     }
     await_previous_kernel();
@@ -163,13 +183,16 @@ class ImplicitGemm {
 
   template <int Steps>
   DEVICE void multiply_stage(Accumulators& sums, int first_row, bool accumulate) const {
+    // Descriptors count in sixteens of bytes.
+    const u64 left = tile_descriptor<C::kRowBytes>(stage_at(stage_) + first_row * C::kRowBytes);
     const u64 right = tile_descriptor<C::kRowBytes>(stage_at(stage_) + kInputBytes);
     wgmma_begin();
-    UNROLL for (int step = 0; step < Steps; ++step) {
-      UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
-        const u64 left =
-            tile_descriptor<C::kRowBytes>(stage_at(stage_) + (first_row + 64 * slab) * C::kRowBytes);
-        C::mma(sums[slab], left + 2 * step, right + 2 * step, accumulate || step > 0);
+    UNROLL for (int tap = 0; tap < C::kSlidTaps; ++tap) {
+      UNROLL for (int step = 0; step < Steps; ++step) {
+        UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
+          C::mma(sums[slab], left + (64 * slab + tap * C::kDilationX) * C::kRowBytes / 16 + 2 * step,
+                 right + tap * kWeightBytes / 16 + 2 * step, accumulate || tap + step > 0);
+        }
       }
     }
     wgmma_commit();
@@ -248,7 +271,10 @@ class ImplicitGemm {
     for (; index < kTiles; index += kTurns * kTileStep) {
       const Tile tile = tile_at(index);
       const int top = tile.row + first_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
-      const auto row_at = [&](int row) { return top + row / 2 * 64 + row % 2 * 8; };
+      const auto position = [&](int row) -> u32 { return top + row / 2 * 64 + row % 2 * 8; };
+      const auto row_at = [&](int row) -> int {
+        return position(row) - position(row) / C::kWidth * kOverhang;
+      };
       const auto vector_at = [&](int chunk) {
         return tile.column / C::kLanes + chunk * 4 + static_cast<int>(threadIdx.x % 4);
       };
@@ -256,20 +282,25 @@ class ImplicitGemm {
         return C::kColumns % C::kTileColumns == 0 || vector_at(chunk) * C::kLanes < C::kColumns;
       };
       const auto has_unit = [&](int chunk, int row) {
-        const bool has_row = C::kRows % (C::kTileRows * C::kMulticast) == 0 || row_at(row) < C::kRows;
-        return has_row && has_column(chunk) && finishes(chunk, row);
+        const bool has_row = C::kRows % (C::kTileRows * C::kMulticast) == 0 || position(row) < C::kRows;
+        const bool kept = kOverhang == 0 || position(row) % C::kWidth < C::kWidth - kOverhang;
+        return has_row && kept && has_column(chunk) && finishes(chunk, row);
       };
 
       // What the epilogue reads is requested before the products, as far as registers allow.
+      // Clearing what is not fetched keeps its registers from staying live around the loop.
       typename Epilogue::Columns columns[kChunks];
       typename Epilogue::Cells cells[kChunks][kThreadRows];
       const auto fetch_columns = [&](int chunk) {
-        if (chunk < kChunks && has_column(chunk))
-          epilogue.fetch(columns[chunk], tile.group, vector_at(chunk));
+        if (chunk >= kChunks) return;
+        columns[chunk] = {};
+        if (has_column(chunk)) epilogue.fetch(columns[chunk], tile.group, vector_at(chunk));
       };
       const auto fetch_cells = [&](int chunk) {
+        if (chunk >= kChunks) return;
         UNROLL for (int row = 0; row < kThreadRows; ++row) {
-          if (chunk < kChunks && has_unit(chunk, row))
+          cells[chunk][row] = {};
+          if (has_unit(chunk, row))
             epilogue.fetch(cells[chunk][row], tile.group, row_at(row), vector_at(chunk));
         }
       };

@@ -60,7 +60,9 @@ Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling) {
   constants.set("kHeads", shape[1]).set("kQueries", shape[2]).set("kWidth", shape[3]);
   constants.set("kKeys", step.operands[1].shape[2]).set("kDepth", step.operands[1].shape[3]);
   constants.set("kHasBias", has_bias).set("kZeroMaskedRows", attention.zero_masked_rows);
-  constants.set("kWarps", tiling.warps).set("kTileKeys", tiling.keys);
+  constants.set("kScaleIsPositive", attention.scale > 0)
+      .set("kWarps", tiling.warps)
+      .set("kTileKeys", tiling.keys);
 
   const Shape extents = {shape[0] * shape[1], shape[2], shape[3]};
   const std::vector<Index> loops = loop_variables(extents);

@@ -12,11 +12,12 @@ namespace {
 constexpr int kMostStages = 12;
 constexpr int kReservedBytes = 1024;  // of shared memory, by the driver for each block
 
-constexpr size_t kTrials = 8;
+constexpr size_t kTrials = 7;
 
 // In cycles of one multiprocessor. The figures are a least-error fit to tuning trials on an H100, where
-// the best of the first eight estimates is on average within 1% of the best of all tilings.
+// the best of the first seven estimates is on average within 1% of the best of all tilings.
 constexpr double kLoadBytes = 65, kMulticastShare = 1.04, kStoreBytes = 32;
+constexpr int kLeastRowCost = 96;  // in bytes: the copy engine is little faster on short rows
 constexpr double kBlockLatency = 130, kLoadLatency = 850, kEpilogueLatency = 80, kExposedShare = 0.17;
 constexpr double kSplitLatency = 440, kSplitPerResult = 0.22, kSplitPerBlock = 10, kMulticastLatency = 350;
 
@@ -27,11 +28,13 @@ double estimated_cycles(const GemmTiling& tiling, const GemmProblem& problem, co
   const double waves = std::ceil(work / device.multiprocessors);
 
   // One block of the reduction takes a soft maximum of its products, its loads and waiting for them.
-  const double multiply =
-      problem.row_bytes / 32.0 * tiling.rows / 64 * std::max(tiling.columns / 2.0, 16 + tiling.columns / 4.0);
-  const double load = (tiling.rows + tiling.columns / (tiling.multicast > 1 ? kMulticastShare : 1)) *
-                      problem.row_bytes / kLoadBytes;
-  const double wait = std::max(kBlockLatency, tiling.stages >= blocks ? 0 : kLoadLatency / tiling.stages) /
+  const double multiply = problem.slid_taps * problem.row_bytes / 32.0 * tiling.rows / 64 *
+                          std::max(tiling.columns / 2.0, 16 + tiling.columns / 4.0);
+  const double load = (tiling.rows + problem.overhang +
+                       problem.slid_taps * tiling.columns / (tiling.multicast > 1 ? kMulticastShare : 1)) *
+                      std::max(problem.row_bytes, kLeastRowCost) / kLoadBytes;
+  const double wait = std::max(kBlockLatency * problem.slid_taps,
+                               tiling.stages >= blocks ? 0 : kLoadLatency / tiling.stages) /
                       std::min<double>(tiling.resident, waves);
   const double products =
       blocks * std::pow(std::pow(multiply, 4) + std::pow(load, 4) + std::pow(wait, 4), 0.25);
@@ -57,8 +60,8 @@ bool fit(GemmTiling& tiling, const GemmProblem& problem, const DeviceSpec& devic
   if (tiling.split > 1 &&
       (grid > int64_t{device.multiprocessors} * tiling.resident || problem.blocks < 2 * tiling.split))
     return false;
-  if (tiling.multicast > 1 &&
-      (problem.row_bytes < 128 || problem.blocks < 4 || tiles < device.multiprocessors * 2 / 3))
+  if (tiling.multicast > 1 && (problem.row_bytes < 128 || problem.blocks * problem.slid_taps < 4 ||
+                               tiles < device.multiprocessors * 2 / 3))
     return false;
   const int budget = (device.shared_bytes + kReservedBytes) / tiling.resident - kReservedBytes;
   const int64_t useful =
@@ -96,9 +99,10 @@ std::vector<GemmTiling> every_tiling(const std::set<std::string>& disabled) {
 }  // namespace
 
 std::string GemmTiling::name() const {
-  return fmt::format("{}x{} {}{}, {} stages, {} resident{}{}", rows, columns,
+  return fmt::format("{}x{} {}{}, {} stages, {} resident{}{}{}", rows, columns,
                      warpgroups == 1 ? "single" : "pair", takes_turns ? " in turns" : "", stages, resident,
-                     split > 1 ? fmt::format(", split {}", split) : "", multicast > 1 ? ", multicast" : "");
+                     split > 1 ? fmt::format(", split {}", split) : "", multicast > 1 ? ", multicast" : "",
+                     slides ? ", sliding" : "");
 }
 
 bool GemmTiling::shifts_registers() const { return warpgroups == 2 && resident == 1 && accumulators() > 64; }
@@ -111,7 +115,10 @@ int GemmTiling::registers() const {
 }
 
 int GemmTiling::shared_bytes(const GemmProblem& problem) const {
-  return stages * ((rows + columns) * problem.row_bytes + 16) + (split > 1 ? rows * columns * 4 : 0) + 16;
+  const auto input_bytes =
+      static_cast<int>(round_up(int64_t{rows + problem.overhang} * problem.row_bytes, 1024));
+  return stages * (input_bytes + problem.slid_taps * columns * problem.row_bytes + 16) +
+         (split > 1 ? rows * columns * 4 : 0) + 16;
 }
 
 int64_t GemmTiling::tiles(const GemmProblem& problem) const {
@@ -125,21 +132,25 @@ int64_t GemmTiling::grid(const GemmProblem& problem, const DeviceSpec& device) c
                            int64_t{device.multiprocessors} * resident / multicast * multicast);
 }
 
-std::vector<GemmTiling> tilings_for(const GemmProblem& problem, const DeviceSpec& device,
+std::vector<GemmTiling> tilings_for(const std::vector<GemmProblem>& problems, const DeviceSpec& device,
                                     const std::set<std::string>& disabled) {
-  std::multimap<double, GemmTiling> ranked;
-  for (GemmTiling tiling : every_tiling(disabled)) {
-    if (fit(tiling, problem, device)) ranked.emplace(estimated_cycles(tiling, problem, device), tiling);
+  std::multimap<double, std::pair<GemmTiling, int64_t>> ranked;  // with their grids
+  for (const GemmProblem& problem : problems) {
+    for (GemmTiling tiling : every_tiling(disabled)) {
+      tiling.slides = problem.slid_taps > 1;
+      if (!fit(tiling, problem, device)) continue;
+      ranked.emplace(estimated_cycles(tiling, problem, device),
+                     std::pair(tiling, tiling.grid(problem, device)));
+    }
   }
   std::vector<GemmTiling> tilings;
-  for (const auto& [cycles, tiling] : ranked) {
-    // Tilings that differ only in residency build the same kernel when their stages agree.
-    const bool repeats = std::any_of(tilings.begin(), tilings.end(), [&, next = tiling](GemmTiling other) {
-      const bool same_grid = other.grid(problem, device) == next.grid(problem, device);
-      other.resident = next.resident;
-      return same_grid && other.name() == next.name();
-    });
-    if (!repeats && tilings.size() < kTrials) tilings.push_back(tiling);
+  std::set<std::pair<std::string, int64_t>> kernels;
+  for (auto entry = ranked.begin(); entry != ranked.end() && tilings.size() < kTrials; ++entry) {
+    const auto& [tiling, grid] = entry->second;
+    // Tilings that differ only in residency make the same kernel.
+    GemmTiling kernel = tiling;
+    kernel.resident = 1;
+    if (kernels.emplace(kernel.name(), grid).second) tilings.push_back(tiling);
   }
   return tilings;
 }

@@ -14,6 +14,8 @@ struct GemmProblem {
   int64_t blocks;                 // of the reduction
   int row_bytes;                  // of one block
   int element_bytes;
+  int slid_taps = 1;  // that share one tile of input
+  int overhang = 0;   // the further rows of input that they need
 };
 
 struct GemmTiling {
@@ -24,6 +26,7 @@ struct GemmTiling {
   int split = 1;             // blocks of a cluster that share one tile's reduction
   int multicast = 1;         // blocks of a cluster that share one tile of weights
   int stages = 2;
+  bool slides = false;  // it is for the problem with slid taps
 
   std::string name() const;
   int accumulators() const { return rows / (takes_turns ? 1 : warpgroups) * columns / 128; }
@@ -35,8 +38,8 @@ struct GemmTiling {
   int64_t grid(const GemmProblem& problem, const DeviceSpec& device) const;
 };
 
-// The tilings worth a trial, by estimated time.
-std::vector<GemmTiling> tilings_for(const GemmProblem& problem, const DeviceSpec& device,
+// The tilings worth a trial, by estimated time, for any of the ways to pose one problem.
+std::vector<GemmTiling> tilings_for(const std::vector<GemmProblem>& problems, const DeviceSpec& device,
                                     const std::set<std::string>& disabled);
 
 }  // namespace outpace::cuda

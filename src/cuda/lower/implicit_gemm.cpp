@@ -13,6 +13,8 @@ namespace {
 
 constexpr int kStepBytes = 32;  // of the reduction, in one wgmma
 
+constexpr int64_t kMostOverhang = 32;
+
 // The limits of TMA's im2col mode.
 bool fits_im2col(const PlanarConv::Axis& axis) {
   const int64_t reach = (axis.taps - 1) * axis.dilation;
@@ -32,13 +34,31 @@ PlanarConv with_taps_as_channels(PlanarConv conv) {
   return conv;
 }
 
-GemmProblem problem_of(const PlanarConv& conv) {
+bool can_slide(const PlanarConv::Axis& x) {
+  return x.taps > 1 && x.stride == 1 && (x.taps - 1) * x.dilation <= kMostOverhang && x.pad_after <= 127;
+}
+
+// What the copy engine sees of a sliding convolution: one tap, at every pixel of the padded row.
+PlanarConv as_loaded(PlanarConv conv, bool slides) {
+  if (!slides) return conv;
+  conv.x.output += (conv.x.taps - 1) * conv.x.dilation;
+  conv.x.taps = 1;
+  return conv;
+}
+
+GemmProblem problem_of(const PlanarConv& conv, bool slides) {
+  const PlanarConv loaded = as_loaded(conv, slides);
   const int bytes = size_of(conv.dtype);
   const auto row_bytes =
       static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(conv.channels * bytes, kStepBytes, 128)));
-  return {conv.groups,  conv.pixels(),
-          conv.filters, conv.y.taps * conv.x.taps * ceil_div(conv.channels * bytes, row_bytes),
-          row_bytes,    bytes};
+  return {.groups = conv.groups,
+          .rows = loaded.pixels(),
+          .columns = conv.filters,
+          .blocks = loaded.y.taps * loaded.x.taps * ceil_div(conv.channels * bytes, row_bytes),
+          .row_bytes = row_bytes,
+          .element_bytes = bytes,
+          .slid_taps = static_cast<int>(conv.x.taps / loaded.x.taps),
+          .overhang = static_cast<int>(loaded.x.output - conv.x.output)};
 }
 
 // The tensor cores ignore the low 13 bits of TF32, so weights are rounded beforehand.
@@ -125,10 +145,11 @@ void set_fetch_depths(Constants& constants, const GemmTiling& tiling, const Epil
 
 Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const PlanarConv& conv,
                    const GemmTiling& tiling) {
-  const GemmProblem problem = problem_of(conv);
+  const GemmProblem problem = problem_of(conv, tiling.slides);
+  const PlanarConv loaded = as_loaded(conv, tiling.slides);
   const int lanes = 16 / problem.element_bytes, block_channels = problem.row_bytes / problem.element_bytes;
   const int64_t padded_channels = round_up(conv.channels, block_channels),
-                depth = problem.blocks * block_channels;
+                depth = problem.blocks * problem.slid_taps * block_channels;
   const int64_t packed_columns = round_up(conv.filters, 32);
   const bool im2col = !conv.y.is_pointwise() || !conv.x.is_pointwise();
 
@@ -139,7 +160,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
                     [&plan, conv, padded_channels] { return packed_weights(plan, conv, padded_channels); });
   const Address input = tactic.address_of(step.operands[0]);
   const std::string input_map =
-      kernel.tensor_map(im2col ? patch_map(input, conv, problem.row_bytes, tiling.rows)
+      kernel.tensor_map(im2col ? patch_map(input, loaded, problem.row_bytes, tiling.rows + problem.overhang)
                                : matrix_map(input, conv.dtype, {conv.groups * conv.channels, problem.rows},
                                             conv.pitch, problem.row_bytes, tiling.rows));
   const std::string weight_map = kernel.tensor_map(
@@ -148,7 +169,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   const EpilogueCode epilogue = emit_planar_epilogue(step, conv.groups, lanes, kernel);
 
   const int64_t grid = tiling.grid(problem, device);
-  Constants constants = planar_constants(conv);
+  Constants constants = planar_constants(loaded);
   constants.set("kGroups", conv.groups)
       .set("kRows", problem.rows)
       .set("kColumns", conv.filters)
@@ -166,7 +187,9 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   constants.set("kWarpgroups", tiling.warpgroups)
       .set("kTakesTurns", tiling.takes_turns)
       .set("kShiftsRegisters", tiling.shifts_registers());
-  constants.set("kSplit", tiling.split).set("kMulticast", tiling.multicast);
+  constants.set("kSplit", tiling.split)
+      .set("kMulticast", tiling.multicast)
+      .set("kSlidTaps", problem.slid_taps);
   set_fetch_depths(constants, tiling, epilogue, lanes);
   kernel.launch("implicit_gemm.cuh",
                 constants.as_struct(mma_function(conv.dtype, tiling.columns)) + epilogue.definition,
@@ -186,9 +209,12 @@ std::vector<Candidate> propose_implicit_gemm(const Plan& plan, const Step& step,
   // A group's last step would otherwise read the next group's channels.
   if (planar->groups > 1 && planar->channels * size_of(planar->dtype) % kStepBytes != 0) return {};
   if (!fits_im2col(planar->y) || !fits_im2col(planar->x)) return {};
-  const PlanarConv conv = with_taps_as_channels(*planar);
+  const PlanarConv widened = with_taps_as_channels(*planar);
+  std::vector<GemmProblem> problems = {problem_of(widened, false)};
+  if (can_slide(planar->x) && !disabled.contains("sliding")) problems.push_back(problem_of(*planar, true));
   std::vector<Candidate> candidates;
-  for (const GemmTiling& tiling : tilings_for(problem_of(conv), device, disabled)) {
+  for (const GemmTiling& tiling : tilings_for(problems, device, disabled)) {
+    const PlanarConv& conv = tiling.slides ? *planar : widened;
     candidates.push_back({"wgmma " + tiling.name(), [&plan, &step, device, conv, tiling] {
                             return make_tactic(plan, step, device, conv, tiling);
                           }});
