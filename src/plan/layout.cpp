@@ -35,10 +35,11 @@ class LayoutPlanner {
     }
     for (const NodeId id : fusion_.order) {
       if (graph_[id].kind == Kind::constant) {
-        layout_.placements[id].insert(layout_.placements[id].begin(), {constant_view(id, types_[id])});
+        layout_.placements[id].insert(layout_.placements[id].begin(),
+                                      {constant_view(id, types_[id].preferred)});
       } else if (is_read_by_regions(id) && !is_readable(id)) {
         const NodeId home = home_of(id);
-        place(home, allocated(layout_for_regions(home), types_[home]));
+        place(home, allocated(layout_for_regions(home), types_[home].preferred));
       }
     }
     return std::move(layout_);
@@ -93,7 +94,7 @@ class LayoutPlanner {
         continue;
       return layout_in_order(node.shape, order_of(layout_.placements[at][0].view), 1);
     }
-    return natural_layout(id, types_[id]);
+    return natural_layout(id, types_[id].preferred);
   }
 
   void place(NodeId id, View view) {
@@ -103,7 +104,8 @@ class LayoutPlanner {
       placements.push_back({std::move(view), fusion_.position[id] - 1, false});
     } else {
       const NodeId writer = fusion_.head[id] == Fusion::kNone ? id : fusion_.head[id];
-      placements.push_back({std::move(view), fusion_.position[writer], true});
+      const bool narrow = size_of(layout_.buffers[view.buffer].dtype) < size_of(types_[id].least);
+      placements.push_back({std::move(view), fusion_.position[writer], true, narrow});
     }
   }
 
@@ -156,7 +158,7 @@ class LayoutPlanner {
       if (is_anchor(graph_, anchor) && anchor.inputs[0] == id)
         return needed_layout(id, need_of(anchor, 0), type_for(anchor, 0));
     }
-    return allocated(natural_layout(id, types_[id]), types_[id]);
+    return allocated(natural_layout(id, types_[id].preferred), types_[id].preferred);
   }
 
   View needed_layout(NodeId id, Need need, DType dtype) {
@@ -265,15 +267,18 @@ class LayoutPlanner {
   }
 
   bool is_readable(NodeId id) const {
-    while (layout_.placements[id].empty() && is_member_view(id)) id = graph_[id].inputs[0];
-    return !layout_.placements[id].empty();
+    const auto is_wide = [](const Placement& placement) { return !placement.narrow; };
+    for (;; id = graph_[id].inputs[0]) {
+      if (std::any_of(layout_.placements[id].begin(), layout_.placements[id].end(), is_wide)) return true;
+      if (!is_member_view(id)) return false;
+    }
   }
 
   const Graph& graph_;
   const Fusion& fusion_;
   const PlanOptions& options_;
   std::vector<Axes> orders_;
-  std::vector<DType> types_;
+  std::vector<StorageType> types_;
   std::map<std::pair<NodeId, DType>, View> constants_;
   Layout layout_;
 };

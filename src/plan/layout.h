@@ -12,6 +12,7 @@ struct Placement {
   View view;
   int ready = -1;        // the position in Fusion::order after which it can be read
   bool written = false;  // by the node's group or, if it has none, by a step at the node's position
+  bool narrow = false;   // rounded further than any reader but an anchor may see it
 };
 
 // The one layout decision. A node may have several placements: a group then stores it to each,

@@ -134,7 +134,13 @@ class StepWriter {
     operands.reserve(node.inputs.size());
     for (const NodeId input : node.inputs)
       operands.push_back(members_.contains(input) ? members_[input] : value_of(input, point));
-    return writer_.apply(node.as<Op>(), node.dtype, operands);
+    // A 16-bit value is rounded only when it is stored, so one side may not have been yet.
+    const Op op = node.as<Op>();
+    const DType type = graph_[node.inputs[0]].dtype;
+    if ((op == Op::equal || op == Op::less || op == Op::less_equal) && is_float(type) && size_of(type) == 2) {
+      for (int& operand : operands) operand = writer_.apply(Op::cast, type, {operand});
+    }
+    return writer_.apply(op, node.dtype, operands);
   }
 
   // One element of a node outside the group: read if it is in memory by now, otherwise computed.
@@ -144,7 +150,7 @@ class StepWriter {
     if (node.kind == Kind::constant && element_count(node.shape) == 1)
       return writer_.constant(node.dtype, node.as<Tensor>().get(0));
     for (const Placement& placement : layout_.placements[id]) {
-      if (placement.ready >= fusion_.position[head_]) continue;
+      if (placement.narrow || placement.ready >= fusion_.position[head_]) continue;
       return writer_.load(node.dtype, placement.view.buffer, placement.view.offset_at(point.coordinates),
                           point.guard);
     }

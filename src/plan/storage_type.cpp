@@ -9,15 +9,19 @@ namespace outpace {
 namespace {
 
 constexpr float kLargestHalf = 65504;
+// If even the largest element is below this, the others lose digits as subnormal halves.
+constexpr float kLeastScale = 1.0F / 1024;
 constexpr double kUnbounded = 1e300, kMostGrowth = 16;
 constexpr int64_t kSmallTensor = 4096;
-constexpr int64_t kSmallConstant = int64_t{1} << 20;
+constexpr int64_t kSmallConstant = 8192;
 
 bool exceeds_half(const Tensor& tensor) {
   if (tensor.dtype() != DType::f32) return tensor.dtype() == DType::f64;
-  const float* values = tensor.data<float>();
-  return std::any_of(values, values + tensor.size(),
-                     [](float value) { return std::abs(value) > kLargestHalf && std::isfinite(value); });
+  float largest = 0;
+  std::for_each_n(tensor.data<float>(), tensor.size(), [&](float value) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  });
+  return largest > kLargestHalf || (tensor.size() > kSmallConstant && largest > 0 && largest < kLeastScale);
 }
 
 // The magnitude of a node that is one number everywhere, or else one.
@@ -77,16 +81,23 @@ double growth_of(const Graph& graph, const Node& node, const std::vector<double>
   }
 }
 
-// Nodes that reach a rounding or an index through maps and views, where a last digit changes the outcome.
+// Nodes that reach an equality, a rounding or an index through maps and views, where a last digit changes the
+// outcome.
 std::vector<bool> needing_every_digit(const Graph& graph) {
   std::vector<bool> needs(graph.size());
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
     if (is_anchor(graph, node)) continue;
     const Op op = node.kind == Kind::map ? node.as<Op>() : Op::add;
-    const bool rounds = op == Op::floor || op == Op::ceil || op == Op::round || op == Op::rem ||
-                        op == Op::sin || op == Op::cos || (op == Op::cast && !is_float(node.dtype));
+    const bool rounds = op == Op::equal || op == Op::floor || op == Op::ceil || op == Op::round ||
+                        op == Op::rem || op == Op::sin || op == Op::cos ||
+                        (op == Op::cast && !is_float(node.dtype));
     for (const NodeId input : node.inputs) needs[input] = needs[input] || needs[id] || rounds;
+    // What is added just before a softmax is a mask, which as an input may hold any number.
+    if (node.kind == Kind::softmax) {
+      const Node& scores = graph[node.inputs[0]];
+      if (scores.kind == Kind::map && scores.as<Op>() == Op::add) needs[node.inputs[0]] = true;
+    }
   }
   return needs;
 }
@@ -99,11 +110,11 @@ DType operand_type(DType dtype, Precision precision) {
   return precision == Precision::bf16 ? DType::bf16 : DType::f32;
 }
 
-std::vector<DType> storage_types(const Graph& graph, Precision precision) {
+std::vector<StorageType> storage_types(const Graph& graph, Precision precision) {
   const auto consumers = consumers_of(graph);
   const std::vector<bool> exact = needing_every_digit(graph);
   std::vector<double> growths(graph.size(), 1);
-  std::vector<DType> types;
+  std::vector<StorageType> types;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     // Scanning weights would cost time, and an anchor takes them in its own type regardless.
@@ -114,8 +125,9 @@ std::vector<DType> storage_types(const Graph& graph, Precision precision) {
       growths[id] = growth_of(graph, node, growths);
     const bool small =
         element_count(node.shape) <= (node.kind == Kind::constant ? kSmallConstant : kSmallTensor);
-    types.push_back(growths[id] > kMostGrowth || exact[id] || small ? node.dtype
-                                                                    : operand_type(node.dtype, precision));
+    const DType least =
+        growths[id] > kMostGrowth || exact[id] ? node.dtype : operand_type(node.dtype, precision);
+    types.push_back({least, small ? node.dtype : least});
   }
   return types;
 }

@@ -9,10 +9,15 @@ namespace outpace {
 // The type in which `precision` feeds values of `dtype` to an anchor.
 DType operand_type(DType dtype, Precision precision);
 
+struct StorageType {
+  DType least;      // in which steps other than anchors may read the node
+  DType preferred;  // wider, if the tensor is too small for halving it to matter
+};
+
 // For each node, the type in which it is kept in memory. At a 16-bit precision, float32 stays where
 // values may exceed float16's range (squares, sums, exponentials, huge masks and what is computed
-// from them), where they are about to be rounded or used as coordinates or angles, and where the
-// tensor is too small for halving it to matter.
-std::vector<DType> storage_types(const Graph& graph, Precision precision);
+// from them), and where they are about to be compared for equality, rounded, or used as coordinates or
+// angles.
+std::vector<StorageType> storage_types(const Graph& graph, Precision precision);
 
 }  // namespace outpace

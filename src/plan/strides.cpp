@@ -17,8 +17,7 @@ Axes row_major(int rank) {
 Axes order_after_view(const Graph& graph, const Node& node, const Axes& source_order) {
   const View source = layout_in_order(graph[node.inputs[0]].shape, source_order, 1);
   const Index offset = source.offset_at(source_coordinates(graph, node, loop_variables(node.shape)));
-  const auto view = as_view(0, offset, node.shape);
-  return view ? order_of(*view) : row_major(node.rank());
+  return order_of({.shape = node.shape, .strides = first_strides(offset, node.rank())});
 }
 
 // Whether `axes` (outermost first) step evenly, as one axis would. Fills in strides for extents of one,

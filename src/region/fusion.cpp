@@ -22,7 +22,7 @@ struct Cost {
 // How the rest of the graph reads a node, looking through views.
 struct Demand {
   double reads = 0;     // of each element, on average
-  bool stored = false;  // by an anchor or as an output, which need it in memory
+  bool stored = false;  // by an anchor, as an output or by an equality, which need it in memory
 };
 
 int64_t operation_cost(Op op) {
@@ -82,6 +82,9 @@ class Grouper {
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
       const Node& node = graph_[id];
       const bool view = is_strided_view(node.kind) || node.kind == Kind::window;
+      // Two computations of one float may differ in the last digit, and then x == max(x) holds nowhere.
+      const bool compares =
+          node.kind == Kind::map && node.as<Op>() == Op::equal && is_float(graph_[node.inputs[0]].dtype);
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const NodeId input = node.inputs[i];
         if (is_empty(graph_[input]) || (node.kind == Kind::map && i > 0 && input == node.inputs[0])) continue;
@@ -89,7 +92,7 @@ class Grouper {
                               static_cast<double>(element_count(graph_[input].shape));
         demand_[input].reads += view ? demand_[id].reads * growth : (node.kind == Kind::gather ? growth : 1);
         demand_[input].stored |=
-            is_anchor(graph_, node) || (is_strided_view(node.kind) && demand_[id].stored);
+            is_anchor(graph_, node) || compares || (is_strided_view(node.kind) && demand_[id].stored);
       }
     }
   }

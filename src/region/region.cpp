@@ -103,23 +103,27 @@ int64_t reach_of(const Region& region, const Instruction& access) {
   return reach;
 }
 
+Shape first_strides(const Index& offset, int loops) {
+  Shape strides(loops);
+  const int64_t origin = offset.evaluate([](const Atom&) { return 0; });
+  for (int loop = 0; loop < loops; ++loop) {
+    const auto one_step = [&](const Atom& atom) {
+      return atom.kind == Atom::Kind::variable && atom.id == loop ? 1 : 0;
+    };
+    strides[loop] = std::abs(offset.evaluate(one_step) - origin);
+  }
+  return strides;
+}
+
 Shape dominant_strides(const Region& region) {
   const Code wanted = region.reduced > 0 ? Code::load : Code::store;
   Shape best(region.rank(), 0);
   int64_t best_reach = 0;
   for (const Instruction& instruction : region.code) {
     if (instruction.code != wanted) continue;
-    Shape strides(region.rank());
     const int64_t reach = reach_of(region, instruction);
-    const int64_t origin = instruction.offset.evaluate([](const Atom&) { return 0; });
-    for (int loop = 0; loop < region.rank(); ++loop) {
-      const auto one_step = [&](const Atom& atom) {
-        return atom.kind == Atom::Kind::variable && atom.id == loop ? 1 : 0;
-      };
-      strides[loop] = std::abs(instruction.offset.evaluate(one_step) - origin);
-    }
     if (reach > best_reach) {
-      best = strides;
+      best = first_strides(instruction.offset, region.rank());
       best_reach = reach;
     }
   }

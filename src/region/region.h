@@ -61,8 +61,10 @@ Index dot(const std::vector<Index>& coordinates, const Shape& strides);
 // How many distinct elements a load or store touches, at most.
 int64_t reach_of(const Region& region, const Instruction& access);
 
-// For each loop, how far one iteration moves the access that matters most: the widest store, or in a
-// reduction the widest load.
+// For each loop, how far its first iteration moves `offset`.
+Shape first_strides(const Index& offset, int loops);
+
+// Those of the access that matters most: the widest store, or in a reduction the widest load.
 Shape dominant_strides(const Region& region);
 
 // The same code over other loops: old variable i becomes `coordinates[i]`, written in the new ones.

@@ -145,7 +145,8 @@ class FlashAttention {
         const int column = first_key + block * 8 + threadIdx.x % 4 * 2 + i % 2;
         biases[block][i] = -infinity();
         if (block * 8 + 8 <= kLastKeys || column < C::kKeys) {
-          biases[block][i] = C::kHasBias ? widen(bias[row * C::kBiasRow + column * C::kBiasColumn]) : -0.0F;
+          biases[block][i] =
+              C::kHasBias ? widen(bias[i64{row} * C::kBiasRow + i64{column} * C::kBiasColumn]) : -0.0F;
         }
       }
     }
@@ -178,7 +179,7 @@ class FlashAttention {
       }
       largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, 1));
       largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, 2));
-      const f32 base = largest == -infinity() ? 0.0F : largest, decay = weight_of(largest_[row], base);
+      const f32 base = largest == -infinity() ? 0.0F : largest, decay = weight_of(largest_[row] - base, 0);
       largest_[row] = largest;
       totals_[row] *= decay;
       UNROLL for (auto& block : mixed_) block[2 * row] *= decay, block[2 * row + 1] *= decay;

@@ -8,6 +8,17 @@
 
 namespace outpace::cuda {
 
+namespace {
+
+// The largest magnitude that evaluating an index passes through.
+int64_t largest_part(const Index& index) {
+  int64_t largest = std::max({index.max(), -index.min(), std::abs(index.constant())});
+  for (const auto& term : index.terms()) largest = std::max(largest, largest_part(term.atom->operand));
+  return largest;
+}
+
+}  // namespace
+
 Region with_lanes(const Region& region, int loop, int lanes) {
   Shape extents = region.extents;
   const int64_t extent = loop < 0 ? 1 : extents[loop];
@@ -68,8 +79,10 @@ bool Emitter::reads_constant(int instruction) const {
 
 std::string Emitter::index_type() const {
   int64_t largest = element_count(region_.extents);
-  for (const Instruction& instruction : region_.code)
-    largest = std::max({largest, instruction.offset.max(), -instruction.offset.min()});
+  for (const Instruction& instruction : region_.code) {
+    largest = std::max(largest, largest_part(instruction.offset));
+    for (const Index& condition : instruction.guard) largest = std::max(largest, largest_part(condition));
+  }
   const bool wide = largest > std::numeric_limits<int>::max() / 2;
   return wide ? "using Index = i64;\nusing Count = u64;\n" : "using Index = i32;\nusing Count = u32;\n";
 }

@@ -84,7 +84,11 @@ View dense_operand(TacticWriter& tactic, const View& operand, const Axes& order,
 template <typename Call, typename Describe>
 Tactic finish_call(TacticWriter& tactic, const Step& step, const DeviceSpec& device, Call call,
                    const View& dense, const std::optional<Fusible>& fusible, Describe describe) {
-  const DType dtype = dtype_of(tactic.plan(), step.operands[0]);
+  // What is kept in float32 after a product may not fit 16 bits before the epilogue either.
+  const bool wide = step.kind == StepKind::matmul &&
+                    std::any_of(step.writes.begin(), step.writes.end(),
+                                [&](BufferId id) { return tactic.memory(id).dtype == DType::f32; });
+  const DType dtype = wide ? DType::f32 : dtype_of(tactic.plan(), step.operands[0]);
   const View output = fusible ? fusible->destination : scratch_like(tactic, dense, dtype);
   call.output = describe(output);
   if (fusible && fusible->residual) call.residual = describe(*fusible->residual);
@@ -139,7 +143,7 @@ Tactic cublas_tactic(const Plan& plan, const Step& step, const DeviceSpec& devic
   const auto describe = [&](const View& view) {
     const int64_t batch = element_count({view.shape.begin(), view.shape.end() - 2});
     return Strided{tactic.address_of(view),
-                   dtype,
+                   tactic.memory(view.buffer).dtype,
                    {batch, view.shape[rank - 2], view.shape[rank - 1]},
                    {rank > 2 ? view.strides[rank - 3] : 0, view.strides[rank - 2], view.strides[rank - 1]}};
   };

@@ -159,6 +159,12 @@ Proposal reduce_over_one_element(Rewrite& /*rewrite*/, Value root) {
   return axes.empty() ? x : reduce(op, x, axes);
 }
 
+// A product over one element needs no tensor cores, which would round the positions of a rotary embedding.
+Proposal outer_product(Rewrite& /*rewrite*/, Value root) {
+  if (root.kind() != Kind::matmul || root.input(0).extent(-1) != 1) return std::nullopt;
+  return root.input(0) * root.input(1);
+}
+
 }  // namespace
 
 Family algebra_rules() {
@@ -172,7 +178,8 @@ Family algebra_rules() {
            {"needless-cast", needless_cast},
            {"known-select", known_select},
            {"merge-scales-and-shifts", merge_scales_and_shifts},
-           {"reduce-over-one-element", reduce_over_one_element}}};
+           {"reduce-over-one-element", reduce_over_one_element},
+           {"outer-product", outer_product}}};
 }
 
 }  // namespace outpace::passes
