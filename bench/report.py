@@ -21,7 +21,7 @@ def _gap(first: float | None, second: float | None) -> str:
     return f"{second / first - 1:+.1%}" if first and second else ""
 
 
-def _table(rows: list[dict[str, str]]) -> str:
+def table(rows: list[dict[str, str]]) -> str:
     """Leaves out the columns that are empty."""
     titles = [title for title in rows[0] if any(row.get(title) for row in rows)]
     lines = [titles, ["---"] + ["---:"] * (len(titles) - 1)]
@@ -73,7 +73,7 @@ def _section(precision: str, results: Results, baselines: Baselines) -> list[str
         for exporter in EXPORTERS
         if (gap := _gap(*(results.time_of(name, exporter, precision) for name in (original, twin))))
     ]
-    return [f"### {precision}", _table(rows), "\n".join(twins)]
+    return [f"### {precision}", table(rows), "\n".join(twins)]
 
 
 def hardware_note(cases: Iterable[Measurement], baselines: Baselines) -> str:
