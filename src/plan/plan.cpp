@@ -10,14 +10,22 @@
 namespace outpace {
 namespace {
 
-bool is_too_wide(const Graph& graph, const Node& node, const PlanOptions& options) {
+constexpr int64_t kLongRow = 32768;
+
+// Attention that the back end cannot fuse, and a softmax or norm over so few, long rows that a step
+// working row by row would leave the device idle. The reductions in their definitions can be split.
+bool needs_decomposing(const Graph& graph, const Node& node, const PlanOptions& options) {
+  if ((node.kind == Kind::softmax || node.kind == Kind::norm) && !is_empty(node)) {
+    int64_t length = 1;
+    for (const int axis : looped_axes(graph, node)) length *= node.shape[axis];
+    return length > kLongRow && element_count(node.shape) / length < options.fewest_long_rows;
+  }
   if (node.kind != Kind::attention) return false;
   const int64_t width = std::max(graph[node.inputs[0]].shape[3], node.shape[3]);
   return node.dtype == DType::f64 || width > options.widest_attention || !is_anchor(graph, node);
 }
 
-// Attention that the back end cannot fuse becomes two products and a softmax.
-Graph with_attention_decomposed(const Graph& graph, const PlanOptions& options) {
+Graph decomposed(const Graph& graph, const PlanOptions& options) {
   Builder builder;
   for (const Origin& origin : graph.origins) builder.add_origin(origin);
   std::vector<Value> values(graph.size());
@@ -29,7 +37,7 @@ Graph with_attention_decomposed(const Graph& graph, const PlanOptions& options) 
     for (NodeId& input : node.inputs) input = values[input].id;
     builder.set_origins(node.origins);
     values[id] = builder.add(std::move(node));
-    if (is_too_wide(graph, graph[id], options)) values[id] = decompose(values[id]);
+    if (needs_decomposing(graph, graph[id], options)) values[id] = decompose(values[id]);
   }
   for (const Port& port : graph.outputs) builder.output(port.name, values[port.node]);
   return builder.finish();
@@ -116,10 +124,10 @@ Index View::offset_at(const std::vector<Index>& coordinates) const {
 }
 
 Plan make_plan(const Graph& graph, const PlanOptions& options) {
-  const bool fusible = std::none_of(graph.nodes.begin(), graph.nodes.end(),
-                                    [&](const Node& node) { return is_too_wide(graph, node, options); });
-  return fusible ? plan_graph(graph, options)
-                 : plan_graph(with_attention_decomposed(graph, options), options);
+  const bool fusible = std::none_of(graph.nodes.begin(), graph.nodes.end(), [&](const Node& node) {
+    return needs_decomposing(graph, node, options);
+  });
+  return fusible ? plan_graph(graph, options) : plan_graph(decomposed(graph, options), options);
 }
 
 Tensor constant_elements(const Plan& plan, const View& view) {

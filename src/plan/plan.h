@@ -92,6 +92,7 @@ struct PlanOptions {
   bool fuse_epilogues = true;            // false gives every anchor a step that only stores its result
   bool write_in_place = true;            // false assembles concatenations with a step of their own
   int64_t cache_bytes = INT64_MAX;       // steps that move more than this alternate in direction
+  int64_t fewest_long_rows = 0;          // a softmax or norm with fewer is decomposed
   int64_t widest_attention = INT64_MAX;  // attention with wider heads is decomposed
 };
 

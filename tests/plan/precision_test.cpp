@@ -41,6 +41,16 @@ TEST(HalfStorage, ARowMaskedByAnInputIsUniformInDecomposedAttention) {
   EXPECT_LE(worst_error(run_on_host(plan_for_h100(graph), inputs), evaluate(graph, inputs)), 1e-2);
 }
 
+TEST(HalfStorage, ANormOverFewLongRowsIsSplitAndKeepsItsSquares) {
+  Builder builder;
+  builder.output("y", norm(builder.input("x", DType::f32, {2, 40000}) * 1000.0, {{1}, 1e-5}));
+  const Graph graph = builder.finish();
+  const Plan plan = plan_for_h100(graph);
+  EXPECT_EQ(plan.steps.back().kind, StepKind::map);
+  const std::vector<Tensor> inputs = random_inputs(graph, 0);
+  EXPECT_LE(worst_error(run_on_host(plan, inputs), evaluate(graph, inputs)), 1e-3);
+}
+
 TEST(HalfStorage, RotaryAnglesKeepTheirPositions) {
   Builder builder;
   const Value positions = builder.input("positions", DType::f32, {300, 1}) * 5000.0;

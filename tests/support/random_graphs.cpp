@@ -185,9 +185,9 @@ Graph random_graph(int seed) {
 
 Graph random_conv(int seed, int scale) {
   Maker make(seed);
-  const int64_t groups = make.one_of({1, 1, 1, 2, 3});
+  const int64_t groups = make.one_of({1, 1, 1, 1, 2, 3, 8});
   const int64_t channels =
-      groups == 1 ? make.one_of({1, 3, 8, 16, 20, 32, 48, 64, 80, 136}) : make.one_of({4, 16, 32, 80});
+      groups == 1 ? make.one_of({1, 3, 8, 16, 20, 32, 48, 64, 80, 136}) : make.one_of({4, 4, 16, 24, 32, 80});
   Shape shape = {make.between(1, 3), groups * channels};
   for (int spatial = make.one_of({1, 2, 2, 2, 2, 2, 2, 3}); spatial > 0; --spatial)
     shape.push_back(make.between(1, shape.size() == 4 ? 3 : 12));

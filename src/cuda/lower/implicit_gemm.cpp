@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kStepBytes = 32;  // of the reduction, in one wgmma
 
-constexpr int64_t kMostOverhang = 32;
+constexpr int64_t kMostOverhang = 32, kLargestBundle = 32;
 
 // The limits of TMA's im2col mode.
 bool fits_im2col(const PlanarConv::Axis& axis) {
@@ -25,13 +25,30 @@ bool fits_im2col(const PlanarConv::Axis& axis) {
 // That gives a thin convolution full rows to load.
 PlanarConv with_taps_as_channels(PlanarConv conv) {
   const PlanarConv::Axis x = conv.x;
-  const bool adjacent = conv.groups == 1 && conv.pitch == conv.channels && x.dilation == 1 &&
+  const bool adjacent = conv.groups * conv.bundle == 1 && conv.pitch == conv.channels && x.dilation == 1 &&
                         x.pad_before == 0 && x.pad_after == 0;
   if (!adjacent || conv.channels * size_of(conv.dtype) % 128 == 0) return conv;
   conv.channels *= x.taps;
   conv.x.taps = 1;
   conv.x.pad_after = 1 - x.taps;
   return conv;
+}
+
+// Narrow groups are bundled until they fill the narrowest tile. A group must be whole steps, because
+// its last step would otherwise read the next group's channels.
+std::optional<PlanarConv> with_groups_bundled(const PlanarConv& conv) {
+  std::optional<PlanarConv> bundled;
+  for (int64_t bundle = 1; bundle <= std::min(conv.groups, kLargestBundle); ++bundle) {
+    if (conv.groups % bundle != 0) continue;
+    if (bundle < conv.groups && bundle * conv.channels * size_of(conv.dtype) % kStepBytes != 0) continue;
+    bundled = conv;
+    bundled->bundle = bundle;
+    bundled->groups /= bundle;
+    bundled->channels *= bundle;
+    bundled->filters *= bundle;
+    if (bundled->filters >= 32) break;
+  }
+  return bundled;
 }
 
 bool can_slide(const PlanarConv::Axis& x) {
@@ -78,9 +95,11 @@ Tensor packed_weights(const Plan& plan, const PlanarConv& conv, int64_t padded_c
     const int64_t column = filter % conv.filters, lane = column % lanes, thread = column / lanes % 4;
     const int64_t row = filter / conv.filters * columns + column / (4 * lanes) * 4 * lanes + lane / 2 * 8 +
                         thread * 2 + lane % 2;
+    const int64_t channels = conv.channels / conv.bundle,
+                  first = column / (conv.filters / conv.bundle) * channels;
     for (int64_t tap = 0; tap < taps; ++tap) {
-      std::memcpy(packed.bytes() + (row * taps + tap) * padded_channels * bytes,
-                  dense.bytes() + (filter * taps + tap) * conv.channels * bytes, conv.channels * bytes);
+      std::memcpy(packed.bytes() + ((row * taps + tap) * padded_channels + first) * bytes,
+                  dense.bytes() + (filter * taps + tap) * channels * bytes, channels * bytes);
     }
   }
   if (conv.dtype == DType::f32) round_to_tf32(packed);
@@ -204,11 +223,10 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
 
 std::vector<Candidate> propose_implicit_gemm(const Plan& plan, const Step& step, const DeviceSpec& device,
                                              const std::set<std::string>& disabled) {
-  const auto planar = as_planar_conv(plan, step);
+  auto planar = as_planar_conv(plan, step);
   if (device.capability != 90 || !planar || !suits_tensor_cores(plan, step)) return {};
-  // A group's last step would otherwise read the next group's channels.
-  if (planar->groups > 1 && planar->channels * size_of(planar->dtype) % kStepBytes != 0) return {};
-  if (!fits_im2col(planar->y) || !fits_im2col(planar->x)) return {};
+  planar = with_groups_bundled(*planar);
+  if (!planar || !fits_im2col(planar->y) || !fits_im2col(planar->x)) return {};
   const PlanarConv widened = with_taps_as_channels(*planar);
   std::vector<GemmProblem> problems = {problem_of(widened, false)};
   if (can_slide(planar->x) && !disabled.contains("sliding")) problems.push_back(problem_of(*planar, true));

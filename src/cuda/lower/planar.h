@@ -18,10 +18,11 @@ struct PlanarConv {
 
   int64_t images = 1, groups = 1;
   int64_t channels = 0, filters = 0;  // of one group
-  int64_t pitch = 0;                  // elements from one input pixel to the next
+  int64_t bundle = 1;  // groups of the model that make up each group here, as blocks on its diagonal
+  int64_t pitch = 0;   // elements from one input pixel to the next
   Axis y, x;
   DType dtype = DType::f32;
-  View weights;  // [groups * filters, y.taps, x.taps, channels], constant
+  View weights;  // [groups * filters, y.taps, x.taps, channels / bundle], constant
 
   int64_t pixels() const { return images * y.output * x.output; }
 };

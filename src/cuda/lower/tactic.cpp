@@ -73,6 +73,7 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
   return {.precision = precision,
           .alignment = 16,
           .cache_bytes = kWarmCacheBytes,
+          .fewest_long_rows = int64_t{4} * device.multiprocessors,
           .widest_attention = flash ? kWidestAttention : 0};
 }
 
