@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 
 #if OUTPACE_ONEDNN
+#include "cpu/limits.h"
 #include "cpu/onednn.h"
 #include "cpu/program.h"
 #include "cpu/simd/loops.h"
@@ -45,6 +46,8 @@ class CpuBackend final : public Backend {
     }
     return {.precision = precision};
   }
+
+  DeviceLimits limits(Precision precision) const override { return measure_limits(*this, precision); }
 
   std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const override {
     return std::make_unique<CpuProgram>(std::move(plan), threads_, options);

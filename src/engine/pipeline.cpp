@@ -40,7 +40,8 @@ PlanTarget h100_target(Precision precision) {
 
 std::vector<std::string> optimization_names() {
   std::vector<std::string> names = rewrite_names();
-  names.insert(names.end(), {kEpilogues, kInPlaceConcat, kFusedAttention, kAlternation});
+  names.insert(names.end(),
+               {kEpilogues, kInPlaceConcat, kFusedAttention, kAlternation, kShortReductions, kTransposes});
   for (std::string& name : backend_names()) names.push_back(std::move(name));
   return names;
 }
@@ -58,8 +59,13 @@ void check_optimization_names(const std::set<std::string>& names) {
 Graph optimize_for(const Graph& imported, const PlanTarget& target, const std::set<std::string>& disabled,
                    std::vector<RewriteNote>* notes) {
   const bool tensor_cores = target.has_tensor_cores && target.options.precision != Precision::fp32;
-  return optimize(imported,
-                  {.tensor_cores = tensor_cores, .disabled = those_among(disabled, rewrite_names())}, notes);
+  std::set<std::string> rules = those_among(disabled, rewrite_names());
+  if (disabled.contains(kShortReductions)) rules.insert("reduce-as-slices");
+  if (disabled.contains(kTransposes)) {
+    rules.insert({"merge-rearrangements", "permute-after-map", "permute-after-concat", "permute-after-pad",
+                  "permute-after-reduce", "rearrangement-after-map"});
+  }
+  return optimize(imported, {.tensor_cores = tensor_cores, .disabled = rules}, notes);
 }
 
 Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<std::string>& disabled) {
@@ -68,6 +74,8 @@ Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<s
   if (disabled.contains(kInPlaceConcat)) options.write_in_place = false;
   if (disabled.contains(kFusedAttention)) options.widest_attention = 0;
   if (disabled.contains(kAlternation)) options.cache_bytes = INT64_MAX;
+  if (disabled.contains(kShortReductions)) options.fuse_short_reductions = false;
+  if (disabled.contains(kTransposes)) options.fuse_transposes = false;
   return make_plan(optimized, options);
 }
 

@@ -19,6 +19,10 @@ struct PlanTarget {
 PlanTarget target_of(const Backend& backend, Precision precision);
 PlanTarget h100_target(Precision precision);
 
+// Disabling one of these keeps each such node as a step of its own, as an engine of layers would.
+constexpr const char* kShortReductions = "short-reductions";
+constexpr const char* kTransposes = "transposes";
+
 // Everything that can be switched off by name: rewrites, then choices of the planner and the back ends.
 std::vector<std::string> optimization_names();
 

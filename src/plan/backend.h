@@ -61,6 +61,13 @@ struct BuildOptions {
   std::function<void(std::string_view phase, int done, int total)> progress;  // may be empty
 };
 
+// What a device sustains at one precision. No step is much faster than these allow.
+struct DeviceLimits {
+  double flops_per_second = 0;  // of convolutions and products
+  double bytes_per_second = 0;  // of main memory
+  double launch_seconds = 0;    // of a step that does next to nothing
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -69,6 +76,7 @@ class Backend {
   virtual bool has_tensor_cores() const = 0;
   // Fails if the device cannot compute at `precision`.
   virtual PlanOptions plan_options(Precision precision) const = 0;
+  virtual DeviceLimits limits(Precision precision) const = 0;  // may take a moment to measure
   virtual std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const = 0;
 };
 

@@ -198,7 +198,7 @@ class LayoutPlanner {
       }
       if (graph_[at].kind == Kind::constant)
         return seen_through(id, at, constant_view(at, dtype), Need::nothing, dtype);
-      if (!is_strided_view(graph_[at].kind)) return std::nullopt;
+      if (!is_strided_view(graph_[at].kind) || fusion_.head[at] == at) return std::nullopt;
     }
   }
 

@@ -94,6 +94,7 @@ struct PlanOptions {
   int64_t cache_bytes = INT64_MAX;       // steps that move more than this alternate in direction
   int64_t fewest_long_rows = 0;          // a softmax or norm with fewer is decomposed
   int64_t widest_attention = INT64_MAX;  // attention with wider heads is decomposed
+  bool fuse_short_reductions = true, fuse_transposes = true;  // false gives each a step of its own
 };
 
 // Fuses a graph into steps and gives every stored tensor a type and a layout. Buffers have no offsets yet.

@@ -77,6 +77,11 @@ class Grouper {
       fusion_.position[fusion_.order[position]] = position;
   }
 
+  bool is_kept_apart(const Node& node) const {
+    return (!options_.short_reductions && is_short_reduction(graph_, node)) ||
+           (!options_.transposes && is_transpose(graph_, node));
+  }
+
   void measure_demand() {
     for (const Port& output : graph_.outputs) demand_[output.node] = {demand_[output.node].reads + 1, true};
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
@@ -93,6 +98,7 @@ class Grouper {
         demand_[input].reads += view ? demand_[id].reads * growth : (node.kind == Kind::gather ? growth : 1);
         demand_[input].stored |=
             is_anchor(graph_, node) || compares || (is_strided_view(node.kind) && demand_[id].stored);
+        if (is_kept_apart(node)) demand_[input] = {demand_[input].reads + 2, true};  // too much to recompute
       }
     }
   }
@@ -100,7 +106,7 @@ class Grouper {
   void visit(NodeId id) {
     const Node& node = graph_[id];
     for (const NodeId input : node.inputs) ready_[id] = std::max(ready_[id], ready_[input]);
-    if (must_head(graph_, node)) return start_group(id);
+    if (must_head(graph_, node) || is_kept_apart(node)) return start_group(id);
     if (join(id)) return;
     cost_[id] = cost_of(node);
     if (node.inputs.empty() || is_strided_view(node.kind) || node.kind == Kind::window) return;
@@ -228,6 +234,17 @@ Axes looped_axes(const Graph& graph, const Node& node) {
   if (node.kind != Kind::reduce) return {};
   const int64_t length = element_count(graph[node.inputs[0]].shape) / element_count(node.shape);
   return length > kLongestUnrolledReduction ? node.as<Reduce>().axes : Axes{};
+}
+
+bool is_short_reduction(const Graph& graph, const Node& node) {
+  return node.kind == Kind::reduce && graph[node.inputs[0]].kind != Kind::window &&
+         looped_axes(graph, node).empty();
+}
+
+bool is_transpose(const Graph& graph, const Node& node) {
+  const Node* source = &node;
+  while (is_strided_view(source->kind)) source = &graph[source->inputs[0]];
+  return node.kind == Kind::permute && source->kind != Kind::constant;
 }
 
 const Shape& domain_of(const Graph& graph, const Node& node) {

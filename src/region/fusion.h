@@ -10,6 +10,7 @@ namespace outpace {
 struct FusionOptions {
   bool epilogues = true;
   bool assemble_concats = true;
+  bool short_reductions = true, transposes = true;  // false makes each a step, from memory to memory
 };
 
 // Which nodes are computed together.
@@ -38,6 +39,12 @@ bool is_anchor(const Graph& graph, const Node& node);
 // The axes over which a softmax, norm or reduction loops. None for any other node, or for a
 // reduction so short that it is unrolled.
 Axes looped_axes(const Graph& graph, const Node& node);
+
+// An unrolled reduction that is not a pooling.
+bool is_short_reduction(const Graph& graph, const Node& node);
+
+// A permute of anything but a constant.
+bool is_transpose(const Graph& graph, const Node& node);
 
 // The extents of the loops of the group that `node` heads.
 const Shape& domain_of(const Graph& graph, const Node& node);

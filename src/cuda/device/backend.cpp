@@ -41,6 +41,10 @@ class CudaBackend : public Backend {
     return plan_options_for(device_, precision);
   }
 
+  DeviceLimits limits(Precision precision) const override {
+    return limits_of(device_, read_clocks(ordinal_), has_tensor_cores() ? precision : Precision::fp32);
+  }
+
   std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const override {
     return build_program(ordinal_, device_, std::move(plan), options, {});
   }

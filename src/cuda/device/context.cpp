@@ -5,6 +5,7 @@
 #include "base/stopwatch.h"
 #include "cuda/device/build.h"
 #include "cuda/device/log.h"
+#include "cuda/device/ranges.h"
 #include "cuda/device/step_times.h"
 
 namespace outpace::cuda {
@@ -34,8 +35,10 @@ CudaContext::Lane CudaContext::make_lane() {
   Lane lane{zeroed_memory(inputs_.bytes(), "the inputs", stream_),
             zeroed_memory(outputs_.bytes(), "the outputs", stream_)};
   for (int step = 0; step < image_->tactics.size(); ++step) {
-    warm_up(step,
-            lane.steps.emplace_back(launcher_->commands_for(image_->tactics[step], locator(step, lane))));
+    Commands& commands =
+        lane.steps.emplace_back(launcher_->commands_for(image_->tactics[step], locator(step, lane)));
+    enclose_in_ranges(commands, image_->plan, step);
+    warm_up(step, commands);
   }
   lane.graph = DeviceGraph(stream_, lane.steps, image_->schedule);
   stream_.finish("prepare the model");

@@ -49,6 +49,12 @@ CUdevice device_at(int ordinal) {
   return device;
 }
 
+int attribute_of(int ordinal, CUdevice_attribute which) {
+  int value = 0;
+  check(driver().cuDeviceGetAttribute(&value, which, device_at(ordinal)), "query the GPU");
+  return value;
+}
+
 }  // namespace
 
 const Driver& driver() {
@@ -79,11 +85,7 @@ int count_gpus() {
 
 DeviceSpec read_spec(int ordinal) {
   const CUdevice device = device_at(ordinal);
-  const auto attribute = [&](CUdevice_attribute which) {
-    int value = 0;
-    check(driver().cuDeviceGetAttribute(&value, which, device), "query the GPU");
-    return value;
-  };
+  const auto attribute = [&](CUdevice_attribute which) { return attribute_of(ordinal, which); };
   std::array<char, 256> name = {};
   check(driver().cuDeviceGetName(name.data(), name.size() - 1, device), "query the GPU");
   DeviceSpec spec;
@@ -93,6 +95,12 @@ DeviceSpec read_spec(int ordinal) {
   spec.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   spec.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   return spec;
+}
+
+Clocks read_clocks(int ordinal) {
+  return {.core_hertz = 1e3 * attribute_of(ordinal, CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
+          .memory_hertz = 1e3 * attribute_of(ordinal, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE),
+          .bus_bits = attribute_of(ordinal, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)};
 }
 
 int64_t memory_bytes(int ordinal) {

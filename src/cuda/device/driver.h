@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "cuda/device/limits.h"
 #include "cuda/device/loader.h"
 #include "cuda/lower/tactic.h"
 
@@ -93,6 +94,7 @@ void check_or_refuse(CUresult result, std::string_view action);
 // These start no context. A DeviceSpec from here says nothing of the libraries.
 int count_gpus();
 DeviceSpec read_spec(int ordinal);
+Clocks read_clocks(int ordinal);
 int64_t memory_bytes(int ordinal);
 
 // Kept for the rest of the process, since starting it again would take most of a second.
