@@ -1,8 +1,8 @@
 #include "analysis/json_report.h"
-#include "analysis/test_folder.h"
 #include "analysis/text_report.h"
 #include "common_arguments.h"
 #include "console.h"
+#include "loading.h"
 
 namespace outpace::cli {
 namespace {
@@ -25,32 +25,20 @@ class BenchCommand : public Command {
   }
 
   ExitStatus run() override {
-    EngineOptions options = common_.engine_options();
+    const EngineOptions options = common_.engine_options();
     check_destination(json_);
     benchmark_.seconds = seconds_.value_or(benchmark_.seconds);
-    ModelFile model = read_model_file(model_);
-    std::optional<analysis::DataSet> data = given_data(model, options);
-    if (data) options = analysis::declaring_shapes_of(data->inputs, model, options);
-    const Engine engine(std::move(model), options);
-    print_notes(engine.notes());
-    if (!data) data = {.inputs = analysis::sample_inputs_for(engine)};
+    const auto [engine, data] = load_with_data(model_, inputs_, options);
 
     show_progress("timing", 0, 1);
     const analysis::Benchmark result =
-        analysis::run_benchmark(model_, engine, data->inputs, data->outputs, benchmark_);
+        analysis::run_benchmark(model_, *engine, data.inputs, data.outputs, benchmark_);
     print(analysis::text_report(result));
     if (!json_.empty()) write_file(json_, {analysis::json_report(result)});
     return analysis::all_passed(result.outputs) ? ExitStatus::done : ExitStatus::check_failed;
   }
 
  private:
-  std::optional<analysis::DataSet> given_data(const ModelFile& model, const EngineOptions& options) const {
-    if (!inputs_.empty()) return analysis::DataSet{.inputs = read_inputs(inputs_, Signature(model.source))};
-    const std::vector<std::string> data_sets = analysis::data_sets_in(model_);
-    if (data_sets.empty() || !options.shapes.empty()) return std::nullopt;
-    return analysis::read_data_set(data_sets.front(), model.source);
-  }
-
   std::string model_, json_;
   std::vector<std::string> inputs_;
   std::optional<double> seconds_;

@@ -38,6 +38,8 @@ std::unique_ptr<Command> build_command();
 std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> verify_command();
 std::unique_ptr<Command> bench_command();
+std::unique_ptr<Command> explain_command();
+std::unique_ptr<Command> diff_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> env_command();
 std::unique_ptr<Command> demo_command();

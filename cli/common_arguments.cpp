@@ -89,6 +89,10 @@ Argument json_argument(std::string& path) {
   return {"--json", "FILE", "Also write the results as JSON", &path};
 }
 
+Argument html_argument(std::string& path) {
+  return {"--html", "FILE", "Also write a page that needs no network", &path};
+}
+
 Argument tolerance_argument(std::optional<double>& tolerance) {
   return {"--tolerance", "ERROR",
           "The relative L2 error allowed; 1e-4 at fp32, 1e-2 at tf32 and fp16, 5e-2 at bf16", &tolerance};

@@ -28,6 +28,7 @@ class CommonArguments {
 Argument model_argument(std::string& path);
 Argument input_argument(std::vector<std::string>& inputs);
 Argument json_argument(std::string& path);
+Argument html_argument(std::string& path);
 Argument tolerance_argument(std::optional<double>& tolerance);
 
 // Reads each [NAME=]FILE.

@@ -8,8 +8,8 @@ namespace {
 ExitStatus run_program(int argc, const char* const* argv) {
   try {
     std::vector<std::unique_ptr<Command>> commands;
-    for (const auto make : {build_command, run_command, verify_command, bench_command, inspect_command,
-                            env_command, demo_command}) {
+    for (const auto make : {build_command, run_command, verify_command, bench_command, explain_command,
+                            diff_command, inspect_command, env_command, demo_command}) {
       commands.push_back(make());
     }
     Command* command = parse_command_line(argc, argv, commands);

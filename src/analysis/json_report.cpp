@@ -2,28 +2,17 @@
 
 #include <algorithm>
 #include <functional>
-#include <nlohmann/json.hpp>
 
+#include "analysis/json_values.h"
 #include "engine/release.h"
 
 namespace outpace::analysis {
-namespace {
 
-using Json = nlohmann::ordered_json;
-
-// ONNX does not hold names to UTF-8, and JSON does. Numbers that are not finite become null.
 std::string serialized(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
-template <typename Item>
-Json array_of(const std::vector<Item>& items, Json (*convert)(const Item&)) {
-  Json array = Json::array();
-  for (const Item& item : items) array.push_back(convert(item));
-  return array;
-}
 
 Json tensor_json(const TensorInfo& tensor) {
   Json json;
@@ -41,6 +30,20 @@ Json output_json(const OutputCheck& check) {
   json["problem"] = text_or_null(check.problem);
   return json;
 }
+
+Json distribution_json(const Distribution& distribution) {
+  Json json;
+  json["min"] = distribution.min;
+  json["median"] = distribution.median;
+  json["mean"] = distribution.mean;
+  json["p90"] = distribution.p90;
+  json["p99"] = distribution.p99;
+  json["max"] = distribution.max;
+  json["samples"] = distribution.samples;
+  return json;
+}
+
+namespace {
 
 Json data_set_json(const DataSetCheck& data_set) {
   Json json;
@@ -60,18 +63,6 @@ Json verification_json(const Verification& verification) {
   json["error"] = text_or_null(verification.error ? verification.error->what() : "");
   json["notes"] = verification.notes;
   json["data_sets"] = array_of(verification.data_sets, data_set_json);
-  return json;
-}
-
-Json distribution_json(const Distribution& distribution) {
-  Json json;
-  json["min"] = distribution.min;
-  json["median"] = distribution.median;
-  json["mean"] = distribution.mean;
-  json["p90"] = distribution.p90;
-  json["p99"] = distribution.p99;
-  json["max"] = distribution.max;
-  json["samples"] = distribution.samples;
   return json;
 }
 

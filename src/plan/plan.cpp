@@ -69,7 +69,8 @@ std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& po
 }
 
 Plan plan_graph(const Graph& graph, const PlanOptions& options) {
-  const Fusion fusion = fuse(graph, {options.fuse_epilogues, options.write_in_place, options.fuse_short_reductions, options.fuse_transposes});
+  const Fusion fusion = fuse(graph, {options.fuse_epilogues, options.write_in_place,
+                                     options.fuse_short_reductions, options.fuse_transposes});
   Layout layout = lay_out(graph, fusion, options);
   std::vector<std::vector<NodeId>> groups(graph.size());
   for (const NodeId id : fusion.order)

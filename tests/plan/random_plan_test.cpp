@@ -47,6 +47,12 @@ TEST(RandomPlans, MatchTheReferenceWithFusionOff) {
   });
 }
 
+TEST(RandomPlans, MatchTheReferenceWithTransposesAndShortReductionsApart) {
+  expect_plans_match_reference(300, random_graph, [](const Graph& graph) {
+    return make_plan(graph, {.alignment = 16, .fuse_short_reductions = false, .fuse_transposes = false});
+  });
+}
+
 TEST(RandomPlans, AnchorsEqualTheirPlainReductions) {
   expect_plans_match_reference(200, random_graph, [](const Graph& graph) {
     Plan plan = plan_for_h100(graph, Precision::fp32);

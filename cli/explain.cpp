@@ -1,0 +1,72 @@
+#include "analysis/explain/reports.h"
+#include "analysis/explain/trt_profile.h"
+#include "common_arguments.h"
+#include "console.h"
+#include "loading.h"
+
+namespace outpace::cli {
+namespace {
+
+class ExplainCommand : public Command {
+ public:
+  Usage usage() override {
+    return {
+        "explain",
+        "Show where a model's time goes, and what to do about it",
+        {model_argument(model_),
+         input_argument(inputs_),
+         {"--duration", "SECONDS", "How long to measure; by default 1", &seconds_},
+         {"--all", "", "Print every finding and step instead of one screen", &all_},
+         {"--no-baseline", "", "Do not build and time the unoptimized graph", &no_baseline_},
+         {"--trt-profile", "FILE", "Explain TensorRT's time instead, from trtexec --exportProfile",
+          &profile_},
+         json_argument(json_),
+         html_argument(html_),
+         {"--trace", "FILE", "Also write the steps as a trace for Perfetto or chrome://tracing", &trace_}},
+        common_.for_building(),
+        {"outpace explain resnet.onnx --precision fp16 --html report.html",
+         "outpace explain deeplab.onnx --trt-profile profile.json    # needs no GPU"}};
+  }
+
+  ExitStatus run() override {
+    const EngineOptions options = common_.engine_options();
+    for (const std::string& path : {json_, html_, trace_}) check_destination(path);
+    const analysis::Explanation result = profile_.empty() ? measure(options) : read_profile(options);
+    print_notes(result.notes);
+    print(analysis::text_report(result, all_));
+    if (!json_.empty()) write_file(json_, {analysis::json_report(result)});
+    if (!html_.empty()) write_file(html_, {analysis::html_page(analysis::json_report(result))});
+    if (!trace_.empty()) write_file(trace_, {analysis::trace_report(result)});
+    return ExitStatus::done;
+  }
+
+ private:
+  analysis::Explanation measure(const EngineOptions& options) const {
+    const auto [engine, data] = load_with_data(model_, inputs_, options);
+    show_progress("timing", 0, 1);
+    analysis::ExplainOptions explaining{.time_unoptimized = !no_baseline_};
+    explaining.seconds = seconds_.value_or(explaining.seconds);
+    return analysis::explain_engine(model_, *engine, data.inputs, explaining);
+  }
+
+  analysis::Explanation read_profile(const EngineOptions& options) const {
+    const std::vector<analysis::ProfiledLayer> layers = analysis::read_trt_profile(profile_);
+    const ModelFile model = read_model_file(model_);
+    const InputShapes shapes =
+        Signature(model.source).checked(options.shapes.empty() ? InputShapes() : options.shapes.front());
+    return analysis::explain_trt_profile(model_, model.source, shapes,
+                                         options.precision.value_or(Precision::fp32), layers);
+  }
+
+  std::string model_, profile_, json_, html_, trace_;
+  std::vector<std::string> inputs_;
+  std::optional<double> seconds_;
+  bool all_ = false, no_baseline_ = false;
+  CommonArguments common_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> explain_command() { return std::make_unique<ExplainCommand>(); }
+
+}  // namespace outpace::cli

@@ -1,0 +1,26 @@
+#include "loading.h"
+
+#include "analysis/benchmark.h"
+#include "common_arguments.h"
+#include "console.h"
+
+namespace outpace::cli {
+
+LoadedModel load_with_data(const std::string& path, const std::vector<std::string>& inputs,
+                           EngineOptions options) {
+  ModelFile model = read_model_file(path);
+  const std::vector<std::string> data_sets = analysis::data_sets_in(path);
+  std::optional<analysis::DataSet> data;
+  if (!inputs.empty()) {
+    data = {.inputs = read_inputs(inputs, Signature(model.source))};
+  } else if (!data_sets.empty() && options.shapes.empty()) {
+    data = analysis::read_data_set(data_sets.front(), model.source);
+  }
+  if (data) options = analysis::declaring_shapes_of(data->inputs, model, options);
+  auto engine = std::make_unique<const Engine>(std::move(model), std::move(options));
+  print_notes(engine->notes());
+  if (!data) data = {.inputs = analysis::sample_inputs_for(*engine)};
+  return {std::move(engine), std::move(*data)};
+}
+
+}  // namespace outpace::cli

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "analysis/test_folder.h"
+#include "engine/engine.h"
+
+namespace outpace::cli {
+
+struct LoadedModel {
+  std::unique_ptr<const Engine> engine;
+  analysis::DataSet data;
+};
+
+// Builds the engine and prints its notes. The data comes from the --input arguments, else from a test
+// folder's first data set unless shapes are given, else it is generated.
+LoadedModel load_with_data(const std::string& path, const std::vector<std::string>& inputs,
+                           EngineOptions options);
+
+}  // namespace outpace::cli
