@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <protozero/pbf_writer.hpp>
+#include <utility>
 
 #include "base/error.h"
 #include "onnx/wire/schema.h"
@@ -67,6 +68,22 @@ void add_value_infos(pbf_writer& parent, uint32_t field, const std::vector<Value
   }
 }
 
+// What comes before `size` bytes of a string or message field.
+std::string field_header(uint32_t field, size_t size) {
+  std::string header;
+  const auto wire_type = static_cast<uint32_t>(protozero::pbf_wire_type::length_delimited);
+  protozero::add_varint_to_buffer(&header, field << 3 | wire_type);
+  protozero::add_varint_to_buffer(&header, size);
+  return header;
+}
+
+void write_pieces(const std::string& path, const std::vector<Bytes>& pieces) {
+  std::vector<std::string_view> views;
+  views.reserve(pieces.size());
+  for (const Bytes& piece : pieces) views.push_back(piece.view);
+  write_file(path, views);
+}
+
 class ModelWriter {
  public:
   // Given a location, large tensors become external data in a file of that name.
@@ -75,7 +92,7 @@ class ModelWriter {
   const std::vector<Bytes>& external_data() const { return external_data_; }
   int64_t external_size() const { return external_size_; }
 
-  std::string encode(const Source& source) {
+  std::string encode(const Source& source, bool with_graph = true) {
     std::string encoded;
     pbf_writer message(encoded);
     message.add_int64(wire::model::ir_version, source.ir_version);
@@ -84,13 +101,35 @@ class ModelWriter {
     add_text(message, wire::model::domain, source.domain);
     if (source.model_version != 0) message.add_int64(wire::model::model_version, source.model_version);
     add_text(message, wire::model::doc_string, source.doc_string);
-    add_graph({message, wire::model::graph}, source.graph);
+    if (with_graph) add_graph({message, wire::model::graph}, source.graph);
     add_opsets(message, wire::model::opset_import, source.opsets);
     for (const auto& [key, value] : source.metadata)
       add_entry(message, wire::model::metadata_props, key, value);
     for (const Function& function : source.functions)
       add_function({message, wire::model::functions}, function);
     return encoded;
+  }
+
+  // A model with its weights inside, as pieces that point at the main graph's weights rather than copy them.
+  std::vector<Bytes> encode_in_pieces(Source source) {
+    std::vector<Bytes> pieces(2);
+    size_t weights_size = 0;
+    for (StoredTensor& tensor : std::exchange(source.graph.initializers, {})) {
+      const auto data = std::make_shared<Tensor>(std::exchange(tensor.data, {}));
+      const std::string_view bytes = bytes_of(*data);
+      std::string head;
+      add_tensor(pbf_writer(head), tensor);
+      if (!bytes.empty()) head += field_header(wire::tensor::raw_data, bytes.size());
+      head.insert(0, field_header(wire::graph::initializer, head.size() + bytes.size()));
+      weights_size += head.size() + bytes.size();
+      pieces.insert(pieces.end(), {Bytes::from(std::move(head)), {bytes, data}});
+    }
+    std::string graph;
+    add_graph(pbf_writer(graph), source.graph);
+    pieces[0] =
+        Bytes::from(encode(source, false) + field_header(wire::model::graph, graph.size() + weights_size));
+    pieces[1] = Bytes::from(std::move(graph));
+    return pieces;
   }
 
   void add_tensor(pbf_writer message, const StoredTensor& tensor) {
@@ -233,14 +272,12 @@ std::string serialize_model(const Source& source) {
 
 void write_model(const Source& source, const std::string& path) {
   if (fits_one_message(source)) {
-    write_file(path, {ModelWriter().encode(source)});
+    write_pieces(path, ModelWriter().encode_in_pieces(source));
     return;
   }
   ModelWriter writer(path.substr(path.rfind('/') + 1) + ".data");
   const std::string message = writer.encode(source);
-  std::vector<std::string_view> pieces;
-  for (const Bytes& piece : writer.external_data()) pieces.push_back(piece.view);
-  write_file(path + ".data", pieces);
+  write_pieces(path + ".data", writer.external_data());
   write_file(path, {message});
 }
 
