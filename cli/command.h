@@ -43,6 +43,11 @@ std::unique_ptr<Command> diff_command();
 std::unique_ptr<Command> inspect_command();
 std::unique_ptr<Command> env_command();
 std::unique_ptr<Command> demo_command();
+std::unique_ptr<Command> simplify_command();
+std::unique_ptr<Command> trtexec_command();
+
+// trtexec has a syntax, a log and exit statuses of its own. Gives nothing for any other command line.
+std::optional<ExitStatus> run_if_trtexec(int argc, const char* const* argv);
 
 // The command that the command line chooses, or null once help or the version has been printed.
 Command* parse_command_line(int argc, const char* const* argv,

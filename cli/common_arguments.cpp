@@ -16,15 +16,6 @@ namespace fs = std::filesystem;
 
 constexpr int kMostThreads = 4096;
 
-std::set<std::string> split_at_commas(const std::vector<std::string>& lists) {
-  std::set<std::string> names;
-  for (const std::string& list : lists) {
-    std::istringstream stream(list);
-    for (std::string name; std::getline(stream, name, ',');) names.insert(name);
-  }
-  return names;
-}
-
 // Names and paths may both hold '=', so the model's own names decide where to split. Gives npos for a
 // bare path.
 size_t end_of_name(const std::string& argument, const Signature& signature) {
@@ -36,6 +27,15 @@ size_t end_of_name(const std::string& argument, const Signature& signature) {
 }
 
 }  // namespace
+
+std::set<std::string> split_at_commas(const std::vector<std::string>& lists) {
+  std::set<std::string> names;
+  for (const std::string& list : lists) {
+    std::istringstream stream(list);
+    for (std::string name; std::getline(stream, name, ',');) names.insert(name);
+  }
+  return names;
+}
 
 std::vector<Argument> CommonArguments::for_planning() {
   return {

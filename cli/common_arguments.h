@@ -25,6 +25,8 @@ class CommonArguments {
   bool no_tune_ = false, no_cache_ = false;
 };
 
+std::set<std::string> split_at_commas(const std::vector<std::string>& lists);
+
 Argument model_argument(std::string& path);
 Argument input_argument(std::vector<std::string>& inputs);
 Argument json_argument(std::string& path);

@@ -7,9 +7,11 @@ namespace {
 
 ExitStatus run_program(int argc, const char* const* argv) {
   try {
+    if (const std::optional<ExitStatus> status = run_if_trtexec(argc, argv)) return *status;
     std::vector<std::unique_ptr<Command>> commands;
-    for (const auto make : {build_command, run_command, verify_command, bench_command, explain_command,
-                            diff_command, inspect_command, env_command, demo_command}) {
+    for (const auto make :
+         {build_command, run_command, verify_command, bench_command, explain_command, diff_command,
+          simplify_command, inspect_command, env_command, trtexec_command, demo_command}) {
       commands.push_back(make());
     }
     Command* command = parse_command_line(argc, argv, commands);

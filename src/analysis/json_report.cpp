@@ -136,4 +136,10 @@ std::string json_report(const Benchmark& benchmark) {
   return serialized(json);
 }
 
+std::string json_quoted(const std::string& text) {
+  std::string quoted = serialized(text);
+  quoted.pop_back();  // the line end
+  return quoted;
+}
+
 }  // namespace outpace::analysis

@@ -12,4 +12,7 @@ namespace outpace::analysis {
 std::string json_report(const std::vector<Verification>& verifications);
 std::string json_report(const Benchmark& benchmark);
 
+// Any bytes as a JSON string, with its quotes.
+std::string json_quoted(const std::string& text);
+
 }  // namespace outpace::analysis

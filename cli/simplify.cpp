@@ -1,0 +1,119 @@
+#include <algorithm>
+#include <charconv>
+
+#include "analysis/simplification.h"
+#include "analysis/table.h"
+#include "common_arguments.h"
+#include "console.h"
+#include "engine/spelling.h"
+#include "onnx/writer.h"
+
+namespace outpace::cli {
+namespace {
+
+class SimplifyCommand : public Command {
+ public:
+  Usage usage() override {
+    return {
+        "simplify",
+        "Rewrite a model as smaller, faster standard ONNX",
+        {model_argument(model_),
+         {"-o,--output", "FILE", "The ONNX file to write", &output_, true},
+         {"--shape", "NAME:1x3x224x224", "Pin the shape of an input with dynamic axes; repeatable", &shapes_},
+         {"--from", "TENSOR", "Make this tensor an input and drop what computes it; repeatable", &from_},
+         {"--to", "TENSOR", "Make these tensors the only outputs; repeatable", &to_},
+         {"--argmax", "OUTPUT[:AXIS]", "Replace an output by its ArgMax along AXIS, by default 1",
+          &argmaxes_},
+         {"--disable", "NAME[,NAME]", "Switch rewrites off; an unknown name lists them all", &disabled_},
+         {"--check-shape", "NAME:1x3x224x224", "A shape to check a dynamic model at; repeatable",
+          &check_shapes_},
+         {"--tolerance", "ERROR", "The relative L2 error that the check allows; by default 1e-4",
+          &tolerance_},
+         {"--no-check", "", "Do not compare the result with the original", &no_check_}},
+        {},
+        {"outpace simplify exported.onnx -o simple.onnx",
+         "outpace simplify deeplab.onnx -o labels.onnx --shape image:1x3x512x1024 --argmax logits",
+         "outpace simplify detector.onnx -o backbone.onnx --to /layer4/Relu_output_0"}};
+  }
+
+  ExitStatus run() override {
+    const std::set<std::string> disabled = disabled_rewrites();
+    if (output_.empty()) fail(ErrorKind::bad_input, "the result's name is empty. Give one with -o.");
+    check_destination(output_);
+    const onnx::Source original = read_model_file(model_).source;
+    const onnx::Source wanted = onnx::cut_model(pinned(original), from_, to_);
+    show_progress("simplifying", 0, 1);
+    onnx::Simplified result = onnx::simplify_model(wanted, disabled);
+    // The scores are checked, since rounding may swap the positions of two that nearly tie.
+    const onnx::Source with_scores = result.source;
+    for (const std::string& argmax : argmaxes_) result.source = with_argmax(result.source, argmax);
+    print(analysis::describe_simplification(original, result));
+    if (!no_check_ && !matches(wanted, with_scores)) return ExitStatus::check_failed;
+    onnx::write_model(result.source, output_);
+    print(fmt::format("Wrote {}\n", analysis::printable(output_)));
+    return ExitStatus::done;
+  }
+
+ private:
+  std::set<std::string> disabled_rewrites() const {
+    const std::vector<std::string> known = onnx::simplification_names();
+    std::set<std::string> names = split_at_commas(disabled_);
+    for (const std::string& name : names) {
+      if (std::ranges::count(known, name) > 0) continue;
+      fail(ErrorKind::bad_input, "unknown rewrite '{}'. {}", name, suggest_among(name, known));
+    }
+    return names;
+  }
+
+  onnx::Source pinned(const onnx::Source& source) const {
+    const std::vector<InputShapes> sets = parse_shape_sets(shapes_);
+    if (sets.size() > 1)
+      fail(ErrorKind::bad_input, "an input can be pinned to one shape only. Give it once.");
+    return sets.empty() ? source : onnx::pin_shapes(source, Signature(source).checked(sets.front()));
+  }
+
+  // Names may end in a colon and a number themselves, so an output's whole name wins.
+  static onnx::Source with_argmax(const onnx::Source& source, const std::string& argument) {
+    const size_t colon = argument.rfind(':');
+    const char* end = argument.data() + argument.size();
+    int64_t axis = 1;
+    const bool has_axis = std::ranges::count(source.graph.outputs, argument, &onnx::ValueInfo::name) == 0 &&
+                          colon < argument.size() - 1 &&
+                          std::from_chars(&argument[colon + 1], end, axis).ptr == end;
+    return onnx::append_argmax(source, has_axis ? argument.substr(0, colon) : argument, axis);
+  }
+
+  bool matches(const onnx::Source& original, const onnx::Source& simplified) const {
+    show_progress("checking", 0, 1);
+    const analysis::Verification check =
+        analysis::check_simplified(original, simplified, parse_shape_sets(check_shapes_), tolerance_);
+    print_notes(check.notes);
+    for (const analysis::DataSetCheck& data_set : check.data_sets) {
+      double largest = 0;
+      for (const analysis::OutputCheck& output : data_set.outputs) {
+        largest = std::max(largest, output.relative_l2_error);
+        if (output.passed()) continue;
+        report_error(
+            {ErrorKind::internal,
+             fmt::format("nothing was written, because output '{}' differs from the original's at {}: {}. "
+                         "Find the rewrite with --disable, or allow it with --tolerance.",
+                         output.name, data_set.name, output.problem)});
+        return false;
+      }
+      print(fmt::format("Matches the original at {}, with a relative L2 error of {:.1e}\n", data_set.name,
+                        largest));
+    }
+    return true;
+  }
+
+  std::string model_, output_;
+  std::vector<std::string> shapes_, from_, to_, argmaxes_, disabled_, check_shapes_;
+  std::optional<double> tolerance_;
+  bool no_check_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> simplify_command() { return std::make_unique<SimplifyCommand>(); }
+
+}  // namespace outpace::cli

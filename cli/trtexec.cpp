@@ -1,0 +1,234 @@
+#include <algorithm>
+#include <cstdio>
+#include <ctime>
+#include <filesystem>
+
+#include "analysis/sample_inputs.h"
+#include "analysis/table.h"
+#include "common_arguments.h"
+#include "console.h"
+#include "engine/engine.h"
+#include "engine/failure.h"
+#include "engine/release.h"
+#include "engine/spelling.h"
+#include "onnx/importer.h"
+#include "trtexec_flags.h"
+#include "trtexec_reports.h"
+
+namespace outpace::cli::trtexec {
+namespace {
+
+constexpr int kMostStreams = 64, kMostIterations = 100'000'000, kMostGpus = 1024;
+
+// Names may hold line ends, and every line of the log must carry its prefix.
+std::string on_one_line(const std::string& text) {
+  std::string line;
+  for (const char letter : analysis::printable(text)) line += letter == '\n' ? "\\n" : std::string(1, letter);
+  return line;
+}
+
+// Errors and warnings go to standard error, as trtexec's do.
+void log_lines(char level, const Lines& lines) {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  char stamp[32] = "";
+  std::strftime(stamp, sizeof stamp, "%m/%d/%Y-%H:%M:%S", localtime_r(&now, &local));
+  std::string text;
+  for (const std::string& line : lines)
+    text += fmt::format("[{}] [{}] {}\n", stamp, level, on_one_line(line));
+  if (level == 'E' || level == 'W') {
+    std::fputs(text.c_str(), stderr);
+  } else {
+    print(text);
+  }
+}
+
+// The shapes to tune for. Any other shape is planned when it is first used, so the bounds are only checked.
+InputShapes profile_shapes(const Flags& flags, const Signature& signature) {
+  const InputShapes least = flags.shapes("minShapes", signature), most = flags.shapes("maxShapes", signature);
+  InputShapes tuned = flags.shapes("optShapes", signature);
+  const InputShapes timed = flags.shapes("shapes", signature);
+  for (const InputShapes* others : {&timed, &most, &least}) tuned.insert(others->begin(), others->end());
+  const auto check_order = [](const InputShapes& low, const InputShapes& high) {
+    for (const auto& [name, shape] : low) {
+      if (!high.contains(name) || std::ranges::equal(shape, high.at(name), std::less_equal())) continue;
+      fail(ErrorKind::bad_input,
+           "input '{}' has shapes {} and {} in the wrong order; they must run from "
+           "--minShapes through --optShapes and --shapes to --maxShapes.",
+           name, to_string(shape), to_string(high.at(name)));
+    }
+  };
+  for (const InputShapes& middle : {tuned, timed}) {
+    check_order(least, middle);
+    check_order(middle, most);
+  }
+  return tuned;
+}
+
+// As trtexec does, takes 1 for the open extents of an input that was given no shape.
+InputShapes with_open_extents_filled(InputShapes shapes, const Signature& signature) {
+  for (const onnx::ValueInfo& input : signature.inputs()) {
+    if (shapes.contains(input.name) || !input.dims) continue;
+    Shape& shape = shapes[input.name];
+    for (const onnx::Dim& dim : *input.dims) shape.push_back(dim.is_fixed() ? dim.extent : 1);
+    if (std::ranges::all_of(*input.dims, &onnx::Dim::is_fixed)) continue;
+    log_lines('W', {fmt::format("Input '{}' has dynamic axes and no --shapes, so it is taken as {}.",
+                                input.name, to_string(shape))});
+  }
+  return shapes;
+}
+
+// The flags permit a precision rather than demand it, so a device without it keeps its own.
+std::optional<Precision> permitted_precision(const Flags& flags, DeviceChoice device) {
+  const bool half = flags.has("fp16") || flags.has("best");
+  if (!half && !flags.has("bf16")) return flags.has("noTF32") ? std::optional(Precision::fp32) : std::nullopt;
+  std::vector<std::string> notes;  // the engine gives them again
+  const OpenDevice opened = open_device(device, 0, notes);
+  try {
+    return opened.backend->plan_options(half ? Precision::fp16 : Precision::bf16).precision;
+  } catch (const Error& error) {
+    log_lines('W', {fmt::format("Computing in fp32: {}.", error.what())});
+    return Precision::fp32;
+  }
+}
+
+std::unique_ptr<Engine> make_engine(const Flags& flags) {
+  if (!flags.has("onnx") && !flags.has("loadEngine")) {
+    fail(ErrorKind::bad_input,
+         "a model is needed. Give --onnx=FILE or --loadEngine=FILE; --help lists the flags.");
+  }
+  ModelFile model = read_model_file(flags.text(flags.has("loadEngine") ? "loadEngine" : "onnx"));
+  const Signature signature(model.source);
+  EngineOptions options{.tune = flags.count("builderOptimizationLevel", 3, 0, 5) > 0};
+  if (const int gpu = flags.count("device", 0, 0, kMostGpus); gpu > 0)
+    options.device = {DeviceKind::cuda, gpu};
+  if (!flags.has("noBuilderCache")) options.cache = DiskCache(DiskCache::default_folder());
+  const InputShapes tuned = profile_shapes(flags, signature);
+  if (!model.saved || model.saved->programs.empty())
+    options.shapes = {with_open_extents_filled(tuned, signature)};
+  if (!model.saved) options.precision = permitted_precision(flags, options.device);
+  const std::string_view verb = model.saved ? "loaded" : "built";
+  auto engine = std::make_unique<Engine>(std::move(model), options);
+  log_lines('W', engine->notes());
+  log_lines('I', {fmt::format("Selected Device: {}", engine->backend().device_name()),
+                  fmt::format("Precision: {}", name_of(engine->precision())),
+                  fmt::format("Engine {} in {:g} sec.", verb, engine->build_seconds())});
+  return engine;
+}
+
+std::vector<Tensor> query_inputs(const Flags& flags, const Engine& engine, const InputShapes& shapes) {
+  const std::map<std::string, std::string> files = flags.by_input("loadInputs", engine.signature());
+  std::vector<Tensor> inputs;
+  for (const auto& [name, tensor] : analysis::sample_inputs(onnx::import_model(engine.source(), shapes))) {
+    inputs.push_back(tensor);
+    const std::string type = fmt::format("{} {}", name_of(tensor.dtype()), to_string(tensor.shape()));
+    const bool is_given = files.contains(name);
+    log_lines('I', {fmt::format("Input '{}' is {}, from {}", name, type,
+                                is_given ? files.at(name) : "random values")});
+    if (!is_given) continue;
+    const Bytes file = map_file(files.at(name));
+    if (file.view.size() != tensor.byte_size()) {
+      fail(ErrorKind::bad_input, "{} holds {} bytes, but input '{}' needs {}: {} with no header.",
+           files.at(name), file.view.size(), name, tensor.byte_size(), type);
+    }
+    std::ranges::copy(file.view, tensor.data<char>());
+  }
+  return inputs;
+}
+
+TimingOptions timing_options(const Flags& flags) {
+  if (flags.has("noDataTransfers") && flags.has("includeDataTransfers")) {
+    fail(ErrorKind::bad_input, "--noDataTransfers contradicts --includeDataTransfers. Give one of them.");
+  }
+  return {.warm_up_ms = flags.amount("warmUp", 200),
+          .duration_s = flags.amount("duration", 3),
+          .idle_ms = flags.amount("idleTime", 0),
+          .iterations = std::max(flags.count("iterations", 10, 0, kMostIterations), 1),
+          .streams = flags.count("infStreams", flags.count("streams", 1, 1, kMostStreams), 1, kMostStreams),
+          .transfers = !flags.has("noDataTransfers")};
+}
+
+void build_and_time(const Flags& flags) {
+  log_lines('I', flags.notes());
+  for (const char* file : {"saveEngine", "exportTimes", "exportProfile", "exportOutput", "exportLayerInfo"}) {
+    check_destination(flags.text(file));
+    std::error_code missing;
+    if (std::filesystem::equivalent(flags.text(file), flags.text("onnx"), missing)) {
+      fail(ErrorKind::bad_input, "--{} names the ONNX model itself. Give it another file.", file);
+    }
+  }
+  TimingOptions timing = timing_options(flags);
+  const std::vector<double> percentiles = flags.percentiles();
+  const int queries_per_line = flags.count("avgRuns", 10, 1, kMostIterations);
+
+  const std::unique_ptr<Engine> engine = make_engine(flags);
+  if (flags.has("saveEngine")) engine->save(flags.text("saveEngine"));
+  InputShapes shapes = flags.shapes("shapes", engine->signature());
+  shapes.merge(engine->default_shapes());
+  const std::shared_ptr<const Program> program = engine->program_for(shapes);
+  const Plan& plan = program->plan();
+  if (flags.has("dumpLayerInfo") || flags.has("verbose")) {
+    log_lines(flags.has("dumpLayerInfo") ? 'I' : 'V', layer_lines(*program));
+  }
+  if (flags.has("exportLayerInfo")) write_file(flags.text("exportLayerInfo"), {layers_json(*program)});
+  if (flags.has("skipInference") || flags.has("buildOnly")) return;
+
+  const std::vector<Tensor> inputs = query_inputs(flags, *engine, shapes);
+  timing.overlaps_copies = engine->device_kind() == DeviceKind::cuda;
+  const Trace trace = time_queries(*program, inputs, timing);
+  log_lines(
+      'I',
+      {fmt::format("Warmup completed {} queries over {:g} ms", trace.warm_up_queries, timing.warm_up_ms),
+       fmt::format("Timing trace has {} queries over {:g} s", trace.queries.size(), trace.wall_seconds)});
+  log_lines('I', trace_lines(trace, queries_per_line));
+  log_lines('I', summary_lines(trace, percentiles));
+  log_lines('W', warning_lines(trace));
+  if (flags.has("exportTimes")) write_file(flags.text("exportTimes"), {times_json(trace)});
+  if (flags.has("dumpOutput")) log_lines('I', output_lines(plan, trace.outputs));
+  if (flags.has("exportOutput")) write_file(flags.text("exportOutput"), {outputs_json(plan, trace.outputs)});
+  if (!flags.has("dumpProfile") && !flags.has("exportProfile")) return;
+  const LayerProfile profile = profile_layers(*program, inputs, timing.iterations);
+  if (flags.has("dumpProfile")) log_lines('I', profile_lines(plan, profile));
+  if (flags.has("exportProfile")) write_file(flags.text("exportProfile"), {profile_json(plan, profile)});
+}
+
+// Only puts trtexec among the commands in the help.
+class TrtexecCommand : public Command {
+ public:
+  Usage usage() override { return {"trtexec", "Build and time a model with trtexec's flags and reports"}; }
+  ExitStatus run() override {
+    print(Flags::help());
+    return ExitStatus::done;
+  }
+};
+
+}  // namespace
+}  // namespace outpace::cli::trtexec
+
+namespace outpace::cli {
+
+std::unique_ptr<Command> trtexec_command() { return std::make_unique<trtexec::TrtexecCommand>(); }
+
+std::optional<ExitStatus> run_if_trtexec(int argc, const char* const* argv) {
+  const std::vector<std::string> words(argv, argv + argc);
+  const bool is_named = argc > 0 && ("/" + words[0]).ends_with("/trtexec");
+  if (!is_named && (argc < 2 || words[1] != "trtexec")) return std::nullopt;
+  const auto print_status = [&](std::string_view status) {
+    print(fmt::format("&&&& {} Outpace.trtexec [Outpace v{}] # {}\n", status, release(),
+                      trtexec::on_one_line(joined(words, " "))));
+  };
+  try {
+    const trtexec::Flags flags({words.begin() + (is_named ? 1 : 2), words.end()});
+    if (flags.has("help")) return trtexec_command()->run();
+    print_status("RUNNING");
+    trtexec::build_and_time(flags);
+  } catch (const std::exception& exception) {
+    trtexec::log_lines('E', {as_error(exception).what()});
+    print_status("FAILED");
+    return ExitStatus::check_failed;
+  }
+  print_status("PASSED");
+  return ExitStatus::done;
+}
+
+}  // namespace outpace::cli

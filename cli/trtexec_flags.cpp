@@ -1,0 +1,187 @@
+#include "trtexec_flags.h"
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+
+#include "base/error.h"
+#include "engine/spelling.h"
+
+namespace outpace::cli::trtexec {
+namespace {
+
+enum class Treatment : uint8_t { used, noted, refused };
+
+// Names are apart by spaces, and end in '=' if they need a value.
+struct FlagGroup {
+  Treatment treatment;
+  std::string_view names, explanation;
+};
+
+constexpr FlagGroup kFlagGroups[] = {
+    {Treatment::used, "onnx= saveEngine= loadEngine= skipInference buildOnly device=", "Model"},
+    {Treatment::used, "fp16 bf16 noTF32 best", "Precision"},
+    {Treatment::used, "shapes= minShapes= optShapes= maxShapes= loadInputs=", "Inputs"},
+    {Treatment::used, "builderOptimizationLevel= noBuilderCache", "Build"},
+    {Treatment::used, "warmUp= duration= iterations= avgRuns= percentile= idleTime=", "Timing"},
+    {Treatment::used, "infStreams= streams= noDataTransfers includeDataTransfers", "Mode"},
+    {Treatment::used, "verbose dumpProfile dumpLayerInfo dumpOutput help", "Log"},
+    {Treatment::used, "exportTimes= exportProfile= exportOutput= exportLayerInfo=", "Files"},
+    {Treatment::noted, "workspace= memPoolSize=", "Outpace sizes its scratch memory itself"},
+    {Treatment::noted, "timingCacheFile=", "tactics are cached in the folder that 'outpace env' shows"},
+    {Treatment::noted, "useCudaGraph noCudaGraph", "a GPU always runs the model as one CUDA graph"},
+    {Treatment::noted, "useSpinWait noSpinWait threads", "Outpace chooses how the host waits"},
+    {Treatment::noted, "separateProfileRun", "layers are always timed in a run of their own"},
+    {Treatment::noted, "profilingVerbosity=", "layer information is always detailed"},
+    {Treatment::noted, "stronglyTyped explicitBatch",
+     "the model's types and shapes hold unless a flag says otherwise"},
+    {Treatment::noted,
+     "tacticSources= avgTiming= minTiming= maxAuxStreams=", "Outpace chooses kernels and streams itself"},
+    {Treatment::refused, "int8 int4 fp8 calib=", "Outpace has no quantized kernels; use --fp16"},
+    {Treatment::refused,
+     "inputIOFormats= outputIOFormats=", "inputs and outputs keep the model's types and layout"},
+    {Treatment::refused,
+     "layerPrecisions= layerOutputTypes= precisionConstraints=", "precision is set for the whole model"},
+    {Treatment::refused, "plugins= staticPlugins= dynamicPlugins= useDLACore= sparsity= refit",
+     "it needs TensorRT"},
+    {Treatment::refused, "batch= maxBatch=", "the batch is part of the shapes; use --shapes"},
+};
+
+// Separators between single quotes are text.
+std::vector<std::string> split_outside_quotes(std::string_view text, char separator) {
+  std::vector<std::string> parts(1);
+  bool quoted = false;
+  for (const char letter : text) {
+    quoted ^= letter == '\'';
+    if (letter == separator && !quoted) {
+      parts.emplace_back();
+    } else {
+      parts.back() += letter;
+    }
+  }
+  return parts;
+}
+
+double parse_flag_amount(const std::string& name, const std::string& text) {
+  std::istringstream stream(text);
+  double amount = -1;
+  if (!(stream >> amount) || !stream.eof() || amount < 0) {
+    fail(ErrorKind::bad_input, "--{} takes a number that is not negative, not '{}'.", name, text);
+  }
+  return amount;
+}
+
+bool matches_wildcard(std::string_view pattern, std::string_view name) {
+  const size_t star = pattern.find('*');
+  return star != std::string_view::npos && name.size() + 1 >= pattern.size() &&
+         name.starts_with(pattern.substr(0, star)) && name.ends_with(pattern.substr(star + 1));
+}
+
+}  // namespace
+
+Flags::Flags(const std::vector<std::string>& words) {
+  std::map<std::string, const FlagGroup*> groups;
+  std::vector<std::string> known;
+  for (const FlagGroup& group : kFlagGroups) {
+    for (const std::string& name : split_outside_quotes(group.names, ' ')) {
+      groups["--" + name] = &group;
+      if (group.treatment != Treatment::refused) known.push_back("--" + name.substr(0, name.find('=')));
+    }
+  }
+  for (const std::string& word : words) {
+    const std::string flag = word == "-h" ? "--help" : word.substr(0, word.find('='));
+    const std::string value = word.substr(std::min(word.size(), flag.size() + 1));
+    const bool needs_value = groups.contains(flag + "=");
+    const auto found = groups.find(needs_value ? flag + "=" : flag);
+    if (found == groups.end())
+      fail(ErrorKind::bad_input, "unknown flag '{}'. {}", flag, suggest_among(flag, known));
+    const auto& [treatment, names, explanation] = *found->second;
+    if (treatment == Treatment::refused)
+      fail(ErrorKind::bad_input, "{} is not supported: {}.", flag, explanation);
+    if (needs_value && value.empty()) fail(ErrorKind::bad_input, "{0} needs a value, as in {0}=VALUE.", flag);
+    if (!needs_value && !value.empty()) fail(ErrorKind::bad_input, "{} takes no value.", flag);
+    if (treatment == Treatment::noted)
+      notes_.push_back(fmt::format("{} has no effect: {}.", flag, explanation));
+    values_[flag.substr(2)] = value;
+  }
+}
+
+std::string Flags::help() {
+  std::string text =
+      "Builds and times a model with Outpace, taking trtexec's flags.\n\n"
+      "Usage: outpace trtexec --onnx=MODEL [--FLAG[=VALUE]...]\n\n";
+  for (const auto& [treatment, names, explanation] : kFlagGroups) {
+    const std::string flags = "--" + joined(split_outside_quotes(names, ' '), " --");
+    text += treatment == Treatment::used
+                ? fmt::format("{:<11}{}\n", explanation, flags)
+                : fmt::format("{:<11}{}: {}\n", treatment == Treatment::noted ? "No effect" : "Refused",
+                              flags, explanation);
+  }
+  return text +
+         "\nExamples:\n  outpace trtexec --onnx=m.onnx --saveEngine=m.trt --fp16\n"
+         "  outpace trtexec --loadEngine=m.trt --shapes=input:8x3x224x224 --exportTimes=times.json\n";
+}
+
+std::string Flags::text(const std::string& name) const { return has(name) ? values_.at(name) : ""; }
+
+double Flags::amount(const std::string& name, double fallback) const {
+  return has(name) ? parse_flag_amount(name, text(name)) : fallback;
+}
+
+int Flags::count(const std::string& name, int fallback, int least, int most) const {
+  const double given = amount(name, fallback);
+  if (given < least || given > most || given != std::floor(given)) {
+    fail(ErrorKind::bad_input, "--{} takes a whole number from {} to {}, not '{}'.", name, least, most,
+         text(name));
+  }
+  return static_cast<int>(given);
+}
+
+std::vector<double> Flags::percentiles() const {
+  std::vector<double> percents;
+  for (const std::string& part :
+       split_outside_quotes(has("percentile") ? text("percentile") : "90,95,99", ',')) {
+    if (percents.emplace_back(parse_flag_amount("percentile", part)) > 100) {
+      fail(ErrorKind::bad_input, "--percentile takes numbers from 0 to 100, not '{}'.", part);
+    }
+  }
+  return percents;
+}
+
+std::map<std::string, std::string> Flags::by_input(const std::string& name,
+                                                   const Signature& signature) const {
+  std::map<std::string, std::string> values;
+  if (!has(name)) return values;
+  for (const std::string& item : split_outside_quotes(text(name), ',')) {
+    const size_t colon = item.rfind(':');
+    if (colon == std::string::npos)
+      fail(ErrorKind::bad_input, "--{} takes NAME:VALUE, not '{}'.", name, item);
+    std::string pattern = item.substr(0, colon);
+    if (pattern.size() >= 2 && pattern.starts_with('\'') && pattern.ends_with('\'')) {
+      pattern = pattern.substr(1, pattern.size() - 2);
+    }
+    bool matched = signature.has_input(pattern);
+    if (matched) {
+      values[pattern] = item.substr(colon + 1);  // wins over any wildcard
+      continue;
+    }
+    for (const std::string& input : signature.input_names()) {
+      if (!matches_wildcard(pattern, input)) continue;
+      values.emplace(input, item.substr(colon + 1));
+      matched = true;
+    }
+    if (!matched) {
+      fail(ErrorKind::bad_input, "--{} names '{}', which is not an input. {}", name, pattern,
+           suggest_among(pattern, signature.input_names()));
+    }
+  }
+  return values;
+}
+
+InputShapes Flags::shapes(const std::string& name, const Signature& signature) const {
+  InputShapes given;
+  for (const auto& [input, shape] : by_input(name, signature)) given[input] = parse_shape(shape);
+  return signature.checked(given);
+}
+
+}  // namespace outpace::cli::trtexec

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engine/signature.h"
+
+namespace outpace::cli::trtexec {
+
+// A trtexec command line. Every check fails with ErrorKind::bad_input.
+class Flags {
+ public:
+  // Refuses unknown flags, and those that would change results and are not supported.
+  explicit Flags(const std::vector<std::string>& words);
+
+  static std::string help();
+  const std::vector<std::string>& notes() const { return notes_; }  // on the flags that have no effect
+
+  bool has(const std::string& name) const { return values_.contains(name); }
+  std::string text(const std::string& name) const;  // empty if it is absent
+  double amount(const std::string& name, double fallback) const;
+  int count(const std::string& name, int fallback, int least, int most) const;
+  std::vector<double> percentiles() const;
+  // A list of NAME:VALUE, by the names of the inputs that it matches.
+  std::map<std::string, std::string> by_input(const std::string& name, const Signature& signature) const;
+  InputShapes shapes(const std::string& name, const Signature& signature) const;
+
+ private:
+  std::map<std::string, std::string> values_;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace outpace::cli::trtexec

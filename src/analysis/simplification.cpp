@@ -1,0 +1,107 @@
+#include "analysis/simplification.h"
+
+#include <algorithm>
+#include <array>
+
+#include "analysis/sample_inputs.h"
+#include "analysis/table.h"
+#include "engine/execution_context.h"
+#include "engine/spelling.h"
+#include "onnx/importer.h"
+
+namespace outpace::analysis {
+namespace {
+
+constexpr size_t kGuessedDataSets = 2;
+
+// Open extents to try: one for an input's first axis, and one for the others.
+constexpr std::array<int64_t, 2> kGuessedExtents[] = {{2, 64},  {1, 37}, {3, 32}, {1, 224},
+                                                      {1, 256}, {2, 2},  {1, 1}};
+
+std::vector<InputShapes> guessed_shapes(const onnx::Source& source) {
+  std::vector<InputShapes> guesses;
+  for (const auto& [first, other] : kGuessedExtents) {
+    InputShapes shapes;
+    std::map<std::string, int64_t> symbols;
+    for (const onnx::ValueInfo& input : onnx::declared_inputs(source)) {
+      if (!input.dims) continue;
+      Shape& shape = shapes[input.name];
+      for (const onnx::Dim& dim : *input.dims) {
+        symbols.erase("");
+        const int64_t guess = symbols.emplace(dim.symbol, shape.empty() ? first : other).first->second;
+        shape.push_back(dim.is_fixed() ? dim.extent : guess);
+      }
+    }
+    if (std::ranges::count(guesses, shapes) == 0) guesses.push_back(std::move(shapes));
+  }
+  return guesses;
+}
+
+std::vector<NamedTensor> run_unoptimized(const onnx::Source& source, const std::vector<NamedTensor>& inputs) {
+  const std::vector<std::string> names = optimization_names();
+  const EngineOptions options{.device = {cpu_backend_if_built(0) ? DeviceKind::cpu : DeviceKind::automatic},
+                              .precision = Precision::fp32,
+                              .disabled = {names.begin(), names.end()},
+                              .tune = false};
+  return ExecutionContext(std::make_shared<const Engine>(ModelFile{source}, options)).run(inputs);
+}
+
+int64_t weight_bytes_of(const onnx::SourceGraph& graph) {
+  int64_t bytes = 0;
+  for (const onnx::StoredTensor& weight : graph.initializers) bytes += weight.data.byte_size();
+  for (const onnx::SourceNode& node : graph.nodes) {
+    for (const auto& [name, attribute] : node.attributes) {
+      if (const auto* tensor = std::get_if<onnx::StoredTensor>(&attribute)) bytes += tensor->data.byte_size();
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Verification check_simplified(const onnx::Source& original, const onnx::Source& simplified,
+                              const std::vector<InputShapes>& shapes, std::optional<double> tolerance) {
+  Verification result;
+  std::string first_obstacle;
+  for (const InputShapes& candidate : shapes.empty() ? guessed_shapes(original) : shapes) {
+    if (shapes.empty() && result.data_sets.size() == kGuessedDataSets) break;
+    std::vector<NamedTensor> inputs;
+    try {
+      inputs = sample_inputs(onnx::import_model(original, Signature(original).checked(candidate)));
+    } catch (const Error& error) {
+      if (!shapes.empty()) throw;
+      if (first_obstacle.empty()) first_obstacle = error.what();
+      continue;
+    }
+    std::vector<Tensor> expected;
+    for (const NamedTensor& output : run_unoptimized(original, inputs)) expected.push_back(output.tensor);
+    std::vector<std::string> extents;
+    for (const NamedTensor& input : inputs) extents.push_back(to_string(input.tensor.shape()));
+    result.data_sets.push_back(
+        {joined(extents), "the original model",
+         check_outputs(run_unoptimized(simplified, inputs), expected, {.fixed = tolerance})});
+  }
+  if (result.data_sets.empty()) {
+    result.notes = {"the result was not checked, because Outpace cannot run the original: " + first_obstacle};
+  }
+  return result;
+}
+
+std::string describe_simplification(const onnx::Source& original, const onnx::Simplified& simplified) {
+  const onnx::SourceGraph &before = original.graph, &after = simplified.source.graph;
+  std::map<std::string, std::array<size_t, 2>> counts;
+  for (const onnx::SourceNode& node : before.nodes) ++counts[node.op_type][0];
+  for (const onnx::SourceNode& node : after.nodes) ++counts[node.op_type][1];
+  Table table("lrr");
+  table.add_row({"", "before", "after"});
+  for (const auto& [op_type, count] : counts) {
+    table.add_row({op_type, std::to_string(count[0]), std::to_string(count[1])});
+  }
+  table.add_row({"all nodes", std::to_string(before.nodes.size()), std::to_string(after.nodes.size())});
+  table.add_row({"weights", byte_count(weight_bytes_of(before)), byte_count(weight_bytes_of(after))});
+  std::vector<std::string> rewrites;
+  for (const auto& [name, count] : simplified.rewrites) rewrites.push_back(fmt::format("{} {}", name, count));
+  return table.text() + (rewrites.empty() ? "" : fmt::format("Rewrites: {}\n", joined(rewrites)));
+}
+
+}  // namespace outpace::analysis
