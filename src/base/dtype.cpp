@@ -88,6 +88,8 @@ int size_of(DType type) { return kTraits[static_cast<int>(type)].size; }
 std::string_view name_of(DType type) { return kTraits[static_cast<int>(type)].name; }
 bool is_float(DType type) { return type <= DType::f64; }
 bool is_signed_integer(DType type) { return type >= DType::i8 && type <= DType::i64; }
+bool is_half(DType type) { return type == DType::f16 || type == DType::bf16; }
+DType computed_as(DType type) { return is_half(type) ? DType::f32 : type; }
 
 uint16_t to_f16(float value) { return f16_bits(value); }
 uint16_t to_bf16(float value) { return bf16_bits(value); }

@@ -11,6 +11,8 @@ int size_of(DType type);
 std::string_view name_of(DType type);  // as NumPy spells it: "float32", "bfloat16", "bool"
 bool is_float(DType type);
 bool is_signed_integer(DType type);
+bool is_half(DType type);       // f16 or bf16
+DType computed_as(DType type);  // f32 for a half, and otherwise the type itself
 
 // Conversions round to nearest even and keep infinities and NaN.
 uint16_t to_f16(float value);

@@ -17,8 +17,7 @@ void lower_as_region(Lowering& lowering, Step step) {
     Axes order = row_major_order(filters.shape.size());
     std::rotate(order.begin(), order.begin() + 1, order.end());
     const DType type = lowering.dtype_of(filters);
-    filters =
-        lowering.copied(filters, type == DType::bf16 || type == DType::f16 ? DType::f32 : type, order, 0);
+    filters = lowering.copied(filters, computed_as(type), order, 0);
   }
   lowering.add_region(as_region(step));
 }

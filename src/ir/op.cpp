@@ -19,6 +19,11 @@ std::string_view name_of(Op op) {
   return kNames[static_cast<size_t>(op)];
 }
 
+bool commutes(Op op) {
+  return op == Op::add || op == Op::mul || op == Op::min || op == Op::max || op == Op::equal ||
+         op == Op::bit_and || op == Op::bit_or || op == Op::bit_xor;
+}
+
 int arity(Op op) {
   if (op == Op::select) return 3;
   return op >= Op::add ? 2 : 1;

@@ -60,6 +60,7 @@ enum class Op : uint8_t {
 
 std::string_view name_of(Op op);  // the enumerator's spelling
 int arity(Op op);
+bool commutes(Op op);
 
 // Whether `op` is defined on operands of `type`. From floor to is_nan they must be floats; the bit_
 // functions and shifts take no floats; arithmetic and shifts take no booleans.

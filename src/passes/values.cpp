@@ -7,11 +7,6 @@ namespace outpace::passes {
 
 bool is_map(Value value, Op op) { return value.kind() == Kind::map && value.node().as<Op>() == op; }
 
-bool commutes(Op op) {
-  return op == Op::add || op == Op::mul || op == Op::min || op == Op::max || op == Op::equal ||
-         op == Op::bit_and || op == Op::bit_or || op == Op::bit_xor;
-}
-
 bool is_view(Kind kind) {
   return kind == Kind::reshape || kind == Kind::permute || kind == Kind::broadcast || kind == Kind::slice ||
          kind == Kind::pad || kind == Kind::concat || kind == Kind::window;

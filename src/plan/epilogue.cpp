@@ -9,8 +9,6 @@
 namespace outpace {
 namespace {
 
-bool commutes(Op op) { return op == Op::add || op == Op::mul || op == Op::min || op == Op::max; }
-
 std::optional<EpilogueChain::Link> link_of(const Region& region, const Instruction& instruction,
                                            int running) {
   const auto& operands = instruction.operands;

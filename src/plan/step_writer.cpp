@@ -137,7 +137,7 @@ class StepWriter {
     // A 16-bit value is rounded only when it is stored, so one side may not have been yet.
     const Op op = node.as<Op>();
     const DType type = graph_[node.inputs[0]].dtype;
-    if ((op == Op::equal || op == Op::less || op == Op::less_equal) && is_float(type) && size_of(type) == 2) {
+    if ((op == Op::equal || op == Op::less || op == Op::less_equal) && is_half(type)) {
       for (int& operand : operands) operand = writer_.apply(Op::cast, type, {operand});
     }
     return writer_.apply(op, node.dtype, operands);

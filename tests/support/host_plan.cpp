@@ -10,8 +10,6 @@
 namespace outpace::testing {
 namespace {
 
-DType computed_as(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype; }
-
 Tensor poisoned(DType dtype, const Shape& shape) {
   Tensor tensor(dtype, shape);
   std::fill_n(tensor.bytes(), tensor.byte_size(), std::byte{0xFF});

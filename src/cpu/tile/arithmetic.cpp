@@ -12,7 +12,6 @@ namespace outpace::cpu {
 namespace {
 
 // Narrow floats are computed as f32.
-DType computed_as(DType type) { return is_float(type) ? held_as(type) : type; }
 
 // Reads and writes any register one Scalar at a time, for the functions that have no loop of their own.
 class Elements {
@@ -241,7 +240,7 @@ Action apply(Op op, DType operand_type, DType result_type) {
 }
 
 bool is_free_cast(DType from, DType to) {
-  if (to == DType::f16 || to == DType::bf16) return from == DType::boolean;
+  if (is_half(to)) return from == DType::boolean;
   const bool is_widest = to == held_as(to) || to == DType::u64;
   return from == to || (is_widest && held_as(from) == held_as(to));
 }

@@ -117,7 +117,7 @@ class Compiler {
 
   // Rounding to a narrow float is left to the store that needs it.
   Register converted(Register source, DType from, DType to) {
-    if (is_float(to)) to = held_as(to);
+    to = computed_as(to);
     if (is_free_cast(from, to)) return source;
     return emit(apply(Op::cast, from, to), to, registers_[source].level, {source});
   }

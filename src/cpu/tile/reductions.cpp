@@ -95,7 +95,7 @@ std::pair<Region, Region> peel_first_reductions(Region& region, Cut cut, const A
   for (int i = 0; i < std::ssize(depths); ++i) {
     Instruction& reduction = region.code[i];
     if (reduction.code != Code::reduce || depths[i] != 1) continue;
-    const DType stored = is_float(reduction.dtype) ? held_as(reduction.dtype) : reduction.dtype;
+    const DType stored = computed_as(reduction.dtype);
     const BufferId partials = add_scratch(stored, cut.parts * results);
     const BufferId totals = add_scratch(stored, results);
     append_store(partial, i, partials, place(parallel_position(partial) - part * results, part));

@@ -225,8 +225,7 @@ void add_in_parts(TacticWriter& tactic, const Region& region, Schedule schedule,
   const int64_t length =
       round_up(ceil_div(region.extents[loop], schedule.parts), loop + 1 == region.rank() ? 8 : 1);
   const int64_t parts = ceil_div(region.extents[loop], length), results = region.parallel_size();
-  const bool half = reduction.dtype == DType::f16 || reduction.dtype == DType::bf16;
-  const BufferId partials = tactic.scratch(half ? DType::f32 : reduction.dtype, parts * results);
+  const BufferId partials = tactic.scratch(computed_as(reduction.dtype), parts * results);
   const Shape strides = row_major_strides({region.extents.begin(), region.extents.begin() + loop});
 
   Shape extents = region.extents;

@@ -104,9 +104,7 @@ std::string storage_type(DType dtype) {
   return kNames[static_cast<int>(dtype)];
 }
 
-std::string value_type(DType dtype) {
-  return storage_type(dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype);
-}
+std::string value_type(DType dtype) { return storage_type(computed_as(dtype)); }
 
 // Floats are written by their bits, which is exact and covers infinities and NaN.
 std::string literal(DType dtype, Scalar value) {
@@ -125,8 +123,7 @@ DType dtype_of(const Plan& plan, const View& view) { return plan.buffers[view.bu
 
 bool suits_tensor_cores(const Plan& plan, const Step& step) {
   const DType dtype = dtype_of(plan, step.operands[0]);
-  return dtype == DType::f16 || dtype == DType::bf16 ||
-         (dtype == DType::f32 && plan.precision == Precision::tf32);
+  return is_half(dtype) || (dtype == DType::f32 && plan.precision == Precision::tf32);
 }
 
 }  // namespace outpace::cuda
