@@ -1,5 +1,6 @@
 #include "cpu/backend.h"
 
+#include <cstring>
 #include <fstream>
 
 #include "base/error.h"
@@ -28,6 +29,19 @@ std::string processor_name() {
 
 constexpr int kMostThreads = 1024;
 
+class CpuQueue final : public Queue {
+ public:
+  std::shared_ptr<std::byte> allocate(int64_t bytes) override {
+    const auto tensor = std::make_shared<Tensor>(DType::u8, Shape{bytes});
+    return {tensor, tensor->bytes()};
+  }
+  void copy(void* to, const void* from, int64_t bytes) override {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+  void finish() override {}
+  void* stream() const override { return nullptr; }
+};
+
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(int threads) : threads_(threads) {}
@@ -51,6 +65,10 @@ class CpuBackend final : public Backend {
 
   std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const override {
     return std::make_unique<CpuProgram>(std::move(plan), threads_, options);
+  }
+
+  std::unique_ptr<Queue> make_queue(std::optional<void*> /*stream*/) const override {
+    return std::make_unique<CpuQueue>();
   }
 
  private:

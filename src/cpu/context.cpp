@@ -71,14 +71,16 @@ class CpuContext final : public Context {
 
   RunTiming run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) override {
     outputs_ = outputs;
-    for (size_t id = 0; id < plan_.buffers.size(); ++id) {
-      const Buffer& buffer = plan_.buffers[id];
-      if (buffer.space == Space::input) memory_.buffers[id] = inputs[buffer.port].bytes();
-      if (buffer.space == Space::output) memory_.buffers[id] = outputs[buffer.port].bytes();
-    }
-    has_run_ = true;
+    bind([&](int port) { return inputs[port].bytes(); }, [&](int port) { return outputs[port].bytes(); });
     const double milliseconds = time_run();
     return {.compute = milliseconds, .latency = milliseconds};
+  }
+
+  void enqueue(std::span<const DeviceTensor> inputs, std::span<const DeviceTensor> outputs,
+               Queue& /*queue*/) override {
+    bind([&](int port) { return inputs[port].data.get(); },
+         [&](int port) { return outputs[port].data.get(); });
+    for (const std::vector<Kernel>& kernels : steps_) run_step(kernels);
   }
 
   std::vector<double> time_compute(int runs) override {
@@ -104,6 +106,15 @@ class CpuContext final : public Context {
   }
 
  private:
+  void bind(const auto& input_at, const auto& output_at) {
+    for (size_t id = 0; id < plan_.buffers.size(); ++id) {
+      const Buffer& buffer = plan_.buffers[id];
+      if (buffer.space == Space::input) memory_.buffers[id] = input_at(buffer.port);
+      if (buffer.space == Space::output) memory_.buffers[id] = output_at(buffer.port);
+    }
+    has_run_ = true;
+  }
+
   void run_step(const std::vector<Kernel>& kernels) const {
     ensure(has_run_, "a context runs before it is timed");
     for (const Kernel& kernel : kernels) kernel.launch(memory_);

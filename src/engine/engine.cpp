@@ -146,7 +146,7 @@ std::shared_ptr<const Program> Engine::program_for(const InputShapes& shapes) co
   if (auto program = find_recent(shapes)) return program;
   const std::lock_guard planning(planning_);
   if (auto program = find_recent(shapes)) return program;  // planned while this thread waited
-  auto program = build(onnx::import_model(source_, shapes), {.tune = false});
+  auto program = build(onnx::import_model(source_, shapes), {.tune = false, .flexible = true});
   const std::lock_guard lock(recent_lock_);
   return recent_.insert(shapes, std::move(program));
 }

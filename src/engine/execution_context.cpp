@@ -44,6 +44,21 @@ std::vector<NamedTensor> ExecutionContext::run(const std::vector<NamedTensor>& i
   return named_outputs(prepared.program->plan(), outputs);
 }
 
+std::vector<DeviceTensor> ExecutionContext::enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
+                                                    const OutputAllocator& allocate) {
+  const ExclusiveUse use(running_);
+  const Prepared& prepared = prepared_for(engine_->signature().shapes_of(inputs));
+  std::vector<DeviceTensor> outputs;
+  for (const TensorInfo& info : prepared.program->plan().outputs) {
+    DeviceTensor output{info.dtype, info.shape};
+    output.data =
+        allocate ? allocate(static_cast<int>(outputs.size()), info) : queue.allocate(output.byte_size());
+    outputs.push_back(std::move(output));
+  }
+  prepared.context->enqueue(inputs, outputs, queue);
+  return outputs;
+}
+
 std::vector<Tensor> allocate_outputs(const Plan& plan) {
   std::vector<Tensor> outputs;
   outputs.reserve(plan.outputs.size());

@@ -16,6 +16,14 @@ class ExecutionContext {
   // Takes inputs as Signature::bind does. The outputs are new tensors, in graph order.
   std::vector<NamedTensor> run(const std::vector<NamedTensor>& inputs);
 
+  // Provides the memory of output `port`, once its shape is known.
+  using OutputAllocator = std::function<std::shared_ptr<std::byte>(int port, const TensorInfo& output)>;
+
+  // Takes every input on the engine's device, in graph order and in the model's types. Returns without
+  // waiting for the queue, unless the model has cuts. By default the queue provides the outputs' memory.
+  std::vector<DeviceTensor> enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
+                                    const OutputAllocator& allocate = {});
+
  private:
   struct Prepared {
     std::shared_ptr<const Program> program;

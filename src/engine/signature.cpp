@@ -159,4 +159,21 @@ InputShapes Signature::shapes_of(const std::vector<Tensor>& bound) const {
   return shapes;
 }
 
+InputShapes Signature::shapes_of(const std::vector<DeviceTensor>& tensors) const {
+  if (tensors.size() != inputs_.size()) {
+    fail(ErrorKind::bad_input, "the model takes {} ({}) and was given {}.", counted(inputs_.size(), "input"),
+         joined(names_), tensors.size());
+  }
+  InputShapes shapes;
+  for (size_t i = 0; i < names_.size(); ++i) {
+    check_shape(inputs_[i], tensors[i].shape);
+    if (onnx::dtype_of(inputs_[i].type) != tensors[i].dtype) {
+      fail(ErrorKind::bad_input, "input '{0}' is {1}, but the model takes {2}. Convert the data to {2}.",
+           names_[i], name_of(tensors[i].dtype), onnx::name_of(inputs_[i].type));
+    }
+    shapes[names_[i]] = tensors[i].shape;
+  }
+  return shapes;
+}
+
 }  // namespace outpace

@@ -28,6 +28,8 @@ class Signature {
   std::vector<Tensor> bind(const std::vector<NamedTensor>& tensors) const;
 
   InputShapes shapes_of(const std::vector<Tensor>& bound) const;
+  // Checks their count, types and shapes, since nothing is converted on a device.
+  InputShapes shapes_of(const std::vector<DeviceTensor>& tensors) const;
 
  private:
   size_t position_of(const std::string& name) const;

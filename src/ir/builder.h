@@ -75,6 +75,10 @@ Value conv(Value x, Value weights, Conv conv);
 Value softmax(Value x, int axis);
 Value norm(Value x, Norm norm);
 Value attention(Value query, Value key, Value value, std::optional<Value> bias, Attention attention);
+Value scan(Op op, Value x, int axis);
+Value sorted_positions(Value x, bool descending, int64_t count);  // the first `count` of each row
+Value scatter(Value data, Value rows, Value updates, std::optional<Op> op);
+Value suppress(Value boxes, Value eligible, Value threshold);
 
 Value operator+(Value left, Value right);
 Value operator-(Value left, Value right);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -30,6 +32,11 @@ enum class Kind : uint8_t {
   softmax,    // Softmax
   norm,       // Norm
   attention,  // Attention
+  scan,       // Scan
+  sort,       // Sort
+  scatter,    // Scatter
+  suppress,   // Suppress
+  custom,     // Custom
 };
 
 // Reduces `axes` (ascending) by add, mul, min or max, leaving them with extent one.
@@ -107,8 +114,47 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
-using Attributes = std::variant<std::monostate, Tensor, Op, Reduce, Gather, Permute, Slice, Pad, Concat,
-                                Window, Conv, Softmax, Norm, Attention>;
+// The running add, mul, min or max along `axis`, each element included in its own.
+struct Scan {
+  Op op;
+  int axis;
+  bool operator==(const Scan&) const = default;
+};
+
+// The int64 positions that put each row along the last axis in order, or the first of them if the result's
+// rows are shorter. Equal elements keep their order, and NaN is the largest.
+struct Sort {
+  bool descending;
+  bool operator==(const Sort&) const = default;
+};
+
+// Data [N, W] with row i of the third input [U, W] put into the row that element i of the second, int64 [U],
+// names. Updates apply in order, by add, mul, min or max, or else by replacing. Rows out of range are
+// skipped.
+struct Scatter {
+  std::optional<Op> op;
+  bool operator==(const Scatter&) const = default;
+};
+
+// Greedy non-maximum suppression. The inputs are float32 boxes [R, N, 4] as two opposite corners, best first
+// in each row; which of them take part, boolean [R, N]; and a rank-0 threshold. A box is kept, in a boolean
+// [R, N], unless its intersection over union with an earlier kept box of its row exceeds the threshold.
+struct Suppress {
+  bool operator==(const Suppress&) const = default;
+};
+
+class CustomCall;
+
+// One result of a user's operator. The nodes of its other results share `call` and the inputs.
+struct Custom {
+  std::shared_ptr<const CustomCall> call;
+  int result = 0;
+  bool operator==(const Custom&) const = default;
+};
+
+using Attributes =
+    std::variant<std::monostate, Tensor, Op, Reduce, Gather, Permute, Slice, Pad, Concat, Window, Conv,
+                 Softmax, Norm, Attention, Scan, Sort, Scatter, Suppress, Custom>;
 
 struct Node {
   Kind kind;
@@ -128,6 +174,7 @@ struct Node {
 // An ONNX node.
 struct Origin {
   std::string name, op_type;
+  bool keeps_float32 = false;  // at any precision
 };
 
 struct Port {

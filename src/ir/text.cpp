@@ -55,6 +55,14 @@ std::string describe(const Attention& attention) {
   return fmt::format(" scale={:g}{}", attention.scale, attention.zero_masked_rows ? " zero_masked_rows" : "");
 }
 
+std::string describe(const Scan& scan) { return fmt::format(" {} axis={}", name_of(scan.op), scan.axis); }
+std::string describe(const Sort& sort) { return sort.descending ? " descending" : ""; }
+std::string describe(const Scatter& scatter) {
+  return scatter.op ? fmt::format(" {}", name_of(*scatter.op)) : "";
+}
+std::string describe(Suppress /*none*/) { return ""; }
+std::string describe(const Custom& custom) { return fmt::format(" result={}", custom.result); }
+
 std::string describe_node(const Node& node) {
   const Op* op = std::get_if<Op>(&node.attributes);
   std::string text(op != nullptr ? name_of(*op) : name_of(node.kind));

@@ -121,6 +121,12 @@ class Importer final : public ImportContext {
   Builder& builder() override { return builder_; }
   std::optional<Tensor> fold(Value value) override { return folder_.fold(value); }
 
+  Tensor read(Value value, const std::vector<Value>& /*kept*/, std::string_view what) override {
+    std::optional<Tensor> known = fold(value);
+    if (!known) refuse("{} depends on the values of the model's inputs", what);
+    return std::move(*known);
+  }
+
   Bindings run(const SourceGraph& graph, const Bindings& arguments) override {
     require(arguments.size() <= graph.inputs.size(), "its subgraph has {} inputs but needs {}",
             graph.inputs.size(), arguments.size());

@@ -2,7 +2,9 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,14 +19,38 @@ struct RunTiming {
   double copy_in = 0, compute = 0, copy_out = 0, enqueue = 0, latency = 0;
 };
 
+// Work on a device, in order. On the CPU it is done when a call returns. It belongs to one thread at a time.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+  // Device memory for work in this queue. It may be released while that work is pending.
+  virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
+  // Either side may be on the host. The host may read what it receives after `finish`.
+  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
+  virtual void finish() = 0;
+  virtual void* stream() const = 0;  // a CUstream, or null on the CPU
+};
+
+// A dense row-major array in a device's memory, which for the CPU is the host's.
+struct DeviceTensor {
+  DType dtype = DType::f32;
+  Shape shape;
+  std::shared_ptr<std::byte> data;
+
+  int64_t byte_size() const { return element_count(shape) * size_of(dtype); }
+};
+
 // The memory and streams for running a Program. It belongs to one thread at a time.
 // Tensors are on the host, in graph order, with the plan's types and shapes; the caller allocates outputs.
 class Context {
  public:
   virtual ~Context() = default;
   virtual RunTiming run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) = 0;
+  // The same on the device's memory, without waiting. Successive calls may use different queues.
+  virtual void enqueue(std::span<const DeviceTensor> inputs, std::span<const DeviceTensor> outputs,
+                       Queue& queue) = 0;
 
-  // The rest repeat the last run, whose inputs must still be alive.
+  // The rest repeat the last `run`, whose inputs must still be alive.
 
   // Milliseconds of each of `runs` runs back to back, with inputs and outputs staying on the device.
   virtual std::vector<double> time_compute(int runs) = 0;
@@ -34,12 +60,21 @@ class Context {
   virtual std::vector<double> time_steps(int runs) = 0;
 };
 
+// Where a run waits for the device, to read back a size or a condition that depends on data.
+struct Cut {
+  Origin origin;
+  std::string reason;
+  int next_step = 0;
+};
+
 struct ProgramSummary {
   int launches = 0;
   int64_t weight_bytes = 0, arena_bytes = 0, peak_live_bytes = 0;
   int kernels_compiled = 0, steps_tuned = 0;  // by this build, as opposed to found in a seal or the cache
-  std::vector<std::string> tactics;           // for each step
-  std::vector<std::string> notes;             // what the user should know about this build
+  int64_t weight_bytes_prepared = 0;          // by this build, as opposed to shared with another program
+  std::vector<Cut> cuts;
+  std::vector<std::string> tactics;  // for each step
+  std::vector<std::string> notes;    // what the user should know about this build
 };
 
 // A plan made runnable on one device. It is immutable, may be shared, and outlives its contexts.
@@ -55,6 +90,7 @@ class Program {
 
 struct BuildOptions {
   bool tune = true;
+  bool flexible = false;  // other shapes are to come: prefer kernels that take extents as arguments
   DiskCache cache;
   Bytes seal;                      // from Program::seal(); what does not fit this device or plan is ignored
   std::set<std::string> disabled;  // optimizations switched off, by name
@@ -78,6 +114,8 @@ class Backend {
   virtual PlanOptions plan_options(Precision precision) const = 0;
   virtual DeviceLimits limits(Precision precision) const = 0;  // may take a moment to measure
   virtual std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const = 0;
+  // On the caller's CUstream, where null is the default stream, or else on a new one.
+  virtual std::unique_ptr<Queue> make_queue(std::optional<void*> stream) const = 0;
 };
 
 // A library or device, for the `env` command.

@@ -112,7 +112,8 @@ std::string_view name_of(Precision precision) {
 }
 
 std::string_view name_of(StepKind kind) {
-  constexpr std::string_view kNames[] = {"copy", "map", "reduce", "conv", "matmul", "attention"};
+  constexpr std::string_view kNames[] = {"copy",     "map",    "reduce", "scan",   "sort",     "scatter",
+                                         "suppress", "custom", "conv",   "matmul", "attention"};
   return kNames[static_cast<int>(kind)];
 }
 

@@ -41,6 +41,11 @@ enum class StepKind : uint8_t {
   copy,    // a Region that only moves or converts elements
   map,     // any other Region without reduced loops
   reduce,  // a Region with reduced loops
+  scan,
+  sort,
+  scatter,
+  suppress,
+  custom,
   conv,
   matmul,
   attention,
@@ -48,6 +53,9 @@ enum class StepKind : uint8_t {
 
 std::string_view name_of(StepKind kind);
 
+// The kinds from scan to custom are routines. A routine has no region: its operands and results are those of
+// its graph nodes, dense and row-major, and of the nodes' own types.
+//
 // The last three kinds are anchors. An anchor's operands are those of its graph node, and its region
 // is its epilogue: one loop for each axis of the node's result, which a result instruction reads.
 //
@@ -59,7 +67,7 @@ std::string_view name_of(StepKind kind);
 struct Step {
   StepKind kind;
   std::vector<View> operands;
-  std::variant<std::monostate, Conv, Attention> attributes;
+  std::variant<std::monostate, Conv, Attention, Scan, Sort, Scatter, Custom> attributes;
   Region region;
   std::vector<BufferId> reads, writes;  // ascending
   int64_t flops = 0, bytes = 0;
@@ -68,7 +76,11 @@ struct Step {
   // Best walked from its last element to its first, where the step before ended and the cache is warm.
   bool backwards = false;
 
+  bool keeps_float32 = false;  // an anchor with float32 operands that are not rounded, at any precision
+  std::vector<View> results;   // of a routine
+
   bool is_anchor() const { return kind >= StepKind::conv; }
+  bool is_routine() const { return kind >= StepKind::scan && kind <= StepKind::custom; }
 };
 
 struct TensorInfo {

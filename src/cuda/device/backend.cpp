@@ -1,11 +1,14 @@
 #include "cuda/device/backend.h"
 
+#include <mutex>
+
 #include "cuda/device/compiler.h"
 #include "cuda/device/cublas_matmul.h"
 #include "cuda/device/cudnn_conv.h"
 #include "cuda/device/forced.h"
 #include "cuda/device/kernels.h"
 #include "cuda/device/program.h"
+#include "cuda/device/queue.h"
 
 namespace outpace::cuda {
 namespace {
@@ -49,9 +52,19 @@ class CudaBackend : public Backend {
     return build_program(ordinal_, device_, std::move(plan), options, {});
   }
 
+  std::unique_ptr<Queue> make_queue(std::optional<void*> stream) const override {
+    CUcontext context = primary_context(ordinal_);
+    const ContextScope scope(context);
+    std::call_once(pool_made_, [&] { pool_.emplace(ordinal_); });
+    return std::make_unique<CudaQueue>(context, stream ? Stream(static_cast<CUstream>(*stream)) : Stream(),
+                                       *pool_);
+  }
+
  private:
   int ordinal_;
   DeviceSpec device_;
+  mutable std::once_flag pool_made_;
+  mutable std::optional<MemoryPool> pool_;
 };
 
 Component driver_component() {

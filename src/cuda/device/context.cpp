@@ -81,6 +81,7 @@ RunTiming CudaContext::run(const std::vector<Tensor>& inputs, const std::vector<
   RunTiming timing;
   inputs_.pinned();  // allocated outside the timed spans
   outputs_.pinned();
+  stream_.wait_for(released_);
   stream_.record(started_);
   inputs_.upload(inputs, main_.inputs, stream_);
   stream_.record(copied_in_);
@@ -97,6 +98,24 @@ RunTiming CudaContext::run(const std::vector<Tensor>& inputs, const std::vector<
   timing.compute = computed_.milliseconds_since(copied_in_);
   timing.copy_out = copied_out_.milliseconds_since(computed_);
   return timing;
+}
+
+// The graph's addresses are fixed, so tensors are copied to and from them.
+void CudaContext::enqueue(std::span<const DeviceTensor> inputs, std::span<const DeviceTensor> outputs,
+                          Queue& queue) {
+  const ContextScope scope(image_->context);
+  const Stream stream(static_cast<CUstream>(queue.stream()));
+  stream.wait_for(released_);
+  for (int port = 0; port < inputs.size(); ++port) {
+    queue.copy(as_pointer(main_.inputs.at(inputs_.offset_of(port))), inputs[port].data.get(),
+               inputs[port].byte_size());
+  }
+  main_.graph.launch(stream);
+  for (int port = 0; port < outputs.size(); ++port) {
+    queue.copy(outputs[port].data.get(), as_pointer(main_.outputs.at(outputs_.offset_of(port))),
+               outputs[port].byte_size());
+  }
+  stream.record(released_);
 }
 
 std::vector<double> CudaContext::time_compute(int runs) {

@@ -16,6 +16,8 @@ class CudaContext : public Context {
   CudaContext(std::shared_ptr<const Image> image, std::unique_ptr<Launcher> launcher);
 
   RunTiming run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) override;
+  void enqueue(std::span<const DeviceTensor> inputs, std::span<const DeviceTensor> outputs,
+               Queue& queue) override;
   std::vector<double> time_compute(int runs) override;
   double time_pipeline(int runs) override;
   std::vector<double> time_steps(int runs) override;
@@ -38,6 +40,7 @@ class CudaContext : public Context {
   std::unique_ptr<Launcher> launcher_;
   Stream stream_;
   Event started_, copied_in_, computed_, copied_out_;
+  Event released_{Event::Use::ordering};  // by the last `enqueue`, on whichever stream
   Staging inputs_, outputs_;
   DeviceMemory arena_;
   Lane main_;

@@ -40,7 +40,13 @@ struct Driver {
 
   OUTPACE_IMPORT(cuMemAlloc);
   OUTPACE_IMPORT(cuMemFree);
+  OUTPACE_IMPORT(cuMemPoolCreate);
+  OUTPACE_IMPORT(cuMemPoolDestroy);
+  OUTPACE_IMPORT(cuMemPoolSetAttribute);
+  OUTPACE_IMPORT(cuMemAllocFromPoolAsync);
+  OUTPACE_IMPORT(cuMemFreeAsync);
   OUTPACE_IMPORT(cuMemGetInfo);
+  OUTPACE_IMPORT(cuMemcpyAsync);
   OUTPACE_IMPORT(cuMemHostAlloc);
   OUTPACE_IMPORT(cuMemFreeHost);
   OUTPACE_IMPORT(cuMemcpyHtoDAsync);

@@ -5,11 +5,7 @@ namespace {
 
 int64_t mebibytes(int64_t bytes) { return ceil_div(bytes, int64_t{1} << 20); }
 
-}  // namespace
-
-DeviceMemory::DeviceMemory(int64_t bytes, std::string_view purpose) : bytes_(bytes) {
-  CUdeviceptr address = 0;
-  const CUresult result = driver().cuMemAlloc(&address, bytes + kAllocationAlignment);
+void check_allocation(CUresult result, int64_t bytes, std::string_view purpose) {
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
     size_t available = 0, total = 0;
     driver().cuMemGetInfo(&available, &total);
@@ -19,6 +15,14 @@ DeviceMemory::DeviceMemory(int64_t bytes, std::string_view purpose) : bytes_(byt
          mebibytes(bytes), purpose, available >> 20, total >> 20);
   }
   check(result, "allocate GPU memory");
+}
+
+}  // namespace
+
+DeviceMemory::DeviceMemory(int64_t bytes, std::string_view purpose) : bytes_(bytes) {
+  CUdeviceptr address = 0;
+  const CUresult result = driver().cuMemAlloc(&address, bytes + kAllocationAlignment);
+  check_allocation(result, bytes, purpose);
   memory_ = own(as_pointer(address),
                 [](void* memory) { driver().cuMemFree(reinterpret_cast<CUdeviceptr>(memory)); });
 }
@@ -74,5 +78,27 @@ void Stream::fill(CUdeviceptr to, uint8_t value, int64_t bytes) const {
 }
 
 void Stream::finish(std::string_view action) const { check(driver().cuStreamSynchronize(get()), action); }
+
+MemoryPool::MemoryPool(int ordinal) {
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, {ordinal}};
+  CUmemoryPool pool = nullptr;
+  check(driver().cuMemPoolCreate(&pool, &properties), "create a memory pool");
+  pool_ = own(pool, driver().cuMemPoolDestroy);
+  cuuint64_t kept_bytes = UINT64_MAX;  // by default it would give everything back at each wait
+  check(driver().cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes),
+        "set up a memory pool");
+}
+
+std::shared_ptr<std::byte> MemoryPool::allocate(int64_t bytes, const Stream& stream) const {
+  CUdeviceptr address = 0;
+  check_allocation(
+      driver().cuMemAllocFromPoolAsync(&address, bytes + kAllocationAlignment, pool_.get(), stream.get()),
+      bytes, "a tensor");
+  return own(static_cast<std::byte*>(as_pointer(address)), [pool = pool_, stream](std::byte* memory) {
+    driver().cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(memory), stream.get());
+  });
+}
 
 }  // namespace outpace::cuda

@@ -62,6 +62,7 @@ class Event {
 class Stream {
  public:
   Stream();
+  explicit Stream(CUstream borrowed) : stream_(borrowed, [](CUstream) {}) {}
 
   CUstream get() const { return stream_.get(); }
   void record(const Event& event) const;
@@ -75,6 +76,16 @@ class Stream {
 
  private:
   std::shared_ptr<CUstream_st> stream_;
+};
+
+// Memory that is taken and released in a stream's order, and kept for the next taker.
+class MemoryPool {
+ public:
+  explicit MemoryPool(int ordinal);
+  std::shared_ptr<std::byte> allocate(int64_t bytes, const Stream& stream) const;
+
+ private:
+  std::shared_ptr<CUmemPoolHandle_st> pool_;
 };
 
 }  // namespace outpace::cuda

@@ -36,6 +36,10 @@ class ImportContext {
   virtual const Source& source() const = 0;
   virtual Builder& builder() = 0;
   virtual std::optional<Tensor> fold(Value value) = 0;  // nothing if it depends on the model's inputs
+  // The elements of `value`. If they depend on the model's inputs, the run is cut here to read them back.
+  // `kept` are the values that the operator goes on to use, so that they are not computed twice. `what` is
+  // for reports, such as "the number of boxes".
+  virtual Tensor read(Value value, const std::vector<Value>& kept, std::string_view what) = 0;
   // Inlines a subgraph of the current node.
   virtual Bindings run(const SourceGraph& graph, const Bindings& arguments) = 0;
 };
