@@ -77,6 +77,9 @@ struct ProgramSummary {
   std::vector<std::string> notes;    // what the user should know about this build
 };
 
+// A back end's memory for contexts that are used one after another. It starts empty and grows with them.
+using Workspace = std::shared_ptr<void>;
+
 // A plan made runnable on one device. It is immutable, may be shared, and outlives its contexts.
 class Program {
  public:
@@ -84,6 +87,8 @@ class Program {
   virtual const Plan& plan() const = 0;
   virtual const ProgramSummary& summary() const = 0;
   virtual std::unique_ptr<Context> make_context() const = 0;
+  // A context that is cheap to make and to keep, as it may share memory with the workspace's others.
+  virtual std::unique_ptr<Context> make_context_in(Workspace& /*workspace*/) const { return make_context(); }
   // The tactics and machine code, with which the same plan builds again with no tuning or compiling.
   virtual std::string seal() const = 0;
 };

@@ -6,7 +6,10 @@
 namespace outpace::cuda {
 
 std::optional<std::string> constant_key(const Plan& plan, const Tactic& tactic, const Address& address) {
-  if (address.base == Address::Base::packed) return "packed " + tactic.packed.at(address.index).key;
+  if (address.base == Address::Base::packed) {
+    const PackedConstant& packed = tactic.packed.at(address.index);
+    return fmt::format("packed {} {}", packed.source, packed.form);
+  }
   if (address.base == Address::Base::buffer && plan.buffers.at(address.index).space == Space::constant) {
     return fmt::format("buffer {}", address.index);
   }

@@ -98,9 +98,10 @@ struct CublasMatmul {
 
 using Launch = std::variant<KernelLaunch, CudnnConv, CublasMatmul>;
 
-// Constants rearranged for a tactic. Within a plan, equal keys mean equal contents.
+// A constant buffer rearranged for a tactic. Equal forms of equal data have equal contents, in any plan.
 struct PackedConstant {
-  std::string key;
+  BufferId source;
+  std::string form;
   std::function<Tensor()> make;  // safe to call from any thread
 };
 

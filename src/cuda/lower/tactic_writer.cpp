@@ -19,10 +19,10 @@ BufferId TacticWriter::scratch(DType dtype, int64_t elements) {
 
 BufferId TacticWriter::packed(const View& source, const std::string& form, DType dtype,
                               std::function<Tensor()> make) {
-  const std::string key =
-      fmt::format("{} {} {} {} {} {}", source.buffer, source.offset, to_string(source.shape),
-                  to_string(source.strides), form, name_of(dtype));
-  tactic_.packed.push_back({key, [make = std::move(make), dtype] { return make().converted(dtype); }});
+  const std::string whole_form = fmt::format("{} {} {} {} {}", source.offset, to_string(source.shape),
+                                             to_string(source.strides), form, name_of(dtype));
+  tactic_.packed.push_back(
+      {source.buffer, whole_form, [make = std::move(make), dtype] { return make().converted(dtype); }});
   return number({{Address::Base::packed, static_cast<int>(tactic_.packed.size() - 1)}, dtype, true});
 }
 
