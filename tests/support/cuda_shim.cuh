@@ -19,6 +19,7 @@ static const outpace::testing::GpuThread* running;
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned long long>(a) * b >> 32; }
 inline void __syncthreads() { running->synchronize(); }
 
 template <typename T>
@@ -30,12 +31,18 @@ T __shfl_xor_sync(unsigned /*all lanes*/, T value, int lane_mask) {
   return value;
 }
 
-// Becomes the pointer that a kernel's parameter asks for.
+// Becomes what a kernel's parameter asks for: the address, or the number that lies there.
 struct Argument {
   void* address;
 
   template <typename T>
-  operator T*() const {
-    return static_cast<T*>(address);
+  operator T() const {
+    if constexpr (requires(T pointer) { *pointer; }) {
+      return static_cast<T>(address);
+    } else {
+      T number;
+      __builtin_memcpy(&number, address, sizeof(T));
+      return number;
+    }
   }
 };

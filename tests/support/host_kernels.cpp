@@ -1,6 +1,7 @@
 #include "support/host_kernels.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "base/error.h"
 #include "support/fibers.h"
@@ -47,7 +48,12 @@ void run_tactic(const KernelLibrary& library, const cuda::Tactic& tactic,
     const auto& kernel = std::get<cuda::KernelLaunch>(launch);
     std::vector<const Allocation*> used;
     std::vector<void*> arguments;
+    std::deque<cuda::Number> numbers;
     for (const auto& argument : kernel.arguments) {
+      if (const auto* number = std::get_if<cuda::Number>(&argument)) {
+        arguments.push_back(numbers.emplace_back(*number).words.data());
+        continue;
+      }
       using Base = cuda::Address::Base;
       const auto& [base, index, byte_offset] = std::get<cuda::Address>(argument);
       used.push_back(base == Base::buffer ? &buffers[index]
@@ -61,14 +67,14 @@ void run_tactic(const KernelLibrary& library, const cuda::Tactic& tactic,
 
 }  // namespace
 
-RegionProgram::RegionProgram(const Graph& graph, Precision precision, int choice) {
+RegionProgram::RegionProgram(const Graph& graph, Precision precision, int choice, bool flexible) {
   const cuda::DeviceSpec device = cuda::DeviceSpec::h100();
   PlanOptions options = cuda::plan_options_for(device, precision);
   options.widest_attention = 0;
   options.cache_bytes = 0;  // so that small steps run in both directions too
   plan = std::make_shared<Plan>(make_plan(graph, options));
   for (const Step& step : plan->steps) {
-    auto candidates = cuda::propose(*plan, step, device, {});
+    auto candidates = cuda::propose(*plan, step, device, {}, flexible);
     std::erase_if(candidates, [](const cuda::Candidate& candidate) {
       return !candidate.name.starts_with("region ") && !candidate.name.starts_with("direct ");
     });

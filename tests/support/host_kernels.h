@@ -12,7 +12,7 @@ namespace outpace::testing {
 // products are plain reductions.
 struct RegionProgram {
   // `choice` picks among each step's schedules.
-  RegionProgram(const Graph& graph, Precision precision, int choice);
+  RegionProgram(const Graph& graph, Precision precision, int choice, bool flexible = false);
 
   // Memory starts as NaN, and a write beside a buffer is an error.
   std::vector<Tensor> run(const KernelLibrary& library, const std::vector<Tensor>& inputs) const;

@@ -122,7 +122,7 @@ ForcedBuild build_forced(int ordinal, Plan plan, const std::vector<std::string>&
 void compile_candidates(const Plan& plan, const DeviceSpec& device, const BuildOptions& options) {
   std::vector<Tactic> tactics;
   for (const Step& step : plan.steps) {
-    for (const Candidate& candidate : propose(plan, step, device, options.disabled))
+    for (const Candidate& candidate : propose(plan, step, device, options.disabled, options.flexible))
       tactics.push_back(candidate.make());
   }
   Kernels(device, {}).compile(pointers_to(tactics), options);

@@ -76,6 +76,8 @@ class KernelCall {
     for (size_t index = 0; index < values_.size(); ++index) {
       if (const auto* map = std::get_if<TensorMap>(&launch.arguments[index])) {
         values_[index].map = encode(*map, locate);
+      } else if (const auto* number = std::get_if<Number>(&launch.arguments[index])) {
+        values_[index].words = number->words;
       } else {
         values_[index].pointer = locate(std::get<Address>(launch.arguments[index]));
       }
@@ -96,6 +98,7 @@ class KernelCall {
   union alignas(128) Value {
     CUtensorMap map;
     void* pointer;
+    std::array<uint64_t, 2> words;
   };
 
   void configure(const KernelLaunch& launch) {
@@ -163,8 +166,8 @@ std::vector<Address> addresses_of(const Tactic& tactic) {
       add_shared_addresses(*product, addresses);
     } else {
       for (const auto& argument : std::get<KernelLaunch>(launch).arguments) {
-        const auto* map = std::get_if<TensorMap>(&argument);
-        addresses.push_back(map != nullptr ? map->address : std::get<Address>(argument));
+        if (const auto* map = std::get_if<TensorMap>(&argument)) addresses.push_back(map->address);
+        if (const auto* address = std::get_if<Address>(&argument)) addresses.push_back(*address);
       }
     }
   }

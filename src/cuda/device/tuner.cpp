@@ -123,7 +123,8 @@ class Tuner {
     candidates_.resize(plan.steps.size());
     parallel_for(std::ssize(plan.steps), [&](int64_t step) {
       keys[step] = tuning_key(plan, plan.steps[step]);
-      candidates_[step] = propose(plan, plan.steps[step], build_.device, build_.options.disabled);
+      candidates_[step] =
+          propose(plan, plan.steps[step], build_.device, build_.options.disabled, build_.options.flexible);
     });
     std::map<std::pair<std::string, std::string>, Group*> known;
     for (int step = 0; step < keys.size(); ++step) {

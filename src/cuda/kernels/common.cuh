@@ -32,6 +32,29 @@ constexpr bool kIsHalf = kSame<T, f16> || kSame<T, bf16>;
 DEVICE constexpr int least(int a, int b) { return a < b ? a : b; }
 DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
+// A positive number that arrives as an argument. Dividing by it takes a multiplication and a shift if the
+// dividend has 32 bits; it must then be below 2^31.
+struct Divisor {
+  u64 value;
+  u32 multiplier, shift;
+
+  DEVICE operator int() const { return static_cast<int>(value); }
+};
+
+template <typename T>
+DEVICE T operator/(T dividend, const Divisor& divisor) {
+  if constexpr (sizeof(T) == 8) {
+    return static_cast<u64>(dividend) / divisor.value;
+  } else {
+    return (__umulhi(dividend, divisor.multiplier) + dividend) >> divisor.shift;
+  }
+}
+
+template <typename T>
+DEVICE T operator%(T dividend, const Divisor& divisor) {
+  return dividend - dividend / divisor * static_cast<T>(divisor.value);
+}
+
 // Which of `count` pieces of work goes in turn `turn`.
 DEVICE u32 in_walking_order(u32 turn, [[maybe_unused]] u32 count) {
 #ifdef OUTPACE_BACKWARDS

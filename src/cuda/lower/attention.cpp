@@ -30,8 +30,7 @@ View in_aligned_rows(TacticWriter& tactic, const View& operand) {
   if (!is_constant(plan, operand)) return operand;
   const DType dtype = dtype_of(plan, operand);
   View view = layout_in_order(operand.shape, order_for(Need::rows, 4), 16 / size_of(dtype));
-  view.buffer = tactic.packed(operand, "aligned rows", dtype, [&plan, operand, view] {
-    const Tensor dense = constant_elements(plan, operand);
+  view.buffer = tactic.packed(operand, "aligned rows", dtype, [view](const Tensor& dense) {
     Tensor packed = Tensor::zeros(dense.dtype(), {elements_spanned(view)});
     for (int64_t i = 0; i < dense.size(); ++i)
       packed.set(i / view.shape[3] * view.strides[2] + i % view.shape[3], dense.get(i));

@@ -23,9 +23,9 @@ int64_t thread_count(const PlanarConv& conv, const Patch& patch) {
          ceil_div(conv.groups, patch.lanes);
 }
 
-Tensor packed_weights(const Plan& plan, const PlanarConv& conv, int64_t padded_channels) {
+Tensor packed_weights(const Tensor& weights, const PlanarConv& conv, int64_t padded_channels) {
   const int64_t taps = conv.y.taps * conv.x.taps;
-  const Tensor dense = constant_elements(plan, conv.weights).converted(DType::f32);
+  const Tensor dense = weights.converted(DType::f32);
   Tensor packed = Tensor::zeros(DType::f32, {taps, padded_channels});
   for (int64_t i = 0; i < dense.size(); ++i)
     packed.data<float>()[i % taps * padded_channels + i / taps] = dense.data<float>()[i];
@@ -37,9 +37,11 @@ Tactic make_tactic(const Plan& plan, const Step& step, const PlanarConv& conv, c
   KernelWriter kernel(tactic, "depthwise");
   const int64_t padded_channels = round_up(conv.groups, patch.lanes);
   const std::string input = kernel.pointer(step.operands[0]);
-  const std::string weights = kernel.pointer(
-      tactic.packed(conv.weights, fmt::format("depthwise {}", padded_channels), DType::f32,
-                    [&plan, conv, padded_channels] { return packed_weights(plan, conv, padded_channels); }));
+  const std::string weights =
+      kernel.pointer(tactic.packed(conv.weights, fmt::format("depthwise {}", padded_channels), DType::f32,
+                                   [conv, padded_channels](const Tensor& elements) {
+                                     return packed_weights(elements, conv, padded_channels);
+                                   }));
   const EpilogueCode epilogue = emit_planar_epilogue(step, 1, patch.lanes, kernel);
   Constants constants = planar_constants(conv);
   constants.set("kImages", conv.images).set("kChannels", conv.groups).set("kPitch", conv.pitch);

@@ -86,10 +86,10 @@ void round_to_tf32(Tensor& tensor) {
 }
 
 // Rows of whole blocks, with the filters of each chunk in the order in which wgmma deals columns to threads.
-Tensor packed_weights(const Plan& plan, const PlanarConv& conv, int64_t padded_channels) {
+Tensor packed_weights(const Tensor& weights, const PlanarConv& conv, int64_t padded_channels) {
   const int64_t bytes = size_of(conv.dtype), lanes = 16 / bytes, columns = round_up(conv.filters, 32),
                 taps = conv.y.taps * conv.x.taps;
-  const Tensor dense = constant_elements(plan, conv.weights).converted(conv.dtype);
+  const Tensor dense = weights.converted(conv.dtype);
   Tensor packed = Tensor::zeros(conv.dtype, {conv.groups * columns, taps * padded_channels});
   for (int64_t filter = 0; filter < conv.groups * conv.filters; ++filter) {
     const int64_t column = filter % conv.filters, lane = column % lanes, thread = column / lanes % 4;
@@ -174,9 +174,10 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
 
   TacticWriter tactic(plan, step);
   KernelWriter kernel(tactic, step.kind == StepKind::conv ? "conv" : "matmul");
-  const BufferId weights =
-      tactic.packed(conv.weights, fmt::format("wgmma {} {}", conv.groups, conv.channels), conv.dtype,
-                    [&plan, conv, padded_channels] { return packed_weights(plan, conv, padded_channels); });
+  const BufferId weights = tactic.packed(conv.weights, fmt::format("wgmma {} {}", conv.groups, conv.channels),
+                                         conv.dtype, [conv, padded_channels](const Tensor& elements) {
+                                           return packed_weights(elements, conv, padded_channels);
+                                         });
   const Address input = tactic.address_of(step.operands[0]);
   const std::string input_map =
       kernel.tensor_map(im2col ? patch_map(input, loaded, problem.row_bytes, tiling.rows + problem.overhang)

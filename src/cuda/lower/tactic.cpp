@@ -37,15 +37,16 @@ Region direct_region(TacticWriter& tactic, Step step) {
   return with_simplified_loops(as_region(step));
 }
 
-std::vector<Candidate> propose_regions(const Plan& plan, const Step& step, const DeviceSpec& device) {
+std::vector<Candidate> propose_regions(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                       bool flexible) {
   const auto region_for = [&step](TacticWriter& tactic) {
     return step.is_anchor() ? direct_region(tactic, step) : step.region;
   };
   TacticWriter unused(plan, step);
   std::vector<Candidate> candidates;
   for (const Schedule& schedule : schedules_for(region_for(unused), device)) {
-    const auto make = [&plan, &step, device, region_for, schedule] {
-      TacticWriter tactic(plan, step);
+    const auto make = [&plan, &step, device, region_for, schedule, flexible] {
+      TacticWriter tactic(plan, step, flexible);
       add_region(tactic, region_for(tactic), schedule, device);
       return tactic.finish();
     };
@@ -78,8 +79,8 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
 }
 
 std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceSpec& device,
-                               const std::set<std::string>& disabled) {
-  if (!step.is_anchor()) return propose_regions(plan, step, device);
+                               const std::set<std::string>& disabled, bool flexible) {
+  if (!step.is_anchor()) return propose_regions(plan, step, device, flexible);
   if (step.kind == StepKind::attention) return propose_attention(plan, step, device);
   std::vector<Candidate> candidates;
   if (!disabled.contains("depthwise")) candidates = propose_depthwise(plan, step, device);
@@ -92,7 +93,7 @@ std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceS
                                                    : propose_cublas(plan, step, device));
   }
   // A few rows leave tensor cores idle, and spread better over the GPU as a plain reduction.
-  const std::vector<Candidate> direct = propose_regions(plan, step, device);
+  const std::vector<Candidate> direct = propose_regions(plan, step, device, flexible);
   if (!direct.front().last_resort && row_count(step) <= kMostRowsForDirect) {
     candidates.resize(std::min<size_t>(candidates.size(), 1));
     candidates.insert(candidates.begin(), direct.begin(), direct.end());

@@ -52,6 +52,13 @@ struct TensorMap {
   std::optional<Im2col> im2col;
 };
 
+// Passed by value. A parameter takes as many of the first bytes as its type has.
+struct Number {
+  std::array<uint64_t, 2> words = {};
+};
+
+using Argument = std::variant<Address, TensorMap, Number>;
+
 // One of our kernels. Its source defines `extern "C" __global__ void <name>`, and includes only the
 // headers of kernel_headers(). It touches no memory but constants before `griddepcontrol.wait`, and
 // always executes that wait, so on Hopper it may follow any kernel by a programmatic edge.
@@ -61,7 +68,7 @@ struct KernelLaunch {
   int threads = 0;
   int shared_bytes = 0;  // dynamic
   int cluster = 1;       // blocks along x; a launch attribute
-  std::vector<std::variant<Address, TensorMap>> arguments;
+  std::vector<Argument> arguments;
 };
 
 struct Strided {
@@ -102,7 +109,8 @@ using Launch = std::variant<KernelLaunch, CudnnConv, CublasMatmul>;
 struct PackedConstant {
   BufferId source;
   std::string form;
-  std::function<Tensor()> make;  // safe to call from any thread
+  std::function<Tensor()> make;               // safe to call from any thread
+  std::function<Tensor(BufferId)> make_from;  // the same form of another constant of the plan
 };
 
 // One way to carry out a step: launches that run in order.
@@ -120,8 +128,9 @@ struct Candidate {
 };
 
 // The ways to carry out a step, best guess first. A library or the driver may still refuse one.
+// `flexible` kernels take sizes as arguments, so that steps of similar size have the same source.
 std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceSpec& device,
-                               const std::set<std::string>& disabled);
+                               const std::set<std::string>& disabled, bool flexible = false);
 
 // Equal for steps that differ only in which buffers they use, so that they are tuned once.
 std::string tuning_key(const Plan& plan, const Step& step);

@@ -6,6 +6,18 @@
 #include "plan/strides.h"
 
 namespace outpace::cuda {
+namespace {
+
+// At 16 bytes each, these take half of what a launch may pass. Any further sizes are baked.
+constexpr size_t kMostParameters = 1000;
+
+uint64_t bits_of(DType dtype, Scalar value) {
+  if (dtype == DType::f64) return std::bit_cast<uint64_t>(value.real);
+  return is_float(dtype) ? std::bit_cast<uint32_t>(static_cast<float>(value.real))
+                         : static_cast<uint64_t>(value.integer);
+}
+
+}  // namespace
 
 BufferId TacticWriter::number(Memory memory) {
   own_.push_back(memory);
@@ -18,11 +30,14 @@ BufferId TacticWriter::scratch(DType dtype, int64_t elements) {
 }
 
 BufferId TacticWriter::packed(const View& source, const std::string& form, DType dtype,
-                              std::function<Tensor()> make) {
+                              std::function<Tensor(const Tensor&)> arrange) {
   const std::string whole_form = fmt::format("{} {} {} {} {}", source.offset, to_string(source.shape),
                                              to_string(source.strides), form, name_of(dtype));
-  tactic_.packed.push_back(
-      {source.buffer, whole_form, [make = std::move(make), dtype] { return make().converted(dtype); }});
+  const auto make_from = [&plan = plan_, source, dtype, arrange = std::move(arrange)](BufferId buffer) {
+    return arrange(constant_elements(plan, {buffer, source.offset, source.shape, source.strides}))
+        .converted(dtype);
+  };
+  tactic_.packed.push_back({source.buffer, whole_form, std::bind_front(make_from, source.buffer), make_from});
   return number({{Address::Base::packed, static_cast<int>(tactic_.packed.size() - 1)}, dtype, true});
 }
 
@@ -33,8 +48,7 @@ View TacticWriter::packed_in_order(const View& source, const Axes& order, DType 
     permuted.strides.push_back(source.strides[axis]);
   }
   View view = layout_in_order(source.shape, order, 1);
-  view.buffer = packed(permuted, "dense", dtype,
-                       [&plan = plan_, permuted] { return constant_elements(plan, permuted); });
+  view.buffer = packed(permuted, "dense", dtype, [](const Tensor& elements) { return elements; });
   return view;
 }
 
@@ -49,11 +63,34 @@ Address TacticWriter::address_of(const View& view) const {
   return whole.address;
 }
 
-std::string KernelWriter::parameter(const std::string& type, std::variant<Address, TensorMap> argument) {
-  std::string name = fmt::format("p{}", launch_.arguments.size());
-  parameters_ += fmt::format("{}{} {}", parameters_.empty() ? "" : ", ", type, name);
+std::string KernelWriter::parameter(std::string_view type, Argument argument) {
+  parameters_.push_back({std::string(type), "p" + std::to_string(parameters_.size())});
   launch_.arguments.push_back(std::move(argument));
-  return name;
+  return parameters_.back().name;
+}
+
+bool KernelWriter::bakes() const { return !tactic_.is_flexible() || parameters_.size() >= kMostParameters; }
+
+std::string KernelWriter::number(DType dtype, Scalar value) {
+  return parameter(value_type(dtype), Number{{bits_of(dtype, value)}});
+}
+
+std::string KernelWriter::size(int64_t value, std::string_view type) {
+  return bakes() ? std::to_string(value) : parameter(type, Number{{static_cast<uint64_t>(value)}});
+}
+
+// The layout and the arithmetic are those of Divisor in kernels/common.cuh.
+std::string KernelWriter::divisor(int64_t value) {
+  if (!tactic_.is_flexible()) return std::to_string(value);
+  const uint64_t whole = value, narrow = std::min(whole, uint64_t{1} << 31);
+  const uint64_t shift = std::bit_width(narrow - 1),
+                 multiplier = (((uint64_t{1} << shift) - narrow) << 32) / narrow + 1;
+  if (bakes()) return fmt::format("Divisor{{{}, {}, {}}}", whole, multiplier, shift);
+  return parameter("Divisor", Number{{whole, multiplier | shift << 32}});
+}
+
+std::string KernelWriter::constant(DType dtype, Scalar value) {
+  return bakes() ? literal(dtype, value) : number(dtype, value);
 }
 
 std::string KernelWriter::pointer(BufferId buffer) {
@@ -75,12 +112,15 @@ void KernelWriter::launch(const std::string& header, const std::string& definiti
   const Precision precision = tactic_.plan().precision;
   const bool halves = precision == Precision::fp16 || precision == Precision::bf16;
   const int resident = geometry.blocks_per_multiprocessor;
+  std::string parameters;
+  for (const auto& [type, name] : parameters_)
+    parameters.append(parameters.empty() ? "" : ", ").append(type).append(" ").append(name);
   launch_.source = fmt::format(
       "{}{}#include \"scalar.cuh\"\n#include \"{}\"\n\n{}\nextern \"C\" __global__ void "
       "__launch_bounds__({}{}) {}({}) {{\n{}}}\n",
       halves ? "#define OUTPACE_HALF_PRECISION\n" : "",
       tactic_.step().backwards ? "#define OUTPACE_BACKWARDS\n" : "", header, definitions, geometry.threads,
-      resident > 0 ? fmt::format(", {}", resident) : "", launch_.name, parameters_, body);
+      resident > 0 ? fmt::format(", {}", resident) : "", launch_.name, parameters, body);
   launch_.grid[0] = geometry.blocks;
   launch_.threads = geometry.threads;
   launch_.shared_bytes = geometry.shared_bytes;
@@ -91,6 +131,21 @@ void KernelWriter::launch(const std::string& header, const std::string& definiti
 Constants& Constants::set(std::string_view name, int64_t value) {
   text_ += fmt::format("  static constexpr {} {} = {};\n", value == static_cast<int>(value) ? "int" : "i64",
                        name, value);
+  return *this;
+}
+
+Constants& Constants::size(std::string_view name, int64_t value, KernelWriter& kernel,
+                           std::string_view type) {
+  return kernel.tactic().is_flexible() ? member(type, name, kernel.size(value, type)) : set(name, value);
+}
+
+Constants& Constants::divisor(std::string_view name, int64_t value, KernelWriter& kernel) {
+  return kernel.tactic().is_flexible() ? member("Divisor", name, kernel.divisor(value)) : set(name, value);
+}
+
+Constants& Constants::member(std::string_view type, std::string_view name, const std::string& parameter) {
+  text_ += fmt::format("  {} {};\n", type, name);
+  arguments_ += parameter + ", ";
   return *this;
 }
 
@@ -108,11 +163,10 @@ std::string value_type(DType dtype) { return storage_type(computed_as(dtype)); }
 
 // Floats are written by their bits, which is exact and covers infinities and NaN.
 std::string literal(DType dtype, Scalar value) {
-  if (dtype == DType::f64)
-    return fmt::format("__longlong_as_double({:#x}ULL)", std::bit_cast<uint64_t>(value.real));
-  if (is_float(dtype))
-    return fmt::format("__uint_as_float({:#x}U)", std::bit_cast<uint32_t>(static_cast<float>(value.real)));
-  return fmt::format("static_cast<{}>({:#x}ULL)", value_type(dtype), static_cast<uint64_t>(value.integer));
+  const uint64_t bits = bits_of(dtype, value);
+  if (dtype == DType::f64) return fmt::format("__longlong_as_double({:#x}ULL)", bits);
+  if (is_float(dtype)) return fmt::format("__uint_as_float({:#x}U)", bits);
+  return fmt::format("static_cast<{}>({:#x}ULL)", value_type(dtype), bits);
 }
 
 bool is_constant(const Plan& plan, const View& view) {

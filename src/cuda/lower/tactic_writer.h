@@ -19,16 +19,19 @@ class TacticWriter {
     bool constant;
   };
 
-  TacticWriter(const Plan& plan, const Step& step) : plan_(plan), step_(step) {}
+  TacticWriter(const Plan& plan, const Step& step, bool flexible = false)
+      : plan_(plan), step_(step), flexible_(flexible) {}
 
   BufferId scratch(DType dtype, int64_t elements);
-  // `form` names the arrangement that `make` gives to the elements of `source`.
-  BufferId packed(const View& source, const std::string& form, DType dtype, std::function<Tensor()> make);
+  // `form` names the arrangement that `arrange` gives to the elements of `source`.
+  BufferId packed(const View& source, const std::string& form, DType dtype,
+                  std::function<Tensor(const Tensor&)> arrange);
   // A constant view, dense in `order` (outermost first) and converted to `dtype`.
   View packed_in_order(const View& source, const Axes& order, DType dtype);
 
   const Plan& plan() const { return plan_; }
   const Step& step() const { return step_; }
+  bool is_flexible() const { return flexible_; }
   Memory memory(BufferId id) const;
   Address address_of(const View& view) const;
 
@@ -40,6 +43,7 @@ class TacticWriter {
 
   const Plan& plan_;
   const Step& step_;
+  bool flexible_;
   Tactic tactic_;
   std::vector<Memory> own_;
 };
@@ -55,6 +59,17 @@ class KernelWriter {
   std::string pointer(BufferId buffer);
   std::string pointer(const View& view);  // to the view's first element
   std::string tensor_map(TensorMap map);
+  std::string number(DType dtype, Scalar value);  // of value_type(dtype)
+
+  // Each returns a literal, or in a flexible tactic the name of a new parameter.
+  std::string size(int64_t value, std::string_view type = "i32");
+  std::string divisor(int64_t value);  // to stand right of / or %, whose left is not negative
+  std::string constant(DType dtype, Scalar value);
+
+  struct Parameter {
+    std::string type, name;
+  };
+  const std::vector<Parameter>& parameters() const { return parameters_; }
 
   struct Geometry {
     int64_t blocks;
@@ -67,11 +82,12 @@ class KernelWriter {
               const Geometry& geometry);
 
  private:
-  std::string parameter(const std::string& type, std::variant<Address, TensorMap> argument);
+  std::string parameter(std::string_view type, Argument argument);
+  bool bakes() const;
 
   TacticWriter& tactic_;
   KernelLaunch launch_;
-  std::string parameters_;
+  std::vector<Parameter> parameters_;
   std::map<BufferId, std::string> pointers_;
 };
 
@@ -79,10 +95,17 @@ class KernelWriter {
 class Constants {
  public:
   Constants& set(std::string_view name, int64_t value);
+  // These are read through an instance, which in a flexible tactic holds them as arguments.
+  Constants& size(std::string_view name, int64_t value, KernelWriter& kernel, std::string_view type = "i32");
+  Constants& divisor(std::string_view name, int64_t value, KernelWriter& kernel);
+
   std::string as_struct(const std::string& more_members = "") const;
+  std::string instance() const { return "Config{" + arguments_ + "}"; }
 
  private:
-  std::string text_;
+  Constants& member(std::string_view type, std::string_view name, const std::string& parameter);
+
+  std::string text_, arguments_;
 };
 
 std::string storage_type(DType dtype);  // as the kernels' headers name it
