@@ -40,6 +40,13 @@ Graph doubling_graph(int64_t elements) {
   return builder.finish();
 }
 
+Graph product_graph(int64_t rows, const Tensor& weights) {
+  Builder builder;
+  builder.output(
+      "y", matmul(builder.input("x", DType::f32, {rows, weights.shape()[0]}), builder.constant(weights)) + 1);
+  return builder.finish();
+}
+
 class CudaProgramTest : public testing::Test {
  protected:
   void SetUp() override {
@@ -50,7 +57,8 @@ class CudaProgramTest : public testing::Test {
   void TearDown() override { std::filesystem::remove_all(folder_); }
 
   Plan plan() const { return make_plan(graph_, backend_->plan_options(Precision::fp32)); }
-  std::unique_ptr<Program> build() const { return backend_->build(plan(), options_); }
+  // On a new back end, which shares nothing with earlier builds.
+  std::unique_ptr<Program> build() const { return make_backend(0)->build(plan(), options_); }
 
   // The output's bytes, after checking it against the reference.
   std::string run_checked(const Program& program, Context& context) {
@@ -125,6 +133,54 @@ TEST_F(CudaProgramTest, CarriesEmptyTensorsAndThoseOfManyChunks) {
   for (const int64_t elements : {0, 1, 2'000'003}) {
     graph_ = doubling_graph(elements);
     EXPECT_EQ(run_checked(*build()).size(), elements * sizeof(float));
+  }
+}
+
+TEST_F(CudaProgramTest, ProgramsOfOneBackEndShareKernelsAndWeights) {
+  options_ = {.tune = false, .flexible = true};
+  const Tensor weights = wave({256, 128}, 0.1);
+  graph_ = product_graph(200, weights);
+  const auto first = backend_->build(plan(), options_);
+  EXPECT_GE(first->summary().weight_bytes_prepared, weights.byte_size());
+  graph_ = product_graph(216, weights);
+  const auto second = backend_->build(plan(), options_);
+  EXPECT_EQ(second->summary().weight_bytes_prepared, 0);
+  EXPECT_EQ(second->summary().weight_bytes, first->summary().weight_bytes);
+  EXPECT_EQ(backend_->build(plan(), options_)->summary().kernels_compiled, 0);
+  run_checked(*second);
+  graph_ = product_graph(216, wave({256, 128}, 0.2));
+  run_checked(*backend_->build(plan(), options_));
+}
+
+TEST_F(CudaProgramTest, AContextSurvivesTheGrowthOfItsWorkspace) {
+  options_ = {.tune = false, .flexible = true};
+  Workspace workspace;
+  const auto small = backend_->build(plan(), options_);
+  const auto context = small->make_context_in(workspace);
+  const std::string expected = run_checked(*small, *context);
+  graph_ = doubling_graph(4'000'000);
+  const auto large = backend_->build(plan(), options_);
+  run_checked(*large, *large->make_context_in(workspace));
+  graph_ = branching_graph();
+  EXPECT_EQ(run_checked(*small, *context), expected);
+}
+
+TEST_F(CudaProgramTest, EnqueuingOnAlternateQueuesGivesTheSameBits) {
+  options_.tune = false;
+  const auto program = build();
+  const auto context = program->make_context();
+  const std::string expected = run_checked(*program, *context);
+  for (const std::optional<void*> stream : {std::optional<void*>(), std::optional<void*>(nullptr)}) {
+    const auto queue = backend_->make_queue(stream);
+    const DeviceTensor input{DType::f32, input_.shape(), queue->allocate(input_.byte_size())};
+    const DeviceTensor output{DType::f32, program->plan().outputs[0].shape,
+                              queue->allocate(std::ssize(expected))};
+    queue->copy(input.data.get(), input_.bytes(), input.byte_size());
+    context->enqueue({&input, 1}, {&output, 1}, *queue);
+    std::string result(expected.size(), 0);
+    queue->copy(result.data(), output.data.get(), output.byte_size());
+    queue->finish();
+    EXPECT_EQ(result, expected);
   }
 }
 

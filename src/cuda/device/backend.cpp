@@ -24,9 +24,16 @@ void require_supported(const DeviceSpec& device) {
       device.name, device.capability / 10, device.capability % 10);
 }
 
+std::shared_ptr<Gpu> open_gpu(int ordinal) {
+  auto gpu = std::make_shared<Gpu>();
+  gpu->ordinal = ordinal;
+  gpu->device = device_spec(ordinal);
+  return gpu;
+}
+
 class CudaBackend : public Backend {
  public:
-  explicit CudaBackend(int ordinal) : ordinal_(ordinal), device_(device_spec(ordinal)) {}
+  explicit CudaBackend(int ordinal) : gpu_(open_gpu(ordinal)) {}
 
   std::string device_name() const override { return device_.name; }
   Precision default_precision() const override {
@@ -45,24 +52,24 @@ class CudaBackend : public Backend {
   }
 
   DeviceLimits limits(Precision precision) const override {
-    return limits_of(device_, read_clocks(ordinal_), has_tensor_cores() ? precision : Precision::fp32);
+    return limits_of(device_, read_clocks(gpu_->ordinal), has_tensor_cores() ? precision : Precision::fp32);
   }
 
   std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const override {
-    return build_program(ordinal_, device_, std::move(plan), options, {});
+    return build_program(gpu_, std::move(plan), options, {});
   }
 
   std::unique_ptr<Queue> make_queue(std::optional<void*> stream) const override {
-    CUcontext context = primary_context(ordinal_);
+    CUcontext context = primary_context(gpu_->ordinal);
     const ContextScope scope(context);
-    std::call_once(pool_made_, [&] { pool_.emplace(ordinal_); });
+    std::call_once(pool_made_, [&] { pool_.emplace(gpu_->ordinal); });
     return std::make_unique<CudaQueue>(context, stream ? Stream(static_cast<CUstream>(*stream)) : Stream(),
                                        *pool_);
   }
 
  private:
-  int ordinal_;
-  DeviceSpec device_;
+  std::shared_ptr<Gpu> gpu_;
+  const DeviceSpec& device_ = gpu_->device;
   mutable std::once_flag pool_made_;
   mutable std::optional<MemoryPool> pool_;
 };
@@ -113,7 +120,7 @@ DeviceSpec device_spec(int ordinal) {
 ForcedBuild build_forced(int ordinal, Plan plan, const std::vector<std::string>& names,
                          const BuildOptions& options) {
   try {
-    return {build_program(ordinal, device_spec(ordinal), std::move(plan), options, names), ""};
+    return {build_program(open_gpu(ordinal), std::move(plan), options, names), ""};
   } catch (const Refusal& refusal) {
     return {nullptr, refusal.what()};
   }
@@ -125,7 +132,8 @@ void compile_candidates(const Plan& plan, const DeviceSpec& device, const BuildO
     for (const Candidate& candidate : propose(plan, step, device, options.disabled, options.flexible))
       tactics.push_back(candidate.make());
   }
-  Kernels(device, {}).compile(pointers_to(tactics), options);
+  KernelStore unused;
+  Kernels(device, {}, unused).compile(pointers_to(tactics), options);
 }
 
 }  // namespace outpace::cuda

@@ -15,8 +15,8 @@ struct Build {
   const DeviceSpec& device;
   const BuildOptions& options;
   std::shared_ptr<Kernels> kernels;
-  std::unique_ptr<Launcher> launcher = std::make_unique<Launcher>(kernels);
-  Constants constants{plan};
+  std::unique_ptr<Launcher> launcher = std::make_unique<Launcher>();
+  Constants constants = {};
   ProgramSummary summary = {};
 
   bool uses_programmatic_edges() const {

@@ -16,38 +16,37 @@ std::optional<std::string> constant_key(const Plan& plan, const Tactic& tactic, 
   return std::nullopt;
 }
 
-std::map<std::string, std::function<Tensor()>> Constants::makers_of(const Tactics& tactics) const {
-  std::map<std::string, std::function<Tensor()>> makers;
+ConstantUses constants_used_by(const Plan& plan, const Tactics& tactics) {
+  ConstantUses uses;
   for (const Tactic* tactic : tactics) {
     for (const Address& address : addresses_of(*tactic)) {
-      const auto key = constant_key(plan_, *tactic, address);
+      const auto key = constant_key(plan, *tactic, address);
       if (!key) continue;
       if (address.base == Address::Base::packed) {
-        makers[*key] = [&packed = tactic->packed[address.index]] { return packed.make(); };
+        uses[*key] = tactic->packed[address.index];
       } else {
-        makers[*key] = [&buffer = plan_.buffers[address.index]] {
-          return buffer.data.converted(buffer.dtype);
-        };
+        const Buffer& buffer = plan.buffers[address.index];
+        uses[*key] = {address.index, std::string(name_of(buffer.dtype)),
+                      [&buffer] { return buffer.data.converted(buffer.dtype); }};
       }
     }
   }
-  return makers;
+  return uses;
 }
 
-void Constants::prepare(const Tactics& tactics) {
-  std::vector<std::pair<std::string, std::function<Tensor()>>> missing;
-  for (const auto& maker : makers_of(tactics)) {
-    if (!tensors_.contains(maker.first)) missing.emplace_back(maker);
+void Constants::prepare(const ConstantUses& uses) {
+  std::vector<const ConstantUses::value_type*> missing;
+  for (const auto& use : uses) {
+    if (!tensors_.contains(use.first)) missing.push_back(&use);
   }
   std::vector<Tensor> made(missing.size());
-  parallel_for(std::ssize(missing), [&](int64_t index) { made[index] = missing[index].second(); });
-  for (size_t index = 0; index < made.size(); ++index) tensors_[missing[index].first] = made[index];
+  parallel_for(std::ssize(missing), [&](int64_t index) { made[index] = missing[index]->second.make(); });
+  for (size_t index = 0; index < made.size(); ++index) tensors_[missing[index]->first] = made[index];
 }
 
-ConstantOffsets Constants::place(const Tactics& tactics, Layout& layout) const {
+ConstantOffsets Constants::place(const ConstantUses& uses, Layout& layout) const {
   ConstantOffsets offsets;
-  for (const auto& maker : makers_of(tactics))
-    offsets[maker.first] = layout.add(tensors_.at(maker.first).byte_size());
+  for (const auto& use : uses) offsets[use.first] = layout.add(byte_size(use.first));
   return offsets;
 }
 

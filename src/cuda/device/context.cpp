@@ -14,33 +14,49 @@ namespace {
 constexpr std::string_view kRunAction =
     "run the model (OUTPACE_LOG=1 tries each step alone, and names one that faults)";
 
-DeviceMemory zeroed_memory(int64_t bytes, std::string_view purpose, const Stream& stream) {
-  DeviceMemory memory(bytes, purpose);
-  stream.fill(memory.at(0), 0, bytes);
-  return memory;
-}
-
 }  // namespace
 
-CudaContext::CudaContext(std::shared_ptr<const Image> image, std::unique_ptr<Launcher> launcher)
+CudaContext::CudaContext(std::shared_ptr<const Image> image, std::shared_ptr<CudaWorkspace> workspace)
     : image_(std::move(image)),
-      launcher_(std::move(launcher)),
-      stream_(launcher_->stream()),
+      workspace_(std::move(workspace)),
+      stream_(workspace_->stream()),
       inputs_(image_->plan.inputs),
-      outputs_(image_->plan.outputs),
-      arena_(zeroed_memory(image_->summary.arena_bytes, "intermediate tensors", stream_)),
-      main_(make_lane()) {}
+      outputs_(image_->plan.outputs) {
+  follow_workspace();
+}
 
-CudaContext::Lane CudaContext::make_lane() {
-  Lane lane{zeroed_memory(inputs_.bytes(), "the inputs", stream_),
-            zeroed_memory(outputs_.bytes(), "the outputs", stream_)};
+// The weights may go with it.
+CudaContext::~CudaContext() { workspace_->wait_until_released(); }
+
+// Records the graph anew if the workspace's memory has moved.
+void CudaContext::follow_workspace() {
+  const int64_t arena_bytes = round_up(image_->summary.arena_bytes, kAllocationAlignment);
+  const CUdeviceptr start = workspace_->memory(arena_bytes + port_bytes()).at(0);
+  if (main_.inputs == start + arena_bytes) return;
+  arena_ = start;
+  second_.reset();
+  workspace_->acquire(stream_);
+  main_ = make_lane(start + arena_bytes);
+}
+
+std::vector<Commands> CudaContext::commands_for(const Lane& lane) const {
+  std::vector<Commands> steps;
   for (int step = 0; step < image_->tactics.size(); ++step) {
-    Commands& commands =
-        lane.steps.emplace_back(launcher_->commands_for(image_->tactics[step], locator(step, lane)));
-    enclose_in_ranges(commands, image_->plan, step);
-    warm_up(step, commands);
+    steps.push_back(
+        workspace_->launcher().commands_for(image_->tactics[step], *image_->kernels, locator(step, lane)));
+    enclose_in_ranges(steps.back(), image_->plan, step);
   }
-  lane.graph = DeviceGraph(stream_, lane.steps, image_->schedule);
+  return steps;
+}
+
+CudaContext::Lane CudaContext::make_lane(CUdeviceptr ports) const {
+  Lane lane{ports, ports + inputs_.bytes()};
+  const std::vector<Commands> steps = commands_for(lane);
+  for (int step = 0; step < steps.size(); ++step) {
+    warm_up(step, steps[step]);
+    std::ranges::remove_copy_if(steps[step], std::back_inserter(lane.library_calls), &Command::is_our_kernel);
+  }
+  lane.graph = DeviceGraph(stream_, steps, image_->schedule);
   stream_.finish("prepare the model");
   return lane;
 }
@@ -48,14 +64,14 @@ CudaContext::Lane CudaContext::make_lane() {
 Locator CudaContext::locator(int step, const Lane& lane) const {
   return {[this, step, &lane](const Address& address) {
     if (const auto key = constant_key(image_->plan, image_->tactics[step], address)) {
-      return image_->weights.at(image_->weight_offsets.at(*key));
+      return image_->weights.memory.at(*key).at(0);
     }
     const bool is_scratch = address.base == Address::Base::scratch;
     const Buffer& buffer =
         image_->plan.buffers[is_scratch ? image_->scratch[step].at(address.index) : address.index];
-    if (buffer.space == Space::input) return lane.inputs.at(inputs_.offset_of(buffer.port));
-    if (buffer.space == Space::output) return lane.outputs.at(outputs_.offset_of(buffer.port));
-    return arena_.at(buffer.offset);
+    if (buffer.space == Space::input) return lane.inputs + inputs_.offset_of(buffer.port);
+    if (buffer.space == Space::output) return lane.outputs + outputs_.offset_of(buffer.port);
+    return arena_ + buffer.offset;
   }};
 }
 
@@ -79,19 +95,20 @@ RunTiming CudaContext::run(const std::vector<Tensor>& inputs, const std::vector<
   const ContextScope scope(image_->context);
   const Stopwatch latency;
   RunTiming timing;
-  inputs_.pinned();  // allocated outside the timed spans
-  outputs_.pinned();
-  stream_.wait_for(released_);
+  follow_workspace();
+  std::byte* const pinned_inputs = workspace_->pinned(port_bytes());
+  std::byte* const pinned_outputs = pinned_inputs + inputs_.bytes();
+  workspace_->acquire(stream_);
   stream_.record(started_);
-  inputs_.upload(inputs, main_.inputs, stream_);
+  inputs_.upload(inputs, pinned_inputs, main_.inputs, stream_);
   stream_.record(copied_in_);
   const Stopwatch enqueue;
   main_.graph.launch(stream_);
   timing.enqueue = enqueue.milliseconds();
   stream_.record(computed_);
-  outputs_.start_download(main_.outputs, stream_);
+  outputs_.start_download(main_.outputs, pinned_outputs, stream_);
   stream_.record(copied_out_);
-  outputs_.finish_download(outputs, kRunAction);
+  outputs_.finish_download(pinned_outputs, outputs, kRunAction);
   stream_.finish(kRunAction);
   timing.latency = latency.milliseconds();
   timing.copy_in = copied_in_.milliseconds_since(started_);
@@ -105,17 +122,18 @@ void CudaContext::enqueue(std::span<const DeviceTensor> inputs, std::span<const 
                           Queue& queue) {
   const ContextScope scope(image_->context);
   const Stream stream(static_cast<CUstream>(queue.stream()));
-  stream.wait_for(released_);
+  follow_workspace();
+  workspace_->acquire(stream);
   for (int port = 0; port < inputs.size(); ++port) {
-    queue.copy(as_pointer(main_.inputs.at(inputs_.offset_of(port))), inputs[port].data.get(),
+    queue.copy(as_pointer(main_.inputs + inputs_.offset_of(port)), inputs[port].data.get(),
                inputs[port].byte_size());
   }
   main_.graph.launch(stream);
   for (int port = 0; port < outputs.size(); ++port) {
-    queue.copy(outputs[port].data.get(), as_pointer(main_.outputs.at(outputs_.offset_of(port))),
+    queue.copy(outputs[port].data.get(), as_pointer(main_.outputs + outputs_.offset_of(port)),
                outputs[port].byte_size());
   }
-  stream.record(released_);
+  workspace_->release(stream);
 }
 
 std::vector<double> CudaContext::time_compute(int runs) {
@@ -125,15 +143,19 @@ std::vector<double> CudaContext::time_compute(int runs) {
 
 double CudaContext::time_pipeline(int runs) {
   const ContextScope scope(image_->context);
-  if (!second_) second_ = make_lane();
+  if (!second_) {
+    second_ports_ = DeviceMemory(port_bytes(), "a second set of inputs and outputs");
+    stream_.copy(second_ports_.at(0), main_.inputs, inputs_.bytes());
+    second_ = make_lane(second_ports_.at(0));
+  }
   struct Slot {
     const Lane& lane;
     Event filled{Event::Use::ordering}, computed{Event::Use::ordering}, drained{Event::Use::ordering};
   };
   const std::array<Slot, 2> slots = {Slot{main_}, Slot{*second_}};
   const Stream filling, draining;
-  const std::byte* const inputs = inputs_.pinned();
-  std::byte* const outputs = outputs_.pinned();
+  std::byte* const inputs = workspace_->pinned(port_bytes());  // as the last run left them
+  std::byte* const outputs = inputs + inputs_.bytes();
 
   // Waiting for an event that was never recorded, as in each slot's first turn, is no wait.
   // One run more fills the pipeline, and the clock starts when it comes out.
@@ -141,14 +163,14 @@ double CudaContext::time_pipeline(int runs) {
   for (int run = 0; run <= runs; ++run) {
     const Slot& slot = slots[run % slots.size()];
     filling.wait_for(slot.computed);
-    filling.upload(slot.lane.inputs.at(0), inputs, inputs_.bytes());
+    filling.upload(slot.lane.inputs, inputs, inputs_.bytes());
     filling.record(slot.filled);
     stream_.wait_for(slot.filled);
     stream_.wait_for(slot.drained);
     slot.lane.graph.launch(stream_);
     stream_.record(slot.computed);
     draining.wait_for(slot.computed);
-    draining.download(outputs, slot.lane.outputs.at(0), outputs_.bytes());
+    draining.download(outputs, slot.lane.outputs, outputs_.bytes());
     draining.record(slot.drained);
     if (run == 0) draining.record(first_out);
   }
@@ -159,7 +181,7 @@ double CudaContext::time_pipeline(int runs) {
 
 std::vector<double> CudaContext::time_steps(int runs) {
   const ContextScope scope(image_->context);
-  return measure_steps(stream_, main_.steps, image_->schedule.programmatic, runs);
+  return measure_steps(stream_, commands_for(main_), image_->schedule.programmatic, runs);
 }
 
 }  // namespace outpace::cuda

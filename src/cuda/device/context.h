@@ -5,15 +5,18 @@
 #include <vector>
 
 #include "cuda/device/image.h"
-#include "cuda/device/launcher.h"
 #include "cuda/device/staging.h"
+#include "cuda/device/workspace.h"
 
 namespace outpace::cuda {
 
 class CudaContext : public Context {
  public:
   // The image's context must be current.
-  CudaContext(std::shared_ptr<const Image> image, std::unique_ptr<Launcher> launcher);
+  CudaContext(std::shared_ptr<const Image> image, std::shared_ptr<CudaWorkspace> workspace);
+  CudaContext(const CudaContext&) = delete;
+  CudaContext& operator=(const CudaContext&) = delete;
+  ~CudaContext() override;
 
   RunTiming run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) override;
   void enqueue(std::span<const DeviceTensor> inputs, std::span<const DeviceTensor> outputs,
@@ -23,28 +26,32 @@ class CudaContext : public Context {
   std::vector<double> time_steps(int runs) override;
 
   const DeviceGraph& graph() const { return main_.graph; }
+  const std::shared_ptr<CudaWorkspace>& workspace() const { return workspace_; }
 
  private:
-  // Device memory for inputs and outputs, with the launches that use it.
+  // The launches for one place of the inputs and outputs.
   struct Lane {
-    DeviceMemory inputs, outputs;
-    std::vector<Commands> steps;
+    CUdeviceptr inputs = 0, outputs = 0;
+    Commands library_calls;  // whose plans must outlive the graph
     DeviceGraph graph;
   };
 
-  Lane make_lane();
+  int64_t port_bytes() const { return inputs_.bytes() + outputs_.bytes(); }
+  void follow_workspace();
+  Lane make_lane(CUdeviceptr ports) const;
+  std::vector<Commands> commands_for(const Lane& lane) const;
   Locator locator(int step, const Lane& lane) const;
   void warm_up(int step, const Commands& commands) const;
 
   std::shared_ptr<const Image> image_;
-  std::unique_ptr<Launcher> launcher_;
+  std::shared_ptr<CudaWorkspace> workspace_;
   Stream stream_;
   Event started_, copied_in_, computed_, copied_out_;
-  Event released_{Event::Use::ordering};  // by the last `enqueue`, on whichever stream
   Staging inputs_, outputs_;
-  DeviceMemory arena_;
+  CUdeviceptr arena_ = 0;
   Lane main_;
   std::optional<Lane> second_;  // for time_pipeline; it shares the arena, since computing is serial
+  DeviceMemory second_ports_;
 };
 
 }  // namespace outpace::cuda

@@ -273,6 +273,8 @@ Command CudnnConvolutions::command_for(const CudnnConv& conv, const Locator& loc
     }
     handle_ = own(handle, cudnn().cudnnDestroy);
   }
+  constexpr size_t kMostProblems = 4096;  // dynamic shapes bring ever more
+  if (engines_.size() > kMostProblems) engines_.clear();
   std::shared_ptr<Engines>& engines = engines_[problem_key(conv)];
   if (!engines) engines = std::make_shared<Engines>(handle_, conv);
   const Engines::Engine& engine = engines->at(conv.choice);

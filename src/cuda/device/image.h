@@ -3,13 +3,14 @@
 #include <memory>
 #include <vector>
 
-#include "cuda/device/constants.h"
 #include "cuda/device/device_graph.h"
+#include "cuda/device/gpu.h"
 
 namespace outpace::cuda {
 
 // What all contexts of a program share. Nothing in it changes after the build.
 struct Image {
+  std::shared_ptr<Gpu> gpu;
   CUcontext context = nullptr;
   Plan plan;  // with arena offsets, and with scratch buffers added
   ProgramSummary summary;
@@ -17,8 +18,7 @@ struct Image {
   std::vector<std::vector<BufferId>> scratch;  // by step
   Schedule schedule;
   std::shared_ptr<Kernels> kernels;
-  DeviceMemory weights;
-  ConstantOffsets weight_offsets;
+  WeightStore::Weights weights;
 };
 
 }  // namespace outpace::cuda

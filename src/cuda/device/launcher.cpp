@@ -140,7 +140,7 @@ void add_shared_addresses(const LibraryCall& call, std::vector<Address>& address
 
 }  // namespace
 
-Commands Launcher::commands_for(const Tactic& tactic, const Locator& locate) {
+Commands Launcher::commands_for(const Tactic& tactic, const Kernels& kernels, const Locator& locate) {
   Commands commands;
   for (const Launch& launch : tactic.launches) {
     if (const auto* conv = std::get_if<CudnnConv>(&launch)) {
@@ -148,7 +148,7 @@ Commands Launcher::commands_for(const Tactic& tactic, const Locator& locate) {
     } else if (const auto* product = std::get_if<CublasMatmul>(&launch)) {
       commands.push_back(cublas_.command_for(*product, locate));
     } else if (const auto& kernel = std::get<KernelLaunch>(launch); std::ranges::min(kernel.grid) > 0) {
-      const auto call = std::make_shared<KernelCall>(kernel, kernels_->function(kernel), locate);
+      const auto call = std::make_shared<KernelCall>(kernel, kernels.function(kernel), locate);
       commands.push_back({[call](CUstream stream) { call->enqueue(stream); }, true});
     }
   }

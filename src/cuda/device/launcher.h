@@ -14,16 +14,13 @@ namespace outpace::cuda {
 // commands belong to one thread at a time.
 class Launcher {
  public:
-  explicit Launcher(std::shared_ptr<Kernels> kernels) : kernels_(std::move(kernels)) {}
-
   // The tactic's kernels must be compiled. Nothing is read or written at the addresses yet.
-  Commands commands_for(const Tactic& tactic, const Locator& locate);
+  Commands commands_for(const Tactic& tactic, const Kernels& kernels, const Locator& locate);
   // Where its commands run. cuDNN remembers the last stream it was given, so that must outlive it.
   const Stream& stream() const { return stream_; }
 
  private:
   Stream stream_;
-  std::shared_ptr<Kernels> kernels_;
   CudnnConvolutions cudnn_;
   CublasProducts cublas_;
 };

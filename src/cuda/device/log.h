@@ -29,7 +29,7 @@ class PhaseLog {
  public:
   // Logs the time since the last phase, and starts the next.
   void end_phase(std::string_view phase) {
-    log_line("phase {}: {:.0f} ms", phase, stopwatch_.milliseconds());
+    log_line("phase {}: {:.1f} ms", phase, stopwatch_.milliseconds());
     stopwatch_ = {};
   }
 

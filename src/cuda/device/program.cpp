@@ -13,16 +13,25 @@ namespace {
 
 class CudaProgram : public Program {
  public:
-  CudaProgram(std::shared_ptr<const Image> image, Seal decisions, std::unique_ptr<Context> first_context)
+  CudaProgram(std::shared_ptr<const Image> image, Seal decisions, std::unique_ptr<CudaContext> first_context)
       : image_(std::move(image)), decisions_(std::move(decisions)), spare_(std::move(first_context)) {}
 
   const Plan& plan() const override { return image_->plan; }
   const ProgramSummary& summary() const override { return image_->summary; }
 
   std::unique_ptr<Context> make_context() const override {
-    if (const std::lock_guard lock(mutex_); spare_) return std::move(spare_);
+    Workspace workspace;
+    return make_context_in(workspace);
+  }
+
+  std::unique_ptr<Context> make_context_in(Workspace& workspace) const override {
     const ContextScope scope(image_->context);
-    return std::make_unique<CudaContext>(image_, std::make_unique<Launcher>(image_->kernels));
+    if (std::unique_ptr<CudaContext> spare = take_spare(); spare && !workspace) {
+      workspace = spare->workspace();
+      return spare;
+    }
+    if (!workspace) workspace = std::make_shared<CudaWorkspace>(std::make_unique<Launcher>());
+    return std::make_unique<CudaContext>(image_, std::static_pointer_cast<CudaWorkspace>(workspace));
   }
 
   std::string seal() const override {
@@ -30,10 +39,15 @@ class CudaProgram : public Program {
   }
 
  private:
+  std::unique_ptr<CudaContext> take_spare() const {
+    const std::lock_guard lock(mutex_);
+    return std::move(spare_);
+  }
+
   std::shared_ptr<const Image> image_;
   Seal decisions_;  // without the cubins
   mutable std::mutex mutex_;
-  mutable std::unique_ptr<Context> spare_;  // made by the build, to prove the graph and count its launches
+  mutable std::unique_ptr<CudaContext> spare_;  // if the build made one
 };
 
 std::string identity_of(const DeviceSpec& device) {
@@ -59,13 +73,10 @@ Seal open_seal(std::string_view bytes, const DeviceSpec& device, std::vector<std
 }
 
 void upload_weights(Build& build, Image& image) {
-  const Tactics tactics = pointers_to(image.tactics);
-  build.constants.prepare(tactics);
-  Layout layout;
-  image.weight_offsets = build.constants.place(tactics, layout);
-  image.weights = DeviceMemory(layout.bytes(), "the weights");
-  build.constants.upload(image.weight_offsets, image.weights, build.launcher->stream());
-  build.summary.weight_bytes = layout.bytes();
+  image.weights = image.gpu->weights.provide(image.plan, pointers_to(image.tactics), build.constants,
+                                             build.launcher->stream());
+  build.summary.weight_bytes = image.weights.bytes;
+  build.summary.weight_bytes_prepared = image.weights.uploaded_bytes;
   for (Tactic& tactic : image.tactics) {
     for (PackedConstant& packed : tactic.packed)
       packed.make = nullptr;  // they refer to the plan as it is now
@@ -94,23 +105,40 @@ void schedule(Build& build, Image& image) {
   image.schedule.programmatic = build.uses_programmatic_edges();
 }
 
+// A build ahead of use proves its graph, and counts the kernels that the libraries put into it. One that a
+// request waits for leaves the graph to the caller's workspace.
+std::unique_ptr<CudaContext> make_first_context(Build& build, const std::shared_ptr<Image>& image) {
+  ProgramSummary& summary = image->summary;
+  if (build.options.flexible) {
+    for (const Tactic& tactic : image->tactics) summary.launches += static_cast<int>(tactic.launches.size());
+    return nullptr;
+  }
+  auto context =
+      std::make_unique<CudaContext>(image, std::make_shared<CudaWorkspace>(std::move(build.launcher)));
+  summary.launches = context->graph().kernel_count();
+  std::ranges::copy(context->graph().notes(), std::back_inserter(summary.notes));
+  return context;
+}
+
 }  // namespace
 
-std::unique_ptr<Program> build_program(int ordinal, const DeviceSpec& device, Plan plan,
-                                       const BuildOptions& options, const std::vector<std::string>& forced) {
+std::unique_ptr<Program> build_program(std::shared_ptr<Gpu> gpu, Plan plan, const BuildOptions& options,
+                                       const std::vector<std::string>& forced) {
   PhaseLog phases;
-  const auto image = std::make_shared<Image>(Image{primary_context(ordinal), std::move(plan)});
+  const DeviceSpec& device = gpu->device;
+  CUcontext primary = primary_context(gpu->ordinal);
+  const auto image = std::make_shared<Image>(Image{std::move(gpu), primary, std::move(plan)});
   const ContextScope scope(image->context);
   phases.end_phase("start CUDA");
 
   std::vector<std::string> notes;
   Seal seal = open_seal(options.seal.view, device, notes);
-  image->kernels = std::make_shared<Kernels>(device, std::move(seal.cubins));
+  image->kernels = std::make_shared<Kernels>(device, seal.cubins, image->gpu->kernels);
   Build build{image->plan, device, options, image->kernels};
   build.summary.notes = std::move(notes);
   Selection selection = select_tactics(build, {seal.choices, forced});
   image->tactics = std::move(selection.tactics);
-  image->kernels->keep_only(pointers_to(image->tactics));
+  image->kernels->settle_on(image->tactics);
   build.summary.kernels_compiled = image->kernels->compiled_count();
   phases.end_phase("select tactics, in all");
 
@@ -118,9 +146,7 @@ std::unique_ptr<Program> build_program(int ordinal, const DeviceSpec& device, Pl
   phases.end_phase("pack and upload weights");
   schedule(build, *image);
   image->summary = std::move(build.summary);
-  auto context = std::make_unique<CudaContext>(image, std::move(build.launcher));
-  image->summary.launches = context->graph().kernel_count();
-  std::ranges::copy(context->graph().notes(), std::back_inserter(image->summary.notes));
+  std::unique_ptr<CudaContext> context = make_first_context(build, image);
   phases.end_phase("make the graph");
   return std::make_unique<CudaProgram>(image, Seal{identity_of(device), std::move(selection.choices)},
                                        std::move(context));

@@ -27,6 +27,13 @@ DeviceMemory::DeviceMemory(int64_t bytes, std::string_view purpose) : bytes_(byt
                 [](void* memory) { driver().cuMemFree(reinterpret_cast<CUdeviceptr>(memory)); });
 }
 
+DeviceMemory DeviceMemory::part(int64_t offset, int64_t bytes) const {
+  DeviceMemory part;
+  part.memory_ = {memory_, as_pointer(at(offset))};
+  part.bytes_ = bytes;
+  return part;
+}
+
 PinnedMemory::PinnedMemory(int64_t bytes) {
   void* memory = nullptr;
   check(driver().cuMemHostAlloc(&memory, bytes + kAllocationAlignment, 0),

@@ -30,6 +30,7 @@ class DeviceMemory {
 
   CUdeviceptr at(int64_t offset) const { return reinterpret_cast<CUdeviceptr>(memory_.get()) + offset; }
   int64_t bytes() const { return bytes_; }
+  DeviceMemory part(int64_t offset, int64_t bytes) const;  // keeps the whole alive
 
  private:
   std::shared_ptr<void> memory_;

@@ -26,11 +26,6 @@ Staging::Staging(const std::vector<TensorInfo>& tensors) {
   }
 }
 
-std::byte* Staging::pinned() {
-  if (!pinned_) pinned_.emplace(bytes());
-  return pinned_->at(0);
-}
-
 void Staging::for_each_chunk(const std::vector<Tensor>& tensors,
                              const std::function<void(const Chunk&)>& work) const {
   ensure(std::ranges::equal(tensors, sizes_, {}, &Tensor::byte_size),
@@ -48,26 +43,26 @@ void Staging::for_each_chunk(const std::vector<Tensor>& tensors,
   });
 }
 
-void Staging::upload(const std::vector<Tensor>& tensors, const DeviceMemory& memory, const Stream& stream) {
-  std::byte* const block = pinned();
+void Staging::upload(const std::vector<Tensor>& tensors, std::byte* pinned, CUdeviceptr memory,
+                     const Stream& stream) const {
   for_each_chunk(tensors, [&](const Chunk& chunk) {
-    std::memcpy(block + chunk.offset, tensors[chunk.port].bytes() + chunk.start, chunk.bytes);
-    stream.upload(memory.at(chunk.offset), block + chunk.offset, chunk.bytes);
+    std::memcpy(pinned + chunk.offset, tensors[chunk.port].bytes() + chunk.start, chunk.bytes);
+    stream.upload(memory + chunk.offset, pinned + chunk.offset, chunk.bytes);
   });
 }
 
-void Staging::start_download(const DeviceMemory& memory, const Stream& stream) {
+void Staging::start_download(CUdeviceptr memory, std::byte* pinned, const Stream& stream) const {
   for (const Chunk& chunk : chunks_) {
-    stream.download(pinned() + chunk.offset, memory.at(chunk.offset), chunk.bytes);
+    stream.download(pinned + chunk.offset, memory + chunk.offset, chunk.bytes);
     stream.record(chunk.arrived);
   }
 }
 
-void Staging::finish_download(const std::vector<Tensor>& tensors, std::string_view action) {
-  const std::byte* const block = pinned();
+void Staging::finish_download(const std::byte* pinned, const std::vector<Tensor>& tensors,
+                              std::string_view action) const {
   for_each_chunk(tensors, [&](const Chunk& chunk) {
     check(driver().cuEventSynchronize(chunk.arrived.get()), action);
-    std::memcpy(tensors[chunk.port].bytes() + chunk.start, block + chunk.offset, chunk.bytes);
+    std::memcpy(tensors[chunk.port].bytes() + chunk.start, pinned + chunk.offset, chunk.bytes);
   });
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "cuda/device/resources.h"
@@ -16,12 +15,13 @@ class Staging {
 
   int64_t offset_of(int port) const { return offsets_.at(port); }
   int64_t bytes() const { return layout_.bytes(); }
-  // Allocated on first use. It keeps what last passed through.
-  std::byte* pinned();
 
-  void upload(const std::vector<Tensor>& tensors, const DeviceMemory& memory, const Stream& stream);
-  void start_download(const DeviceMemory& memory, const Stream& stream);
-  void finish_download(const std::vector<Tensor>& tensors, std::string_view action);
+  // `pinned` and `memory` each hold bytes().
+  void upload(const std::vector<Tensor>& tensors, std::byte* pinned, CUdeviceptr memory,
+              const Stream& stream) const;
+  void start_download(CUdeviceptr memory, std::byte* pinned, const Stream& stream) const;
+  void finish_download(const std::byte* pinned, const std::vector<Tensor>& tensors,
+                       std::string_view action) const;
 
  private:
   struct Chunk {
@@ -37,7 +37,6 @@ class Staging {
   Layout layout_;
   std::vector<int64_t> offsets_, sizes_;
   std::vector<Chunk> chunks_;
-  std::optional<PinnedMemory> pinned_;
 };
 
 }  // namespace outpace::cuda

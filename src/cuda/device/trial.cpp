@@ -68,7 +68,7 @@ void TrialGround::lay_out(const Step& step, const Tactics& tactics) {
       buffer_offsets_[id] = layout.add(plan.buffers[id].byte_size());
     }
   }
-  constant_offsets_ = build_.constants.place(tactics, layout);
+  constant_offsets_ = build_.constants.place(constants_used_by(plan, tactics), layout);
   scratch_bytes_ = 0;
   for (const Tactic* tactic : tactics) {
     scratch_bytes_ = std::max(scratch_bytes_, scratch_before(*tactic, tactic->scratch_bytes.size()));
@@ -146,7 +146,7 @@ void TrialGround::run_singly(Entry& entry) const {
 }
 
 void TrialGround::enter(const Step& step, const Tactic& tactic, double best_microseconds, Entry& entry) {
-  entry.commands = build_.launcher->commands_for(tactic, locator(tactic));
+  entry.commands = build_.launcher->commands_for(tactic, *build_.kernels, locator(tactic));
   reset_written(step);
   log_line("  {}", entry.action);
   run_singly(entry);

@@ -193,7 +193,7 @@ class Tuner {
       return placeholder_.at(0);
     };
     try {
-      build_.launcher->commands_for(*option.tactic, {placeholder_for});
+      build_.launcher->commands_for(*option.tactic, *build_.kernels, {placeholder_for});
       return true;
     } catch (const Refusal& refusal) {
       option.refusal = refusal.what();
@@ -270,7 +270,7 @@ class Tuner {
     if (open.empty()) return;
     PhaseLog phases;
     realize(all);
-    build_.constants.prepare(tactics_of(all));
+    build_.constants.prepare(constants_used_by(build_.plan, tactics_of(all)));
     phases.end_phase("pack constants for trials");
     TrialGround ground(build_);
     for (Group* group : open) {
@@ -294,7 +294,7 @@ class Tuner {
     const Options everyone = group.remaining();
     if (everyone.back()->candidate.last_resort) {
       realize(everyone);
-      build_.constants.prepare(tactics_of(everyone));
+      build_.constants.prepare(constants_used_by(build_.plan, tactics_of(everyone)));
       if (hold_trial(group, everyone, ground)) return;
     }
     const Options left = group.remaining();

@@ -1,5 +1,6 @@
 // Tactics that call cuDNN or cuBLASLt, with Regions for whatever they cannot read or fuse.
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "cuda/lower/families.h"
@@ -12,6 +13,8 @@ namespace outpace::cuda {
 namespace {
 
 constexpr int64_t kWorkspaceBytes = int64_t{4} << 20;
+// Each group is a call, and each call a launch.
+constexpr int64_t kMostGroupsApart = 8;
 
 // An epilogue that a library can apply: relu?(result + bias? + residual?).
 struct Fusible {
@@ -105,26 +108,91 @@ Tactic finish_call(TacticWriter& tactic, const Step& step, const DeviceSpec& dev
   return tactic.finish();
 }
 
+// cuDNN needs two spatial axes at least.
+Strided as_planar(const TacticWriter& tactic, View view) {
+  if (view.shape.size() == 3) {
+    view.strides.insert(view.strides.begin() + 2, view.strides[0]);
+    view.shape.insert(view.shape.begin() + 2, 1);
+  }
+  return {tactic.address_of(view), dtype_of(tactic.plan(), tactic.step().operands[0]), view.shape,
+          view.strides};
+}
+
+Conv as_planar(Conv conv) {
+  if (conv.strides.size() > 1) return conv;
+  for (Shape* ones : {&conv.strides, &conv.dilations}) ones->insert(ones->begin(), 1);
+  for (Shape* zeros : {&conv.pads_before, &conv.pads_after}) zeros->insert(zeros->begin(), 0);
+  return conv;
+}
+
+// Scratch memory for a tensor whose groups of channels each lie dense and channels-last.
+class GroupsApart {
+ public:
+  GroupsApart(TacticWriter& tactic, Shape shape, int64_t groups, DType dtype) {
+    shape[1] /= groups;
+    first_ = layout_in_order(shape, order_for(Need::channels_last, static_cast<int>(shape.size())), 1);
+    pitch_ = round_up(element_count(shape), 256 / size_of(dtype));
+    first_.buffer = tactic.scratch(dtype, groups * pitch_);
+  }
+
+  BufferId buffer() const { return first_.buffer; }
+  View group(int64_t index) const { return {first_.buffer, index * pitch_, first_.shape, first_.strides}; }
+  Index offset_at(std::vector<Index> coordinates) const {
+    const Index group = coordinates[1] / first_.shape[1];
+    coordinates[1] = coordinates[1] % first_.shape[1];
+    return group * pitch_ + first_.offset_at(coordinates);
+  }
+
+ private:
+  View first_;
+  int64_t pitch_;
+};
+
+// A dense convolution for each group. cuDNN has only very slow kernels for some grouped ones.
+Tactic cudnn_by_groups(const Plan& plan, const Step& step, const DeviceSpec& device) {
+  TacticWriter tactic(plan, step);
+  const View& input = step.operands[0];
+  const DType dtype = dtype_of(plan, input);
+  CudnnConv call{.conv = as_planar(std::get<Conv>(step.attributes)),
+                 .tf32 = plan.precision == Precision::tf32};
+  const int64_t groups = std::exchange(call.conv.groups, 1);
+  const GroupsApart inputs(tactic, input.shape, groups, dtype),
+      results(tactic, step.region.extents, groups, dtype);
+  const std::vector<Index> loops = loop_variables(input.shape);
+  RegionWriter writer(input.shape);
+  writer.store(writer.load(dtype, input.buffer, input.offset_at(loops), {}), inputs.buffer(),
+               inputs.offset_at(loops), {});
+  add_region(tactic, writer.finish(), device);
+
+  call.workspace = tactic.memory(tactic.scratch(DType::u8, kWorkspaceBytes)).address;
+  call.workspace_bytes = kWorkspaceBytes;
+  View weights = step.operands[1];
+  weights.shape[0] /= groups;
+  for (int64_t group = 0; group < groups; ++group) {
+    call.input = as_planar(tactic, inputs.group(group));
+    call.weights = as_planar(
+        tactic, dense_operand(tactic, weights, order_for(Need::channels_last, step.region.rank()), device));
+    call.output = as_planar(tactic, results.group(group));
+    tactic.add(call);
+    weights.offset += weights.shape[0] * weights.strides[0];
+  }
+  add_region(tactic,
+             reading_result_from(step.region, results.buffer(),
+                                 results.offset_at(loop_variables(step.region.extents))),
+             device);
+  return tactic.finish();
+}
+
 Tactic cudnn_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const View& dense,
                     const std::optional<Fusible>& fusible, int choice) {
   TacticWriter tactic(plan, step);
   const int rank = step.region.rank();
   const DType dtype = dtype_of(plan, step.operands[0]);
   const Axes order = order_for(Need::channels_last, rank);
-  const auto describe = [&](View view) {
-    if (rank == 3) {
-      view.strides.insert(view.strides.begin() + 2, view.strides[0]);
-      view.shape.insert(view.shape.begin() + 2, 1);
-    }
-    return Strided{tactic.address_of(view), dtype, view.shape, view.strides};
-  };
-  CudnnConv call{.conv = std::get<Conv>(step.attributes), .choice = choice};
+  const auto describe = [&](const View& view) { return as_planar(tactic, view); };
+  CudnnConv call{.conv = as_planar(std::get<Conv>(step.attributes)), .choice = choice};
   call.input = describe(dense_operand(tactic, step.operands[0], order, device));
   call.weights = describe(dense_operand(tactic, step.operands[1], order, device));
-  if (rank == 3) {
-    for (Shape* ones : {&call.conv.strides, &call.conv.dilations}) ones->insert(ones->begin(), 1);
-    for (Shape* zeros : {&call.conv.pads_before, &call.conv.pads_after}) zeros->insert(zeros->begin(), 0);
-  }
   if (fusible && fusible->bias) {
     Shape shape(rank, 1);
     shape[1] = dense.shape[1];
@@ -183,7 +251,28 @@ std::vector<Candidate> propose_calls(const Plan& plan, const Step& step, const D
 
 std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const DeviceSpec& device) {
   if (!device.has_cudnn || step.region.rank() < 3 || step.region.rank() > 5) return {};
-  return propose_calls(plan, step, device, "cudnn", Need::channels_last, cudnn_tactic);
+  std::vector<Candidate> candidates =
+      propose_calls(plan, step, device, "cudnn", Need::channels_last, cudnn_tactic);
+  if (candidates.empty()) return {};
+  const Conv& conv = std::get<Conv>(step.attributes);
+  if (conv.groups > 1 && conv.groups <= kMostGroupsApart) {
+    candidates.insert(candidates.begin(), {"cudnn by groups", [&plan, &step, device] {
+                                             return cudnn_by_groups(plan, step, device);
+                                           }});
+  }
+  candidates.push_back({"cudnn roomy", [&plan, &step, device] {
+                          const Axes order = order_for(Need::channels_last, step.region.rank());
+                          Tactic tactic =
+                              cudnn_tactic(plan, step, device, layout_in_order(step.region.extents, order, 1),
+                                           std::nullopt, 0);
+                          for (Launch& launch : tactic.launches) {
+                            if (auto* call = std::get_if<CudnnConv>(&launch))
+                              tactic.scratch_bytes[call->workspace.index] = call->workspace_bytes =
+                                  kWorkspaceBytes + 3 * step.bytes;
+                          }
+                          return tactic;
+                        }});
+  return candidates;
 }
 
 std::vector<Candidate> propose_cublas(const Plan& plan, const Step& step, const DeviceSpec& device) {
