@@ -50,23 +50,39 @@ double median_of(std::vector<double> samples) {
   return samples.empty() ? 0 : *middle;
 }
 
+// The memory of contexts that are used one after another.
+class CpuWorkspace {
+ public:
+  // It moves, and loses its contents, if it has to grow.
+  std::byte* memory(int64_t bytes) {
+    if (bytes > bytes_) {
+      storage_.reset();
+      bytes_ = 0;
+      storage_ = reserve(bytes);
+      bytes_ = bytes;
+    }
+    return storage_.get();
+  }
+
+ private:
+  std::shared_ptr<std::byte> storage_;
+  int64_t bytes_ = 0;
+};
+
 class CpuContext final : public Context {
  public:
-  explicit CpuContext(const CpuProgram& program) : plan_(program.plan()), steps_(program.kernels()) {
-    int64_t workspace_bytes = kPage;
+  CpuContext(const CpuProgram& program, std::shared_ptr<CpuWorkspace> workspace)
+      : plan_(program.plan()),
+        steps_(program.kernels()),
+        workspace_(std::move(workspace)),
+        arena_bytes_(round_up(program.summary().arena_bytes, kPage)) {
     for (const std::vector<Kernel>& kernels : steps_) {
       for (const Kernel& kernel : kernels)
-        workspace_bytes = std::max(workspace_bytes, round_up(kernel.workspace_bytes, kPage));
+        thread_bytes_ = std::max(thread_bytes_, round_up(kernel.workspace_bytes, kPage));
     }
-    const int64_t arena_bytes = round_up(program.summary().arena_bytes, kPage);
-    storage_ = reserve(arena_bytes + program.threads() * workspace_bytes);
-    for (int thread = 0; thread < program.threads(); ++thread) {
-      memory_.workspaces.push_back(storage_.get() + arena_bytes + thread * workspace_bytes);
-    }
-    for (const Buffer& buffer : plan_.buffers) {
-      memory_.buffers.push_back(buffer.space == Space::arena ? storage_.get() + buffer.offset
-                                                             : buffer.data.bytes());
-    }
+    memory_.workspaces.resize(program.threads());
+    for (const Buffer& buffer : plan_.buffers) memory_.buffers.push_back(buffer.data.bytes());
+    follow_workspace();
   }
 
   RunTiming run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) override {
@@ -106,7 +122,19 @@ class CpuContext final : public Context {
   }
 
  private:
+  void follow_workspace() {
+    std::byte* const arena =
+        workspace_->memory(arena_bytes_ + std::ssize(memory_.workspaces) * thread_bytes_);
+    for (size_t thread = 0; thread < memory_.workspaces.size(); ++thread) {
+      memory_.workspaces[thread] = arena + arena_bytes_ + thread * thread_bytes_;
+    }
+    for (size_t id = 0; id < plan_.buffers.size(); ++id) {
+      if (plan_.buffers[id].space == Space::arena) memory_.buffers[id] = arena + plan_.buffers[id].offset;
+    }
+  }
+
   void bind(const auto& input_at, const auto& output_at) {
+    follow_workspace();
     for (size_t id = 0; id < plan_.buffers.size(); ++id) {
       const Buffer& buffer = plan_.buffers[id];
       if (buffer.space == Space::input) memory_.buffers[id] = input_at(buffer.port);
@@ -128,7 +156,8 @@ class CpuContext final : public Context {
 
   const Plan& plan_;
   std::vector<std::vector<Kernel>> steps_;
-  std::shared_ptr<std::byte> storage_;
+  std::shared_ptr<CpuWorkspace> workspace_;
+  int64_t arena_bytes_, thread_bytes_ = kPage;
   Memory memory_;
   std::vector<Tensor> outputs_;  // kept alive for the timed runs, which write them again
   bool has_run_ = false;
@@ -136,8 +165,9 @@ class CpuContext final : public Context {
 
 }  // namespace
 
-std::unique_ptr<Context> context_for(const CpuProgram& program) {
-  return std::make_unique<CpuContext>(program);
+std::unique_ptr<Context> context_for(const CpuProgram& program, Workspace& workspace) {
+  if (!workspace) workspace = std::make_shared<CpuWorkspace>();
+  return std::make_unique<CpuContext>(program, std::static_pointer_cast<CpuWorkspace>(workspace));
 }
 
 }  // namespace outpace::cpu

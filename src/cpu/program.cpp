@@ -67,6 +67,13 @@ CpuProgram::CpuProgram(Plan plan, int threads, const BuildOptions& options)
   summary_.peak_live_bytes = arena.peak_live_bytes;
 }
 
-std::unique_ptr<Context> CpuProgram::make_context() const { return context_for(*this); }
+std::unique_ptr<Context> CpuProgram::make_context_in(Workspace& workspace) const {
+  return context_for(*this, workspace);
+}
+
+std::unique_ptr<Context> CpuProgram::make_context() const {
+  Workspace workspace;
+  return make_context_in(workspace);
+}
 
 }  // namespace outpace::cpu

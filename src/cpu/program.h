@@ -16,6 +16,7 @@ class CpuProgram final : public Program {
   // A step may write its result over the residual that it adds.
   const Plan& plan() const override { return plan_; }
   const ProgramSummary& summary() const override { return summary_; }
+  std::unique_ptr<Context> make_context_in(Workspace& workspace) const override;
   std::unique_ptr<Context> make_context() const override;
   std::string seal() const override { return {}; }
 
