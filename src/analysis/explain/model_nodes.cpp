@@ -57,7 +57,7 @@ std::vector<bool> depends_on_inputs(const Graph& graph) {
 std::vector<ModelNode> model_nodes(const onnx::Source& source, const Graph& imported) {
   std::map<std::string, std::string> by_weights = modules_by_weights(source.graph);
   std::vector<ModelNode> nodes;
-  for (const auto& [name, op_type] : imported.origins) {
+  for (const auto& [name, op_type, keeps_float32] : imported.origins) {
     const bool is_path = name.find('/') != std::string::npos;
     nodes.push_back({name, op_type, is_path ? scope_in(name, '/') : by_weights[name]});
   }
