@@ -105,7 +105,7 @@ std::vector<NamedTensor> read_inputs(const std::vector<std::string>& arguments, 
     if (end == std::string::npos) {
       inputs.push_back(read_tensor_file(argument, signature.input_names()));
     } else {
-      inputs.push_back({argument.substr(0, end), read_tensor_file(argument.substr(end + 1), {}).tensor});
+      inputs.emplace_back(read_tensor_file(argument.substr(end + 1), {})).name = argument.substr(0, end);
     }
   }
   return inputs;

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "engine/spelling.h"
 #include "onnx/importer.h"
+#include "onnx/narrow_type.h"
 
 namespace outpace {
 namespace {
@@ -57,8 +58,18 @@ bool survives(const Tensor& before, const Tensor& after, int64_t index) {
   return same_sign && bits == after.get(index).integer;
 }
 
+// Codes are not numbers, so nothing converts to or from them.
+void check_codes(const onnx::ValueInfo& input, const NamedTensor& given) {
+  const bool is_typed = onnx::is_narrow(given.narrow_type);
+  if (is_typed ? given.narrow_type == input.type : given.tensor.dtype() == DType::u8) return;
+  if (!is_typed && !onnx::is_narrow(input.type)) return;
+  fail(ErrorKind::bad_input, "input '{0}' is {1}, but the model takes {2}. Convert the data to {2}{3}.",
+       input.name, onnx::name_of(is_typed ? given.narrow_type : onnx::element_type_of(given.tensor.dtype())),
+       onnx::name_of(input.type), is_typed ? "" : ", and give the code of each element as a uint8");
+}
+
 Tensor in_model_type(const onnx::ValueInfo& input, const Tensor& tensor) {
-  const std::optional<DType> wanted = onnx::dtype_of(input.type);
+  const std::optional<DType> wanted = onnx::port_dtype(input.type);
   if (!wanted) {
     fail(ErrorKind::unsupported, "input '{}' is of type {}, which Outpace does not support", input.name,
          onnx::name_of(input.type));
@@ -118,13 +129,13 @@ InputShapes Signature::checked(const InputShapes& shapes) const {
   return named;
 }
 
-std::vector<const Tensor*> Signature::in_graph_order(const std::vector<NamedTensor>& tensors) const {
-  std::vector<const Tensor*> ordered(inputs_.size(), nullptr);
+std::vector<const NamedTensor*> Signature::in_graph_order(const std::vector<NamedTensor>& tensors) const {
+  std::vector<const NamedTensor*> ordered(inputs_.size(), nullptr);
   for (const NamedTensor& given : tensors) {
     if (given.name.empty()) continue;
-    const Tensor*& slot = ordered[position_of(given.name)];
+    const NamedTensor*& slot = ordered[position_of(given.name)];
     if (slot != nullptr) fail(ErrorKind::bad_input, "input '{}' is given twice. Give it once.", given.name);
-    slot = &given.tensor;
+    slot = &given;
   }
   auto vacant = ordered.begin();
   for (const NamedTensor& given : tensors) {
@@ -134,21 +145,22 @@ std::vector<const Tensor*> Signature::in_graph_order(const std::vector<NamedTens
       fail(ErrorKind::bad_input, "too many inputs: the model takes {} ({}) and was given {}.", inputs_.size(),
            joined(names_), tensors.size());
     }
-    *vacant = &given.tensor;
+    *vacant = &given;
   }
   return ordered;
 }
 
 std::vector<Tensor> Signature::bind(const std::vector<NamedTensor>& tensors) const {
-  const std::vector<const Tensor*> ordered = in_graph_order(tensors);
+  const std::vector<const NamedTensor*> ordered = in_graph_order(tensors);
   std::vector<Tensor> bound;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (ordered[i] == nullptr) {
       fail(ErrorKind::bad_input, "input '{}' is missing. Give a tensor for each of: {}.", names_[i],
            joined(names_));
     }
-    check_shape(inputs_[i], ordered[i]->shape());
-    bound.push_back(in_model_type(inputs_[i], *ordered[i]));
+    check_shape(inputs_[i], ordered[i]->tensor.shape());
+    check_codes(inputs_[i], *ordered[i]);
+    bound.push_back(in_model_type(inputs_[i], ordered[i]->tensor));
   }
   return bound;
 }
@@ -167,7 +179,7 @@ InputShapes Signature::shapes_of(const std::vector<DeviceTensor>& tensors) const
   InputShapes shapes;
   for (size_t i = 0; i < names_.size(); ++i) {
     check_shape(inputs_[i], tensors[i].shape);
-    if (onnx::dtype_of(inputs_[i].type) != tensors[i].dtype) {
+    if (onnx::port_dtype(inputs_[i].type) != tensors[i].dtype) {
       fail(ErrorKind::bad_input, "input '{0}' is {1}, but the model takes {2}. Convert the data to {2}.",
            names_[i], name_of(tensors[i].dtype), onnx::name_of(inputs_[i].type));
     }

@@ -33,7 +33,7 @@ class Signature {
 
  private:
   size_t position_of(const std::string& name) const;
-  std::vector<const Tensor*> in_graph_order(const std::vector<NamedTensor>& tensors) const;
+  std::vector<const NamedTensor*> in_graph_order(const std::vector<NamedTensor>& tensors) const;
 
   std::vector<onnx::ValueInfo> inputs_;
   std::vector<std::string> names_;

@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "onnx/narrow_type.h"
 #include "onnx/ops/narrow.h"
 #include "onnx/ops/table.h"
 #include "onnx/refusals.h"
@@ -66,11 +67,21 @@ void check_types(const std::vector<ValueInfo>& ports, std::string_view role) {
       fail(ErrorKind::unsupported, "{} '{}' is a sequence, map or optional; only tensors are supported there",
            role, port.name);
     }
-    if (port.type != ElementType::undefined && !dtype_of(port.type)) {
+    if (port.type != ElementType::undefined && !port_dtype(port.type)) {
       fail(ErrorKind::unsupported, "{} '{}' holds {}, which is not supported there", role, port.name,
            name_of(port.type));
     }
   }
+}
+
+// Only its declaration tells a caller how to read an output's codes.
+Value output_port(const ValueInfo& output, const Binding& result) {
+  if (!std::holds_alternative<Value>(result) && !std::holds_alternative<Narrow>(result))
+    refuse("output '{}' is not a tensor", output.name);
+  require(type_of(result) == output.type || !(is_narrow(type_of(result)) || is_narrow(output.type)),
+          "output '{}' holds {}, but is declared as {}", output.name, name_of(type_of(result)),
+          name_of(output.type));
+  return to_port(result);
 }
 
 std::string describe_inputs(const Bindings& inputs) {
@@ -97,8 +108,8 @@ class Importer final : public ImportContext {
     for (const ValueInfo& input : inputs) {
       require(input.type != ElementType::undefined, "input '{}' has no type", input.name);
       require(!scope.names.contains(input.name), "there are two inputs named '{}'", input.name);
-      scope.names[input.name] =
-          builder_.input(input.name, supported_dtype(input.type), shapes.at(input.name));
+      const DType dtype = is_narrow(input.type) ? DType::u8 : supported_dtype(input.type);
+      scope.names[input.name] = from_port(builder_.input(input.name, dtype, shapes.at(input.name)), input.type);
     }
     require(!source_.graph.outputs.empty(), "the model has no outputs");
 
@@ -109,10 +120,8 @@ class Importer final : public ImportContext {
       throw Error(ErrorKind::unsupported, refusals_.message());
     }
     for (size_t index = 0; index < results.size(); ++index) {
-      const std::string& name = source_.graph.outputs[index].name;
-      if (!std::holds_alternative<Value>(results[index]))
-        refuse("output '{}' is not a tensor of a supported type", name);
-      builder_.output(name, std::get<Value>(results[index]));
+      const ValueInfo& output = source_.graph.outputs[index];
+      builder_.output(output.name, output_port(output, results[index]));
     }
     return builder_.finish();
   }

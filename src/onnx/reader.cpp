@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "onnx/narrow_type.h"
 #include "onnx/wire/fields.h"
 #include "onnx/wire/schema.h"
 #include "onnx/wire/tensor_reader.h"
@@ -289,6 +290,7 @@ NamedTensor read_tensor(const std::string& path) {
   StoredTensor stored;
   try {
     stored = wire::TensorReader(bytes.owner, folder_of(path)).read(bytes.view);
+    if (is_narrow(stored.type)) return {stored.name, unpacked_codes(stored), stored.type};
   } catch (const protozero::exception&) {
     fail(ErrorKind::bad_input, "'{}' is not an ONNX tensor: it is in another format, damaged or cut short",
          path);

@@ -19,6 +19,7 @@ Source unpack_model(const Bytes& bytes);
 struct NamedTensor {
   std::string name;  // may be empty
   Tensor tensor;
+  ElementType narrow_type = ElementType::undefined;  // whose codes `tensor` holds, if that is known
 };
 
 // Reads a file that holds one TensorProto, such as input_0.pb.

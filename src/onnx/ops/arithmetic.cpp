@@ -68,6 +68,8 @@ Value bit_shift(const OpNode& node) {
   return map(Op::shift_right, {x, select(less(amount, 0), scalar_like(amount, most), minimum(amount, most))});
 }
 
+Value is_nan(const OpNode& node) { return map(Op::is_nan, {numbers_of(node.binding(0))}); }
+
 Value is_infinite(const OpNode& node) {
   const Value x = numbers_of(node.binding(0));
   Value result = filled(node.builder(), DType::boolean, x.shape(), 0);
@@ -90,8 +92,8 @@ Value clip(const OpNode& node) {
 }
 
 Bindings cast_input(const OpNode& node, ElementType type) {
-  node.ignore("round_mode");  // only for float8e8m0, which is refused
-  return {cast_to(numbers_of(node.binding(0)), type, node.flag("saturate", true))};
+  return {cast_to(numbers_of(node.binding(0)), type, node.flag("saturate", true),
+                  node.choice("round_mode", {"up", "down", "nearest"}))};
 }
 
 Bindings cast_as_told(const OpNode& node) {
@@ -100,15 +102,18 @@ Bindings cast_as_told(const OpNode& node) {
 
 Bindings cast_like(const OpNode& node) { return cast_input(node, type_of(node.binding(1))); }
 
-Value bit_cast(const OpNode& node) {
-  const Value x = node.input(0);
-  const DType type = supported_dtype(static_cast<ElementType>(node.required<int64_t>("to")));
-  require(size_of(type) == size_of(x.dtype()), "the types differ in width");
-  if (type == x.dtype() || (!is_float(type) && !is_float(x.dtype()))) return cast(x, type);
-  const Tensor known = node.known_input(0);
-  Tensor result(type, known.shape());
-  std::copy_n(known.bytes(), known.byte_size(), result.bytes());
-  return node.builder().constant(result);
+Bindings bit_cast(const OpNode& node) {
+  const auto type = static_cast<ElementType>(node.required<int64_t>("to"));
+  const Binding computed = reinterpreted(node.binding(0), type);
+  const auto* x = std::get_if<Value>(&node.binding(0));
+  const auto* y = std::get_if<Value>(&computed);
+  if (x == nullptr || y == nullptr || y->dtype() == DType::boolean) return {computed};
+  // A constant keeps the payloads of its NaNs too.
+  const std::optional<Tensor> known = node.context().fold(*x);
+  if (!known) return {computed};
+  Tensor result(y->dtype(), known->shape());
+  std::copy_n(known->bytes(), known->byte_size(), result.bytes());
+  return {node.builder().constant(result)};
 }
 
 }  // namespace
@@ -144,7 +149,7 @@ OpTable arithmetic_ops() {
       {"Greater", swapped<Op::less>},
       {"GreaterOrEqual", swapped<Op::less_equal>},
       {"IsInf", is_infinite},
-      {"IsNaN", direct<Op::is_nan>},
+      {"IsNaN", is_nan},
       {"Less", direct<Op::less>},
       {"LessOrEqual", direct<Op::less_equal>},
       {"Log", direct<Op::log>},

@@ -23,11 +23,11 @@ Bindings constant(const OpNode& node) {
   refuse("only numeric constants are supported");
 }
 
-Value constant_of_shape(const OpNode& node) {
+Bindings constant_of_shape(const OpNode& node) {
   const auto* value = node.find<StoredTensor>("value");
-  const Value element = value != nullptr ? tensor_of(constant_of(node.builder(), *value))
-                                         : node.builder().scalar(DType::f32, 0);
-  return broadcast(reshape(element, {}), node.known_integers(0));
+  const Binding element =
+      value != nullptr ? constant_of(node.builder(), *value) : node.builder().scalar(DType::f32, 0);
+  return {typed_like(element, broadcast(reshape(numbers_of(element), {}), node.known_integers(0)))};
 }
 
 Value eye_like(const OpNode& node) {

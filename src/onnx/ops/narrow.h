@@ -7,14 +7,30 @@ namespace outpace::onnx {
 
 Binding constant_of(Builder& builder, const StoredTensor& tensor);
 
-// These two take a tensor of any type, narrow or not.
+// These take a tensor of any type, narrow or not.
 Value numbers_of(const Binding& binding);
 ElementType type_of(const Binding& binding);
+Binding typed_like(const Binding& binding, Value numbers);
+
+// Between a tensor and the form that it has as a model's input or output (see narrow_type.h).
+Binding from_port(Value port, ElementType type);
+Value to_port(const Binding& binding);
 
 // ONNX's Cast. Unless `saturate`, a number beyond a narrow float's range becomes infinity or NaN.
-Binding cast_to(Value x, ElementType type, bool saturate);
+// `rounding` is "up", "down" or "nearest", and applies to float8e8m0 alone.
+Binding cast_to(Value x, ElementType type, bool saturate, std::string_view rounding = "up");
 
 // Rounds floats to the nearest value of `type`, halves to even. An integer type always saturates.
 Binding round_to(Value x, ElementType type, bool saturate);
+
+// ONNX's BitCast.
+Binding reinterpreted(const Binding& binding, ElementType type);
+
+// Makes an operator of a function that only moves the elements of input 0, whatever their type.
+template <Value (*function)(const OpNode& node, Value x)>
+Bindings moving(const OpNode& node) {
+  require(node.has_input(0), "input 0 is missing");
+  return {typed_like(node.binding(0), function(node, numbers_of(node.binding(0))))};
+}
 
 }  // namespace outpace::onnx

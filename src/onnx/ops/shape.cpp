@@ -24,8 +24,7 @@ Value element_total(const OpNode& node) {
       Tensor::of_integers({}, {element_count(numbers_of(node.binding(0)).shape())}));
 }
 
-Value reshape_as_told(const OpNode& node) {
-  const Value x = node.input(0);
+Value reshape_as_told(const OpNode& node, Value x) {
   const bool zero_copies = !node.flag("allowzero");
   Shape shape = node.known_integers(1);
   for (int axis = 0; axis < shape.size(); ++axis) {
@@ -41,14 +40,12 @@ Value reshape_as_told(const OpNode& node) {
   return reshape(x, shape);
 }
 
-Value flatten(const OpNode& node) {
-  const Value x = node.input(0);
+Value flatten(const OpNode& node, Value x) {
   const int64_t axis = node.integer("axis", 1);
   return as_matrix(x, axis == x.rank() ? x.rank() : resolve_axis(axis, x.rank()));
 }
 
-Value squeeze(const OpNode& node) {
-  const Value x = node.input(0);
+Value squeeze(const OpNode& node, Value x) {
   const Shape axes = node.moved_integers("axes", 13, 1).value_or(Shape{});
   if (!axes.empty()) return drop_axes(x, resolve_axes(axes, x.rank()));
   Shape shape = x.shape();
@@ -56,18 +53,17 @@ Value squeeze(const OpNode& node) {
   return reshape(x, shape);
 }
 
-Value unsqueeze(const OpNode& node) {
+Value unsqueeze(const OpNode& node, Value x) {
   const std::optional<Shape> given = node.moved_integers("axes", 13, 1);
   if (!given) fail(ErrorKind::invalid_model, "the axes are missing");
-  Shape shape = node.input(0).shape();
+  Shape shape = x.shape();
   Axes axes = resolve_axes(*given, static_cast<int>(shape.size() + given->size()));
   std::sort(axes.begin(), axes.end());
   for (const int axis : axes) shape.insert(shape.begin() + axis, 1);
-  return reshape(node.input(0), shape);
+  return reshape(x, shape);
 }
 
-Value transpose(const OpNode& node) {
-  const Value x = node.input(0);
+Value transpose(const OpNode& node, Value x) {
   Shape reversed;
   for (int axis = x.rank() - 1; axis >= 0; --axis) reversed.push_back(axis);
   return permute(x, resolve_axes(node.integers("perm", reversed), x.rank()));
@@ -133,16 +129,16 @@ OpTable shape_ops() {
   return {
       {"DepthToSpace", depth_to_space},
       {"Expand", expand},
-      {"Flatten", flatten},
+      {"Flatten", moving<flatten>},
       {"Identity", identity},
-      {"Reshape", reshape_as_told},
+      {"Reshape", moving<reshape_as_told>},
       {"Shape", shape_of},
       {"Size", element_total},
       {"SpaceToDepth", space_to_depth},
-      {"Squeeze", squeeze},
+      {"Squeeze", moving<squeeze>},
       {"Tile", tile},
-      {"Transpose", transpose},
-      {"Unsqueeze", unsqueeze},
+      {"Transpose", moving<transpose>},
+      {"Unsqueeze", moving<unsqueeze>},
   };
 }
 

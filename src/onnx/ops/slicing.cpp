@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/narrow.h"
 #include "onnx/ops/table.h"
 
 namespace outpace::onnx {
@@ -120,15 +121,13 @@ Value pad_by_repeating(Value x, int axis, int64_t before, int64_t after, std::st
   return take_at(x, positions, axis);
 }
 
-Value pad_fill(const OpNode& node) {
-  const Value x = node.input(0);
+Value pad_fill(const OpNode& node, Value x) {
   if (node.opset() < 11) return scalar_like(x, node.real("value", 0));
-  const bool given = node.has_input(2) && element_count(node.input(2).shape()) != 0;
-  return given ? reshape(node.input(2), {}) : scalar_like(x, 0);
+  const bool given = node.has_input(2) && element_count(numbers_of(node.binding(2)).shape()) != 0;
+  return given ? reshape(numbers_of(node.binding(2)), {}) : scalar_like(x, 0);
 }
 
-Value pad_as_told(const OpNode& node) {
-  Value x = node.input(0);
+Value pad_as_told(const OpNode& node, Value x) {
   const Shape pads = node.moved_integers("pads", 11, 1).value_or(Shape{});
   const Axes axes =
       node.has_input(3) ? resolve_axes(node.known_integers(3), x.rank()) : axes_between(0, x.rank());
@@ -140,7 +139,7 @@ Value pad_as_told(const OpNode& node) {
     after[axes[index]] = pads[index + axes.size()];
   }
 
-  const Value fill = pad_fill(node);
+  const Value fill = pad_fill(node, x);
   const std::string_view mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
   if (mode == "constant") return pad_or_crop(x, before, after, fill);
   for (int axis = 0; axis < x.rank(); ++axis) x = pad_by_repeating(x, axis, before[axis], after[axis], mode);
@@ -172,7 +171,7 @@ Value triangle(const OpNode& node) {
 
 OpTable slicing_ops() {
   return {
-      {"CenterCropPad", center_crop_pad}, {"Concat", concatenate}, {"Pad", pad_as_told},
+      {"CenterCropPad", center_crop_pad}, {"Concat", concatenate}, {"Pad", moving<pad_as_told>},
       {"Slice", slice_as_told},           {"Split", split},        {"Trilu", triangle},
   };
 }
