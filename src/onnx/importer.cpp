@@ -50,9 +50,9 @@ int64_t default_opset(const Opsets& opsets, int64_t fallback) {
   return found == opsets.end() ? fallback : found->second;
 }
 
-void check_opset(int64_t opset) {
+void check_opset(int64_t opset, int oldest) {
   if (opset == 0) fail(ErrorKind::invalid_model, "the model does not say which ONNX opset it uses");
-  if (opset < kOldestOpset || opset > kNewestOpset) {
+  if (opset < oldest || opset > kNewestOpset) {
     fail(ErrorKind::unsupported,
          "the model uses opset {}, and opsets {} to {} are supported; export it for one of those, or convert "
          "it "
@@ -103,13 +103,14 @@ class Importer final : public ImportContext {
 
   Graph build(const std::map<std::string, Shape>& shapes) {
     Scope scope{.opset = default_opset(source_.opsets, 0)};
-    if (scope.opset != 0) check_opset(scope.opset);
+    if (scope.opset != 0) check_opset(scope.opset, 1);
     const std::vector<ValueInfo> inputs = declared_inputs(source_);
     for (const ValueInfo& input : inputs) {
       require(input.type != ElementType::undefined, "input '{}' has no type", input.name);
       require(!scope.names.contains(input.name), "there are two inputs named '{}'", input.name);
       const DType dtype = is_narrow(input.type) ? DType::u8 : supported_dtype(input.type);
-      scope.names[input.name] = from_port(builder_.input(input.name, dtype, shapes.at(input.name)), input.type);
+      scope.names[input.name] =
+          from_port(builder_.input(input.name, dtype, shapes.at(input.name)), input.type);
     }
     require(!source_.graph.outputs.empty(), "the model has no outputs");
 
@@ -135,6 +136,8 @@ class Importer final : public ImportContext {
     if (!known) refuse("{} depends on the values of the model's inputs", what);
     return std::move(*known);
   }
+
+  int64_t count_draw() override { return draws_++; }
 
   Bindings run(const SourceGraph& graph, const Bindings& arguments) override {
     require(arguments.size() <= graph.inputs.size(), "its subgraph has {} inputs but needs {}",
@@ -211,11 +214,11 @@ class Importer final : public ImportContext {
   }
 
   Bindings apply_operator(const SourceNode& node, const Bindings& inputs) {
-    const auto entry = op_table().find(node.op_type);
-    if (!node.domain.empty() || entry == op_table().end()) throw Blocked{};
-    check_opset(scope_->opset);
+    const OpFunction* entry = find_operator(node);
+    if (entry == nullptr) throw Blocked{};
+    if (node.domain.empty()) check_opset(scope_->opset, oldest_opset_of(node.op_type));
     const OpNode op_node(*this, node, static_cast<int>(scope_->opset), inputs, attributes_of(node));
-    Bindings results = std::visit([&](auto function) { return Bindings{function(op_node)}; }, entry->second);
+    Bindings results = std::visit([&](auto function) { return Bindings{function(op_node)}; }, *entry);
     if (const std::optional<std::string_view> name = op_node.first_unread_attribute()) {
       refuse("attribute '{}' is not implemented for opset {}", *name, scope_->opset);
     }
@@ -283,6 +286,7 @@ class Importer final : public ImportContext {
   std::map<const SourceGraph*, std::vector<int>> orders_;
   std::map<std::pair<const SourceNode*, std::string>, int> origin_by_node_;
   std::vector<int> origins_;
+  int64_t draws_ = 0;
   bool error_is_located_ = false;
 };
 

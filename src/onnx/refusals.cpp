@@ -27,10 +27,10 @@ void Refusals::add(const SourceNode& node, const std::string& reason) {
 void Refusals::add_unknown_operators(const SourceNode& node) {
   if (const Function* function = find_function(source_, node)) {
     add_unknown_operators(function->body);
-  } else if (!node.domain.empty()) {
-    add(node, "the operator is outside ONNX's default domain, and the model does not define it");
-  } else if (!op_table().contains(node.op_type)) {
-    add(node, "the operator is not implemented");
+  } else if (find_operator(node) == nullptr) {
+    add(node, node.domain.empty()
+                  ? "the operator is not implemented"
+                  : "the operator is outside ONNX's default domain, and the model does not define it");
   }
   for (const auto& [name, attribute] : node.attributes) {
     if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) add_unknown_operators(**subgraph);
@@ -69,7 +69,7 @@ std::vector<UnsupportedNode> unsupported_nodes(const Source& source) {
 
 std::vector<std::string> supported_ops() {
   std::vector<std::string> names;
-  for (const auto& [name, function] : op_table()) names.emplace_back(name);
+  for (const auto& [name, function] : op_tables().at("")) names.emplace_back(name);
   return names;
 }
 

@@ -76,23 +76,11 @@ Value shrink_op(const OpNode& node) {
   return cast(select(less(x, -threshold), x + bias, zero_unless(less(threshold, x), x - bias)), dtype);
 }
 
-Bindings dropout_op(const OpNode& node) {
-  node.ignore("ratio");
-  node.ignore("seed");
-  const bool training = node.has_input(2) && node.known_integer(2) != 0;
-  if (training && (!node.has_input(1) || node.known_real(1) != 0)) {
-    refuse("training mode is not implemented; export the model in evaluation mode");
-  }
-  const Value x = node.input(0);
-  return {x, filled(node.builder(), node.opset() < 10 ? x.dtype() : DType::boolean, x.shape(), 1)};
-}
-
 }  // namespace
 
 OpTable activation_ops() {
   return {
       {"Celu", celu_op},
-      {"Dropout", dropout_op},
       {"Elu", elu_op},
       {"Gelu", gelu_op},
       {"HardSigmoid", hard_sigmoid_op},

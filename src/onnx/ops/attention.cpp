@@ -1,36 +1,9 @@
-#include <cmath>
-
+#include "onnx/ops/heads.h"
 #include "onnx/ops/helpers.h"
 #include "onnx/ops/table.h"
 
 namespace outpace::onnx {
 namespace {
-
-constexpr int kTimeAxis = 2;
-constexpr int kKeyAxis = 3;
-
-// [batch, time, heads * size] as [batch, heads, time, size], which an input of rank 4 already is.
-Value split_heads(Value x, int64_t heads) {
-  if (x.rank() == 4) return x;
-  require_rank(x, 3, "an input");
-  require(heads > 0 && x.extent(2) % heads == 0, "{} heads do not divide a width of {}", heads, x.extent(2));
-  return permute(reshape(x, {x.extent(0), x.extent(1), heads, x.extent(2) / heads}), {0, 2, 1, 3});
-}
-
-Value merge_heads(Value x) {
-  return reshape(permute(x, {0, 2, 1, 3}), {x.extent(0), x.extent(2), x.extent(1) * x.extent(3)});
-}
-
-// Gives each group of query heads its own copy of the head that they share.
-Value repeat_heads(Value x, int64_t heads) {
-  const Shape in = x.shape();
-  if (in[1] == heads) return x;
-  require(in[1] > 0 && heads % in[1] == 0, "{} query heads cannot share {} key heads", heads, in[1]);
-  return reshape(broadcast(insert_axis(x, 2), {in[0], in[1], heads / in[1], in[2], in[3]}),
-                 {in[0], heads, in[2], in[3]});
-}
-
-double default_scale(Value query) { return 1 / std::sqrt(static_cast<double>(query.extent(3))); }
 
 // The conditions, each broadcasting to the scores, that positions put on which keys a query sees.
 std::vector<Value> position_limits(const OpNode& node, int64_t queries, int64_t keys) {
@@ -109,22 +82,11 @@ Bindings scaled_dot_product_attention(const OpNode& node) {
 Value rotary_embedding(const OpNode& node) {
   const Value x = split_heads(node.input(0), node.integer("num_heads", 0));
   const int64_t given = node.integer("rotary_embedding_dim", 0);
-  const int64_t rotated = given == 0 ? x.extent(3) : given;
   const auto table = [&](int index) {
-    return insert_axis(node.has_input(3) ? take(node.input(index), node.input(3), 0) : node.input(index), 1);
+    const Value angles = node.has_input(3) ? take(node.input(index), node.input(3), 0) : node.input(index);
+    return slice_axis(angles, angles.rank() - 1, 0, (given == 0 ? x.extent(3) : given) / 2);
   };
-  // The two members of each pair get an axis of their own.
-  const int pair_axis = node.flag("interleaved") ? 4 : 3;
-  const Value front = slice_axis(x, 3, 0, rotated);
-  const Value pairs = reshape(
-      front,
-      joined({extents_between(x, 0, 3), pair_axis == 4 ? Shape{rotated / 2, 2} : Shape{2, rotated / 2}}));
-  const Value first = element_at(pairs, pair_axis, 0);
-  const Value second = element_at(pairs, pair_axis, 1);
-  const Value turned =
-      stack({first * table(1) - second * table(2), first * table(2) + second * table(1)}, pair_axis);
-  Value y = reshape(turned, front.shape());
-  if (rotated < x.extent(3)) y = concat({y, slice_axis(x, 3, rotated, x.extent(3) - rotated)}, 3);
+  const Value y = rotated(x, table(1), table(2), node.flag("interleaved"));
   return node.input(0).rank() == 3 ? merge_heads(y) : y;
 }
 
@@ -158,7 +120,30 @@ Bindings linear_attention(const OpNode& node) {
   return {cast(merge_heads(y * scale), node.input(0).dtype()), cast(state, state_type)};
 }
 
+Value modified(const OpNode& node, std::string_view attribute, Value x) {
+  const auto* graph = node.find<Subgraph>(attribute);
+  if (graph == nullptr) return x;
+  const Bindings results = node.context().run(**graph, {x});
+  require(results.size() == 1 && tensor_of(results[0]).shape() == x.shape(),
+          "{} must give one tensor of the shape that it takes", attribute);
+  return tensor_of(results[0]);
+}
+
+Value flex_attention(const OpNode& node) {
+  for (const Value input : node.inputs()) require_rank(input, 4, "each input");
+  const Value query = widened(node.input(0));
+  const Value key = repeat_heads(widened(node.input(1)), query.extent(1));
+  const double scale = node.find<float>("scale") != nullptr ? node.real("scale", 0) : default_scale(query);
+  const Value scores =
+      cast(matmul(query, transposed(key)) * scale, node.dtype("softmax_precision", query.dtype()));
+  const Value weights = modified(node, "prob_mod", softmax(modified(node, "score_mod", scores), kKeyAxis));
+  const Value value = repeat_heads(cast(node.input(2), weights.dtype()), query.extent(1));
+  return cast(matmul(weights, value), node.input(2).dtype());
+}
+
 }  // namespace
+
+OpTable preview_ops() { return {{"FlexAttention", flex_attention}}; }
 
 OpTable attention_ops() {
   return {

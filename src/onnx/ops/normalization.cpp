@@ -28,10 +28,9 @@ Bindings batch_normalization(const OpNode& node) {
   const Value x = given.rank() == 1 ? insert_axis(given, 1) : given;
   const DType wide = widened(x).dtype();
   const double momentum = node.real("momentum", 0.9F);
-  const bool training = node.flag("training_mode");
+  const bool training = node.opset() < 14 ? node.has_output(1) : node.flag("training_mode");
   const bool spatial = node.flag("spatial", true);
-  if (!training && node.has_output(1))
-    refuse("training mode before opset 14 is not implemented; export the model in evaluation mode");
+  const Axes measured_axes = spatial ? all_but_channels(x) : Axes{0};
 
   Value center = cast(node.input(3), wide);
   Value variance = cast(node.input(4), wide);
@@ -42,8 +41,10 @@ Bindings batch_normalization(const OpNode& node) {
       results.emplace_back(cast(statistic * momentum + measured * (1 - momentum), node.input(index).dtype()));
       statistic = measured;
     };
-    update(center, mean(widened(x), all_but_channels(x)), 3);
-    update(variance, variance_of(widened(x), all_but_channels(x)), 4);
+    update(center, mean(widened(x), measured_axes), 3);
+    update(variance, variance_of(widened(x), measured_axes), 4);
+    if (node.opset() < 14)
+      results.insert(results.end(), {cast(center, x.dtype()), cast(variance, x.dtype())});
   }
   const Value scale = cast(node.input(1), wide) / map(Op::sqrt, {variance + epsilon_of(node)});
   const Value shift = cast(node.input(2), wide) - center * scale;

@@ -40,6 +40,7 @@ class ImportContext {
   // `kept` are the values that the operator goes on to use, so that they are not computed twice. `what` is
   // for reports, such as "the number of boxes".
   virtual Tensor read(Value value, const std::vector<Value>& kept, std::string_view what) = 0;
+  virtual int64_t count_draw() = 0;  // how many random operators were evaluated before this call
   // Inlines a subgraph of the current node.
   virtual Bindings run(const SourceGraph& graph, const Bindings& arguments) = 0;
 };

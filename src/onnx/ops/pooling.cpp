@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/positions.h"
 #include "onnx/ops/sliding.h"
 #include "onnx/ops/table.h"
 
@@ -92,16 +93,6 @@ Value to_column_major(Value positions, Value x) {
   return rest * static_cast<double>(element_count(extents_between(x, 2, x.rank()))) + within_plane;
 }
 
-Value flat_positions(Value x) {
-  Value positions = filled(*x.builder, DType::i64, x.shape(), 0);
-  const Shape strides = row_major_strides(x.shape());
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    positions =
-        positions + iota(*x.builder, x.extent(axis), axis, x.rank()) * static_cast<double>(strides[axis]);
-  }
-  return positions;
-}
-
 Bindings max_pool(const OpNode& node) {
   const Value x = node.input(0);
   const Pool pool(node);
@@ -111,7 +102,7 @@ Bindings max_pool(const OpNode& node) {
   if (!node.has_output(1)) return {y};
 
   const auto nowhere = static_cast<double>(element_count(x.shape()));
-  const Value positions = pool.windows(flat_positions(x), nowhere);
+  const Value positions = pool.windows(flat_positions(node.builder(), x.shape()), nowhere);
   const Value hits = attains(windows, reduce(Op::max, windows, pool.tap_axes()));
   const Value first = pool.reduced(Op::min, select(hits, positions, scalar_like(positions, nowhere)));
   return {y, column_major ? to_column_major(first, x) : first};

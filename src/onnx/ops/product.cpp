@@ -2,13 +2,15 @@
 
 #include "onnx/ops/einsum.h"
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/positions.h"
 #include "onnx/ops/table.h"
 
 namespace outpace::onnx {
 namespace {
 
 // Expansion by minors needs no pivoting, but its cost doubles with each row.
-constexpr int64_t kLargestDeterminant = 4;
+constexpr int64_t kLargestExpansion = 4;
+constexpr int64_t kLargestDeterminant = 512;  // elimination is unrolled
 
 Value matrix_product(const OpNode& node) { return matmul(node.input(0), node.input(1)); }
 
@@ -45,16 +47,38 @@ Value minor_of(Value matrix, const Shape& columns) {
   return sum;
 }
 
+// Gaussian elimination with partial pivoting, on [matrix, row, column].
+Value product_of_pivots(Value matrices) {
+  Value product = scalar_like(matrices, 1);
+  for (int64_t rest = matrices.extent(1) - 1; rest >= 0; --rest) {
+    const Value chosen = first_extreme(Op::max, map(Op::abs, {slice_axis(matrices, 2, 0, 1)}), 1);
+    const Value row = gather(matrices, {chosen}, {0, Gather::kIndexed, 2}, {matrices.extent(0), 1, rest + 1});
+    const Value pivot = slice_axis(row, 2, 0, 1);
+    product = product * select(equal(chosen, 0), pivot, -pivot);
+    const Value swapped =
+        select(equal(positions_along(matrices, 1), chosen), slice_axis(matrices, 1, 0, 1), matrices);
+    const Value others = slice_axis(swapped, 1, 1, rest);
+    const Value multiples = zero_unless(~equal(pivot, 0), slice_axis(others, 2, 0, 1) / pivot);
+    matrices = slice_axis(others, 2, 1, rest) - multiples * slice_axis(row, 2, 1, rest);
+  }
+  return product;
+}
+
 Value determinant(const OpNode& node) {
   const Value x = node.input(0);
   const int64_t size = x.extent(-1);
   require(x.extent(-2) == size, "the matrices must be square");
   if (size > kLargestDeterminant)
     refuse("matrices of more than {} rows are not supported", kLargestDeterminant);
+  const Value wide = cast(x, DType::f64);  // the terms may cancel almost entirely
+  if (size > kLargestExpansion) {
+    const Shape batch = extents_between(x, 0, x.rank() - 2);
+    return cast(reshape(product_of_pivots(reshape(wide, {element_count(batch), size, size})), batch),
+                x.dtype());
+  }
   Shape columns;
   for (int64_t column = 0; column < size; ++column) columns.push_back(column);
-  // The terms may cancel almost entirely.
-  return cast(minor_of(cast(x, DType::f64), columns), x.dtype());
+  return cast(minor_of(wide, columns), x.dtype());
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ constexpr double kLargestExtent = 0x1p31;
 struct Method {
   std::string_view mode, coordinates = "asymmetric", rounding = "legacy";
   double cubic_coefficient = 0, extrapolation = 0;
-  bool exclude_outside = false, antialias = false;
+  bool exclude_outside = false, antialias = false, whole_pixels = false;
 
   bool crops() const { return coordinates == "tf_crop_and_resize"; }
 };
@@ -91,7 +91,12 @@ double source_coordinate(const Method& method, const Stretch& stretch, double po
   const auto last_from = static_cast<double>(stretch.from - 1);
   const auto last_to = static_cast<double>(stretch.to - 1);
   if (method.coordinates == "asymmetric") return stretch.unscaled(position);
-  if (method.coordinates == "align_corners") return stretch.to == 1 ? 0 : position * last_from / last_to;
+  if (method.coordinates == "align_corners") {
+    // A length that is whole in float32 was meant to be.
+    const bool is_whole = static_cast<float>(stretch.exact_length()) == static_cast<float>(stretch.to);
+    const double last = method.whole_pixels || is_whole ? last_to : stretch.exact_length() - 1;
+    return stretch.to == 1 ? 0 : position * last_from / last;
+  }
   if (method.crops()) {
     const double span = (stretch.crop_end - stretch.crop_start) * last_from;
     return stretch.crop_start * last_from + (stretch.to == 1 ? span / 2 : position * span / last_to);
@@ -209,22 +214,17 @@ Value upsample(const OpNode& node) {
   return resize_axes(x, read_method(node, true), stretches);
 }
 
-// Where a scale gives a fractional length, ONNX's reference aligns the corners of that length, and PyTorch
-// and onnxruntime those of the whole pixels. Only the model's origin can tell which is meant.
-void require_clear_corners(const OpNode& node, const Method& method, const std::vector<Stretch>& stretches) {
-  if (method.coordinates != "align_corners" || node.context().source().producer_name == "pytorch") return;
-  for (const Stretch& stretch : stretches) {
-    if (static_cast<float>(stretch.exact_length()) != static_cast<float>(stretch.to)) {
-      refuse(
-          "runtimes disagree on align_corners where a scale gives a fractional length; give sizes instead");
-    }
-  }
+// Where a scale gives a fractional length, ONNX aligns the corners of that length, and PyTorch those of the
+// whole pixels. Only the model's origin can tell which is meant; onnxruntime's quantizer hides it.
+bool aligns_whole_pixels(const Source& source) {
+  return source.producer_name == "pytorch" || source.producer_name == "onnx.quantize";
 }
 
 Value resize(const OpNode& node) {
   if (node.opset() < 11) return upsample(node);
   const Value x = node.input(0);
-  const Method method = read_method(node, false);
+  Method method = read_method(node, false);
+  method.whole_pixels = aligns_whole_pixels(node.context().source());
   const Shape axes = node.integers("axes", {});
   const std::string_view policy =
       node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
@@ -243,7 +243,6 @@ Value resize(const OpNode& node) {
       stretches[index].crop_end = region[index + stretches.size()];
     }
   }
-  require_clear_corners(node, method, stretches);
   return resize_axes(x, method, stretches);
 }
 

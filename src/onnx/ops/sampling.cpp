@@ -1,84 +1,11 @@
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/sampler.h"
 #include "onnx/ops/sliding.h"
 #include "onnx/ops/table.h"
 
 // Operators that read an image at coordinates that are computed at run time.
 namespace outpace::onnx {
 namespace {
-
-// One of the positions along an axis that a sample reads.
-struct Neighbour {
-  Value position;  // a whole number in a float
-  std::optional<Value> weight;
-  std::optional<Value> inside;  // where false, the element counts as zero
-};
-using Neighbours = std::vector<Neighbour>;
-
-Value floor_of(Value x) { return map(Op::floor, {x}); }
-
-Neighbours linear_neighbours(Value coordinate) {
-  const Value low = floor_of(coordinate);
-  const Value fraction = coordinate - low;
-  return {{low, 1.0 - fraction}, {low + 1, fraction}};
-}
-
-Neighbours cubic_neighbours(Value coordinate) {
-  constexpr double kA = -0.75;
-  const auto near = [](Value d) { return (d * (kA + 2) - (kA + 3)) * d * d + 1; };
-  const auto far = [](Value d) { return (((d - 5) * d + 8) * d - 4) * kA; };
-  const Value low = floor_of(coordinate);
-  const Value fraction = coordinate - low;
-  return {{low - 1, far(fraction + 1)},
-          {low, near(fraction)},
-          {low + 1, near(1.0 - fraction)},
-          {low + 2, far(2.0 - fraction)}};
-}
-
-Neighbours with_zeros_outside(Neighbours neighbours, int64_t extent) {
-  for (Neighbour& neighbour : neighbours) {
-    neighbour.inside = less(-1, neighbour.position) & less(neighbour.position, static_cast<double>(extent));
-  }
-  return neighbours;
-}
-
-// Interpolates over the last axes of `data`. Positions beyond them read the edge.
-struct Sampler {
-  Value data;
-  Axes leading_sources;  // as in Gather, for the other axes
-  std::vector<Value> leading_indices;
-  Shape shape;
-
-  // The weighted elements at every combination of one neighbour for each axis, combined by `op`.
-  Value sample(const std::vector<Neighbours>& axes, Op op = Op::add, const Neighbours& chosen = {}) const {
-    if (chosen.size() == axes.size()) return corner(chosen);
-    std::vector<Value> terms;
-    for (const Neighbour& neighbour : axes[chosen.size()]) {
-      Neighbours longer = chosen;
-      longer.push_back(neighbour);
-      terms.push_back(sample(axes, op, longer));
-    }
-    Value result = terms[0];
-    for (size_t index = 1; index < terms.size(); ++index) result = map(op, {result, terms[index]});
-    return result;
-  }
-
-  Value corner(const Neighbours& chosen) const {
-    Axes sources = leading_sources;
-    std::vector<Value> indices = leading_indices;
-    for (const Neighbour& neighbour : chosen) {
-      sources.push_back(Gather::kIndexed);
-      indices.push_back(cast(maximum(neighbour.position, 0), DType::i32));
-    }
-    Value element = gather(data, indices, sources, shape);
-    for (const Neighbour& neighbour : chosen) {
-      if (neighbour.weight) element = cast(element, neighbour.weight->dtype()) * *neighbour.weight;
-    }
-    for (const Neighbour& neighbour : chosen) {
-      if (neighbour.inside) element = zero_unless(*neighbour.inside, element);
-    }
-    return element;
-  }
-};
 
 // Mirrors about the centres of the outermost pixels if corners are aligned, and else about their edges.
 Value reflected(Value position, int64_t extent, bool aligned) {
@@ -142,50 +69,6 @@ Value affine_grid(const OpNode& node) {
   return cast(grid, node.input(0).dtype());
 }
 
-// The samples are [region, channel, row, column, sample's row, sample's column]. `axis` is 0 for rows.
-Neighbours region_neighbours(const OpNode& node, const Shape& shape, int axis) {
-  const Value regions = widened(node.input(1));
-  const bool centered =
-      (node.opset() < 16 ? ""
-                         : node.choice("coordinate_transformation_mode",
-                                       {"half_pixel", "output_half_pixel"})) == "half_pixel";
-  const auto edge = [&](int index) {
-    return along_axis(element_at(regions, 1, index), 0, 6) * node.real("spatial_scale", 1) -
-           (centered ? 0.5 : 0);
-  };
-  const Value start = edge(1 - axis);
-  const Value length = centered ? edge(3 - axis) - start : maximum(edge(3 - axis) - start, 1);
-  const Value bin = length / static_cast<double>(shape[2 + axis]);
-  const auto counter = [&](int along) {
-    return iota(node.builder(), shape[along], along, 6, regions.dtype());
-  };
-  const Value coordinate = start + counter(2 + axis) * bin +
-                           (counter(4 + axis) + 0.5) * bin / static_cast<double>(shape[4 + axis]);
-
-  const auto extent = static_cast<double>(node.input(0).extent(2 + axis));
-  Neighbours neighbours = linear_neighbours(clamp(coordinate, 0, extent - 1));
-  for (Neighbour& neighbour : neighbours)
-    neighbour.inside = ~(less(coordinate, -1) | less(extent, coordinate));
-  return neighbours;
-}
-
-Value region_align(const OpNode& node) {
-  const Value x = node.input(0);
-  require_rank(x, 4, "the input");
-  const int64_t samples = node.integer("sampling_ratio", 0);
-  if (samples <= 0)
-    refuse("a sampling_ratio of 0 makes the number of samples depend on the regions; give a positive one");
-  const Shape shape = {node.input(1).extent(0),         x.extent(1), node.integer("output_height", 1),
-                       node.integer("output_width", 1), samples,     samples};
-  const Sampler sampler = {x, {Gather::kIndexed, 1}, {along_axis(node.input(2), 0, 6)}, shape};
-  const std::vector<Neighbours> axes = {region_neighbours(node, shape, 0), region_neighbours(node, shape, 1)};
-  // ONNX's "max" takes the largest weighted corner, and does not interpolate first.
-  const Value pooled = node.choice("mode", {"avg", "max"}) == "avg"
-                           ? mean(sampler.sample(axes), {4, 5})
-                           : reduce(Op::max, sampler.sample(axes, Op::max), {4, 5});
-  return cast(drop_axes(pooled, {4, 5}), x.dtype());
-}
-
 // Samples every tap of every window, as [N, offset group, channel, tap..., position...], and multiplies.
 Value deformable_convolution(const OpNode& node) {
   const Value x = node.input(0);
@@ -235,7 +118,6 @@ OpTable sampling_ops() {
       {"AffineGrid", affine_grid},
       {"DeformConv", deformable_convolution},
       {"GridSample", grid_sample},
-      {"RoiAlign", region_align},
   };
 }
 

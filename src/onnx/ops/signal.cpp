@@ -1,7 +1,7 @@
-#include <algorithm>
 #include <cmath>
 #include <numbers>
 
+#include "onnx/ops/fourier.h"
 #include "onnx/ops/helpers.h"
 #include "onnx/ops/table.h"
 
@@ -9,61 +9,6 @@ namespace outpace::onnx {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
-// A transform is a product with a dense matrix, which is meant for the frames of audio models.
-constexpr int64_t kLongestTransform = 4096;
-
-struct Transform {
-  int64_t length;
-  bool inverse, onesided;
-
-  bool gives_reals() const { return inverse && onesided; }
-  int64_t inputs() const { return gives_reals() ? length / 2 + 1 : length; }
-  int64_t outputs() const { return onesided && !inverse ? length / 2 + 1 : length; }
-  // In half a spectrum, a frequency stands for its mirror image too, unless it is its own.
-  double weight(int64_t input) const {
-    const bool mirrored = gives_reals() && input > 0 && 2 * input != length;
-    return inverse ? (mirrored ? 2 : 1) / static_cast<double>(length) : 1;
-  }
-};
-
-// [input, its part, output, its part], where the parts are real and imaginary.
-Tensor transform_matrix(const Transform& transform, int64_t inputs, int64_t input_parts) {
-  const int64_t output_parts = transform.gives_reals() ? 1 : 2;
-  Tensor matrix(DType::f64, {inputs, input_parts, transform.outputs(), output_parts});
-  std::vector<double> cosines(transform.length);
-  std::vector<double> sines(transform.length);
-  for (int64_t step = 0; step < transform.length; ++step) {
-    const double angle = kTurn * static_cast<double>(step) / static_cast<double>(transform.length);
-    cosines[step] = std::cos(angle);
-    sines[step] = std::sin(transform.inverse ? angle : -angle);
-  }
-  auto* entry = matrix.data<double>();
-  for (int64_t row = 0; row < inputs * input_parts; ++row) {
-    const int64_t input = row / input_parts;
-    const bool imaginary = row % input_parts == 1;
-    for (int64_t output = 0; output < transform.outputs(); ++output) {
-      const int64_t step = input * output % transform.length;
-      *entry++ = transform.weight(input) * (imaginary ? -sines[step] : cosines[step]);
-      if (output_parts == 2) *entry++ = transform.weight(input) * (imaginary ? cosines[step] : sines[step]);
-    }
-  }
-  return matrix;
-}
-
-// Transforms [..., sample, part]. Doubles keep small bins accurate beside large ones at any precision
-// setting.
-Value transformed(Value x, const Transform& transform) {
-  require(transform.length > 0, "the length must be positive");
-  require(x.extent(-1) == 1 || x.extent(-1) == 2, "the last axis must hold a real or a complex number");
-  if (transform.length > kLongestTransform)
-    refuse("transforms of more than {} points are not supported", kLongestTransform);
-  const int axis = x.rank() - 2;
-  const Value used = slice_axis(x, axis, 0, std::min(x.extent(axis), transform.inputs()));
-  const Value matrix = x.builder->constant(transform_matrix(transform, used.extent(axis), x.extent(-1)));
-  const Value product = matmul(as_matrix(cast(used, DType::f64), axis), as_matrix(matrix, 2));
-  return reshape(cast(product, x.dtype()),
-                 joined({extents_between(x, 0, axis), extents_between(matrix, 2, 4)}));
-}
 
 Value fourier_transform(const OpNode& node) {
   const Value x = node.input(0);

@@ -8,7 +8,7 @@
 
 namespace outpace::onnx {
 
-// The opsets whose rules the operators follow.
+// The opsets whose rules every operator follows.
 constexpr int kOldestOpset = 7;
 constexpr int kNewestOpset = 28;
 
@@ -16,8 +16,14 @@ constexpr int kNewestOpset = 28;
 using OpFunction = std::variant<Value (*)(const OpNode&), Bindings (*)(const OpNode&)>;
 using OpTable = std::map<std::string_view, OpFunction>;
 
-// ONNX's default domain: the union of the families below, each listed at the end of its own file.
-const OpTable& op_table();
+// The operators of each domain: the union of the families below, each listed at the end of its own file.
+// ONNX's default domain has the empty name.
+const std::map<std::string_view, OpTable>& op_tables();
+
+const OpFunction* find_operator(const SourceNode& node);  // null if it is unknown
+
+// The oldest opset whose rules for an operator of the default domain are followed.
+int oldest_opset_of(std::string_view op_type);
 
 OpTable activation_ops();
 OpTable arithmetic_ops();
@@ -26,12 +32,15 @@ OpTable control_flow_ops();
 OpTable convolution_ops();
 OpTable gather_ops();
 OpTable generator_ops();
+OpTable ngram_ops();
 OpTable normalization_ops();
 OpTable pooling_ops();
 OpTable product_ops();
 OpTable quantization_ops();
+OpTable random_ops();
 OpTable recurrent_ops();
 OpTable reduction_ops();
+OpTable region_ops();
 OpTable resize_ops();
 OpTable sampling_ops();
 OpTable scatter_ops();
@@ -39,5 +48,8 @@ OpTable sequence_ops();
 OpTable shape_ops();
 OpTable signal_ops();
 OpTable slicing_ops();
+
+// Of ai.onnx.preview.
+OpTable preview_ops();
 
 }  // namespace outpace::onnx
