@@ -97,9 +97,16 @@ TEST(OnnxImporter, AllUnsupportedNodesAreListedAtOnce) {
 TEST(OnnxImporter, OpsetsOutsideTheKnownRangeAreRefused) {
   for (const int opset : {6, 99}) {
     EXPECT_TRUE(fails_with(ErrorKind::unsupported, {"opset " + std::to_string(opset)}, [&] {
-      OneNode{"Relu", {counting({1})}, {}, opset}.result();
+      OneNode{"Dropout", {counting({1})}, {}, opset}.result();
     }));
   }
+}
+
+TEST(OnnxImporter, AnOlderOpsetServesWhereItsRulesAreTheSame) {
+  OneNode node{"Add", {counting({2}), counting({2})}, {}, 6};
+  EXPECT_TRUE(holds(node.result(), {2}, {0, 2}));
+  node.attributes["broadcast"] = int64_t{1};
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, {"'broadcast'", "opset 6"}, [&] { node.result(); }));
 }
 
 TEST(OnnxImporter, OnlyTheTakenBranchOfAKnownConditionIsImported) {

@@ -33,6 +33,11 @@ std::string operators_page() {
   std::string page =
       fmt::format(fmt::runtime(kOperatorsIntroduction), names.size(), kOldestOpset, kNewestOpset);
   for (const auto& [initial, row] : rows) page += fmt::format("| {} | {} |\n", initial, row);
+  for (const auto& [domain, table] : op_tables()) {
+    if (domain.empty()) continue;
+    page += fmt::format("\n## {}\n\n", domain);
+    for (const auto& [name, function] : table) page += fmt::format("- {}\n", name);
+  }
   return page;
 }
 

@@ -142,6 +142,7 @@ OpTable normalization_ops() {
       {"LpNormalization", lp_normalization},
       {"MeanVarianceNormalization", mean_variance_normalization},
       {"RMSNormalization", rms_normalization},
+      {"SimplifiedLayerNormalization", rms_normalization},  // onnxruntime puts it in this domain
   };
 }
 

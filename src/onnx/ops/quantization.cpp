@@ -1,9 +1,36 @@
+#include "onnx/ops/quantization.h"
+
 #include "onnx/ops/helpers.h"
 #include "onnx/ops/narrow.h"
 #include "onnx/ops/sliding.h"
 #include "onnx/ops/table.h"
 
 namespace outpace::onnx {
+
+Value repeated_in_blocks(Value parameter, Value x, int axis, int64_t block) {
+  require_rank(parameter, x.rank(), "a blocked parameter");
+  Shape shape = parameter.shape();
+  Shape repeated = insert_axis(parameter, axis + 1).shape();
+  repeated[axis + 1] = block;
+  shape[axis] = element_count({shape[axis], block});
+  const Value covering = reshape(broadcast(insert_axis(parameter, axis + 1), repeated), shape);
+  return broadcast(slice_axis(covering, axis, 0, x.extent(axis)), x.shape());
+}
+
+Binding quantized(Value steps, Value zero_point, ElementType type, bool saturate) {
+  const Value wide = widened(is_float(zero_point.dtype()) ? steps : map(Op::round, {steps}));
+  return round_to(wide + cast(zero_point, wide.dtype()), type, saturate);
+}
+
+Quantized quantized_dynamically(Value x) {
+  const auto extreme = [&](Op op) { return reshape(reduce(op, x, axes_between(0, x.rank())), {}); };
+  const Value lowest = minimum(extreme(Op::min), 0);
+  const Value span = maximum(extreme(Op::max), 0) - lowest;
+  const Value scale = select(equal(span, 0), scalar_like(x, 1), span) / 255;
+  const Value zero_point = cast(map(Op::round, {-lowest / scale}), DType::u8);
+  return {tensor_of(quantized(x / scale, zero_point, ElementType::u8, true)), scale, zero_point};
+}
+
 namespace {
 
 bool is_single(Value parameter) { return element_count(parameter.shape()) == 1; }
@@ -15,20 +42,7 @@ Value parameter_for(const OpNode& node, Value parameter, Value x) {
   if (is_single(parameter)) return reshape(parameter, {});
   const int axis = resolve_axis(given_axis, x.rank());
   if (block <= 0) return broadcast(along_axis(parameter, axis, x.rank()), x.shape());
-
-  require_rank(parameter, x.rank(), "a blocked parameter");
-  Shape shape = parameter.shape();
-  Shape repeated = insert_axis(parameter, axis + 1).shape();
-  repeated[axis + 1] = block;
-  shape[axis] = element_count({shape[axis], block});
-  const Value covering = reshape(broadcast(insert_axis(parameter, axis + 1), repeated), shape);
-  return broadcast(slice_axis(covering, axis, 0, x.extent(axis)), x.shape());
-}
-
-// `steps` counts in units of the scale. Integers are rounded before they are shifted, which decides ties.
-Binding quantized(Value steps, Value zero_point, ElementType type, bool saturate) {
-  const Value wide = widened(is_float(zero_point.dtype()) ? steps : map(Op::round, {steps}));
-  return round_to(wide + cast(zero_point, wide.dtype()), type, saturate);
+  return repeated_in_blocks(parameter, x, axis, block);
 }
 
 Bindings quantize(const OpNode& node) {
@@ -52,13 +66,8 @@ Value dequantize(const OpNode& node) {
 }
 
 Bindings quantize_dynamically(const OpNode& node) {
-  const Value x = node.input(0);
-  const auto extreme = [&](Op op) { return reshape(reduce(op, x, axes_between(0, x.rank())), {}); };
-  const Value lowest = minimum(extreme(Op::min), 0);
-  const Value span = maximum(extreme(Op::max), 0) - lowest;
-  const Value scale = select(equal(span, 0), scalar_like(x, 1), span) / 255;
-  const Value zero_point = cast(map(Op::round, {-lowest / scale}), DType::u8);
-  return {quantized(x / scale, zero_point, ElementType::u8, true), scale, zero_point};
+  const Quantized result = quantized_dynamically(node.input(0));
+  return {result.numbers, result.scale, result.zero_point};
 }
 
 // A parameter of a product's operand `x`: one for all of it, a vector along `axis`, or already shaped.

@@ -52,4 +52,9 @@ OpTable slicing_ops();
 // Of ai.onnx.preview.
 OpTable preview_ops();
 
+// Of com.microsoft.
+OpTable microsoft_attention_ops();
+OpTable microsoft_fused_ops();
+OpTable microsoft_quantized_ops();
+
 }  // namespace outpace::onnx
