@@ -14,13 +14,17 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
 option(OUTPACE_TESTS "Build the tests" ON)
 option(OUTPACE_ONEDNN "Build the CPU back end, which needs oneDNN and Highway" ON)
+option(OUTPACE_PYTHON "Build the Python package if nanobind is found" ON)
 
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/python.cmake)
 include(cmake/modules.cmake)
 include(cmake/cuda.cmake)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
 foreach(folder src/base src/ir src/reference src/onnx src/passes src/region src/plan src/cpu src/cuda/lower
-               src/cuda/device src/engine src/analysis cli tests/support)
+               src/cuda/device src/engine src/analysis cli src/api python tests/support)
   add_subdirectory(${folder})
 endforeach()

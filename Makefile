@@ -1,4 +1,7 @@
-# make          installs what is missing and builds build/bin/outpace
+# make          installs what is missing and builds build/bin/outpace and liboutpace.so, and installs the Python
+#               package into .venv
+# make install  installs the program, the library and its headers under PREFIX
+# make wheel    makes a wheel of the build in build/wheel
 # make demo     the same, then optimizes, verifies and benchmarks a built-in network
 # make test     builds everything, runs the tests, then the linters
 # make lint     the linters alone; with -k, all of them even if one fails
@@ -8,18 +11,33 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_ARGS ?=
+PREFIX ?= /usr/local
 
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja $(CMAKE_ARGS)
+PIP = .venv/bin/python -m pip --quiet --disable-pip-version-check
+MAKE_WHEEL = rm -rf $(BUILD)/wheel && $(PIP) wheel . --no-deps --no-build-isolation --wheel-dir $(BUILD)/wheel \
+  --config-settings=cmake.source-dir=cmake/prebuilt --config-settings=cmake.define.OUTPACE_BUILD=$(abspath $(BUILD))
 CLANG_FORMAT = $$(command -v clang-format-14 || echo clang-format)
-CPP_FILES = $(shell find cli src tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
+CPP_FILES = $(shell find cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c' -o -name '*.cuh')
 
-.PHONY: all demo test run-tests lint lint-format lint-tidy lint-python lint-layers format configure-tests clean
+.PHONY: all compile install wheel demo test run-tests test-packages test-git-install test-threads
+.PHONY: lint lint-format lint-tidy lint-python lint-layers format configure-tests clean
 .NOTPARALLEL:
 
-all:
+all: compile
+	if [ -d $(BUILD)/python/outpace ]; then \
+	  $(MAKE_WHEEL) && $(PIP) install --no-deps --force-reinstall $(BUILD)/wheel/*.whl; fi
+
+compile:
 	@tools/setup.sh build
 	$(CONFIGURE) -DOUTPACE_TESTS=OFF
 	cmake --build $(BUILD) --parallel $(JOBS)
+
+install: compile
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+wheel: compile
+	$(MAKE_WHEEL)
 
 demo: all
 	$(BUILD)/bin/outpace demo
@@ -36,6 +54,21 @@ run-tests: configure-tests
 	  cmake --build $(BUILD) --parallel $(JOBS); built=$$?; wait $$! && exit $$built
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 	.venv/bin/pytest --build-folder=$(BUILD)
+
+# Part of run-tests: the wheel in a clean environment, and the examples against the installed library.
+test-packages: configure-tests
+	cmake --build $(BUILD) --parallel $(JOBS) --target outpace outpace_python
+	.venv/bin/pytest --build-folder=$(BUILD) tests/packages
+
+# These two compile everything again, so `make test` leaves them out.
+test-git-install: configure-tests
+	.venv/bin/pytest --build-folder=$(BUILD) --from-git tests/packages/test_wheel.py -k git
+
+test-threads: configure-tests
+	cmake -S . -B $(BUILD)-tsan -G Ninja $(CMAKE_ARGS) -DOUTPACE_CUDA=OFF -DOUTPACE_PYTHON=OFF \
+	  -DCMAKE_CXX_FLAGS=-fsanitize=thread
+	cmake --build $(BUILD)-tsan --parallel $(JOBS) --target test_api
+	$(BUILD)-tsan/bin/test_api --gtest_filter='*Threads*'
 
 lint: lint-layers lint-format lint-tidy lint-python
 

@@ -1,9 +1,15 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(outpace ${sources})
-target_link_libraries(outpace PRIVATE outpace_analysis)
+list(FILTER sources EXCLUDE REGEX "/main.cpp$")
+add_library(outpace_cli OBJECT ${sources})
+target_include_directories(outpace_cli PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(outpace_cli PUBLIC outpace_analysis)
 # Optimizing CLI11 would double its compile time and gain nothing.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
-install(TARGETS outpace)
+
+# The program holds its own copy of the library's code, so that it is one file.
+add_executable(outpace main.cpp)
+target_link_libraries(outpace PRIVATE outpace_cli)
+install(TARGETS outpace COMPONENT system)
 
 outpace_tests(cli outpace_engine)
 if(TARGET test_cli)

@@ -3,6 +3,10 @@
 option(OUTPACE_CUDA "Build the CUDA back end if NVIDIA's headers are found" ON)
 
 file(GLOB pip_folders ${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages/nvidia/*)
+if(SKBUILD)
+  # pip installs what a build requires, these headers among it, beside nanobind.
+  file(GLOB pip_folders ${nanobind_DIR}/../../nvidia/*)
+endif()
 set(cuda_folders "")
 set(missing_headers "")
 foreach(header cuda.h cuda_runtime_api.h crt/host_defines.h nvrtc.h cublasLt.h cudnn.h)

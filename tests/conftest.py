@@ -1,13 +1,26 @@
+import importlib
+import os
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     default = Path(__file__).resolve().parents[1] / "build"
-    parser.addoption("--build-folder", type=Path, default=default, help="holds bin/outpace")
+    parser.addoption("--build-folder", type=Path, default=default, help="holds bin/outpace and python/")
+    parser.addoption("--installed", action="store_true", help="test the installed package, not the build's")
+    parser.addoption("--from-git", action="store_true", help="also install from git, which compiles anew")
     for exporter in ("legacy", "dynamo"):
         parser.addoption(f"--{exporter}-exports", type=Path, help="small workloads that are exported already")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not config.getoption("installed"):
+        folder = str(config.getoption("build_folder").resolve() / "python")
+        sys.path.insert(0, folder)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +36,17 @@ def program(build_folder: Path) -> Path:
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("OUTPACE_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request: pytest.FixtureRequest) -> str:
+    if not importlib.import_module("outpace").is_available(request.param):
+        pytest.skip(f"the device {request.param} cannot be used here")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def torch(build_folder: Path) -> ModuleType:
+    """PyTorch from this environment, or else from the one that `make test` exports the workloads in."""
+    sys.path.extend(map(str, build_folder.glob("exporters/lib/python3*/site-packages")))
+    return pytest.importorskip("torch")

@@ -22,6 +22,7 @@ BELOW: dict[str, list[str]] = {
     "src/cuda/device": ["src/cuda/lower"],
     "src/engine": ["src/onnx", "src/passes", "src/cpu", "src/cuda/device"],
     "src/analysis": ["src/engine"],
+    "src/api": ["src/analysis"],
     "cli": ["src/analysis"],
 }
 NVIDIA_LAYER = "src/cuda/device"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing on Debian or Ubuntu, and touches nothing when all is there.
-#   build  the compiler and libraries, and CUDA from pip if there is an NVIDIA driver but no toolkit
+#   build  the compiler, the libraries and what builds the Python package, and CUDA from pip
+#          if there is an NVIDIA driver but no toolkit
 #   test   the same, plus GoogleTest, the linters and the Python packages of the tests
 #   cuda   CUDA's headers and libraries from pip, into .venv
 #   bench  PyTorch and the exporters, into .venv
@@ -50,7 +51,7 @@ install_requirements() {
     python3 -m venv .venv
   fi
   echo "setup: installing $wanted into .venv"
-  .venv/bin/pip install --quiet --disable-pip-version-check --requirement "$wanted"
+  .venv/bin/pip install --quiet --disable-pip-version-check --requirement "$wanted" || return
   cp "$wanted" "$installed"
 }
 
@@ -85,6 +86,12 @@ install_cuda_if_needed() {
   install_requirements cuda
 }
 
+install_python_tools() {
+  python3 -c 'import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' \
+    2>/dev/null || install_packages python3-dev || return
+  install_requirements build
+}
+
 # Releases of clang-format disagree, and the sources follow 14.
 install_formatter() {
   command -v clang-format-14 >/dev/null || install_packages clang-format-14 || install_packages clang-format
@@ -93,10 +100,12 @@ install_formatter() {
 case ${1:-} in
   build)
     install_packages "${BUILD_PACKAGES[@]}"
+    install_python_tools || echo "setup: going on without the Python package" >&2
     install_cuda_if_needed
     ;;
   test)
-    install_packages "${BUILD_PACKAGES[@]}" libgtest-dev clang-tidy
+    install_packages "${BUILD_PACKAGES[@]}" libgtest-dev clang-tidy pkg-config
+    install_python_tools
     install_formatter
     install_cuda_if_needed
     install_requirements test

@@ -124,7 +124,9 @@ std::shared_ptr<const Program> Engine::build(Graph imported, BuildOptions option
   Plan plan = plan_for(std::exchange(optimized, {}), target, options_.disabled);
   options.cache = options_.cache;
   options.disabled = disabled_in_backend(options_.disabled);
-  return backend().build(std::move(plan), options);
+  std::shared_ptr<const Program> program = backend().build(std::move(plan), options);
+  counters_.add(program->summary());
+  return program;
 }
 
 void Engine::add_note(const std::string& note) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/build_counters.h"
 #include "engine/device.h"
 #include "engine/model_file.h"
 #include "engine/pipeline.h"
@@ -28,6 +29,7 @@ class Engine {
   const EngineOptions& options() const { return options_; }  // with what was unset filled in
   const std::vector<std::string>& notes() const { return notes_; }
   double build_seconds() const { return build_seconds_; }
+  const BuildCounters& counters() const { return counters_; }
 
   // The first declared shapes. Fails, naming the open extent, for a dynamic model that has none.
   InputShapes default_shapes() const;
@@ -51,6 +53,7 @@ class Engine {
   OpenDevice device_;
   std::vector<std::string> notes_;
   double build_seconds_ = 0;
+  mutable BuildCounters counters_;
   std::map<InputShapes, std::shared_ptr<const Program>> declared_;
 
   mutable std::mutex planning_;  // held through a build, so a shape in `recent_` has a lock of its own

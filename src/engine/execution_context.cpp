@@ -1,27 +1,11 @@
 #include "engine/execution_context.h"
 
-#include "base/error.h"
+#include "engine/exclusive_use.h"
 
 namespace outpace {
 namespace {
 
 constexpr size_t kRecentContexts = 8;
-
-// Turns concurrent use into an error rather than corruption.
-class ExclusiveUse {
- public:
-  explicit ExclusiveUse(std::atomic<bool>& running) : running_(running) {
-    if (running_.exchange(true)) {
-      fail(ErrorKind::bad_input, "two threads are using one execution context. Give each thread its own.");
-    }
-  }
-  ExclusiveUse(const ExclusiveUse&) = delete;
-  ExclusiveUse& operator=(const ExclusiveUse&) = delete;
-  ~ExclusiveUse() { running_ = false; }
-
- private:
-  std::atomic<bool>& running_;
-};
 
 }  // namespace
 

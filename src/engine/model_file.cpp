@@ -87,6 +87,11 @@ ModelFile read_model_file(const std::string& path) {
   return {onnx::read_model(path), std::nullopt};
 }
 
+ModelFile read_model_bytes(const Bytes& bytes, const std::string& folder) {
+  if (starts_as_engine_file(bytes.view)) return read_engine_file(bytes, "the data");
+  return {onnx::read_model(bytes, folder), std::nullopt};
+}
+
 void write_engine_file(const std::string& path, const onnx::Source& source, const SavedBuild& build) {
   std::vector<SectionToWrite> sections = {
       text_section(kRelease, build.release), text_section(kDeviceKind, build.device_kind),

@@ -36,6 +36,9 @@ constexpr const char* kModelInFolder = "model.onnx";
 // Weights stay in the mapped file.
 ModelFile read_model_file(const std::string& path);
 
+// The same from memory. External data is looked for under `folder`, and refused if that is empty.
+ModelFile read_model_bytes(const Bytes& bytes, const std::string& folder);
+
 void write_engine_file(const std::string& path, const onnx::Source& source, const SavedBuild& build);
 
 }  // namespace outpace

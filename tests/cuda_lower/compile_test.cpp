@@ -34,6 +34,11 @@ void expect_kernels_compile(int count, MakeGraph make_graph,
   }
 }
 
+TEST(Kernels, TheStridedCopyCompiles) {
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  EXPECT_FALSE(cuda::compile_kernel("#include \"strided_copy.cuh\"\n", cuda::DeviceSpec::h100()).empty());
+}
+
 TEST(Kernels, CompileForGraphs) { expect_kernels_compile(10, random_graph); }
 
 TEST(Kernels, CompileForConvolutions) {

@@ -6,6 +6,7 @@
 #include "cuda/device/cublas_matmul.h"
 #include "cuda/device/cudnn_conv.h"
 #include "cuda/device/forced.h"
+#include "cuda/device/interop.h"
 #include "cuda/device/kernels.h"
 #include "cuda/device/program.h"
 #include "cuda/device/queue.h"
@@ -35,6 +36,7 @@ class CudaBackend : public Backend {
  public:
   explicit CudaBackend(int ordinal) : gpu_(open_gpu(ordinal)) {}
 
+  int ordinal() const { return gpu_->ordinal; }
   std::string device_name() const override { return device_.name; }
   Precision default_precision() const override {
     return device_.capability >= kAmpere ? Precision::tf32 : Precision::fp32;
@@ -101,6 +103,8 @@ int device_count() {
 }
 
 std::unique_ptr<Backend> make_backend(int ordinal) { return std::make_unique<CudaBackend>(ordinal); }
+
+int ordinal_of(const Backend& backend) { return dynamic_cast<const CudaBackend&>(backend).ordinal(); }
 
 std::vector<Component> components() {
   std::vector<Component> all = {driver_component()};

@@ -5,6 +5,7 @@
 #include "cuda/device/backend.h"
 #include "cuda/device/compiler.h"
 #include "cuda/device/forced.h"
+#include "cuda/device/interop.h"
 
 namespace outpace::cuda {
 namespace {
@@ -24,6 +25,11 @@ std::vector<Component> components() { return {{.name = "CUDA back end", .remedy 
 bool compiler_available() { return false; }
 Component compiler_component() { return {.name = "NVRTC", .remedy = kRemedy}; }
 std::string compile_kernel(const std::string&, const DeviceSpec&) { fail_without_cuda(); }
+
+int ordinal_of(const Backend&) { fail_without_cuda(); }
+void order_streams(int, void*, void*) { fail_without_cuda(); }
+void finish_all_streams(int) { fail_without_cuda(); }
+void copy_strided(int, void*, const DeviceTensor&, const void*, const Shape&) { fail_without_cuda(); }
 
 DeviceSpec device_spec(int) { fail_without_cuda(); }
 ForcedBuild build_forced(int, Plan, const std::vector<std::string>&, const BuildOptions&) {

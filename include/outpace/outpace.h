@@ -1,0 +1,224 @@
+/* Outpace's C API. docs/c-api.md explains it with examples.
+ *
+ * Later releases add functions and enumerators. They change no signature, number or public structure. */
+#ifndef OUTPACE_OUTPACE_H
+#define OUTPACE_OUTPACE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(readability-identifier-naming) */
+
+/* ---- Statuses ---- */
+
+typedef enum outpace_status {
+  OUTPACE_OK = 0,
+  OUTPACE_INVALID_MODEL = 1, /* it breaks ONNX's rules, or is not a model */
+  OUTPACE_UNSUPPORTED = 2,   /* it is valid, but beyond what Outpace implements */
+  OUTPACE_BAD_INPUT = 3,     /* a tensor, path, option or call */
+  OUTPACE_DEVICE_ERROR = 4,  /* the GPU, its libraries, memory or the file system */
+  OUTPACE_INTERNAL_ERROR = 5,
+  OUTPACE_CANCELLED = 6
+} outpace_status;
+
+/* The message of this thread's last failure. It lasts until the thread's next one. */
+const char* outpace_last_error(void);
+
+const char* outpace_version(void);
+
+/* OUTPACE_OK if `device` ("cpu", "cuda" or "cuda:N") can be used. Otherwise the message says why not. */
+outpace_status outpace_check_device(const char* device);
+
+/* Does what the `outpace` program does, and returns its exit status. */
+int outpace_command_line(int argc, const char* const* argv);
+
+/* ---- Tensors ---- */
+
+/* The numbers are ONNX's. A type of fewer than 8 bits takes one byte for each element. */
+typedef enum outpace_type {
+  OUTPACE_UNDEFINED = 0,
+  OUTPACE_FLOAT32 = 1,
+  OUTPACE_UINT8 = 2,
+  OUTPACE_INT8 = 3,
+  OUTPACE_UINT16 = 4,
+  OUTPACE_INT16 = 5,
+  OUTPACE_INT32 = 6,
+  OUTPACE_INT64 = 7,
+  OUTPACE_BOOL = 9,
+  OUTPACE_FLOAT16 = 10,
+  OUTPACE_FLOAT64 = 11,
+  OUTPACE_UINT32 = 12,
+  OUTPACE_UINT64 = 13,
+  OUTPACE_BFLOAT16 = 16,
+  OUTPACE_FLOAT8_E4M3FN = 17,
+  OUTPACE_FLOAT8_E4M3FNUZ = 18,
+  OUTPACE_FLOAT8_E5M2 = 19,
+  OUTPACE_FLOAT8_E5M2FNUZ = 20,
+  OUTPACE_UINT4 = 21,
+  OUTPACE_INT4 = 22,
+  OUTPACE_FLOAT4_E2M1FN = 23,
+  OUTPACE_FLOAT8_E8M0FNU = 24,
+  OUTPACE_UINT2 = 25,
+  OUTPACE_INT2 = 26
+} outpace_type;
+
+/* In bytes, or 0 for a number that is not a type. */
+size_t outpace_type_size(outpace_type type);
+
+typedef enum outpace_memory {
+  OUTPACE_HOST = 0,
+  OUTPACE_CUDA = 1 /* of the engine's GPU */
+} outpace_memory;
+
+/* A view of an array. It owns nothing. */
+typedef struct outpace_tensor {
+  void* data;
+  outpace_type type;
+  outpace_memory memory;
+  size_t rank;
+  const int64_t* shape;
+  const int64_t* strides; /* in elements, and of any sign; NULL for dense and row-major */
+} outpace_tensor;
+
+/* An input or output as the model declares it. It lives as long as its engine. */
+typedef struct outpace_port {
+  const char* name;
+  outpace_type type;
+  int rank;                   /* -1 if the model leaves it open */
+  const int64_t* shape;       /* -1 for an extent that is not fixed */
+  const char* const* symbols; /* the name of each extent, or "" */
+} outpace_port;
+
+/* ---- Options. Setters copy their arguments. ---- */
+
+typedef struct outpace_options outpace_options;
+
+/* Called during a build, from any thread but from one at a time. Anything but 0 cancels the build. */
+typedef int (*outpace_progress)(void* user, const char* phase, int done, int total);
+
+outpace_status outpace_options_create(outpace_options** options);
+void outpace_options_destroy(outpace_options* options);
+
+/* "auto", "cpu", "cuda" or "cuda:N". */
+outpace_status outpace_options_set_device(outpace_options* options, const char* device);
+/* "fp32", "tf32", "fp16" or "bf16". */
+outpace_status outpace_options_set_precision(outpace_options* options, const char* precision);
+/* Of one run on the CPU; 0 for all usable cores. */
+outpace_status outpace_options_set_threads(outpace_options* options, int threads);
+outpace_status outpace_options_set_tuning(outpace_options* options, int tune);
+/* Where kernels and tactics are cached; NULL for nowhere. */
+outpace_status outpace_options_set_cache_folder(outpace_options* options, const char* folder);
+outpace_status outpace_options_set_progress(outpace_options* options, outpace_progress progress, void* user);
+/* Declares the shape of an input in set number `set` of the shapes that are tuned ahead of their use. Sets
+ * count from 0 without gaps. `name` may be NULL if the model has one input. */
+outpace_status outpace_options_set_shape(outpace_options* options, size_t set, const char* name,
+                                         const int64_t* shape, size_t rank);
+/* Switches an optimization off by name. */
+outpace_status outpace_options_disable(outpace_options* options, const char* optimization);
+/* At fp16 and bf16, a build compares the engine with float32 and keeps the nodes that diverge in float32.
+ * 0 switches that off. */
+outpace_status outpace_options_set_precision_check(outpace_options* options, int check);
+/* Keeps a node, or a module of them, in float32. '*' and '?' are wildcards. */
+outpace_status outpace_options_pin(outpace_options* options, const char* pattern);
+/* Gives that check real data, on the host, for an input of sample number `sample`. Samples count as sets of
+ * shapes do, and their shapes are declared if no others are. Tensors without a name fill inputs in order. */
+outpace_status outpace_options_add_sample(outpace_options* options, size_t sample, const char* name,
+                                          const outpace_tensor* tensor);
+
+/* ---- Engines. Any number of threads may share one. ---- */
+
+typedef struct outpace_engine outpace_engine;
+
+/* Compiles an ONNX file or loads an engine file, told apart by content. `options` may be NULL. */
+outpace_status outpace_engine_from_file(const char* path, const outpace_options* options,
+                                        outpace_engine** engine);
+/* The same from bytes, which it copies. External data is looked for in `folder`, unless that is NULL. */
+outpace_status outpace_engine_from_memory(const void* bytes, size_t size, const char* folder,
+                                          const outpace_options* options, outpace_engine** engine);
+outpace_status outpace_engine_save(const outpace_engine* engine, const char* path);
+/* Its contexts stay usable. */
+void outpace_engine_destroy(outpace_engine* engine);
+
+/* These give NULL for an index past the end. */
+size_t outpace_engine_input_count(const outpace_engine* engine);
+size_t outpace_engine_output_count(const outpace_engine* engine);
+const outpace_port* outpace_engine_input(const outpace_engine* engine, size_t index);
+const outpace_port* outpace_engine_output(const outpace_engine* engine, size_t index);
+/* What the user should know about the build. */
+const char* outpace_engine_note(const outpace_engine* engine, size_t index);
+
+const char* outpace_engine_device(const outpace_engine* engine); /* "cpu" or "cuda:N" */
+const char* outpace_engine_precision(const outpace_engine* engine);
+
+/* Work that an engine has done since its creation began, and did not find in a cache. */
+typedef enum outpace_counter {
+  OUTPACE_PLANS_BUILT = 0,
+  OUTPACE_KERNELS_COMPILED = 1,
+  OUTPACE_STEPS_TUNED = 2,
+  OUTPACE_WEIGHT_BYTES_PREPARED = 3 /* converted or packed, and on a GPU uploaded */
+} outpace_counter;
+
+int64_t outpace_engine_counter(const outpace_engine* engine, outpace_counter counter);
+
+/* ---- Contexts. One holds the memory of a run, and belongs to one thread at a time. ---- */
+
+typedef struct outpace_context outpace_context;
+
+/* Provides the memory for output `index` during a run. `output` has all but its data. NULL fails the run,
+ * unless `bytes` is 0. */
+typedef void* (*outpace_allocator)(void* user, size_t index, const outpace_tensor* output, size_t bytes);
+
+outpace_status outpace_context_create(const outpace_engine* engine, outpace_context** context);
+void outpace_context_destroy(outpace_context* context);
+/* NULL restores the context's own. */
+outpace_status outpace_context_set_allocator(outpace_context* context, outpace_allocator allocator,
+                                             void* user);
+
+/* Runs the model and waits. Inputs and outputs are in graph order.
+ *
+ * An output that has data is written there. It must be dense, of exactly the result's type and shape, and
+ * apart from the other tensors. One whose data is NULL is allocated in its `memory`, and its other fields
+ * are ignored. With no outputs given, all are allocated: on the GPU if any input is there.
+ *
+ * If any tensor is on the GPU, the work follows what is in CUDA's default stream. */
+outpace_status outpace_context_run(outpace_context* context, const outpace_tensor* inputs, size_t input_count,
+                                   const outpace_tensor* outputs, size_t output_count);
+/* The same in `stream`, a cudaStream_t, without waiting unless a size or a branch depends on data. The
+ * tensors' memory must stay until the work is done, and the stream until the memory that the context
+ * allocated in it is released. On the CPU, the stream is ignored and the work is done on return. */
+outpace_status outpace_context_enqueue(outpace_context* context, const outpace_tensor* inputs,
+                                       size_t input_count, const outpace_tensor* outputs, size_t output_count,
+                                       void* stream);
+/* Waits for the stream of the last outpace_context_enqueue. */
+outpace_status outpace_context_wait(outpace_context* context);
+/* Finds the outputs' types and shapes from those of the inputs, whose data is ignored. It gives
+ * OUTPACE_UNSUPPORTED for a model in which a size depends on data. */
+outpace_status outpace_context_infer_outputs(outpace_context* context, const outpace_tensor* inputs,
+                                             size_t input_count);
+
+/* An output of the last run, enqueue or infer_outputs that succeeded, or NULL. It, and memory that the
+ * context allocated for it, last until the next of them returns, so it may be an input of that. */
+const outpace_tensor* outpace_context_output(const outpace_context* context, size_t index);
+
+/* ---- Buffers, which keep an output's memory for longer ---- */
+
+typedef struct outpace_buffer outpace_buffer;
+
+/* Takes over the memory that the context allocated for an output. */
+outpace_status outpace_context_take_output(outpace_context* context, size_t index, outpace_buffer** buffer);
+/* Lets another stream than the run's use the buffer: it waits for the run, and destroying the buffer then
+ * waits for the GPU. */
+outpace_status outpace_buffer_share(outpace_buffer* buffer, void* stream);
+void outpace_buffer_destroy(outpace_buffer* buffer);
+
+/* NOLINTEND(readability-identifier-naming) */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,29 @@
+if(NOT nanobind_FOUND)
+  return()
+endif()
+
+# The build folder holds a package that can be imported as it is, made of links to the sources.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/outpace)
+file(GLOB package_files RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/outpace CONFIGURE_DEPENDS outpace/*.py outpace/*.pyi
+     outpace/py.typed)
+file(GLOB old_links ${package}/*.py ${package}/*.pyi)
+file(REMOVE ${package}/py.typed ${old_links})
+file(MAKE_DIRECTORY ${package})
+foreach(name ${package_files})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/outpace/${name} ${package}/${name} SYMBOLIC)
+endforeach()
+
+# The binding sees nothing but the public headers.
+file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
+nanobind_add_module(outpace_python NB_SUPPRESS_WARNINGS NB_DOMAIN outpace ${sources})
+target_link_libraries(outpace_python PRIVATE outpace_library)
+set_target_properties(outpace_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
+                                                INSTALL_RPATH $ORIGIN/lib BUILD_RPATH_USE_ORIGIN ON)
+
+set(for_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
+list(TRANSFORM package_files PREPEND outpace/)
+install(FILES ${package_files} DESTINATION outpace ${for_wheel})
+install(TARGETS outpace_python LIBRARY DESTINATION outpace ${for_wheel})
+install(TARGETS outpace_library LIBRARY DESTINATION outpace/lib ${for_wheel} NAMELINK_SKIP)
+install(CODE "set(bundled_for \"$<TARGET_FILE:outpace_library>\")" ${for_wheel})
+install(SCRIPT ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake ${for_wheel})

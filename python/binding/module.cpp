@@ -1,0 +1,148 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "runner.h"
+
+// outpace._core, which `_core.pyi` describes.
+namespace outpace::python {
+namespace {
+
+// Names and messages quote the model, which may hold any bytes.
+nb::str text_of(std::string_view bytes) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
+}
+
+void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    const nb::object types = nb::module_::import_("outpace._errors").attr("BY_STATUS");
+    const nb::object type = types[nb::int_(static_cast<int>(error.status()))];
+    PyErr_SetObject(type.ptr(), text_of(error.what()).ptr());
+  }
+}
+
+nb::list described(const std::vector<outpace_port>& ports) {
+  nb::list descriptions;
+  for (const outpace_port& port : ports) {
+    nb::list shape;
+    for (int axis = 0; axis < port.rank; ++axis) {
+      if (port.shape[axis] >= 0) {
+        shape.append(port.shape[axis]);
+      } else {
+        shape.append(*port.symbols[axis] != '\0' ? nb::object(text_of(port.symbols[axis])) : nb::none());
+      }
+    }
+    const char* type = port.type != OUTPACE_UNDEFINED ? describe(port.type).name : "undefined";
+    descriptions.append(
+        nb::make_tuple(text_of(port.name), type, port.rank >= 0 ? nb::object(nb::tuple(shape)) : nb::none()));
+  }
+  return descriptions;
+}
+
+void report_to(Options& options, nb::callable callback) {
+  options.progress([callback = std::move(callback)](std::string_view phase, int done, int total) {
+    const nb::gil_scoped_acquire acquired;
+    return nb::cast<bool>(callback(text_of(phase), done, total));
+  });
+}
+
+void bind_options(nb::module_& module) {
+  constexpr auto kSelf = nb::rv_policy::reference;
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
+      .def("device", &Options::device, kSelf)
+      .def("precision", &Options::precision, kSelf)
+      .def("threads", &Options::threads, kSelf)
+      .def("tuning", &Options::tuning, kSelf)
+      .def("shape", &Options::shape, kSelf)
+      .def("disable", &Options::disable, kSelf)
+      .def("progress", report_to)
+      .def("cache_folder",
+           [](Options& options, const nb::bytes& folder) { options.cache_folder(folder.c_str()); })
+      .def("no_cache", [](Options& options) { options.cache_folder(nullptr); })
+      .def("sample", [](Options& options, const std::string& name, nb::handle value, int type, size_t number) {
+        options.sample(name, require_array(value, static_cast<outpace_type>(type)).view, number);
+      });
+}
+
+template <typename Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+Runner* from_file(const nb::bytes& path, const Options& options) {
+  const std::string text = path.c_str();
+  return new Runner(without_gil([&] { return Engine::from_file(text, options); }));
+}
+
+Runner* from_memory(const nb::bytes& bytes, const Options& options) {
+  const std::string_view view(bytes.c_str(), bytes.size());
+  return new Runner(without_gil([&] { return Engine::from_memory(view, options); }));
+}
+
+void save(const Runner& runner, const nb::bytes& path) {
+  const std::string text = path.c_str();
+  without_gil([&] { runner.engine().save(text); });
+}
+
+nb::object run(Runner& runner, const nb::tuple& values, const nb::tuple& types, uintptr_t stream,
+               nb::object owner, bool wait) {
+  return runner.run(values, types, {reinterpret_cast<void*>(stream), std::move(owner), wait});
+}
+
+nb::list notes_of(const Runner& runner) {
+  nb::list notes;
+  for (const std::string& note : runner.engine().notes()) notes.append(text_of(note));
+  return notes;
+}
+
+void bind_runner(nb::module_& module) {
+  nb::class_<Runner>(module, "Runner")
+      .def_static("from_file", from_file)
+      .def_static("from_memory", from_memory)
+      .def("try_run", &Runner::try_run)
+      .def("run", run)
+      .def("save", save)
+      .def("notes", notes_of)
+      .def("inputs", [](const Runner& runner) { return described(runner.engine().inputs()); })
+      .def("outputs", [](const Runner& runner) { return described(runner.engine().outputs()); })
+      .def("device", [](const Runner& runner) { return runner.engine().device(); })
+      .def("precision", [](const Runner& runner) { return runner.engine().precision(); })
+      .def("counter", [](const Runner& runner, int which) {
+        return runner.engine().counter(static_cast<outpace_counter>(which));
+      });
+  nb::class_<Storage>(module, "Storage").def("share", [](Storage& storage, uintptr_t stream) {
+    storage.buffer.share(reinterpret_cast<void*>(stream));
+  });
+}
+
+int command_line(const std::vector<nb::bytes>& arguments) {
+  std::vector<const char*> pointers;
+  for (const nb::bytes& argument : arguments) pointers.push_back(argument.c_str());
+  pointers.push_back(nullptr);
+  return without_gil(
+      [&] { return outpace_command_line(static_cast<int>(arguments.size()), pointers.data()); });
+}
+
+void bind(nb::module_& module) {
+  nb::set_leak_warnings(false);  // a program may well end with an engine in a global
+  nb::register_exception_translator(translate);
+  module.attr("VERSION") = outpace_version();
+  nb::dict types;
+  for (const ElementType& element : kElementTypes) types[element.name] = static_cast<int>(element.type);
+  module.attr("TYPES") = types;
+  module.def("command_line", command_line);
+  module.def("check_device", [](const std::string& device) {
+    without_gil([&] { check(outpace_check_device(device.c_str())); });
+  });
+  bind_options(module);
+  bind_runner(module);
+}
+
+}  // namespace
+}  // namespace outpace::python
+
+NB_MODULE(_core, module) { outpace::python::bind(module); }

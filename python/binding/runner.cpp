@@ -1,0 +1,122 @@
+#include "runner.h"
+
+#include "arrays.h"
+#include "torch.h"
+
+namespace outpace::python {
+
+// The context that was returned last is taken first, so a single thread keeps to one.
+class Runner::Lease {
+ public:
+  explicit Lease(Runner& runner) : runner_(runner) {
+    const std::lock_guard lock(runner_.lock_);
+    if (runner_.idle_.empty()) runner_.idle_.push_back(std::make_unique<Context>(runner_.engine_));
+    context_ = std::move(runner_.idle_.back());
+    runner_.idle_.pop_back();
+  }
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() {
+    const std::lock_guard lock(runner_.lock_);
+    runner_.idle_.push_back(std::move(context_));
+  }
+
+  Context* operator->() const { return context_.get(); }
+
+ private:
+  Runner& runner_;
+  std::unique_ptr<Context> context_;
+};
+
+Runner::Runner(Engine engine) : engine_(std::move(engine)) {
+  constexpr std::string_view kGpu = "cuda:";
+  const std::string device = engine_.device();
+  if (device.starts_with(kGpu)) gpu_ = std::stoi(device.substr(kGpu.size()));
+}
+
+nb::object Runner::try_run(const nb::tuple& values) {
+  std::vector<Input> inputs;
+  inputs.reserve(values.size());
+  const Torch* torch = nullptr;
+  for (const nb::handle value : values) {
+    if (is_numpy_array(value)) {
+      std::optional<Input> input = read_array(value);
+      if (!input) return nb::none();
+      inputs.push_back(std::move(*input));
+    } else {
+      torch = Torch::if_tensor(value);
+      if (torch == nullptr) return nb::none();
+      inputs.push_back(torch->read(value));
+    }
+  }
+  return execute(inputs, torch, {});
+}
+
+nb::object Runner::run(const nb::tuple& values, const nb::tuple& types, const StreamChoice& stream) {
+  std::vector<Input> inputs;
+  const Torch* torch = nullptr;
+  for (const nb::handle value : values) {
+    if (const Torch* found = Torch::if_tensor(value)) {
+      inputs.push_back((torch = found)->read(value));
+    } else {
+      const auto type = static_cast<outpace_type>(nb::cast<int>(types[inputs.size()]));
+      inputs.push_back(require_array(value, type));
+    }
+  }
+  return execute(inputs, torch, stream);
+}
+
+// The input whose kind the outputs take: one on the GPU if there is any, and PyTorch's if there is a choice.
+const Input* Runner::leader_among(const std::vector<Input>& inputs) const {
+  const auto rank = [](const Input& input) { return (input.gpu >= 0 ? 2 : 0) + (input.tensor ? 1 : 0); };
+  const Input* leader = nullptr;
+  for (const Input& input : inputs) {
+    if (input.gpu >= 0 && input.gpu != gpu_) {
+      throw Error(OUTPACE_BAD_INPUT, "an input is on cuda:" + std::to_string(input.gpu) +
+                                         ", but the engine runs on " + engine_.device() +
+                                         ". Move one of them.");
+    }
+    if (leader == nullptr || rank(input) > rank(*leader)) leader = &input;
+  }
+  return leader;
+}
+
+nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, StreamChoice stream) {
+  const Input* leader = leader_among(inputs);
+  const bool on_gpu = leader != nullptr && leader->gpu >= 0;
+  const bool for_torch = leader != nullptr && leader->tensor;
+  if (on_gpu && for_torch) stream.handle = torch->current_stream(gpu_);
+  TensorViews views;
+  views.reserve(inputs.size());
+  for (Input& input : inputs) {
+    stream.wait = stream.wait || input.gpu < 0;  // pinned memory would be read after the call has returned
+    views.push_back(std::move(input.view));
+  }
+
+  std::vector<nb::object> outputs(outpace_engine_output_count(engine_.get()));
+  const auto allocate = [&](size_t index, const TensorView& output) {
+    const nb::gil_scoped_acquire acquired;
+    return torch->address_of(outputs[index] = torch->allocate(output, leader->tensor));
+  };
+  const Lease context(*this);
+  context->set_allocator(for_torch ? Context::Allocator(std::cref(allocate)) : nullptr);
+  {
+    const nb::gil_scoped_release released;
+    views = on_gpu ? context->enqueue(views, {}, stream.handle) : context->run(views);
+    if (on_gpu && stream.wait) context->wait();
+  }
+
+  nb::list results;
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    if (for_torch) {
+      results.append(outputs[index]);
+    } else if (on_gpu) {
+      results.append(device_array(views[index], {stream.owner, context->take_output(index)}, gpu_));
+    } else {
+      results.append(numpy_array(views[index], context->take_output(index)));
+    }
+  }
+  return nb::tuple(results);
+}
+
+}  // namespace outpace::python

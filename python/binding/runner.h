@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "types.h"
+
+namespace outpace::python {
+
+class Torch;
+
+// How to run on a GPU for tensors that are not PyTorch's.
+struct StreamChoice {
+  void* handle = nullptr;
+  nb::object owner;
+  bool wait = false;
+};
+
+// Runs an engine for any number of Python's threads, each in a context from a pool.
+class Runner {
+ public:
+  explicit Runner(Engine engine);
+
+  const Engine& engine() const { return engine_; }
+
+  // For NumPy's own types of array and for PyTorch's tensors. With anything else it returns None.
+  nb::object try_run(const nb::tuple& values);
+  // For values that `_arrays.prepare` has made readable, and with their types where it had to hide them.
+  nb::object run(const nb::tuple& values, const nb::tuple& types, const StreamChoice& stream);
+
+ private:
+  class Lease;
+
+  nb::object execute(std::vector<Input>& inputs, const Torch* torch, StreamChoice stream);
+  const Input* leader_among(const std::vector<Input>& inputs) const;
+
+  Engine engine_;
+  int gpu_ = -1;
+  std::mutex lock_;
+  std::vector<std::unique_ptr<Context>> idle_;
+};
+
+}  // namespace outpace::python

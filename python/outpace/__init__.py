@@ -1,0 +1,50 @@
+"""Compiles an ONNX model into an engine for an NVIDIA GPU or a CPU, and runs it.
+
+engine = outpace.compile("model.onnx", precision="fp16")
+(scores,) = engine(image)
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from . import _core
+from ._arrays import DeviceArray
+from ._compile import compile, is_available, load
+from ._engine import Counters, Engine, Port
+from ._errors import (
+    BadInputError,
+    DeviceError,
+    Error,
+    InternalError,
+    InvalidModelError,
+    UnsupportedError,
+)
+from ._session import InferenceSession
+
+__version__: str = _core.VERSION
+__all__ = [
+    "BadInputError",
+    "Counters",
+    "DeviceArray",
+    "DeviceError",
+    "Engine",
+    "Error",
+    "InferenceSession",
+    "InternalError",
+    "InvalidModelError",
+    "Port",
+    "UnsupportedError",
+    "compile",
+    "is_available",
+    "load",
+]
+
+if TYPE_CHECKING:
+    from . import backend as backend
+else:
+    # These need packages that Outpace does not require, so they are imported on first use.
+    def __getattr__(name: str) -> ModuleType:
+        if name in ("backend",):
+            return importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

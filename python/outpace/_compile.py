@@ -1,0 +1,176 @@
+import logging
+import operator
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, Protocol, TypedDict, Unpack
+
+from . import _arrays, _core
+from ._engine import Engine, Path, by_position_and_name, encoded_path
+from ._errors import BadInputError, DeviceError
+
+Shape = Sequence[int]
+Shapes = Mapping[str, Shape] | Shape
+Progress = Callable[[str, int, int], object]
+
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+Model = Path | bytes | bytearray | memoryview | ModelProto
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `compile`."""
+
+    device: object
+    precision: str | None
+    shapes: Shapes | Sequence[Shapes] | None
+    threads: int
+    tune: bool
+    check: bool
+    pins: Iterable[str]
+    samples: Iterable[Any]
+    disable: Iterable[str]
+    cache: bool | Path
+    progress: Progress | None
+
+
+def compile(
+    model: Model,
+    *,
+    device: object = "auto",
+    precision: str | None = None,
+    shapes: Shapes | Sequence[Shapes] | None = None,
+    threads: int = 0,
+    tune: bool = True,
+    check: bool = True,
+    pins: Iterable[str] = (),
+    samples: Iterable[Any] = (),
+    disable: Iterable[str] = (),
+    cache: bool | Path = True,
+    progress: Progress | None = None,
+) -> Engine:
+    """Compiles a model into an engine. Ctrl-C stops it.
+
+    Args:
+        model: The path or the bytes of an ONNX file or an engine file, or an `onnx.ModelProto`.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        precision: "fp32", "tf32", "fp16" or "bf16". By default tf32 from Ampere on, and otherwise fp32.
+        shapes: Shapes to tune for, by input name, or a list of such sets. Any other shape runs too.
+        threads: Of one call on the CPU, or 0 for all cores.
+        tune: Whether to time the ways to carry out each step on a GPU.
+        check: Whether to compare an fp16 or bf16 engine with float32, and promote the nodes that diverge.
+        pins: Nodes or modules to keep in float32, by name. "*" and "?" are wildcards.
+        samples: Real inputs for that check, each as `Engine.run` takes them.
+        disable: Optimizations to switch off.
+        cache: A folder for kernels and tactics, True for the usual one, or False for none.
+        progress: Called with a phase, the steps done and their total. An exception from it stops the build.
+    """
+    options = _core.Options().threads(threads).tuning(tune)
+    options.device("auto" if device is None else str(device))
+    if precision is not None:
+        options.precision(precision)
+    for name in each_name(disable):
+        options.disable(name)
+    if cache is False:
+        options.no_cache()
+    elif cache is not True:
+        options.cache_folder(encoded_path(cache))
+    add_shapes(options, shapes)
+    add_samples(options, samples)
+
+    engine = Engine(build_interruptibly(builder_of(model), options, progress))
+    for note in engine.notes:
+        logging.getLogger("outpace").warning("%s", note)
+    return engine
+
+
+def load(path: Path | bytes, **options: Unpack[Options]) -> Engine:
+    """Loads what `Engine.save` or `outpace build` wrote. The options of `compile` override the file's."""
+    return compile(path, **options)
+
+
+def is_available(device: object) -> bool:
+    """Whether "cpu", "cuda" or "cuda:N" can be used."""
+    try:
+        _core.check_device(str(device))
+    except DeviceError:
+        return False
+    return True
+
+
+def each_name(names: Iterable[str]) -> Iterable[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def add_shapes(options: _core.Options, shapes: Any) -> None:
+    if shapes is None:
+        return
+    several = isinstance(shapes, list | tuple) and all(
+        isinstance(one, Mapping | list | tuple) for one in shapes
+    )
+    sets = [one if isinstance(one, Mapping) else {"": one} for one in (shapes if several else [shapes])]
+    for number, named in enumerate(filter(None, sets)):
+        for name, shape in named.items():
+            try:
+                options.shape(name, [operator.index(extent) for extent in shape], number)
+            except TypeError:
+                raise BadInputError(
+                    f"{name!r}: {shape!r} is not a name with a shape, such as 'x': (1, 3, 224, 224)."
+                ) from None
+
+
+def add_samples(options: _core.Options, samples: Iterable[Any]) -> None:
+    if isinstance(samples, Mapping) or hasattr(samples, "shape"):
+        raise BadInputError("`samples` is a list, with the inputs of one run as each item.")
+    for number, sample in enumerate(samples):
+        unnamed, named = by_position_and_name(sample)
+        for name, value in [*(("", value) for value in unnamed), *named.items()]:
+            options.sample(name, *_arrays.readable(_arrays.on_host(value), name), number)
+
+
+def builder_of(model: Model) -> Callable[[_core.Options], _core.Runner]:
+    if isinstance(model, str | os.PathLike):
+        path = encoded_path(model)
+        return lambda options: _core.Runner.from_file(path, options)
+    if isinstance(model, bytes | bytearray | memoryview):
+        content = bytes(model)
+    elif hasattr(model, "SerializeToString"):
+        content = model.SerializeToString()
+    else:
+        raise BadInputError(f"a model is a path, bytes or an onnx.ModelProto, not a {type(model).__name__}.")
+    return lambda options: _core.Runner.from_memory(content, options)
+
+
+def build_interruptibly(
+    build: Callable[[_core.Options], _core.Runner], options: _core.Options, progress: Progress | None
+) -> _core.Runner:
+    """Builds on another thread, since Python handles signals only on a main thread that is not in C++.
+
+    An interrupted caller does not wait for that thread, which stops at the build's next report.
+    """
+    abandoned = threading.Event()
+    outcome: Future[_core.Runner] = Future()
+
+    def report(phase: str, done: int, total: int) -> bool:
+        if progress is not None and not abandoned.is_set():
+            progress(phase, done, total)
+        return not abandoned.is_set()
+
+    def work() -> None:
+        try:
+            outcome.set_result(build(options))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    options.progress(report)
+    if threading.current_thread() is not threading.main_thread():
+        return build(options)
+    try:
+        threading.Thread(target=work, name="outpace-build").start()
+        return outcome.result()
+    finally:
+        abandoned.set()

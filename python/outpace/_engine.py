@@ -1,0 +1,104 @@
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from . import _arrays, _core
+from ._errors import BadInputError
+
+Path = str | os.PathLike[str]
+Inputs = Sequence[Any] | Mapping[str, Any]
+
+
+class Port(NamedTuple):
+    """An input or output as the model declares it.
+
+    An extent is a number, a symbol or None, and `shape` is None if even the rank is open.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...] | None
+
+
+class Counters(NamedTuple):
+    """The work that an engine has done since its build began, and did not find in a cache."""
+
+    plans_built: int
+    kernels_compiled: int
+    steps_tuned: int
+    weight_bytes_prepared: int
+
+
+class Engine:
+    """A model compiled for one device, from `compile` or `load`. Any number of threads may call it."""
+
+    def __init__(self, runner: _core.Runner) -> None:
+        self._runner = runner
+        self.inputs = tuple(Port(*port) for port in runner.inputs())
+        self.outputs = tuple(Port(*port) for port in runner.outputs())
+        self.device = runner.device()
+        self.precision = runner.precision()
+        self.notes = tuple(runner.notes())
+        self._names = tuple(port.name for port in self.inputs)
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
+        """Runs the model, and returns new tensors in graph order, of the inputs' kind and on their device.
+
+        Inputs without a name fill, in order, those that no other names.
+        """
+        if named or len(inputs) != len(self._names):
+            inputs = self._in_graph_order(inputs, named)
+        return self._runner.try_run(inputs) or self._run(inputs, None)
+
+    def run(self, inputs: Inputs, *, stream: object = None) -> tuple[Any, ...]:
+        """A call with a list or a dictionary of inputs, and the CUDA stream for those on the GPU."""
+        ordered = self._in_graph_order(*by_position_and_name(inputs))
+        return self(*ordered) if stream is None else self._run(ordered, stream)
+
+    def save(self, path: Path) -> None:
+        self._runner.save(encoded_path(path))
+
+    @property
+    def counters(self) -> Counters:
+        return Counters(*map(self._runner.counter, range(len(Counters._fields))))
+
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(self._names), ", ".join(port.name for port in self.outputs)
+        return f"<outpace.Engine ({inputs}) -> ({outputs}) on {self.device} at {self.precision}>"
+
+    def _run(self, inputs: tuple[Any, ...], given_stream: object) -> tuple[Any, ...]:
+        stream, wait = _arrays.choose_stream(inputs, given_stream)
+        handle = _arrays.handle_of(stream)
+        pairs = [_arrays.readable(*pair, handle) for pair in zip(inputs, self._names, strict=True)]
+        values, types = tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
+        return self._runner.run(values, types, handle, stream, wait)
+
+    def _in_graph_order(self, unnamed: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        vacant = [name for name in self._names if name not in named]
+        if len(unnamed) != len(vacant) or len(named) + len(vacant) != len(self._names):
+            raise BadInputError(
+                f"{self._mismatch(len(unnamed), named)} The inputs are: {', '.join(self._names)}."
+            )
+        given = {**dict(zip(vacant, unnamed, strict=True)), **named}
+        return tuple([given[name] for name in self._names])
+
+    def _mismatch(self, unnamed: int, named: Mapping[str, Any]) -> str:
+        if unknown := [name for name in named if name not in self._names]:
+            return f"the model has no input '{unknown[0]}'."
+        if missing := [name for name in self._names if name not in named][unnamed:]:
+            return f"input '{missing[0]}' is missing."
+        return f"too many inputs: the model takes {len(self._names)} and was given {unnamed + len(named)}."
+
+
+def by_position_and_name(inputs: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """Splits a dictionary of inputs, a list or tuple of them, or a model's only one."""
+    if isinstance(inputs, Mapping):
+        return (), inputs
+    return (inputs if isinstance(inputs, list | tuple) else (inputs,)), {}
+
+
+def encoded_path(path: Path) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise BadInputError("a path cannot hold a null character.")
+    return encoded

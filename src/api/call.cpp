@@ -1,0 +1,215 @@
+#include "api/call.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "cuda/device/interop.h"
+#include "engine/spelling.h"
+
+namespace outpace::api {
+namespace {
+
+std::vector<CallerTensor> checked_inputs(const Engine& engine, std::span<const outpace_tensor> inputs) {
+  const std::vector<onnx::ValueInfo>& ports = engine.signature().inputs();
+  if (inputs.size() != ports.size()) {
+    fail(ErrorKind::bad_input, "the model takes {} ({}) and was given {}.", counted(ports.size(), "input"),
+         joined(engine.signature().input_names()), inputs.size());
+  }
+  std::vector<CallerTensor> checked;
+  checked.reserve(ports.size());
+  for (size_t port = 0; port < ports.size(); ++port) {
+    checked.emplace_back(inputs[port], "input", ports[port].name).require_compatible(ports[port]);
+  }
+  return checked;
+}
+
+// `output` is dense. A strided input is copied before anything is written.
+bool overlap(const CallerTensor& output, const CallerTensor& other) {
+  const auto start = reinterpret_cast<uintptr_t>(output.raw.data);
+  const auto other_start = reinterpret_cast<uintptr_t>(other.raw.data);
+  return other.is_dense() &&
+         std::max(start, other_start) < std::min(start + output.byte_size(), other_start + other.byte_size());
+}
+
+std::shared_ptr<std::byte> memory_of(Tensor tensor) {
+  const auto owner = std::make_shared<Tensor>(std::move(tensor));
+  return {owner, owner->bytes()};
+}
+
+void adopt(Result& result, std::shared_ptr<std::byte> memory) {
+  result.tensor.data = memory.get();
+  result.owned = std::move(memory);
+}
+
+Result described(const onnx::ValueInfo& port, DType dtype, const Shape& shape, outpace_memory memory) {
+  return {.tensor = {.type = type_of(port, dtype), .memory = memory, .rank = shape.size()}, .shape = shape};
+}
+
+}  // namespace
+
+Call::Call(const Engine& engine, std::span<const outpace_tensor> inputs,
+           std::span<const outpace_tensor> outputs, Allocator allocator)
+    : engine_(engine),
+      output_ports_(engine.source().graph.outputs),
+      inputs_(checked_inputs(engine, inputs)),
+      outputs_(outputs),
+      allocator_(allocator) {
+  for (const CallerTensor& input : inputs_) {
+    input.require_data();
+    check_memory(input.raw.memory, input.role, input.name);
+    any_input_on_gpu_ = any_input_on_gpu_ || input.raw.memory == OUTPACE_CUDA;
+  }
+  if (!outputs_.empty()) check_given_outputs();
+}
+
+void Call::check_memory(outpace_memory memory, std::string_view role, std::string_view name) const {
+  if (memory != OUTPACE_HOST && memory != OUTPACE_CUDA) {
+    fail(ErrorKind::bad_input, "{} '{}' is in an unknown kind of memory.", role, name);
+  }
+  if (memory == OUTPACE_CUDA && engine_.device_kind() != DeviceKind::cuda) {
+    fail(ErrorKind::bad_input, "{} '{}' is on a GPU, but the engine runs on the CPU. Move one of them.", role,
+         name);
+  }
+}
+
+void Call::check_given_outputs() const {
+  if (outputs_.size() != output_ports_.size()) {
+    fail(ErrorKind::bad_input, "the model has {}, not {}. Give all or none.",
+         counted(output_ports_.size(), "output"), outputs_.size());
+  }
+  std::vector<CallerTensor> earlier = inputs_;
+  for (size_t port = 0; port < outputs_.size(); ++port) {
+    check_memory(outputs_[port].memory, "output", output_ports_[port].name);
+    if (outputs_[port].data == nullptr) continue;
+    const CallerTensor output(outputs_[port], "output", output_ports_[port].name);
+    if (!output.is_dense() || !output.is_aligned())
+      output.refuse("must be dense and aligned to its elements");
+    for (const CallerTensor& other : earlier) {
+      if (overlap(output, other)) output.refuse(fmt::format("overlaps {} '{}'", other.role, other.name));
+    }
+    earlier.push_back(output);
+  }
+}
+
+bool Call::touches_gpu() const {
+  return any_input_on_gpu_ || std::ranges::count(outputs_, OUTPACE_CUDA, &outpace_tensor::memory) > 0;
+}
+
+outpace_memory Call::memory_of_output(size_t port) const {
+  if (!outputs_.empty()) return outputs_[port].memory;
+  return any_input_on_gpu_ ? OUTPACE_CUDA : OUTPACE_HOST;
+}
+
+std::vector<NamedTensor> Call::host_inputs() const {
+  std::vector<NamedTensor> tensors;
+  tensors.reserve(inputs_.size());
+  for (const CallerTensor& input : inputs_) tensors.push_back({"", input.dense_on_host()});
+  return tensors;
+}
+
+DeviceTensor Call::input_on_gpu(const CallerTensor& input, Queue& queue) const {
+  if (!input.is_aligned()) input.refuse("is not aligned to its elements");
+  if (input.is_dense()) return {input.dtype, input.shape, input.borrowed()};
+  DeviceTensor dense{input.dtype, input.shape, queue.allocate(input.byte_size())};
+  cuda::copy_strided(cuda::ordinal_of(engine_.backend()), queue.stream(), dense, input.raw.data,
+                     input.strides());
+  return dense;
+}
+
+// Types are converted only if all inputs are on the host.
+std::vector<DeviceTensor> Call::inputs_in(Queue& queue) const {
+  const auto from_host = [&](const Tensor& tensor) -> DeviceTensor {
+    if (engine_.device_kind() == DeviceKind::cpu) return {tensor.dtype(), tensor.shape(), memory_of(tensor)};
+    DeviceTensor uploaded{tensor.dtype(), tensor.shape(), queue.allocate(tensor.byte_size())};
+    queue.copy(uploaded.data.get(), tensor.bytes(), tensor.byte_size());
+    return uploaded;
+  };
+  std::vector<DeviceTensor> tensors;
+  tensors.reserve(inputs_.size());
+  if (!any_input_on_gpu_) {
+    for (const Tensor& bound : engine_.signature().bind(host_inputs())) tensors.push_back(from_host(bound));
+    return tensors;
+  }
+  for (const CallerTensor& input : inputs_) {
+    const bool on_host = input.raw.memory == OUTPACE_HOST;
+    tensors.push_back(on_host ? from_host(input.dense_on_host()) : input_on_gpu(input, queue));
+  }
+  return tensors;
+}
+
+Result Call::place_output(size_t port, DType dtype, const Shape& shape) const {
+  const onnx::ValueInfo& info = output_ports_[port];
+  Result result = described(info, dtype, shape, memory_of_output(port));
+  if (!outputs_.empty() && outputs_[port].data != nullptr) {
+    const CallerTensor output(outputs_[port], "output", info.name);
+    if (output.raw.type != result.tensor.type || output.shape != shape) {
+      const auto type_name = [](outpace_type type) { return onnx::name_of(onnx::ElementType{type}); };
+      output.refuse(fmt::format("is {} of shape {}, but the result is {} of shape {}",
+                                type_name(output.raw.type), to_string(output.shape),
+                                type_name(result.tensor.type), to_string(shape)));
+    }
+    result.tensor.data = output.raw.data;
+  } else if (allocator_.function != nullptr) {
+    outpace_tensor wanted = result.tensor;
+    wanted.shape = shape.data();
+    const int64_t bytes = element_count(shape) * size_of(dtype);
+    result.tensor.data = allocator_.function(allocator_.user, port, &wanted, bytes);
+    if (result.tensor.data == nullptr && bytes > 0) {
+      fail(ErrorKind::device, "the allocator did not provide the {} bytes of output '{}'.", bytes, info.name);
+    }
+    if (reinterpret_cast<uintptr_t>(result.tensor.data) % size_of(dtype) != 0) {
+      fail(ErrorKind::bad_input, "the allocator's memory is not aligned to the elements of '{}'.", info.name);
+    }
+  }
+  return result;
+}
+
+std::vector<Result> Call::run_from_host(ExecutionContext& context) {
+  std::vector<Result> results;
+  for (const auto& [name, tensor] : context.run(host_inputs())) {
+    Result& result = results.emplace_back(place_output(results.size(), tensor.dtype(), tensor.shape()));
+    if (result.tensor.data == nullptr) {
+      adopt(result, memory_of(tensor));
+    } else if (tensor.size() > 0) {
+      std::memcpy(result.tensor.data, tensor.bytes(), tensor.byte_size());
+    }
+  }
+  return results;
+}
+
+std::vector<Result> Call::enqueue(ExecutionContext& context, Queue& queue) {
+  const outpace_memory native = engine_.device_kind() == DeviceKind::cuda ? OUTPACE_CUDA : OUTPACE_HOST;
+  std::vector<Result> results(output_ports_.size());
+  const auto allocate = [&](int port, const TensorInfo& info) -> std::shared_ptr<std::byte> {
+    Result& result = results[port] = place_output(port, info.dtype, info.shape);
+    const int64_t bytes = element_count(info.shape) * size_of(info.dtype);
+    const bool in_place = result.tensor.memory == native;
+    if (result.tensor.data == nullptr && (bytes > 0 || allocator_.function == nullptr)) {
+      adopt(result, in_place ? queue.allocate(bytes) : memory_of(Tensor(info.dtype, info.shape)));
+    }
+    if (!in_place) return queue.allocate(bytes);
+    return {result.owned, static_cast<std::byte*>(result.tensor.data)};
+  };
+  const std::vector<DeviceTensor> outputs = context.enqueue(inputs_in(queue), queue, std::cref(allocate));
+  for (size_t port = 0; port < outputs.size(); ++port) {
+    const outpace_tensor& result = results[port].tensor;
+    if (result.memory != native) queue.copy(result.data, outputs[port].data.get(), outputs[port].byte_size());
+  }
+  return results;
+}
+
+std::vector<Result> infer_outputs(const Engine& engine, std::span<const outpace_tensor> inputs) {
+  InputShapes shapes;
+  for (const CallerTensor& input : checked_inputs(engine, inputs))
+    shapes[std::string(input.name)] = input.shape;
+  const std::shared_ptr<const Program> program = engine.program_for(engine.signature().checked(shapes));
+  std::vector<Result> results;
+  for (const TensorInfo& output : program->plan().outputs) {
+    results.push_back(
+        described(engine.source().graph.outputs[results.size()], output.dtype, output.shape, OUTPACE_HOST));
+  }
+  return results;
+}
+
+}  // namespace outpace::api

@@ -1,0 +1,160 @@
+#include <algorithm>
+#include <atomic>
+
+#include "api/call.h"
+#include "api/engine.h"
+#include "api/status.h"
+#include "cuda/device/interop.h"
+#include "engine/exclusive_use.h"
+
+// NOLINTBEGIN(readability-identifier-naming)
+struct outpace_context {
+  explicit outpace_context(const std::shared_ptr<const outpace::Engine>& engine)
+      : engine(engine), execution(engine) {}
+
+  std::shared_ptr<const outpace::Engine> engine;
+  outpace::ExecutionContext execution;
+  outpace::api::Allocator allocator;
+  std::unique_ptr<outpace::Queue> queue;  // on the stream of the last run
+  std::vector<outpace::api::Result> results;
+  void* stream_of_results = nullptr;
+  std::atomic<bool> in_use = false;
+};
+
+struct outpace_buffer {
+  std::shared_ptr<std::byte> memory;
+  std::optional<int> gpu;
+  void* stream = nullptr;
+  std::atomic<bool> shared = false;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace outpace::api {
+namespace {
+
+template <typename Work>
+outpace_status exclusively(outpace_context* context, const Work& work) {
+  return guarded([&] {
+    const ExclusiveUse use(given(context, "the context")->in_use);
+    work();
+  });
+}
+
+std::span<const outpace_tensor> span_of(const outpace_tensor* tensors, size_t count) {
+  return {count > 0 ? given(tensors, "the array of tensors") : nullptr, count};
+}
+
+Queue& queue_on(outpace_context& context, void* stream) {
+  if (!context.queue || context.queue->stream() != stream) {
+    context.queue = context.engine->backend().make_queue(stream);
+  }
+  return *context.queue;
+}
+
+bool owns_gpu_memory(const Result& result) {
+  return result.owned != nullptr && result.tensor.memory == OUTPACE_CUDA;
+}
+
+void publish(outpace_context& context, std::vector<Result> results, void* stream = nullptr) {
+  context.results = std::move(results);
+  context.stream_of_results = stream;
+  for (Result& result : context.results) result.tensor.shape = result.shape.data();
+}
+
+std::unique_ptr<outpace_buffer> take_output(outpace_context& context, size_t index) {
+  if (index >= context.results.size() || context.results[index].owned.use_count() == 0) {
+    fail(ErrorKind::bad_input, "the context holds no memory for output {}.", index);
+  }
+  Result& result = context.results[index];
+  auto buffer = std::make_unique<outpace_buffer>();
+  buffer->memory = std::move(result.owned);
+  if (result.tensor.memory == OUTPACE_CUDA) buffer->gpu = cuda::ordinal_of(context.engine->backend());
+  buffer->stream = context.stream_of_results;
+  return buffer;
+}
+
+}  // namespace
+
+extern "C" {
+
+outpace_status outpace_context_create(const outpace_engine* engine, outpace_context** context) {
+  return create(context,
+                [&] { return std::make_unique<outpace_context>(given(engine, "the engine")->engine); });
+}
+
+void outpace_context_destroy(outpace_context* context) { delete context; }
+
+outpace_status outpace_context_set_allocator(outpace_context* context, outpace_allocator allocator,
+                                             void* user) {
+  return exclusively(context, [&] { context->allocator = {allocator, user}; });
+}
+
+outpace_status outpace_context_run(outpace_context* context, const outpace_tensor* inputs, size_t input_count,
+                                   const outpace_tensor* outputs, size_t output_count) {
+  return exclusively(context, [&] {
+    const Engine& engine = *context->engine;
+    Call call(engine, span_of(inputs, input_count), span_of(outputs, output_count), context->allocator);
+    if (engine.device_kind() == DeviceKind::cuda && !call.touches_gpu()) {
+      return publish(*context, call.run_from_host(context->execution));
+    }
+    Queue& queue = queue_on(*context, nullptr);
+    std::vector<Result> results = call.enqueue(context->execution, queue);
+    queue.finish();
+    publish(*context, std::move(results));
+  });
+}
+
+outpace_status outpace_context_enqueue(outpace_context* context, const outpace_tensor* inputs,
+                                       size_t input_count, const outpace_tensor* outputs, size_t output_count,
+                                       void* stream) {
+  return exclusively(context, [&] {
+    Call call(*context->engine, span_of(inputs, input_count), span_of(outputs, output_count),
+              context->allocator);
+    std::vector<Result> results = call.enqueue(context->execution, queue_on(*context, stream));
+    // The last results may be inputs of this run, and are about to be released in their own stream.
+    if (std::ranges::any_of(context->results, owns_gpu_memory)) {
+      cuda::order_streams(cuda::ordinal_of(context->engine->backend()), stream, context->stream_of_results);
+    }
+    publish(*context, std::move(results), stream);
+  });
+}
+
+outpace_status outpace_context_wait(outpace_context* context) {
+  return exclusively(context, [&] {
+    if (context->queue) context->queue->finish();
+  });
+}
+
+outpace_status outpace_context_infer_outputs(outpace_context* context, const outpace_tensor* inputs,
+                                             size_t input_count) {
+  return exclusively(
+      context, [&] { publish(*context, infer_outputs(*context->engine, span_of(inputs, input_count))); });
+}
+
+const outpace_tensor* outpace_context_output(const outpace_context* context, size_t index) {
+  return context != nullptr && index < context->results.size() ? &context->results[index].tensor : nullptr;
+}
+
+outpace_status outpace_context_take_output(outpace_context* context, size_t index, outpace_buffer** buffer) {
+  return create(buffer, [&] {
+    const ExclusiveUse use(given(context, "the context")->in_use);
+    return take_output(*context, index);
+  });
+}
+
+outpace_status outpace_buffer_share(outpace_buffer* buffer, void* stream) {
+  return guarded([&] {
+    if (!given(buffer, "the buffer")->gpu || cuda::is_same_stream(buffer->stream, stream)) return;
+    buffer->shared = true;
+    cuda::order_streams(*buffer->gpu, buffer->stream, stream);
+  });
+}
+
+void outpace_buffer_destroy(outpace_buffer* buffer) {
+  // The other streams may be gone by now, so there is no waiting for them alone.
+  if (buffer != nullptr && buffer->shared) guarded([&] { cuda::finish_all_streams(*buffer->gpu); });
+  delete buffer;
+}
+
+}  // extern "C"
+}  // namespace outpace::api

@@ -1,0 +1,159 @@
+#include "api/engine.h"
+
+#include <mutex>
+
+#include "analysis/test_folder.h"
+#include "api/options.h"
+#include "api/status.h"
+#include "api/tensors.h"
+#include "cuda/device/interop.h"
+#include "engine/release.h"
+
+namespace outpace::api {
+namespace {
+
+// Calls back from one thread at a time, and not again once the build is cancelled.
+class ProgressRelay {
+ public:
+  explicit ProgressRelay(const outpace_options& options) : options_(options) {}
+
+  void operator()(std::string_view phase, int done, int total) {
+    if (options_.progress == nullptr) return;
+    const std::lock_guard lock(mutex_);
+    cancelled_ = cancelled_ || options_.progress(options_.user, std::string(phase).c_str(), done, total) != 0;
+    if (cancelled_) throw Cancelled();
+  }
+
+ private:
+  const outpace_options& options_;
+  std::mutex mutex_;
+  bool cancelled_ = false;
+};
+
+// A dynamic model is not imported before its first run, so nothing else has looked at its inputs yet.
+void require_tensor(const onnx::ValueInfo& input) {
+  if (storage_of(static_cast<outpace_type>(input.type))) return;
+  fail(ErrorKind::unsupported, "input '{}' is {}, which Outpace does not support", input.name,
+       input.other_type.empty() ? "of type " + onnx::name_of(input.type) : "a sequence, map or optional");
+}
+
+std::unique_ptr<outpace_engine> describe(std::shared_ptr<const Engine> built) {
+  auto handle = std::make_unique<outpace_engine>();
+  const Engine& engine = *(handle->engine = std::move(built));
+  for (const onnx::ValueInfo& input : engine.signature().inputs()) {
+    require_tensor(input);
+    handle->inputs.emplace_back(input);
+  }
+  for (const onnx::ValueInfo& output : engine.source().graph.outputs) handle->outputs.emplace_back(output);
+  handle->notes = engine.notes();
+  handle->device = name_of(engine.device_kind());
+  if (engine.device_kind() == DeviceKind::cuda)
+    handle->device += fmt::format(":{}", cuda::ordinal_of(engine.backend()));
+  handle->precision = name_of(engine.precision());
+  return handle;
+}
+
+std::unique_ptr<outpace_engine> build(ModelFile model, const outpace_options* chosen) {
+  const outpace_options& options = chosen != nullptr ? *chosen : outpace_options();
+  ProgressRelay relay(options);
+  EngineOptions settings = options.engine;
+  if (!options.samples.empty() && settings.shapes.empty()) {
+    settings = analysis::declaring_shapes_of(options.samples.front(), model, settings);
+  }
+  settings.progress = std::ref(relay);
+  return describe(std::make_shared<const Engine>(std::move(model), std::move(settings)));
+}
+
+const outpace_port* port_at(const std::deque<Port>& ports, size_t index) {
+  return index < ports.size() ? ports[index].get() : nullptr;
+}
+
+}  // namespace
+
+Port::Port(const onnx::ValueInfo& info) {
+  if (info.dims) {
+    for (const onnx::Dim& dim : *info.dims) {
+      shape_.push_back(dim.is_fixed() ? dim.extent : -1);
+      symbols_.push_back(dim.symbol.c_str());
+    }
+  }
+  const auto type = static_cast<outpace_type>(info.type);
+  port_ = {info.name.c_str(), storage_of(type) ? type : OUTPACE_UNDEFINED,
+           info.dims ? static_cast<int>(shape_.size()) : -1, shape_.data(), symbols_.data()};
+}
+
+extern "C" {
+
+const char* outpace_version() {
+  static const std::string version(release());
+  return version.c_str();
+}
+
+outpace_status outpace_check_device(const char* device) {
+  return guarded([&] {
+    std::vector<std::string> notes;
+    open_device(parse_device(given(device, "the device")), 0, notes);
+  });
+}
+
+outpace_status outpace_engine_from_file(const char* path, const outpace_options* options,
+                                        outpace_engine** engine) {
+  return create(engine, [&] { return build(read_model_file(given(path, "the path")), options); });
+}
+
+outpace_status outpace_engine_from_memory(const void* bytes, size_t size, const char* folder,
+                                          const outpace_options* options, outpace_engine** engine) {
+  return create(engine, [&] {
+    std::string copy(static_cast<const char*>(given(bytes, "the model")), size);
+    return build(read_model_bytes(Bytes::from(std::move(copy)), folder != nullptr ? folder : ""), options);
+  });
+}
+
+outpace_status outpace_engine_save(const outpace_engine* engine, const char* path) {
+  return guarded([&] { given(engine, "the engine")->engine->save(given(path, "the path")); });
+}
+
+void outpace_engine_destroy(outpace_engine* engine) { delete engine; }
+
+size_t outpace_engine_input_count(const outpace_engine* engine) {
+  return engine != nullptr ? engine->inputs.size() : 0;
+}
+
+size_t outpace_engine_output_count(const outpace_engine* engine) {
+  return engine != nullptr ? engine->outputs.size() : 0;
+}
+
+const outpace_port* outpace_engine_input(const outpace_engine* engine, size_t index) {
+  return engine != nullptr ? port_at(engine->inputs, index) : nullptr;
+}
+
+const outpace_port* outpace_engine_output(const outpace_engine* engine, size_t index) {
+  return engine != nullptr ? port_at(engine->outputs, index) : nullptr;
+}
+
+const char* outpace_engine_note(const outpace_engine* engine, size_t index) {
+  return engine != nullptr && index < engine->notes.size() ? engine->notes[index].c_str() : nullptr;
+}
+
+const char* outpace_engine_device(const outpace_engine* engine) {
+  return engine != nullptr ? engine->device.c_str() : nullptr;
+}
+
+const char* outpace_engine_precision(const outpace_engine* engine) {
+  return engine != nullptr ? engine->precision.c_str() : nullptr;
+}
+
+int64_t outpace_engine_counter(const outpace_engine* engine, outpace_counter counter) {
+  if (engine == nullptr) return 0;
+  const BuildCounters& counters = engine->engine->counters();
+  switch (counter) {
+    case OUTPACE_PLANS_BUILT: return counters.plans_built;
+    case OUTPACE_KERNELS_COMPILED: return counters.kernels_compiled;
+    case OUTPACE_STEPS_TUNED: return counters.steps_tuned;
+    case OUTPACE_WEIGHT_BYTES_PREPARED: return counters.weight_bytes_prepared;
+  }
+  return 0;
+}
+
+}  // extern "C"
+}  // namespace outpace::api

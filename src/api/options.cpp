@@ -1,0 +1,103 @@
+#include "api/options.h"
+
+#include <cstring>
+
+#include "api/status.h"
+#include "api/tensors.h"
+#include "engine/pipeline.h"
+
+namespace outpace::api {
+namespace {
+
+template <typename Change>
+outpace_status change(outpace_options* options, const Change& apply) {
+  return guarded([&] {
+    given(options, "the options");
+    apply();
+  });
+}
+
+template <typename Item>
+Item& existing_or_next(std::vector<Item>& items, size_t number, std::string_view noun) {
+  if (number > items.size()) {
+    fail(ErrorKind::bad_input, "{0} {1} is given before {0} {2}. Number them from 0.", noun, number, items.size());
+  }
+  return number == items.size() ? items.emplace_back() : items[number];
+}
+
+NamedTensor copied_sample(const std::string& name, const outpace_tensor& tensor) {
+  const CallerTensor sample(tensor, "sample", name);
+  sample.require_data();
+  if (tensor.memory != OUTPACE_HOST) sample.refuse("must be on the host");
+  const Tensor dense = sample.dense_on_host();
+  const Tensor copy(dense.dtype(), dense.shape());
+  if (copy.size() > 0) std::memcpy(copy.bytes(), dense.bytes(), copy.byte_size());
+  return {name, copy};
+}
+
+std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
+
+}  // namespace
+
+extern "C" {
+
+outpace_status outpace_options_create(outpace_options** options) {
+  return create(options, [] { return std::make_unique<outpace_options>(); });
+}
+
+void outpace_options_destroy(outpace_options* options) { delete options; }
+
+outpace_status outpace_options_set_device(outpace_options* options, const char* device) {
+  return change(options, [&] { options->engine.device = parse_device(given(device, "the device")); });
+}
+
+outpace_status outpace_options_set_precision(outpace_options* options, const char* precision) {
+  return change(options,
+                [&] { options->engine.precision = parse_precision(given(precision, "the precision")); });
+}
+
+outpace_status outpace_options_set_threads(outpace_options* options, int threads) {
+  return change(options, [&] { options->engine.threads = threads; });
+}
+
+outpace_status outpace_options_set_tuning(outpace_options* options, int tune) {
+  return change(options, [&] { options->engine.tune = tune != 0; });
+}
+
+outpace_status outpace_options_set_cache_folder(outpace_options* options, const char* folder) {
+  return change(options,
+                [&] { options->engine.cache = folder != nullptr ? DiskCache(folder) : DiskCache(); });
+}
+
+outpace_status outpace_options_set_progress(outpace_options* options, outpace_progress progress, void* user) {
+  return change(options, [&] {
+    options->progress = progress;
+    options->user = user;
+  });
+}
+
+outpace_status outpace_options_set_shape(outpace_options* options, size_t set, const char* name,
+                                         const int64_t* shape, size_t rank) {
+  return change(options, [&] {
+    Shape extents = shape_from(shape, rank);
+    existing_or_next(options->engine.shapes, set, "set")[text_or_empty(name)] = std::move(extents);
+  });
+}
+
+outpace_status outpace_options_disable(outpace_options* options, const char* optimization) {
+  return change(options, [&] {
+    check_optimization_names({given(optimization, "the optimization")});
+    options->engine.disabled.insert(optimization);
+  });
+}
+
+outpace_status outpace_options_add_sample(outpace_options* options, size_t sample, const char* name,
+                                          const outpace_tensor* tensor) {
+  return change(options, [&] {
+    NamedTensor copy = copied_sample(text_or_empty(name), *given(tensor, "the sample"));
+    existing_or_next(options->samples, sample, "sample").push_back(std::move(copy));
+  });
+}
+
+}  // extern "C"
+}  // namespace outpace::api

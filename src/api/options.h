@@ -1,0 +1,15 @@
+#pragma once
+
+#include <outpace/outpace.h>
+
+#include <vector>
+
+#include "engine/signature.h"
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+struct outpace_options {
+  outpace::EngineOptions engine{.cache = outpace::DiskCache(outpace::DiskCache::default_folder())};
+  std::vector<std::vector<outpace::NamedTensor>> samples;
+  outpace_progress progress = nullptr;
+  void* user = nullptr;
+};

@@ -1,0 +1,81 @@
+#include "cuda/device/interop.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <mutex>
+
+#include "cuda/device/compiler.h"
+#include "cuda/device/resources.h"
+
+namespace outpace::cuda {
+namespace {
+
+constexpr int kMostAxes = 32, kBlockThreads = 256, kMostBlocks = 1 << 16;
+
+// As in cuda/kernels/strided_copy.cuh.
+struct StridedSource {
+  const void* data;
+  int64_t count, element_size, rank;
+  std::array<int64_t, kMostAxes> extents, strides;
+};
+
+StridedSource describe(const DeviceTensor& dense, const void* data, const Shape& strides) {
+  StridedSource source{data, element_count(dense.shape), size_of(dense.dtype), 0};
+  for (size_t axis = strides.size(); axis-- > 0;) {
+    if (dense.shape[axis] == 1) continue;
+    if (source.rank == kMostAxes)
+      fail(ErrorKind::unsupported, "a strided tensor has over {} axes", kMostAxes);
+    source.extents[source.rank] = dense.shape[axis];
+    source.strides[source.rank++] = strides[axis];
+  }
+  return source;
+}
+
+// Loaded into the current context, and kept for as long as that is: the rest of the process.
+CUfunction copy_kernel(int ordinal) {
+  static std::mutex mutex;
+  static std::map<int, CUfunction> kernels;
+  const std::lock_guard lock(mutex);
+  CUfunction& kernel = kernels[ordinal];
+  if (kernel != nullptr) return kernel;
+  const std::string cubin = compile_kernel("#include \"strided_copy.cuh\"\n", read_spec(ordinal));
+  CUmodule module = nullptr;
+  check(driver().cuModuleLoadData(&module, cubin.data()), "load a kernel");
+  check(driver().cuModuleGetFunction(&kernel, module, "strided_copy"), "load a kernel");
+  return kernel;
+}
+
+}  // namespace
+
+void order_streams(int ordinal, void* first, void* then) {
+  if (is_same_stream(first, then)) return;
+  const ContextScope scope(primary_context(ordinal));
+  const Event reached(Event::Use::ordering);
+  Stream(static_cast<CUstream>(first)).record(reached);
+  Stream(static_cast<CUstream>(then)).wait_for(reached);
+}
+
+void finish_all_streams(int ordinal) {
+  static const auto synchronize = driver().library.find<CUresult()>("cuCtxSynchronize");
+  const ContextScope scope(primary_context(ordinal));
+  check(synchronize(), "wait for the GPU");
+}
+
+void copy_strided(int ordinal, void* stream, const DeviceTensor& dense, const void* source,
+                  const Shape& strides) {
+  if (dense.byte_size() == 0) return;
+  const ContextScope scope(primary_context(ordinal));
+  StridedSource described = describe(dense, source, strides);
+  void* target = dense.data.get();
+  std::array<void*, 2> arguments = {&target, &described};
+  CUlaunchConfig config{};
+  config.gridDimX = std::min<int64_t>(ceil_div(described.count, kBlockThreads), kMostBlocks);
+  config.blockDimX = kBlockThreads;
+  config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
+  config.hStream = static_cast<CUstream>(stream);
+  check(driver().cuLaunchKernelEx(&config, copy_kernel(ordinal), arguments.data(), nullptr),
+        "copy a strided tensor");
+}
+
+}  // namespace outpace::cuda

@@ -1,0 +1,29 @@
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_exports_exactly_what_the_header_declares(prefix, run):
+    header = re.sub(r"/\*.*?\*/", "", (prefix / "include/outpace/outpace.h").read_text(), flags=re.DOTALL)
+    symbols = run("nm", "--dynamic", "--defined-only", "--just-symbols", next(prefix.rglob("liboutpace.so")))
+    assert set(symbols.split()) == set(re.findall(r"\b(outpace_\w+)\(", header))
+
+
+def test_the_examples_agree_with_onnxruntime(prefix, compiled, run, tmp_path):
+    run(prefix / "bin/outpace", "demo", "-o", "demo.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "demo.onnx")
+    pixels = np.resize(np.arange(255, dtype=np.float32) / 255, session.get_inputs()[0].shape)
+    (scores,) = session.run(None, {"image": pixels})
+    expected = f"class {scores.argmax()} of {scores.size}\n"
+
+    run("cmake", "-S", EXAMPLES, "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", "build")
+    assert run("build/classify_c", "demo.onnx") == expected
+    assert run("build/classify_cpp", "demo.onnx") == expected * 2
+    assert run(compiled(EXAMPLES / "classify.c"), "demo.onnx") == expected
+    assert run(sys.executable, EXAMPLES / "classify.py", "demo.onnx") == expected
