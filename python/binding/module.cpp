@@ -62,9 +62,10 @@ void bind_options(nb::module_& module) {
       .def("cache_folder",
            [](Options& options, const nb::bytes& folder) { options.cache_folder(folder.c_str()); })
       .def("no_cache", [](Options& options) { options.cache_folder(nullptr); })
-      .def("sample", [](Options& options, const std::string& name, nb::handle value, int type, size_t number) {
-        options.sample(name, require_array(value, static_cast<outpace_type>(type)).view, number);
-      });
+      .def("sample",
+           [](Options& options, const std::string& name, nb::handle value, int type, size_t number) {
+             options.sample(name, require_array(value, static_cast<outpace_type>(type)).view, number);
+           });
 }
 
 template <typename Work>

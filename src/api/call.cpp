@@ -167,7 +167,8 @@ Result Call::place_output(size_t port, DType dtype, const Shape& shape) const {
 
 std::vector<Result> Call::run_from_host(ExecutionContext& context) {
   std::vector<Result> results;
-  for (const auto& [name, tensor] : context.run(host_inputs())) {
+  for (const NamedTensor& output : context.run(host_inputs())) {
+    const Tensor& tensor = output.tensor;
     Result& result = results.emplace_back(place_output(results.size(), tensor.dtype(), tensor.shape()));
     if (result.tensor.data == nullptr) {
       adopt(result, memory_of(tensor));

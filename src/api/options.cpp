@@ -20,7 +20,8 @@ outpace_status change(outpace_options* options, const Change& apply) {
 template <typename Item>
 Item& existing_or_next(std::vector<Item>& items, size_t number, std::string_view noun) {
   if (number > items.size()) {
-    fail(ErrorKind::bad_input, "{0} {1} is given before {0} {2}. Number them from 0.", noun, number, items.size());
+    fail(ErrorKind::bad_input, "{0} {1} is given before {0} {2}. Number them from 0.", noun, number,
+         items.size());
   }
   return number == items.size() ? items.emplace_back() : items[number];
 }

@@ -5,6 +5,7 @@
 
 #include "api/status.h"
 #include "base/strided.h"
+#include "onnx/narrow_type.h"
 
 namespace outpace::api {
 namespace {
@@ -13,18 +14,12 @@ constexpr size_t kMostAxes = 64;
 
 onnx::ElementType element_type(outpace_type type) { return static_cast<onnx::ElementType>(type); }
 
-bool is_narrow(onnx::ElementType type) {
-  return type >= onnx::ElementType::f8e4m3fn && type <= onnx::ElementType::i2;
-}
-
 }  // namespace
 
-std::optional<DType> storage_of(outpace_type type) {
-  return is_narrow(element_type(type)) ? DType::u8 : onnx::dtype_of(element_type(type));
-}
+std::optional<DType> storage_of(outpace_type type) { return onnx::port_dtype(element_type(type)); }
 
 outpace_type type_of(const onnx::ValueInfo& output, DType stored) {
-  const bool as_bytes = stored == DType::u8 && is_narrow(output.type);
+  const bool as_bytes = stored == DType::u8 && onnx::is_narrow(output.type);
   return static_cast<outpace_type>(as_bytes ? output.type : onnx::element_type_of(stored));
 }
 
@@ -58,7 +53,7 @@ void CallerTensor::require_data() const {
 void CallerTensor::require_compatible(const onnx::ValueInfo& port) const {
   const onnx::ElementType type = element_type(raw.type);
   if (type == port.type) return;
-  if (is_narrow(port.type) ? raw.type == OUTPACE_UINT8 : !is_narrow(type)) return;
+  if (onnx::is_narrow(port.type) ? raw.type == OUTPACE_UINT8 : !onnx::is_narrow(type)) return;
   refuse(fmt::format("is {0}, but the model takes {1}. Convert the data to {1}", onnx::name_of(type),
                      onnx::name_of(port.type)));
 }

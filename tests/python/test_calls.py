@@ -113,6 +113,23 @@ def test_keeps_each_type(device, dtype):
     assert_array_equal(engine(x)[0], x, strict=True)
 
 
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2fnuz", "int4", "uint4"])
+def test_narrow_types_are_those_of_ml_dtypes_or_else_bytes(device, name, monkeypatch):
+    x = np.array([[1, 2, 3], [4, 6, 0 if name == "uint4" else -7]]).astype(getattr(ml_dtypes, name)).T
+    narrow = helper.np_dtype_to_tensor_dtype(x.dtype)
+    nodes = [
+        helper.make_node("Cast", ["x"], ["wide"], to=TensorProto.FLOAT),
+        helper.make_node("Cast", ["wide"], ["y"], to=narrow),
+    ]
+    outputs = [("wide", TensorProto.FLOAT, None), ("y", narrow, None)]
+    engine = outpace.compile(model_of(nodes, [("x", narrow, None)], outputs), device=device)
+    wide, y = engine(x)
+    assert_array_equal(wide, x.astype(np.float32), strict=True)
+    assert_array_equal(y, x, strict=True)
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    assert_array_equal(engine(y.view(np.uint8))[1], y.view(np.uint8), strict=True)
+
+
 def test_bfloat16_is_float32_without_ml_dtypes(device, monkeypatch):
     engine = outpace.compile(identity(TensorProto.BFLOAT16), device=device)
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
