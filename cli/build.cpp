@@ -1,13 +1,22 @@
 #include <filesystem>
 
+#include "analysis/checked_engine.h"
 #include "analysis/table.h"
+#include "analysis/test_folder.h"
 #include "analysis/text_report.h"
-#include "base/stopwatch.h"
 #include "common_arguments.h"
 #include "console.h"
+#include "engine/configuration.h"
 
 namespace outpace::cli {
 namespace {
+
+// An engine file would only be loaded, so it becomes a model with the file's options.
+void check_again(ModelFile& model, EngineOptions& options) {
+  inherit_options(*model.saved, options);
+  if (!options.precision) options.precision = find_precision(model.saved->precision);
+  model.saved.reset();
+}
 
 class BuildCommand : public Command {
  public:
@@ -16,17 +25,21 @@ class BuildCommand : public Command {
             "Compile and tune a model, and save the engine",
             {model_argument(model_),
              {"-o,--output", "ENGINE", "The engine file to write", &output_, true},
-             {"--no-check", "", "Do not compare an fp16 or bf16 engine with float32", &no_check_}},
+             {"-i,--input", "[NAME=]FILE",
+              "A sample input on which to check an fp16 or bf16 engine; repeatable", &inputs_}},
             common_.for_building(),
             {"outpace build resnet.onnx -o resnet.engine --precision fp16",
+             "outpace build t5.onnx -o t5.engine --precision fp16 --input ids.npy --input mask.npy",
              "outpace build bert.onnx -o bert.engine --shape input_ids:1x128 --shape input_ids:32x128"}};
   }
 
   ExitStatus run() override {
-    const EngineOptions options = common_.engine_options();
+    EngineOptions options = common_.engine_options();
     ModelFile model = read_model_file(model_);
     check_output(model);
-    const auto built = std::make_shared<const Engine>(std::move(model), options);
+    const std::vector<analysis::Sample> samples = read_samples(model.source);
+    if (model.saved && !samples.empty()) check_again(model, options);
+    const auto [built, check] = analysis::build_checked_engine(std::move(model), options, samples);
     const Engine& engine = *built;
     print_notes(engine.notes());
     if (engine.options().shapes.empty()) {
@@ -37,26 +50,21 @@ class BuildCommand : public Command {
     show_progress("saving", 0, 1);
     engine.save(output_);
     print(analysis::text_report(engine));
+    if (!check.empty()) print(fmt::format("Checked {}\n", analysis::printable(check)));
     print(fmt::format("Wrote {}\n", analysis::printable(output_)));
-    const bool reduced = engine.precision() == Precision::fp16 || engine.precision() == Precision::bf16;
-    if (reduced && !no_check_ && !engine.options().shapes.empty()) check_accuracy(built);
     return ExitStatus::done;
   }
 
  private:
-  // Generated inputs may be unlike real ones, so a miss is a warning and the engine is kept.
-  void check_accuracy(const std::shared_ptr<const Engine>& engine) const {
-    const Stopwatch stopwatch;
-    show_progress("checking", 0, 1);
-    const analysis::Verification verification =
-        analysis::verify_engine(model_, engine, std::nullopt, analysis::BaselineOn::engine_device);
-    print(analysis::text_report(verification));
-    print(fmt::format("The check took {:.2f} s more.\n", stopwatch.seconds()));
-    if (verification.passed()) return;
-    print_notes(
-        {"on generated inputs the engine strays from float32. Run `outpace verify` on a folder of real data, "
-         "or build at a higher precision."});
+  // The --input arguments, or else a test folder's data sets.
+  std::vector<analysis::Sample> read_samples(const onnx::Source& source) const {
+    if (!inputs_.empty()) return {read_inputs(inputs_, Signature(source))};
+    std::vector<analysis::Sample> samples;
+    for (const std::string& path : analysis::data_sets_in(model_))
+      samples.push_back(analysis::read_data_set(path, source).inputs);
+    return samples;
   }
+
   void check_output(const ModelFile& model) const {
     if (output_.empty()) fail(ErrorKind::bad_input, "the engine's name is empty. Give one with -o.");
     check_destination(output_);
@@ -70,7 +78,7 @@ class BuildCommand : public Command {
   }
 
   std::string model_, output_;
-  bool no_check_ = false;
+  std::vector<std::string> inputs_;
   CommonArguments common_;
 };
 

@@ -43,6 +43,7 @@ std::vector<Argument> CommonArguments::for_planning() {
       {"--precision", "PRECISION", "fp32, tf32, fp16 or bf16; by default tf32 from Ampere on, else fp32",
        &precision_},
       {"--shape", "NAME:1x3x224x224", "The shape of an input with dynamic axes; repeatable", &shapes_},
+      {"--keep-fp32", "NODE", "Keep a node, a module or a pattern with * in float32; repeatable", &pinned_},
       {"--disable", "NAME[,NAME]", "Switch optimizations off; an unknown name lists them all", &disabled_},
   };
 }
@@ -53,6 +54,8 @@ std::vector<Argument> CommonArguments::for_building() {
       arguments.end(),
       {{"--threads", "N", "CPU threads; by default all usable cores", &threads_},
        {"--no-tune", "", "Take the first guess for each step instead of timing the candidates", &no_tune_},
+       {"--no-check", "", "Do not compare an fp16 or bf16 engine with float32, nor promote nodes",
+        &no_check_},
        {"--no-cache", "", "Neither read nor write the cache of kernels and tactics", &no_cache_},
        {"--cache-dir", "DIR", "Where that cache is; 'outpace env' shows the default", &cache_folder_}});
   return arguments;
@@ -68,7 +71,9 @@ EngineOptions CommonArguments::engine_options() const {
                         .shapes = parse_shape_sets(shapes_),
                         .disabled = split_at_commas(disabled_),
                         .tune = !no_tune_,
-                        .progress = show_progress};
+                        .progress = show_progress,
+                        .float32 = {.pinned = {pinned_.begin(), pinned_.end()}},
+                        .check_precision = !no_check_};
   check_optimization_names(options.disabled);
   if (!precision_.empty()) options.precision = parse_precision(precision_);
   if (!no_cache_)

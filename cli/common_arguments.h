@@ -20,9 +20,9 @@ class CommonArguments {
 
  private:
   std::string device_ = "auto", precision_, cache_folder_;
-  std::vector<std::string> shapes_, disabled_;
+  std::vector<std::string> shapes_, disabled_, pinned_;
   int threads_ = 0;
-  bool no_tune_ = false, no_cache_ = false;
+  bool no_tune_ = false, no_cache_ = false, no_check_ = false;
 };
 
 std::set<std::string> split_at_commas(const std::vector<std::string>& lists);

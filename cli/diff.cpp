@@ -1,3 +1,4 @@
+#include "analysis/checked_engine.h"
 #include "analysis/explain/reports.h"
 #include "common_arguments.h"
 #include "console.h"
@@ -30,11 +31,11 @@ class DiffCommand : public Command {
     ModelFile second = read_model_file(b_);  // a wrong path should not wait for A's build
     const auto [a, data] = load_with_data(a_, inputs_, options);
     EngineOptions second_options = with_shapes_of(*a, second, options);
-    const Engine b(std::move(second), std::move(second_options));
-    print_notes(b.notes());
+    const auto b = analysis::build_checked_engine(std::move(second), std::move(second_options)).engine;
+    print_notes(b->notes());
 
     show_progress("timing", 0, 1);
-    const analysis::Comparison result = analysis::compare_engines(a_, *a, b_, b, data.inputs, comparing_);
+    const analysis::Comparison result = analysis::compare_engines(a_, *a, b_, *b, data.inputs, comparing_);
     print(analysis::text_report(result, all_));
     if (!json_.empty()) write_file(json_, {analysis::json_report(result)});
     if (!html_.empty()) write_file(html_, {analysis::html_page(analysis::json_report(result))});

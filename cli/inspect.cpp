@@ -59,7 +59,9 @@ class InspectCommand : public Command {
   }
 
   void print_stages(const Graph& imported, const ModelFile& model, const EngineOptions& options) const {
-    const PlanTarget target = choose_target(model, options);
+    check_pins(model.source, options.float32.pinned);
+    PlanTarget target = choose_target(model, options);
+    target.float32 = options.float32;
     const Graph optimized = optimize_for(imported, target, options.disabled);
     if (graph_) print(analysis::printable(to_text(optimized)));
     if (!plan_) return;

@@ -1,6 +1,7 @@
 #include "loading.h"
 
 #include "analysis/benchmark.h"
+#include "analysis/checked_engine.h"
 #include "common_arguments.h"
 #include "console.h"
 
@@ -16,8 +17,12 @@ LoadedModel load_with_data(const std::string& path, const std::vector<std::strin
   } else if (!data_sets.empty() && options.shapes.empty()) {
     data = analysis::read_data_set(data_sets.front(), model.source);
   }
-  if (data) options = analysis::declaring_shapes_of(data->inputs, model, options);
-  auto engine = std::make_unique<const Engine>(std::move(model), std::move(options));
+  std::vector<analysis::Sample> samples;
+  if (data) {
+    options = analysis::declaring_shapes_of(data->inputs, model, options);
+    samples = {data->inputs};
+  }
+  auto engine = analysis::build_checked_engine(std::move(model), std::move(options), samples).engine;
   print_notes(engine->notes());
   if (!data) data = {.inputs = analysis::sample_inputs_for(*engine)};
   return {std::move(engine), std::move(*data)};

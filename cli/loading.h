@@ -10,7 +10,7 @@
 namespace outpace::cli {
 
 struct LoadedModel {
-  std::unique_ptr<const Engine> engine;
+  std::shared_ptr<const Engine> engine;
   analysis::DataSet data;
 };
 

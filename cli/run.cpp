@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "analysis/checked_engine.h"
 #include "analysis/table.h"
 #include "base/npy.h"
 #include "common_arguments.h"
@@ -29,7 +30,7 @@ class RunCommand : public Command {
     const Signature signature(model.source);
     const std::vector<NamedTensor> inputs = read_inputs(inputs_, signature);
     signature.bind(inputs);  // a wrong input should not cost a build
-    const auto engine = std::make_shared<const Engine>(std::move(model), options);
+    const auto engine = analysis::build_checked_engine(std::move(model), options, {inputs}).engine;
     print_notes(engine->notes());
     write_outputs(ExecutionContext(engine).run(inputs));
     return ExitStatus::done;

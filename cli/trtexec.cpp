@@ -3,6 +3,7 @@
 #include <ctime>
 #include <filesystem>
 
+#include "analysis/checked_engine.h"
 #include "analysis/sample_inputs.h"
 #include "analysis/table.h"
 #include "common_arguments.h"
@@ -92,7 +93,7 @@ std::optional<Precision> permitted_precision(const Flags& flags, DeviceChoice de
   }
 }
 
-std::unique_ptr<Engine> make_engine(const Flags& flags) {
+std::shared_ptr<const Engine> make_engine(const Flags& flags) {
   if (!flags.has("onnx") && !flags.has("loadEngine")) {
     fail(ErrorKind::bad_input,
          "a model is needed. Give --onnx=FILE or --loadEngine=FILE; --help lists the flags.");
@@ -107,8 +108,9 @@ std::unique_ptr<Engine> make_engine(const Flags& flags) {
   if (!model.saved || model.saved->programs.empty())
     options.shapes = {with_open_extents_filled(tuned, signature)};
   if (!model.saved) options.precision = permitted_precision(flags, options.device);
+  if (!model.saved) options.float32.pinned = flags.float32_layers();
   const std::string_view verb = model.saved ? "loaded" : "built";
-  auto engine = std::make_unique<Engine>(std::move(model), options);
+  auto engine = analysis::build_checked_engine(std::move(model), options).engine;
   log_lines('W', engine->notes());
   log_lines('I', {fmt::format("Selected Device: {}", engine->backend().device_name()),
                   fmt::format("Precision: {}", name_of(engine->precision())),
@@ -161,7 +163,7 @@ void build_and_time(const Flags& flags) {
   const std::vector<double> percentiles = flags.percentiles();
   const int queries_per_line = flags.count("avgRuns", 10, 1, kMostIterations);
 
-  const std::unique_ptr<Engine> engine = make_engine(flags);
+  const std::shared_ptr<const Engine> engine = make_engine(flags);
   if (flags.has("saveEngine")) engine->save(flags.text("saveEngine"));
   InputShapes shapes = flags.shapes("shapes", engine->signature());
   shapes.merge(engine->default_shapes());

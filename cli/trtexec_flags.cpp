@@ -20,7 +20,8 @@ struct FlagGroup {
 
 constexpr FlagGroup kFlagGroups[] = {
     {Treatment::used, "onnx= saveEngine= loadEngine= skipInference buildOnly device=", "Model"},
-    {Treatment::used, "fp16 bf16 noTF32 best", "Precision"},
+    {Treatment::used,
+     "fp16 bf16 noTF32 best layerPrecisions= layerOutputTypes= precisionConstraints=", "Precision"},
     {Treatment::used, "shapes= minShapes= optShapes= maxShapes= loadInputs=", "Inputs"},
     {Treatment::used, "builderOptimizationLevel= noBuilderCache", "Build"},
     {Treatment::used, "warmUp= duration= iterations= avgRuns= percentile= idleTime=", "Timing"},
@@ -40,8 +41,6 @@ constexpr FlagGroup kFlagGroups[] = {
     {Treatment::refused, "int8 int4 fp8 calib=", "Outpace has no quantized kernels; use --fp16"},
     {Treatment::refused,
      "inputIOFormats= outputIOFormats=", "inputs and outputs keep the model's types and layout"},
-    {Treatment::refused,
-     "layerPrecisions= layerOutputTypes= precisionConstraints=", "precision is set for the whole model"},
     {Treatment::refused, "plugins= staticPlugins= dynamicPlugins= useDLACore= sparsity= refit",
      "it needs TensorRT"},
     {Treatment::refused, "batch= maxBatch=", "the batch is part of the shapes; use --shapes"},
@@ -69,6 +68,15 @@ double parse_flag_amount(const std::string& name, const std::string& text) {
     fail(ErrorKind::bad_input, "--{} takes a number that is not negative, not '{}'.", name, text);
   }
   return amount;
+}
+
+std::pair<std::string, std::string> name_and_value(const std::string& flag, const std::string& item) {
+  const size_t colon = item.rfind(':');
+  if (colon == std::string::npos) fail(ErrorKind::bad_input, "--{} takes NAME:VALUE, not '{}'.", flag, item);
+  std::string name = item.substr(0, colon);
+  if (name.size() >= 2 && name.starts_with('\'') && name.ends_with('\''))
+    name = name.substr(1, name.size() - 2);
+  return {name, item.substr(colon + 1)};
 }
 
 bool matches_wildcard(std::string_view pattern, std::string_view name) {
@@ -104,6 +112,10 @@ Flags::Flags(const std::vector<std::string>& words) {
       notes_.push_back(fmt::format("{} has no effect: {}.", flag, explanation));
     values_[flag.substr(2)] = value;
   }
+  const bool constrained = has("precisionConstraints") && text("precisionConstraints") != "none";
+  if ((has("layerPrecisions") || has("layerOutputTypes")) && !constrained)
+    notes_.emplace_back(
+        "the precisions of layers have no effect without --precisionConstraints=obey or prefer.");
 }
 
 std::string Flags::help() {
@@ -153,21 +165,15 @@ std::map<std::string, std::string> Flags::by_input(const std::string& name,
   std::map<std::string, std::string> values;
   if (!has(name)) return values;
   for (const std::string& item : split_outside_quotes(text(name), ',')) {
-    const size_t colon = item.rfind(':');
-    if (colon == std::string::npos)
-      fail(ErrorKind::bad_input, "--{} takes NAME:VALUE, not '{}'.", name, item);
-    std::string pattern = item.substr(0, colon);
-    if (pattern.size() >= 2 && pattern.starts_with('\'') && pattern.ends_with('\'')) {
-      pattern = pattern.substr(1, pattern.size() - 2);
-    }
+    const auto [pattern, value] = name_and_value(name, item);
     bool matched = signature.has_input(pattern);
     if (matched) {
-      values[pattern] = item.substr(colon + 1);  // wins over any wildcard
+      values[pattern] = value;  // wins over any wildcard
       continue;
     }
     for (const std::string& input : signature.input_names()) {
       if (!matches_wildcard(pattern, input)) continue;
-      values.emplace(input, item.substr(colon + 1));
+      values.emplace(input, value);
       matched = true;
     }
     if (!matched) {
@@ -176,6 +182,30 @@ std::map<std::string, std::string> Flags::by_input(const std::string& name,
     }
   }
   return values;
+}
+
+std::set<std::string> Flags::float32_layers() const {
+  const std::string constraints = has("precisionConstraints") ? text("precisionConstraints") : "none";
+  if (constraints == "none") return {};
+  if (constraints != "obey" && constraints != "prefer")
+    fail(ErrorKind::bad_input, "--precisionConstraints takes none, obey or prefer, not '{}'.", constraints);
+  std::set<std::string> layers;
+  for (const std::string flag : {"layerPrecisions", "layerOutputTypes"}) {
+    if (!has(flag)) continue;
+    for (const std::string& item : split_outside_quotes(text(flag), ',')) {
+      const auto [layer, types] = name_and_value(flag, item);
+      for (const std::string& type : split_outside_quotes(types, '+')) {
+        if (type == "fp32") {
+          layers.insert(layer);
+        } else if ((type != "fp16" && type != "bf16") || !(has(type) || has("best"))) {
+          fail(ErrorKind::bad_input,
+               "--{} cannot give '{}' the type '{}'. Use fp32, or the engine's precision.", flag, layer,
+               type);
+        }
+      }
+    }
+  }
+  return layers;
 }
 
 InputShapes Flags::shapes(const std::string& name, const Signature& signature) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,9 @@ class Flags {
   // A list of NAME:VALUE, by the names of the inputs that it matches.
   std::map<std::string, std::string> by_input(const std::string& name, const Signature& signature) const;
   InputShapes shapes(const std::string& name, const Signature& signature) const;
+  // The layers that --layerPrecisions and --layerOutputTypes keep in float32, if --precisionConstraints says
+  // so.
+  std::set<std::string> float32_layers() const;
 
  private:
   std::map<std::string, std::string> values_;

@@ -15,6 +15,7 @@ class VerifyCommand : public Command {
             "Check outputs against test data, or against the unoptimized float32 graph",
             {{"MODEL", "", "ONNX files, engine files, or folders in ONNX's test layout", &paths_, true},
              tolerance_argument(tolerance_),
+             {"--no-diagnosis", "", "Do not search for the cause of a failure", &no_diagnosis_},
              json_argument(json_)},
             common_.for_building(),
             {"outpace verify resnet.onnx --precision fp16", "outpace verify resnet.engine",
@@ -26,10 +27,11 @@ class VerifyCommand : public Command {
     check_destination(json_);
     std::vector<analysis::Verification> results;
     ExitStatus worst = ExitStatus::done;
+    const auto on_failure = no_diagnosis_ ? analysis::OnFailure::report : analysis::OnFailure::diagnose;
     int passed = 0;
     for (const std::string& path : paths_) {
       const analysis::Verification& result =
-          results.emplace_back(analysis::verify_path(path, options, tolerance_));
+          results.emplace_back(analysis::verify_path(path, options, tolerance_, on_failure));
       print_notes(result.notes);
       print(analysis::text_report(result));
       if (result.passed()) {
@@ -47,6 +49,7 @@ class VerifyCommand : public Command {
   std::vector<std::string> paths_;
   std::string json_;
   std::optional<double> tolerance_;
+  bool no_diagnosis_ = false;
   CommonArguments common_;
 };
 

@@ -41,12 +41,10 @@ double work_of(const Graph& graph) {
 }
 
 Baseline compute_baseline(const Graph& imported, const std::vector<Tensor>& inputs, const Engine& engine,
-                          double work_limit, BaselineOn place) {
+                          double work_limit) {
   if (work_of(imported) <= work_limit) return {"the reference evaluator", evaluate(imported, inputs)};
   const std::unique_ptr<Backend> cpu =
-      engine.device_kind() == DeviceKind::cpu || place == BaselineOn::engine_device
-          ? nullptr
-          : cpu_backend_if_built(engine.options().threads);
+      engine.device_kind() == DeviceKind::cpu ? nullptr : cpu_backend_if_built(engine.options().threads);
   return run_unfused(imported, inputs, cpu ? *cpu : engine.backend(), engine.options().cache);
 }
 

@@ -19,13 +19,9 @@ double work_of(const Graph& graph);
 // Up to this much work, the reference evaluator takes a few seconds at most.
 constexpr double kEvaluatorWorkLimit = 3e8;
 
-// Where a large graph's baseline runs. The CPU shares no kernel with a GPU engine, but is slower.
-enum class BaselineOn : uint8_t { cpu_if_built, engine_device };
-
 // What an imported graph computes in float32 with no optimization. Beyond `work_limit` it runs as an unfused
-// plan.
+// plan, if possible on the CPU, which shares no kernel with a GPU engine.
 Baseline compute_baseline(const Graph& imported, const std::vector<Tensor>& inputs, const Engine& engine,
-                          double work_limit = kEvaluatorWorkLimit,
-                          BaselineOn place = BaselineOn::cpu_if_built);
+                          double work_limit = kEvaluatorWorkLimit);
 
 }  // namespace outpace::analysis

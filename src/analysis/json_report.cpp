@@ -54,6 +54,17 @@ Json data_set_json(const DataSetCheck& data_set) {
   return json;
 }
 
+Json diagnosis_json(const Diagnosis& diagnosis) {
+  Json json;
+  json["cause"] = cause_name(diagnosis.cause);
+  json["text"] = diagnosis.text;
+  json["node"] = text_or_null(diagnosis.node);
+  json["op_type"] = text_or_null(diagnosis.op_type);
+  json["tactic"] = text_or_null(diagnosis.tactic);
+  json["optimizations"] = diagnosis.optimizations;
+  return json;
+}
+
 Json verification_json(const Verification& verification) {
   Json json;
   json["model"] = verification.model;
@@ -63,6 +74,7 @@ Json verification_json(const Verification& verification) {
   json["error"] = text_or_null(verification.error ? verification.error->what() : "");
   json["notes"] = verification.notes;
   json["data_sets"] = array_of(verification.data_sets, data_set_json);
+  json["diagnosis"] = verification.diagnosis ? diagnosis_json(*verification.diagnosis) : Json();
   return json;
 }
 

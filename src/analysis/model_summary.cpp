@@ -80,6 +80,9 @@ std::string engine_section(const SavedBuild& saved) {
   table.add_row({"precision", saved.precision});
   if (!saved.disabled.empty())
     table.add_row({"disabled", joined({saved.disabled.begin(), saved.disabled.end()})});
+  for (const std::string& pattern : saved.float32.pinned) table.add_row({"pinned", pattern});
+  for (const auto& [name, promotion] : saved.float32.promoted)
+    table.add_row({"promoted", name + ": " + promotion.reason});
   for (const SealedProgram& program : saved.programs) {
     std::vector<std::string> shapes;
     for (const auto& [name, shape] : program.shapes) shapes.push_back(name + ":" + to_string(shape));

@@ -1,15 +1,23 @@
 #include "analysis/sample_inputs.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "engine/spelling.h"
+#include "onnx/importer.h"
 
 namespace outpace::analysis {
 namespace {
 
 constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
+constexpr int64_t kSmallestVocabulary = 1024;
+
+// Open extents to try: one for an input's first axis, and one for the others.
+constexpr std::array<int64_t, 2> kGuessedExtents[] = {{2, 64},  {1, 37}, {3, 32}, {1, 224},
+                                                      {1, 256}, {2, 2},  {1, 1}};
 
 // What a node's readers need of its elements.
 struct Demand {
@@ -73,10 +81,21 @@ Tensor generated(DType dtype, Shape shape, Generate generate) {
 }
 
 Tensor uniform_integers(const Node& input, int64_t count, std::mt19937_64& random) {
-  const double largest = std::min(static_cast<double>(std::max<int64_t>(count, 1) - 1),
-                                  std::ldexp(1.0, 8 * size_of(input.dtype) - 1) - 1);
+  const int bits = input.dtype == DType::u8 ? 8 : 8 * size_of(input.dtype) - 1;
+  const double largest =
+      std::min(static_cast<double>(std::max<int64_t>(count, 1) - 1), std::ldexp(1.0, bits) - 1);
   std::uniform_int_distribution<int64_t> uniform(0, static_cast<int64_t>(largest));
   return generated(input.dtype, input.shape, [&](int64_t) { return static_cast<double>(uniform(random)); });
+}
+
+// A vocabulary starts with its special and its commonest tokens, which cause a language model's largest
+// values. Steps of the golden ratio spread evenly, so that even a short input holds those.
+Tensor zipf_integers(const Node& input, int64_t count, std::mt19937_64& random) {
+  const double start = std::uniform_real_distribution<double>()(random);
+  return generated(input.dtype, input.shape, [&](int64_t i) {
+    const double share = std::fmod(start + std::numbers::phi * static_cast<double>(i), 1.0);
+    return std::floor(std::pow(static_cast<double>(count), share)) - 1;
+  });
 }
 
 Tensor padding_mask(const Node& input) {
@@ -86,8 +105,12 @@ Tensor padding_mask(const Node& input) {
 
 Tensor sample(const std::string& name, const Node& input, const Demand& demand, std::mt19937_64& random) {
   if (input.dtype == DType::boolean) return padding_mask(input);
-  if (demand.below != kUnbounded) return uniform_integers(input, demand.below, random);
+  if (demand.below != kUnbounded) {
+    const bool tokens = demand.below >= kSmallestVocabulary && size_of(input.dtype) >= 4;
+    return (tokens ? zipf_integers : uniform_integers)(input, demand.below, random);
+  }
   if (lowercase(name).find("mask") != std::string::npos) return padding_mask(input);
+  if (input.dtype == DType::u8) return uniform_integers(input, 256, random);
   if (!is_float(input.dtype)) return uniform_integers(input, 2, random);
   if (!demand.positive) return normal_tensor(input.dtype, input.shape, 1, random);
   std::lognormal_distribution<double> positive;
@@ -110,6 +133,29 @@ std::vector<NamedTensor> sample_inputs(const Graph& graph) {
     inputs.push_back({port.name, sample(port.name, graph[port.node], demands[port.node], random)});
   }
   return inputs;
+}
+
+std::vector<NamedTensor> sample_inputs(const onnx::Source& source, const InputShapes& shapes) {
+  return sample_inputs(onnx::import_model(source, Signature(source).checked(shapes)));
+}
+
+std::vector<InputShapes> guessed_shapes(const onnx::Source& source) {
+  std::vector<InputShapes> guesses;
+  for (const auto& [first, other] : kGuessedExtents) {
+    InputShapes shapes;
+    std::map<std::string, int64_t> symbols;
+    for (const onnx::ValueInfo& input : onnx::declared_inputs(source)) {
+      if (!input.dims) continue;
+      Shape& shape = shapes[input.name];
+      for (const onnx::Dim& dim : *input.dims) {
+        symbols.erase("");
+        const int64_t guess = symbols.emplace(dim.symbol, shape.empty() ? first : other).first->second;
+        shape.push_back(dim.is_fixed() ? dim.extent : guess);
+      }
+    }
+    if (std::ranges::count(guesses, shapes) == 0) guesses.push_back(std::move(shapes));
+  }
+  return guesses;
 }
 
 }  // namespace outpace::analysis

@@ -7,35 +7,11 @@
 #include "analysis/table.h"
 #include "engine/execution_context.h"
 #include "engine/spelling.h"
-#include "onnx/importer.h"
 
 namespace outpace::analysis {
 namespace {
 
 constexpr size_t kGuessedDataSets = 2;
-
-// Open extents to try: one for an input's first axis, and one for the others.
-constexpr std::array<int64_t, 2> kGuessedExtents[] = {{2, 64},  {1, 37}, {3, 32}, {1, 224},
-                                                      {1, 256}, {2, 2},  {1, 1}};
-
-std::vector<InputShapes> guessed_shapes(const onnx::Source& source) {
-  std::vector<InputShapes> guesses;
-  for (const auto& [first, other] : kGuessedExtents) {
-    InputShapes shapes;
-    std::map<std::string, int64_t> symbols;
-    for (const onnx::ValueInfo& input : onnx::declared_inputs(source)) {
-      if (!input.dims) continue;
-      Shape& shape = shapes[input.name];
-      for (const onnx::Dim& dim : *input.dims) {
-        symbols.erase("");
-        const int64_t guess = symbols.emplace(dim.symbol, shape.empty() ? first : other).first->second;
-        shape.push_back(dim.is_fixed() ? dim.extent : guess);
-      }
-    }
-    if (std::ranges::count(guesses, shapes) == 0) guesses.push_back(std::move(shapes));
-  }
-  return guesses;
-}
 
 std::vector<NamedTensor> run_unoptimized(const onnx::Source& source, const std::vector<NamedTensor>& inputs) {
   const std::vector<std::string> names = optimization_names();
@@ -67,7 +43,7 @@ Verification check_simplified(const onnx::Source& original, const onnx::Source& 
     if (shapes.empty() && result.data_sets.size() == kGuessedDataSets) break;
     std::vector<NamedTensor> inputs;
     try {
-      inputs = sample_inputs(onnx::import_model(original, Signature(original).checked(candidate)));
+      inputs = sample_inputs(original, candidate);
     } catch (const Error& error) {
       if (!shapes.empty()) throw;
       if (first_obstacle.empty()) first_obstacle = error.what();

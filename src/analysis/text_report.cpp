@@ -94,7 +94,8 @@ std::string text_report(const Verification& verification) {
     const std::string against = data_set.expected_from.empty() ? "" : " against " + data_set.expected_from;
     add_checks(table, data_set.name + against, data_set.outputs);
   }
-  return text + "\n" + table.text();
+  const std::string cause = verification.diagnosis ? printable(verification.diagnosis->text) + "\n" : "";
+  return text + "\n" + table.text() + cause;
 }
 
 std::string text_report(const Benchmark& benchmark) {

@@ -25,9 +25,20 @@ std::string name_for_generated(const std::vector<Tensor>& inputs) {
   return "generated " + joined(shapes);
 }
 
+void diagnose_first_failure(const std::shared_ptr<const Engine>& engine, const Sample& inputs,
+                            const std::vector<Tensor>& expected, const Tolerance& tolerance,
+                            Verification& result) {
+  if (result.diagnosis || all_passed(result.data_sets.back().outputs)) return;
+  try {
+    result.diagnosis = diagnose(engine, inputs, expected, tolerance);
+  } catch (const Error& error) {
+    result.notes.push_back(fmt::format("the search for the cause stopped: {}", error.what()));
+  }
+}
+
 // Fills `result` as it goes, so that a failure keeps what came before it.
 void verify_folder(const std::string& folder, const EngineOptions& options, std::optional<double> tolerance,
-                   Verification& result) {
+                   OnFailure on_failure, Verification& result) {
   ModelFile model = read_model_file(folder);
   const std::vector<std::string> paths = data_sets_in(folder);
   if (paths.empty()) {
@@ -35,9 +46,11 @@ void verify_folder(const std::string& folder, const EngineOptions& options, std:
          "{} has no test_data_set_K folder. To verify on generated inputs, name its model.onnx instead.",
          folder);
   }
-  const EngineOptions declared =
-      declaring_shapes_of(read_data_set(paths[0], model.source).inputs, model, options);
-  const auto engine = std::make_shared<const Engine>(std::move(model), declared);
+  std::vector<Sample> samples;
+  samples.reserve(paths.size());
+  for (const std::string& path : paths) samples.push_back(read_data_set(path, model.source).inputs);
+  const EngineOptions declared = declaring_shapes_of(samples.front(), model, options);
+  const auto engine = build_checked_engine(std::move(model), declared, samples).engine;
   result = begin_verification(folder, *engine);
   ExecutionContext context(engine);
   for (const std::string& path : paths) {
@@ -45,6 +58,8 @@ void verify_folder(const std::string& folder, const EngineOptions& options, std:
     result.data_sets.push_back(
         {data.name, "",
          check_outputs(context.run(data.inputs), data.outputs, {engine->precision(), tolerance})});
+    if (on_failure == OnFailure::diagnose)
+      diagnose_first_failure(engine, data.inputs, data.outputs, {engine->precision(), tolerance}, result);
   }
 }
 
@@ -56,7 +71,7 @@ bool Verification::passed() const {
 }
 
 Verification verify_engine(const std::string& name, const std::shared_ptr<const Engine>& engine,
-                           std::optional<double> tolerance, BaselineOn place) {
+                           std::optional<double> tolerance, OnFailure on_failure) {
   Verification result = begin_verification(name, *engine);
   std::vector<InputShapes> shape_sets = engine->options().shapes;
   if (shape_sets.empty()) shape_sets.push_back(engine->default_shapes());
@@ -65,23 +80,26 @@ Verification verify_engine(const std::string& name, const std::shared_ptr<const 
     const Graph imported = onnx::import_model(engine->source(), shapes);
     const std::vector<NamedTensor> inputs = sample_inputs(imported);
     const std::vector<Tensor> bound = engine->signature().bind(inputs);
-    const Baseline baseline = compute_baseline(imported, bound, *engine, kEvaluatorWorkLimit, place);
+    const Baseline baseline = compute_baseline(imported, bound, *engine);
     result.data_sets.push_back(
         {name_for_generated(bound), baseline.computed_by,
          check_outputs(context.run(inputs), baseline.outputs, {engine->precision(), tolerance})});
+    if (on_failure == OnFailure::diagnose)
+      diagnose_first_failure(engine, inputs, baseline.outputs, {engine->precision(), tolerance}, result);
   }
   return result;
 }
 
 Verification verify_path(const std::string& path, const EngineOptions& options,
-                         std::optional<double> tolerance) {
+                         std::optional<double> tolerance, OnFailure on_failure) {
   Verification result{.model = path};
   try {
     std::error_code unreadable;
     if (!std::filesystem::is_directory(path, unreadable)) {
-      return verify_engine(path, std::make_shared<const Engine>(read_model_file(path), options), tolerance);
+      return verify_engine(path, build_checked_engine(read_model_file(path), options).engine, tolerance,
+                           on_failure);
     }
-    verify_folder(path, options, tolerance, result);
+    verify_folder(path, options, tolerance, on_failure, result);
   } catch (const std::exception& exception) {
     result.error = as_error(exception);
   }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "analysis/accuracy.h"
-#include "analysis/baseline.h"
+#include "analysis/diagnosis.h"
 #include "base/error.h"
 #include "engine/engine.h"
 
@@ -22,18 +22,22 @@ struct Verification {
   std::string model, device, precision;
   std::vector<std::string> notes;
   std::vector<DataSetCheck> data_sets;
-  std::optional<Error> error;  // what stopped it
+  std::optional<Error> error;          // what stopped it
+  std::optional<Diagnosis> diagnosis;  // of the first data set that failed
 
   bool passed() const;
 };
 
+// Whether a failure is followed by a search for its cause.
+enum class OnFailure : uint8_t { report, diagnose };
+
 // Compares each declared set of shapes with the unoptimized float32 graph, on generated inputs.
 Verification verify_engine(const std::string& name, const std::shared_ptr<const Engine>& engine,
-                           std::optional<double> tolerance, BaselineOn place = BaselineOn::cpu_if_built);
+                           std::optional<double> tolerance, OnFailure on_failure = OnFailure::report);
 
 // Runs all data sets of a test folder through one engine, or else does as verify_engine does for a model.
 // A failure is returned, not thrown.
 Verification verify_path(const std::string& path, const EngineOptions& options,
-                         std::optional<double> tolerance);
+                         std::optional<double> tolerance, OnFailure on_failure = OnFailure::report);
 
 }  // namespace outpace::analysis

@@ -25,10 +25,15 @@ void inherit_options(const SavedBuild& saved, EngineOptions& options) {
   for (const std::string& name : optimization_names()) {
     if (saved.disabled.contains(name)) options.disabled.insert(name);
   }
+  options.float32.pinned.insert(saved.float32.pinned.begin(), saved.float32.pinned.end());
+  if (!options.precision || name_of(*options.precision) == saved.precision)
+    options.float32.promoted.insert(saved.float32.promoted.begin(), saved.float32.promoted.end());
 }
 
 OpenDevice choose_device(const EngineOptions& options, const std::optional<SavedBuild>& saved,
                          std::vector<std::string>& notes) {
+  if (options.backend)
+    return {options.backend->has_tensor_cores() ? DeviceKind::cuda : DeviceKind::cpu, options.backend};
   if (options.device.kind == DeviceKind::automatic && saved &&
       saved->device_kind == name_of(DeviceKind::cpu)) {
     if (auto cpu = cpu_backend_if_built(options.threads)) return {DeviceKind::cpu, std::move(cpu)};

@@ -10,7 +10,8 @@
 // Each setting comes from the caller, else from the engine file, else from the device.
 namespace outpace {
 
-// Adds the file's disabled optimizations, and takes its shapes if `options` has none.
+// Adds the file's disabled optimizations and pins, and at its own precision its promotions. Takes its shapes
+// if `options` has none.
 void inherit_options(const SavedBuild& saved, EngineOptions& options);
 
 // An engine that was built for the CPU stays there unless the caller asks for a GPU.

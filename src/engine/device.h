@@ -10,7 +10,7 @@ namespace outpace {
 
 struct OpenDevice {
   DeviceKind kind = DeviceKind::cpu;  // never automatic
-  std::unique_ptr<Backend> backend;
+  std::shared_ptr<const Backend> backend;
 };
 
 // An automatic choice takes the first usable GPU, or else the CPU. It adds to `notes` why a GPU that is

@@ -42,6 +42,7 @@ std::optional<std::string> reason_to_replan(const SavedBuild& saved, const Engin
     return fmt::format("for {} and runs at {}", saved.precision, name_of(engine.precision()));
   }
   if (saved.disabled != engine.options().disabled) return "with other optimizations disabled";
+  if (saved.float32 != engine.options().float32) return "with other nodes kept in float32";
   return std::nullopt;
 }
 
@@ -64,6 +65,7 @@ Engine::Engine(ModelFile model, EngineOptions options)
       recent_(kRecentPrograms) {
   const Stopwatch stopwatch;
   check_optimization_names(options_.disabled);
+  check_pins(source_, options_.float32.pinned);
   if (model.saved) inherit_options(*model.saved, options_);
   std::vector<Graph> imported = import_declared_shapes();
   device_ = choose_device(options_, model.saved, notes_);
@@ -117,7 +119,7 @@ void Engine::build_declared(std::vector<Graph> imported, const std::optional<Sav
 }
 
 std::shared_ptr<const Program> Engine::build(Graph imported, BuildOptions options) const {
-  const PlanTarget target = target_of(backend(), precision());
+  const PlanTarget target = target_of(backend(), precision(), options_.float32);
   announce(options.progress, "optimizing");
   Graph optimized = optimize_for(std::exchange(imported, {}), target, options_.disabled);
   announce(options.progress, "planning");
@@ -159,7 +161,8 @@ void Engine::save(const std::string& path) const {
                    .device_name = backend().device_name(),
                    .precision = std::string(name_of(precision())),
                    .disabled = options_.disabled,
-                   .tuned = options_.tune};
+                   .tuned = options_.tune,
+                   .float32 = options_.float32};
   for (const InputShapes& shapes : options_.shapes) {
     saved.programs.push_back({shapes, Bytes::from(declared_.at(shapes)->seal())});
   }

@@ -40,12 +40,15 @@ class Engine {
 
   void save(const std::string& path) const;
 
+  // For whoever does more to build the engine, before it is shared.
+  void add_note(const std::string& note);
+  void set_build_seconds(double seconds) { build_seconds_ = seconds; }
+
  private:
   std::vector<Graph> import_declared_shapes();
   void build_declared(std::vector<Graph> imported, const std::optional<SavedBuild>& saved);
   std::shared_ptr<const Program> build(Graph imported, BuildOptions options) const;
   std::shared_ptr<const Program> find_recent(const InputShapes& shapes) const;
-  void add_note(const std::string& note);
 
   onnx::Source source_;
   Signature signature_;

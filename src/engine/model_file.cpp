@@ -22,6 +22,12 @@ constexpr const char* kDisabled = "disabled";
 constexpr const char* kUntuned = "untuned";
 constexpr const char* kShapes = "shapes";
 constexpr const char* kSeal = "seal";
+constexpr const char* kPinned = "pinned";
+constexpr const char* kPromotedExact = "promoted-exact";
+constexpr const char* kPromotedRange = "promoted-range";
+
+// A reader of version 1 would skip the nodes kept in float32, and compute wrong numbers.
+int format_version_for(const SavedBuild& build) { return build.float32.empty() ? 1 : 2; }
 
 SectionToWrite text_section(const char* tag, std::string text) {
   return {tag, {Bytes::from(std::move(text))}};
@@ -45,6 +51,12 @@ InputShapes shapes_from(const Signature& signature, std::string_view text, const
   return shapes;
 }
 
+// The reason is one line, and the name may be any text.
+void add_promotion(std::string_view text, bool exact, Float32Nodes& nodes) {
+  const size_t end = text.find('\n');
+  nodes.promoted[std::string(text.substr(end + 1))] = {std::string(text.substr(0, end)), exact};
+}
+
 SavedBuild saved_build_from(const SectionFile& file, const Signature& signature, const std::string& path) {
   SavedBuild build{.format_version = file.format_version};
   for (const auto& [tag, content] : file.sections) {
@@ -54,6 +66,9 @@ SavedBuild saved_build_from(const SectionFile& file, const Signature& signature,
     if (tag == kPrecision) build.precision = content.view;
     if (tag == kDisabled) build.disabled.emplace(content.view);
     if (tag == kUntuned) build.tuned = false;
+    if (tag == kPinned) build.float32.pinned.emplace(content.view);
+    if (tag == kPromotedExact || tag == kPromotedRange)
+      add_promotion(content.view, tag == kPromotedExact, build.float32);
     if (tag == kShapes) build.programs.push_back({shapes_from(signature, content.view, path), {}});
     if (tag == kSeal && !build.programs.empty()) build.programs.back().seal = content;
   }
@@ -97,6 +112,11 @@ void write_engine_file(const std::string& path, const onnx::Source& source, cons
       text_section(kRelease, build.release), text_section(kDeviceKind, build.device_kind),
       text_section(kDeviceName, build.device_name), text_section(kPrecision, build.precision)};
   for (const std::string& name : build.disabled) sections.push_back(text_section(kDisabled, name));
+  for (const std::string& pattern : build.float32.pinned) sections.push_back(text_section(kPinned, pattern));
+  for (const auto& [name, promotion] : build.float32.promoted) {
+    sections.push_back(
+        text_section(promotion.exact ? kPromotedExact : kPromotedRange, promotion.reason + "\n" + name));
+  }
   if (!build.tuned) sections.push_back({kUntuned, {}});
   const Signature signature(source);
   for (const SealedProgram& program : build.programs) {
@@ -104,7 +124,7 @@ void write_engine_file(const std::string& path, const onnx::Source& source, cons
     sections.push_back({kSeal, {program.seal}});
   }
   sections.push_back({kSource, onnx::pack_model(source)});
-  write_sections(path, sections);
+  write_sections(path, sections, format_version_for(build));
 }
 
 }  // namespace outpace

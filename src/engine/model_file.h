@@ -23,6 +23,7 @@ struct SavedBuild {
   std::set<std::string> disabled;
   bool tuned = true;
   std::vector<SealedProgram> programs;
+  Float32Nodes float32;
 };
 
 struct ModelFile {

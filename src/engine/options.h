@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/float32_nodes.h"
 #include "plan/backend.h"
 
 namespace outpace {
@@ -33,6 +34,9 @@ struct EngineOptions {
   bool tune = true;
   DiskCache cache;
   decltype(BuildOptions::progress) progress;  // only called while the engine is being constructed
+  Float32Nodes float32;                       // an engine file's are added
+  bool check_precision = true;                // for analysis::build_checked_engine
+  std::shared_ptr<const Backend> backend;     // if set, it is used and no device is opened
 };
 
 // The parsers take any letter case, and fail with the accepted forms.

@@ -28,10 +28,25 @@ std::set<std::string> those_among(const std::set<std::string>& disabled,
   return found;
 }
 
+Plan plan_keeping(const Float32Nodes& nodes, Graph graph, const PlanOptions& options) {
+  std::vector<bool> exact;
+  for (Origin& origin : graph.origins) {
+    const Promotion* promotion = nodes.promotion_of(origin.name);
+    exact.push_back(nodes.is_pinned(origin.name) || (promotion != nullptr && promotion->exact));
+    origin.keeps_float32 = exact.back() || promotion != nullptr;
+  }
+  Plan plan = make_plan(graph, options);
+  for (Step& step : plan.steps) {
+    if (std::ranges::none_of(step.origins, [&](int origin) { return exact[origin]; }))
+      step.keeps_float32 = false;
+  }
+  return plan;
+}
+
 }  // namespace
 
-PlanTarget target_of(const Backend& backend, Precision precision) {
-  return {backend.plan_options(precision), backend.has_tensor_cores()};
+PlanTarget target_of(const Backend& backend, Precision precision, Float32Nodes float32) {
+  return {backend.plan_options(precision), backend.has_tensor_cores(), std::move(float32)};
 }
 
 PlanTarget h100_target(Precision precision) {
@@ -76,7 +91,8 @@ Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<s
   if (disabled.contains(kAlternation)) options.cache_bytes = INT64_MAX;
   if (disabled.contains(kShortReductions)) options.fuse_short_reductions = false;
   if (disabled.contains(kTransposes)) options.fuse_transposes = false;
-  return make_plan(optimized, options);
+  if (target.float32.empty() || options.precision == Precision::fp32) return make_plan(optimized, options);
+  return plan_keeping(target.float32, optimized, options);
 }
 
 std::set<std::string> disabled_in_backend(const std::set<std::string>& disabled) {

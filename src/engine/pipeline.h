@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/float32_nodes.h"
 #include "passes/optimize.h"
 #include "plan/backend.h"
 
@@ -14,9 +15,10 @@ namespace outpace {
 struct PlanTarget {
   PlanOptions options;
   bool has_tensor_cores = false;
+  Float32Nodes float32;
 };
 
-PlanTarget target_of(const Backend& backend, Precision precision);
+PlanTarget target_of(const Backend& backend, Precision precision, Float32Nodes float32 = {});
 PlanTarget h100_target(Precision precision);
 
 // Disabling one of these keeps each such node as a step of its own, as an engine of layers would.

@@ -8,7 +8,7 @@
 // The container of an engine file: tagged, aligned sections under one checksum. See docs/engine-file.md.
 namespace outpace {
 
-constexpr int kEngineFormatVersion = 1;
+constexpr int kEngineFormatVersion = 2;  // the newest
 
 struct SectionToWrite {
   std::string tag;
@@ -27,7 +27,8 @@ struct SectionFile {
 
 bool starts_as_engine_file(std::string_view bytes);
 
-void write_sections(const std::string& path, const std::vector<SectionToWrite>& sections);
+void write_sections(const std::string& path, const std::vector<SectionToWrite>& sections,
+                    int format_version = kEngineFormatVersion);
 
 // The sections are views of `file`. `path` is for messages.
 SectionFile read_sections(const Bytes& file, const std::string& path);

@@ -58,15 +58,26 @@ std::string joined(const std::vector<std::string>& parts, std::string_view separ
   return text;
 }
 
+std::string first_few(std::vector<std::string> names) {
+  constexpr size_t kFew = 4;
+  const size_t count = names.size();
+  if (count <= kFew + 1) return joined(names);
+  names.resize(kFew);
+  return fmt::format("{} and {} more", joined(names), count - kFew);
+}
+
 std::string counted(size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+std::string guess_among(std::string_view given, const std::vector<std::string>& choices) {
+  const std::string* nearest = nearest_choice(given, choices);
+  return nearest != nullptr ? fmt::format("Did you mean '{}'? ", *nearest) : "";
+}
+
 std::string suggest_among(std::string_view given, const std::vector<std::string>& choices) {
   if (choices.empty()) return "There are none.";
-  const std::string* nearest = nearest_choice(given, choices);
-  const std::string guess = nearest != nullptr ? fmt::format("Did you mean '{}'? ", *nearest) : "";
-  return fmt::format("{}The choices are: {}.", guess, joined(choices));
+  return fmt::format("{}The choices are: {}.", guess_among(given, choices), joined(choices));
 }
 
 }  // namespace outpace

@@ -155,8 +155,11 @@ class LayoutPlanner {
   View concat_layout(NodeId id) {
     for (const NodeId consumer : fusion_.consumers[id]) {
       const Node& anchor = graph_[consumer];
-      if (is_anchor(graph_, anchor) && anchor.inputs[0] == id)
-        return needed_layout(id, need_of(anchor, 0), type_for(anchor, 0));
+      if (!is_anchor(graph_, anchor) || anchor.inputs[0] != id) continue;
+      // Every other reader takes its copy from this place.
+      const DType dtype = type_for(anchor, 0);
+      if (fusion_.consumers[id].size() == 1 || size_of(dtype) >= size_of(types_[id].least))
+        return needed_layout(id, need_of(anchor, 0), dtype);
     }
     return allocated(natural_layout(id, types_[id].preferred), types_[id].preferred);
   }
@@ -170,7 +173,9 @@ class LayoutPlanner {
   // Attention's bias keeps its type, because masks hold numbers beyond float16.
   DType type_for(const Node& anchor, int operand) const {
     const DType dtype = graph_[anchor.inputs[operand]].dtype;
-    return operand == 3 ? dtype : operand_type(dtype, options_.precision);
+    return operand == 3 || keeps_float32(graph_.origins, anchor.origins)
+               ? dtype
+               : operand_type(dtype, options_.precision);
   }
 
   void place_operands(NodeId id) {

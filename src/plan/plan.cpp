@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "ir/decompose.h"
 #include "plan/step_writer.h"
+#include "plan/storage_type.h"
 
 namespace outpace {
 namespace {
@@ -22,7 +23,11 @@ bool needs_decomposing(const Graph& graph, const Node& node, const PlanOptions& 
   }
   if (node.kind != Kind::attention) return false;
   const int64_t width = std::max(graph[node.inputs[0]].shape[3], node.shape[3]);
-  return node.dtype == DType::f64 || width > options.widest_attention || !is_anchor(graph, node);
+  // Fused attention on tensor cores rounds its operands.
+  const bool must_not_round =
+      options.widest_attention != INT64_MAX && keeps_float32(graph.origins, node.origins);
+  return node.dtype == DType::f64 || must_not_round || width > options.widest_attention ||
+         !is_anchor(graph, node);
 }
 
 Graph decomposed(const Graph& graph, const PlanOptions& options) {
@@ -143,7 +148,7 @@ std::string to_text(const Plan& plan) {
   std::string text;
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const Step& step = plan.steps[i];
-    text += fmt::format("step {}: {}\n", i, name_of(step.kind));
+    text += fmt::format("step {}: {}{}\n", i, name_of(step.kind), step.keeps_float32 ? " in float32" : "");
     for (const BufferId id : step.reads) text += fmt::format("  reads {}\n", to_text(plan, id));
     for (const BufferId id : step.writes) text += fmt::format("  writes {}\n", to_text(plan, id));
     for (const View& operand : step.operands) {

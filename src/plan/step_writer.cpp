@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "plan/storage_type.h"
 #include "region/writer.h"
 
 namespace outpace {
@@ -51,6 +52,7 @@ class StepWriter {
 
   void describe_anchor(const Node& head, Step& step) const {
     step.operands = layout_.operands[head_];
+    step.keeps_float32 = keeps_float32(graph_.origins, head.origins);
     const Shape& first = step.operands[0].shape;
     const Shape& second = step.operands[1].shape;
     const int64_t results = element_count(head.shape);

@@ -8,7 +8,7 @@
 namespace outpace {
 namespace {
 
-constexpr float kLargestHalf = 65504;
+constexpr float kLargestHalf = 65504, kLeastNormalHalf = 1.0F / 16384;
 // If even the largest element is below this, the others lose digits as subnormal halves.
 constexpr float kLeastScale = 1.0F / 1024;
 constexpr double kUnbounded = 1e300, kMostGrowth = 16;
@@ -33,7 +33,18 @@ double uniform_magnitude(const Graph& graph, NodeId id) {
              : 1;
 }
 
+// An epsilon keeps a divisor or a logarithm's operand from zero, and a half would lose it.
+bool applies_epsilon(const Graph& graph, const Node& node) {
+  const Op op = node.as<Op>();
+  return (op == Op::add || op == Op::sub || op == Op::max || op == Op::select) &&
+         std::ranges::any_of(node.inputs, [&](NodeId input) {
+           const double magnitude = uniform_magnitude(graph, input);
+           return magnitude > 0 && magnitude < kLeastNormalHalf;
+         });
+}
+
 double growth_of_map(const Graph& graph, const Node& node, double inherited) {
+  if (applies_epsilon(graph, node)) return kUnbounded;
   switch (node.as<Op>()) {
     case Op::exp:
     case Op::sinh:
@@ -102,7 +113,35 @@ std::vector<bool> needing_every_digit(const Graph& graph) {
   return needs;
 }
 
+bool only_moves(const Node& node) {
+  return is_strided_view(node.kind) || node.kind == Kind::pad || node.kind == Kind::concat ||
+         node.kind == Kind::window || node.kind == Kind::gather;
+}
+
+// The results and operands of the nodes that keep float32, wherever their elements are moved to or from.
+std::vector<bool> around_kept_nodes(const Graph& graph) {
+  std::vector<bool> wide(graph.size()), operand(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    wide[id] = keeps_float32(graph.origins, node.origins) ||
+               (only_moves(node) && std::ranges::any_of(node.inputs, [&](NodeId input) {
+                  return wide[input] && is_float(graph[input].dtype) && element_count(graph[input].shape) > 1;
+                }));
+  }
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    const Node& node = graph[id];
+    if (operand[id]) wide[id] = true;
+    if (!keeps_float32(graph.origins, node.origins) && !(operand[id] && only_moves(node))) continue;
+    for (const NodeId input : node.inputs) operand[input] = true;
+  }
+  return wide;
+}
+
 }  // namespace
+
+bool keeps_float32(const std::vector<Origin>& all, const std::vector<int>& origins) {
+  return std::ranges::any_of(origins, [&](int origin) { return all[origin].keeps_float32; });
+}
 
 DType operand_type(DType dtype, Precision precision) {
   if (dtype != DType::f32) return dtype;
@@ -113,6 +152,7 @@ DType operand_type(DType dtype, Precision precision) {
 std::vector<StorageType> storage_types(const Graph& graph, Precision precision) {
   const auto consumers = consumers_of(graph);
   const std::vector<bool> exact = needing_every_digit(graph);
+  const std::vector<bool> kept = around_kept_nodes(graph);
   std::vector<double> growths(graph.size(), 1);
   std::vector<StorageType> types;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -126,7 +166,7 @@ std::vector<StorageType> storage_types(const Graph& graph, Precision precision) 
     const bool small =
         element_count(node.shape) <= (node.kind == Kind::constant ? kSmallConstant : kSmallTensor);
     const DType least =
-        growths[id] > kMostGrowth || exact[id] ? node.dtype : operand_type(node.dtype, precision);
+        growths[id] > kMostGrowth || exact[id] || kept[id] ? node.dtype : operand_type(node.dtype, precision);
     types.push_back({least, small ? node.dtype : least});
   }
   return types;

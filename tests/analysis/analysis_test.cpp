@@ -62,6 +62,16 @@ TEST(SampleInputs, IndicesSpanTheirTableAndMasksPadTheEnd) {
   for (int i = 0; i < 64; ++i) EXPECT_EQ(inputs[1].tensor.real_at(i), i < 48 ? 1 : 0);
 }
 
+TEST(SampleInputs, TokensIncludeTheFirstOfTheirVocabulary) {
+  Builder builder;
+  builder.output("rows", take(builder.constant(Tensor::zeros(DType::f32, {32000})),
+                              builder.input("ids", DType::i64, {96}), 0));
+  const std::vector<int64_t> ids = sample_inputs(builder.finish())[0].tensor.integers();
+  for (const int64_t special : {0, 1, 2}) EXPECT_GT(std::ranges::count(ids, special), 0);
+  EXPECT_GT(std::ranges::max(ids), 16000);
+  EXPECT_LT(std::ranges::max(ids), 32000);
+}
+
 TEST(SampleInputs, WhatIsUnderARootIsPositive) {
   Builder builder;
   const Value x = builder.input("x", DType::f32, {100}), y = builder.input("y", DType::f32, {100});

@@ -138,6 +138,8 @@ def test_exports_keep_names_as_text(trtexec: Run) -> None:
     [
         ("--int8", "--int8 is not supported"),
         ("--inputIOFormats=fp16:chw", "keep the model's types"),
+        ("--precisionConstraints=obey --layerPrecisions=*:int8", "Use fp32"),
+        ("--precisionConstraints=prefer --layerOutputTypes=absent:fp32", "no node matches 'absent'"),
         ("--fp61", "unknown flag '--fp61'"),
         ("--fp16=0", "takes no value"),
         ("--duration", "needs a value"),

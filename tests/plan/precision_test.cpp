@@ -51,6 +51,18 @@ TEST(HalfStorage, ANormOverFewLongRowsIsSplitAndKeepsItsSquares) {
   EXPECT_LE(worst_error(run_on_host(plan, inputs), evaluate(graph, inputs)), 1e-3);
 }
 
+TEST(HalfStorage, AnEpsilonSurvivesInAStoredDivisor) {
+  for (const Op op : {Op::add, Op::max}) {
+    Builder builder;
+    const Value x = builder.input("x", DType::f32, {20, 5000});
+    const Value divisor =
+        map(op, {reduce(Op::max, map(Op::abs, {x}), {0}), builder.scalar(DType::f32, 1e-9)});
+    builder.output("y", softmax(x / divisor, 1) * 5000.0);
+    const Tensor y = run_on_host(plan_for_h100(builder.finish()), {Tensor::zeros(DType::f32, {20, 5000})})[0];
+    EXPECT_NEAR(y.real_at(0), 1, 1e-3);
+  }
+}
+
 TEST(HalfStorage, RotaryAnglesKeepTheirPositions) {
   Builder builder;
   const Value positions = builder.input("positions", DType::f32, {300, 1}) * 5000.0;

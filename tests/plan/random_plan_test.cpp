@@ -35,6 +35,19 @@ TEST(RandomPlans, MatchTheReferenceInFloat16) {
   expect_plans_match_reference(400, random_graph, [](const Graph& graph) { return plan_for_h100(graph); });
 }
 
+TEST(RandomPlans, MatchTheReferenceWithSomeNodesInFloat32) {
+  expect_plans_match_reference(200, random_graph,
+                               [](const Graph& graph) { return plan_for_h100(keeping_float32(graph, 3)); });
+}
+
+TEST(RandomPlans, AreExactWithAllNodesInFloat32) {
+  expect_plans_match_reference(200, random_graph, [](const Graph& graph) {
+    Plan plan = plan_for_h100(optimize(keeping_float32(graph, 1), {.tensor_cores = true}), Precision::bf16);
+    plan.precision = Precision::fp32;  // for its tolerance
+    return plan;
+  });
+}
+
 TEST(RandomPlans, MatchTheReferenceAfterRewriting) {
   expect_plans_match_reference(400, random_graph, [](const Graph& graph) {
     return plan_for_h100(optimize(graph, {.tensor_cores = true}), Precision::fp32);

@@ -96,7 +96,8 @@ Explanation explain_engine(const std::string& name, const Engine& engine,
   result.steps = planned_steps(program->plan(), result.nodes, result.limits);
   result.serial_ms = set_times(result.steps, benchmark.steps, result.ms);
 
-  Compilation compilation{imported, program->plan(), target_of(engine.backend(), engine.precision()),
+  Compilation compilation{imported, program->plan(),
+                          target_of(engine.backend(), engine.precision(), engine.options().float32),
                           engine.options().disabled};
   optimize_for(imported, compilation.target, compilation.disabled, &compilation.notes);
   result.rewrites = count_rewrites(compilation.notes);

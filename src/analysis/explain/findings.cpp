@@ -8,6 +8,7 @@
 #include "analysis/table.h"
 #include "base/error.h"
 #include "engine/spelling.h"
+#include "plan/storage_type.h"
 
 namespace outpace::analysis {
 namespace {
@@ -61,6 +62,7 @@ class PlanInspector {
     for (const std::string& name : compilation_.disabled) {
       if (!in_backend.contains(name)) find_switched_off(name);
     }
+    find_kept_nodes();
     find_near_fusions();
     find_layout_copies();
     if (compilation_.target.has_tensor_cores && plan_.precision != Precision::fp32) find_thin_channels();
@@ -103,6 +105,34 @@ class PlanInspector {
         byte_count(bytes_of(finding)), role == Role::transpose ? "tensors" : "short sums",
         counted(finding.nodes.size(), explanation_.nodes[finding.nodes[0]].op_type + " node"));
     list_.insist(std::move(finding), text, remedy);
+  }
+
+  // The stake is what a plan without them is predicted to save.
+  void find_kept_nodes() {
+    const Float32Nodes& kept = compilation_.target.float32;
+    if (kept.empty() || plan_.precision == Precision::fp32) return;
+    Finding finding = list_.gather("kept_float32", [&](int step) {
+      return keeps_float32(plan_.origins, plan_.steps[step].origins) ? steps_[step].ms : 0;
+    });
+    std::erase_if(finding.nodes, [&](int node) {
+      const std::string& name = explanation_.nodes[node].name;
+      return !kept.is_pinned(name) && kept.promotion_of(name) == nullptr;
+    });
+    PlanTarget target = compilation_.target;
+    target.float32 = {};
+    const std::set<std::string>& disabled = compilation_.disabled;
+    const Plan narrow = plan_for(optimize_for(compilation_.imported, target, disabled), target, disabled);
+    finding.ms = std::max(explanation_.ms - predict_ms(narrow, plan_, explanation_), 0.0);
+    std::vector<std::string> promoted, parts;
+    for (const auto& [name, promotion] : kept.promoted) promoted.push_back(name);
+    if (!kept.pinned.empty())
+      parts.push_back("pinned by " + first_few({kept.pinned.begin(), kept.pinned.end()}));
+    if (!promoted.empty()) parts.push_back("promoted by the check of precision: " + first_few(promoted));
+    const std::string text = fmt::format("Nodes are kept in float32 in {}, {}.",
+                                         counted(finding.steps.size(), "step"), joined(parts, "; "));
+    list_.insist(std::move(finding), text,
+                 promoted.empty() ? "Pin fewer nodes: a pinned product cannot use tensor cores."
+                                  : "Scale the model's values into 16 bits, or try another precision.");
   }
 
   void find_near_fusions() {

@@ -28,7 +28,8 @@ std::string precision_of_step(const Plan& plan, const Step& step) {
     }
   }
   switch (const DType dtype = buffer < 0 ? DType::f32 : plan.buffers[buffer].dtype) {
-    case DType::f32: return step.is_anchor() && plan.precision == Precision::tf32 ? "tf32" : "fp32";
+    case DType::f32:
+      return step.is_anchor() && plan.precision != Precision::fp32 && !step.keeps_float32 ? "tf32" : "fp32";
     case DType::f16: return "fp16";
     case DType::bf16: return "bf16";
     default: return std::string(name_of(dtype));

@@ -6,6 +6,7 @@
 #include "cuda/lower/families.h"
 #include "cuda/lower/region_kernels.h"
 #include "plan/epilogue.h"
+#include "plan/storage_type.h"
 #include "plan/strides.h"
 #include "region/writer.h"
 
@@ -89,14 +90,16 @@ Tactic finish_call(TacticWriter& tactic, const Step& step, const DeviceSpec& dev
                    const View& dense, const std::optional<Fusible>& fusible, Describe describe) {
   // What is kept in float32 after a product may not fit 16 bits before the epilogue either.
   const bool wide = step.kind == StepKind::matmul &&
-                    std::any_of(step.writes.begin(), step.writes.end(),
-                                [&](BufferId id) { return tactic.memory(id).dtype == DType::f32; });
+                    (keeps_float32(tactic.plan().origins, step.origins) ||
+                     std::any_of(step.writes.begin(), step.writes.end(),
+                                 [&](BufferId id) { return tactic.memory(id).dtype == DType::f32; }));
   const DType dtype = wide ? DType::f32 : dtype_of(tactic.plan(), step.operands[0]);
   const View output = fusible ? fusible->destination : scratch_like(tactic, dense, dtype);
   call.output = describe(output);
   if (fusible && fusible->residual) call.residual = describe(*fusible->residual);
   call.relu = fusible && fusible->relu;
-  call.tf32 = tactic.plan().precision == Precision::tf32;
+  call.tf32 =
+      dtype_of(tactic.plan(), step.operands[0]) == DType::f32 && suits_tensor_cores(tactic.plan(), step);
   call.workspace = tactic.memory(tactic.scratch(DType::u8, kWorkspaceBytes)).address;
   call.workspace_bytes = kWorkspaceBytes;
   tactic.add(std::move(call));

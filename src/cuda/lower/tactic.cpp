@@ -105,6 +105,7 @@ std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceS
 
 std::string tuning_key(const Plan& plan, const Step& step) {
   std::string key = fmt::format("{} {}", name_of(step.kind), name_of(plan.precision));
+  if (step.keeps_float32) key += " unrounded";
   std::map<BufferId, BufferId> numbers;
   std::string buffers;
   const auto renumber = [&](BufferId id) {

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "plan/storage_type.h"
 #include "plan/strides.h"
 
 namespace outpace::cuda {
@@ -110,7 +111,8 @@ std::string KernelWriter::tensor_map(TensorMap map) {
 void KernelWriter::launch(const std::string& header, const std::string& definitions, const std::string& body,
                           const Geometry& geometry) {
   const Precision precision = tactic_.plan().precision;
-  const bool halves = precision == Precision::fp16 || precision == Precision::bf16;
+  const bool halves = (precision == Precision::fp16 || precision == Precision::bf16) &&
+                      !keeps_float32(tactic_.plan().origins, tactic_.step().origins);
   const int resident = geometry.blocks_per_multiprocessor;
   std::string parameters;
   for (const auto& [type, name] : parameters_)
@@ -177,7 +179,7 @@ DType dtype_of(const Plan& plan, const View& view) { return plan.buffers[view.bu
 
 bool suits_tensor_cores(const Plan& plan, const Step& step) {
   const DType dtype = dtype_of(plan, step.operands[0]);
-  return is_half(dtype) || (dtype == DType::f32 && plan.precision == Precision::tf32);
+  return is_half(dtype) || (dtype == DType::f32 && plan.precision != Precision::fp32 && !step.keeps_float32);
 }
 
 }  // namespace outpace::cuda

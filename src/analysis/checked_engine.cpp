@@ -1,0 +1,163 @@
+#include "analysis/checked_engine.h"
+
+#include <iomanip>
+#include <sstream>
+
+#include "analysis/precision/comparison.h"
+#include "analysis/precision/promotion.h"
+#include "analysis/precision/samples.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/stopwatch.h"
+#include "engine/configuration.h"
+#include "engine/release.h"
+#include "engine/spelling.h"
+#include "onnx/writer.h"
+
+namespace outpace::analysis {
+namespace {
+
+// What a check that ended well found, as the cache keeps it.
+struct Verdict {
+  std::string check;
+  Promotions promoted;
+};
+
+std::string to_text(const Verdict& verdict) {
+  std::ostringstream text;
+  text << std::quoted(verdict.check);
+  for (const auto& [name, promotion] : verdict.promoted)
+    text << ' ' << std::quoted(name) << ' ' << std::quoted(promotion.reason) << ' ' << promotion.exact;
+  return text.str();
+}
+
+Verdict verdict_from(const std::string& stored) {
+  std::istringstream text(stored);
+  Verdict verdict;
+  text >> std::quoted(verdict.check);
+  Promotion promotion;
+  for (std::string name; text >> std::quoted(name) >> std::quoted(promotion.reason) >> promotion.exact;)
+    verdict.promoted[name] = promotion;
+  return verdict;
+}
+
+std::string cache_key(const onnx::Source& source, const EngineOptions& options,
+                      const std::vector<Sample>& samples) {
+  std::ostringstream key;
+  key << "precision check " << release() << ' ' << name_of(options.device.kind) << options.device.ordinal
+      << ' ' << name_of(*options.precision) << to_text({.promoted = options.float32.promoted});
+  for (const Bytes& piece : onnx::pack_model(source)) key << digest(piece.view);
+  for (const std::string& name : options.disabled) key << " without " << name;
+  for (const std::string& pattern : options.float32.pinned) key << " keeping " << std::quoted(pattern);
+  for (const InputShapes& shapes : options.shapes) {
+    for (const auto& [name, shape] : shapes) key << std::quoted(name) << to_string(shape);
+  }
+  for (const Sample& sample : samples) {
+    for (const Tensor& tensor : Signature(source).bind(sample))
+      key << ' ' << to_string(tensor.shape())
+          << digest({tensor.data<char>(), static_cast<size_t>(tensor.byte_size())});
+  }
+  return key.str();
+}
+
+bool needs_checking(const ModelFile& model, const EngineOptions& options) {
+  return options.check_precision &&
+         (options.precision == Precision::fp16 || options.precision == Precision::bf16) &&
+         !(model.saved && model.saved->precision == name_of(*options.precision));
+}
+
+std::string describe_samples(const std::vector<Sample>& samples, bool generated) {
+  if (!generated) return counted(samples.size(), "sample");
+  std::vector<std::string> shapes;
+  for (const NamedTensor& input : samples.front()) shapes.push_back(to_string(input.tensor.shape()));
+  return fmt::format("generated inputs ({})", joined(shapes));
+}
+
+class CheckedBuild {
+ public:
+  CheckedBuild(ModelFile model, EngineOptions options)
+      : model_(std::move(model)), options_(std::move(options)) {}
+
+  CheckedEngine run(const std::vector<Sample>& samples) && {
+    const Stopwatch stopwatch;
+    const std::string key = cache_key(model_.source, options_, samples);
+    if (const auto stored = options_.cache.find(key)) verdict_ = verdict_from(*stored);
+    build();
+    if (verdict_.check.empty() && check(samples)) options_.cache.store(key, to_text(verdict_));
+    note_promotions();
+    engine_->set_build_seconds(stopwatch.seconds());
+    return {std::move(engine_), std::move(verdict_.check)};
+  }
+
+ private:
+  void build() {
+    engine_.reset();  // two need not fit the device
+    EngineOptions options = options_;
+    for (const auto& [name, promotion] : verdict_.promoted) options.float32.promoted[name] = promotion;
+    engine_ = std::make_shared<Engine>(model_, std::move(options));
+  }
+
+  // An engine that cannot be checked, as when float32 does not fit the device, is still an engine.
+  bool check(const std::vector<Sample>& samples) {
+    try {
+      return compare_and_promote(samples.empty() ? std::vector<Sample>{generated_sample(*engine_)} : samples,
+                                 samples.empty());
+    } catch (const Error& error) {
+      if (engine_ == nullptr) throw;
+      engine_->add_note(fmt::format("the engine was not checked against float32: {}", error.what()));
+      return false;
+    }
+  }
+
+  bool compare_and_promote(std::vector<Sample> samples, bool generated) {
+    announce("checking");
+    for (Sample& sample : samples) sample = enlarged_if_small(sample, *engine_);
+    Float32Comparison comparison(*engine_, samples);
+    Deviation deviation = comparison.of_engine(engine_);
+    if (!deviation.passes()) {
+      verdict_.promoted = find_promotions(comparison, deviation, [&] { announce("finding what diverges"); });
+    }
+    if (!verdict_.promoted.empty()) {
+      build();
+      deviation = comparison.of_engine(engine_);
+    }
+    verdict_.check =
+        fmt::format("against float32 on {}, {}", describe_samples(samples, generated), deviation.text);
+    if (deviation.passes()) return true;
+    engine_->add_note(
+        fmt::format("the engine diverges: {}. Keeping nodes in float32 does not cure it. Run 'outpace "
+                    "verify' to find the cause, or use a higher precision.",
+                    verdict_.check));
+    return false;
+  }
+
+  void note_promotions() {
+    std::map<std::string, std::vector<std::string>> by_reason;
+    for (const auto& [name, promotion] : verdict_.promoted) by_reason[promotion.reason].push_back(name);
+    for (const auto& [reason, names] : by_reason) {
+      engine_->add_note(fmt::format("promoted {} to float32, because {}: {}.", counted(names.size(), "node"),
+                                    reason, first_few(names)));
+    }
+  }
+
+  void announce(std::string_view phase) const {
+    if (options_.progress) options_.progress(phase, 0, 1);
+  }
+
+  ModelFile model_;
+  EngineOptions options_;
+  Verdict verdict_;
+  std::shared_ptr<Engine> engine_;
+};
+
+}  // namespace
+
+CheckedEngine build_checked_engine(ModelFile model, EngineOptions options,
+                                   const std::vector<Sample>& samples) {
+  if (!needs_checking(model, options))
+    return {std::make_shared<const Engine>(std::move(model), std::move(options))};
+  if (model.saved) inherit_options(*model.saved, options);
+  return CheckedBuild(std::move(model), std::move(options)).run(samples);
+}
+
+}  // namespace outpace::analysis
