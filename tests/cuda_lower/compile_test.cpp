@@ -8,7 +8,7 @@
 namespace outpace::testing {
 namespace {
 
-// Compiles one candidate of each step, a different one for each seed.
+// Compiles one candidate of each step, a different one for each seed. Every third is flexible.
 template <typename MakeGraph>
 void expect_kernels_compile(int count, MakeGraph make_graph,
                             const cuda::DeviceSpec& device = cuda::DeviceSpec::h100()) {
@@ -18,7 +18,7 @@ void expect_kernels_compile(int count, MakeGraph make_graph,
         device.capability < 80 ? Precision::fp16 : static_cast<Precision>(3 - seed % 4);
     const Plan plan = make_plan(make_graph(seed), cuda::plan_options_for(device, precision));
     for (const Step& step : plan.steps) {
-      const auto candidates = cuda::propose(plan, step, device, {});
+      const auto candidates = cuda::propose(plan, step, device, {}, seed % 3 == 1);
       ASSERT_FALSE(candidates.empty());
       for (const cuda::Launch& launch : candidates[seed % candidates.size()].make().launches) {
         const auto* kernel = std::get_if<cuda::KernelLaunch>(&launch);

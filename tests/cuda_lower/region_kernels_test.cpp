@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "cuda/lower/tactic_writer.h"
 #include "reference/evaluator.h"
 #include "support/edge_cases.h"
 #include "support/fibers.h"
@@ -14,21 +15,24 @@
 namespace outpace::testing {
 namespace {
 
-void expect_kernels_match_cases(const std::vector<EdgeCase>& cases, Precision precision) {
+void expect_kernels_match_cases(const std::vector<EdgeCase>& cases, Precision precision,
+                                bool flexible = false) {
   std::vector<RegionProgram> programs;
-  for (const EdgeCase& edge_case : cases) programs.emplace_back(edge_case.graph, precision, programs.size());
+  for (const EdgeCase& edge_case : cases)
+    programs.emplace_back(edge_case.graph, precision, programs.size(), flexible);
   const KernelLibrary library(launches_of(programs));
   for (size_t i = 0; i < cases.size(); ++i)
     EXPECT_EQ(mismatches(cases[i], programs[i].run(library, cases[i].inputs), precision), "");
 }
 
 template <typename MakeGraph>
-std::vector<RegionProgram> expect_kernels_match_seeds(int count, MakeGraph make_graph) {
+std::vector<RegionProgram> expect_kernels_match_seeds(int count, MakeGraph make_graph,
+                                                      bool flexible = false) {
   constexpr Precision kPrecisions[] = {Precision::fp32, Precision::fp16, Precision::fp32, Precision::fp16,
                                        Precision::bf16};
   std::vector<RegionProgram> programs;
   for (int seed = 0; seed < case_count(count); ++seed)
-    programs.emplace_back(make_graph(seed), kPrecisions[seed % 5], seed);
+    programs.emplace_back(make_graph(seed), kPrecisions[seed % 5], seed, flexible);
   const KernelLibrary library(launches_of(programs));
   for (int seed = 0; seed < std::ssize(programs); ++seed) {
     const Graph graph = make_graph(seed);
@@ -78,9 +82,10 @@ TEST(RegionKernels, HandleTheBoundaries) { expect_kernels_match_cases(boundary_c
 
 TEST(RegionKernels, MatchRandomGraphs) { expect_kernels_match_seeds(100, random_graph); }
 
-TEST(RegionKernels, MatchLongReductionsInEveryForm) {
+void expect_reductions_match_in_every_form(int count, bool flexible) {
   const auto programs = expect_kernels_match_seeds(
-      60, [](int seed) { return seed < 3 ? long_rows(70001 + 7 * seed) : random_reduction(seed); });
+      count, [](int seed) { return seed < 3 ? long_rows(70001 + 7 * seed) : random_reduction(seed); },
+      flexible);
   std::set<std::string> forms;
   for (const RegionProgram& program : programs) {
     for (const cuda::Tactic& tactic : program.tactics) {
@@ -91,6 +96,48 @@ TEST(RegionKernels, MatchLongReductionsInEveryForm) {
   for (const char* form :
        {"reduce_rows", "reduce_rows in parts", "reduce_columns", "reduce_columns in parts"})
     EXPECT_TRUE(forms.contains(form)) << form;
+}
+
+TEST(RegionKernels, MatchLongReductionsInEveryForm) { expect_reductions_match_in_every_form(60, false); }
+
+TEST(FlexibleKernels, HandleTheBoundaries) {
+  expect_kernels_match_cases(boundary_cases(), Precision::fp16, true);
+}
+
+TEST(FlexibleKernels, MatchRandomGraphs) { expect_kernels_match_seeds(40, random_graph, true); }
+
+TEST(FlexibleKernels, MatchLongReductionsInEveryForm) { expect_reductions_match_in_every_form(25, true); }
+
+TEST(FlexibleKernels, DivideExactlyUpToTheLargestIndex) {
+  const Plan plan;
+  const Step step{};
+  cuda::TacticWriter tactic(plan, step, true);
+  cuda::KernelWriter writer(tactic, "divide");
+  const std::string data = writer.pointer(tactic.scratch(DType::u32, 3));
+  writer.launch("common.cuh", "",
+                fmt::format("{0}[1] = {0}[0] / {1}; {0}[2] = {0}[0] % {1};", data, writer.divisor(1)),
+                {1, 1});
+  const auto kernel = std::get<cuda::KernelLaunch>(tactic.finish().launches[0]);
+  const KernelLibrary library({&kernel});
+  for (const int64_t divisor :
+       Shape{1, 2, 3, 7, 56, 641, 65537, (1 << 30) - 1, 1 << 30, INT32_MAX, int64_t{1} << 33}) {
+    cuda::TacticWriter other(plan, step, true);
+    cuda::KernelWriter numbers(other, "");
+    numbers.divisor(divisor);
+    numbers.launch("", "", "", {1, 1});
+    auto number =
+        std::get<cuda::Number>(std::get<cuda::KernelLaunch>(other.finish().launches[0]).arguments[0]);
+    const int64_t last_multiple = INT32_MAX / divisor * divisor;
+    for (const int64_t dividend :
+         Shape{0, divisor - 1, divisor, last_multiple - 1, last_multiple, INT32_MAX}) {
+      if (dividend < 0 || dividend > INT32_MAX) continue;
+      std::array<uint32_t, 3> cells = {static_cast<uint32_t>(dividend)};
+      const std::array<void*, 2> arguments = {cells.data(), number.words.data()};
+      run_grid(library.find(kernel), arguments.data(), 1, 1);
+      EXPECT_EQ(cells[1], dividend / divisor) << dividend << " / " << divisor;
+      EXPECT_EQ(cells[2], dividend % divisor) << dividend << " % " << divisor;
+    }
+  }
 }
 
 }  // namespace

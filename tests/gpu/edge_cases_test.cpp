@@ -9,18 +9,19 @@
 namespace outpace::testing {
 namespace {
 
-class EdgeCases : public ::testing::TestWithParam<Precision> {
+class EdgeCases : public ::testing::TestWithParam<std::tuple<Precision, bool>> {
  protected:
   void SetUp() override {
     if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
   }
 
   static void check(const std::vector<EdgeCase>& cases) {
+    const auto [precision, flexible] = GetParam();
     for (const EdgeCase& edge_case : cases) {
       const auto compare = [&](const std::vector<Tensor>& outputs, Precision used) {
         EXPECT_EQ(mismatches(edge_case, outputs, used), "");
       };
-      EXPECT_NO_THROW(run_every_tactic(edge_case.graph, edge_case.inputs, GetParam(), {}, compare))
+      EXPECT_NO_THROW(run_every_tactic(edge_case.graph, edge_case.inputs, precision, flexible, {}, compare))
           << edge_case.name;
     }
   }
@@ -29,8 +30,13 @@ class EdgeCases : public ::testing::TestWithParam<Precision> {
 TEST_P(EdgeCases, Scalars) { check(scalar_cases()); }
 TEST_P(EdgeCases, Boundaries) { check(boundary_cases()); }
 
-INSTANTIATE_TEST_SUITE_P(Gpu, EdgeCases, ::testing::Values(Precision::fp32, Precision::fp16),
-                         [](const auto& test) { return std::string(name_of(test.param)); });
+INSTANTIATE_TEST_SUITE_P(Gpu, EdgeCases,
+                         ::testing::Combine(::testing::Values(Precision::fp32, Precision::fp16),
+                                            ::testing::Bool()),
+                         [](const auto& test) {
+                           return fmt::format("{}_{}", name_of(std::get<0>(test.param)),
+                                              mode_name(std::get<1>(test.param)));
+                         });
 
 }  // namespace
 }  // namespace outpace::testing

@@ -27,21 +27,25 @@ inline std::vector<Tensor> run_repeatably(const Program& program, const std::vec
   return first;
 }
 
+inline std::string mode_name(bool flexible) { return flexible ? "flexible" : "baked"; }
+
 // Round k builds each step with its k-th candidate. `check` gets each round's outputs, and the precision
 // that this GPU came closest with.
 inline void run_every_tactic(const Graph& graph, const std::vector<Tensor>& inputs, Precision precision,
-                             const std::set<std::string>& disabled,
+                             bool flexible, const std::set<std::string>& disabled,
                              const std::function<void(const std::vector<Tensor>&, Precision)>& check) {
   const cuda::DeviceSpec device = cuda::device_spec(0);
   if (device.capability < 80 && precision != Precision::fp32) precision = Precision::fp16;
   const Plan plan = make_plan(graph, cuda::plan_options_for(device, precision));
-  const BuildOptions options{
-      .tune = false, .cache = DiskCache(::testing::TempDir() + "outpace-kernels"), .disabled = disabled};
+  const BuildOptions options{.tune = false,
+                             .flexible = flexible,
+                             .cache = DiskCache(::testing::TempDir() + "outpace-kernels"),
+                             .disabled = disabled};
   cuda::compile_candidates(plan, device, options);
   const std::vector<std::string> unnamed(plan.steps.size());
   std::vector<std::vector<std::string>> rounds = {unnamed};
   for (size_t step = 0; step < plan.steps.size(); ++step) {
-    const auto candidates = cuda::propose(plan, plan.steps[step], device, disabled);
+    const auto candidates = cuda::propose(plan, plan.steps[step], device, disabled, flexible);
     rounds.resize(std::max(rounds.size(), candidates.size()), unnamed);
     for (size_t round = 0; round < candidates.size(); ++round) rounds[round][step] = candidates[round].name;
   }

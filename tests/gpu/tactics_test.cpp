@@ -13,29 +13,30 @@
 namespace outpace::testing {
 namespace {
 
-void expect_every_tactic_right(const Graph& graph, int seed, Precision precision,
+void expect_every_tactic_right(const Graph& graph, int seed, Precision precision, bool flexible,
                                const std::set<std::string>& disabled) {
   SCOPED_TRACE(fmt::format("seed {}", seed));
   const std::vector<Tensor> inputs = random_inputs(graph, seed), expected = evaluate(graph, inputs);
-  run_every_tactic(graph, inputs, precision, disabled,
+  run_every_tactic(graph, inputs, precision, flexible, disabled,
                    [&](const std::vector<Tensor>& outputs, Precision used) {
                      EXPECT_LE(worst_error(outputs, expected), tolerance_at(used));
                    });
 }
 
-class Tactics : public ::testing::TestWithParam<int> {
+class Tactics : public ::testing::TestWithParam<std::tuple<int, bool>> {
  protected:
   void SetUp() override {
     if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
   }
 
-  // The parameter picks a share of the seeds, so that processes can divide the work.
+  // The first parameter picks a share of the seeds, so that processes can divide the work.
   template <typename MakeGraph>
   void check(int count, MakeGraph make_graph, const std::set<std::string>& disabled = {}) {
     constexpr Precision kPrecisions[] = {Precision::fp16, Precision::tf32, Precision::fp16, Precision::bf16,
                                          Precision::fp32};
-    for (int seed = GetParam(); seed < case_count(count); seed += 2) {
-      expect_every_tactic_right(make_graph(seed), seed, kPrecisions[seed % 5], disabled);
+    const auto [share, flexible] = GetParam();
+    for (int seed = share; seed < case_count(count); seed += 2) {
+      expect_every_tactic_right(make_graph(seed), seed, kPrecisions[seed % 5], flexible, disabled);
     }
   }
 };
@@ -75,7 +76,11 @@ TEST_P(Tactics, KeptInFloat32) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Gpu, Tactics, ::testing::Values(0, 1));
+INSTANTIATE_TEST_SUITE_P(Gpu, Tactics, ::testing::Combine(::testing::Values(0, 1), ::testing::Bool()),
+                         [](const auto& test) {
+                           return fmt::format("{}_{}", std::get<0>(test.param),
+                                              mode_name(std::get<1>(test.param)));
+                         });
 
 }  // namespace
 }  // namespace outpace::testing

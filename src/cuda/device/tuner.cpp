@@ -10,6 +10,7 @@
 #include "cuda/device/log.h"
 #include "cuda/device/trial.h"
 #include "cuda/device/verdict.h"
+#include "cuda/lower/repeats.h"
 
 namespace outpace::cuda {
 namespace {
@@ -121,14 +122,19 @@ class Tuner {
     const Plan& plan = build_.plan;
     std::vector<std::string> keys(plan.steps.size());
     candidates_.resize(plan.steps.size());
+    firsts_ = first_alike(plan);
+    for (int step = 0; step < firsts_.size(); ++step) {
+      if (forced_name(step) != forced_name(firsts_[step])) firsts_[step] = step;
+    }
     parallel_for(std::ssize(plan.steps), [&](int64_t step) {
+      if (firsts_[step] != step) return;
       keys[step] = tuning_key(plan, plan.steps[step]);
       candidates_[step] =
           propose(plan, plan.steps[step], build_.device, build_.options.disabled, build_.options.flexible);
     });
     std::map<std::pair<std::string, std::string>, Group*> known;
     for (int step = 0; step < keys.size(); ++step) {
-      Group*& group = known[{keys[step], forced_name(step)}];
+      Group*& group = known[{keys[firsts_[step]], forced_name(step)}];
       if (group == nullptr) {
         group = &groups_.emplace_back(Group{step, keys[step]});
         for (const int index : untuned_order(candidates_[step]))
@@ -371,6 +377,7 @@ class Tuner {
       selection.choices[digest(group.key)] = group.chosen->candidate.name;
     }
     parallel_for(std::ssize(group_of_), [&](int64_t step) {
+      if (firsts_[step] != step) return;
       const Option& chosen = *group_of_[step]->chosen;
       const auto own_candidate =
           std::ranges::find(candidates_[step], chosen.candidate.name, &Candidate::name);
@@ -378,6 +385,11 @@ class Tuner {
              "steps with equal tuning keys have the same candidates");
       selection.tactics[step] = step == group_of_[step]->step ? *chosen.tactic : own_candidate->make();
     });
+    for (int step = 0; step < firsts_.size(); ++step) {
+      if (const int first = firsts_[step]; first != step)
+        selection.tactics[step] =
+            rebound(selection.tactics[first], build_.plan.steps[first], build_.plan.steps[step]);
+    }
     for (const Group* group : group_of_) build_.summary.tactics.push_back(group->chosen->candidate.name);
     build_.kernels->compile(pointers_to(selection.tactics), build_.options);
     return selection;
@@ -386,7 +398,8 @@ class Tuner {
   Build& build_;
   const Preferences& preferences_;
   std::string wanted_text_, environment_;
-  std::vector<std::vector<Candidate>> candidates_;  // by step
+  std::vector<int> firsts_;                         // by step: the step that is lowered in its place
+  std::vector<std::vector<Candidate>> candidates_;  // by step, for those that are lowered
   std::deque<Group> groups_;
   std::vector<Group*> group_of_;  // by step
   DeviceMemory placeholder_;

@@ -9,55 +9,53 @@
 template <typename C, typename T, typename Bias, typename Epilogue>
 class FlashAttention {
  public:
-  DEVICE static void run(const T* query, const T* key, const T* value, const Bias* bias,
+  DEVICE static void run(const C& sizes, const T* query, const T* key, const T* value, const Bias* bias,
                          const Epilogue& epilogue) {
     extern __shared__ __align__(16) u8 shared[];
     release_next_kernel();
-    constexpr int kQueryTiles = ceil_div(C::kQueries, kTileQueries);
-    const u32 block = in_walking_order(blockIdx.x, gridDim.x);
-    const int batch_head = block / kQueryTiles, first_query = block % kQueryTiles * kTileQueries;
-    const i64 batch = batch_head / C::kHeads, head = batch_head % C::kHeads;
-    query += batch * C::kQueryBatch + head * C::kQueryHead;
-    key += batch * C::kKeyBatch + head * C::kKeyHead;
-    value += batch * C::kValueBatch + head * C::kValueHead;
-    bias += batch * C::kBiasBatch + head * C::kBiasHead;
+    const u32 block = in_walking_order(blockIdx.x, gridDim.x, sizes.backwards);
+    const int batch_head = block / sizes.query_tiles, first_query = block % sizes.query_tiles * kTileQueries;
+    const i64 batch = batch_head / sizes.heads, head = batch_head % sizes.heads;
+    query += batch * sizes.query_batch + head * sizes.query_head;
+    key += batch * sizes.key_batch + head * sizes.key_head;
+    value += batch * sizes.value_batch + head * sizes.value_head;
+    bias += batch * sizes.bias_batch + head * sizes.bias_head;
     T* const queries = reinterpret_cast<T*>(shared);
     const auto keys_at = [&](int tile) {
       return queries + kTileQueries * kKeyPitch + tile % 2 * kStageElements;
     };
     const auto request = [&](int tile) {
       const int first = tile * C::kTileKeys;
-      copy_rows<C::kTileKeys, C::kDepth, kKeyPitch>(keys_at(tile), key, C::kKeyRow, first, C::kKeys);
+      copy_rows<C::kTileKeys, C::kDepth, kKeyPitch>(keys_at(tile), key, sizes.key_row, first, sizes.keys);
       copy_rows<C::kTileKeys, C::kWidth, kValuePitch>(keys_at(tile) + C::kTileKeys * kKeyPitch, value,
-                                                      C::kValueRow, first, C::kKeys);
+                                                      sizes.value_row, first, sizes.keys);
     };
     await_previous_kernel();
-    copy_rows<kTileQueries, C::kDepth, kKeyPitch>(queries, query, C::kQueryRow, first_query, C::kQueries);
+    copy_rows<kTileQueries, C::kDepth, kKeyPitch>(queries, query, sizes.query_row, first_query,
+                                                  sizes.queries);
     request(0);
 
     const int warp_query = first_query + threadIdx.x / 32 * 16;
     FlashAttention rows;
-    _Pragma("unroll 1") for (int tile = 0; tile < kKeyTiles; ++tile) {
+    _Pragma("unroll 1") for (int tile = 0; tile < sizes.key_tiles; ++tile) {
       Scores biases;
-      read_bias(biases, bias, warp_query, tile * C::kTileKeys);
+      read_bias(sizes, biases, bias, warp_query, tile * C::kTileKeys);
       asm volatile("cp.async.wait_all;" ::: "memory");
       __syncthreads();
-      if (tile + 1 < kKeyTiles) request(tile + 1);
-      if (warp_query >= C::kQueries) continue;
+      if (tile + 1 < sizes.key_tiles) request(tile + 1);
+      if (warp_query >= sizes.queries) continue;
       Scores scores = {};
       score(scores, queries + threadIdx.x / 32 * 16 * kKeyPitch, keys_at(tile));
       rows.normalize(scores, biases);
       rows.mix(scores, keys_at(tile) + C::kTileKeys * kKeyPitch);
     }
     __syncthreads();
-    rows.finish(reinterpret_cast<f32*>(shared) + threadIdx.x / 32 * 16 * kResultPitch, batch_head, warp_query,
-                epilogue);
+    rows.finish(sizes, reinterpret_cast<f32*>(shared) + threadIdx.x / 32 * 16 * kResultPitch, batch_head,
+                warp_query, epilogue);
   }
 
  private:
   static constexpr int kTileQueries = 16 * C::kWarps;
-  static constexpr int kKeyTiles = ceil_div(C::kKeys, C::kTileKeys);
-  static constexpr int kLastKeys = C::kKeys - (kKeyTiles - 1) * C::kTileKeys;
   static constexpr int kVector = 16 / sizeof(T);
   // Rows are padded by one vector, which keeps their reads off each other's banks.
   static constexpr int kDepth = ceil_div(C::kDepth, 16) * 16, kKeyPitch = kDepth + kVector;
@@ -138,15 +136,17 @@ class FlashAttention {
   }
 
   // Keys beyond the last get a bias of minus infinity. Adding minus zero costs no instruction.
-  DEVICE static void read_bias(Scores& biases, const Bias* bias, int warp_query, int first_key) {
+  // Every tile has at least kFewestKeys.
+  DEVICE static void read_bias(const C& sizes, Scores& biases, const Bias* bias, int warp_query,
+                               int first_key) {
     UNROLL for (int block = 0; block < C::kTileKeys / 8; ++block) {
       UNROLL for (int i = 0; i < 4; ++i) {
-        const int row = least(warp_query + threadIdx.x % 32 / 4 + i / 2 * 8, C::kQueries - 1);
+        const int row = least(warp_query + threadIdx.x % 32 / 4 + i / 2 * 8, sizes.queries - 1);
         const int column = first_key + block * 8 + threadIdx.x % 4 * 2 + i % 2;
         biases[block][i] = -infinity();
-        if (block * 8 + 8 <= kLastKeys || column < C::kKeys) {
+        if (block * 8 + 8 <= C::kFewestKeys || column < sizes.keys) {
           biases[block][i] =
-              C::kHasBias ? widen(bias[i64{row} * C::kBiasRow + i64{column} * C::kBiasColumn]) : -0.0F;
+              C::kHasBias ? widen(bias[i64{row} * sizes.bias_row + i64{column} * sizes.bias_column]) : -0.0F;
         }
       }
     }
@@ -221,7 +221,8 @@ class FlashAttention {
   }
 
   // Passes through shared memory, so that the epilogue gets whole vectors.
-  DEVICE void finish(f32* results, int batch_head, int warp_query, const Epilogue& epilogue) const {
+  DEVICE void finish(const C& sizes, f32* results, int batch_head, int warp_query,
+                     const Epilogue& epilogue) const {
     const int lane = threadIdx.x % 32;
     UNROLL for (int row = 0; row < 2; ++row) {
       f32 total = totals_[row] + __shfl_xor_sync(~0U, totals_[row], 1);
@@ -236,7 +237,7 @@ class FlashAttention {
     constexpr int kVectors = ceil_div(C::kWidth, kVector);
     UNROLL for (int pass = 0; pass < ceil_div(16 * kVectors, 32); ++pass) {
       const int row = (pass * 32 + lane) / kVectors, vector = (pass * 32 + lane) % kVectors;
-      if (row >= 16 || warp_query + row >= C::kQueries) continue;
+      if (row >= 16 || warp_query + row >= sizes.queries) continue;
       const auto pack = load_pack<kVector>(results + row * kResultPitch + vector * kVector);
       typename Epilogue::Columns columns;
       typename Epilogue::Cells cells;

@@ -56,12 +56,8 @@ DEVICE T operator%(T dividend, const Divisor& divisor) {
 }
 
 // Which of `count` pieces of work goes in turn `turn`.
-DEVICE u32 in_walking_order(u32 turn, [[maybe_unused]] u32 count) {
-#ifdef OUTPACE_BACKWARDS
-  return count - 1 - turn;
-#else
-  return turn;
-#endif
+DEVICE u32 in_walking_order(u32 turn, u32 count, bool backwards) {
+  return backwards ? count - 1 - turn : turn;
 }
 
 // Lets the next kernel start. It waits for all of this one before it touches anything but constants.

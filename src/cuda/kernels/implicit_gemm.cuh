@@ -9,7 +9,8 @@
 // taps of a row of the filter: each tap starts reading it a few rows further on. The rows that fall in
 // the padding are computed and dropped.
 //
-// `C` holds the problem, the tiling and mma(); see cuda/lower/implicit_gemm.cpp. `Epilogue` is generated.
+// `C` holds the problem, the tiling and mma(); see cuda/lower/implicit_gemm.cpp. What is read through
+// an instance of it may be an argument. `Epilogue` is generated.
 #pragma once
 
 #include "hopper.cuh"
@@ -17,9 +18,10 @@
 template <typename C, typename Epilogue>
 class ImplicitGemm {
  public:
-  DEVICE static void run(const TensorMap& input, const TensorMap& weights, const Epilogue& epilogue) {
+  DEVICE static void run(const C& sizes, const TensorMap& input, const TensorMap& weights,
+                         const Epilogue& epilogue) {
     extern __shared__ __align__(1024) u8 shared[];
-    ImplicitGemm gemm(shared);
+    ImplicitGemm gemm(sizes, shared);
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), group = warp / 4;
     if (warp == kConsumers / 32 && is_elected()) {
       prefetch_map(weights);
@@ -51,8 +53,6 @@ class ImplicitGemm {
   static constexpr int kStageBytes = kInputBytes + C::kSlidTaps * kWeightBytes;
   static constexpr int kBlocks = C::kTapsY * C::kTapsX * C::kChannelBlocks;
   static constexpr int kColumnTiles = ceil_div(C::kColumns, C::kTileColumns);
-  static constexpr int kTiles = ceil_div(C::kRows, C::kTileRows* C::kMulticast) * C::kGroups * kColumnTiles;
-  static constexpr int kTileStep = C::kGrid / kCluster;
 
   // A thread's results are units of kLanes columns: for each chunk of the columns, two rows of each slab.
   static constexpr int kChunks = C::kTileColumns / (4 * C::kLanes);
@@ -66,8 +66,9 @@ class ImplicitGemm {
     int row, group, column;
   };
 
-  DEVICE explicit ImplicitGemm(u8* shared)
-      : shared_(shared),
+  DEVICE explicit ImplicitGemm(const C& sizes, u8* shared)
+      : sizes_(sizes),
+        shared_(shared),
         ring_(__cvta_generic_to_shared(shared)),
         rank_(blockIdx.x % kCluster),
         first_block_(C::kSplit > 1 ? kBlocks * rank_ / C::kSplit : 0),
@@ -89,7 +90,7 @@ class ImplicitGemm {
 
   // Columns go fastest, so that blocks running together share their input through L2.
   DEVICE Tile tile_at(u32 turn) const {
-    const u32 index = in_walking_order(turn, kTiles);
+    const u32 index = in_walking_order(turn, sizes_.tiles, sizes_.backwards);
     const int row_tile =
         index / (kColumnTiles * C::kGroups) * C::kMulticast + (C::kMulticast > 1 ? rank_ : 0);
     return {row_tile * C::kTileRows, static_cast<int>(index / kColumnTiles % C::kGroups),
@@ -143,12 +144,12 @@ class ImplicitGemm {
       }
     }
     await_previous_kernel();
-    for (int index = blockIdx.x / kCluster; index < kTiles; index += kTileStep) {
+    for (int index = blockIdx.x / kCluster; index < sizes_.tiles; index += sizes_.tile_step) {
       const Tile tile = tile_at(index);
       const u32 pixel = tile.row;
-      const int x = pixel % C::kWidth * C::kStrideX - C::kPadX;
-      const int y = pixel / C::kWidth % C::kHeight * C::kStrideY - C::kPadY;
-      const int image = pixel / (C::kWidth * C::kHeight);
+      const int x = pixel % sizes_.width * C::kStrideX - sizes_.pad_x;
+      const int y = pixel / sizes_.width % sizes_.height * C::kStrideY - sizes_.pad_y;
+      const int image = pixel / sizes_.width / sizes_.height;
       _Pragma("unroll 1") for (u32 block = first_block_; block < last_block_; ++block, advance()) {
         if (early > 0) {
           --early;
@@ -266,14 +267,14 @@ class ImplicitGemm {
     constexpr int kTurns = C::kTakesTurns ? 2 : 1;
     const int first_row = C::kTakesTurns ? 0 : group * kSlabs * 64;
     int index = blockIdx.x / kCluster;
-    if (C::kTakesTurns && group == 1) index += kTileStep, skip_tile();
+    if (C::kTakesTurns && group == 1) index += sizes_.tile_step, skip_tile();
     await_previous_kernel();
-    for (; index < kTiles; index += kTurns * kTileStep) {
+    for (; index < sizes_.tiles; index += kTurns * sizes_.tile_step) {
       const Tile tile = tile_at(index);
       const int top = tile.row + first_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
       const auto position = [&](int row) -> u32 { return top + row / 2 * 64 + row % 2 * 8; };
       const auto row_at = [&](int row) -> int {
-        return position(row) - position(row) / C::kWidth * kOverhang;
+        return position(row) - position(row) / sizes_.width * kOverhang;
       };
       const auto vector_at = [&](int chunk) {
         return tile.column / C::kLanes + chunk * 4 + static_cast<int>(threadIdx.x % 4);
@@ -282,8 +283,8 @@ class ImplicitGemm {
         return C::kColumns % C::kTileColumns == 0 || vector_at(chunk) * C::kLanes < C::kColumns;
       };
       const auto has_unit = [&](int chunk, int row) {
-        const bool has_row = C::kRows % (C::kTileRows * C::kMulticast) == 0 || position(row) < C::kRows;
-        const bool kept = kOverhang == 0 || position(row) % C::kWidth < C::kWidth - kOverhang;
+        const bool has_row = C::kWholeTiles || position(row) < sizes_.rows;
+        const bool kept = kOverhang == 0 || position(row) % sizes_.width < sizes_.width - kOverhang;
         return has_row && kept && has_column(chunk) && finishes(chunk, row);
       };
 
@@ -308,10 +309,10 @@ class ImplicitGemm {
       UNROLL for (int chunk = 0; chunk < C::kEarlyCells; ++chunk) fetch_cells(chunk);
 
       Accumulators sums;
-      if (C::kTakesTurns && index >= kTileStep) named_barrier_sync(1 + group, 256);
+      if (C::kTakesTurns && index >= sizes_.tile_step) named_barrier_sync(1 + group, 256);
       const int last_stage = multiply(sums, first_row);
       if constexpr (C::kTakesTurns) {
-        if (index + kTileStep < kTiles) named_barrier_arrive(2 - group, 256);
+        if (index + sizes_.tile_step < sizes_.tiles) named_barrier_arrive(2 - group, 256);
         skip_tile();
       }
       wgmma_wait<0>();
@@ -337,6 +338,7 @@ class ImplicitGemm {
     }
   }
 
+  const C& sizes_;
   u8* shared_;
   u32 ring_;
   int rank_, first_block_, last_block_;

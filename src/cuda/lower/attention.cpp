@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "cuda/lower/emitter.h"
+#include "cuda/lower/epilogue.h"
 #include "cuda/lower/families.h"
 #include "plan/strides.h"
 
@@ -14,12 +14,12 @@ struct Tiling {
   bool operator==(const Tiling&) const = default;
 };
 
-int shared_bytes(const Plan& plan, const Step& step, const Tiling& tiling) {
+int shared_bytes(const Plan& plan, const Step& step, const Tiling& tiling, int64_t keys) {
   const int64_t bytes = size_of(dtype_of(plan, step.operands[0])), queries = int64_t{16} * tiling.warps;
   const int64_t width = round_up(step.operands[2].shape[3], 16);
   const int64_t key_row = round_up(step.operands[1].shape[3], 16) * bytes + 16,
                 value_row = width * bytes + 16;
-  const int stages = step.operands[1].shape[2] > tiling.keys ? 2 : 1;
+  const int stages = keys > tiling.keys ? 2 : 1;
   return static_cast<int>(
       std::max(queries * key_row + (key_row + value_row) * stages * tiling.keys, queries * (width + 8) * 4));
 }
@@ -39,25 +39,50 @@ View in_aligned_rows(TacticWriter& tactic, const View& operand) {
   return view;
 }
 
-Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling) {
+// The strides that most masks have stay constant: they let a thread's loads share an address, and its rows a
+// load.
+void set_strides(Constants& constants, const std::string& name, const View& view, KernelWriter& kernel) {
+  const auto stride = [&](const char* axis, int64_t value) {
+    constants.size(name + axis, value, kernel, value == static_cast<int>(value) ? "i32" : "i64");
+  };
+  stride("_batch", view.strides[0]);
+  stride("_head", view.strides[1]);
+  const bool bias = name == "bias";
+  if (bias && (view.shape[2] == 1 || view.strides[2] == 0)) {
+    constants.set("bias_row", 0);
+  } else {
+    stride("_row", view.strides[2]);
+  }
+  if (view.shape[3] == 1 || view.strides[3] == 1) {
+    constants.set(name + "_column", 1);
+  } else {
+    stride("_column", view.strides[3]);
+  }
+}
+
+Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, bool flexible) {
   const Shape& shape = step.region.extents;
   const Attention& attention = std::get<Attention>(step.attributes);
   const DType dtype = dtype_of(plan, step.operands[0]);
   const bool has_bias = step.operands.size() > 3;
-  TacticWriter tactic(plan, step);
+  TacticWriter tactic(plan, step, flexible);
   KernelWriter kernel(tactic, "attention");
   Constants constants;
   std::string pointers;
-  const std::string names[] = {"kQuery", "kKey", "kValue", "kBias"};
+  const std::string names[] = {"query", "key", "value", "bias"};
   for (int operand = 0; operand < 4; ++operand) {
     const View view =
         operand < 3 ? in_aligned_rows(tactic, step.operands[operand]) : step.operands[has_bias ? 3 : 0];
     pointers += kernel.pointer(view) + ", ";
-    constants.set(names[operand] + "Batch", view.strides[0]).set(names[operand] + "Head", view.strides[1]);
-    constants.set(names[operand] + "Row", view.strides[2]).set(names[operand] + "Column", view.strides[3]);
+    set_strides(constants, names[operand], view, kernel);
   }
-  constants.set("kHeads", shape[1]).set("kQueries", shape[2]).set("kWidth", shape[3]);
-  constants.set("kKeys", step.operands[1].shape[2]).set("kDepth", step.operands[1].shape[3]);
+  const int64_t keys = step.operands[1].shape[2],
+                query_tiles = ceil_div(shape[2], int64_t{16} * tiling.warps);
+  constants.set("kWidth", shape[3]).set("kDepth", step.operands[1].shape[3]);
+  constants.divisor("heads", shape[1], kernel).size("backwards", step.backwards, kernel);
+  constants.size("queries", shape[2], kernel).divisor("query_tiles", query_tiles, kernel);
+  constants.size("keys", keys, kernel).size("key_tiles", ceil_div(keys, tiling.keys), kernel);
+  constants.set("kFewestKeys", flexible ? 1 : (keys - 1) % tiling.keys + 1);
   constants.set("kHasBias", has_bias).set("kZeroMaskedRows", attention.zero_masked_rows);
   constants.set("kScaleIsPositive", attention.scale > 0)
       .set("kWarps", tiling.warps)
@@ -70,12 +95,11 @@ Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling) {
                     16 / size_of(dtype), kernel);
   const std::string scale =
       fmt::format("  DEVICE static f32 scale() {{ return {}; }}\n", literal(DType::f32, {attention.scale}));
-  kernel.launch(
-      "attention.cuh", constants.as_struct(scale) + epilogue.definition,
-      fmt::format("FlashAttention<Config, {}, {}, Epilogue>::run({}{});\n", storage_type(dtype),
-                  storage_type(dtype_of(plan, step.operands[has_bias ? 3 : 0])), pointers, epilogue.instance),
-      {extents[0] * ceil_div(shape[2], int64_t{16} * tiling.warps), 32 * tiling.warps, 0,
-       shared_bytes(plan, step, tiling)});
+  kernel.launch("attention.cuh", constants.as_struct(scale) + epilogue.definition,
+                fmt::format("FlashAttention<Config, {}, {}, Epilogue>::run({}, {}{});\n", storage_type(dtype),
+                            storage_type(dtype_of(plan, step.operands[has_bias ? 3 : 0])),
+                            constants.instance(), pointers, epilogue.instance),
+                {extents[0] * query_tiles, 32 * tiling.warps, 0, shared_bytes(plan, step, tiling, keys)});
   return tactic.finish();
 }
 
@@ -87,20 +111,26 @@ int even_tile(int64_t extent, int most) {
 
 }  // namespace
 
-std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, const DeviceSpec& device) {
+std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                         bool flexible) {
   const Shape& shape = step.region.extents;
   const bool plentiful = shape[0] * shape[1] * ceil_div(shape[2], 64) >= device.multiprocessors;
+  // Flexible tiles are never fitted to the lengths: what overhangs a short one costs little.
+  constexpr int64_t kLong = 1024;
+  const int64_t query_count = flexible ? kLong : shape[2],
+                key_count = flexible ? kLong : step.operands[1].shape[2];
   std::vector<Tiling> tilings;
   std::vector<Candidate> candidates;
   for (const int warps : plentiful ? Axes{4, 8} : Axes{2, 4, 1}) {
     for (const int keys : {4, 8, 2}) {
-      const Tiling tiling{even_tile(shape[2], warps), 16 * even_tile(step.operands[1].shape[2], keys)};
-      if (shared_bytes(plan, step, tiling) > device.shared_bytes ||
+      const Tiling tiling{even_tile(query_count, warps), 16 * even_tile(key_count, keys)};
+      if (shared_bytes(plan, step, tiling, key_count) > device.shared_bytes ||
           std::find(tilings.begin(), tilings.end(), tiling) != tilings.end())
         continue;
       tilings.push_back(tiling);
-      candidates.push_back({fmt::format("flash {} queries, {} keys", 16 * tiling.warps, tiling.keys),
-                            [&plan, &step, tiling] { return make_tactic(plan, step, tiling); }});
+      candidates.push_back(
+          {fmt::format("flash {} queries, {} keys", 16 * tiling.warps, tiling.keys),
+           [&plan, &step, tiling, flexible] { return make_tactic(plan, step, tiling, flexible); }});
     }
   }
   return candidates;

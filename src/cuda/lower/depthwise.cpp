@@ -15,12 +15,12 @@ struct Patch {
   int lanes, height, width;
 };
 
+// Patches along an axis, for each residue of the dilation.
+int64_t run_of(const PlanarConv::Axis& axis, int size) { return ceil_div(axis.output, size * axis.dilation); }
+
 int64_t thread_count(const PlanarConv& conv, const Patch& patch) {
-  const auto patches = [](const PlanarConv::Axis& axis, int size) {
-    return ceil_div(axis.output, size * axis.dilation) * axis.dilation;
-  };
-  return conv.images * patches(conv.y, patch.height) * patches(conv.x, patch.width) *
-         ceil_div(conv.groups, patch.lanes);
+  return conv.images * run_of(conv.y, patch.height) * conv.y.dilation * run_of(conv.x, patch.width) *
+         conv.x.dilation * ceil_div(conv.groups, patch.lanes);
 }
 
 Tensor packed_weights(const Tensor& weights, const PlanarConv& conv, int64_t padded_channels) {
@@ -32,8 +32,9 @@ Tensor packed_weights(const Tensor& weights, const PlanarConv& conv, int64_t pad
   return packed;
 }
 
-Tactic make_tactic(const Plan& plan, const Step& step, const PlanarConv& conv, const Patch& patch) {
-  TacticWriter tactic(plan, step);
+Tactic make_tactic(const Plan& plan, const Step& step, const PlanarConv& conv, const Patch& patch,
+                   bool flexible) {
+  TacticWriter tactic(plan, step, flexible);
   KernelWriter kernel(tactic, "depthwise");
   const int64_t padded_channels = round_up(conv.groups, patch.lanes);
   const std::string input = kernel.pointer(step.operands[0]);
@@ -43,22 +44,27 @@ Tactic make_tactic(const Plan& plan, const Step& step, const PlanarConv& conv, c
                                      return packed_weights(elements, conv, padded_channels);
                                    }));
   const EpilogueCode epilogue = emit_planar_epilogue(step, 1, patch.lanes, kernel);
-  Constants constants = planar_constants(conv);
-  constants.set("kImages", conv.images).set("kChannels", conv.groups).set("kPitch", conv.pitch);
-  constants.set("kInputHeight", conv.y.input).set("kInputWidth", conv.x.input);
+  const int64_t run_y = run_of(conv.y, patch.height), run_x = run_of(conv.x, patch.width);
+  Constants constants = planar_constants(conv, kernel);
+  constants.size("images", conv.images, kernel).set("kChannels", conv.groups).set("kPitch", conv.pitch);
+  constants.size("input_height", conv.y.input, kernel).size("input_width", conv.x.input, kernel);
+  constants.divisor("run_y", run_y, kernel).divisor("patches_y", run_y * conv.y.dilation, kernel);
+  constants.divisor("run_x", run_x, kernel).divisor("patches_x", run_x * conv.x.dilation, kernel);
   constants.set("kLanes", patch.lanes)
       .set("kPatchY", patch.height)
       .set("kPatchX", patch.width)
       .set("kThreads", kThreads);
-  kernel.launch("depthwise.cuh", constants.as_struct() + epilogue.definition,
-                fmt::format("depthwise<Config>({}, {}, {});\n", input, weights, epilogue.instance),
-                {ceil_div(thread_count(conv, patch), kThreads), kThreads});
+  kernel.launch(
+      "depthwise.cuh", constants.as_struct() + epilogue.definition,
+      fmt::format("depthwise({}, {}, {}, {});\n", constants.instance(), input, weights, epilogue.instance),
+      {ceil_div(thread_count(conv, patch), kThreads), kThreads});
   return tactic.finish();
 }
 
 }  // namespace
 
-std::vector<Candidate> propose_depthwise(const Plan& plan, const Step& step, const DeviceSpec& device) {
+std::vector<Candidate> propose_depthwise(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                         bool flexible) {
   const auto conv = as_planar_conv(plan, step);
   if (!conv || step.kind != StepKind::conv || conv->channels != 1 || conv->filters != 1) return {};
   if (!is_float(conv->dtype) || conv->dtype == DType::f64) return {};
@@ -71,12 +77,13 @@ std::vector<Candidate> propose_depthwise(const Plan& plan, const Step& step, con
     const int64_t registers =
         patch.lanes * (conv->y.taps * conv->x.taps + int64_t{patch.height} * patch.width);
     if (patch.lanes * size_of(conv->dtype) > 16 || registers > kMostRegisters ||
-        thread_count(*conv, patch) > INT32_MAX)
+        thread_count(*conv, patch) > INT32_MAX - kThreads)
       continue;
     if (patch.lanes == 1 && candidates.size() > 1) continue;
-    candidates.push_back(
-        {fmt::format("depthwise {}x{}, {} lanes", patch.height, patch.width, patch.lanes),
-         [&plan, &step, conv = *conv, patch] { return make_tactic(plan, step, conv, patch); }});
+    candidates.push_back({fmt::format("depthwise {}x{}, {} lanes", patch.height, patch.width, patch.lanes),
+                          [&plan, &step, conv = *conv, patch, flexible] {
+                            return make_tactic(plan, step, conv, patch, flexible);
+                          }});
   }
   return candidates;
 }

@@ -1,8 +1,8 @@
 #include "cuda/lower/emitter.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
-#include <set>
 
 #include "base/error.h"
 
@@ -15,6 +15,19 @@ int64_t largest_part(const Index& index) {
   int64_t largest = std::max({index.max(), -index.min(), std::abs(index.constant())});
   for (const auto& term : index.terms()) largest = std::max(largest, largest_part(term.atom->operand));
   return largest;
+}
+
+Index as_index(const Atom& atom) {
+  if (atom.kind == Atom::Kind::variable) return Index::variable(atom.id, atom.max + 1);
+  if (atom.kind == Atom::Kind::value) return Index::value(atom.id, atom.max + 1);
+  return atom.kind == Atom::Kind::quotient ? atom.operand / atom.divisor : atom.operand % atom.divisor;
+}
+
+// Any other constant may have been computed from a shape. These let the compiler drop instructions.
+bool is_always_baked(const Instruction& constant) {
+  const double value =
+      is_float(constant.dtype) ? constant.scalar.real : static_cast<double>(constant.scalar.integer);
+  return value == 0 || value == 1 || !std::isfinite(value);
 }
 
 }  // namespace
@@ -41,7 +54,8 @@ Emitter::Emitter(Region region, KernelWriter& kernel)
       kernel_(kernel),
       lane_(region_.rank() - 1),
       lanes_(static_cast<int>(region_.extents.back())),
-      holders_(region_.code.size()) {
+      holders_(region_.code.size()),
+      constants_(region_.code.size()) {
   for (const Instruction& instruction : region_.code) {
     const auto& operands = instruction.operands;
     // A reduction keeps its lanes only if they run along a parallel loop, which the skeleton records.
@@ -66,7 +80,11 @@ bool Emitter::has_lanes(const Index& index) const {
 bool Emitter::is_vector_access(int instruction) const {
   const Instruction& access = region_.code[instruction];
   const Index lane = Index::variable(lane_, lanes_), first = access.offset - lane;
-  const int alignment = std::min(lanes_, 16 / size_of(kernel_.tactic().memory(access.buffer).dtype));
+  // Were less enough for wide types, each power of two that divides a dynamic extent would be another kernel.
+  // An epilogue's lanes run along channels, which are not dynamic.
+  const bool strict = kernel_.tactic().is_flexible() && instructions_of(Code::result).empty();
+  const int alignment =
+      strict ? lanes_ : std::min(lanes_, 16 / size_of(kernel_.tactic().memory(access.buffer).dtype));
   return lanes_ > 1 && !has_lanes(first) && first.is_multiple_of(alignment) &&
          std::none_of(access.guard.begin(), access.guard.end(), [&](const Index& condition) {
            return has_lanes(condition - lane * condition.coefficient(lane_));
@@ -102,27 +120,44 @@ std::vector<int> Emitter::fetchable(const Selection& selected) const {
   return loads;
 }
 
-std::string Emitter::text(const Index& index) const {
-  std::string sum;
-  for (const auto& [atom, coefficient] : index.terms()) {
-    std::string term;
-    if (atom->kind == Atom::Kind::variable) {
-      term = atom->id == lane_ ? "Index(l)" : fmt::format("i{}", atom->id);
-    } else if (atom->kind == Atom::Kind::value) {
-      term = value(atom->id);
-    } else {
-      term = fmt::format("Index(Count({}) {} {})", text(atom->operand),
-                         atom->kind == Atom::Kind::quotient ? '/' : '%', atom->divisor);
-    }
-    sum += coefficient == 1 ? term + " + " : fmt::format("{} * {} + ", term, coefficient);
-  }
-  return sum + std::to_string(index.constant());
+std::string Emitter::number(Use use) {
+  if (!kernel_.tactic().is_flexible()) return std::to_string(use.value);
+  const bool divides = use.role == Use::Role::divisor;
+  const auto [entry, added] = numbers_.try_emplace(std::move(use));
+  if (added)
+    entry->second = divides ? kernel_.divisor(entry->first.value) : kernel_.size(entry->first.value, "Index");
+  return entry->second;
 }
 
-std::string Emitter::text(const Guard& guard) const {
+std::string Emitter::text(const Atom& atom, BufferId buffer) {
+  if (atom.kind == Atom::Kind::variable) return atom.id == lane_ ? "Index(l)" : fmt::format("i{}", atom.id);
+  if (atom.kind == Atom::Kind::value) return value(atom.id);
+  const std::string operand = text(atom.operand, buffer);
+  return fmt::format("Index(Count({}) {} {})", operand, atom.kind == Atom::Kind::quotient ? '/' : '%',
+                     number({buffer, Use::Role::divisor, atom.divisor, atom.operand}));
+}
+
+std::string Emitter::text(const Index::Term& term, BufferId buffer) {
+  const auto& [atom, coefficient] = term;
+  std::string factor = text(*atom, buffer);
+  if (coefficient == 1) return factor;
+  // The step from one vector to the next stays a literal, so that a thread's vectors share one address.
+  const bool steps_by_vectors =
+      atom->kind == Atom::Kind::variable && atom->id == lane_ - 1 && std::abs(coefficient) == lanes_;
+  if (coefficient == -1 || steps_by_vectors) return fmt::format("{} * {}", factor, coefficient);
+  return factor + " * " + number({buffer, Use::Role::factor, coefficient, as_index(*atom)});
+}
+
+std::string Emitter::text(const Index& index, BufferId buffer) {
+  std::string sum;
+  for (const Index::Term& term : index.terms()) sum += text(term, buffer) + " + ";
+  return sum + number({buffer, Use::Role::addend, index.constant(), index});
+}
+
+std::string Emitter::text(const Guard& guard, BufferId buffer) {
   std::string all;
   for (const Index& condition : guard)
-    all += fmt::format("{}({} >= 0)", all.empty() ? "" : " & ", text(condition));
+    all += fmt::format("{}({} >= 0)", all.empty() ? "" : " & ", text(condition, buffer));
   return all.empty() ? "true" : all;
 }
 
@@ -132,9 +167,15 @@ Index Emitter::in_lane(const Index& index, int lane) const {
 
 std::string Emitter::for_lanes() const { return fmt::format("UNROLL for (int l = 0; l < {}; ++l)", lanes_); }
 
-std::string Emitter::value(int instruction) const {
+std::string Emitter::value(int instruction) {
   const Instruction& source = region_.code[instruction];
-  if (source.code == Code::constant) return literal(source.dtype, source.scalar);
+  if (source.code == Code::constant) {
+    std::string& known = constants_[instruction];
+    if (known.empty())
+      known = is_always_baked(source) ? literal(source.dtype, source.scalar)
+                                      : kernel_.constant(source.dtype, source.scalar);
+    return known;
+  }
   if (source.code == Code::result) return "result[l]";
   if (source.code == Code::load)
     return fmt::format("{}v{}[{}]", holders_[instruction], instruction, has_lanes(instruction) ? "l" : "0");
@@ -148,11 +189,12 @@ std::string Emitter::holder_type(int instruction) const {
 }
 
 // A guarded access: `whole` where a vector fits, and `by_lane` otherwise.
-std::string Emitter::access(int instruction, const std::string& whole, const std::string& by_lane) const {
+std::string Emitter::access(int instruction, const std::string& whole, const std::string& by_lane) {
   const Guard& guard = region_.code[instruction].guard;
-  std::string lane_by_lane =
-      fmt::format("{} {{ if ({}) {}; }}\n",
-                  has_lanes(instruction) ? for_lanes() : "if (const int l = 0; true)", text(guard), by_lane);
+  const BufferId buffer = region_.code[instruction].buffer;
+  std::string lane_by_lane = fmt::format("{} {{ if ({}) {}; }}\n",
+                                         has_lanes(instruction) ? for_lanes() : "if (const int l = 0; true)",
+                                         text(guard, buffer), by_lane);
   if (!is_vector_access(instruction)) return lane_by_lane;
   Guard all_lanes;
   for (const Index& condition : guard) {
@@ -160,7 +202,8 @@ std::string Emitter::access(int instruction, const std::string& whole, const std
   }
   const bool ragged =
       std::any_of(guard.begin(), guard.end(), [&](const Index& condition) { return has_lanes(condition); });
-  return fmt::format("if ({}) {{ {}; }}{}", text(all_lanes), whole, ragged ? " else " + lane_by_lane : "\n");
+  return fmt::format("if ({}) {{ {}; }}{}", text(all_lanes, buffer), whole,
+                     ragged ? " else " + lane_by_lane : "\n");
 }
 
 std::string Emitter::load(int instruction, const std::string& destination) {
@@ -169,8 +212,8 @@ std::string Emitter::load(int instruction, const std::string& destination) {
   return fmt::format("{} = {{}};\n", destination) +
          access(instruction,
                 fmt::format("{} = load_pack<{}>({} + ({}))", destination, lanes_, pointer,
-                            text(in_lane(source.offset, 0))),
-                fmt::format("{}.set(l, {}[{}])", destination, pointer, text(source.offset)));
+                            text(in_lane(source.offset, 0), source.buffer)),
+                fmt::format("{}.set(l, {}[{}])", destination, pointer, text(source.offset, source.buffer)));
 }
 
 std::string Emitter::store(int instruction) {
@@ -179,16 +222,17 @@ std::string Emitter::store(int instruction) {
   return access(instruction,
                 fmt::format("{} lanes[{}]; {} lanes[l] = {}; store_pack<{}>({} + ({}), lanes)",
                             value_type(target.dtype), lanes_, for_lanes(), operand, lanes_, pointer,
-                            text(in_lane(target.offset, 0))),
-                fmt::format("{}[{}] = narrow<{}>({})", pointer, text(target.offset),
+                            text(in_lane(target.offset, 0), target.buffer)),
+                fmt::format("{}[{}] = narrow<{}>({})", pointer, text(target.offset, target.buffer),
                             storage_type(kernel_.tactic().memory(target.buffer).dtype), operand));
 }
 
-std::string Emitter::expression(int instruction) const {
+std::string Emitter::expression(int instruction) {
   const Instruction& source = region_.code[instruction];
-  if (source.code == Code::test) return text(source.guard);
+  if (source.code == Code::test) return text(source.guard, source.buffer);
   if (source.code == Code::clamp)
-    return fmt::format("clamp_index<Index>({}, {})", value(source.operands[0]), source.extent);
+    return fmt::format("clamp_index<Index>({}, {})", value(source.operands[0]),
+                       kernel_.size(source.extent, "Index"));
   std::string operands;
   for (const int operand : source.operands) operands += (operands.empty() ? "" : ", ") + value(operand);
   return fmt::format("op_{}{}({})", name_of(source.op),
@@ -247,35 +291,6 @@ std::string Emitter::compute(const std::vector<int>& targets, const Selection& s
     }
   }
   return code + stores;
-}
-
-EpilogueCode emit_epilogue(const Region& epilogue, const Shape& extents,
-                           const std::vector<Index>& coordinates, int lanes, KernelWriter& kernel) {
-  Emitter emitter(with_lanes(reindexed(epilogue, extents, 0, coordinates), 2, lanes), kernel);
-  const std::vector<bool> by_row = varies_along(emitter.region(), 1, 2);
-  const auto is_cell = [&](int load) -> bool { return by_row[load]; };
-  const auto is_column = [&](int load) { return !by_row[load]; };
-
-  std::string code = emitter.index_type() + "struct Epilogue {\n";
-  std::string arguments;
-  std::set<BufferId> seen;
-  for (const Instruction& instruction : emitter.region().code) {
-    if (instruction.buffer < 0 || !seen.insert(instruction.buffer).second) continue;
-    const std::string pointer = kernel.pointer(instruction.buffer);
-    code += fmt::format("{}* {};\n", storage_type(kernel.tactic().memory(instruction.buffer).dtype), pointer);
-    arguments += pointer + ", ";
-  }
-  code += fmt::format("struct Columns {{ {}}};\nstruct Cells {{ {}}};\n", emitter.members(is_column),
-                      emitter.members(is_cell));
-  code += "DEVICE void fetch(Columns& columns, Index i0, Index i2) const {\n" +
-          emitter.fetch(is_column, "columns") + "}\n";
-  code += "DEVICE void fetch(Cells& cells, Index i0, Index i1, Index i2) const {\n" +
-          emitter.fetch(is_cell, "cells") + "}\n";
-  code += fmt::format(
-      "DEVICE void finish(const f32 (&result)[{}], const Columns& columns, const Cells& cells, Index i0, "
-      "Index i1, Index i2) const {{\n{}}}\n}};\n",
-      lanes, emitter.compute(emitter.instructions_of(Code::store), [](int) { return true; }));
-  return {code, "Epilogue{" + arguments + "}", emitter.registers(is_column), emitter.registers(is_cell)};
 }
 
 }  // namespace outpace::cuda

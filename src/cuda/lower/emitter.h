@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "cuda/lower/tactic_writer.h"
@@ -40,37 +42,45 @@ class Emitter {
   // to the skeleton. A result instruction reads the array `result`.
   std::string compute(const std::vector<int>& targets, const Selection& selected);
 
-  std::string value(int instruction) const;  // an expression, in lane `l` if it has lanes
-  std::string for_lanes() const;             // the head of a loop over `l`
+  std::string value(int instruction);  // an expression, in lane `l` if it has lanes
+  std::string for_lanes() const;       // the head of a loop over `l`
 
  private:
+  // Where a number stands in an index. Equal uses share an argument, so the compiler shares their arithmetic.
+  // Numbers that only happen to be equal must not, or each such coincidence would be another kernel.
+  struct Use {
+    enum class Role : uint8_t { addend, factor, divisor };
+    BufferId buffer;
+    Role role;
+    int64_t value;
+    Index subject;  // what it is added to, multiplies or divides
+
+    bool operator<(const Use& other) const {
+      return std::tie(buffer, role, value, subject) <
+             std::tie(other.buffer, other.role, other.value, other.subject);
+    }
+  };
+
   std::vector<int> fetchable(const Selection& selected) const;
   bool has_lanes(const Index& index) const;
-  std::string text(const Index& index) const;
-  std::string text(const Guard& guard) const;
+  std::string text(const Index& index, BufferId buffer);
+  std::string text(const Guard& guard, BufferId buffer);
+  std::string text(const Index::Term& term, BufferId buffer);
+  std::string text(const Atom& atom, BufferId buffer);
+  std::string number(Use use);
   Index in_lane(const Index& index, int lane) const;
   std::string holder_type(int instruction) const;
-  std::string access(int instruction, const std::string& whole, const std::string& by_lane) const;
+  std::string access(int instruction, const std::string& whole, const std::string& by_lane);
   std::string load(int instruction, const std::string& destination);
   std::string store(int instruction);
-  std::string expression(int instruction) const;
+  std::string expression(int instruction);
 
   Region region_;
   KernelWriter& kernel_;
   int lane_, lanes_;
   std::vector<bool> has_lanes_;
-  std::vector<std::string> holders_;
+  std::vector<std::string> holders_, constants_;
+  std::map<Use, std::string> numbers_;
 };
-
-// An anchor's epilogue as the struct `Epilogue` of the hand-written kernels. They see the result as
-// [group][row][column], and a thread finishes `lanes` neighbouring columns at a time.
-struct EpilogueCode {
-  std::string definition, instance;
-  int column_registers, cell_registers;  // for one vector: of loads that rows share, and of the others
-};
-
-// `coordinates` gives the result's coordinates in the loops of `extents`: groups, rows and columns.
-EpilogueCode emit_epilogue(const Region& epilogue, const Shape& extents,
-                           const std::vector<Index>& coordinates, int lanes, KernelWriter& kernel);
 
 }  // namespace outpace::cuda

@@ -12,10 +12,14 @@ namespace outpace::cuda {
 // cannot carry out the step.
 
 std::vector<Candidate> propose_implicit_gemm(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                             const std::set<std::string>& disabled);
-std::vector<Candidate> propose_depthwise(const Plan& plan, const Step& step, const DeviceSpec& device);
-std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, const DeviceSpec& device);
-std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const DeviceSpec& device);
-std::vector<Candidate> propose_cublas(const Plan& plan, const Step& step, const DeviceSpec& device);
+                                             const std::set<std::string>& disabled, bool flexible);
+std::vector<Candidate> propose_depthwise(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                         bool flexible);
+std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                         bool flexible);
+std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                     bool flexible);
+std::vector<Candidate> propose_cublas(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                      bool flexible);
 
 }  // namespace outpace::cuda

@@ -36,8 +36,9 @@ double estimated_cycles(const GemmTiling& tiling, const GemmProblem& problem, co
   const double wait = std::max(kBlockLatency * problem.slid_taps,
                                tiling.stages >= blocks ? 0 : kLoadLatency / tiling.stages) /
                       std::min<double>(tiling.resident, waves);
+  const auto fourth_power = [](double x) { return x * x * x * x; };
   const double products =
-      blocks * std::pow(std::pow(multiply, 4) + std::pow(load, 4) + std::pow(wait, 4), 0.25);
+      blocks * std::sqrt(std::sqrt(fourth_power(multiply) + fourth_power(load) + fourth_power(wait)));
 
   const double epilogue = kEpilogueLatency + results * problem.element_bytes / kStoreBytes /
                                                  (tiling.takes_turns ? 1 : tiling.warpgroups);
@@ -48,6 +49,17 @@ double estimated_cycles(const GemmTiling& tiling, const GemmProblem& problem, co
   const double split =
       tiling.split > 1 ? kSplitLatency + kSplitPerResult * results + kSplitPerBlock * work : 0;
   return tiles + split + (tiling.multicast > 1 ? kMulticastLatency : 0);
+}
+
+// Over a range of rows, the geometric mean of the ends and the middle.
+double typical_cycles(const GemmTiling& tiling, GemmProblem problem, const DeviceSpec& device) {
+  if (problem.least_rows == 0) return estimated_cycles(tiling, problem, device);
+  double product = 1;
+  for (const int64_t rows : {problem.least_rows, (problem.least_rows + problem.rows) / 2, problem.rows}) {
+    problem.rows = rows;
+    product *= estimated_cycles(tiling, problem, device);
+  }
+  return std::cbrt(product);
 }
 
 // Gives the tiling as many stages as are of use, and says whether it fits.
@@ -139,7 +151,7 @@ std::vector<GemmTiling> tilings_for(const std::vector<GemmProblem>& problems, co
     for (GemmTiling tiling : every_tiling(disabled)) {
       tiling.slides = problem.slid_taps > 1;
       if (!fit(tiling, problem, device)) continue;
-      ranked.emplace(estimated_cycles(tiling, problem, device),
+      ranked.emplace(typical_cycles(tiling, problem, device),
                      std::pair(tiling, tiling.grid(problem, device)));
     }
   }

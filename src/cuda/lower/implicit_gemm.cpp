@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "cuda/lower/buckets.h"
 #include "cuda/lower/families.h"
 #include "cuda/lower/gemm_tiling.h"
 #include "cuda/lower/planar.h"
@@ -76,6 +77,23 @@ GemmProblem problem_of(const PlanarConv& conv, bool slides) {
           .element_bytes = bytes,
           .slid_taps = static_cast<int>(conv.x.taps / loaded.x.taps),
           .overhang = static_cast<int>(loaded.x.output - conv.x.output)};
+}
+
+// The problem for all the sizes that share a kernel. Past a few dozen waves of tiles, all sizes do.
+GemmProblem for_whole_bucket(GemmProblem problem, const PlanarConv& conv, const DeviceSpec& device) {
+  constexpr int64_t kPlentyOfResults = 1 << 19;  // for one multiprocessor
+  const Bucket bucket = fine_bucket(
+      std::min(conv.pixels(), device.multiprocessors * kPlentyOfResults / (conv.groups * conv.filters)));
+  problem.least_rows = bucket.least;
+  problem.rows = bucket.most;
+  if (problem.overhang > 0) {
+    // Sliding also computes rows in the padding, which matters if the image is narrow.
+    const int64_t kept_for_each_dropped = conv.x.output < 2 * int64_t{problem.overhang}
+                                              ? 1
+                                              : (conv.x.output < 6 * int64_t{problem.overhang} ? 4 : 16);
+    for (int64_t* rows : {&problem.least_rows, &problem.rows}) *rows += *rows / kept_for_each_dropped;
+  }
+  return problem;
 }
 
 // The tensor cores ignore the low 13 bits of TF32, so weights are rounded beforehand.
@@ -163,7 +181,7 @@ void set_fetch_depths(Constants& constants, const GemmTiling& tiling, const Epil
 }
 
 Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const PlanarConv& conv,
-                   const GemmTiling& tiling) {
+                   const GemmTiling& tiling, bool flexible) {
   const GemmProblem problem = problem_of(conv, tiling.slides);
   const PlanarConv loaded = as_loaded(conv, tiling.slides);
   const int lanes = 16 / problem.element_bytes, block_channels = problem.row_bytes / problem.element_bytes;
@@ -172,7 +190,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   const int64_t packed_columns = round_up(conv.filters, 32);
   const bool im2col = !conv.y.is_pointwise() || !conv.x.is_pointwise();
 
-  TacticWriter tactic(plan, step);
+  TacticWriter tactic(plan, step, flexible);
   KernelWriter kernel(tactic, step.kind == StepKind::conv ? "conv" : "matmul");
   const BufferId weights = tactic.packed(conv.weights, fmt::format("wgmma {} {}", conv.groups, conv.channels),
                                          conv.dtype, [conv, padded_channels](const Tensor& elements) {
@@ -189,21 +207,20 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   const EpilogueCode epilogue = emit_planar_epilogue(step, conv.groups, lanes, kernel);
 
   const int64_t grid = tiling.grid(problem, device);
-  Constants constants = planar_constants(loaded);
-  constants.set("kGroups", conv.groups)
-      .set("kRows", problem.rows)
-      .set("kColumns", conv.filters)
-      .set("kPackedColumns", packed_columns);
+  const int cluster = tiling.split * tiling.multicast;
+  Constants constants = planar_constants(loaded, kernel);
+  constants.size("rows", problem.rows, kernel)
+      .size("tiles", tiling.tiles(problem) / tiling.multicast, kernel);
+  constants.size("tile_step", grid / cluster, kernel);
+  constants.set("kWholeTiles", !flexible && problem.rows % (int64_t{tiling.rows} * tiling.multicast) == 0);
+  constants.set("kGroups", conv.groups).set("kColumns", conv.filters).set("kPackedColumns", packed_columns);
   constants.set("kChannels", conv.channels)
       .set("kBlockChannels", block_channels)
       .set("kChannelBlocks", padded_channels / block_channels);
   constants.set("kLastSteps",
                 ceil_div(((conv.channels - 1) % block_channels + 1) * problem.element_bytes, kStepBytes));
   constants.set("kIm2col", im2col).set("kRowBytes", problem.row_bytes).set("kLanes", lanes);
-  constants.set("kTileRows", tiling.rows)
-      .set("kTileColumns", tiling.columns)
-      .set("kStages", tiling.stages)
-      .set("kGrid", grid);
+  constants.set("kTileRows", tiling.rows).set("kTileColumns", tiling.columns).set("kStages", tiling.stages);
   constants.set("kWarpgroups", tiling.warpgroups)
       .set("kTakesTurns", tiling.takes_turns)
       .set("kShiftsRegisters", tiling.shifts_registers());
@@ -213,17 +230,16 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   set_fetch_depths(constants, tiling, epilogue, lanes);
   kernel.launch("implicit_gemm.cuh",
                 constants.as_struct(mma_function(conv.dtype, tiling.columns)) + epilogue.definition,
-                fmt::format("ImplicitGemm<Config, Epilogue>::run({}, {}, {});\n", input_map, weight_map,
-                            epilogue.instance),
-                {grid, tiling.threads(), tiling.resident, tiling.shared_bytes(problem),
-                 tiling.split * tiling.multicast});
+                fmt::format("ImplicitGemm<Config, Epilogue>::run({}, {}, {}, {});\n", constants.instance(),
+                            input_map, weight_map, epilogue.instance),
+                {grid, tiling.threads(), tiling.resident, tiling.shared_bytes(problem), cluster});
   return tactic.finish();
 }
 
 }  // namespace
 
 std::vector<Candidate> propose_implicit_gemm(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                             const std::set<std::string>& disabled) {
+                                             const std::set<std::string>& disabled, bool flexible) {
   auto planar = as_planar_conv(plan, step);
   if (device.capability != 90 || !planar || !suits_tensor_cores(plan, step)) return {};
   planar = with_groups_bundled(*planar);
@@ -231,11 +247,14 @@ std::vector<Candidate> propose_implicit_gemm(const Plan& plan, const Step& step,
   const PlanarConv widened = with_taps_as_channels(*planar);
   std::vector<GemmProblem> problems = {problem_of(widened, false)};
   if (can_slide(planar->x) && !disabled.contains("sliding")) problems.push_back(problem_of(*planar, true));
+  if (flexible) {
+    for (GemmProblem& problem : problems) problem = for_whole_bucket(problem, *planar, device);
+  }
   std::vector<Candidate> candidates;
   for (const GemmTiling& tiling : tilings_for(problems, device, disabled)) {
     const PlanarConv& conv = tiling.slides ? *planar : widened;
-    candidates.push_back({"wgmma " + tiling.name(), [&plan, &step, device, conv, tiling] {
-                            return make_tactic(plan, step, device, conv, tiling);
+    candidates.push_back({"wgmma " + tiling.name(), [&plan, &step, device, conv, tiling, flexible] {
+                            return make_tactic(plan, step, device, conv, tiling, flexible);
                           }});
   }
   return candidates;

@@ -152,8 +152,9 @@ class GroupsApart {
 };
 
 // A dense convolution for each group. cuDNN has only very slow kernels for some grouped ones.
-Tactic cudnn_by_groups(const Plan& plan, const Step& step, const DeviceSpec& device) {
-  TacticWriter tactic(plan, step);
+Tactic cudnn_by_groups(TacticWriter tactic, const DeviceSpec& device) {
+  const Plan& plan = tactic.plan();
+  const Step& step = tactic.step();
   const View& input = step.operands[0];
   const DType dtype = dtype_of(plan, input);
   CudnnConv call{.conv = as_planar(std::get<Conv>(step.attributes)),
@@ -186,9 +187,10 @@ Tactic cudnn_by_groups(const Plan& plan, const Step& step, const DeviceSpec& dev
   return tactic.finish();
 }
 
-Tactic cudnn_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const View& dense,
+Tactic cudnn_tactic(TacticWriter tactic, const DeviceSpec& device, const View& dense,
                     const std::optional<Fusible>& fusible, int choice) {
-  TacticWriter tactic(plan, step);
+  const Plan& plan = tactic.plan();
+  const Step& step = tactic.step();
   const int rank = step.region.rank();
   const DType dtype = dtype_of(plan, step.operands[0]);
   const Axes order = order_for(Need::channels_last, rank);
@@ -206,9 +208,10 @@ Tactic cudnn_tactic(const Plan& plan, const Step& step, const DeviceSpec& device
   return finish_call(tactic, step, device, call, dense, fusible, describe);
 }
 
-Tactic cublas_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const View& dense,
+Tactic cublas_tactic(TacticWriter tactic, const DeviceSpec& device, const View& dense,
                      const std::optional<Fusible>& fusible, int choice) {
-  TacticWriter tactic(plan, step);
+  const Plan& plan = tactic.plan();
+  const Step& step = tactic.step();
   const int rank = step.region.rank();
   const DType dtype = dtype_of(plan, step.operands[0]);
   const auto describe = [&](const View& view) {
@@ -234,7 +237,7 @@ Tactic cublas_tactic(const Plan& plan, const Step& step, const DeviceSpec& devic
 
 template <typename Make>
 std::vector<Candidate> propose_calls(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                     const char* library, Need layout, Make make) {
+                                     bool flexible, const char* library, Need layout, Make make) {
   const DType dtype = dtype_of(plan, step.operands[0]);
   if (!is_float(dtype) || dtype == DType::f64) return {};
   const Axes order = order_for(layout, step.region.rank());
@@ -242,8 +245,10 @@ std::vector<Candidate> propose_calls(const Plan& plan, const Step& step, const D
   const auto fusible = as_fusible(plan, step, dense, order.back());
   std::vector<Candidate> candidates;
   const auto offer = [&](const std::optional<Fusible>& fused, int choice) {
-    candidates.push_back({fmt::format("{} {} {}", library, fused ? "fused" : "plain", choice),
-                          [=, &plan, &step] { return make(plan, step, device, dense, fused, choice); }});
+    candidates.push_back(
+        {fmt::format("{} {} {}", library, fused ? "fused" : "plain", choice), [=, &plan, &step] {
+           return make({plan, step, flexible}, device, dense, fused, choice);
+         }});
   };
   for (int choice = 0; choice < 3; ++choice) offer(fusible, choice);
   if (fusible && (fusible->bias || fusible->residual || fusible->relu)) offer(std::nullopt, 0);
@@ -252,22 +257,23 @@ std::vector<Candidate> propose_calls(const Plan& plan, const Step& step, const D
 
 }  // namespace
 
-std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const DeviceSpec& device) {
+std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                     bool flexible) {
   if (!device.has_cudnn || step.region.rank() < 3 || step.region.rank() > 5) return {};
   std::vector<Candidate> candidates =
-      propose_calls(plan, step, device, "cudnn", Need::channels_last, cudnn_tactic);
+      propose_calls(plan, step, device, flexible, "cudnn", Need::channels_last, cudnn_tactic);
   if (candidates.empty()) return {};
   const Conv& conv = std::get<Conv>(step.attributes);
   if (conv.groups > 1 && conv.groups <= kMostGroupsApart) {
-    candidates.insert(candidates.begin(), {"cudnn by groups", [&plan, &step, device] {
-                                             return cudnn_by_groups(plan, step, device);
+    candidates.insert(candidates.begin(), {"cudnn by groups", [&plan, &step, device, flexible] {
+                                             return cudnn_by_groups({plan, step, flexible}, device);
                                            }});
   }
-  candidates.push_back({"cudnn roomy", [&plan, &step, device] {
+  candidates.push_back({"cudnn roomy", [&plan, &step, device, flexible] {
                           const Axes order = order_for(Need::channels_last, step.region.rank());
                           Tactic tactic =
-                              cudnn_tactic(plan, step, device, layout_in_order(step.region.extents, order, 1),
-                                           std::nullopt, 0);
+                              cudnn_tactic({plan, step, flexible}, device,
+                                           layout_in_order(step.region.extents, order, 1), std::nullopt, 0);
                           for (Launch& launch : tactic.launches) {
                             if (auto* call = std::get_if<CudnnConv>(&launch))
                               tactic.scratch_bytes[call->workspace.index] = call->workspace_bytes =
@@ -278,9 +284,10 @@ std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const D
   return candidates;
 }
 
-std::vector<Candidate> propose_cublas(const Plan& plan, const Step& step, const DeviceSpec& device) {
+std::vector<Candidate> propose_cublas(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                      bool flexible) {
   if (!device.has_cublas) return {};
-  return propose_calls(plan, step, device, "cublas", Need::left_matrix, cublas_tactic);
+  return propose_calls(plan, step, device, flexible, "cublas", Need::left_matrix, cublas_tactic);
 }
 
 }  // namespace outpace::cuda

@@ -63,13 +63,15 @@ EpilogueCode emit_planar_epilogue(const Step& step, int64_t groups, int lanes, K
   return emit_epilogue(step.region, extents, coordinates, lanes, kernel);
 }
 
-Constants planar_constants(const PlanarConv& conv) {
+Constants planar_constants(const PlanarConv& conv, KernelWriter& kernel) {
   Constants constants;
-  constants.set("kHeight", conv.y.output).set("kWidth", conv.x.output);
+  constants.divisor("height", conv.y.output, kernel).divisor("width", conv.x.output, kernel);
   constants.set("kTapsY", conv.y.taps).set("kTapsX", conv.x.taps);
   constants.set("kStrideY", conv.y.stride).set("kStrideX", conv.x.stride);
   constants.set("kDilationY", conv.y.dilation).set("kDilationX", conv.x.dilation);
-  constants.set("kPadY", conv.y.pad_before).set("kPadX", conv.x.pad_before);
+  // Padding of the kind "same" depends on the input's size.
+  constants.size("pad_y", conv.y.pad_before, kernel).size("pad_x", conv.x.pad_before, kernel);
+  constants.size("backwards", kernel.tactic().step().backwards, kernel);
   return constants;
 }
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "cuda/lower/emitter.h"
+#include "cuda/lower/epilogue.h"
 
 namespace outpace::cuda {
 
@@ -34,6 +34,6 @@ std::optional<PlanarConv> as_planar_conv(const Plan& plan, const Step& step);
 EpilogueCode emit_planar_epilogue(const Step& step, int64_t groups, int lanes, KernelWriter& kernel);
 
 // Sets the constants for the geometry that the convolution kernels have in common.
-Constants planar_constants(const PlanarConv& conv);
+Constants planar_constants(const PlanarConv& conv, KernelWriter& kernel);
 
 }  // namespace outpace::cuda

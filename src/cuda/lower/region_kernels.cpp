@@ -1,9 +1,9 @@
 #include "cuda/lower/region_kernels.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "base/error.h"
+#include "cuda/lower/buckets.h"
 #include "cuda/lower/emitter.h"
 #include "region/writer.h"
 
@@ -11,50 +11,48 @@ namespace outpace::cuda {
 namespace {
 
 constexpr int kMostHeldRegisters = 96;
-constexpr int kColumnsPerBlock = 8;  // vectors: 128 bytes of each row
-
-int power_of_two_from(int64_t value, int least, int most) {
-  return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(value, least, most))));
-}
-
-// Whether memory runs along the last parallel loop of a reduction, as in pooling a channels-last map.
-bool reduces_columns(const Region& region) {
-  if (region.reduced == 0 || region.parallel_rank() == 0) return false;
-  const Shape strides = dominant_strides(region);
-  const int64_t across = strides[region.parallel_rank() - 1];
-  return across != 0 && (strides.back() == 0 || across < strides.back());
-}
 
 int lane_loop(const Region& region) {
   return reduces_columns(region) ? region.parallel_rank() - 1 : region.rank() - 1;
 }
 
-// The most lanes for which an access that matters moves whole vectors.
+// The most lanes for which an access that matters moves whole vectors. A flexible kernel has the widest
+// vectors or none, since each width is another kernel.
 int choose_lanes(const Region& region, int most, TacticWriter& tactic) {
   const int loop = lane_loop(region);
   if (loop < 0) return 1;
   KernelWriter unused(tactic, "");
   for (int lanes = most; lanes > 1; lanes /= 2) {
-    if (lanes > region.extents[loop]) continue;
     const Emitter emitter(with_lanes(region, loop, lanes), unused);
+    bool fits = false;
     for (const int access : emitter.instructions_of(region.reduced > 0 ? Code::load : Code::store)) {
       const int bytes = lanes * size_of(tactic.memory(region.code[access].buffer).dtype);
-      if (bytes <= 16 && emitter.is_vector_access(access)) return lanes;
+      fits |= bytes <= 16;
+      if (bytes <= 16 && lanes <= region.extents[loop] && emitter.is_vector_access(access)) return lanes;
     }
+    if (fits && tactic.is_flexible()) break;
   }
   return 1;
 }
 
 // Defines the counters of loops [first, last) from the row-major position `flat`.
-std::string counters(const Region& region, int first, int last, const std::string& flat) {
+std::string counters(const Region& region, int first, int last, const std::string& flat,
+                     KernelWriter& kernel) {
   std::string code;
   int64_t stride = 1;
   for (int loop = last - 1; loop >= first; --loop) {
-    code += fmt::format("const Index i{} = Count({}) / {}{};\n", loop, flat, stride,
-                        loop == first ? "" : fmt::format(" % {}", region.extents[loop]));
+    code += fmt::format("const Index i{} = Count({})", loop, flat);
+    if (loop < last - 1) code += " / " + kernel.divisor(stride);
+    if (loop > first) code += " % " + kernel.divisor(region.extents[loop]);
+    code += ";\n";
     stride *= region.extents[loop];
   }
   return code;
+}
+
+std::string block_number(KernelWriter& kernel) {
+  return fmt::format("Index(in_walking_order(blockIdx.x, gridDim.x, {}))",
+                     kernel.size(kernel.tactic().step().backwards));
 }
 
 int64_t size_of_loops(const Region& region, int first, int last) {
@@ -69,13 +67,11 @@ void add_map(TacticWriter& tactic, const Region& region, const Schedule& schedul
                   kernel);
   const int64_t count = size_of_loops(emitter.region(), 0, region.rank());
   const auto is_constant = [&](int load) { return emitter.reads_constant(load); };
-  std::string body = fmt::format(
-      "release_next_kernel();\nconst Index item = Index(in_walking_order(blockIdx.x, gridDim.x)) * {} + "
-      "threadIdx.x;\nif (item >= {}) "
-      "return;\n",
-      schedule.threads, count);
-  body += counters(emitter.region(), 0, region.rank(), "item") + "struct { " + emitter.members(always) +
-          "} held;\n";
+  std::string body = fmt::format("release_next_kernel();\nconst Index item = {} * {} + threadIdx.x;\n",
+                                 block_number(kernel), schedule.threads);
+  body += fmt::format("if (item >= {}) return;\n", kernel.size(count, "Index"));
+  body += counters(emitter.region(), 0, region.rank(), "item", kernel) + "struct { " +
+          emitter.members(always) + "} held;\n";
   body += emitter.fetch(is_constant, "held") + "await_previous_kernel();\n";
   body += emitter.fetch(std::not_fn(is_constant), "held");
   body += emitter.compute(emitter.instructions_of(Code::store), always);
@@ -97,7 +93,7 @@ class ReductionWriter {
         varies_(varies_along(region, region.parallel_rank(), region.rank())),
         defined_(region.code.size()),
         length_(size_of_loops(emitter_.region(), region.parallel_rank(), region.rank())),
-        turns_(ceil_div(length_, schedule.team)),
+        turns_(most_turns(tactic.is_flexible())),
         holds_(turns_ * emitter_.registers([&](int load) -> bool { return varies_[load]; }) <=
                    kMostHeldRegisters &&
                turns_ <= 16) {}
@@ -107,17 +103,18 @@ class ReductionWriter {
     const int64_t count = size_of_loops(emitter_.region(), 0, region_.parallel_rank());
     body_ = fmt::format("release_next_kernel();\nconst int member = threadIdx.x {} {};\n",
                         columns_ ? '/' : '%', columns_ ? teams : schedule_.team);
-    body_ += fmt::format(
-        "const Index item = Index(in_walking_order(blockIdx.x, gridDim.x)) * {} + threadIdx.x {} {};\n",
-        teams, columns_ ? '%' : '/', columns_ ? teams : schedule_.team);
+    body_ += fmt::format("const Index item = {} * {} + threadIdx.x {} {};\n", block_number(kernel_), teams,
+                         columns_ ? '%' : '/', columns_ ? teams : schedule_.team);
+    const std::string items = kernel_.size(count, "Index");
     body_ += counters(emitter_.region(), 0, region_.parallel_rank(),
-                      fmt::format("op_min<Index>(item, {})", count - 1));
+                      fmt::format("op_min<Index>(item, {} - 1)", items), kernel_);
+    loop_head_ = loop_head();
     fetch();
     for (const int reduction : emitter_.instructions_of(Code::reduce)) reduce(reduction);
     std::vector<int> along, once;
     for (const int store : emitter_.instructions_of(Code::store))
       (varies_[store] ? along : once).push_back(store);
-    body_ += fmt::format("if (item >= {}) return;\n", count);
+    body_ += fmt::format("if (item >= {}) return;\n", items);
     if (!along.empty()) pass(along, "");
     body_ += "if (member == 0) {\n" + emitter_.compute(once, [&](int i) { return !defined_[i]; }) + "}\n";
     kernel_.launch("reduce.cuh", emitter_.index_type(), body_, {ceil_div(count, teams), schedule_.threads});
@@ -130,14 +127,23 @@ class ReductionWriter {
     return result;
   }
 
-  std::string loop(const std::string& statements) const {
-    return fmt::format(
-        "{} for (Index turn = 0; turn < {}; ++turn) {{\nconst Index at = turn * {} + member;\nif ({}) "
-        "{{\n{}{}}}\n}}\n",
-        holds_ ? "UNROLL" : "_Pragma(\"unroll 4\")", turns_, schedule_.team,
-        length_ % schedule_.team == 0 ? "true" : fmt::format("at < {}", length_),
-        counters(emitter_.region(), region_.parallel_rank(), region_.rank(), "at"), statements);
+  // A flexible kernel that holds its row has registers for the longest row of its bucket.
+  int64_t most_turns(bool flexible) const {
+    const int64_t longest = coarse_bucket(region_.reduced_size()).most / (columns_ ? 1 : lanes_);
+    return ceil_div(flexible ? std::max(length_, longest) : length_, schedule_.team);
   }
+
+  std::string loop_head() {
+    const bool whole = length_ % schedule_.team == 0 && !kernel_.tactic().is_flexible();
+    std::string head = holds_ ? fmt::format("UNROLL for (Index turn = 0; turn < {}", turns_)
+                              : "_Pragma(\"unroll 4\") for (Index turn = 0; turn < " +
+                                    kernel_.size(ceil_div(length_, schedule_.team), "Index");
+    head += fmt::format("; ++turn) {{\nconst Index at = turn * {} + member;\nif ({}) {{\n", schedule_.team,
+                        whole ? "true" : "at < " + kernel_.size(length_, "Index"));
+    return head + counters(emitter_.region(), region_.parallel_rank(), region_.rank(), "at", kernel_);
+  }
+
+  std::string loop(const std::string& statements) const { return loop_head_ + statements + "}\n}\n"; }
 
   void fetch() {
     body_ += "struct { " + emitter_.members([&](int load) { return !varies_[load]; }) + "} fixed;\n";
@@ -169,10 +175,10 @@ class ReductionWriter {
                       combine = fmt::format("op_{}", name_of(reduction.op));
     const bool has_lanes = emitter_.has_lanes(id);
     const int64_t last_extent = region_.extents.back();
-    const std::string inside =
-        columns_ || last_extent % lanes_ == 0
-            ? "true"
-            : fmt::format("i{} * {} + l < {}", region_.rank() - 1, lanes_, last_extent);
+    const std::string inside = columns_ || last_extent % lanes_ == 0
+                                   ? "true"
+                                   : fmt::format("i{} * {} + l < {}", region_.rank() - 1, lanes_,
+                                                 kernel_.size(last_extent, "Index"));
     body_ +=
         fmt::format("{0} lanes{1}[{2}]; {3} lanes{1}[l] = {4};\n", type, id, lanes_, emitter_.for_lanes(),
                     literal(reduction.dtype, identity_of(reduction.op, reduction.dtype)));
@@ -203,20 +209,8 @@ class ReductionWriter {
   std::vector<bool> varies_, defined_;
   int64_t length_, turns_;
   bool holds_;
-  std::string body_;
+  std::string loop_head_, body_;
 };
-
-// The one reduction of a Region that can be reduced in parts, or -1.
-int divisible_reduction(const Region& region) {
-  const std::vector<bool> varies = varies_along(region, region.parallel_rank(), region.rank());
-  int found = -1;
-  for (int i = 0; i < std::ssize(region.code); ++i) {
-    const Code code = region.code[i].code;
-    if ((code == Code::store && varies[i]) || (code == Code::reduce && found >= 0)) return -1;
-    if (code == Code::reduce) found = i;
-  }
-  return found;
-}
 
 // Divides the first reduced loop into parts, which become the outermost parallel loop.
 void add_in_parts(TacticWriter& tactic, const Region& region, Schedule schedule, const DeviceSpec& device) {
@@ -263,55 +257,12 @@ void add_in_parts(TacticWriter& tactic, const Region& region, Schedule schedule,
   rest.code[id] = {.code = Code::result, .dtype = reduction.dtype};
   second.append(without_dead_code(rest), parts == 1 ? partial : second.reduce(reduction.op, partial));
   const Region combined = with_simplified_loops(second.finish());
-  Schedule last = schedules_for(combined, device).front();
+  Schedule last = schedules_for(combined, device, tactic.is_flexible()).front();
   last.parts = 1;
   add_region(tactic, combined, last, device);
 }
 
-// Gives each thread about `turns` vectors of each reduction.
-Schedule reduction_schedule(const Region& region, const DeviceSpec& device, int64_t turns, bool in_parts) {
-  const bool columns = reduces_columns(region);
-  const int64_t length = columns ? region.reduced_size() : ceil_div(region.reduced_size(), 8);
-  const int64_t items = columns ? ceil_div(region.parallel_size(), 8) : region.parallel_size();
-  const int across =
-      columns ? power_of_two_from(items, 1, length > 64 && items < 1024 && !in_parts ? 2 : kColumnsPerBlock)
-              : 1;
-  Schedule schedule;
-  schedule.team = power_of_two_from(ceil_div(length, turns), 1, (in_parts ? 256 : 512) / across);
-  schedule.threads = std::max(schedule.team * across, 128);
-  if (columns) schedule.threads = std::min(schedule.threads, schedule.team * 32);
-  if (in_parts) {
-    const int64_t blocks = ceil_div(items * schedule.team, schedule.threads);
-    schedule.parts =
-        static_cast<int>(std::clamp<int64_t>(int64_t{device.multiprocessors} * 32 / turns / blocks, 1,
-                                             ceil_div(length, schedule.team * int64_t{4})));
-  }
-  return schedule;
-}
-
 }  // namespace
-
-std::string Schedule::name() const {
-  return fmt::format("team {} of {} threads, {} parts, {} lanes", team, threads, parts, most_lanes);
-}
-
-std::vector<Schedule> schedules_for(const Region& region, const DeviceSpec& device) {
-  if (region.reduced == 0) {
-    const bool large = region.parallel_size() > int64_t{device.multiprocessors} * 8192;
-    return {Schedule{.threads = large ? 256 : 128}};
-  }
-  std::vector<Schedule> schedules;
-  const auto offer = [&](const Schedule& schedule) {
-    if (std::find(schedules.begin(), schedules.end(), schedule) == schedules.end())
-      schedules.push_back(schedule);
-  };
-  if (region.reduced_size() >= (reduces_columns(region) ? 2048 : 65536) && divisible_reduction(region) >= 0) {
-    for (const int turns : {8, 4, 16}) offer(reduction_schedule(region, device, turns, true));
-  }
-  const bool plentiful = element_count(region.extents) > int64_t{device.multiprocessors} * 8192;
-  for (const int turns : {4, 2, plentiful ? 8 : 1}) offer(reduction_schedule(region, device, turns, false));
-  return schedules;
-}
 
 void add_region(TacticWriter& tactic, const Region& region, const Schedule& schedule,
                 const DeviceSpec& device) {
@@ -322,7 +273,7 @@ void add_region(TacticWriter& tactic, const Region& region, const Schedule& sche
 
 void add_region(TacticWriter& tactic, const Region& region, const DeviceSpec& device) {
   const Region simplified = with_simplified_loops(region);
-  add_region(tactic, simplified, schedules_for(simplified, device).front(), device);
+  add_region(tactic, simplified, schedules_for(simplified, device, tactic.is_flexible()).front(), device);
 }
 
 }  // namespace outpace::cuda

@@ -42,17 +42,23 @@ std::vector<Candidate> propose_regions(const Plan& plan, const Step& step, const
   const auto region_for = [&step](TacticWriter& tactic) {
     return step.is_anchor() ? direct_region(tactic, step) : step.region;
   };
+  const auto make = [&plan, &step, device, region_for, flexible](std::optional<Schedule> schedule) {
+    TacticWriter tactic(plan, step, flexible);
+    const Region region = region_for(tactic);
+    add_region(tactic, region, schedule ? *schedule : schedules_for(region, device, flexible).front(),
+               device);
+    return tactic.finish();
+  };
+  // An anchor's Region takes long to write, so one that is unlikely to be used waits until it is.
+  const bool too_slow = step.is_anchor() && step.flops > kMostFlopsForDirect;
+  if (too_slow || (flexible && step.is_anchor() && row_count(step) > kMostRowsForDirect))
+    return {{"direct first guess", std::bind_front(make, std::nullopt), too_slow}};
   TacticWriter unused(plan, step);
   std::vector<Candidate> candidates;
-  for (const Schedule& schedule : schedules_for(region_for(unused), device)) {
-    const auto make = [&plan, &step, device, region_for, schedule, flexible] {
-      TacticWriter tactic(plan, step, flexible);
-      add_region(tactic, region_for(tactic), schedule, device);
-      return tactic.finish();
-    };
-    const bool too_slow = step.is_anchor() && step.flops > kMostFlopsForDirect;
-    candidates.push_back({(step.is_anchor() ? "direct " : "region ") + schedule.name(), make, too_slow});
-    if (too_slow || (step.is_anchor() && row_count(step) > kRowsOfATile)) break;
+  for (const Schedule& schedule : schedules_for(region_for(unused), device, flexible)) {
+    candidates.push_back(
+        {(step.is_anchor() ? "direct " : "region ") + schedule.name(), std::bind_front(make, schedule)});
+    if (step.is_anchor() && row_count(step) > kRowsOfATile) break;
   }
   return candidates;
 }
@@ -81,16 +87,16 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
 std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceSpec& device,
                                const std::set<std::string>& disabled, bool flexible) {
   if (!step.is_anchor()) return propose_regions(plan, step, device, flexible);
-  if (step.kind == StepKind::attention) return propose_attention(plan, step, device);
+  if (step.kind == StepKind::attention) return propose_attention(plan, step, device, flexible);
   std::vector<Candidate> candidates;
-  if (!disabled.contains("depthwise")) candidates = propose_depthwise(plan, step, device);
+  if (!disabled.contains("depthwise")) candidates = propose_depthwise(plan, step, device, flexible);
   const bool depthwise = !candidates.empty();
   if (!depthwise && !disabled.contains("wgmma"))
-    candidates = propose_implicit_gemm(plan, step, device, disabled);
+    candidates = propose_implicit_gemm(plan, step, device, disabled, flexible);
   if (!depthwise && !disabled.contains("libraries") &&
       (candidates.empty() || step.flops >= kLeastFlopsForLibraries)) {
-    append(candidates, step.kind == StepKind::conv ? propose_cudnn(plan, step, device)
-                                                   : propose_cublas(plan, step, device));
+    append(candidates, step.kind == StepKind::conv ? propose_cudnn(plan, step, device, flexible)
+                                                   : propose_cublas(plan, step, device, flexible));
   }
   // A few rows leave tensor cores idle, and spread better over the GPU as a plain reduction.
   const std::vector<Candidate> direct = propose_regions(plan, step, device, flexible);

@@ -118,10 +118,9 @@ void KernelWriter::launch(const std::string& header, const std::string& definiti
   for (const auto& [type, name] : parameters_)
     parameters.append(parameters.empty() ? "" : ", ").append(type).append(" ").append(name);
   launch_.source = fmt::format(
-      "{}{}#include \"scalar.cuh\"\n#include \"{}\"\n\n{}\nextern \"C\" __global__ void "
+      "{}#include \"scalar.cuh\"\n#include \"{}\"\n\n{}\nextern \"C\" __global__ void "
       "__launch_bounds__({}{}) {}({}) {{\n{}}}\n",
-      halves ? "#define OUTPACE_HALF_PRECISION\n" : "",
-      tactic_.step().backwards ? "#define OUTPACE_BACKWARDS\n" : "", header, definitions, geometry.threads,
+      halves ? "#define OUTPACE_HALF_PRECISION\n" : "", header, definitions, geometry.threads,
       resident > 0 ? fmt::format(", {}", resident) : "", launch_.name, parameters, body);
   launch_.grid[0] = geometry.blocks;
   launch_.threads = geometry.threads;

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cuda/lower/tactic.h"
+
+namespace outpace::cuda {
+
+// How the threads of a GPU share a Region's loops.
+struct Schedule {
+  int team = 1;        // threads that share one reduction
+  int threads = 128;   // in a block
+  int parts = 1;       // above one, a first launch reduces this many parts and a second combines them
+  int most_lanes = 8;  // elements that a thread handles together
+
+  std::string name() const;
+  bool operator==(const Schedule&) const = default;
+};
+
+// For a Region with simplified loops; best guess first. Flexible ones depend on its sizes' buckets.
+std::vector<Schedule> schedules_for(const Region& region, const DeviceSpec& device, bool flexible);
+
+// Whether memory runs along the last parallel loop of a reduction, as in pooling a channels-last map.
+bool reduces_columns(const Region& region);
+
+// The one reduction of a Region that can be reduced in parts, or -1.
+int divisible_reduction(const Region& region);
+
+}  // namespace outpace::cuda
