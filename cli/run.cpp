@@ -46,7 +46,8 @@ class RunCommand : public Command {
     }
     analysis::Table table("llll");
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const auto& [name, tensor] = outputs[i];
+      const std::string& name = outputs[i].name;
+      const Tensor& tensor = outputs[i].tensor;
       const std::string path = (std::filesystem::path(folder_) / fmt::format("output_{}.npy", i)).string();
       write_npy(path, tensor);
       table.add_row({path, name, std::string(name_of(tensor.dtype())), to_string(tensor.shape())});

@@ -121,7 +121,9 @@ std::shared_ptr<const Engine> make_engine(const Flags& flags) {
 std::vector<Tensor> query_inputs(const Flags& flags, const Engine& engine, const InputShapes& shapes) {
   const std::map<std::string, std::string> files = flags.by_input("loadInputs", engine.signature());
   std::vector<Tensor> inputs;
-  for (const auto& [name, tensor] : analysis::sample_inputs(onnx::import_model(engine.source(), shapes))) {
+  for (const NamedTensor& sample : analysis::sample_inputs(onnx::import_model(engine.source(), shapes))) {
+    const std::string& name = sample.name;
+    const Tensor& tensor = sample.tensor;
     inputs.push_back(tensor);
     const std::string type = fmt::format("{} {}", name_of(tensor.dtype()), to_string(tensor.shape()));
     const bool is_given = files.contains(name);
