@@ -58,6 +58,8 @@ void bind_options(nb::module_& module) {
       .def("tuning", &Options::tuning, kSelf)
       .def("shape", &Options::shape, kSelf)
       .def("disable", &Options::disable, kSelf)
+      .def("precision_check", &Options::precision_check, kSelf)
+      .def("pin", &Options::pin, kSelf)
       .def("progress", report_to)
       .def("cache_folder",
            [](Options& options, const nb::bytes& folder) { options.cache_folder(folder.c_str()); })

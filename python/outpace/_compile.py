@@ -69,10 +69,12 @@ def compile(
         cache: A folder for kernels and tactics, True for the usual one, or False for none.
         progress: Called with a phase, the steps done and their total. An exception from it stops the build.
     """
-    options = _core.Options().threads(threads).tuning(tune)
+    options = _core.Options().threads(threads).tuning(tune).precision_check(check)
     options.device("auto" if device is None else str(device))
     if precision is not None:
         options.precision(precision)
+    for pattern in each_name(pins):
+        options.pin(pattern)
     for name in each_name(disable):
         options.disable(name)
     if cache is False:

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "analysis/checked_engine.h"
 #include "analysis/test_folder.h"
 #include "api/options.h"
 #include "api/status.h"
@@ -61,7 +62,8 @@ std::unique_ptr<outpace_engine> build(ModelFile model, const outpace_options* ch
     settings = analysis::declaring_shapes_of(options.samples.front(), model, settings);
   }
   settings.progress = std::ref(relay);
-  return describe(std::make_shared<const Engine>(std::move(model), std::move(settings)));
+  return describe(
+      analysis::build_checked_engine(std::move(model), std::move(settings), options.samples).engine);
 }
 
 const outpace_port* port_at(const std::deque<Port>& ports, size_t index) {

@@ -92,6 +92,14 @@ outpace_status outpace_options_disable(outpace_options* options, const char* opt
   });
 }
 
+outpace_status outpace_options_set_precision_check(outpace_options* options, int check) {
+  return change(options, [&] { options->engine.check_precision = check != 0; });
+}
+
+outpace_status outpace_options_pin(outpace_options* options, const char* pattern) {
+  return change(options, [&] { options->engine.float32.pinned.insert(given(pattern, "the pattern")); });
+}
+
 outpace_status outpace_options_add_sample(outpace_options* options, size_t sample, const char* name,
                                           const outpace_tensor* tensor) {
   return change(options, [&] {

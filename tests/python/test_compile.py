@@ -72,6 +72,7 @@ UNKNOWN = model_of(
         (network(), {"shapes": {"image": (1, 3, -1, 8)}}, outpace.BadInputError, "negative"),
         (network(), {"shapes": {"image": (1.0, 3)}}, outpace.BadInputError, "not a name with a shape"),
         (network(), {"disable": "nothing"}, outpace.BadInputError, "nothing"),
+        (network(), {"pins": ["head", "stem/cnov"]}, outpace.BadInputError, "Did you mean 'stem/conv'"),
         (network(), {"samples": IMAGE}, outpace.BadInputError, "is a list"),
         (network(), {"samples": [IMAGE[0]]}, outpace.BadInputError, "batch axis is missing"),
     ],
