@@ -14,7 +14,7 @@ namespace outpace::analysis {
 namespace {
 
 constexpr int kMostTrials = 48;
-// Sums in another order explain a miss of up to this many times the limit.
+// Sums in another order explain a miss of up to this many times the default limit.
 constexpr double kNearMiss = 10;
 
 // The search prefers later names, and these two also stand for rules, which say more.
@@ -179,7 +179,7 @@ class Investigation {
   void blame_step() {
     const bool near_miss =
         std::ranges::all_of(check_outputs(actual_, reference_, tolerance_), [](const OutputCheck& check) {
-          return check.passed() || check.relative_l2_error <= kNearMiss * check.tolerance;
+          return check.passed() || check.relative_l2_error <= kNearMiss * Tolerance().for_type(check.dtype);
         });
     if (near_miss && engine_->precision() == Precision::fp32)
       return conclude(

@@ -1,6 +1,7 @@
 // An H100's plans run on the CPU here, with their real storage types.
 #include "analysis/checked_engine.h"
 #include "analysis/diagnosis.h"
+#include "analysis/explain/explanation.h"
 #include "analysis/precision/emulation.h"
 #include "analysis/precision/trials.h"
 #include "analysis/sample_inputs.h"
@@ -232,6 +233,16 @@ TEST_F(Precise, AChoiceThatRoundingFlipsIsNoDivergence) {
   const auto engine = build_checked_engine(model, options_).engine;
   EXPECT_TRUE(engine->options().float32.empty());
   EXPECT_TRUE(engine->notes().empty());
+}
+
+TEST_F(Precise, ExplainNamesPinsAndPromotions) {
+  options_.float32.pinned = {"head"};
+  const auto engine = build_checked_engine(residual_blocks(1e5), options_).engine;
+  const Explanation explanation = explain_engine("model", *engine, sample_inputs(engine->source(), {}),
+                                                 {.seconds = 0, .time_unoptimized = false});
+  const auto finding = std::ranges::find(explanation.findings, "kept_float32", &Finding::kind);
+  ASSERT_NE(finding, explanation.findings.end());
+  EXPECT_TRUE(mentions(finding->text, {"pinned by head", "/block.1/Add"}));
 }
 
 // A product whose operand is beyond float16.

@@ -29,6 +29,7 @@ std::vector<RewriteCount> count_rewrites(const std::vector<RewriteNote>& notes) 
 std::string subject_of(const Finding& finding, const std::vector<TimedStep>& steps) {
   const std::map<std::string_view, const char*> subjects = {{"avoidable_traffic", "avoidable traffic"},
                                                             {"switched_off", "a disabled optimization"},
+                                                            {"kept_float32", "nodes kept in float32"},
                                                             {"near_fusion", "a missed fusion"},
                                                             {"layout_copy", "layout copies"},
                                                             {"channels", "idle tensor cores"},
