@@ -90,7 +90,8 @@ std::vector<NamedTensor> Float32Comparison::run_in_float32(const onnx::Source& s
 Deviation Float32Comparison::deviation_of(const std::vector<NamedTensor>& outputs) const {
   Deviation worst;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const auto& [name, actual] = outputs[i];
+    const std::string& name = outputs[i].name;
+    const Tensor& actual = outputs[i].tensor;
     if (chosen_.contains(name)) {
       if (!is_finite(actual) && is_finite(expected_[i].tensor)) return not_finite(name);
       continue;
