@@ -110,7 +110,7 @@ class PlanInspector {
   // The stake is what a plan without them is predicted to save.
   void find_kept_nodes() {
     const Float32Nodes& kept = compilation_.target.float32;
-    if (kept.empty() || plan_.precision == Precision::fp32) return;
+    if (kept.empty() || compilation_.target.options.precision == Precision::fp32) return;
     Finding finding = list_.gather("kept_float32", [&](int step) {
       return keeps_float32(plan_.origins, plan_.steps[step].origins) ? steps_[step].ms : 0;
     });

@@ -9,8 +9,9 @@ namespace {
 
 using onnx::SourceNode;
 
-// A quarter of float16's range, which leaves room for inputs other than the samples.
-constexpr double kLarge = 65504.0 / 4;
+constexpr double kLargestHalf = 65504;
+// This leaves room for inputs other than the samples.
+constexpr double kLarge = kLargestHalf / 4;
 // Masks and squares, which the planner mostly keeps in float32 by itself.
 constexpr double kHuge = 1e8;
 // Of the limit. Tuned kernels and other inputs round differently.
@@ -44,7 +45,7 @@ std::vector<Group> groups_of(const std::map<Key, Group>& by_key) {
 std::vector<Group> range_suspects(const onnx::Source& source,
                                   const std::map<std::string, double>& magnitudes) {
   struct Cause {
-    bool moderate;  // the search drops the first groups first
+    bool huge;
     std::string op_type;
     auto operator<=>(const Cause&) const = default;
   };
@@ -55,7 +56,7 @@ std::vector<Group> range_suspects(const onnx::Source& source,
     for (const std::string& name : node->outputs) {
       const auto found = magnitudes.find(name);
       if (found == magnitudes.end() || found->second <= kLarge) continue;
-      const Cause& cause = causes[name] = {found->second < kHuge, node->op_type};
+      const Cause& cause = causes[name] = {found->second > kHuge, node->op_type};
       largest[cause] = std::max(largest[cause], found->second);
     }
   }
@@ -73,7 +74,11 @@ std::vector<Group> range_suspects(const onnx::Source& source,
               groups[cause]);
     }
   }
-  return groups_of(groups);
+  // The search keeps the last group that cures, which should be the overflow itself rather than its square.
+  std::map<std::pair<double, Cause>, Group> ranked;
+  for (auto& [cause, group] : groups)
+    ranked[{largest[cause] > kLargestHalf ? 1 / largest[cause] : 0, cause}] = std::move(group);
+  return groups_of(ranked);
 }
 
 class PromotionSearch {
