@@ -68,9 +68,7 @@ std::vector<Group> range_suspects(const onnx::Source& source,
     for (const std::string& name : tensors) {
       if (!causes.contains(name)) continue;
       const Cause& cause = causes[name];
-      promote(*node,
-              {fmt::format("results of {} reach {:.3g}, and float16 ends at 65504", cause.op_type,
-                           largest[cause])},
+      promote(*node, {fmt::format("their tensors reach {:.3g}, and float16 ends at 65504", largest[cause])},
               groups[cause]);
     }
   }
