@@ -3,6 +3,7 @@
 #include "common_arguments.h"
 #include "console.h"
 #include "engine/configuration.h"
+#include "engine/outline.h"
 #include "engine/pipeline.h"
 #include "engine/spelling.h"
 #include "onnx/importer.h"
@@ -32,7 +33,16 @@ class InspectCommand : public Command {
     const InputShapes shapes =
         options.shapes.empty() ? InputShapes() : Signature(model.source).checked(options.shapes.front());
     if (graph_ || plan_) {
-      print_stages(onnx::import_model(model.source, shapes), model, options);
+      SegmentStore store(model.source);
+      const Outline outline = outline_of(model.source, onnx::resolve_shapes(model.source, shapes), store);
+      check_pins(model.source, options.float32.pinned);
+      PlanTarget target = choose_target(model, options);
+      target.float32 = options.float32;
+      for (size_t index = 0; index < outline.segments.size(); ++index) {
+        if (!outline.cuts.empty()) print(fmt::format("Segment {}\n", index + 1));
+        print_stages(outline.segments[index].graph, target, options);
+      }
+      print(analysis::describe_cuts(outline.cuts));
     } else {
       print(analysis::describe_model(model) + "\n");
       print(analysis::describe_support(model.source, shapes));
@@ -58,10 +68,7 @@ class InspectCommand : public Command {
     return target_of(*device.backend, choose_precision(options, model.saved, *device.backend));
   }
 
-  void print_stages(const Graph& imported, const ModelFile& model, const EngineOptions& options) const {
-    check_pins(model.source, options.float32.pinned);
-    PlanTarget target = choose_target(model, options);
-    target.float32 = options.float32;
+  void print_stages(const Graph& imported, const PlanTarget& target, const EngineOptions& options) const {
     const Graph optimized = optimize_for(imported, target, options.disabled);
     if (graph_) print(analysis::printable(to_text(optimized)));
     if (!plan_) return;

@@ -8,11 +8,11 @@
 #include "analysis/table.h"
 #include "common_arguments.h"
 #include "console.h"
+#include "engine/chained_program.h"
 #include "engine/engine.h"
 #include "engine/failure.h"
 #include "engine/release.h"
 #include "engine/spelling.h"
-#include "onnx/importer.h"
 #include "trtexec_flags.h"
 #include "trtexec_reports.h"
 
@@ -121,7 +121,7 @@ std::shared_ptr<const Engine> make_engine(const Flags& flags) {
 std::vector<Tensor> query_inputs(const Flags& flags, const Engine& engine, const InputShapes& shapes) {
   const std::map<std::string, std::string> files = flags.by_input("loadInputs", engine.signature());
   std::vector<Tensor> inputs;
-  for (const NamedTensor& sample : analysis::sample_inputs(onnx::import_model(engine.source(), shapes))) {
+  for (const NamedTensor& sample : analysis::sample_inputs(engine.source(), shapes)) {
     const std::string& name = sample.name;
     const Tensor& tensor = sample.tensor;
     inputs.push_back(tensor);
@@ -169,15 +169,21 @@ void build_and_time(const Flags& flags) {
   if (flags.has("saveEngine")) engine->save(flags.text("saveEngine"));
   InputShapes shapes = flags.shapes("shapes", engine->signature());
   shapes.merge(engine->default_shapes());
-  const std::shared_ptr<const Program> program = engine->program_for(shapes);
+  const bool runs = !flags.has("skipInference") && !flags.has("buildOnly");
+  const bool lists_layers =
+      flags.has("dumpLayerInfo") || flags.has("verbose") || flags.has("exportLayerInfo");
+  std::shared_ptr<const Program> program = engine->program_unless_cut(shapes);
+  if (!runs && !lists_layers) return;
+  const std::vector<Tensor> inputs =
+      runs || !program ? query_inputs(flags, *engine, shapes) : std::vector<Tensor>();
+  if (!program) program = program_for_inputs(*engine, inputs);
   const Plan& plan = program->plan();
   if (flags.has("dumpLayerInfo") || flags.has("verbose")) {
     log_lines(flags.has("dumpLayerInfo") ? 'I' : 'V', layer_lines(*program));
   }
   if (flags.has("exportLayerInfo")) write_file(flags.text("exportLayerInfo"), {layers_json(*program)});
-  if (flags.has("skipInference") || flags.has("buildOnly")) return;
+  if (!runs) return;
 
-  const std::vector<Tensor> inputs = query_inputs(flags, *engine, shapes);
   timing.overlaps_copies = engine->device_kind() == DeviceKind::cuda;
   const Trace trace = time_queries(*program, inputs, timing);
   log_lines(

@@ -48,4 +48,12 @@ Baseline compute_baseline(const Graph& imported, const std::vector<Tensor>& inpu
   return run_unfused(imported, inputs, cpu ? *cpu : engine.backend(), engine.options().cache);
 }
 
+Baseline compute_baseline(const onnx::Source& source, const std::vector<Tensor>& inputs,
+                          const Engine& engine) {
+  const auto evaluate_segment = [&](const Graph& segment, const std::vector<Tensor>& operands) {
+    return compute_baseline(segment, operands, engine).outputs;
+  };
+  return compute_baseline(onnx::import_for_inputs(source, inputs, evaluate_segment), inputs, engine);
+}
+
 }  // namespace outpace::analysis

@@ -24,4 +24,8 @@ constexpr double kEvaluatorWorkLimit = 3e8;
 Baseline compute_baseline(const Graph& imported, const std::vector<Tensor>& inputs, const Engine& engine,
                           double work_limit = kEvaluatorWorkLimit);
 
+// The same for a model. Sizes and branches that depend on data follow the baseline's own numbers.
+Baseline compute_baseline(const onnx::Source& source, const std::vector<Tensor>& inputs,
+                          const Engine& engine);
+
 }  // namespace outpace::analysis

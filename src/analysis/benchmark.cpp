@@ -5,8 +5,8 @@
 
 #include "analysis/sample_inputs.h"
 #include "base/stopwatch.h"
+#include "engine/chained_program.h"
 #include "engine/execution_context.h"
-#include "onnx/importer.h"
 
 namespace outpace::analysis {
 namespace {
@@ -113,7 +113,7 @@ Benchmark run_benchmark(const std::string& name, const Engine& engine, const std
                         const std::vector<Tensor>& expected, const BenchmarkOptions& options) {
   const std::vector<Tensor> bound = engine.signature().bind(inputs);
   const Stopwatch planning;  // takes time only for shapes that were not declared
-  const std::shared_ptr<const Program> program = engine.program_for(engine.signature().shapes_of(bound));
+  const std::shared_ptr<const Program> program = program_for_inputs(engine, bound);
   Benchmark result = describe(name, engine, *program);
   result.build_seconds += planning.seconds();
 
@@ -143,7 +143,7 @@ Benchmark run_benchmark(const std::string& name, const Engine& engine, const std
 }
 
 std::vector<NamedTensor> sample_inputs_for(const Engine& engine) {
-  return sample_inputs(onnx::import_model(engine.source(), engine.default_shapes()));
+  return sample_inputs(onnx::import_until_read(engine.source(), engine.default_shapes()));
 }
 
 }  // namespace outpace::analysis

@@ -7,8 +7,8 @@
 #include "analysis/precision/probes.h"
 #include "analysis/precision/trials.h"
 #include "base/error.h"
+#include "engine/chained_program.h"
 #include "engine/spelling.h"
-#include "onnx/importer.h"
 
 namespace outpace::analysis {
 namespace {
@@ -66,9 +66,7 @@ class Investigation {
 
  private:
   std::vector<Tensor> reference_for(const onnx::Source& source) const {
-    return compute_baseline(onnx::import_model(source, engine_->signature().shapes_of(bound_)), bound_,
-                            *engine_)
-        .outputs;
+    return compute_baseline(source, bound_, *engine_).outputs;
   }
 
   bool passes(const EngineOptions& options) const {
@@ -124,7 +122,7 @@ class Investigation {
   }
 
   std::string tactic_for(const std::string& node) const {
-    const auto program = engine_->program_for(engine_->signature().shapes_of(bound_));
+    const auto program = program_for_inputs(*engine_, bound_);
     const Plan& plan = program->plan();
     const std::vector<std::string>& tactics = program->summary().tactics;
     for (size_t step = 0; step < std::min(plan.steps.size(), tactics.size()); ++step) {

@@ -16,6 +16,7 @@ using Json = nlohmann::ordered_json;
 std::string serialized(const Json& json);
 
 Json text_or_null(const std::string& text);
+Json cut_json(const Cut& cut);
 Json tensor_json(const TensorInfo& tensor);
 Json output_json(const OutputCheck& check);
 Json distribution_json(const Distribution& distribution);

@@ -5,6 +5,7 @@
 
 #include "analysis/table.h"
 #include "base/error.h"
+#include "engine/outline.h"
 #include "engine/signature.h"
 #include "engine/spelling.h"
 #include "onnx/importer.h"
@@ -111,13 +112,21 @@ std::string describe_support(const onnx::Source& source, const InputShapes& shap
   if (shapes.empty() && Signature(source).is_dynamic()) {
     return "Every operator is known. Give --shape to check the nodes' attributes too.\n";
   }
+  std::vector<Cut> cuts;
   try {
-    onnx::import_model(source, shapes);
+    cuts = likely_cuts(source, onnx::resolve_shapes(source, shapes));
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unsupported) throw;
     return fmt::format("Unsupported nodes\n  {}\n", printable(error.what()));
   }
-  return "Every node is supported.\n";
+  return cuts.empty() ? "Every node is supported.\n" : "Every operator is known.\n" + describe_cuts(cuts);
+}
+
+std::string describe_cuts(const std::vector<Cut>& cuts) {
+  if (cuts.empty()) return "";
+  Table table("lll");
+  for (const Cut& cut : cuts) table.add_row({cut.origin.name, cut.origin.op_type, cut.reason});
+  return "\nCuts\n" + table.text();
 }
 
 std::string count_steps(const Plan& plan) {

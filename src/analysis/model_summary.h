@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/model_file.h"
-#include "plan/plan.h"
+#include "plan/backend.h"
 
 namespace outpace::analysis {
 
@@ -17,5 +17,8 @@ std::string describe_support(const onnx::Source& source, const InputShapes& shap
 
 // "5 steps: 1 copy, 1 map, 3 conv"
 std::string count_steps(const Plan& plan);
+
+// A section that lists them, or nothing if there are none.
+std::string describe_cuts(const std::vector<Cut>& cuts);
 
 }  // namespace outpace::analysis

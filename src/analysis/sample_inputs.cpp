@@ -8,6 +8,7 @@
 
 #include "engine/spelling.h"
 #include "onnx/importer.h"
+#include "onnx/trace.h"
 
 namespace outpace::analysis {
 namespace {
@@ -136,7 +137,7 @@ std::vector<NamedTensor> sample_inputs(const Graph& graph) {
 }
 
 std::vector<NamedTensor> sample_inputs(const onnx::Source& source, const InputShapes& shapes) {
-  return sample_inputs(onnx::import_model(source, Signature(source).checked(shapes)));
+  return sample_inputs(onnx::import_until_read(source, Signature(source).checked(shapes)));
 }
 
 std::vector<InputShapes> guessed_shapes(const onnx::Source& source) {

@@ -42,15 +42,15 @@ Verification check_simplified(const onnx::Source& original, const onnx::Source& 
   for (const InputShapes& candidate : shapes.empty() ? guessed_shapes(original) : shapes) {
     if (shapes.empty() && result.data_sets.size() == kGuessedDataSets) break;
     std::vector<NamedTensor> inputs;
+    std::vector<Tensor> expected;
     try {
       inputs = sample_inputs(original, candidate);
+      for (const NamedTensor& output : run_unoptimized(original, inputs)) expected.push_back(output.tensor);
     } catch (const Error& error) {
       if (!shapes.empty()) throw;
       if (first_obstacle.empty()) first_obstacle = error.what();
       continue;
     }
-    std::vector<Tensor> expected;
-    for (const NamedTensor& output : run_unoptimized(original, inputs)) expected.push_back(output.tensor);
     std::vector<std::string> extents;
     for (const NamedTensor& input : inputs) extents.push_back(to_string(input.tensor.shape()));
     result.data_sets.push_back(

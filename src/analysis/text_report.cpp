@@ -1,7 +1,10 @@
 #include "analysis/text_report.h"
 
+#include "analysis/model_summary.h"
 #include "analysis/table.h"
+#include "engine/chained_program.h"
 #include "engine/spelling.h"
+#include "onnx/narrow_type.h"
 
 namespace outpace::analysis {
 namespace {
@@ -28,6 +31,13 @@ std::string inputs_text(const std::vector<TensorInfo>& inputs) {
   for (const TensorInfo& input : inputs)
     parts.push_back(input.name + " " + type_and_shape(input.dtype, input.shape));
   return parts.empty() ? "none" : joined(parts);
+}
+
+std::vector<TensorInfo> inputs_of(const Signature& signature, const InputShapes& shapes) {
+  std::vector<TensorInfo> inputs;
+  for (const onnx::ValueInfo& input : signature.inputs())
+    inputs.push_back({input.name, onnx::port_dtype(input.type).value(), shapes.at(input.name)});
+  return inputs;
 }
 
 std::string memory_text(const ProgramSummary& summary) {
@@ -114,6 +124,7 @@ std::string text_report(const Benchmark& benchmark) {
   std::string text = fmt::format("{} on {} at {}\n{}\n{}", printable(benchmark.model), benchmark.device,
                                  benchmark.precision, facts.text(), timing_table(benchmark));
   if (!benchmark.outputs.empty()) text += "\n" + checks.text();
+  text += describe_cuts(benchmark.summary.cuts);
   if (!benchmark.steps.empty()) text += "\n" + step_table(benchmark.steps);
   return text;
 }
@@ -121,12 +132,21 @@ std::string text_report(const Benchmark& benchmark) {
 std::string text_report(const Engine& engine) {
   Table table("ll");
   for (const InputShapes& shapes : engine.options().shapes) {
-    const std::shared_ptr<const Program> program = engine.program_for(shapes);
-    const ProgramSummary& summary = program->summary();
-    table.add_row({"inputs", inputs_text(program->plan().inputs)});
-    table.add_row({"plan", fmt::format("{} from {}: {}", counted(program->plan().steps.size(), "step"),
+    const DeclaredBuild& declared = engine.declared_build(shapes);
+    ProgramSummary summary;
+    size_t steps = 0;
+    for (const auto& program : declared.programs) {
+      add_segment(program->summary(), 1, summary);
+      steps += program->plan().steps.size();
+    }
+    table.add_row({"inputs", inputs_text(inputs_of(engine.signature(), shapes))});
+    table.add_row({"plan", fmt::format("{} from {}: {}", counted(steps, "step"),
                                        counted(engine.source().graph.nodes.size(), "ONNX node"),
                                        effort_text(summary))});
+    if (!declared.cuts.empty()) {
+      table.add_row({"cuts", fmt::format("{} built; those that depend on a size are planned on first use",
+                                         counted(declared.programs.size(), "segment"))});
+    }
     table.add_row({"launches", std::to_string(summary.launches)});
     table.add_row({"memory", memory_text(summary)});
   }

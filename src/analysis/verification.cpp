@@ -9,7 +9,6 @@
 #include "engine/execution_context.h"
 #include "engine/failure.h"
 #include "engine/spelling.h"
-#include "onnx/importer.h"
 
 namespace outpace::analysis {
 namespace {
@@ -77,10 +76,9 @@ Verification verify_engine(const std::string& name, const std::shared_ptr<const 
   if (shape_sets.empty()) shape_sets.push_back(engine->default_shapes());
   ExecutionContext context(engine);
   for (const InputShapes& shapes : shape_sets) {
-    const Graph imported = onnx::import_model(engine->source(), shapes);
-    const std::vector<NamedTensor> inputs = sample_inputs(imported);
+    const std::vector<NamedTensor> inputs = sample_inputs(onnx::import_until_read(engine->source(), shapes));
     const std::vector<Tensor> bound = engine->signature().bind(inputs);
-    const Baseline baseline = compute_baseline(imported, bound, *engine);
+    const Baseline baseline = compute_baseline(engine->source(), bound, *engine);
     result.data_sets.push_back(
         {name_for_generated(bound), baseline.computed_by,
          check_outputs(context.run(inputs), baseline.outputs, {engine->precision(), tolerance})});

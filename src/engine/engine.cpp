@@ -20,7 +20,7 @@ bool holds(const std::vector<Item>& items, const Item& item) {
   return std::find(items.begin(), items.end(), item) != items.end();
 }
 
-// Without shapes there is no import to report unknown operators.
+// Without shapes, or beyond a cut, there is no import to report unknown operators.
 void check_operators(const onnx::Source& source) {
   const std::vector<onnx::UnsupportedNode> nodes = onnx::unsupported_nodes(source);
   if (nodes.empty()) return;
@@ -52,6 +52,30 @@ const SealedProgram* find_sealed(const SavedBuild& saved, const InputShapes& sha
   return found == saved.programs.end() ? nullptr : &*found;
 }
 
+// Of the program that `declared` gets next.
+const Bytes* seal_of(const SealedProgram* sealed, const DeclaredBuild& declared) {
+  if (sealed == nullptr) return nullptr;
+  if (declared.cuts.empty()) return &sealed->seal;
+  const size_t next = declared.programs.size();
+  return next < sealed->segment_seals.size() ? &sealed->segment_seals[next] : nullptr;
+}
+
+SealedProgram seals_of(const InputShapes& shapes, const DeclaredBuild& declared) {
+  if (declared.cuts.empty()) return {shapes, Bytes::from(declared.programs[0]->seal())};
+  SealedProgram result{shapes};
+  for (const auto& program : declared.programs) result.segment_seals.push_back(Bytes::from(program->seal()));
+  return result;
+}
+
+std::optional<Graph> import_unless_cut(const onnx::Source& source, const InputShapes& shapes) {
+  std::optional<Graph> graph;
+  onnx::trace_model(source, shapes, [&](onnx::Segment first) {
+    if (first.wiring.is_last) graph = std::move(first.graph);
+    return std::nullopt;
+  });
+  return graph;
+}
+
 void announce(const decltype(BuildOptions::progress)& progress, std::string_view phase) {
   if (progress) progress(phase, 0, 1);
 }
@@ -67,7 +91,7 @@ Engine::Engine(ModelFile model, EngineOptions options)
   check_optimization_names(options_.disabled);
   check_pins(source_, options_.float32.pinned);
   if (model.saved) inherit_options(*model.saved, options_);
-  std::vector<Graph> imported = import_declared_shapes();
+  std::vector<Outline> imported = import_declared_shapes();
   device_ = choose_device(options_, model.saved, notes_);
   options_.precision = choose_precision(options_, model.saved, backend());
   build_declared(std::move(imported), model.saved);
@@ -76,22 +100,23 @@ Engine::Engine(ModelFile model, EngineOptions options)
 }
 
 // Also completes each set of shapes, and drops repeated ones.
-std::vector<Graph> Engine::import_declared_shapes() {
+std::vector<Outline> Engine::import_declared_shapes() {
   announce(options_.progress, "importing");
   std::vector<InputShapes> given = std::exchange(options_.shapes, {});
   if (given.empty() && !signature_.is_dynamic()) given.emplace_back();
   if (given.empty()) check_operators(source_);
-  std::vector<Graph> imported;
+  std::vector<Outline> imported;
   for (const InputShapes& partial : given) {
     InputShapes shapes = onnx::resolve_shapes(source_, signature_.checked(partial));
     if (holds(options_.shapes, shapes)) continue;
-    imported.push_back(onnx::import_model(source_, shapes));
+    imported.push_back(outline_of(source_, shapes, segments_));
+    if (!imported.back().cuts.empty()) check_operators(source_);
     options_.shapes.push_back(std::move(shapes));
   }
   return imported;
 }
 
-void Engine::build_declared(std::vector<Graph> imported, const std::optional<SavedBuild>& saved) {
+void Engine::build_declared(std::vector<Outline> imported, const std::optional<SavedBuild>& saved) {
   const std::optional<std::string> reason = saved ? reason_to_replan(*saved, *this) : std::nullopt;
   if (reason) {
     add_note(fmt::format(
@@ -102,20 +127,30 @@ void Engine::build_declared(std::vector<Graph> imported, const std::optional<Sav
   bool any_tuned = false;
   for (size_t i = 0; i < imported.size(); ++i) {
     const SealedProgram* sealed = seals_apply ? find_sealed(*saved, options_.shapes[i]) : nullptr;
-    BuildOptions build_options{.tune = options_.tune, .progress = options_.progress};
-    if (sealed != nullptr) {
-      build_options.seal = sealed->seal;
-      build_options.tune = options_.tune && saved->tuned;
+    const bool tune = options_.tune && (sealed == nullptr || saved->tuned);
+    any_tuned = any_tuned || tune;
+    DeclaredBuild& declared = declared_[options_.shapes[i]] = {.cuts = std::move(imported[i].cuts)};
+    for (OutlinedSegment& segment : imported[i].segments) {
+      const Bytes* seal = seal_of(sealed, declared);
+      declared.programs.push_back(
+          build_ahead(std::move(segment), {.tune = tune, .progress = options_.progress}, seal));
     }
-    any_tuned = any_tuned || build_options.tune;
-    const auto& program = declared_[options_.shapes[i]] = build(std::move(imported[i]), build_options);
-    const ProgramSummary& summary = program->summary();
-    if (sealed != nullptr && summary.kernels_compiled + summary.steps_tuned > 0) {
-      add_note("parts of the engine did not fit this driver or its libraries, and were planned again.");
-    }
-    for (const std::string& note : summary.notes) add_note(note);
   }
   options_.tune = any_tuned;
+}
+
+std::shared_ptr<const Program> Engine::build_ahead(OutlinedSegment segment, BuildOptions options,
+                                                   const Bytes* seal) {
+  if (auto shared = segments_.find_program(segment.key)) return shared;
+  if (seal != nullptr) options.seal = *seal;
+  std::shared_ptr<const Program> program = build(std::move(segment.graph), options);
+  const ProgramSummary& summary = program->summary();
+  if (seal != nullptr && summary.kernels_compiled + summary.steps_tuned > 0) {
+    add_note("parts of the engine did not fit this driver or its libraries, and were planned again.");
+  }
+  for (const std::string& note : summary.notes) add_note(note);
+  if (!segment.key.empty()) segments_.keep_program(segment.key, program);
+  return program;
 }
 
 std::shared_ptr<const Program> Engine::build(Graph imported, BuildOptions options) const {
@@ -139,20 +174,36 @@ InputShapes Engine::default_shapes() const {
   return options_.shapes.empty() ? onnx::resolve_shapes(source_, {}) : options_.shapes.front();
 }
 
-std::shared_ptr<const Program> Engine::find_recent(const InputShapes& shapes) const {
+std::optional<std::shared_ptr<const Program>> Engine::find_recent(const InputShapes& shapes) const {
   const std::lock_guard lock(recent_lock_);
   const auto* found = recent_.find(shapes);
-  return found != nullptr ? *found : nullptr;
+  return found != nullptr ? std::optional(*found) : std::nullopt;
+}
+
+std::shared_ptr<const Program> Engine::program_unless_cut(const InputShapes& shapes) const {
+  if (const auto found = declared_.find(shapes); found != declared_.end())
+    return found->second.cuts.empty() ? found->second.programs[0] : nullptr;
+  if (auto program = find_recent(shapes)) return *program;
+  if (segments_.find_stage(Path(shapes))) return nullptr;
+  const std::lock_guard planning(planning_);
+  if (auto program = find_recent(shapes)) return *program;  // planned while this thread waited
+  std::optional<Graph> graph = import_unless_cut(source_, shapes);
+  auto program = graph ? build(std::move(*graph), {.tune = false, .flexible = true}) : nullptr;
+  const std::lock_guard lock(recent_lock_);
+  return recent_.insert(shapes, std::move(program));
 }
 
 std::shared_ptr<const Program> Engine::program_for(const InputShapes& shapes) const {
-  if (const auto found = declared_.find(shapes); found != declared_.end()) return found->second;
-  if (auto program = find_recent(shapes)) return program;
+  if (auto program = program_unless_cut(shapes)) return program;
+  fail(ErrorKind::unsupported, "the model runs in segments, so what it does is known only for given inputs.");
+}
+
+std::shared_ptr<const Program> Engine::program_for_segment(const std::string& key, Graph graph) const {
   const std::lock_guard planning(planning_);
-  if (auto program = find_recent(shapes)) return program;  // planned while this thread waited
-  auto program = build(onnx::import_model(source_, shapes), {.tune = false, .flexible = true});
-  const std::lock_guard lock(recent_lock_);
-  return recent_.insert(shapes, std::move(program));
+  if (auto program = segments_.find_program(key)) return program;  // planned while this thread waited
+  auto program = build(std::move(graph), {.tune = false, .flexible = true});
+  segments_.add_program(key, program);
+  return program;
 }
 
 void Engine::save(const std::string& path) const {
@@ -164,7 +215,7 @@ void Engine::save(const std::string& path) const {
                    .tuned = options_.tune,
                    .float32 = options_.float32};
   for (const InputShapes& shapes : options_.shapes) {
-    saved.programs.push_back({shapes, Bytes::from(declared_.at(shapes)->seal())});
+    saved.programs.push_back(seals_of(shapes, declared_.at(shapes)));
   }
   write_engine_file(path, source_, saved);
 }

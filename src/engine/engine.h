@@ -8,11 +8,18 @@
 #include "engine/build_counters.h"
 #include "engine/device.h"
 #include "engine/model_file.h"
+#include "engine/outline.h"
 #include "engine/pipeline.h"
 #include "engine/recent_cache.h"
 #include "engine/signature.h"
 
 namespace outpace {
+
+// What is built ahead for one set of shapes.
+struct DeclaredBuild {
+  std::vector<std::shared_ptr<const Program>> programs;  // one, unless there are cuts
+  std::vector<Cut> cuts;
+};
 
 // A model compiled for one device. Any number of threads may share it, each with an ExecutionContext.
 class Engine {
@@ -36,7 +43,14 @@ class Engine {
 
   // The program for the shapes of all inputs. Undeclared shapes are planned on first use, without tuning,
   // and only the most recent are kept. The engine must outlive the result.
-  std::shared_ptr<const Program> program_for(const InputShapes& shapes) const;
+  // It is null for a model with cuts, which SegmentRunner runs and program_for_inputs describes.
+  std::shared_ptr<const Program> program_unless_cut(const InputShapes& shapes) const;
+  std::shared_ptr<const Program> program_for(const InputShapes& shapes) const;  // fails instead
+  const DeclaredBuild& declared_build(const InputShapes& shapes) const { return declared_.at(shapes); }
+
+  SegmentStore& segments() const { return segments_; }
+  // Plans a segment that the store does not hold, without tuning.
+  std::shared_ptr<const Program> program_for_segment(const std::string& key, Graph graph) const;
 
   void save(const std::string& path) const;
 
@@ -45,10 +59,12 @@ class Engine {
   void set_build_seconds(double seconds) { build_seconds_ = seconds; }
 
  private:
-  std::vector<Graph> import_declared_shapes();
-  void build_declared(std::vector<Graph> imported, const std::optional<SavedBuild>& saved);
+  std::vector<Outline> import_declared_shapes();
+  void build_declared(std::vector<Outline> imported, const std::optional<SavedBuild>& saved);
+  std::shared_ptr<const Program> build_ahead(OutlinedSegment segment, BuildOptions options,
+                                             const Bytes* seal);
   std::shared_ptr<const Program> build(Graph imported, BuildOptions options) const;
-  std::shared_ptr<const Program> find_recent(const InputShapes& shapes) const;
+  std::optional<std::shared_ptr<const Program>> find_recent(const InputShapes& shapes) const;
 
   onnx::Source source_;
   Signature signature_;
@@ -57,11 +73,12 @@ class Engine {
   std::vector<std::string> notes_;
   double build_seconds_ = 0;
   mutable BuildCounters counters_;
-  std::map<InputShapes, std::shared_ptr<const Program>> declared_;
+  std::map<InputShapes, DeclaredBuild> declared_;
 
   mutable std::mutex planning_;  // held through a build, so a shape in `recent_` has a lock of its own
   mutable std::mutex recent_lock_;
   mutable RecentCache<InputShapes, std::shared_ptr<const Program>> recent_;
+  mutable SegmentStore segments_{source_};
 };
 
 }  // namespace outpace

@@ -7,6 +7,13 @@ namespace {
 
 constexpr size_t kRecentContexts = 8;
 
+std::vector<NamedTensor> named_as_in(const onnx::Source& source, const std::vector<Tensor>& outputs) {
+  std::vector<NamedTensor> named;
+  named.reserve(outputs.size());
+  for (const Tensor& output : outputs) named.push_back({source.graph.outputs[named.size()].name, output});
+  return named;
+}
+
 }  // namespace
 
 ExecutionContext::ExecutionContext(std::shared_ptr<const Engine> engine)
@@ -14,8 +21,8 @@ ExecutionContext::ExecutionContext(std::shared_ptr<const Engine> engine)
 
 ExecutionContext::Prepared& ExecutionContext::prepared_for(const InputShapes& shapes) {
   if (Prepared* found = recent_.find(shapes)) return *found;
-  Prepared prepared{.program = engine_->program_for(shapes)};
-  prepared.context = prepared.program->make_context();
+  Prepared prepared{.program = engine_->program_unless_cut(shapes)};
+  if (prepared.program) prepared.context = prepared.program->make_context();
   return recent_.insert(shapes, std::move(prepared));
 }
 
@@ -23,6 +30,7 @@ std::vector<NamedTensor> ExecutionContext::run(const std::vector<NamedTensor>& i
   const ExclusiveUse use(running_);
   const std::vector<Tensor> bound = engine_->signature().bind(inputs);
   const Prepared& prepared = prepared_for(engine_->signature().shapes_of(bound));
+  if (!prepared.program) return named_as_in(engine_->source(), segments_.run(bound));
   const std::vector<Tensor> outputs = allocate_outputs(prepared.program->plan());
   prepared.context->run(bound, outputs);
   return named_outputs(prepared.program->plan(), outputs);
@@ -32,6 +40,7 @@ std::vector<DeviceTensor> ExecutionContext::enqueue(const std::vector<DeviceTens
                                                     const OutputAllocator& allocate) {
   const ExclusiveUse use(running_);
   const Prepared& prepared = prepared_for(engine_->signature().shapes_of(inputs));
+  if (!prepared.program) return segments_.enqueue(inputs, queue, allocate);
   std::vector<DeviceTensor> outputs;
   for (const TensorInfo& info : prepared.program->plan().outputs) {
     DeviceTensor output{info.dtype, info.shape};

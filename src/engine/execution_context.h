@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "engine/engine.h"
+#include "engine/segment_runner.h"
 
 namespace outpace {
 
@@ -16,8 +16,7 @@ class ExecutionContext {
   // Takes inputs as Signature::bind does. The outputs are new tensors, in graph order.
   std::vector<NamedTensor> run(const std::vector<NamedTensor>& inputs);
 
-  // Provides the memory of output `port`, once its shape is known.
-  using OutputAllocator = std::function<std::shared_ptr<std::byte>(int port, const TensorInfo& output)>;
+  using OutputAllocator = outpace::OutputAllocator;
 
   // Takes every input on the engine's device, in graph order and in the model's types. Returns without
   // waiting for the queue, unless the model has cuts. By default the queue provides the outputs' memory.
@@ -26,7 +25,7 @@ class ExecutionContext {
 
  private:
   struct Prepared {
-    std::shared_ptr<const Program> program;
+    std::shared_ptr<const Program> program;  // null if the model has cuts
     std::unique_ptr<Context> context;
   };
 
@@ -34,6 +33,7 @@ class ExecutionContext {
 
   std::shared_ptr<const Engine> engine_;
   RecentCache<InputShapes, Prepared> recent_;
+  SegmentRunner segments_{*engine_};
   std::atomic<bool> running_ = false;
 };
 

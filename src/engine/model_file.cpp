@@ -22,6 +22,7 @@ constexpr const char* kDisabled = "disabled";
 constexpr const char* kUntuned = "untuned";
 constexpr const char* kShapes = "shapes";
 constexpr const char* kSeal = "seal";
+constexpr const char* kSegmentSeal = "segment-seal";
 constexpr const char* kPinned = "pinned";
 constexpr const char* kPromotedExact = "promoted-exact";
 constexpr const char* kPromotedRange = "promoted-range";
@@ -71,6 +72,8 @@ SavedBuild saved_build_from(const SectionFile& file, const Signature& signature,
       add_promotion(content.view, tag == kPromotedExact, build.float32);
     if (tag == kShapes) build.programs.push_back({shapes_from(signature, content.view, path), {}});
     if (tag == kSeal && !build.programs.empty()) build.programs.back().seal = content;
+    if (tag == kSegmentSeal && !build.programs.empty())
+      build.programs.back().segment_seals.push_back(content);
   }
   return build;
 }
@@ -122,6 +125,7 @@ void write_engine_file(const std::string& path, const onnx::Source& source, cons
   for (const SealedProgram& program : build.programs) {
     sections.push_back(text_section(kShapes, shapes_text(signature, program.shapes)));
     sections.push_back({kSeal, {program.seal}});
+    for (const Bytes& seal : program.segment_seals) sections.push_back({kSegmentSeal, {seal}});
   }
   sections.push_back({kSource, onnx::pack_model(source)});
   write_sections(path, sections, format_version_for(build));

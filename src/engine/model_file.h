@@ -14,6 +14,7 @@ namespace outpace {
 struct SealedProgram {
   InputShapes shapes;  // of every input
   Bytes seal;
+  std::vector<Bytes> segment_seals;  // in place of `seal`, for a model with cuts
 };
 
 // What an engine file holds besides its model. Names are text, since another release may have written them.

@@ -1,49 +1,17 @@
 #include "onnx/importer.h"
 
-#include <unordered_map>
 #include <utility>
 
 #include "onnx/narrow_type.h"
 #include "onnx/ops/narrow.h"
 #include "onnx/ops/table.h"
 #include "onnx/refusals.h"
-#include "reference/evaluator.h"
+#include "onnx/tracing_context.h"
 
 namespace outpace::onnx {
 namespace {
 
 constexpr int kDeepestNesting = 100;
-
-// Thrown for a node whose operator is unknown, or which needs the result of a refused node.
-struct Blocked {};
-
-// The result of a node that was refused or blocked.
-struct Missing {};
-
-// The names of one graph or function body. An initializer becomes a node when it is first read.
-struct Scope {
-  Scope* outer = nullptr;  // a subgraph sees the names around it, and a function does not
-  int64_t opset = 0;
-  AttributeViews caller_attributes;
-  std::string origin_prefix;
-  int depth = 0;
-  std::unordered_map<std::string_view, std::variant<Missing, Binding, const StoredTensor*>> names;
-};
-
-// Sets a variable until the end of a block.
-template <typename T>
-class Temporarily {
- public:
-  Temporarily(T& variable, T value)
-      : variable_(variable), saved_(std::exchange(variable, std::move(value))) {}
-  Temporarily(const Temporarily&) = delete;
-  Temporarily& operator=(const Temporarily&) = delete;
-  ~Temporarily() { variable_ = std::move(saved_); }
-
- private:
-  T& variable_;
-  T saved_;
-};
 
 int64_t default_opset(const Opsets& opsets, int64_t fallback) {
   const auto found = opsets.find("");
@@ -97,21 +65,22 @@ std::string describe_inputs(const Bindings& inputs) {
 
 // Evaluates the model over a Builder: what depends only on shapes and constants is computed when an
 // operator needs it, and subgraphs and functions are inlined.
-class Importer final : public ImportContext {
+class Importer final : public TracingContext {
  public:
-  explicit Importer(const Source& source) : source_(source), refusals_(source) {}
+  Importer(const Source& source, const Tracer& tracer)
+      : TracingContext(tracer, static_cast<int>(declared_inputs(source).size())),
+        source_(source),
+        inputs_(declared_inputs(source)),
+        refusals_(source) {}
 
-  Graph build(const std::map<std::string, Shape>& shapes) {
+  // Returns false if the tracer ended the trace.
+  bool trace(const std::map<std::string, Shape>& given) {
+    check_types(inputs_, "input");
+    check_types(source_.graph.outputs, "output");
+    const std::map<std::string, Shape> shapes = resolve_shapes(source_, given);
     Scope scope{.opset = default_opset(source_.opsets, 0)};
     if (scope.opset != 0) check_opset(scope.opset, 1);
-    const std::vector<ValueInfo> inputs = declared_inputs(source_);
-    for (const ValueInfo& input : inputs) {
-      require(input.type != ElementType::undefined, "input '{}' has no type", input.name);
-      require(!scope.names.contains(input.name), "there are two inputs named '{}'", input.name);
-      const DType dtype = is_narrow(input.type) ? DType::u8 : supported_dtype(input.type);
-      scope.names[input.name] =
-          from_port(builder_.input(input.name, dtype, shapes.at(input.name)), input.type);
-    }
+    add_inputs(shapes, scope);
     require(!source_.graph.outputs.empty(), "the model has no outputs");
 
     Bindings results;
@@ -119,23 +88,17 @@ class Importer final : public ImportContext {
       results = run_in(scope, source_.graph);
     } catch (const Blocked&) {
       throw Error(ErrorKind::unsupported, refusals_.message());
+    } catch (const TraceEnded&) {
+      return false;
     }
     for (size_t index = 0; index < results.size(); ++index) {
       const ValueInfo& output = source_.graph.outputs[index];
       builder_.output(output.name, output_port(output, results[index]));
     }
-    return builder_.finish();
+    return true;
   }
 
   const Source& source() const override { return source_; }
-  Builder& builder() override { return builder_; }
-  std::optional<Tensor> fold(Value value) override { return folder_.fold(value); }
-
-  Tensor read(Value value, const std::vector<Value>& /*kept*/, std::string_view what) override {
-    std::optional<Tensor> known = fold(value);
-    if (!known) refuse("{} depends on the values of the model's inputs", what);
-    return std::move(*known);
-  }
 
   int64_t count_draw() override { return draws_++; }
 
@@ -149,17 +112,32 @@ class Importer final : public ImportContext {
   }
 
  private:
+  void add_inputs(const std::map<std::string, Shape>& shapes, Scope& scope) {
+    for (const ValueInfo& input : inputs_) {
+      require(input.type != ElementType::undefined, "input '{}' has no type", input.name);
+      require(!scope.names.contains(input.name), "there are two inputs named '{}'", input.name);
+      const DType dtype = is_narrow(input.type) ? DType::u8 : supported_dtype(input.type);
+      scope.names[input.name] = builder_.input(input.name, dtype, shapes.at(input.name));
+    }
+    // Only now, because the segmenter wants the inputs to be the first nodes.
+    for (const ValueInfo& input : inputs_)
+      scope.names[input.name] = from_port(tensor_of(std::get<Binding>(scope.names[input.name])), input.type);
+  }
+
   Bindings run_in(Scope& scope, const SourceGraph& graph) {
     require(scope.depth <= kDeepestNesting, "functions or subgraphs are recursive, or nest more than {} deep",
             kDeepestNesting);
+    scope.caller = scope_;
     const Temporarily<Scope*> entered(scope_, &scope);
     for (const StoredTensor& initializer : graph.initializers)
       scope.names.emplace(initializer.name, &initializer);
 
-    auto [order, is_new] = orders_.try_emplace(&graph);
-    if (is_new) order->second = needed_nodes(graph);
+    auto schedule = schedules_.find(&graph);
+    if (schedule == schedules_.end())
+      schedule = schedules_.try_emplace(&graph, graph, needed_nodes(graph)).first;
+    scope.schedule = &schedule->second;
     const std::vector<int> caller_origins = origins_;
-    for (const int index : order->second) import_node(graph.nodes[index]);
+    import_nodes();
     set_origins(caller_origins);
 
     Bindings results;
@@ -167,7 +145,9 @@ class Importer final : public ImportContext {
     return results;
   }
 
-  void import_node(const SourceNode& node) {
+  bool has_refusals() const override { return !refusals_.nodes().empty(); }
+
+  void import_node(const SourceNode& node) override {
     set_origins({origin_of(node)});
     Bindings inputs;
     std::optional<Bindings> results;
@@ -175,8 +155,10 @@ class Importer final : public ImportContext {
       for (const std::string& name : node.inputs) inputs.push_back(look_up(name));
       results = apply(node, inputs);
     } catch (const Blocked&) {
+      if (is_on_trial()) throw;
       refusals_.add_unknown_operators(node);
     } catch (const Error& error) {
+      if (is_on_trial()) throw Abandoned{};
       if (error.kind() != ErrorKind::unsupported) rethrow_at(node, inputs, error);
       refusals_.add(node, error.what());
       refusals_.add_unknown_operators(node);
@@ -205,7 +187,9 @@ class Importer final : public ImportContext {
 
   Bindings apply(const SourceNode& node, const Bindings& inputs) {
     const Function* function = find_function(source_, node);
-    Bindings results = function != nullptr ? call(*function, node, inputs) : apply_operator(node, inputs);
+    Bindings results = function != nullptr
+                           ? call(*function, node, inputs)
+                           : as_current(node, inputs, [&] { return apply_operator(node, inputs); });
     for (size_t index = results.size(); index < node.outputs.size(); ++index) {
       require(node.outputs[index].empty(), "it names {} outputs but has {}", node.outputs.size(),
               results.size());
@@ -279,11 +263,9 @@ class Importer final : public ImportContext {
   }
 
   const Source& source_;
-  Builder builder_;
-  ConstantFolder folder_;
+  std::vector<ValueInfo> inputs_;
   Refusals refusals_;
-  Scope* scope_ = nullptr;
-  std::map<const SourceGraph*, std::vector<int>> orders_;
+  std::map<const SourceGraph*, Schedule> schedules_;
   std::map<std::pair<const SourceNode*, std::string>, int> origin_by_node_;
   std::vector<int> origins_;
   int64_t draws_ = 0;
@@ -293,9 +275,21 @@ class Importer final : public ImportContext {
 }  // namespace
 
 Graph import_model(const Source& source, const std::map<std::string, Shape>& shapes) {
-  check_types(declared_inputs(source), "input");
-  check_types(source.graph.outputs, "output");
-  return Importer(source).build(resolve_shapes(source, shapes));
+  const Tracer none;
+  Importer importer(source, none);
+  importer.trace(shapes);
+  return importer.builder().finish();
+}
+
+void trace_model(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer) {
+  Importer importer(source, tracer);
+  if (importer.trace(shapes)) tracer(importer.segmenter().last_segment());
+}
+
+Graph whole_trace(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer) {
+  Importer importer(source, tracer);
+  importer.trace(shapes);
+  return importer.segmenter().whole_graph();
 }
 
 }  // namespace outpace::onnx

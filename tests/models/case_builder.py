@@ -55,6 +55,11 @@ class Graph:
         self.nodes.append(helper.make_node(op_type, inputs, [out], **attrs))
         return out
 
+    def op_with_outputs(self, count: int, op_type: str, *inputs: str, **attrs: Any) -> list[str]:
+        outs = [f"{self.prefix}{op_type.lower()}_{len(self.nodes)}_{index}" for index in range(count)]
+        self.nodes.append(helper.make_node(op_type, inputs, outs, **attrs))
+        return outs
+
     def kernel(self, cout: int, cin: int, size: int) -> str:
         return self.const(self.normal(cout, cin, size, size, std=cin**-0.5 / size))
 
@@ -95,3 +100,4 @@ class Case:
     ir_version: int = 8
     reverse_nodes: bool = False
     external_data: bool = False
+    has_reference: bool = True  # onnx.reference lacks much of Loop, Scan and the recurrent operators

@@ -82,14 +82,15 @@ def write_case(build: Callable[[Graph], Case], out_dir: Path) -> Path:
     save_model(model, case, folder / "model.onnx")
 
     session = open_session(folder / "model.onnx")
-    reference = reference_for(model, case.opset)
+    reference = reference_for(model, case.opset) if case.has_reference else None
     input_names = [value.name for value in session.get_inputs()]
     output_names = [value.name for value in g.outputs]
     for index, arrays in enumerate(case.data_sets):
         feed = dict(zip(input_names, arrays, strict=True))
         expected = dict(zip(output_names, session.run(None, feed), strict=True))
-        for name, value in zip(output_names, reference.run(None, feed), strict=True):
-            check_agreement(f"{g.name}/{index}/{name}", expected[name], value)
+        if reference:
+            for name, value in zip(output_names, reference.run(None, feed), strict=True):
+                check_agreement(f"{g.name}/{index}/{name}", expected[name], value)
         data_dir = folder / f"test_data_set_{index}"
         data_dir.mkdir()
         save_tensors(data_dir, "input", feed)

@@ -5,9 +5,9 @@
 
 #include "analysis/explain/explanation.h"
 #include "base/error.h"
+#include "engine/chained_program.h"
 #include "engine/execution_context.h"
 #include "engine/spelling.h"
-#include "onnx/importer.h"
 
 namespace outpace::analysis {
 namespace {
@@ -17,14 +17,14 @@ struct Contender {
   Contender(const Engine& compiled, std::vector<Tensor> bound)
       : engine(compiled),
         inputs(std::move(bound)),
-        program(engine.program_for(engine.signature().shapes_of(inputs))),
+        program(program_for_inputs(engine, inputs)),
         outputs(allocate_outputs(program->plan())),
         context(program->make_context()) {
     context->run(inputs, outputs);
   }
 
   ComparedModel describe(const std::string& name, double run_ms, int runs) const {
-    const Graph imported = onnx::import_model(engine.source(), engine.signature().shapes_of(inputs));
+    const Graph imported = graph_for_inputs(engine, inputs);
     ComparedModel model{name, engine.backend().device_name(), std::string(name_of(engine.precision())),
                         planned_steps(program->plan(), model_nodes(engine.source(), imported), {})};
     set_times(model.steps, profile_steps(*program, *context, runs), run_ms);

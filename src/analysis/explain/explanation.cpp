@@ -6,9 +6,9 @@
 
 #include "analysis/explain/findings.h"
 #include "base/error.h"
+#include "engine/chained_program.h"
 #include "engine/execution_context.h"
 #include "engine/spelling.h"
-#include "onnx/importer.h"
 #include "passes/fold.h"
 
 namespace outpace::analysis {
@@ -35,6 +35,7 @@ std::string subject_of(const Finding& finding, const std::vector<TimedStep>& ste
                                                             {"channels", "idle tensor cores"},
                                                             {"float32", "float32 tensors"},
                                                             {"launches", "launches"},
+                                                            {"cuts", "cuts"},
                                                             {"copies", "copies to and from the device"},
                                                             {"unstable", "unstable timing"},
                                                             {"reformat", "reformats"}};
@@ -82,9 +83,8 @@ Explanation explain_engine(const std::string& name, const Engine& engine,
                            const std::vector<NamedTensor>& inputs, const ExplainOptions& options) {
   constexpr double kUnoptimizedShare = 0.2;
   const std::vector<Tensor> bound = engine.signature().bind(inputs);
-  const InputShapes shapes = engine.signature().shapes_of(bound);
-  const Graph imported = onnx::import_model(engine.source(), shapes);
-  const auto program = engine.program_for(shapes);
+  const Graph imported = graph_for_inputs(engine, bound);
+  const auto program = program_for_inputs(engine, bound);
   const Benchmark benchmark =
       run_benchmark(name, engine, inputs, {}, {.seconds = options.seconds, .steps = true});
   Explanation result{.model = name,

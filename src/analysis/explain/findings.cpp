@@ -69,6 +69,7 @@ class PlanInspector {
     if (plan_.precision == Precision::fp16 || plan_.precision == Precision::bf16) find_float32();
     find_launches();
     list_.add_slow_steps(remedy_for_slow);
+    if (explanation_.benchmark) find_cuts(explanation_.benchmark->summary.cuts);
     if (explanation_.benchmark) find_in_timing(*explanation_.benchmark);
     return std::move(list_).ranked();
   }
@@ -205,6 +206,22 @@ class PlanInspector {
               "Run a larger batch, or several contexts at once: both cost little more time.");
   }
 
+  // The stake is the time of a run that its steps do not account for.
+  void find_cuts(const std::vector<Cut>& cuts) {
+    if (cuts.empty()) return;
+    Finding finding{.kind = "cuts", .ms = std::max(explanation_.ms - explanation_.serial_ms, 0.0)};
+    for (int node = 0; node < std::ssize(explanation_.nodes); ++node) {
+      const auto is_here = [&](const Cut& cut) { return cut.origin.name == explanation_.nodes[node].name; };
+      if (std::ranges::any_of(cuts, is_here)) finding.nodes.push_back(node);
+    }
+    const std::string text =
+        fmt::format("The run is cut into segments at {}, first at the {} because {}.",
+                    counted(finding.nodes.size(), "node"), cuts[0].origin.op_type, cuts[0].reason);
+    list_.insist(std::move(finding), text,
+                 "Each new size is planned on first use. Fixed sizes with a mask, as TopK and Where give, "
+                 "need no cut.");
+  }
+
   void find_in_timing(const Benchmark& benchmark) {
     constexpr double kCopiesPercent = 25, kUnstablePercent = 15, kLaunchesPerStart = 10;
     const double copies_ms = benchmark.copy_in.median + benchmark.copy_out.median;
@@ -220,7 +237,8 @@ class PlanInspector {
     const double spread_ms = benchmark.compute.p90 - benchmark.compute.median;
     // Overlap makes a run shorter than its steps. Only starting it, at a few launches' cost, makes it longer.
     const double start_ms = kLaunchesPerStart * explanation_.limits.launch_seconds * 1e3;
-    const double missing_ms = explanation_.ms - start_ms - explanation_.serial_ms;
+    const double missing_ms =
+        benchmark.summary.cuts.empty() ? explanation_.ms - start_ms - explanation_.serial_ms : 0;
     if (explanation_.percent(std::max(spread_ms, missing_ms)) > kUnstablePercent) {
       list_.add({.kind = "unstable", .ms = std::max(spread_ms, missing_ms)},
                 fmt::format(

@@ -117,6 +117,13 @@ std::string optimizer_text(const Explanation& explanation, bool all) {
                           : fmt::format("{} Rewrites: {}.", text, first_few(rewrites, kShownNames + 1, all));
 }
 
+std::string cuts_text(const Explanation& explanation, bool all) {
+  std::vector<std::string> parts;
+  for (const Cut& cut : explanation.benchmark->summary.cuts)
+    parts.push_back(fmt::format("{} ({}: {})", cut.origin.name, cut.origin.op_type, cut.reason));
+  return first_few(parts, kShownInLine, all);
+}
+
 std::string unmapped_text(const Explanation& explanation, bool all) {
   double ms = 0;
   std::vector<std::string> names;
@@ -191,6 +198,8 @@ std::string text_report(const Explanation& explanation, bool all) {
   text += paragraph("By op      ", shares_text(explanation, time_by_op(steps), all));
   if (!explanation.unmapped.empty()) text += paragraph("Not mapped ", unmapped_text(explanation, all));
   if (!explanation.benchmark) return text;
+  if (!explanation.benchmark->summary.cuts.empty())
+    text += paragraph("Cuts       ", cuts_text(explanation, all));
   text += paragraph("Optimizer  ", optimizer_text(explanation, all));
   return text + paragraph("Timing     ", fmt::format("Steps take {} ms one after another, scaled here to the "
                                                      "run. With copies, a run takes {} ms.",

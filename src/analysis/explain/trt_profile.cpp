@@ -8,7 +8,7 @@
 #include "analysis/explain/layer_names.h"
 #include "base/error.h"
 #include "engine/spelling.h"
-#include "onnx/importer.h"
+#include "onnx/trace.h"
 #include "plan/storage_type.h"
 #include "region/views.h"
 
@@ -149,7 +149,7 @@ std::vector<Finding> find_in_profile(const Explanation& explanation, const std::
 Explanation explain_trt_profile(const std::string& name, const onnx::Source& source,
                                 const InputShapes& shapes, Precision precision,
                                 const std::vector<ProfiledLayer>& layers) {
-  const Graph graph = onnx::import_model(source, shapes);
+  const Graph graph = onnx::import_until_read(source, shapes);
   Explanation result{.model = name,
                      .device = "a TensorRT profile",
                      .precision = std::string(name_of(precision)),

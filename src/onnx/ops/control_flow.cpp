@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/repetition.h"
 #include "onnx/ops/table.h"
 
 namespace outpace::onnx {
@@ -10,19 +11,25 @@ const SourceGraph& subgraph_of(const OpNode& node, std::string_view name) {
   return *node.required<Subgraph>(name);
 }
 
-std::optional<bool> known_truth(const OpNode& node, Value condition) {
-  const std::optional<Tensor> known = node.context().fold(reshape(condition, {}));
-  return known ? std::optional(known->real_at(0) != 0) : std::nullopt;
+bool is_true(const OpNode& node, Value condition, const Sequence& kept) {
+  require(element_count(condition.shape()) == 1, "its condition must have one element");
+  return node.context().read(condition, kept, "the condition").real_at(0) != 0;
 }
 
 // No node can fail at run time, so computing both branches and selecting is exact.
-Binding select_branch(Value condition, const Binding& if_true, const Binding& if_false) {
-  const auto* first = std::get_if<Value>(&if_true);
-  const auto* second = std::get_if<Value>(&if_false);
-  if (first == nullptr || second == nullptr || first->shape() != second->shape()) {
-    refuse("its condition depends on the values of the model's inputs, and its branches differ in shape");
+std::optional<Bindings> select_if_cheap(const OpNode& node, const SourceGraph& then_branch,
+                                        const SourceGraph& else_branch) {
+  ControlContext& context = ControlContext::of(node);
+  std::optional<Bindings> results = context.run_if_cheap(then_branch);
+  const std::optional<Bindings> others = results ? context.run_if_cheap(else_branch) : std::nullopt;
+  if (!results || !others) return std::nullopt;
+  for (size_t index = 0; index < results->size(); ++index) {
+    auto* first = std::get_if<Value>(&(*results)[index]);
+    const auto* second = std::get_if<Value>(&(*others)[index]);
+    if (first == nullptr || second == nullptr || first->shape() != second->shape()) return std::nullopt;
+    *first = select(reshape(node.input(0), {}), *first, *second);
   }
-  return select(reshape(condition, {}), *first, *second);
+  return results;
 }
 
 Bindings branch(const OpNode& node) {
@@ -30,50 +37,48 @@ Bindings branch(const OpNode& node) {
   const SourceGraph& else_branch = subgraph_of(node, "else_branch");
   require(then_branch.outputs.size() == else_branch.outputs.size(),
           "its branches differ in their number of outputs");
-  if (const std::optional<bool> truth = known_truth(node, node.input(0))) {
-    return node.context().run(*truth ? then_branch : else_branch, {});
+  if (!node.context().fold(node.input(0))) {
+    if (std::optional<Bindings> selected = select_if_cheap(node, then_branch, else_branch)) return *selected;
   }
-  Bindings results = node.context().run(then_branch, {});
-  const Bindings others = node.context().run(else_branch, {});
-  for (size_t index = 0; index < results.size(); ++index) {
-    results[index] = select_branch(node.input(0), results[index], others[index]);
-  }
-  return results;
+  return node.context().run(is_true(node, node.input(0), {}) ? then_branch : else_branch, {});
 }
 
 // Runs a body repeatedly. Its first outputs are the state for the next run, and the rest are collected.
-class Unroller {
+class Body {
  public:
-  Unroller(const OpNode& node, Bindings initial_state)
-      : node_(node), body_(subgraph_of(node, "body")), state_(std::move(initial_state)) {
-    require(body_.outputs.size() >= state_.size(), "its body has too few outputs");
-    collected_.resize(body_.outputs.size() - state_.size());
-  }
+  Body(const OpNode& node, Repetition::Setup setup)
+      : node_(node), graph_(subgraph_of(node, "body")), steps_(node, with_collected(std::move(setup))) {}
 
-  const Bindings& state() const { return state_; }
-  int collected_count() const { return static_cast<int>(collected_.size()); }
-  const Sequence& collected(int index) const { return collected_[index]; }
+  Repetition& steps() { return steps_; }
+  int collected_count() const { return static_cast<int>(graph_.outputs.size() - steps_.state().size()); }
 
-  // The body's inputs are `leading`, the state and `trailing`.
-  void step(Bindings leading, const Bindings& trailing) {
-    require_unrollable(node_, ++steps_);
-    leading.insert(leading.end(), state_.begin(), state_.end());
-    leading.insert(leading.end(), trailing.begin(), trailing.end());
-    const Bindings results = node_.context().run(body_, leading);
-    std::copy_n(results.begin(), state_.size(), state_.begin());
-    for (size_t index = 0; index < collected_.size(); ++index) {
-      collected_[index].push_back(tensor_of(results[state_.size() + index]));
-    }
+  // A Loop's body takes the count of iterations first, and its state begins with the condition.
+  void step(bool is_loop) {
+    Bindings arguments = steps_.state();
+    if (is_loop) arguments.insert(arguments.begin(), steps_.counter());
+    for (Binding& element : steps_.elements()) arguments.push_back(std::move(element));
+    Bindings results = node_.context().run(graph_, arguments);
+    Sequence collected;
+    for (size_t index = steps_.state().size(); index < results.size(); ++index)
+      collected.push_back(tensor_of(results[index]));
+    results.resize(steps_.state().size());
+    const bool awaits_data = is_loop && !ControlContext::of(node_).is_known(tensor_of(results[0]));
+    steps_.advance(std::move(results), collected, awaits_data);
   }
 
   Value stacked(int index, int64_t axis, bool reversed) const {
-    Sequence parts = collected_[index];
-    if (reversed) std::reverse(parts.begin(), parts.end());
-    const Value whole = parts.empty() ? empty_stack(body_.outputs[state_.size() + index]) : stack(parts, 0);
-    return move_axis(whole, 0, resolve_axis(axis, whole.rank()));
+    const std::optional<Value> collected = steps_.stacked(index);
+    const Value whole = collected ? *collected : empty_stack(graph_.outputs[steps_.state().size() + index]);
+    return move_axis(reversed ? flipped(whole, {0}) : whole, 0, resolve_axis(axis, whole.rank()));
   }
 
  private:
+  Repetition::Setup with_collected(Repetition::Setup setup) const {
+    require(graph_.outputs.size() >= setup.state.size(), "its body has too few outputs");
+    setup.collected = graph_.outputs.size() - setup.state.size();
+    return setup;
+  }
+
   // With no iteration to show the shape of an element, the declared one must do.
   Value empty_stack(const ValueInfo& element) const {
     Shape shape = {0};
@@ -83,10 +88,8 @@ class Unroller {
   }
 
   const OpNode& node_;
-  const SourceGraph& body_;
-  Bindings state_;
-  std::vector<Sequence> collected_;
-  int64_t steps_ = 0;
+  const SourceGraph& graph_;
+  Repetition steps_;
 };
 
 Bindings bindings_between(const OpNode& node, int first, int end) {
@@ -95,19 +98,47 @@ Bindings bindings_between(const OpNode& node, int first, int end) {
   return bindings;
 }
 
-// The condition is carried as the first element of the state.
-Bindings loop(const OpNode& node) {
-  const int64_t most_trips = node.has_input(0) ? node.known_integer(0) : std::numeric_limits<int64_t>::max();
-  Bindings initial = bindings_between(node, 1, std::max(node.input_count(), 2));
-  if (!node.has_input(1)) initial[0] = node.builder().scalar(DType::boolean, 1);
-  Unroller body(node, initial);
-  for (int64_t trip = 0; trip < most_trips; ++trip) {
-    const std::optional<bool> proceed = known_truth(node, tensor_of(body.state()[0]));
-    if (!proceed) refuse("its number of iterations depends on the values of the model's inputs");
-    if (!*proceed) break;
-    body.step({node.builder().constant(Tensor::of_integers({}, {trip}))}, {});
+// Whether a Loop's body hands on the condition that it was given, or a stored true, as a for loop does.
+bool never_breaks(const SourceGraph& body) {
+  if (body.inputs.size() < 2 || body.outputs.empty()) return false;
+  const auto holds_true = [](const StoredTensor& stored) {
+    return stored.data.size() == 1 && stored.data.real_at(0) != 0;
+  };
+  std::string name = body.outputs[0].name;
+  const std::vector<int> order = needed_nodes(body);
+  for (auto index = order.rbegin(); index != order.rend(); ++index) {
+    const SourceNode& node = body.nodes[*index];
+    if (!node.domain.empty() || node.outputs != std::vector{name}) continue;
+    if (node.op_type == "Constant" && node.attributes.size() == 1) {
+      const auto* stored = std::get_if<StoredTensor>(&node.attributes.begin()->second);
+      return stored != nullptr && holds_true(*stored);
+    }
+    if ((node.op_type != "Identity" && node.op_type != "Cast") || node.inputs.size() != 1) return false;
+    name = node.inputs[0];
   }
-  Bindings results(body.state().begin() + 1, body.state().end());
+  const auto stored = std::ranges::find(body.initializers, name, &StoredTensor::name);
+  return name == body.inputs[1].name || (stored != body.initializers.end() && holds_true(*stored));
+}
+
+Bindings loop(const OpNode& node) {
+  Repetition::Setup setup{.state = bindings_between(node, 1, std::max(node.input_count(), 2))};
+  if (!node.has_input(1)) setup.state[0] = node.builder().scalar(DType::boolean, 1);
+  int64_t most_trips = node.has_input(0) ? node.known_integer(0) : std::numeric_limits<int64_t>::max();
+  if (most_trips > 0 && !is_true(node, tensor_of(setup.state[0]), {})) most_trips = 0;
+  if (never_breaks(subgraph_of(node, "body"))) setup.steps = most_trips;
+  setup.steps_vary = node.has_input(0) && !node.context().fold(node.input(0));
+
+  Body body(node, std::move(setup));
+  const Bindings& state = body.steps().state();
+  const auto goes_on = [&] {
+    Sequence kept;
+    if (!ControlContext::of(node).is_known(tensor_of(state[0]))) {
+      for (const Binding& binding : state) append_values(binding, kept);
+    }
+    return is_true(node, tensor_of(state[0]), kept);
+  };
+  while (body.steps().steps_done() < most_trips && goes_on()) body.step(true);
+  Bindings results(state.begin() + 1, state.end());
   for (int index = 0; index < body.collected_count(); ++index)
     results.emplace_back(body.stacked(index, 0, false));
   return results;
@@ -132,15 +163,12 @@ Bindings scan_over(const OpNode& node, const Bindings& inputs) {
     require(leading.extent(0) == scanned[0].extent(0), "the scanned inputs differ in length");
   }
 
-  Unroller body(node, {inputs.begin(), inputs.end() - count});
-  for (int64_t time = 0; time < scanned[0].extent(0); ++time) {
-    Bindings elements;
-    for (const Value x : scanned) elements.emplace_back(element_at(x, 0, time));
-    body.step({}, elements);
-  }
+  const int64_t length = scanned[0].extent(0);
+  Body body(node, {.state = {inputs.begin(), inputs.end() - count}, .scanned = scanned, .steps = length});
+  while (body.steps().steps_done() < length) body.step(false);
   const Shape output_axes = one_for_each(node, "scan_output_axes", body.collected_count());
   const Shape prepended = one_for_each(node, "scan_output_directions", body.collected_count());
-  Bindings results = body.state();
+  Bindings results = body.steps().state();
   for (int index = 0; index < body.collected_count(); ++index) {
     results.emplace_back(body.stacked(index, output_axes[index], prepended[index] != 0));
   }
@@ -151,12 +179,14 @@ Bindings scan_over(const OpNode& node, const Bindings& inputs) {
 Bindings scan_batches(const OpNode& node) {
   if (node.has_input(0)) refuse("sequence_lens is not implemented");
   std::vector<Sequence> outputs;
+  Held finished(ControlContext::of(node));
   for (int64_t item = 0; item < node.input(1).extent(0); ++item) {
     require_unrollable(node, item + 1);
     Bindings inputs;
     for (int index = 1; index < node.input_count(); ++index)
       inputs.emplace_back(element_at(node.input(index), 0, item));
     const Bindings results = scan_over(node, inputs);
+    for (const Binding& result : results) append_values(result, finished.values);
     outputs.resize(results.size());
     for (size_t index = 0; index < results.size(); ++index)
       outputs[index].push_back(tensor_of(results[index]));
@@ -173,20 +203,26 @@ Bindings scan(const OpNode& node) {
 }
 
 Bindings sequence_map(const OpNode& node) {
-  Unroller body(node, {});
-  const size_t length = node.sequence(0).size();
-  for (size_t item = 0; item < length; ++item) {
-    Bindings arguments = bindings_between(node, 0, node.input_count());
+  const SourceGraph& body = subgraph_of(node, "body");
+  const int64_t length = std::ssize(node.sequence(0));
+  Repetition steps(node, {.state = Bindings(body.outputs.size(), Sequence{}), .steps = length});
+  Held mapped(ControlContext::of(node));
+  for (int64_t item = 0; item < length; ++item) {
+    Bindings arguments;
     for (int index = 0; index < node.input_count(); ++index) {
-      if (!std::holds_alternative<Sequence>(arguments[index])) continue;
-      require(node.sequence(index).size() == length, "the sequences differ in length");
-      arguments[index] = node.sequence(index)[item];
+      const auto* sequence = std::get_if<Sequence>(&node.binding(index));
+      require(sequence == nullptr || std::ssize(*sequence) == length, "the sequences differ in length");
+      arguments.push_back(sequence != nullptr ? Binding((*sequence)[item]) : node.binding(index));
     }
-    body.step({}, arguments);
+    const Bindings results = node.context().run(body, arguments);
+    Bindings sequences = steps.state();
+    for (size_t index = 0; index < results.size(); ++index) {
+      mapped.values.push_back(tensor_of(results[index]));
+      std::get<Sequence>(sequences[index]).push_back(mapped.values.back());
+    }
+    steps.advance(std::move(sequences), {});
   }
-  Bindings results;
-  for (int index = 0; index < body.collected_count(); ++index) results.emplace_back(body.collected(index));
-  return results;
+  return steps.state();
 }
 
 }  // namespace

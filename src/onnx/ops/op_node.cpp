@@ -1,5 +1,7 @@
 #include "onnx/ops/op_node.h"
 
+#include "onnx/ops/control_context.h"
+
 namespace outpace::onnx {
 
 OpNode::OpNode(ImportContext& context, const SourceNode& node, int opset, Bindings inputs,
@@ -41,14 +43,8 @@ const Sequence& OpNode::sequence(int index) const {
 Tensor OpNode::known_input(int index) const {
   const Value value = input(index);
   if (element_count(value.shape()) == 0) return {value.dtype(), value.shape()};
-  std::optional<Tensor> folded = context_.fold(value);
-  if (!folded) {
-    refuse(
-        "input {} ('{}') depends on the values of the model's inputs, and must follow from their shapes "
-        "alone",
-        index, node_.inputs[index]);
-  }
-  return std::move(*folded);
+  if (std::optional<Tensor> folded = context_.fold(value)) return std::move(*folded);
+  return context_.read(value, {}, describe_input(node_, index));
 }
 
 Shape OpNode::known_integers(int index) const { return known_input(index).converted(DType::i64).integers(); }

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "onnx/ops/bits.h"
+#include "onnx/ops/control_context.h"
 #include "onnx/ops/helpers.h"
 #include "onnx/ops/positions.h"
 #include "onnx/ops/table.h"
@@ -44,12 +45,15 @@ Value random_words(const OpNode& node, const Shape& shape, uint64_t seed) {
   Builder& builder = node.builder();
   const Value zero = builder.scalar(DType::u64, 0);
   Value key = zero;
-  for (size_t index = 0; index < builder.graph().inputs.size(); ++index) {
+  ControlContext& context = ControlContext::of(node);
+  for (int index = 0; index < context.model_inputs(); ++index) {
     const Value input = {&builder, builder.graph().inputs[index].node};
     key = key + with_input(scrambled(bits_like(zero, index + 1)), input);
   }
   key = scrambled(key + bits_like(key, seed));
-  return random_words(scrambled(key + bits_like(key, node.context().count_draw())), shape);
+  const Value draw =
+      context.per_iteration(Tensor::of_integers({}, {context.count_draw()}).converted(DType::u64));
+  return random_words(scrambled(key + draw), shape);
 }
 
 Value random_words(const OpNode& node, const Shape& shape) {

@@ -4,6 +4,7 @@
 
 #include "onnx/ops/activation.h"
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/repetition.h"
 #include "onnx/ops/slicing.h"
 #include "onnx/ops/table.h"
 
@@ -111,7 +112,7 @@ struct CellKind {
   bool variant = false;
 };
 
-// Unrolls a recurrent node. All time steps share one product of the inputs and their weights.
+// Steps through a recurrent node. All time steps share one product of the inputs and their weights.
 class Recurrence {
  public:
   Recurrence(const OpNode& node, CellKind kind)
@@ -133,8 +134,10 @@ class Recurrence {
 
   Bindings unroll() const {
     std::vector<Sequence> by_output(1 + kind_.states);
+    Held finished(ControlContext::of(node_));
     for (int direction = 0; direction < runs_backward_.size(); ++direction) {
       const Sequence results = run(direction);
+      finished.values.insert(finished.values.end(), results.begin(), results.end());
       for (size_t index = 0; index < results.size(); ++index) by_output[index].push_back(results[index]);
     }
     const Value y = stack(by_output[0], 1);
@@ -189,29 +192,46 @@ class Recurrence {
     return state;
   }
 
+  // The product of the inputs and their weights and, if lengths are given, whether each item still runs.
+  Sequence scanned_inputs(int direction) const {
+    Sequence scanned = {matmul(x_, transposed(element_at(node_.input(1), 0, direction))) +
+                        bias(direction, 0)};
+    if (node_.has_input(4)) {
+      const Value lengths = along_axis(node_.input(4), 1, 3);
+      scanned.push_back(less(iota(node_.builder(), x_.extent(0), 0, 3, lengths.dtype()), lengths));
+    }
+    for (Value& x : scanned) x = in_step_order(direction, x);
+    return scanned;
+  }
+
+  Value in_step_order(int direction, Value x) const {
+    return runs_backward_[direction] ? flipped(x, {0}) : x;
+  }
+
   // The hidden states of all steps, followed by the last state.
   Sequence run(int direction) const {
     const Cell weights = cell(direction);
-    const Value driven =
-        matmul(x_, transposed(element_at(node_.input(1), 0, direction))) + bias(direction, 0);
-    const int64_t steps = x_.extent(0);
+    const Sequence scanned = scanned_inputs(direction);
+    const int64_t length = x_.extent(0);
     State state = initial_state(direction);
-    Sequence history;
-    for (int64_t step = 0; step < steps; ++step) {
-      require_unrollable(node_, steps);
-      const int64_t time = runs_backward_[direction] ? steps - 1 - step : step;
-      State next = kind_.step(weights, element_at(driven, 0, time), state);
-      history.push_back(next[0]);
+    Repetition steps(
+        node_, {.state = {state.begin(), state.end()}, .scanned = scanned, .collected = 1, .steps = length});
+    while (steps.steps_done() < length) {
+      const Bindings elements = steps.elements();
+      State next = kind_.step(weights, tensor_of(elements[0]), state);
+      Value shown = next[0];
       if (node_.has_input(4)) {
-        const Value running = less(static_cast<double>(time), along_axis(node_.input(4), 0, 2));
-        history.back() = zero_unless(running, next[0]);
+        const Value running = tensor_of(elements[1]);
+        shown = zero_unless(running, shown);
         for (size_t index = 0; index < next.size(); ++index)
           next[index] = select(running, next[index], state[index]);
       }
-      state = std::move(next);
+      steps.advance({next.begin(), next.end()}, {shown});
+      std::ranges::transform(steps.state(), state.begin(), tensor_of);
     }
-    if (runs_backward_[direction]) std::reverse(history.begin(), history.end());
-    state.insert(state.begin(), steps > 0 ? stack(history, 0) : slice_axis(driven, 2, 0, hidden_size_));
+    const std::optional<Value> history = steps.stacked(0);
+    state.insert(state.begin(),
+                 history ? in_step_order(direction, *history) : slice_axis(scanned[0], 2, 0, hidden_size_));
     return state;
   }
 

@@ -1,8 +1,9 @@
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/repetition.h"
 #include "onnx/ops/slicing.h"
 #include "onnx/ops/table.h"
 
-// Sequences and optionals exist only during the import, so positions in them must be known then.
+// Sequences and optionals exist only during the import, so a position that depends on data is read back.
 namespace outpace::onnx {
 namespace {
 
@@ -43,11 +44,14 @@ Bindings erase(const OpNode& node) {
 }
 
 Value join(const OpNode& node) {
-  const Sequence& parts = node.sequence(0);
+  Sequence parts = node.sequence(0);
   require(!parts.empty(), "the sequence is empty");
-  const int64_t axis = node.required<int64_t>("axis");
-  if (node.flag("new_axis")) return stack(parts, resolve_axis(axis, parts[0].rank() + 1));
-  return concat(parts, resolve_axis(axis, parts[0].rank()));
+  const bool stacks = node.flag("new_axis");
+  const int axis = resolve_axis(node.required<int64_t>("axis"), parts[0].rank() + (stacks ? 1 : 0));
+  if (stacks) {
+    for (Value& part : parts) part = insert_axis(part, axis);
+  }
+  return concat_across_cuts(ControlContext::of(node), parts, axis);
 }
 
 Bindings split(const OpNode& node) {

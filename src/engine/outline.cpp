@@ -1,0 +1,100 @@
+#include "engine/outline.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+
+namespace outpace {
+namespace {
+
+constexpr size_t kMostSegments = 32;  // a loop whose shapes change has one for each iteration
+constexpr int kIterations = 4;        // enough for the segments of a loop to repeat
+constexpr int kMostGuesses = 4096;
+
+// Makes up answers. A condition is `truth` the first few times that a node asks, and then false.
+class Guesser {
+ public:
+  Guesser(bool truth, bool guesses_sizes) : truth_(truth), guesses_sizes_(guesses_sizes) {}
+
+  bool has_guessed() const { return guesses_ > 0; }
+
+  std::optional<onnx::Answers> answers_to(const onnx::Wiring& wiring) {
+    onnx::Answers answers;
+    for (const onnx::Reading& reading : wiring.readings) {
+      const std::optional<double> guess = guess_for(reading);
+      if (!guess || ++guesses_ > kMostGuesses) return std::nullopt;
+      answers.push_back(Tensor::of(reading.dtype, reading.shape,
+                                   std::vector<double>(element_count(reading.shape), *guess)));
+    }
+    return answers;
+  }
+
+ private:
+  std::optional<double> guess_for(const onnx::Reading& reading) {
+    const bool steers = reading.origin.op_type == "If" || reading.origin.op_type == "Loop";
+    if (!steers) return guesses_sizes_ ? std::optional(1.0) : std::nullopt;
+    if (reading.dtype != DType::boolean) return kIterations;
+    const bool holds = truth_ || reading.origin.op_type == "Loop";
+    return holds && ++asked_[reading.origin.name] <= kIterations ? 1 : 0;
+  }
+
+  bool truth_, guesses_sizes_;
+  int guesses_ = 0;
+  std::map<std::string, int> asked_;
+};
+
+// Traces the model with true conditions and, if any was asked for, with false ones.
+void explore(const onnx::Source& source, const InputShapes& shapes, bool guesses_sizes,
+             const std::function<void(const Path&, onnx::Segment&)>& visit) {
+  for (const bool truth : {true, false}) {
+    Guesser guesser(truth, guesses_sizes);
+    Path path(shapes);
+    try {
+      onnx::trace_model(source, shapes, [&](onnx::Segment segment) {
+        visit(path, segment);
+        std::optional<onnx::Answers> answers = guesser.answers_to(segment.wiring);
+        if (answers) path.extend(*answers);
+        return answers;
+      });
+    } catch (const Error&) {
+      if (!guesser.has_guessed()) throw;  // or else no real run need take this path
+    }
+    if (!guesser.has_guessed()) return;
+  }
+}
+
+}  // namespace
+
+void list_cuts(const onnx::Wiring& wiring, int next_step, std::vector<Cut>& cuts) {
+  const auto add = [&](const Origin& origin, const std::string& reason) {
+    const auto is_same = [&](const Cut& cut) {
+      return cut.origin.name == origin.name && cut.reason == reason;
+    };
+    if (std::ranges::none_of(cuts, is_same)) cuts.push_back({origin, reason, next_step});
+  };
+  if (wiring.loop) add(*wiring.loop, "it runs a part at a time, with nothing read back");
+  for (const onnx::Reading& reading : wiring.readings) add(reading.origin, reading.what + " depends on data");
+}
+
+Outline outline_of(const onnx::Source& source, const InputShapes& shapes, SegmentStore& store) {
+  Outline outline;
+  explore(source, shapes, false, [&](const Path& path, onnx::Segment& segment) {
+    list_cuts(segment.wiring, 0, outline.cuts);
+    if (outline.cuts.empty()) return outline.segments.push_back({"", std::move(segment.graph)});
+    if (outline.segments.size() == kMostSegments) return;
+    const std::string key = store.add_stage(path, segment)->key;
+    if (!key.empty() && std::ranges::count(outline.segments, key, &OutlinedSegment::key) == 0)
+      outline.segments.push_back({key, std::move(segment.graph)});
+  });
+  return outline;
+}
+
+std::vector<Cut> likely_cuts(const onnx::Source& source, const InputShapes& shapes) {
+  std::vector<Cut> cuts;
+  explore(source, shapes, true,
+          [&](const Path& /*path*/, const onnx::Segment& segment) { list_cuts(segment.wiring, 0, cuts); });
+  return cuts;
+}
+
+}  // namespace outpace

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/engine.h"
+
+namespace outpace {
+
+// Provides the memory of output `port`, once its shape is known.
+using OutputAllocator = std::function<std::shared_ptr<std::byte>(int port, const TensorInfo& output)>;
+
+// Runs a model with cuts, a segment at a time. It belongs to one thread at a time, and the engine outlives
+// it.
+class SegmentRunner {
+ public:
+  // Sees each stage after it ran. The program is null if it had nothing to compute.
+  using Observer = std::function<void(const Stage&, const std::shared_ptr<const Program>&,
+                                      std::span<const DeviceTensor> inputs, const onnx::Answers&)>;
+
+  explicit SegmentRunner(const Engine& engine, Observer observer = {});
+
+  // Both take the inputs in graph order and in the model's types.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  std::vector<DeviceTensor> enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
+                                    const OutputAllocator& allocate = {});
+
+  Queue& own_queue();
+  DeviceTensor to_device(const Tensor& tensor, Queue& queue) const;  // on the CPU it shares the elements
+  Tensor to_host(const DeviceTensor& tensor, Queue& queue) const;    // valid once the queue has finished
+
+ private:
+  struct Prepared {
+    std::shared_ptr<const Program> program;
+    std::unique_ptr<Context> context;
+  };
+  class Run;
+
+  const Prepared* find_prepared(const std::string& key);
+  const Prepared& prepare(const std::string& key, std::shared_ptr<const Program> program);
+
+  const Engine& engine_;
+  Observer observer_;
+  std::unique_ptr<Queue> queue_;
+  Workspace workspace_;
+  BudgetCache<Prepared> prepared_;
+};
+
+}  // namespace outpace
