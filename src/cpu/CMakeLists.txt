@@ -16,4 +16,4 @@ target_include_directories(outpace_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(outpace_cpu PRIVATE ${DNNL_LIBRARY} hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 # At -O2, GCC vectorizes only the loops that need no remainder.
 set_source_files_properties(tile/addressing.cpp tile/arithmetic.cpp PROPERTIES COMPILE_OPTIONS -O3)
-outpace_tests(cpu outpace_cpu hwy::hwy)
+outpace_tests(cpu outpace_cpu outpace_test_support hwy::hwy)

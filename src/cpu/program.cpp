@@ -4,6 +4,7 @@
 
 #include "cpu/anchors.h"
 #include "cpu/context.h"
+#include "cpu/routines.h"
 #include "plan/arena.h"
 #include "plan/epilogue.h"
 
@@ -23,6 +24,7 @@ void lower_as_region(Lowering& lowering, Step step) {
 }
 
 void lower_step(Lowering& lowering, const Step& step) {
+  if (step.is_routine()) return lower_routine(lowering, step);
   if (!step.is_anchor()) return lowering.add_region(step.region);
   if (step.kind == StepKind::attention) return lower_attention(lowering, step);
   const DType type = lowering.dtype_of(step.operands[0]);

@@ -52,6 +52,8 @@ int64_t checked_extent(Value x, int axis) {
 
 Value scalar_like(Value x, double value) { return x.builder->scalar(x.dtype(), value); }
 
+Value for_routine(Value x) { return cast(x, routine_type(x.dtype())); }
+
 }  // namespace
 
 Shape broadcast_shapes(const Shape& left, const Shape& right) {
@@ -203,6 +205,29 @@ Value attention(Value query, Value key, Value value, std::optional<Value> bias, 
   if (bias)
     inputs.push_back(broadcast(*bias, {query.extent(0), query.extent(1), query.extent(2), key.extent(2)}));
   return add_node(Kind::attention, inputs, attention);
+}
+
+Value scan(Op op, Value x, int axis) {
+  Node node = typed_node(Kind::scan, {for_routine(x)}, Scan{op, axis});
+  return x.extent(axis) <= 1 ? x : cast(x.builder->add(std::move(node)), x.dtype());
+}
+
+Value sorted_positions(Value x, bool descending, int64_t count) {
+  Shape shape = with_rank(x.shape(), 1);
+  shape.back() = count;
+  return add_node(Kind::sort, {for_routine(x)}, Sort{descending}, std::move(shape));
+}
+
+Value scatter(Value data, Value rows, Value updates, std::optional<Op> op) {
+  if (rows.shape() == Shape{0}) return data;
+  if (!op || updates.dtype() != data.dtype())
+    return add_node(Kind::scatter, {data, rows, updates}, Scatter{op});
+  return cast(add_node(Kind::scatter, {for_routine(data), rows, for_routine(updates)}, Scatter{op}),
+              data.dtype());
+}
+
+Value suppress(Value boxes, Value eligible, Value threshold) {
+  return add_node(Kind::suppress, {boxes, eligible, threshold}, Suppress{});
 }
 
 Value operator+(Value left, Value right) { return map(Op::add, {left, right}); }

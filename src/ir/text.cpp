@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "ir/custom_call.h"
 #include "ir/graph.h"
 
 namespace outpace {
@@ -61,7 +62,9 @@ std::string describe(const Scatter& scatter) {
   return scatter.op ? fmt::format(" {}", name_of(*scatter.op)) : "";
 }
 std::string describe(Suppress /*none*/) { return ""; }
-std::string describe(const Custom& custom) { return fmt::format(" result={}", custom.result); }
+std::string describe(const Custom& custom) {
+  return fmt::format(" \"{}\" result={}", custom.call->name, custom.result);
+}
 
 std::string describe_node(const Node& node) {
   const Op* op = std::get_if<Op>(&node.attributes);

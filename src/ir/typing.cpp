@@ -4,12 +4,14 @@
 #include <functional>
 
 #include "base/error.h"
+#include "ir/custom_call.h"
 
 namespace outpace {
 namespace {
 
 // Bounds attributes so that the arithmetic on them cannot overflow.
 constexpr int64_t kMaxPadding = int64_t{1} << 59;
+constexpr int64_t kMaxOrdered = (int64_t{1} << 31) - 1;  // kernels hold positions in 32 bits
 constexpr int64_t kMaxWindowStep = int64_t{1} << 31;
 
 bool all_within(const Shape& values, size_t count, int64_t lowest, int64_t highest) {
@@ -30,6 +32,10 @@ class Typer {
         return {attribute<Tensor>().dtype(), attribute<Tensor>().shape()};
       case Kind::map: return map();
       case Kind::gather: return gather();
+      case Kind::sort: return sort();
+      case Kind::scatter: return scatter();
+      case Kind::suppress: return suppress();
+      case Kind::custom: return custom();
       default: break;
     }
     require(input_count() > 0, "it needs an operand");
@@ -42,6 +48,7 @@ class Typer {
   Shape shape() const {
     switch (node_.kind) {
       case Kind::reduce: return reduce();
+      case Kind::scan: return scan();
       case Kind::reshape: return reshape();
       case Kind::permute: return permute();
       case Kind::broadcast: return broadcast();
@@ -96,6 +103,16 @@ class Typer {
             "the axes must ascend and not repeat");
   }
 
+  void require_combining(Op op) const {
+    require(op == Op::add || op == Op::mul || op == Op::min || op == Op::max,
+            "it must be by add, mul, min or max");
+    require(accepts(op, input(0).dtype), "it is not defined on this type");
+  }
+
+  void require_routine_type() const {
+    require(routine_type(input(0).dtype) == input(0).dtype, "it is not defined on this type");
+  }
+
   const Shape& only_input_shape() const {
     require_inputs(1);
     return input(0).shape;
@@ -136,9 +153,7 @@ class Typer {
   Shape reduce() const {
     const auto& [op, axes] = attribute<Reduce>();
     Shape shape = only_input_shape();
-    require(op == Op::add || op == Op::mul || op == Op::min || op == Op::max,
-            "it must be by add, mul, min or max");
-    require(accepts(op, input(0).dtype), "it is not defined on this type");
+    require_combining(op);
     require_axes(axes);
     for (const int axis : axes) shape[axis] = 1;
     return shape;
@@ -289,11 +304,69 @@ class Typer {
     return {query[0], query[1], query[2], width};
   }
 
+  Shape scan() const {
+    require_combining(attribute<Scan>().op);
+    require_routine_type();
+    require_axes({attribute<Scan>().axis});
+    return only_input_shape();
+  }
+
+  ResultType sort() const {
+    attribute<Sort>();
+    const Shape& from = only_input_shape();
+    require_routine_type();
+    require(!from.empty() && from.size() == node_.rank() &&
+                std::equal(from.begin(), from.end() - 1, node_.shape.begin()) &&
+                node_.shape.back() <= from.back(),
+            "it gives at most the positions that each row has");
+    require(from.back() <= kMaxOrdered, "the rows are too long");
+    return {DType::i64, node_.shape};
+  }
+
+  ResultType scatter() const {
+    require_inputs(3);
+    if (const std::optional<Op> op = attribute<Scatter>().op) {
+      require_combining(*op);
+      require_routine_type();
+    }
+    const Node& data = input(0);
+    require(data.rank() == 2 && input(1).rank() == 1 && input(1).dtype == DType::i64,
+            "it needs a matrix and a vector of int64 rows");
+    require(input(2).dtype == data.dtype && input(2).shape == Shape{input(1).shape[0], data.shape[1]},
+            "the updates do not fit the data and the rows");
+    require(input(1).shape[0] > 0 && input(1).shape[0] <= kMaxOrdered, "there are no updates, or too many");
+    return {data.dtype, data.shape};
+  }
+
+  ResultType suppress() const {
+    attribute<Suppress>();
+    require_inputs(3);
+    const Shape& shape = input(1).shape;
+    require(input(1).dtype == DType::boolean && shape.size() == 2, "it needs a boolean matrix");
+    require(input(0).dtype == DType::f32 && input(0).shape == Shape{shape[0], shape[1], 4},
+            "each box must be four float32 numbers");
+    require(input(2).dtype == DType::f32 && input(2).rank() == 0, "the threshold must be a float32 scalar");
+    return {DType::boolean, shape};
+  }
+
+  ResultType custom() const {
+    const auto& [call, result] = attribute<Custom>();
+    require(call != nullptr && result >= 0 && result < call->result_types.size(),
+            "its call has no such result");
+    return call->result_types[result];
+  }
+
   const Graph& graph_;
   const Node& node_;
 };
 
 }  // namespace
+
+DType routine_type(DType dtype) {
+  if (is_float(dtype)) return computed_as(dtype);
+  if (size_of(dtype) < 4) return DType::i32;
+  return dtype == DType::u32 ? DType::i64 : dtype;
+}
 
 ResultType result_type(const Graph& graph, const Node& node) {
   ResultType type = Typer(graph, node).type();

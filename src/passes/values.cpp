@@ -43,7 +43,7 @@ std::optional<double> number_of(Value value) { return number_of(value.builder->g
 std::vector<bool> constant_nodes(const Graph& graph) {
   std::vector<bool> constant(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    constant[id] = graph[id].kind != Kind::input &&
+    constant[id] = graph[id].kind != Kind::input && graph[id].kind != Kind::custom &&
                    std::ranges::all_of(graph[id].inputs, [&](NodeId input) { return constant[input]; });
   }
   return constant;

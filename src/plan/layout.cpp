@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "ir/custom_call.h"
 #include "plan/storage_type.h"
 #include "plan/strides.h"
 
@@ -22,6 +23,7 @@ class LayoutPlanner {
         types_(storage_types(graph, options.precision)) {
     layout_.placements.resize(graph.size());
     layout_.operands.resize(graph.size());
+    layout_.results.resize(graph.size());
   }
 
   // Fixed places come first, then what anchors need, and last what any layout would serve.
@@ -32,6 +34,7 @@ class LayoutPlanner {
     }
     for (const NodeId id : fusion_.order) {
       if (is_anchor(graph_, graph_[id])) place_operands(id);
+      if (is_routine(graph_[id])) place_routine(id);
     }
     for (const NodeId id : fusion_.order) {
       if (graph_[id].kind == Kind::constant) {
@@ -97,10 +100,24 @@ class LayoutPlanner {
     return natural_layout(id, types_[id].preferred);
   }
 
+  View dense_scratch(DType dtype, const Shape& shape) {
+    return allocated({.shape = shape, .strides = row_major_strides(shape)}, dtype);
+  }
+  View dense_scratch(NodeId id) { return dense_scratch(graph_[id].dtype, graph_[id].shape); }
+
+  bool suits_routine(NodeId id, const View& view) const {
+    const DType dtype = graph_[id].dtype;
+    return layout_.buffers[view.buffer].dtype == dtype && fitted(view, Need::dense, alignment(dtype));
+  }
+
+  // The first place of an assembled concat or a routine is filled by others, and a step copies it to the
+  // rest.
   void place(NodeId id, View view) {
     if (is_empty(graph_[id])) return;
     auto& placements = layout_.placements[id];
-    if (fusion_.assembled[id] && placements.empty()) {
+    const bool routine = is_routine(graph_[id]);
+    if (routine && placements.empty() && !suits_routine(id, view)) place(id, dense_scratch(id));
+    if ((fusion_.assembled[id] || routine) && placements.empty()) {
       placements.push_back({std::move(view), fusion_.position[id] - 1, false});
     } else {
       const NodeId writer = fusion_.head[id] == Fusion::kNone ? id : fusion_.head[id];
@@ -166,7 +183,7 @@ class LayoutPlanner {
 
   View needed_layout(NodeId id, Need need, DType dtype) {
     const Node& node = graph_[id];
-    const int64_t multiple = need == Need::nothing ? 1 : alignment(dtype);
+    const int64_t multiple = need == Need::nothing || need == Need::dense ? 1 : alignment(dtype);
     return allocated(layout_in_order(node.shape, order_for(need, node.rank()), multiple), dtype);
   }
 
@@ -186,6 +203,29 @@ class LayoutPlanner {
     }
   }
 
+  void place_routine(NodeId id) {
+    const Node& node = graph_[id];
+    if (layout_.placements[id].empty()) place(id, dense_scratch(id));
+    const View result = layout_.placements[id][0].view;
+    const auto* custom = std::get_if<Custom>(&node.attributes);
+    const NodeId first =
+        custom != nullptr ? calls_.try_emplace({custom->call.get(), node.inputs}, id).first->second : id;
+    if (first == id) {
+      for (const NodeId input : node.inputs) {
+        layout_.operands[id].push_back(is_empty(graph_[input])
+                                           ? dense_scratch(input)
+                                           : operand_view(input, Need::dense, graph_[input].dtype));
+      }
+    }
+    if (custom == nullptr) return layout_.results[id].push_back(result);
+    // A call writes all of its results, so those that no node stands for get scratch memory.
+    if (first == id) {
+      for (const auto& [dtype, shape] : custom->call->result_types)
+        layout_.results[id].push_back(dense_scratch(dtype, shape));
+    }
+    layout_.results[first][custom->result] = result;
+  }
+
   // The view of `id` that results if `source`, which lies below it through strided views, is at `view`.
   std::optional<View> seen_through(NodeId id, NodeId source, const View& view, Need need, DType dtype) const {
     std::vector<Index> coordinates = loop_variables(graph_[id].shape);
@@ -202,7 +242,8 @@ class LayoutPlanner {
         if (auto view = seen_through(id, at, placement.view, need, dtype)) return view;
       }
       if (graph_[at].kind == Kind::constant)
-        return seen_through(id, at, constant_view(at, dtype), Need::nothing, dtype);
+        return seen_through(id, at, constant_view(at, dtype), need == Need::dense ? need : Need::nothing,
+                            dtype);
       if (!is_strided_view(graph_[at].kind) || fusion_.head[at] == at) return std::nullopt;
     }
   }
@@ -267,7 +308,8 @@ class LayoutPlanner {
     return fusion_.head[id] != Fusion::kNone &&
            std::any_of(consumers.begin(), consumers.end(), [&](NodeId consumer) {
              return fusion_.head[consumer] != fusion_.head[id] && !is_anchor(graph_, graph_[consumer]) &&
-                    !fusion_.assembled[consumer] && !is_empty(graph_[consumer]);
+                    !is_routine(graph_[consumer]) && !fusion_.assembled[consumer] &&
+                    !is_empty(graph_[consumer]);
            });
   }
 
@@ -285,6 +327,7 @@ class LayoutPlanner {
   std::vector<Axes> orders_;
   std::vector<StorageType> types_;
   std::map<std::pair<NodeId, DType>, View> constants_;
+  std::map<std::pair<const CustomCall*, std::vector<NodeId>>, NodeId> calls_;  // the first node of each
   Layout layout_;
 };
 

@@ -20,7 +20,8 @@ struct Placement {
 struct Layout {
   std::vector<Buffer> buffers;
   std::vector<std::vector<Placement>> placements;  // for each node
-  std::vector<std::vector<View>> operands;         // for each anchor
+  std::vector<std::vector<View>> operands;         // for each anchor and routine
+  std::vector<std::vector<View>> results;          // for each routine; of a custom call, for its first node
 };
 
 Layout lay_out(const Graph& graph, const Fusion& fusion, const PlanOptions& options);

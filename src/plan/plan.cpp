@@ -51,6 +51,7 @@ Graph decomposed(const Graph& graph, const PlanOptions& options) {
 void record_accesses(const std::vector<Buffer>& buffers, Step& step) {
   std::map<BufferId, int64_t> read, written;  // elements
   for (const View& operand : step.operands) read[operand.buffer] += element_count(operand.shape);
+  for (const View& result : step.results) written[result.buffer] += element_count(result.shape);
   for (const Instruction& instruction : step.region.code) {
     if (instruction.buffer < 0) continue;
     (instruction.code == Code::load ? read : written)[instruction.buffer] +=
@@ -64,6 +65,24 @@ void record_accesses(const std::vector<Buffer>& buffers, Step& step) {
   };
   list(read, step.reads);
   list(written, step.writes);
+}
+
+Step routine_step(const Node& node, const Layout& layout, NodeId id) {
+  Step step{.kind = StepKind::suppress,
+            .operands = layout.operands[id],
+            .origins = node.origins,
+            .results = layout.results[id]};
+  const auto adopt = [&]<typename T>(StepKind kind, const T* attributes) {
+    if (attributes == nullptr) return;
+    step.kind = kind;
+    step.attributes = *attributes;
+  };
+  adopt(StepKind::scan, std::get_if<Scan>(&node.attributes));
+  adopt(StepKind::sort, std::get_if<Sort>(&node.attributes));
+  adopt(StepKind::scatter, std::get_if<Scatter>(&node.attributes));
+  adopt(StepKind::custom, std::get_if<Custom>(&node.attributes));
+  record_accesses(layout.buffers, step);
+  return step;
 }
 
 std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& ports) {
@@ -89,6 +108,7 @@ Plan plan_graph(const Graph& graph, const PlanOptions& options) {
             graph.origins};
   bool backwards = false;
   for (const NodeId id : fusion.order) {
+    if (!layout.results[id].empty()) plan.steps.push_back(routine_step(graph[id], layout, id));
     if (std::none_of(groups[id].begin(), groups[id].end(), is_written)) continue;
     Step step = write_step(graph, fusion, layout, groups[id]);
     record_accesses(layout.buffers, step);
@@ -155,7 +175,7 @@ std::string to_text(const Plan& plan) {
       text += fmt::format("  operand {} at b{}[{}]\n", to_string(operand.shape), operand.buffer,
                           to_string(operand.offset_at(loop_variables(operand.shape))));
     }
-    text += "  " + to_text(step.region);
+    if (!step.is_routine()) text += "  " + to_text(step.region);
   }
   return text;
 }

@@ -82,6 +82,17 @@ double growth_of(const Graph& graph, const Node& node, const std::vector<double>
       const int64_t length = element_count(graph[node.inputs[0]].shape) / element_count(node.shape);
       return inherited * static_cast<double>(length);
     }
+    case Kind::scan: {
+      const auto [op, axis] = node.as<Scan>();
+      if (op == Op::mul) return kUnbounded;
+      return op == Op::add ? inherited * static_cast<double>(node.shape[axis]) : inherited;
+    }
+    case Kind::scatter: {
+      const std::optional<Op> op = node.as<Scatter>().op;
+      return op == Op::add || op == Op::mul ? kUnbounded
+                                            : std::max(growths[node.inputs[0]], growths[node.inputs[2]]);
+    }
+    case Kind::custom: return kUnbounded;
     case Kind::gather: return growths[node.inputs[0]];
     case Kind::conv:
     case Kind::matmul:
@@ -102,7 +113,8 @@ std::vector<bool> needing_every_digit(const Graph& graph) {
     const Op op = node.kind == Kind::map ? node.as<Op>() : Op::add;
     const bool rounds = op == Op::equal || op == Op::floor || op == Op::ceil || op == Op::round ||
                         op == Op::rem || op == Op::sin || op == Op::cos ||
-                        (op == Op::cast && !is_float(node.dtype));
+                        (op == Op::cast && !is_float(node.dtype)) || node.kind == Kind::sort ||
+                        node.kind == Kind::suppress;
     for (const NodeId input : node.inputs) needs[input] = needs[input] || needs[id] || rounds;
     // What is added just before a softmax is a mask, which as an input may hold any number.
     if (node.kind == Kind::softmax) {

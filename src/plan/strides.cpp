@@ -60,7 +60,7 @@ std::vector<Axes> natural_orders(const Graph& graph) {
       order = order_for(Need::channels_last, node.rank());
     } else if (node.kind == Kind::attention) {
       order = {0, 2, 1, 3};
-    } else if (!node.inputs.empty() && node.kind != Kind::matmul && !is_empty(node)) {
+    } else if (!node.inputs.empty() && node.kind != Kind::matmul && !is_routine(node) && !is_empty(node)) {
       NodeId leader = node.inputs[0];
       for (const NodeId input : node.inputs) {
         if (node.kind != Kind::gather && weights[input] > weights[leader]) leader = input;
@@ -130,6 +130,9 @@ std::optional<View> fitted(View view, Need need, int64_t alignment) {
     fits = has_rows(view, 1, outer, alignment);
   } else if (need == Need::rows) {
     fits = has_rows(view, rank - 1, {rank - 2}, alignment);
+  } else if (need == Need::dense) {
+    fits =
+        merge_axes(view, outer, 1) && (rank == 0 || view.strides.back() == 1) && view.offset % alignment == 0;
   } else if (need != Need::nothing) {
     const bool transposed =
         need == Need::right_matrix && view.shape[rank - 1] > 1 && view.strides[rank - 1] != 1;

@@ -21,8 +21,8 @@ int64_t elements_spanned(const View& view);
 // `offset` as a view over loops of `shape`, if it is affine in them.
 std::optional<View> as_view(BufferId buffer, const Index& offset, const Shape& shape);
 
-// What an anchor asks of an operand's layout; see Step.
-enum class Need : uint8_t { nothing, channels_last, left_matrix, right_matrix, rows };
+// What an anchor or a routine asks of an operand's layout; see Step.
+enum class Need : uint8_t { nothing, channels_last, left_matrix, right_matrix, rows, dense };
 
 Need need_of(const Node& anchor, int operand);
 Axes order_for(Need need, int rank);

@@ -64,6 +64,11 @@ Tensor evaluate_node(const Node& node, const std::vector<Tensor>& inputs) {
     case Kind::softmax: return reference::softmax(inputs[0], node.as<Softmax>().axis);
     case Kind::norm: return reference::norm(inputs[0], node.as<Norm>());
     case Kind::attention: return reference::attention(inputs, node.as<Attention>());
+    case Kind::scan: return reference::scan(inputs[0], node.as<Scan>());
+    case Kind::sort: return reference::sort(inputs[0], node.as<Sort>(), shape);
+    case Kind::scatter: return reference::scatter(inputs[0], inputs[1], inputs[2], node.as<Scatter>());
+    case Kind::suppress: return reference::suppress(inputs[0], inputs[1], inputs[2]);
+    case Kind::custom: return reference::custom(inputs, node.as<Custom>());
     case Kind::input: break;
   }
   fail(ErrorKind::internal, "internal error: an input node cannot be evaluated");
@@ -96,7 +101,7 @@ bool ConstantFolder::is_constant(Value value) {
   while (constant_.size() <= value.id) {
     const Node& node = graph.nodes[constant_.size()];
     const auto known = [&](NodeId input) -> bool { return constant_[input]; };
-    constant_.push_back(node.kind != Kind::input &&
+    constant_.push_back(node.kind != Kind::input && node.kind != Kind::custom &&
                         std::all_of(node.inputs.begin(), node.inputs.end(), known));
   }
   return constant_[value.id];

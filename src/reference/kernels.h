@@ -24,5 +24,11 @@ Tensor norm(const Tensor& x, const Norm& norm);
 Tensor matmul(const Tensor& left, const Tensor& right);
 Tensor conv(const Tensor& x, const Tensor& weights, const Conv& conv, const Shape& shape);
 Tensor attention(const std::vector<Tensor>& inputs, const Attention& attention);
+Tensor scan(const Tensor& x, const Scan& scan);
+
+Tensor sort(const Tensor& x, const Sort& sort, const Shape& shape);
+Tensor scatter(const Tensor& data, const Tensor& rows, const Tensor& updates, const Scatter& scatter);
+Tensor suppress(const Tensor& boxes, const Tensor& eligible, const Tensor& threshold);
+Tensor custom(const std::vector<Tensor>& inputs, const Custom& custom);
 
 }  // namespace outpace::reference

@@ -66,7 +66,7 @@ class Grouper {
     std::vector<int> depth(graph_.size());
     for (NodeId id = 0; id < graph_.size(); ++id) {
       for (const NodeId input : graph_[id].inputs) depth[id] = std::max(depth[id], depth[input]);
-      if (must_head(graph_, graph_[id])) ++depth[id];
+      if (must_head(graph_, graph_[id]) || is_routine(graph_[id])) ++depth[id];
     }
     fusion_.order.resize(graph_.size());
     std::iota(fusion_.order.begin(), fusion_.order.end(), 0);
@@ -96,8 +96,8 @@ class Grouper {
         const double growth = static_cast<double>(element_count(node.shape)) /
                               static_cast<double>(element_count(graph_[input].shape));
         demand_[input].reads += view ? demand_[id].reads * growth : (node.kind == Kind::gather ? growth : 1);
-        demand_[input].stored |=
-            is_anchor(graph_, node) || compares || (is_strided_view(node.kind) && demand_[id].stored);
+        demand_[input].stored |= is_anchor(graph_, node) || is_routine(node) || compares ||
+                                 (is_strided_view(node.kind) && demand_[id].stored);
         if (is_kept_apart(node)) demand_[input] = {demand_[input].reads + 2, true};  // too much to recompute
       }
     }
@@ -106,6 +106,7 @@ class Grouper {
   void visit(NodeId id) {
     const Node& node = graph_[id];
     for (const NodeId input : node.inputs) ready_[id] = std::max(ready_[id], ready_[input]);
+    if (is_routine(node)) return mark_stored(id);
     if (must_head(graph_, node) || is_kept_apart(node)) return start_group(id);
     if (join(id)) return;
     cost_[id] = cost_of(node);
@@ -130,12 +131,16 @@ class Grouper {
     return cost;
   }
 
+  void mark_stored(NodeId id) {
+    ready_[id] = fusion_.position[id];
+    cost_[id] = {1, 0};
+  }
+
   void start_group(NodeId id) {
     const Node& node = graph_[id];
     fusion_.head[id] = id;
     fusion_.point[id].coordinates = loop_variables(node.shape);
-    ready_[id] = fusion_.position[id];
-    cost_[id] = {1, 0};
+    mark_stored(id);
   }
 
   // A node joins the last group that it depends on, if it needs one element of that group at a time.
@@ -178,8 +183,7 @@ class Grouper {
       if (is_inner_concat(part)) assemble(part);
     }
     fusion_.assembled[id] = true;
-    ready_[id] = fusion_.position[id];
-    cost_[id] = {1, 0};
+    mark_stored(id);
     return true;
   }
 
@@ -225,6 +229,10 @@ bool is_anchor(const Graph& graph, const Node& node) {
   if (node.kind != Kind::conv && node.kind != Kind::matmul && node.kind != Kind::attention) return false;
   return !is_empty(node) && std::none_of(node.inputs.begin(), node.inputs.end(),
                                          [&](NodeId input) { return is_empty(graph[input]); });
+}
+
+bool is_routine(const Node& node) {
+  return node.kind >= Kind::scan && node.kind <= Kind::custom && !is_empty(node);
 }
 
 Axes looped_axes(const Graph& graph, const Node& node) {

@@ -79,8 +79,8 @@ class Case {
   }
 
   // Checks the second run of a context, whose arena then holds stale values.
-  testing::AssertionResult matches(const std::vector<Value>& outputs, double tolerance = 1e-5,
-                                   Precision precision = Precision::fp32) {
+  ::testing::AssertionResult matches(const std::vector<Value>& outputs, double tolerance = 1e-5,
+                                     Precision precision = Precision::fp32) {
     build(outputs, precision);
     const std::unique_ptr<Context> context = program_->make_context();
     run(*context);
@@ -89,10 +89,10 @@ class Case {
     for (size_t i = 0; i < wanted.size(); ++i) {
       const double error = difference(actual[i], wanted[i]).relative_l2;
       if (error <= tolerance) continue;
-      return testing::AssertionFailure() << "output " << i << " is off by " << error << "\n"
-                                         << to_text(graph_) << to_text(program_->plan()) << tactics();
+      return ::testing::AssertionFailure() << "output " << i << " is off by " << error << "\n"
+                                           << to_text(graph_) << to_text(program_->plan()) << tactics();
     }
-    return testing::AssertionSuccess();
+    return ::testing::AssertionSuccess();
   }
 
  private:

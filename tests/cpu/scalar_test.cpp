@@ -37,8 +37,8 @@ std::pair<Tensor, Tensor> awkward_pairs(DType dtype) {
   return {Tensor::of(dtype, {std::ssize(left)}, left), Tensor::of(dtype, {std::ssize(left)}, right)};
 }
 
-testing::AssertionResult elements_match(const Tensor& actual, const Tensor& expected, double relative,
-                                        double absolute) {
+::testing::AssertionResult elements_match(const Tensor& actual, const Tensor& expected, double relative,
+                                          double absolute) {
   for (int64_t i = 0; i < expected.size(); ++i) {
     const double got = actual.real_at(i);
     const double wanted = expected.real_at(i);
@@ -46,9 +46,9 @@ testing::AssertionResult elements_match(const Tensor& actual, const Tensor& expe
         got == wanted || (std::isnan(got) && std::isnan(wanted)) ||
         (std::isfinite(wanted) && std::abs(got - wanted) <= relative * std::abs(wanted) + absolute);
     if (is_float(expected.dtype()) ? close : actual.get(i).integer == expected.get(i).integer) continue;
-    return testing::AssertionFailure() << "element " << i << " is " << got << " and not " << wanted;
+    return ::testing::AssertionFailure() << "element " << i << " is " << got << " and not " << wanted;
   }
-  return testing::AssertionSuccess();
+  return ::testing::AssertionSuccess();
 }
 
 double rounding_of(DType dtype) {

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "cuda/device/backend.h"
 #include "cuda/device/forced.h"
+#include "ir/custom_call.h"
 #include "reference/evaluator.h"
 
 namespace outpace::cuda {
@@ -76,6 +77,34 @@ class CudaProgramTest : public testing::Test {
   BuildOptions options_;
   Tensor input_;
 };
+
+TEST_F(CudaProgramTest, CustomCallsRunInsideTheGraphOrBetweenItsPieces) {
+  for (const bool capturable : {true, false}) {
+    int calls = 0;
+    const auto halves = std::make_shared<CustomCall>(CustomCall{
+        .name = "halves", .result_types = {{DType::f32, {8}}, {DType::f32, {8}}}, .capturable = capturable});
+    halves->on_host = [](CustomCall::Pointers pointers) {
+      for (size_t half = 0; half < 2; ++half)
+        std::copy_n(static_cast<const float*>(pointers.inputs[0]) + 8 * half, 8,
+                    static_cast<float*>(pointers.results[half]));
+    };
+    halves->on_cuda = [&](CustomCall::Pointers pointers, void* stream) {
+      ++calls;
+      const std::unique_ptr<Queue> queue = backend_->make_queue(stream);
+      for (size_t half = 0; half < 2; ++half)
+        queue->copy(pointers.results[half], static_cast<const float*>(pointers.inputs[0]) + 8 * half, 32);
+    };
+    Builder builder;
+    const std::vector<Value> parts = custom(builder, halves, {builder.input("x", DType::f32, {16}) * 2});
+    builder.output("y", parts[0] - parts[1]);
+    graph_ = builder.finish();
+    const auto program = build();
+    const auto context = program->make_context();
+    EXPECT_EQ(run_checked(*program, *context), run_checked(*program, *context));
+    EXPECT_EQ(calls, capturable ? 1 : 2);
+    EXPECT_EQ(context->time_steps(2).size(), 3);
+  }
+}
 
 TEST_F(CudaProgramTest, ASecondBuildFindsEverythingInTheCache) {
   const auto cold = build();

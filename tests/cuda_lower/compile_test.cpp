@@ -1,7 +1,11 @@
 #include <gtest/gtest.h>
 
+#include <map>
+#include <set>
+
 #include "base/error.h"
 #include "cuda/device/compiler.h"
+#include "support/edge_cases.h"
 #include "support/h100_plan.h"
 #include "support/random_graphs.h"
 
@@ -59,6 +63,28 @@ TEST(Kernels, CompileForAttention) {
 
 TEST(Kernels, CompileForReductions) {
   expect_kernels_compile(10, [](int seed) { return random_reduction(seed); });
+}
+
+TEST(Kernels, CompileForRoutines) {
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  const cuda::DeviceSpec turing = {"Turing", 75, 40, 64 * 1024, true, true};
+  std::map<std::string, std::set<std::string>> sources;  // by kernel
+  for (const EdgeCase& edge_case : routine_cases()) {
+    const Plan plan = plan_for_h100(edge_case.graph);
+    for (const Step& step : plan.steps) {
+      if (!step.is_routine()) continue;
+      for (const cuda::Launch& launch : cuda::propose(plan, step, turing, {})[0].make().launches) {
+        const auto& kernel = std::get<cuda::KernelLaunch>(launch);
+        if (std::ssize(sources[kernel.name]) < case_count(1)) sources[kernel.name].insert(kernel.source);
+      }
+    }
+  }
+  for (const auto& [name, variants] : sources) {
+    for (const std::string& source : variants) {
+      for (const cuda::DeviceSpec& device : {turing, cuda::DeviceSpec::h100()})
+        EXPECT_FALSE(cuda::compile_kernel(source, device).empty()) << name;
+    }
+  }
 }
 
 TEST(Kernels, CompileForTuring) {

@@ -80,6 +80,8 @@ TEST(RegionKernels, ComputeEveryFunctionOfEveryType) {
 
 TEST(RegionKernels, HandleTheBoundaries) { expect_kernels_match_cases(boundary_cases(), Precision::fp16); }
 
+TEST(RoutineKernels, MatchTheReference) { expect_kernels_match_cases(routine_cases(), Precision::fp32); }
+
 TEST(RegionKernels, MatchRandomGraphs) { expect_kernels_match_seeds(100, random_graph); }
 
 void expect_reductions_match_in_every_form(int count, bool flexible) {

@@ -29,6 +29,11 @@ class EdgeCases : public ::testing::TestWithParam<std::tuple<Precision, bool>> {
 
 TEST_P(EdgeCases, Scalars) { check(scalar_cases()); }
 TEST_P(EdgeCases, Boundaries) { check(boundary_cases()); }
+TEST_P(EdgeCases, Routines) {
+  constexpr int kScales[2][2] = {{1, 3}, {17, 130}};  // the last sorts a million
+  const auto [precision, flexible] = GetParam();
+  check(routine_cases(kScales[precision == Precision::fp16 ? 1 : 0][flexible ? 1 : 0]));
+}
 
 INSTANTIATE_TEST_SUITE_P(Gpu, EdgeCases,
                          ::testing::Combine(::testing::Values(Precision::fp32, Precision::fp16),

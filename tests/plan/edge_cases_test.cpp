@@ -28,6 +28,18 @@ TEST(EdgePlans, BoundariesMatchTheReferenceAfterRewriting) {
   expect_cases_match(boundary_cases(), optimized_plan_for_h100);
 }
 
+TEST(EdgePlans, RoutinesMatchTheReference) {
+  for (const std::vector<EdgeCase>& cases : {routine_cases(), custom_cases()}) {
+    expect_cases_match(cases, plan_for_h100);
+    expect_cases_match(cases, optimized_plan_for_h100);
+  }
+}
+
+TEST(EdgePlans, ACustomCallIsOneStepAndIsNeverFoldedOrMerged) {
+  const Plan plan = optimized_plan_for_h100(custom_cases()[0].graph, Precision::fp16);
+  EXPECT_EQ(std::ranges::count(plan.steps, StepKind::custom, &Step::kind), 3);
+}
+
 TEST(EdgePlans, ScalarsMatchTheReferenceAfterRewriting) {
   expect_cases_match(scalar_cases(), optimized_plan_for_h100);
 }

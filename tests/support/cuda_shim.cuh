@@ -20,6 +20,10 @@ inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, b
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned long long>(a) * b >> 32; }
+inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline void atomicMax(int* place, int value) { *place = value > *place ? value : *place; }
 inline void __syncthreads() { running->synchronize(); }
 
 template <typename T>
@@ -29,6 +33,12 @@ T __shfl_xor_sync(unsigned /*all lanes*/, T value, int lane_mask) {
   bits = running->shuffle(bits, lane_mask);
   __builtin_memcpy(&value, &bits, sizeof(T));
   return value;
+}
+
+inline unsigned __ballot_sync(unsigned lanes, bool vote) {
+  unsigned votes = static_cast<unsigned>(vote) << threadIdx.x % 32;
+  for (int mask = 1; mask < 32; mask *= 2) votes |= __shfl_xor_sync(lanes, votes, mask);
+  return votes;
 }
 
 // Becomes what a kernel's parameter asks for: the address, or the number that lies there.

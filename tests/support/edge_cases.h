@@ -22,6 +22,13 @@ std::vector<EdgeCase> scalar_cases();
 // Empty and rank-0 tensors, outputs that are not computed, and models in types other than float32.
 std::vector<EdgeCase> boundary_cases();
 
+// Scans, sorts, scatters and suppressions: of every type, among other steps, and at the sizes where their
+// kernels change ways. `scale` multiplies the longest.
+std::vector<EdgeCase> routine_cases(int scale = 1);
+
+// Custom calls that run on the host.
+std::vector<EdgeCase> custom_cases();
+
 // A line for each output that differs from the reference evaluator's, naming its first wrong element.
 // Below float32, a case that is not exact gets the precision's tolerance.
 std::string mismatches(const EdgeCase& edge_case, const std::vector<Tensor>& actual, Precision precision);

@@ -76,7 +76,8 @@ RegionProgram::RegionProgram(const Graph& graph, Precision precision, int choice
   for (const Step& step : plan->steps) {
     auto candidates = cuda::propose(*plan, step, device, {}, flexible);
     std::erase_if(candidates, [](const cuda::Candidate& candidate) {
-      return !candidate.name.starts_with("region ") && !candidate.name.starts_with("direct ");
+      return !candidate.name.starts_with("region ") && !candidate.name.starts_with("direct ") &&
+             !candidate.name.starts_with("routine ");
     });
     ensure(!candidates.empty(), "every step can run as a Region");
     tactics.push_back(candidates[(choice + tactics.size()) % candidates.size()].make());

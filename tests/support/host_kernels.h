@@ -8,8 +8,8 @@
 // Runs the CUDA source of Region kernels on the host.
 namespace outpace::testing {
 
-// A graph lowered for an H100 to Region kernels alone: attention is decomposed, and convolutions and
-// products are plain reductions.
+// A graph lowered for an H100 to Region kernels and routines alone: attention is decomposed, and convolutions
+// and products are plain reductions.
 struct RegionProgram {
   // `choice` picks among each step's schedules.
   RegionProgram(const Graph& graph, Precision precision, int choice, bool flexible = false);

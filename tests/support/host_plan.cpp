@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "plan/arena.h"
+#include "plan/strides.h"
 #include "reference/evaluator.h"
 
 namespace outpace::testing {
@@ -105,6 +106,45 @@ class RegionRun {
   std::vector<Scalar> values_;
 };
 
+// The elements of a routine's operand or result, where they lie.
+Tensor dense_elements(const View& view, const std::vector<Tensor>& memory) {
+  const Tensor& buffer = memory[view.buffer];
+  const int64_t count = element_count(view.shape);
+  ensure(count == 0 || fitted(view, Need::dense, 1), "a routine's tensors are dense");
+  ensure(view.offset >= 0 && view.offset + count <= buffer.size(), "a routine stays inside its buffers");
+  std::byte* first = buffer.bytes() + view.offset * size_of(buffer.dtype());
+  return {buffer.dtype(), view.shape, std::shared_ptr<std::byte>(std::shared_ptr<void>(), first)};
+}
+
+Node routine_node(const Step& step, int result) {
+  switch (step.kind) {
+    case StepKind::scan: return {.kind = Kind::scan, .attributes = std::get<Scan>(step.attributes)};
+    case StepKind::sort: return {.kind = Kind::sort, .attributes = std::get<Sort>(step.attributes)};
+    case StepKind::scatter: return {.kind = Kind::scatter, .attributes = std::get<Scatter>(step.attributes)};
+    case StepKind::suppress: return {.kind = Kind::suppress};
+    default:
+      return {.kind = Kind::custom, .attributes = Custom{std::get<Custom>(step.attributes).call, result}};
+  }
+}
+
+// Results are poisoned first, which shows if one shares memory with an operand.
+void run_routine(const Step& step, const std::vector<Tensor>& memory) {
+  std::vector<Tensor> operands;
+  operands.reserve(step.operands.size());
+  for (const View& view : step.operands) operands.push_back(dense_elements(view, memory));
+  for (int index = 0; index < std::ssize(step.results); ++index) {
+    const Tensor target = dense_elements(step.results[index], memory);
+    std::fill_n(target.bytes(), target.byte_size(), std::byte{0xFF});
+    Node node = routine_node(step, index);
+    node.dtype = target.dtype();
+    node.shape = target.shape();
+    node.inputs.resize(operands.size());
+    const Tensor result = evaluate_node(node, operands);
+    ensure(result.dtype() == target.dtype(), "a routine's result has its node's type");
+    std::copy_n(result.bytes(), result.byte_size(), target.bytes());
+  }
+}
+
 Tensor anchor_result(const Step& step, const std::vector<Tensor>& memory) {
   std::vector<Tensor> operands;
   for (const View& view : step.operands) {
@@ -161,6 +201,10 @@ std::vector<Tensor> run_on_host(Plan plan, const std::vector<Tensor>& inputs) {
   }
   for (const int index : adverse_order(plan)) {
     const Step& step = plan.steps[index];
+    if (step.is_routine()) {
+      run_routine(step, memory);
+      continue;
+    }
     const Tensor result = step.is_anchor() ? anchor_result(step, memory) : Tensor();
     RegionRun(step.region, memory, result).run();
   }

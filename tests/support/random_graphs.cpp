@@ -118,6 +118,25 @@ class Maker {
     return take(x, builder_.constant(Tensor::of_integers({std::ssize(indices)}, indices)), axis);
   }
 
+  // Only what is continuous in `x`, since rounding may reorder close elements.
+  Value through_routine(Value x, int axis) {
+    if (chance(2))
+      return chance(2) ? scan(Op::max, x, axis) : scan(Op::add, x, axis) * (1 / std::sqrt(x.extent(axis)));
+    if (chance(2)) {
+      const Value positions = sorted_positions(x, chance(2), 1 + below(x.extent(-1)));
+      Axes sources(x.rank());
+      std::iota(sources.begin(), sources.end(), 0);
+      sources.back() = Gather::kIndexed;
+      return gather(x, {positions}, sources, positions.shape());
+    }
+    const Value updates = reshape(x, {x.extent(0), element_count(x.shape()) / x.extent(0)});
+    std::vector<int64_t> rows(x.extent(0));
+    for (int64_t& row : rows) row = between(-1, static_cast<int>(x.extent(0)));
+    const Value targets = builder_.constant(Tensor::of_integers({x.extent(0)}, rows));
+    const std::optional<Op> op = chance(2) ? std::optional(Op::add) : std::nullopt;
+    return reshape(scatter(either(updates.shape()), targets, updates, op), x.shape());
+  }
+
   // An earlier value of this shape if there is one, which is what makes graphs branch and rejoin.
   Value partner(const std::vector<Value>& values, Shape shape) {
     std::vector<Value> fitting;
@@ -131,7 +150,7 @@ class Maker {
     const int axis = below(x.rank());
     Shape thin = x.shape();
     thin[axis] = 1;
-    switch (element_count(x.shape()) > 3000 ? 2 : below(18)) {
+    switch (element_count(x.shape()) > 3000 ? 2 : below(20)) {
       case 0: return reshaped(x);
       case 1: return permuted(x);
       case 2: return sliced(x, axis);
@@ -157,6 +176,8 @@ class Maker {
         return x.rank() != 4 ? x
                              : attention(x, partner(values, x.shape()), partner(values, x.shape()),
                                          std::nullopt, {0.2});
+      case 17:
+      case 18: return through_routine(x, axis);
       default: return x + partner(values, x.shape());
     }
   }

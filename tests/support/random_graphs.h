@@ -7,7 +7,7 @@
 // Seeded graphs for property tests.
 namespace outpace::testing {
 
-// Views, maps, pools, reductions and anchors in any order, with shared and tapped intermediates.
+// Views, maps, pools, reductions, routines and anchors in any order, with shared and tapped intermediates.
 Graph random_graph(int seed);
 
 // One anchor with odd sizes and a random epilogue. `scale` multiplies the pixels, rows or tokens.

@@ -48,7 +48,7 @@ std::map<std::string, std::string> modules_by_weights(const onnx::SourceGraph& g
 std::vector<bool> depends_on_inputs(const Graph& graph) {
   std::vector<bool> depends(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    depends[id] = graph[id].kind == Kind::input ||
+    depends[id] = graph[id].kind == Kind::input || graph[id].kind == Kind::custom ||
                   std::ranges::any_of(graph[id].inputs, [&](NodeId input) { return bool{depends[input]}; });
   }
   return depends;

@@ -13,13 +13,13 @@ namespace {
 std::string shapes_of_step(const Step& step) {
   std::vector<std::string> operands;
   for (const View& operand : step.operands) operands.push_back(to_string(operand.shape));
-  const std::string loops = to_string(step.region.extents);
+  const std::string loops = to_string(step.is_routine() ? step.results[0].shape : step.region.extents);
   return operands.empty() ? loops : joined(operands) + " -> " + loops;
 }
 
 // An anchor computes in the type of its operands. Any other step is known by that of its largest tensor.
 std::string precision_of_step(const Plan& plan, const Step& step) {
-  BufferId buffer = step.is_anchor() ? step.operands[0].buffer : -1;
+  BufferId buffer = !step.operands.empty() ? step.operands[0].buffer : -1;
   if (buffer < 0) {
     for (const Instruction& access : step.region.code) {
       if (access.buffer < 0) continue;

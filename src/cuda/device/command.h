@@ -13,6 +13,7 @@ namespace outpace::cuda {
 struct Command {
   std::function<void(CUstream)> enqueue;
   bool is_our_kernel = false;  // a single kernel that may follow others by programmatic edges
+  bool is_recordable = true;   // in a graph
 };
 
 using Commands = std::vector<Command>;

@@ -76,8 +76,9 @@ Locator CudaContext::locator(int step, const Lane& lane) const {
 }
 
 // A library loads code on its first call, which must not happen while a graph is recorded. Our own
-// kernels run here only for the log, to pin a fault on its step.
+// kernels run here only for the log, to pin a fault on its step. A custom call sees only real data.
 void CudaContext::warm_up(int step, const Commands& commands) const {
+  if (image_->plan.steps[step].kind == StepKind::custom) return;
   if (!logging() && std::ranges::all_of(commands, &Command::is_our_kernel)) return;
   const std::string action =
       fmt::format("run {} as '{}'", step_label(image_->plan, step), image_->summary.tactics[step]);

@@ -121,6 +121,30 @@ std::vector<Schedule> fallbacks_of(const Schedule& wanted) {
 }  // namespace
 
 DeviceGraph::DeviceGraph(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule) {
+  const auto is_recordable = [](const Commands& step) {
+    return std::ranges::all_of(step, &Command::is_recordable);
+  };
+  if (std::ranges::all_of(steps, is_recordable)) {
+    build_best(stream, steps, schedule);
+    return;
+  }
+  const Schedule chain{{}, schedule.programmatic};
+  Commands pending;
+  for (const Commands& step : steps) {
+    for (const Command& command : step) {
+      if (command.is_recordable) {
+        pending.push_back(command);
+      } else {
+        build_best(stream, {std::exchange(pending, {})}, chain);
+        pieces_.push_back(command.enqueue);
+      }
+    }
+  }
+  build_best(stream, {pending}, chain);
+}
+
+void DeviceGraph::build_best(const Stream& stream, const std::vector<Commands>& steps,
+                             const Schedule& schedule) {
   std::string reason;
   for (const Schedule& attempt : fallbacks_of(schedule)) {
     try {
@@ -146,15 +170,17 @@ void DeviceGraph::build(const Stream& stream, const std::vector<Commands>& steps
   for (const Edge& edge : edges) {
     if (schedule.programmatic && is_kernel(edge.from)) make_programmatic(graph.get(), edge);
   }
-  kernel_count_ = static_cast<int>(std::ranges::count_if(nodes_of(graph.get()), is_kernel));
   CUgraphExec executable = nullptr;
   check_or_refuse(driver().cuGraphInstantiate(&executable, graph.get(), 0), "instantiate a graph");
-  executable_ = own(executable, driver().cuGraphExecDestroy);
+  const auto owned = own(executable, driver().cuGraphExecDestroy);
   check_or_refuse(driver().cuGraphUpload(executable, stream.get()), "upload a graph");
+  kernel_count_ += static_cast<int>(std::ranges::count_if(nodes_of(graph.get()), is_kernel));
+  pieces_.emplace_back(
+      [owned](CUstream on) { check(driver().cuGraphLaunch(owned.get(), on), "launch a graph"); });
 }
 
 void DeviceGraph::launch(const Stream& stream) const {
-  if (executable_) check(driver().cuGraphLaunch(executable_.get(), stream.get()), "launch a graph");
+  for (const auto& piece : pieces_) piece(stream.get());
 }
 
 std::vector<double> DeviceGraph::time(const Stream& stream, int runs, std::string_view action) const {

@@ -15,7 +15,8 @@ struct Schedule {
   bool programmatic = false;                   // our kernels start while the kernels before them finish
 };
 
-// Steps recorded once, to be replayed by a single call.
+// Steps recorded once, to be replayed by a single call. Commands that cannot be recorded split them into
+// several graphs, and are enqueued between those.
 class DeviceGraph {
  public:
   DeviceGraph() = default;
@@ -30,9 +31,10 @@ class DeviceGraph {
   const std::vector<std::string>& notes() const { return notes_; }  // what was given up, and why
 
  private:
+  void build_best(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule);
   void build(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule);
 
-  std::shared_ptr<CUgraphExec_st> executable_;  // null if there is nothing to do
+  std::vector<std::function<void(CUstream)>> pieces_;
   int kernel_count_ = 0;
   std::vector<std::string> notes_;
 };

@@ -3,6 +3,8 @@
 #include <array>
 #include <limits>
 
+#include "ir/custom_call.h"
+
 namespace outpace::cuda {
 namespace {
 
@@ -130,6 +132,18 @@ class KernelCall {
   CUlaunchConfig config_ = {};
 };
 
+Command custom_command(const CustomLaunch& launch, const Locator& locate) {
+  std::vector<const void*> inputs(launch.inputs.size());
+  std::vector<void*> results(launch.results.size());
+  std::ranges::transform(launch.inputs, inputs.begin(), locate);
+  std::ranges::transform(launch.results, results.begin(), locate);
+  return {.enqueue =
+              [call = launch.call, inputs, results](CUstream stream) {
+                call->on_cuda({inputs, results}, stream);
+              },
+          .is_recordable = launch.call->capturable};
+}
+
 template <typename LibraryCall>
 void add_shared_addresses(const LibraryCall& call, std::vector<Address>& addresses) {
   addresses.push_back(call.output.address);
@@ -147,6 +161,8 @@ Commands Launcher::commands_for(const Tactic& tactic, const Kernels& kernels, co
       commands.push_back(cudnn_.command_for(*conv, locate));
     } else if (const auto* product = std::get_if<CublasMatmul>(&launch)) {
       commands.push_back(cublas_.command_for(*product, locate));
+    } else if (const auto* custom = std::get_if<CustomLaunch>(&launch)) {
+      commands.push_back(custom_command(*custom, locate));
     } else if (const auto& kernel = std::get<KernelLaunch>(launch); std::ranges::min(kernel.grid) > 0) {
       const auto call = std::make_shared<KernelCall>(kernel, kernels.function(kernel), locate);
       commands.push_back({[call](CUstream stream) { call->enqueue(stream); }, true});
@@ -164,6 +180,9 @@ std::vector<Address> addresses_of(const Tactic& tactic) {
     } else if (const auto* product = std::get_if<CublasMatmul>(&launch)) {
       addresses.insert(addresses.end(), {product->left.address, product->right.address});
       add_shared_addresses(*product, addresses);
+    } else if (const auto* custom = std::get_if<CustomLaunch>(&launch)) {
+      addresses.insert(addresses.end(), custom->inputs.begin(), custom->inputs.end());
+      addresses.insert(addresses.end(), custom->results.begin(), custom->results.end());
     } else {
       for (const auto& argument : std::get<KernelLaunch>(launch).arguments) {
         if (const auto* map = std::get_if<TensorMap>(&argument)) addresses.push_back(map->address);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "cuda/lower/families.h"
 #include "cuda/lower/region_kernels.h"
+#include "cuda/lower/routines.h"
 #include "plan/epilogue.h"
 #include "plan/strides.h"
 
@@ -86,6 +87,7 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
 
 std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceSpec& device,
                                const std::set<std::string>& disabled, bool flexible) {
+  if (step.is_routine()) return {propose_routine(plan, step)};
   if (!step.is_anchor()) return propose_regions(plan, step, device, flexible);
   if (step.kind == StepKind::attention) return propose_attention(plan, step, device, flexible);
   std::vector<Candidate> candidates;
@@ -111,6 +113,7 @@ std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceS
 
 std::string tuning_key(const Plan& plan, const Step& step) {
   std::string key = fmt::format("{} {}", name_of(step.kind), name_of(plan.precision));
+  if (step.is_routine()) return key;  // it has one candidate, whatever its operands
   if (step.keeps_float32) key += " unrounded";
   std::map<BufferId, BufferId> numbers;
   std::string buffers;

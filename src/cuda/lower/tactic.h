@@ -103,7 +103,12 @@ struct CublasMatmul {
   int64_t workspace_bytes = 0;
 };
 
-using Launch = std::variant<KernelLaunch, CudnnConv, CublasMatmul>;
+struct CustomLaunch {
+  std::shared_ptr<const CustomCall> call;
+  std::vector<Address> inputs, results;
+};
+
+using Launch = std::variant<KernelLaunch, CudnnConv, CublasMatmul, CustomLaunch>;
 
 // A constant buffer rearranged for a tactic. Equal forms of equal data have equal contents, in any plan.
 struct PackedConstant {

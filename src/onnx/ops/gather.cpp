@@ -61,36 +61,6 @@ Value gather_tuples(const OpNode& node) {
   return gather(data, coordinates, sources, joined({outer, inner}));
 }
 
-Shape nonzero_positions(const Tensor& tensor) {
-  Shape positions;
-  for (int64_t index = 0; index < tensor.size(); ++index) {
-    if (tensor.real_at(index) != 0) positions.push_back(index);
-  }
-  return positions;
-}
-
-Value compress(const OpNode& node) {
-  const auto* given_axis = node.find<int64_t>("axis");
-  const Value x = given_axis != nullptr ? node.input(0) : along_axis(node.input(0), 0, 1);
-  const int axis = resolve_axis(given_axis != nullptr ? *given_axis : 0, x.rank());
-  const Shape positions = nonzero_positions(node.known_input(1));
-  require(positions.empty() || positions.back() < x.extent(axis), "the condition is longer than the input");
-  return take_at(x, positions, axis);
-}
-
-Value nonzero(const OpNode& node) {
-  const Tensor x = node.known_input(0);
-  const Shape positions = nonzero_positions(x);
-  const Shape strides = row_major_strides(x.shape());
-  Shape coordinates;
-  for (size_t axis = 0; axis < strides.size(); ++axis) {
-    for (const int64_t position : positions)
-      coordinates.push_back(position / strides[axis] % x.shape()[axis]);
-  }
-  return node.builder().constant(
-      Tensor::of_integers({std::ssize(strides), std::ssize(positions)}, coordinates));
-}
-
 Value one_hot(const OpNode& node) {
   const int64_t depth = node.known_integer(1);
   const Value values = reshape(node.input(2), {2});
@@ -156,12 +126,10 @@ Bindings softmax_cross_entropy(const OpNode& node) {
 
 OpTable gather_ops() {
   return {
-      {"Compress", compress},
       {"Gather", gather_slices},
       {"GatherElements", gather_elements},
       {"GatherND", gather_tuples},
       {"NegativeLogLikelihoodLoss", negative_log_likelihood},
-      {"NonZero", nonzero},
       {"OneHot", one_hot},
       {"ReverseSequence", reverse_sequence},
       {"SoftmaxCrossEntropyLoss", softmax_cross_entropy},

@@ -6,9 +6,6 @@
 namespace outpace::onnx {
 namespace {
 
-// TopK costs a few reductions for each element that it picks.
-constexpr int64_t kMostPicks = 32;
-
 using Formula = Value (*)(Value x, const Axes& axes);
 
 Value real_valued(Value x) { return is_float(x.dtype()) ? widened(x) : cast(x, DType::f64); }
@@ -89,40 +86,13 @@ Value along_rows(const OpNode& node) {
   return reshape(formula(as_matrix(x, axis), 1), x.shape());
 }
 
-Bindings top_k(const OpNode& node) {
-  const Value x = node.input(0);
-  const int axis = resolve_axis(node.integer("axis", -1), x.rank());
-  const int64_t count = node.opset() < 10 ? node.required<int64_t>("k") : node.known_integer(1);
-  const Op op = node.flag("largest", true) ? Op::max : Op::min;
-  node.ignore("sorted");  // sorted results satisfy both settings
-  require(count >= 0 && count <= x.extent(axis), "k is {} for an extent of {}", count, x.extent(axis));
-  if (count > kMostPicks) refuse("k is {}, and at most {} is supported", count, kMostPicks);
-  if (count == 0) return {slice_axis(x, axis, 0, 0), cast(slice_axis(x, axis, 0, 0), DType::i64)};
-
-  const Value worst = scalar_like(x, op == Op::max ? -kInfinity : kInfinity);
-  Value remaining = filled(node.builder(), DType::boolean, x.shape(), 1);
-  std::vector<Value> values;
-  std::vector<Value> picks;
-  for (int64_t pick = 0; pick < count; ++pick) {
-    values.push_back(reduce(op, select(remaining, x, worst), {axis}));
-    picks.push_back(position_of(remaining & attains(x, values.back()), axis, Op::min));
-    remaining = remaining & ~equal(positions_along(x, axis), picks.back());
-  }
-  return {concat(values, axis), cast(concat(picks, axis), DType::i64)};
-}
-
-// Each round combines an element with the one twice as far back as before.
 template <Op op>
 Value cumulative(const OpNode& node) {
-  Value x = widened(node.input(0));
-  const int axis = resolve_axis(node.known_integer(1), x.rank());
-  const int64_t direction = node.flag("reverse") ? -1 : 1;
-  const auto delayed = [&](int64_t distance) {
-    return pad_axis(x, axis, direction * distance, -direction * distance, op == Op::mul ? 1 : 0);
-  };
-  if (node.flag("exclusive")) x = delayed(1);
-  for (int64_t distance = 1; distance < x.extent(axis); distance *= 2) x = map(op, {x, delayed(distance)});
-  return cast(x, node.input(0).dtype());
+  const int axis = resolve_axis(node.known_integer(1), node.input(0).rank());
+  const Axes reversed = node.flag("reverse") ? Axes{axis} : Axes{};
+  const Value totals = scan(op, flipped(node.input(0), reversed), axis);
+  return flipped(node.flag("exclusive") ? pad_axis(totals, axis, 1, -1, op == Op::mul ? 1 : 0) : totals,
+                 reversed);
 }
 
 }  // namespace
@@ -146,7 +116,6 @@ OpTable reduction_ops() {
       {"ReduceSum", reduction<plain<Op::add>, 13>},
       {"ReduceSumSquare", reduction<sum_square>},
       {"Softmax", along_rows<softmax>},
-      {"TopK", top_k},
   };
 }
 

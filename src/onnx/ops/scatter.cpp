@@ -1,145 +1,187 @@
+#include <algorithm>
+
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/sliding.h"
 #include "onnx/ops/table.h"
 
-// The graph has no scatter, so each element of the result looks for the updates that land on it.
 namespace outpace::onnx {
 namespace {
 
-// Each round of updates costs a select over all the data.
-constexpr int64_t kMostRounds = 32;
+// A table of each row's update is worth its memory if it is short, or not much longer than the updates.
+constexpr int64_t kShortTable = 4096, kMostRowsPerUpdatedElement = 8;
 
 // How an update combines with what is there. Without an op, it replaces it.
-struct Combiner {
-  std::optional<Op> op;
-
-  explicit Combiner(const OpNode& node) {
-    const std::string_view name = node.choice("reduction", {"none", "add", "mul", "min", "max"});
-    for (const Op candidate : {Op::add, Op::mul, Op::min, Op::max}) {
-      if (outpace::name_of(candidate) == name) op = candidate;
-    }
+std::optional<Op> reduction_of(const OpNode& node) {
+  const std::string_view name = node.choice("reduction", {"none", "add", "mul", "min", "max"});
+  for (const Op candidate : {Op::add, Op::mul, Op::min, Op::max}) {
+    if (outpace::name_of(candidate) == name) return candidate;
   }
+  return std::nullopt;
+}
 
-  Value apply(Value data, Value hits, Value update) const {
-    return select(hits, op ? map(*op, {data, update}) : update, data);
-  }
+Value combined(std::optional<Op> op, Value data, Value update) {
+  if (!op) return update;
+  if (data.dtype() != DType::boolean) return map(*op, {data, update});
+  return op == Op::add || op == Op::max ? data | update : data & update;
+}
+
+struct Block {
+  Shape starts, shape;
 };
 
-void require_few_rounds(int64_t rounds) {
-  if (rounds > kMostRounds) {
-    refuse(
-        "its indices depend on the values of the model's inputs, which is supported for at most {} updates "
-        "along an axis",
-        kMostRounds);
-  }
-}
-
-int64_t checked_index(int64_t index, int64_t extent) {
-  require(index >= -extent && index < extent, "index {} is out of range for extent {}", index, extent);
-  return index < 0 ? index + extent : index;
-}
-
-// Row i of `updates` goes to row targets[i] of `data`. A round applies at most one update to each row.
-Value scatter_rows(Value data, Value updates, const Shape& targets, const Combiner& combiner) {
-  std::vector<Shape> rounds;
-  Shape arrivals(data.extent(0), 0);
-  for (int64_t update = 0; update < targets.size(); ++update) {
-    const int64_t round = combiner.op ? arrivals[targets[update]]++ : 0;
-    if (round == kMostRounds) refuse("more than {} updates are combined into one element", kMostRounds);
-    if (round == rounds.size()) rounds.emplace_back(data.extent(0), -1);
-    rounds[round][targets[update]] = update;
-  }
-  for (const Shape& round : rounds) {
-    const Value sources =
-        integer_vector(*data.builder, round, targets.size() >> 31 == 0 ? DType::i32 : DType::i64);
-    data = combiner.apply(data, along_axis(less(-1, sources), 0, 2), take(updates, sources, 0));
-  }
-  return data;
-}
-
-Shape element_targets(const Shape& shape, const Tensor& indices, int axis) {
+// The block of a tensor of `shape` whose row-major positions are `targets`, if there is one.
+std::optional<Block> as_block(const Shape& targets, const Shape& shape) {
   const Shape strides = row_major_strides(shape);
-  const Shape index_strides = row_major_strides(indices.shape());
-  Shape targets = indices.integers();
-  for (int64_t update = 0; update < targets.size(); ++update) {
-    targets[update] = checked_index(targets[update], shape[axis]) * strides[axis];
-    for (int other = 0; other < shape.size(); ++other) {
-      if (other != axis)
-        targets[update] += update / index_strides[other] % indices.shape()[other] * strides[other];
-    }
+  Block block;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    block.starts.push_back(targets.front() / strides[axis] % shape[axis]);
+    block.shape.push_back(targets.back() / strides[axis] % shape[axis] - block.starts[axis] + 1);
+    if (block.shape[axis] <= 0) return std::nullopt;
   }
-  return targets;
+  if (element_count(block.shape) != targets.size()) return std::nullopt;
+  const Shape steps = row_major_strides(block.shape);
+  for (int64_t i = 0; i < targets.size(); ++i) {
+    int64_t expected = targets.front();
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      expected += i / steps[axis] % block.shape[axis] * strides[axis];
+    if (targets[i] != expected) return std::nullopt;
+  }
+  return block;
+}
+
+// An assignment to a slice, as concatenations along `axis` and those after it.
+Value assigned(Value data, const Block& block, Value updates, std::optional<Op> op, int axis) {
+  if (axis == block.shape.size()) return combined(op, data, reshape(updates, data.shape()));
+  const int64_t start = block.starts[axis], end = start + block.shape[axis];
+  std::vector<Value> parts = {
+      assigned(slice_axis(data, axis, start, end - start), block, updates, op, axis + 1)};
+  if (start > 0) parts.insert(parts.begin(), slice_axis(data, axis, 0, start));
+  if (end < data.extent(axis)) parts.push_back(slice_axis(data, axis, end, data.extent(axis) - end));
+  return concat(parts, axis);
+}
+
+// Each row looks up its update, unless some row has several to combine.
+std::optional<Value> looked_up(Value rows, const Shape& targets, Value updates, std::optional<Op> op) {
+  if (rows.extent(0) > std::max(kShortTable, kMostRowsPerUpdatedElement * element_count(updates.shape())))
+    return std::nullopt;
+  Shape table(rows.extent(0), -1);
+  for (int64_t update = 0; update < targets.size(); ++update) {
+    if (op && table[targets[update]] >= 0) return std::nullopt;
+    table[targets[update]] = update;
+  }
+  const Value sources =
+      integer_vector(*rows.builder, table, targets.size() >> 31 == 0 ? DType::i32 : DType::i64);
+  return select(along_axis(less(-1, sources), 0, 2), combined(op, rows, take(updates, sources, 0)), rows);
+}
+
+// The row-major position among `extents` that each tuple of coordinates names, or -1 if it is out of range.
+Value positions_at(const std::vector<Value>& coordinates, const Shape& extents, const Shape& shape,
+                   Builder& builder) {
+  Value positions = filled(builder, DType::i64, shape, 0);
+  Value inside = filled(builder, DType::boolean, shape, 1);
+  for (size_t axis = 0; axis < extents.size(); ++axis) {
+    const auto extent = static_cast<double>(extents[axis]);
+    const Value coordinate = from_end_if_negative(coordinates[axis], extents[axis]);
+    positions = positions * extent + coordinate;
+    inside = inside & less(-1, coordinate) & less(coordinate, extent);
+  }
+  return along_axis(select(inside, positions, scalar_like(positions, -1)), 0, 1);
+}
+
+// The first axes of `data` are indexed by `coordinates`, which broadcast to `shape`. Known ones give views or
+// gathers where they can, since those fuse with their neighbours.
+Value scatter_at(const OpNode& node, Value data, const std::vector<Value>& coordinates, const Shape& shape,
+                 Value updates, std::optional<Op> op) {
+  const auto depth = static_cast<int>(coordinates.size());
+  const Shape extents = extents_between(data, 0, depth);
+  const Value rows = as_matrix(data, depth);
+  updates = reshape(updates, {element_count(shape), rows.extent(1)});
+  if (element_count(updates.shape()) == 0) return data;
+  const Value targets = positions_at(coordinates, extents, shape, node.builder());
+  if (const std::optional<Tensor> folded = node.context().fold(targets)) {
+    const Shape known = folded->integers();
+    const auto outside = std::ranges::find(known, -1);
+    require(outside == known.end(), "the index of update {} is out of range for shape {}",
+            outside - known.begin(), outpace::to_string(data.shape()));
+    if (const std::optional<Block> block = as_block(known, extents))
+      return assigned(data, *block, updates, op, 0);
+    if (const std::optional<Value> result = looked_up(rows, known, updates, op))
+      return reshape(*result, data.shape());
+  }
+  return reshape(scatter(rows, targets, updates, op), data.shape());
+}
+
+// Indices that were expanded over the last axes of the data move whole rows.
+int indexed_depth(Value data, Value indices, int axis) {
+  int depth = data.rank();
+  while (depth - 1 > axis && indices.kind() == Kind::broadcast && indices.input(0).extent(depth - 1) == 1 &&
+         indices.extent(depth - 1) == data.extent(depth - 1))
+    --depth;
+  return depth;
 }
 
 Value scatter_elements(const OpNode& node) {
-  Value data = node.input(0);
+  const Value data = node.input(0);
   const Value indices = node.input(1);
-  const Value updates = node.input(2);
   const int axis = resolve_axis(node.integer("axis", 0), data.rank());
-  const Combiner combiner(node);
-  require(indices.rank() == data.rank() && updates.shape() == indices.shape(),
+  require(indices.rank() == data.rank() && node.input(2).shape() == indices.shape(),
           "the indices and updates do not fit the data");
-  Shape shortfall(data.rank(), 0);
-  for (int other = 0; other < data.rank(); ++other) {
-    if (other != axis) shortfall[other] = data.extent(other) - indices.extent(other);
-    require(shortfall[other] >= 0, "the indices are larger than the data");
+  const int depth = indexed_depth(data, indices, axis);
+  std::vector<Value> coordinates;
+  for (int other = 0; other < depth; ++other) {
+    require(other == axis || indices.extent(other) <= data.extent(other),
+            "the indices are larger than the data");
+    const Value given = depth < data.rank() ? indices.input(0) : indices;
+    coordinates.push_back(other == axis ? reshape(given, extents_between(given, 0, depth))
+                                        : iota(node.builder(), indices.extent(other), other, depth));
   }
-  if (const std::optional<Tensor> known = node.context().fold(indices)) {
-    const Shape targets = element_targets(data.shape(), *known, axis);
-    return reshape(scatter_rows(along_axis(data, 0, 2), along_axis(updates, 0, 2), targets, combiner),
-                   data.shape());
-  }
-
-  require_few_rounds(indices.extent(axis));
-  const auto grown = [&](Value x, double fill) {
-    return pad(x, Shape(x.rank(), 0), shortfall, scalar_like(x, fill));
-  };
-  const Value targets = grown(from_end_if_negative(indices, data.extent(axis)), -1);
-  const Value positions = iota(node.builder(), data.extent(axis), axis, data.rank());
-  for (int64_t round = 0; round < indices.extent(axis); ++round) {
-    data = combiner.apply(data, equal(slice_axis(targets, axis, round, 1), positions),
-                          slice_axis(grown(updates, 0), axis, round, 1));
-  }
-  return data;
+  return scatter_at(node, data, coordinates, extents_between(indices, 0, depth), node.input(2),
+                    reduction_of(node));
 }
 
 Value scatter_tuples(const OpNode& node) {
   const Value data = node.input(0);
   const Value tuples = as_matrix(node.input(1), node.input(1).rank() - 1);
-  const Combiner combiner(node);
   require(tuples.extent(1) <= data.rank(), "the indices name more axes than the data has");
-  const auto depth = static_cast<int>(tuples.extent(1));
-  Value rows = as_matrix(data, depth);
-  const Value updates = reshape(node.input(2), {tuples.extent(0), rows.extent(1)});
+  std::vector<Value> coordinates;
+  for (int64_t axis = 0; axis < tuples.extent(1); ++axis) coordinates.push_back(element_at(tuples, 1, axis));
+  return scatter_at(node, data, coordinates, {tuples.extent(0)}, node.input(2), reduction_of(node));
+}
 
-  if (const std::optional<Tensor> known = node.context().fold(tuples)) {
-    Shape targets(tuples.extent(0), 0);
-    for (int64_t index = 0; index < known->size(); ++index) {
-      const int64_t extent = data.extent(static_cast<int>(index % depth));
-      targets[index / depth] =
-          targets[index / depth] * extent + checked_index(known->get(index).integer, extent);
-    }
-    return reshape(scatter_rows(rows, updates, targets, combiner), data.shape());
+// The indices count in the shape that the attributes give, which output_shape then pads.
+Value max_unpool(const OpNode& node) {
+  const Value x = node.input(0);
+  const Sliding sliding = read_sliding(node, node.required<Shape>("kernel_shape"));
+  require_rank(x, sliding.rank() + 2, "the input");
+  require(node.input(1).shape() == x.shape(), "the indices do not fit the input");
+  const std::optional<Shape> wanted =
+      node.has_input(2) ? std::optional(node.known_integers(2)) : std::nullopt;
+  require(!wanted || wanted->size() == x.rank(), "output_shape is of another rank than the input");
+  Shape shape = x.shape();
+  Shape growth(x.rank(), 0);
+  for (int axis = 0; axis < sliding.rank(); ++axis) {
+    shape[axis + 2] = (shape[axis + 2] - 1) * sliding.strides[axis] + sliding.taps[axis] -
+                      sliding.before[axis] - sliding.after[axis];
   }
-
-  require_few_rounds(tuples.extent(0));
-  Value targets = filled(node.builder(), DType::i64, {tuples.extent(0), 1}, 0);
-  for (int axis = 0; axis < depth; ++axis) {
-    targets = targets * static_cast<double>(data.extent(axis)) +
-              from_end_if_negative(slice_axis(tuples, 1, axis, 1), data.extent(axis));
+  for (int axis = 0; wanted && axis < x.rank(); ++axis) {
+    require((*wanted)[axis] >= 0, "output_shape is negative");
+    growth[axis] = (*wanted)[axis] - shape[axis];
+    if (growth[axis] < 0) refuse("output_shape is smaller than {}", outpace::to_string(shape));
   }
-  const Value positions = iota(node.builder(), rows.extent(0), 0, 2);
-  for (int64_t round = 0; round < tuples.extent(0); ++round) {
-    rows = combiner.apply(rows, equal(slice_axis(targets, 0, round, 1), positions),
-                          slice_axis(updates, 0, round, 1));
-  }
-  return reshape(rows, data.shape());
+  const Value zeros = filled(node.builder(), x.dtype(), {element_count(shape)}, 0);
+  const Value placed = scatter_at(node, zeros, {node.input(1)}, x.shape(), x, std::nullopt);
+  return pad(reshape(placed, shape), Shape(x.rank(), 0), growth, scalar_like(x, 0));
 }
 
 }  // namespace
 
 OpTable scatter_ops() {
   return {
-      {"Scatter", scatter_elements}, {"ScatterElements", scatter_elements}, {"ScatterND", scatter_tuples}};
+      {"MaxUnpool", max_unpool},
+      {"Scatter", scatter_elements},
+      {"ScatterElements", scatter_elements},
+      {"ScatterND", scatter_tuples},
+  };
 }
 
 }  // namespace outpace::onnx

@@ -1,5 +1,7 @@
 #include "onnx/ops/table.h"
 
+#include "onnx/ops/selection.h"
+
 namespace outpace::onnx {
 namespace {
 
@@ -20,8 +22,8 @@ const std::map<std::string_view, OpTable>& op_tables() {
       {"", union_of({activation_ops, arithmetic_ops,   attention_ops, control_flow_ops,  convolution_ops,
                      gather_ops,     generator_ops,    ngram_ops,     normalization_ops, pooling_ops,
                      product_ops,    quantization_ops, random_ops,    recurrent_ops,     reduction_ops,
-                     region_ops,     resize_ops,       sampling_ops,  scatter_ops,       sequence_ops,
-                     shape_ops,      signal_ops,       slicing_ops})},
+                     region_ops,     resize_ops,       sampling_ops,  scatter_ops,       selection_ops,
+                     sequence_ops,   shape_ops,        signal_ops,    slicing_ops})},
       {"ai.onnx.preview", preview_ops()},
       {"com.microsoft", union_of({microsoft_attention_ops, microsoft_fused_ops, microsoft_quantized_ops})},
   };

@@ -1,0 +1,9 @@
+// What the kernels of scans, sorts, scatters and suppressions share. Every size reaches them as an argument.
+#pragma once
+
+#include "common.cuh"
+
+constexpr int kRoutineThreads = 256;
+
+DEVICE i64 thread_in_grid() { return static_cast<i64>(blockIdx.x) * kRoutineThreads + threadIdx.x; }
+DEVICE i64 smaller(i64 a, i64 b) { return a < b ? a : b; }

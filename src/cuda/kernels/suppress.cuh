@@ -1,0 +1,110 @@
+// Non-maximum suppression, a panel of each row's boxes at a time. The whole GPU compares the panel with
+// itself and with the boxes kept so far, and then one block for each row settles it.
+#pragma once
+
+#include "routine.cuh"
+
+constexpr int kPanelWords = 32;  // of 32 boxes each
+
+// The arithmetic is that of reference/boxes.h, and no product may fuse with a sum.
+struct alignas(16) Box {
+  f32 top, left, bottom, right;
+
+  DEVICE static f32 lower(f32 a, f32 b) { return b < a ? b : a; }
+  DEVICE static f32 higher(f32 a, f32 b) { return a < b ? b : a; }
+
+  DEVICE static Box at(const f32* corners, i64 index) {
+    const Pack<f32, 4> given = load_pack<4>(corners + 4 * index);
+    return {lower(given[0], given[2]), lower(given[1], given[3]), higher(given[0], given[2]),
+            higher(given[1], given[3])};
+  }
+
+  DEVICE f32 area() const { return __fmul_rn(bottom - top, right - left); }
+
+  DEVICE bool overlaps(const Box& other, f32 threshold) const {
+    const f32 height = lower(bottom, other.bottom) - higher(top, other.top);
+    const f32 width = lower(right, other.right) - higher(left, other.left);
+    if (!(lower(height, width) > 0)) return false;
+    const f32 shared = __fmul_rn(height, width);
+    return shared / (area() + other.area() - shared) > threshold;
+  }
+};
+
+struct Panel {
+  const f32* corners;    // [rows, length, 4]
+  const bool* eligible;  // [rows, length]
+  i64* kept;             // [rows, length]: which boxes the earlier panels kept
+  i64* kept_counts;      // [rows], from the second panel on
+  u32* hiders;           // [rows, words, size]: the better boxes of the panel that overlap each, as bits
+  bool* hidden;          // [rows, parts, size]: whether a kept box overlaps each
+  i64 rows, length, first;
+  int words, parts;
+
+  DEVICE int size() const { return 32 * words; }
+  DEVICE bool takes_part(i64 row, int box) const {
+    return first + box < length && eligible[row * length + first + box];
+  }
+  DEVICE i64 kept_count(i64 row) const { return first == 0 ? 0 : kept_counts[row]; }
+};
+
+// `parts` threads share the comparisons of each box.
+DEVICE void compare_boxes(Panel panel, const f32* threshold) {
+  const i64 task = thread_in_grid(), row = task / panel.size() / panel.parts;
+  const int own = task % panel.size(), part = task / panel.size() % panel.parts;
+  if (row >= panel.rows || !panel.takes_part(row, own)) return;
+  const f32 bound = *threshold;
+  const i64 origin = row * panel.length + panel.first;
+  const Box box = Box::at(panel.corners, origin + own);
+  bool hidden = false;
+  const i64 count = panel.kept_count(row);
+  for (i64 i = part; i < count; i += panel.parts)
+    hidden |= Box::at(panel.corners, panel.kept[row * panel.length + i]).overlaps(box, bound);
+  panel.hidden[task] = hidden;
+  for (int word = part; word <= own / 32 && !hidden; word += panel.parts) {
+    u32 bits = 0;
+    for (int bit = 0; bit < least(32, own - 32 * word); ++bit)
+      bits |= static_cast<u32>(Box::at(panel.corners, origin + 32 * word + bit).overlaps(box, bound)) << bit;
+    panel.hiders[(row * panel.words + word) * panel.size() + own] = bits;
+  }
+}
+
+// Which of a warp's boxes are kept. Each round settles at least one more, and most often all.
+DEVICE u32 settle_warp(bool alive, u32 hiders) {
+  u32 kept = 0;
+  while (true) {
+    const u32 next = __ballot_sync(~0U, alive && (hiders & kept) == 0);
+    if (next == kept) return kept;
+    kept = next;
+  }
+}
+
+// A thread for each box. The warps take turns.
+DEVICE void settle_boxes(Panel panel, bool* result) {
+  __shared__ u32 kept_bits[kPanelWords];
+  const i64 row = blockIdx.x, index = row * panel.length + panel.first + threadIdx.x;
+  const int own = threadIdx.x, warp = own / 32, lane = own % 32;
+  bool alive = panel.takes_part(row, own);
+  if (alive) {
+    for (int part = 0; part < panel.parts; ++part)
+      alive &= !panel.hidden[(row * panel.parts + part) * panel.size() + own];
+  }
+  u32 hiders[kPanelWords];
+  UNROLL for (int word = 0; word < kPanelWords; ++word) {
+    hiders[word] = alive && word <= warp ? panel.hiders[(row * panel.words + word) * panel.size() + own] : 0;
+  }
+  i64 count = panel.kept_count(row);
+  UNROLL for (int word = 0; word < kPanelWords; ++word) {
+    if (word >= panel.words) continue;
+    if (warp == word) {
+      const u32 kept = settle_warp(alive, hiders[word]);
+      if (lane == 0) kept_bits[word] = kept;
+      if ((kept >> lane & 1) != 0)
+        panel.kept[row * panel.length + count + __popc(kept & ((1U << lane) - 1))] = index;
+    }
+    __syncthreads();
+    alive &= (hiders[word] & kept_bits[word]) == 0;
+    count += __popc(kept_bits[word]);
+  }
+  if (panel.first + own < panel.length) result[index] = alive;
+  if (own == 0) panel.kept_counts[row] = count;
+}

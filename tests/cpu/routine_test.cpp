@@ -1,0 +1,58 @@
+#include "base/error.h"
+#include "cpu/harness.h"
+#include "ir/custom_call.h"
+#include "support/edge_cases.h"
+#include "support/random_graphs.h"
+
+namespace outpace::cpu {
+namespace {
+
+namespace support = outpace::testing;
+using support::EdgeCase;
+
+std::vector<Tensor> outputs_on_cpu(const Graph& graph, const std::vector<Tensor>& inputs, int threads) {
+  const std::unique_ptr<Backend> backend = make_backend(threads);
+  const auto program = backend->build(make_plan(graph, backend->plan_options(Precision::fp32)), {});
+  std::vector<Tensor> outputs;
+  for (const TensorInfo& output : program->plan().outputs) {
+    const Tensor& tensor = outputs.emplace_back(output.dtype, output.shape);
+    std::fill_n(tensor.bytes(), tensor.byte_size(), std::byte{0xFF});
+  }
+  program->make_context()->run(inputs, outputs);
+  return outputs;
+}
+
+TEST(CpuRoutines, MatchTheReference) {
+  for (const auto& cases : {support::routine_cases(seed_count(3)), support::custom_cases()}) {
+    for (const EdgeCase& edge_case : cases) {
+      for (const int threads : {1, 3})
+        EXPECT_EQ(mismatches(edge_case, outputs_on_cpu(edge_case.graph, edge_case.inputs, threads),
+                             Precision::fp32),
+                  "");
+    }
+  }
+}
+
+TEST(CpuRoutines, MatchTheReferenceInRandomGraphs) {
+  for (int seed = 0; seed < seed_count(150); ++seed) {
+    const Graph graph = support::random_graph(seed);
+    const std::vector<Tensor> inputs = support::random_inputs(graph, seed);
+    EXPECT_LE(support::worst_error(outputs_on_cpu(graph, inputs, 1), evaluate(graph, inputs)), 1e-4)
+        << "seed " << seed;
+  }
+}
+
+TEST(CpuRoutines, ACustomCallWithoutAHostLaunchIsRefusedByName) {
+  const auto call = std::make_shared<CustomCall>(CustomCall{"only on a GPU", {{DType::f32, {2}}}});
+  Builder builder;
+  builder.output("y", custom(builder, call, {})[0]);
+  try {
+    outputs_on_cpu(builder.finish(), {}, 1);
+    FAIL() << "nothing failed";
+  } catch (const Error& error) {
+    EXPECT_STREQ(error.what(), "the custom operator 'only on a GPU' cannot run on a CPU");
+  }
+}
+
+}  // namespace
+}  // namespace outpace::cpu
