@@ -88,7 +88,7 @@ def test_any_dlpack_tensor_on_the_gpu_gives_one(gpu, torch):
 def test_a_dlpack_result_waits_for_its_stream(gpu, torch):
     engine = outpace.compile(identity(), device=gpu)
     x, ours, theirs = torch.zeros(1000, device=gpu), torch.cuda.Stream(), torch.cuda.Stream()
-    engine(Foreign(x))
+    engine(Foreign(x.add_(0)))  # loading a kernel would wait for the GPU
     with torch.cuda.stream(ours):
         torch.cuda._sleep(BUSY_CYCLES)
         x += 1
