@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_array_equal
@@ -50,6 +51,23 @@ def test_samples_declare_their_shapes(device):
     engine(IMAGE)
     assert built.plans_built == 1
     assert engine.counters == built
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_samples_and_pins_keep_a_node_from_overflowing(device, caplog):
+    nodes = [helper.make_node("MatMul", ["x", "weights"], ["y"], "head/product")]
+    model = model_of(
+        nodes, [("x", FLOAT, [64, 128])], [("y", FLOAT, [64, 128])], {"weights": noise(128, 128)}
+    )
+    x = 1e5 * noise(64, 128, seed=1)
+
+    def is_finite(**options):
+        return np.isfinite(outpace.compile(model, device=device, precision="fp16", **options)(x)[0]).all()
+
+    assert not is_finite(samples=[x], check=False)
+    assert is_finite(pins="head", check=False)
+    assert is_finite(samples=[x])
+    assert "promoted 1 node" in caplog.text
 
 
 UNKNOWN = model_of(
