@@ -1,5 +1,7 @@
 #include "torch.h"
 
+#include <array>
+
 namespace outpace::python {
 namespace {
 
@@ -11,6 +13,7 @@ struct Names {
              device = interned("device"), dtype = interned("dtype"), get_device = interned("get_device"),
              is_cpu = interned("is_cpu"), is_cuda = interned("is_cuda"), is_neg = interned("is_neg"),
              shape = interned("shape");
+  nb::handle of_empty = nb::make_tuple(dtype, device).release();
 };
 
 const Names& names() {
@@ -92,8 +95,11 @@ void* Torch::current_stream(int gpu) const {
 }
 
 nb::object Torch::allocate(const TensorView& view, nb::handle like) const {
-  const nb::object device = like.attr(names().device);
-  return empty_(tuple_of(view.shape), nb::arg("dtype") = dtype_of(view.type), nb::arg("device") = device);
+  const nb::object shape = tuple_of(view.shape), device = like.attr(names().device);
+  const std::array<PyObject*, 3> arguments = {shape.ptr(), dtype_of(view.type).ptr(), device.ptr()};
+  PyObject* tensor = PyObject_Vectorcall(empty_.ptr(), arguments.data(), 1, names().of_empty.ptr());
+  if (tensor == nullptr) throw nb::python_error();
+  return nb::steal(tensor);
 }
 
 }  // namespace outpace::python

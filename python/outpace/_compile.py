@@ -72,7 +72,7 @@ def compile(
     options = _core.Options().threads(threads).tuning(tune).precision_check(check)
     options.device("auto" if device is None else str(device))
     if precision is not None:
-        options.precision(precision)
+        options.precision(str(precision))
     for pattern in each_name(pins):
         options.pin(pattern)
     for name in each_name(disable):

@@ -75,7 +75,7 @@ def test_the_wheel_works_in_a_clean_environment(build_folder, install, run, tmp_
 def test_git_gives_the_same(install, run, pytestconfig):
     if not pytestconfig.getoption("from_git"):
         pytest.skip("this compiles everything again; `make test-git-install` runs it")
-    check_environment(install(f"outpace @ git+{ROOT.as_uri()}"), run)
+    check_environment(install(f"git+{ROOT.as_uri()}"), run)
 
 
 def test_a_source_build_names_the_packages_that_it_lacks(tmp_path):
