@@ -84,6 +84,16 @@ View dense_operand(TacticWriter& tactic, const View& operand, const Axes& order,
   return copy;
 }
 
+bool uses_tf32(const Plan& plan, const Step& step) {
+  return dtype_of(plan, step.operands[0]) == DType::f32 && suits_tensor_cores(plan, step);
+}
+
+// cuDNN's good engines for groups copy their tensors first, and the others can be a thousand times slower.
+int64_t workspace_bytes_for(const Step& step) {
+  const auto* conv = std::get_if<Conv>(&step.attributes);
+  return kWorkspaceBytes + (conv != nullptr && conv->groups > 1 ? 3 * step.bytes : 0);
+}
+
 // Adds `call` with its output, epilogue and workspace. `describe` gives a view the call's rank.
 template <typename Call, typename Describe>
 Tactic finish_call(TacticWriter& tactic, const Step& step, const DeviceSpec& device, Call call,
@@ -98,10 +108,9 @@ Tactic finish_call(TacticWriter& tactic, const Step& step, const DeviceSpec& dev
   call.output = describe(output);
   if (fusible && fusible->residual) call.residual = describe(*fusible->residual);
   call.relu = fusible && fusible->relu;
-  call.tf32 =
-      dtype_of(tactic.plan(), step.operands[0]) == DType::f32 && suits_tensor_cores(tactic.plan(), step);
-  call.workspace = tactic.memory(tactic.scratch(DType::u8, kWorkspaceBytes)).address;
-  call.workspace_bytes = kWorkspaceBytes;
+  call.tf32 = uses_tf32(tactic.plan(), step);
+  call.workspace_bytes = workspace_bytes_for(step);
+  call.workspace = tactic.memory(tactic.scratch(DType::u8, call.workspace_bytes)).address;
   tactic.add(std::move(call));
   if (!fusible)
     add_region(
@@ -151,14 +160,13 @@ class GroupsApart {
   int64_t pitch_;
 };
 
-// A dense convolution for each group. cuDNN has only very slow kernels for some grouped ones.
+// A dense convolution for each group, which for a few groups beats cuDNN's grouped ones.
 Tactic cudnn_by_groups(TacticWriter tactic, const DeviceSpec& device) {
   const Plan& plan = tactic.plan();
   const Step& step = tactic.step();
   const View& input = step.operands[0];
   const DType dtype = dtype_of(plan, input);
-  CudnnConv call{.conv = as_planar(std::get<Conv>(step.attributes)),
-                 .tf32 = plan.precision == Precision::tf32};
+  CudnnConv call{.conv = as_planar(std::get<Conv>(step.attributes)), .tf32 = uses_tf32(plan, step)};
   const int64_t groups = std::exchange(call.conv.groups, 1);
   const GroupsApart inputs(tactic, input.shape, groups, dtype),
       results(tactic, step.region.extents, groups, dtype);
@@ -269,18 +277,6 @@ std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const D
                                              return cudnn_by_groups({plan, step, flexible}, device);
                                            }});
   }
-  candidates.push_back({"cudnn roomy", [&plan, &step, device, flexible] {
-                          const Axes order = order_for(Need::channels_last, step.region.rank());
-                          Tactic tactic =
-                              cudnn_tactic({plan, step, flexible}, device,
-                                           layout_in_order(step.region.extents, order, 1), std::nullopt, 0);
-                          for (Launch& launch : tactic.launches) {
-                            if (auto* call = std::get_if<CudnnConv>(&launch))
-                              tactic.scratch_bytes[call->workspace.index] = call->workspace_bytes =
-                                  kWorkspaceBytes + 3 * step.bytes;
-                          }
-                          return tactic;
-                        }});
   return candidates;
 }
 
