@@ -64,11 +64,12 @@ TEST_P(Tactics, Libraries) {
   check(30, [](int seed) { return seed % 3 == 0 ? random_matmul(seed) : random_conv(seed); }, {"wgmma"});
 }
 TEST_P(Tactics, KeptInFloat32) {
-  for (int seed = GetParam(); seed < case_count(12); seed += 2) {
+  const auto [share, flexible] = GetParam();
+  for (int seed = share; seed < case_count(12); seed += 2) {
     const Graph graph =
         keeping_float32(std::array{random_conv, random_matmul, random_attention}[seed % 3](seed, 1), 1);
     const std::vector<Tensor> inputs = random_inputs(graph, seed), expected = evaluate(graph, inputs);
-    run_every_tactic(graph, inputs, seed % 2 == 0 ? Precision::fp16 : Precision::tf32, {},
+    run_every_tactic(graph, inputs, seed % 2 == 0 ? Precision::fp16 : Precision::tf32, flexible, {},
                      [&](const std::vector<Tensor>& outputs, Precision) {
                        EXPECT_LE(worst_error(outputs, expected), tolerance_at(Precision::fp32))
                            << "seed " << seed;
