@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "plan/storage_type.h"
 
 namespace outpace::cuda {
 namespace {
@@ -59,6 +60,7 @@ bool are_alike(const Plan& plan, const Step& left, const Step& right) {
   };
   return !left.is_routine() && fields(left) == fields(right) && have_equal<Conv>(left, right) &&
          have_equal<Attention>(left, right) &&
+         keeps_float32(plan.origins, left.origins) == keeps_float32(plan.origins, right.origins) &&
          std::ranges::equal(left.operands, right.operands, are_alike_views) &&
          std::ranges::equal(left.region.code, right.region.code, are_alike_instructions) &&
          have_alike_buffers(plan, left, right);
