@@ -19,8 +19,9 @@ constexpr double kNearMiss = 10;
 
 // The search prefers later names, and these two also stand for rules, which say more.
 std::vector<std::string> vaguest_first(std::vector<std::string> names) {
-  std::ranges::stable_partition(
-      names, [](const std::string& name) { return name == kShortReductions || name == kTransposes; });
+  std::stable_partition(names.begin(), names.end(), [](const std::string& name) {
+    return name == kShortReductions || name == kTransposes;
+  });
   return names;
 }
 
