@@ -276,6 +276,21 @@ TEST(PreciseOnAGpu, PromotionsAndPinsCureTheSameModels) {
   EXPECT_LT(error_of(build_checked_engine(residual_blocks(1e5), options).engine), 1e-5);
 }
 
+TEST_F(Precise, AnOverflowBeyondACutIsPromoted) {
+  Network net;
+  const std::string x = net.model.input("x", DType::f32, {256, 64});
+  const std::string sums =
+      net.op("sums", "ReduceSum", {x, net.model.integers({1})}, {{"keepdims", int64_t{0}}});
+  const std::string rows = net.op(
+      "rows", "Compress", {x, net.op("positive", "Greater", {sums, net.number(0)})}, {{"axis", int64_t{0}}});
+  const ModelFile model =
+      net.finish(net.linear("down", net.op("relu", "Relu", {net.linear("up", rows, 1e5)})));
+  EXPECT_EQ(diagnosis_with({}, model).node, "down");
+  const auto engine = build_checked_engine(model, options_).engine;
+  EXPECT_TRUE(engine->options().float32.promoted.contains("down"));
+  EXPECT_TRUE(verify_engine("model", engine, std::nullopt).passed());
+}
+
 // Gives other weights to the product whose step computes the node.
 void spoil_product(Plan& plan, const std::string& node) {
   for (Step& step : plan.steps) {
