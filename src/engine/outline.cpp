@@ -73,7 +73,7 @@ void list_cuts(const onnx::Wiring& wiring, int next_step, std::vector<Cut>& cuts
     };
     if (std::ranges::none_of(cuts, is_same)) cuts.push_back({origin, reason, next_step});
   };
-  if (wiring.loop) add(*wiring.loop, "it runs a part at a time, with nothing read back");
+  if (wiring.loop) add(*wiring.loop, "it runs a part at a time");
   for (const onnx::Reading& reading : wiring.readings) add(reading.origin, reading.what + " depends on data");
 }
 

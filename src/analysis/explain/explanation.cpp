@@ -82,6 +82,7 @@ std::string Explanation::verdict() const {
 Explanation explain_engine(const std::string& name, const Engine& engine,
                            const std::vector<NamedTensor>& inputs, const ExplainOptions& options) {
   constexpr double kUnoptimizedShare = 0.2;
+  constexpr int kMostUnrolledNodes = 20'000;
   const std::vector<Tensor> bound = engine.signature().bind(inputs);
   const Graph imported = graph_for_inputs(engine, bound);
   const auto program = program_for_inputs(engine, bound);
@@ -104,6 +105,11 @@ Explanation explain_engine(const std::string& name, const Engine& engine,
   result.rewrites = count_rewrites(compilation.notes);
   result.findings = find_in_plan(result, compilation);
   if (!options.time_unoptimized) return result;
+  if (!benchmark.summary.cuts.empty() && imported.size() > kMostUnrolledNodes) {
+    result.notes.emplace_back(
+        "the unoptimized graph was not timed, because its loops are too long to unroll");
+    return result;
+  }
   try {
     result.unoptimized = run_unoptimized(imported, engine, bound, options.seconds * kUnoptimizedShare);
   } catch (const Error& error) {

@@ -69,7 +69,7 @@ class OpNode {
   std::vector<Value> inputs() const;
   const Sequence& sequence(int index) const;
 
-  // Inputs whose values must be known now. These refuse the node if one depends on the model's inputs.
+  // Inputs whose values must be known now. If one depends on the model's inputs, the run is cut to read it.
   Tensor known_input(int index) const;
   Shape known_integers(int index) const;
   std::vector<double> known_reals(int index) const;
