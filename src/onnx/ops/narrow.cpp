@@ -122,8 +122,12 @@ Binding cast_to(Value x, ElementType type, bool saturate, std::string_view round
   if (const std::optional<FloatFormat> format = float_format(type)) {
     return Narrow{round_to_format(x, *format, saturate), type};
   }
-  const Value offset = cast(x, DType::i64) - lowest_integer(type);
-  return Narrow{cast(low_bits(offset, bits_of(type)) + lowest_integer(type), holder), type};
+  const double lowest = lowest_integer(type), end = lowest + (1 << bits_of(type));
+  // ONNX leaves a float out of range undefined, and its reference gives zero.
+  if (is_float(x.dtype()))
+    return Narrow{cast(zero_unless(less(lowest - 1, x) & less(x, end), x), holder), type};
+  const Value offset = cast(x, DType::i64) - lowest;
+  return Narrow{cast(low_bits(offset, bits_of(type)) + lowest, holder), type};
 }
 
 Binding round_to(Value x, ElementType type, bool saturate) {
