@@ -1,0 +1,128 @@
+"""Runs the node tests of the installed onnx package through ONNX's backend API, with ONNX's tolerances."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from onnx.backend.test.case.test_case import TestCase as OnnxCase
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+from onnx.reference import ReferenceEvaluator
+
+import outpace
+from outpace import backend
+
+SHARDS = 16  # for pytest-xdist, since a GPU compiles kernels for every test
+LEAST_SHARE = 0.95
+
+TYPES_OUT_OF_SCOPE = {TensorProto.STRING, TensorProto.FLOAT4E2M1, TensorProto.FLOAT8E8M0}
+DOMAINS_OUT_OF_SCOPE = {"ai.onnx.ml", "ai.onnx.preview.training"}
+
+
+def nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from nodes_of(attribute.g)
+
+
+def arrays(values: Any) -> list[Any]:
+    return [numpy_helper.to_array(value) if isinstance(value, TensorProto) else value for value in values]
+
+
+def draws_numbers(case: OnnxCase) -> bool:
+    """Such a test expects the numbers of NumPy's generator."""
+    given = dict(zip((port.name for port in case.model.graph.input), case.data_sets[0][0], strict=False))
+    for node in nodes_of(case.model.graph):
+        if node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Multinomial"):
+            return True
+        if node.op_type == "Dropout" and len(node.input) == 3 and all(given[name] for name in node.input[1:]):
+            return True
+    return False
+
+
+def is_in_scope(case: OnnxCase) -> bool:
+    graph = case.model.graph
+    return all(
+        port.type.HasField("tensor_type") and port.type.tensor_type.elem_type not in TYPES_OUT_OF_SCOPE
+        for port in (*graph.input, *graph.output)
+    ) and all(
+        node.domain not in DOMAINS_OUT_OF_SCOPE and node.op_type != "ImageDecoder" for node in nodes_of(graph)
+    )
+
+
+def names_its_cause(message: str, model: onnx.ModelProto) -> bool:
+    names = {node.op_type for node in nodes_of(model.graph)}
+    for port in (*model.graph.input, *model.graph.output):
+        if port.type.HasField("tensor_type"):
+            dtype = helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
+            names.add("string" if dtype.hasobject else dtype.name.replace("_", ""))
+        else:
+            names.add(port.type.WhichOneof("value").removesuffix("_type"))
+    return any(name in message for name in names)
+
+
+def exact_outputs(case: OnnxCase, inputs: list[Any], expected: list[Any]) -> list[Any]:
+    """The outputs of ONNX's reference in float64, rounded to the types that the test expects."""
+    names = [port.name for port in case.model.graph.input]
+    wide = [array.astype("f8") if array.dtype == "f4" else array for array in inputs]
+    results = ReferenceEvaluator(case.model).run(None, dict(zip(names, wide, strict=True)))
+    return [result.astype(array.dtype) for result, array in zip(results, expected, strict=True)]
+
+
+def mismatch(case: OnnxCase, found: Any, expected: list[Any]) -> str:
+    try:
+        Runner.assert_similar_outputs(expected, found, case.rtol, case.atol)
+    except AssertionError as error:
+        return str(error)
+    return ""
+
+
+def outcome_of(case: OnnxCase, device: str) -> tuple[str, str]:
+    ((inputs, expected),) = ((arrays(inputs), arrays(outputs)) for inputs, outputs in case.data_sets)
+    try:
+        found = backend.prepare(case.model, device, precision="fp32").run(inputs)
+    except outpace.Error as error:
+        is_refusal = isinstance(error, outpace.UnsupportedError) and names_its_cause(str(error), case.model)
+        return "refused" if is_refusal else "failed", str(error)
+    message = mismatch(case, found, expected)
+    if not message:
+        return "passed", ""
+    # A test may expect a rounding error of NumPy's, beyond its tolerance. That is neither pass nor fault.
+    with suppress(Exception):
+        exact = exact_outputs(case, inputs, expected)
+        if mismatch(case, exact, expected) and not mismatch(case, found, exact):
+            return "right where the test is not", message
+    return "wrong", message
+
+
+@pytest.fixture(scope="module")
+def cases() -> list[OnnxCase]:
+    with warnings.catch_warnings(action="ignore"):  # some cases overflow on purpose
+        loaded = load_model_tests(kind="node")
+    return sorted((case for case in loaded if not draws_numbers(case)), key=lambda case: case.name)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_passes_or_refuses(
+    cases: list[OnnxCase], device: str, shard: int, record_property: Callable[[str, object], None]
+) -> None:
+    inside: Counter[str] = Counter()
+    outside: Counter[str] = Counter()
+    faults = []
+    for case in cases[shard::SHARDS]:
+        outcome, message = outcome_of(case, device)
+        (inside if is_in_scope(case) else outside)[outcome] += 1
+        if outcome in ("wrong", "failed"):
+            faults.append(f"{case.name} ({outcome}): {message}")
+        elif outcome != "passed" and is_in_scope(case):
+            print(f"{case.name} ({outcome}): {message}")
+    record_property(f"Node tests in scope on {device}", dict(inside))
+    record_property(f"Node tests out of scope on {device}", dict(outside))
+    assert not faults, "\n".join(faults)
+    assert inside["passed"] >= LEAST_SHARE * inside.total() > 0
