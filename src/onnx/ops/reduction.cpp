@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/positions.h"
 #include "onnx/ops/table.h"
 
 namespace outpace::onnx {
@@ -51,30 +52,16 @@ Value reduction(const OpNode& node) {
   return reduce_by(node, formula, axes_input_since);
 }
 
-Value positions_along(Value x, int axis) {
-  const bool fits_i32 = x.extent(axis) < std::numeric_limits<int32_t>::max();
-  return iota(*x.builder, x.extent(axis), axis, x.rank(), fits_i32 ? DType::i32 : DType::i64);
-}
-
-// The first (by min) or last (by max) position along `axis` where `hits` holds.
-Value position_of(Value hits, int axis, Op which) {
-  const Value positions = positions_along(hits, axis);
-  const double miss = which == Op::min ? static_cast<double>(hits.extent(axis)) : -1;
-  return reduce(which, select(hits, positions, scalar_like(positions, miss)), {axis});
-}
-
 template <Op op>
 Value arg_extreme(const OpNode& node) {
   const Value x = node.input(0);
   const int axis = resolve_axis(node.integer("axis", 0), x.rank());
-  const Op which = node.flag("select_last_index") ? Op::max : Op::min;
-  const Value position = position_of(attains(x, reduce(op, x, {axis})), axis, which);
+  const Value position = (node.flag("select_last_index") ? last_extreme : first_extreme)(op, x, axis);
   return keep_or_drop(node, cast(position, DType::i64), {axis});
 }
 
 Value hardmax_along(Value x, int axis) {
-  const Value first = position_of(attains(x, reduce(Op::max, x, {axis})), axis, Op::min);
-  return cast(equal(positions_along(x, axis), first), x.dtype());
+  return cast(equal(positions_along(x, axis), first_extreme(Op::max, x, axis)), x.dtype());
 }
 
 // Before opset 13, these span every axis from the given one on.
