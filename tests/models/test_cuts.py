@@ -49,6 +49,24 @@ def sizes_from_sizes(g: Graph) -> Case:
     return Case([[g.normal(12, 4, mean=mean)] for mean in (0, 0, 1, -1, 3, -3)])
 
 
+def detector(g: Graph) -> Case:
+    """Each class keeps its confident boxes and suppresses among them."""
+    features = g.op("Relu", g.conv(g.input("image", [1, 3, 8, 8]), 3, 8, 3))
+    scores = g.op("Reshape", g.conv(features, 8, 3, 1), g.i64([3, 64]))
+    corners = g.op("Transpose", g.op("Reshape", g.conv(features, 8, 4, 1), g.i64([4, 64])))
+    found = []
+    for label in range(3):
+        row = g.op("Gather", scores, g.i64(label))
+        confident = g.op("Squeeze", g.op("NonZero", g.op("Greater", row, g.f32(0.5))), g.i64([0]))
+        boxes = g.op("Gather", corners, confident)
+        batch = g.op("Unsqueeze", boxes, g.i64([0]))
+        ranks = g.op("Unsqueeze", g.op("Gather", row, confident), g.i64([0, 1]))
+        kept = g.op("NonMaxSuppression", batch, ranks, g.i64([50]), g.f32([0.3]))
+        found.append(g.op("Gather", boxes, g.op("Gather", kept, g.i64(2), axis=1)))
+    g.output(g.op("Concat", *found, axis=0), ["n", 4])
+    return Case([[g.normal(1, 3, 8, 8, std=std)] for std in (1, 0, 3, 1)], has_reference=False)
+
+
 def loops_in_a_loop(g: Graph) -> Case:
     """The inner count grows with the outer step, and the outer loop ends on data."""
     inner, _, more = loop_body("inner_")
@@ -125,6 +143,7 @@ def run(program: Path, *arguments: str | Path) -> str:
     [
         branches_of_two_shapes,
         sizes_from_sizes,
+        detector,
         loops_in_a_loop,
         ragged_sequence,
         long_reversed_scan,
