@@ -64,7 +64,7 @@ class CpuBackend final : public Backend {
   DeviceLimits limits(Precision precision) const override { return measure_limits(*this, precision); }
 
   std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const override {
-    return std::make_unique<CpuProgram>(std::move(plan), threads_, options);
+    return std::make_unique<CpuProgram>(std::move(plan), threads_, weights_, options);
   }
 
   std::unique_ptr<Queue> make_queue(std::optional<void*> /*stream*/) const override {
@@ -73,6 +73,7 @@ class CpuBackend final : public Backend {
 
  private:
   int threads_;
+  mutable WeightStore weights_;
 };
 
 }  // namespace

@@ -109,20 +109,17 @@ Axes stored_order(const View& view) {
 }
 
 View packed_constant(Lowering& lowering, const Primitive& convolution, const View& weights) {
-  const std::string key =
-      fmt::format("{} {} {} {} {}", weights.buffer, weights.offset, to_string(weights.shape),
-                  to_string(weights.strides), convolution.packed_layout());
-  const auto known = lowering.packed_weights().find(key);
-  if (known != lowering.packed_weights().end()) return known->second;
-
-  const Axes order = stored_order(weights);
-  const Tensor dense = constant_elements(lowering.plan(), permuted(weights, order)).converted(DType::f32);
-  const Tensor packed(DType::u8, {convolution.packed_bytes()});
-  Primitive packer = convolution.weight_packer(DType::f32, layout_in_order(weights.shape, order, 1).strides);
-  packer.set_argument(0, dense.bytes());
-  packer.set_argument(1, packed.bytes());
-  packer.run();
-  return lowering.packed_weights()[key] = lowering.add_constant(packed);
+  return lowering.prepared(weights, convolution.packed_layout(), [&] {
+    const Axes order = stored_order(weights);
+    const Tensor dense = constant_elements(lowering.plan(), permuted(weights, order)).converted(DType::f32);
+    Tensor packed(DType::u8, {convolution.packed_bytes()});
+    Primitive packer =
+        convolution.weight_packer(DType::f32, layout_in_order(weights.shape, order, 1).strides);
+    packer.set_argument(0, dense.bytes());
+    packer.set_argument(1, packed.bytes());
+    packer.run();
+    return packed;
+  });
 }
 
 View packed_in_each_run(Lowering& lowering, const Primitive& convolution, const View& weights, int threads) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <numeric>
 
+#include "base/error.h"
 #include "cpu/threads.h"
 #include "cpu/tile/program.h"
 #include "cpu/tile/reductions.h"
@@ -54,6 +55,14 @@ bool is_dense(const View& view, const Axes& order) {
   return true;
 }
 
+Lowering::Lowering(Plan& plan, int threads, WeightStore& weights)
+    : plan_(plan), threads_(threads), users_(plan.buffers.size()), weights_(weights) {
+  for (Step& step : plan.steps) {
+    for (const BufferId id : step.reads) users_[id].push_back(&step);
+    for (const BufferId id : step.writes) users_[id].push_back(&step);
+  }
+}
+
 int Lowering::threads_for_step() const {
   return threads_for(
       static_cast<double>(step_->flops) / kFlopsPerCycle + static_cast<double>(step_->bytes) / kBytesPerCycle,
@@ -88,12 +97,33 @@ View Lowering::add_scratch(DType dtype, const Shape& shape, const Axes& order) {
   return view;
 }
 
-View Lowering::add_constant(const Tensor& tensor) {
-  View view{static_cast<BufferId>(plan_.buffers.size()), 0, tensor.shape(),
-            row_major_strides(tensor.shape())};
+Tensor Lowering::shared_form(BufferId constant, const std::string& form,
+                             const std::function<Tensor()>& make) {
+  return WeightStore::form_of(claims_.emplace_back(weights_.claim(plan_.buffers[constant].data)), form, [&] {
+    Tensor made = make();
+    prepared_bytes_ += made.byte_size();
+    return made;
+  });
+}
+
+View Lowering::prepared(const View& constant, const std::string& form, const std::function<Tensor()>& make) {
+  const std::string name = fmt::format("{} {} {} {}", constant.offset, to_string(constant.shape),
+                                       to_string(constant.strides), form);
+  if (const auto known = prepared_.find({constant.buffer, name}); known != prepared_.end())
+    return known->second;
+  const Tensor tensor = shared_form(constant.buffer, name, make);
+  const View view{static_cast<BufferId>(plan_.buffers.size()), 0, tensor.shape(),
+                  row_major_strides(tensor.shape())};
   plan_.buffers.push_back(
       {.space = Space::constant, .dtype = tensor.dtype(), .elements = tensor.size(), .data = tensor});
-  return view;
+  return prepared_[{constant.buffer, name}] = view;
+}
+
+Tensor Lowering::converted(BufferId constant) {
+  const Buffer& buffer = plan_.buffers[constant];
+  if (buffer.data.dtype() == buffer.dtype) return buffer.data;
+  return shared_form(constant, std::string(name_of(buffer.dtype)),
+                     [&] { return buffer.data.converted(buffer.dtype); });
 }
 
 View Lowering::copied(const View& view, DType dtype, const Axes& order, size_t filled_axes) {
@@ -103,7 +133,9 @@ View Lowering::copied(const View& view, DType dtype, const Axes& order, size_t f
   }
   View copy = layout_in_order(source.shape, order, 1);
   if (is_constant(view)) {
-    copy.buffer = add_constant(constant_elements(plan_, permuted(source, order)).converted(dtype)).buffer;
+    const View ordered = permuted(source, order);
+    const auto make = [&] { return constant_elements(plan_, ordered).converted(dtype); };
+    copy.buffer = prepared(ordered, std::string(name_of(dtype)), make).buffer;
   } else {
     copy.buffer = add_buffer(dtype, element_count(source.shape));
     const std::vector<Index> loops = loop_variables(source.shape);
@@ -131,28 +163,25 @@ bool Lowering::can_overwrite(const View& source, const View& destination) const 
     return buffer.space == Space::arena && buffer.elements == element_count(view.shape);
   };
   const auto is_source = [&](const auto& access) { return access.buffer == source.buffer; };
-  const auto reads_source = [&](const Step& step) {
-    return std::ranges::count(step.reads, source.buffer) > 0;
-  };
   return is_whole(source) && is_whole(destination) && source.shape == destination.shape &&
          dtype_of(source) == dtype_of(destination) && std::ranges::none_of(step_->operands, is_source) &&
-         std::ranges::count_if(step_->region.code, is_source) == 1 &&
-         std::ranges::none_of(remaining_steps().subspan(1), reads_source);
+         std::ranges::count_if(step_->region.code, is_source) == 1 && users_[source.buffer].back() == step_;
 }
 
 void Lowering::overwrite(BufferId source, BufferId destination) {
-  for (Step& step : remaining_steps()) {
-    for (std::vector<BufferId>* accessed : {&step.reads, &step.writes}) {
+  for (Step* step : users_[destination]) {
+    for (std::vector<BufferId>* accessed : {&step->reads, &step->writes}) {
       std::ranges::replace(*accessed, destination, source);
       std::ranges::sort(*accessed);
     }
-    for (View& operand : step.operands) {
+    for (View& operand : step->operands) {
       if (operand.buffer == destination) operand.buffer = source;
     }
-    for (Instruction& instruction : step.region.code) {
+    for (Instruction& instruction : step->region.code) {
       if (instruction.buffer == destination) instruction.buffer = source;
     }
   }
+  users_[source] = std::move(users_[destination]);
 }
 
 void Lowering::add_epilogue(const View& result) {

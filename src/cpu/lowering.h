@@ -3,12 +3,12 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "cpu/kernel.h"
+#include "cpu/weight_store.h"
 
 namespace outpace::cpu {
 
@@ -16,7 +16,7 @@ namespace outpace::cpu {
 // prepared constants to the plan as buffers.
 class Lowering {
  public:
-  Lowering(Plan& plan, int threads) : plan_(plan), threads_(threads) {}
+  Lowering(Plan& plan, int threads, WeightStore& weights);
 
   void begin_step(Step& step) { step_ = &step; }
   std::vector<Kernel> end_step() { return std::exchange(kernels_, {}); }
@@ -35,7 +35,13 @@ class Lowering {
 
   // An order lists axes from outermost to innermost.
   View add_scratch(DType dtype, const Shape& shape, const Axes& order);
-  View add_constant(const Tensor& tensor);
+
+  // What `make` turns a view of a constant into, unless an earlier step or program had the same `form` of it.
+  View prepared(const View& constant, const std::string& form, const std::function<Tensor()>& make);
+  // A constant buffer's elements in the buffer's type.
+  Tensor converted(BufferId constant);
+  int64_t prepared_bytes() const { return prepared_bytes_; }
+  std::vector<WeightStore::Claim> take_claims() { return std::move(claims_); }
 
   // A dense copy, made now of a constant and otherwise in each run. Broadcast axes stay broadcast,
   // unless they are among the `filled_axes` innermost of the order.
@@ -51,11 +57,8 @@ class Lowering {
   // From this step on, `source` holds what `destination` would have.
   void overwrite(BufferId source, BufferId destination);
 
-  // Weights already packed for an earlier step, by a description of their source and layout.
-  std::map<std::string, View>& packed_weights() { return packed_weights_; }
-
  private:
-  std::span<Step> remaining_steps() const { return {step_, plan_.steps.data() + plan_.steps.size()}; }
+  Tensor shared_form(BufferId constant, const std::string& form, const std::function<Tensor()>& make);
   BufferId add_buffer(DType dtype, int64_t elements);
 
   Plan& plan_;
@@ -63,7 +66,11 @@ class Lowering {
   Step* step_ = nullptr;
   std::vector<Kernel> kernels_;
   std::set<BufferId> read_;
-  std::map<std::string, View> packed_weights_;
+  std::vector<std::vector<Step*>> users_;  // of each buffer that the plan came with, in order
+  WeightStore& weights_;
+  std::vector<WeightStore::Claim> claims_;
+  std::map<std::pair<BufferId, std::string>, View> prepared_;
+  int64_t prepared_bytes_ = 0;
 };
 
 Axes row_major_order(size_t rank);

@@ -45,10 +45,10 @@ std::string tactic_of(const std::vector<Kernel>& kernels) {
 
 }  // namespace
 
-CpuProgram::CpuProgram(Plan plan, int threads, const BuildOptions& options)
+CpuProgram::CpuProgram(Plan plan, int threads, WeightStore& weights, const BuildOptions& options)
     : plan_(std::move(plan)), threads_(threads) {
   const auto steps = static_cast<int>(plan_.steps.size());
-  Lowering lowering(plan_, threads);
+  Lowering lowering(plan_, threads, weights);
   for (Step& step : plan_.steps) {
     lowering.begin_step(step);
     lower_step(lowering, step);
@@ -59,10 +59,13 @@ CpuProgram::CpuProgram(Plan plan, int threads, const BuildOptions& options)
   for (size_t id = 0; id < plan_.buffers.size(); ++id) {
     Buffer& buffer = plan_.buffers[id];
     if (buffer.space != Space::constant) continue;
-    buffer.data =
-        lowering.is_read(static_cast<BufferId>(id)) ? buffer.data.converted(buffer.dtype) : Tensor();
+    buffer.data = lowering.is_read(static_cast<BufferId>(id)) ? lowering.converted(static_cast<BufferId>(id))
+                                                              : Tensor();
     summary_.weight_bytes += buffer.data.byte_size();
   }
+  summary_.weight_bytes_prepared = lowering.prepared_bytes();
+  // A claim keeps a constant in memory beside its packed form, which only another shape would profit from.
+  if (options.flexible) claims_ = lowering.take_claims();
   const ArenaSize arena = assign_arena(plan_, /*overlap=*/false);
   summary_.launches = steps;
   summary_.arena_bytes = arena.bytes;

@@ -4,13 +4,14 @@
 #include <vector>
 
 #include "cpu/kernel.h"
+#include "cpu/weight_store.h"
 #include "plan/backend.h"
 
 namespace outpace::cpu {
 
 class CpuProgram final : public Program {
  public:
-  CpuProgram(Plan plan, int threads, const BuildOptions& options);
+  CpuProgram(Plan plan, int threads, WeightStore& weights, const BuildOptions& options);
 
   // Constants that kernels read hold their buffer's type, and the others hold no data any more.
   // A step may write its result over the residual that it adds.
@@ -28,6 +29,7 @@ class CpuProgram final : public Program {
   int threads_;
   std::vector<std::vector<Kernel>> kernels_;
   ProgramSummary summary_;
+  std::vector<WeightStore::Claim> claims_;
 };
 
 }  // namespace outpace::cpu

@@ -9,6 +9,7 @@
 #include "engine/release.h"
 #include "engine/spelling.h"
 #include "onnx/importer.h"
+#include "onnx/weights.h"
 
 namespace outpace {
 namespace {
@@ -90,6 +91,7 @@ Engine::Engine(ModelFile model, EngineOptions options)
   const Stopwatch stopwatch;
   check_optimization_names(options_.disabled);
   check_pins(source_, options_.float32.pinned);
+  for (const Tensor& weight : onnx::stored_tensors(source_)) constants_.add_weight(weight);
   if (model.saved) inherit_options(*model.saved, options_);
   std::vector<Outline> imported = import_declared_shapes();
   device_ = choose_device(options_, model.saved, notes_);
@@ -154,13 +156,17 @@ std::shared_ptr<const Program> Engine::build_ahead(OutlinedSegment segment, Buil
 }
 
 std::shared_ptr<const Program> Engine::build(Graph imported, BuildOptions options) const {
-  const PlanTarget target = target_of(backend(), precision(), options_.float32);
+  PlanTarget target = target_of(backend(), precision(), options_.float32);
+  target.constants = &constants_;
+  target.flexible = options.flexible;
   announce(options.progress, "optimizing");
   Graph optimized = optimize_for(std::exchange(imported, {}), target, options_.disabled);
   announce(options.progress, "planning");
   Plan plan = plan_for(std::exchange(optimized, {}), target, options_.disabled);
   options.cache = options_.cache;
   options.disabled = disabled_in_backend(options_.disabled);
+  // The CPU bakes no extent either way, and shares packed weights only if other shapes are to come.
+  if (device_.kind == DeviceKind::cpu && signature_.is_dynamic()) options.flexible = true;
   std::shared_ptr<const Program> program = backend().build(std::move(plan), options);
   counters_.add(program->summary());
   return program;

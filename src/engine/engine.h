@@ -12,6 +12,7 @@
 #include "engine/pipeline.h"
 #include "engine/recent_cache.h"
 #include "engine/signature.h"
+#include "ir/constant_cache.h"
 
 namespace outpace {
 
@@ -69,6 +70,7 @@ class Engine {
   onnx::Source source_;
   Signature signature_;
   EngineOptions options_;
+  mutable ConstantCache constants_;
   OpenDevice device_;
   std::vector<std::string> notes_;
   double build_seconds_ = 0;

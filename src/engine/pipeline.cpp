@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "cuda/lower/tactic.h"
 #include "engine/spelling.h"
+#include "plan/planner.h"
 
 namespace outpace {
 namespace {
@@ -28,14 +29,15 @@ std::set<std::string> those_among(const std::set<std::string>& disabled,
   return found;
 }
 
-Plan plan_keeping(const Float32Nodes& nodes, Graph graph, const PlanOptions& options) {
+Plan plan_keeping(const Float32Nodes& nodes, Graph graph, const PlanOptions& options,
+                  ConstantCache* constants) {
   std::vector<bool> exact;
   for (Origin& origin : graph.origins) {
     const Promotion* promotion = nodes.promotion_of(origin.name);
     exact.push_back(nodes.is_pinned(origin.name) || (promotion != nullptr && promotion->exact));
     origin.keeps_float32 = exact.back() || promotion != nullptr;
   }
-  Plan plan = make_plan(graph, options);
+  Plan plan = make_plan(graph, options, constants);
   for (Step& step : plan.steps) {
     if (std::ranges::none_of(step.origins, [&](int origin) { return exact[origin]; }))
       step.keeps_float32 = false;
@@ -80,7 +82,12 @@ Graph optimize_for(const Graph& imported, const PlanTarget& target, const std::s
     rules.insert({"merge-rearrangements", "permute-after-map", "permute-after-concat", "permute-after-pad",
                   "permute-after-reduce", "rearrangement-after-map"});
   }
-  return optimize(imported, {.tensor_cores = tensor_cores, .disabled = rules}, notes);
+  return optimize(imported,
+                  {.tensor_cores = tensor_cores,
+                   .disabled = rules,
+                   .constants = target.constants,
+                   .flexible = target.flexible},
+                  notes);
 }
 
 Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<std::string>& disabled) {
@@ -91,8 +98,9 @@ Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<s
   if (disabled.contains(kAlternation)) options.cache_bytes = INT64_MAX;
   if (disabled.contains(kShortReductions)) options.fuse_short_reductions = false;
   if (disabled.contains(kTransposes)) options.fuse_transposes = false;
-  if (target.float32.empty() || options.precision == Precision::fp32) return make_plan(optimized, options);
-  return plan_keeping(target.float32, optimized, options);
+  if (target.float32.empty() || options.precision == Precision::fp32)
+    return make_plan(optimized, options, target.constants);
+  return plan_keeping(target.float32, optimized, options, target.constants);
 }
 
 std::set<std::string> disabled_in_backend(const std::set<std::string>& disabled) {

@@ -16,6 +16,8 @@ struct PlanTarget {
   PlanOptions options;
   bool has_tensor_cores = false;
   Float32Nodes float32;
+  ConstantCache* constants = nullptr;  // shared by the builds of one engine
+  bool flexible = false;               // the shapes were not declared
 };
 
 PlanTarget target_of(const Backend& backend, Precision precision, Float32Nodes float32 = {});

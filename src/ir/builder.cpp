@@ -1,7 +1,6 @@
 #include "ir/builder.h"
 
 #include <algorithm>
-#include <iterator>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -12,9 +11,15 @@ namespace {
 // Larger constants are equal only if they share their elements, so weights are never read.
 constexpr int64_t kMaxComparedBytes = 4096;
 
+uint64_t mixed(uint64_t hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9E3779B97F4A7C15U;
+  return hash ^ (hash >> 29);
+}
+
 template <typename T>
-uint64_t hash_of(const std::vector<T>& values) {
-  return hash_bytes({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)});
+uint64_t mixed(uint64_t hash, const std::vector<T>& values) {
+  for (const T value : values) hash = mixed(hash, static_cast<uint64_t>(value));
+  return mixed(hash, values.size());
 }
 
 std::string_view content_of(const Tensor& tensor) {
@@ -24,16 +29,19 @@ std::string_view content_of(const Tensor& tensor) {
 // Only the attributes that often tell apart many nodes of the same inputs and shape.
 uint64_t hash_attributes(const Attributes& attributes) {
   if (const auto* op = std::get_if<Op>(&attributes)) return static_cast<uint64_t>(*op);
-  if (const auto* slice = std::get_if<Slice>(&attributes)) return hash_of(slice->starts);
+  if (const auto* slice = std::get_if<Slice>(&attributes)) return mixed(0, slice->starts);
   const auto* tensor = std::get_if<Tensor>(&attributes);
   if (tensor == nullptr) return 0;
   if (tensor->byte_size() > kMaxComparedBytes) return reinterpret_cast<uintptr_t>(tensor->bytes());
-  return hash_bytes(content_of(*tensor));
+  // The beginning tells apart most constants, but not masks, which begin with one number repeated.
+  constexpr size_t kSampledBytes = 64;
+  const std::string_view content = content_of(*tensor), sample = content.substr(0, kSampledBytes);
+  return hash_bytes(content.substr(sample.size()).starts_with(sample) ? content : sample);
 }
 
 uint64_t hash_node(const Node& node) {
-  return hash_of<uint64_t>({static_cast<uint64_t>(node.kind), static_cast<uint64_t>(node.dtype),
-                            hash_of(node.shape), hash_of(node.inputs), hash_attributes(node.attributes)});
+  const uint64_t type = static_cast<uint64_t>(node.kind) << 8 | static_cast<uint64_t>(node.dtype);
+  return mixed(mixed(mixed(mixed(0, type), node.shape), node.inputs), hash_attributes(node.attributes));
 }
 
 template <typename T>
@@ -55,10 +63,12 @@ bool same_node(const Node& left, const Node& right) {
          std::visit(same_attributes, left.attributes);
 }
 
+// In place, because a number such as zero collects the origins of all its readers, one at a time.
 void merge_origins(std::vector<int>& origins, const std::vector<int>& more) {
-  std::vector<int> merged;
-  std::set_union(origins.begin(), origins.end(), more.begin(), more.end(), std::back_inserter(merged));
-  origins = std::move(merged);
+  for (const int origin : more) {
+    const auto place = std::lower_bound(origins.begin(), origins.end(), origin);
+    if (place == origins.end() || *place != origin) origins.insert(place, origin);
+  }
 }
 
 std::vector<bool> needed_nodes(const Graph& graph) {
@@ -131,6 +141,7 @@ void Builder::set_origins(std::vector<int> origins) {
 Graph Builder::finish() {
   const std::vector<bool> needed = needed_nodes(graph_);
   Graph result = {{}, graph_.inputs, graph_.outputs, graph_.origins};
+  result.nodes.reserve(std::count(needed.begin(), needed.end(), true));
   std::vector<NodeId> renamed(graph_.size(), -1);
   for (NodeId id = 0; id < graph_.size(); ++id) {
     if (!needed[id]) continue;

@@ -12,6 +12,7 @@ Node typed_node(Kind kind, const std::vector<Value>& inputs, Attributes attribut
                 DType dtype = DType::f32) {
   if (inputs.empty()) fail(ErrorKind::invalid_model, "invalid {}: it needs an operand", name_of(kind));
   Node node = {kind, dtype, std::move(shape), {}, std::move(attributes)};
+  node.inputs.reserve(inputs.size());
   for (const Value& input : inputs) {
     ensure(input.builder != nullptr && input.builder == inputs[0].builder, "operands belong to one builder");
     node.inputs.push_back(input.id);
@@ -72,7 +73,11 @@ Shape broadcast_shapes(const Shape& left, const Shape& right) {
 Value map(Op op, std::vector<Value> operands) {
   ensure(op != Op::cast, "a cast is made by cast()");
   Shape shape;
-  for (const Value& operand : operands) shape = broadcast_shapes(shape, operand.node().shape);
+  for (const Value& operand : operands) {
+    const Shape& own = operand.node().shape;
+    if (shape.empty()) shape = own;
+    if (shape != own && !own.empty()) shape = broadcast_shapes(shape, own);
+  }
   for (Value& operand : operands) operand = broadcast(operand, shape);
   return add_node(Kind::map, operands, op);
 }
@@ -120,7 +125,8 @@ Value take(Value data, Value indices, int axis) {
 }
 
 Value reshape(Value x, Shape shape) {
-  return add_unless_same_shape(x, typed_node(Kind::reshape, {x}, {}, std::move(shape)));
+  if (x.node().shape == shape) return x;
+  return add_node(Kind::reshape, {x}, {}, std::move(shape));
 }
 
 Value permute(Value x, Axes order) {

@@ -1,5 +1,6 @@
 #include "onnx/source.h"
 
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -24,9 +25,18 @@ void add_outer_names(const SourceGraph& graph, std::vector<std::string>& names) 
   }
 }
 
-// For each node, the nodes whose outputs it reads.
-std::vector<std::vector<int>> producers_of(const SourceGraph& graph) {
-  std::unordered_map<std::string_view, int> writers;
+std::vector<std::string> names_read_by_subgraphs(const SourceNode& node) {
+  std::vector<std::string> names;
+  for (const auto& [name, attribute] : node.attributes) {
+    if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) add_outer_names(**subgraph, names);
+  }
+  return names;
+}
+
+using Writers = std::unordered_map<std::string_view, int>;
+
+Writers writers_of(const SourceGraph& graph) {
+  Writers writers(graph.nodes.size());
   for (int index = 0; index < graph.nodes.size(); ++index) {
     for (const std::string& name : graph.nodes[index].outputs) {
       if (!name.empty() && !writers.emplace(name, index).second) {
@@ -34,15 +44,51 @@ std::vector<std::vector<int>> producers_of(const SourceGraph& graph) {
       }
     }
   }
+  return writers;
+}
+
+// For each node, the nodes whose outputs it reads.
+std::vector<std::vector<int>> producers_of(const SourceGraph& graph, const Writers& writers) {
   std::vector<std::vector<int>> producers(graph.nodes.size());
   for (int index = 0; index < graph.nodes.size(); ++index) {
-    for (const std::string& name : names_read_by(graph.nodes[index])) {
-      if (const auto writer = writers.find(name); writer != writers.end()) {
+    const SourceNode& node = graph.nodes[index];
+    producers[index].reserve(node.inputs.size());
+    const auto add = [&](const std::string& name) {
+      if (const auto writer = writers.find(name); writer != writers.end())
         producers[index].push_back(writer->second);
-      }
-    }
+    };
+    std::ranges::for_each(node.inputs, add);
+    std::ranges::for_each(names_read_by_subgraphs(node), add);
   }
   return producers;
+}
+
+std::vector<int> producers_first(const SourceGraph& graph, const std::vector<std::vector<int>>& producers) {
+  enum class State : uint8_t { unseen, open, placed };
+  std::vector<size_t> visited(graph.nodes.size());  // of each node's producers, from the last
+  std::vector<State> states(graph.nodes.size(), State::unseen);
+  std::vector<int> order;
+  std::vector<int> path;  // explicit, since a chain of nodes may be deeper than the call stack
+  for (int root = 0; root < graph.nodes.size(); ++root) {
+    if (states[root] == State::unseen) path.push_back(root);
+    while (!path.empty()) {
+      const int index = path.back();
+      if (visited[index] == producers[index].size()) {
+        states[index] = State::placed;
+        order.push_back(index);
+        path.pop_back();
+        continue;
+      }
+      states[index] = State::open;
+      const int producer = producers[index][producers[index].size() - ++visited[index]];
+      if (states[producer] == State::open) {
+        fail(ErrorKind::invalid_model, "the graph has a cycle through node '{}'",
+             display_name(graph.nodes[producer]));
+      }
+      if (states[producer] == State::unseen) path.push_back(producer);
+    }
+  }
+  return order;
 }
 
 }  // namespace
@@ -77,56 +123,28 @@ std::vector<std::string> names_read_by(const SourceNode& node) {
   for (const std::string& input : node.inputs) {
     if (!input.empty()) names.push_back(input);
   }
-  for (const auto& [name, attribute] : node.attributes) {
-    if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) add_outer_names(**subgraph, names);
-  }
+  for (std::string& name : names_read_by_subgraphs(node)) names.push_back(std::move(name));
   return names;
 }
 
 std::vector<int> execution_order(const SourceGraph& graph) {
-  enum class State : uint8_t { unseen, open, placed };
-  std::vector<std::vector<int>> pending = producers_of(graph);
-  std::vector<State> states(graph.nodes.size(), State::unseen);
-  std::vector<int> order;
-  std::vector<int> path;  // explicit, since a chain of nodes may be deeper than the call stack
-  for (int root = 0; root < graph.nodes.size(); ++root) {
-    if (states[root] == State::unseen) path.push_back(root);
-    while (!path.empty()) {
-      const int index = path.back();
-      if (pending[index].empty()) {
-        states[index] = State::placed;
-        order.push_back(index);
-        path.pop_back();
-        continue;
-      }
-      states[index] = State::open;
-      const int producer = pending[index].back();
-      pending[index].pop_back();
-      if (states[producer] == State::open) {
-        fail(ErrorKind::invalid_model, "the graph has a cycle through node '{}'",
-             display_name(graph.nodes[producer]));
-      }
-      if (states[producer] == State::unseen) path.push_back(producer);
-    }
-  }
-  return order;
+  return producers_first(graph, producers_of(graph, writers_of(graph)));
 }
 
 std::vector<int> needed_nodes(const SourceGraph& graph) {
-  std::unordered_set<std::string> needed_names;
-  for (const ValueInfo& output : graph.outputs) needed_names.insert(output.name);
-
-  const std::vector<int> order = execution_order(graph);
-  std::vector<int> needed;
-  for (auto index = order.rbegin(); index != order.rend(); ++index) {
-    const SourceNode& node = graph.nodes[*index];
-    bool is_needed = false;
-    for (const std::string& output : node.outputs) is_needed |= needed_names.contains(output);
-    if (!is_needed) continue;
-    needed.push_back(*index);
-    for (std::string& name : names_read_by(node)) needed_names.insert(std::move(name));
+  const Writers writers = writers_of(graph);
+  const std::vector<std::vector<int>> producers = producers_of(graph, writers);
+  std::vector<bool> needed(graph.nodes.size());
+  for (const ValueInfo& output : graph.outputs) {
+    if (const auto writer = writers.find(output.name); writer != writers.end()) needed[writer->second] = true;
   }
-  return {needed.rbegin(), needed.rend()};
+  std::vector<int> order = producers_first(graph, producers);
+  for (auto index = order.rbegin(); index != order.rend(); ++index) {
+    if (!needed[*index]) continue;
+    for (const int producer : producers[*index]) needed[producer] = true;
+  }
+  std::erase_if(order, [&](int index) { return !needed[index]; });
+  return order;
 }
 
 const Function* find_function(const Source& source, const SourceNode& node) {

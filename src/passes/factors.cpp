@@ -12,6 +12,7 @@ constexpr size_t kLongestChain = 8;
 
 Factors coalesced(const Factors& loops) {
   Factors result;
+  result.reserve(loops.size());
   for (const Factor loop : loops) {
     if (loop.extent == 1) continue;
     if (!result.empty() && result.back().stride == loop.extent * loop.stride) {
@@ -25,10 +26,12 @@ Factors coalesced(const Factors& loops) {
 
 // `chain` lists views from the last to the first.
 std::optional<Factors> compose(const std::vector<Value>& chain) {
-  Factors loops = coalesced({{element_count_of(chain[0]), 1}});
+  Factors loops;
+  loops.reserve(kLongestChain);
+  if (const int64_t count = element_count_of(chain[0]); count != 1) loops.push_back({count, 1});
   for (auto view = chain.rbegin(); view != chain.rend(); ++view) {
     if (view->kind() != Kind::permute) continue;
-    const auto axes = split_into_axes(loops, view->input(0).shape());
+    const auto axes = split_into_axes(loops, view->input(0).node().shape);
     if (!axes) return std::nullopt;
     loops.clear();
     for (const int axis : view->node().as<Permute>().order) {
@@ -41,8 +44,10 @@ std::optional<Factors> compose(const std::vector<Value>& chain) {
 
 // The base's axes of extent above one in the order of the loops, if no loop cuts through an axis.
 std::optional<Axes> order_of_whole_axes(const Rearrangement& rearrangement) {
-  const Shape shape = rearrangement.base.shape(), strides = row_major_strides(shape);
+  const Shape& shape = rearrangement.base.node().shape;
+  const Shape strides = row_major_strides(shape);
   Axes order;
+  order.reserve(shape.size());
   for (const Factor loop : rearrangement.loops) {
     int64_t covered = 1;
     for (int axis = 0; axis < shape.size(); ++axis) {
@@ -71,6 +76,7 @@ Axes with_unit_axes(Axes order, const Shape& base, const Shape& shape) {
 // Reshapes the base into one axis for each loop, then permutes. Loops of extent one keep their places.
 Value reshape_then_permute(Value base, const Factors& loops) {
   Axes places;
+  places.reserve(loops.size());
   for (int axis = 0; axis < loops.size(); ++axis) {
     if (loops[axis].extent > 1) places.push_back(axis);
   }
@@ -83,7 +89,7 @@ Value reshape_then_permute(Value base, const Factors& loops) {
     shape[places[index]] = loops[by_stride[index]].extent;
     order[by_stride[index]] = places[index];
   }
-  return permute(reshape(base, shape), order);
+  return permute(reshape(base, std::move(shape)), std::move(order));
 }
 
 // One loop for each axis of `shape`, if that is enough.
@@ -91,6 +97,7 @@ std::optional<Factors> one_loop_per_axis(const Factors& loops, const Shape& shap
   const auto axes = split_into_axes(loops, shape);
   if (!axes) return std::nullopt;
   Factors result;
+  result.reserve(shape.size());
   for (const Factors& axis : *axes) {
     if (axis.size() > 1) return std::nullopt;
     result.push_back(axis.empty() ? Factor{1, 0} : axis[0]);
@@ -120,12 +127,13 @@ std::optional<std::vector<Factors>> split_into_axes(const Factors& loops, const 
 Rearrangement trace_rearrangement(Value value) {
   if (element_count_of(value) == 0) return {value, {}};
   std::vector<Value> chain;
+  chain.reserve(kLongestChain);
   for (Value view = value; chain.size() < kLongestChain; view = view.input(0)) {
     if (view.kind() != Kind::reshape && view.kind() != Kind::permute) break;
     chain.push_back(view);
   }
   for (; !chain.empty(); chain.pop_back()) {
-    if (const auto loops = compose(chain)) return {chain.back().input(0), *loops};
+    if (auto loops = compose(chain)) return {chain.back().input(0), std::move(*loops)};
   }
   return {value, coalesced({{element_count_of(value), 1}})};
 }
@@ -134,8 +142,8 @@ Value spell(const Rearrangement& rearrangement, const Shape& shape) {
   const Value base = rearrangement.base;
   if (rearrangement.loops.size() <= 1) return reshape(base, shape);
   std::optional<Axes> order = order_of_whole_axes(rearrangement);
-  if (order) order = with_unit_axes(*order, base.shape(), shape);
-  if (order && permuted(base.shape(), *order) == shape) return permute(base, *order);
+  if (order) order = with_unit_axes(std::move(*order), base.node().shape, shape);
+  if (order && permuted(base.node().shape, *order) == shape) return permute(base, *order);
   if (const auto loops = one_loop_per_axis(rearrangement.loops, shape))
     return reshape_then_permute(base, *loops);
   return reshape(order ? permute(base, *order) : reshape_then_permute(base, rearrangement.loops), shape);

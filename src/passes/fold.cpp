@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/parallel.h"
+#include "ir/constant_cache.h"
 #include "passes/rebuild.h"
 #include "passes/values.h"
 #include "reference/evaluator.h"
@@ -10,36 +11,77 @@
 namespace outpace::passes {
 namespace {
 
-// The computed constants that the rest of the graph reads, directly or through strided views.
-std::vector<bool> wanted_constants(const Graph& graph) {
+constexpr int64_t kElementsWorthThreads = 1 << 16;
+
+const Shape& compact_shape(const Graph& graph, NodeId id) {
+  while (graph[id].kind == Kind::broadcast) id = graph[id].inputs[0];
+  return graph[id].shape;
+}
+
+bool reads_part_of_table(const Graph& graph, const Node& node) {
+  if (node.kind != Kind::slice && node.kind != Kind::gather) return false;
+  const Shape& table = compact_shape(graph, node.inputs[0]);
+  const int64_t size = element_count(table);
+  return size > kSmallConstantSize && std::ranges::max(table) < size;
+}
+
+bool is_outer_map(const Graph& graph, const Node& node) {
+  const auto is_repeated = [&](NodeId input) { return graph[input].kind == Kind::broadcast; };
+  if (node.kind != Kind::map || !std::ranges::all_of(node.inputs, is_repeated)) return false;
+  Shape joint(node.rank(), 1);
+  for (const NodeId input : node.inputs)
+    std::ranges::transform(joint, compact_shape(graph, input), joint.begin(), std::ranges::max);
+  return std::ranges::none_of(node.inputs,
+                              [&](NodeId input) { return compact_shape(graph, input) == joint; });
+}
+
+bool is_read_in_place(Kind kind) {
+  return kind == Kind::broadcast || kind == Kind::permute || kind == Kind::slice;
+}
+
+bool needs_no_step(Kind kind) { return kind == Kind::map || kind == Kind::gather || is_view(kind); }
+
+// The computed constants that the rest of the graph reads, directly or through what is left to run time.
+std::vector<bool> wanted_constants(const Graph& graph, bool flexible) {
   const std::vector<bool> constant = constant_nodes(graph);
-  std::vector<bool> wanted(graph.size());
-  const auto want = [&](NodeId id) {
+  ShapeDependence dependence;
+  std::vector<bool> wanted(graph.size()), at_run_time(graph.size());
+  const auto want = [&](NodeId id, bool as_weights) {
     if (!constant[id]) return;
-    while (graph[id].kind == Kind::broadcast || graph[id].kind == Kind::permute ||
-           graph[id].kind == Kind::slice) {
-      id = graph[id].inputs[0];
+    while (is_read_in_place(graph[id].kind)) id = graph[id].inputs[0];
+    if (flexible && !as_weights && needs_no_step(graph[id].kind) && dependence.is_likely(graph, id)) {
+      at_run_time[id] = true;
+    } else {
+      wanted[id] = graph[id].kind != Kind::constant;
     }
-    wanted[id] = graph[id].kind != Kind::constant;
   };
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!constant[id]) std::ranges::for_each(graph[id].inputs, want);
+  for (const Port& output : graph.outputs) want(output.node, false);
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    const Node& node = graph[id];
+    if (constant[id] && (!at_run_time[id] || wanted[id])) continue;
+    for (const NodeId input : node.inputs) want(input, node.kind == Kind::conv || node.kind == Kind::matmul);
   }
-  for (const Port& output : graph.outputs) want(output.node);
   return wanted;
+}
+
+void make_constant(Node& node, Tensor tensor) {
+  node.kind = Kind::constant;
+  node.inputs.clear();
+  node.attributes = std::move(tensor);
 }
 
 // Evaluates nodes in waves of those that are independent, and frees each after its last reader.
 class Evaluation {
  public:
-  Evaluation(const Graph& graph, const std::vector<bool>& wanted) : graph_(graph), tensors_(graph.size()) {
-    std::vector<int> readers(wanted.begin(), wanted.end());
+  Evaluation(const Graph& graph, const std::vector<NodeId>& wanted) : graph_(graph), tensors_(graph.size()) {
+    std::vector<int> readers(graph.size());
+    for (const NodeId id : wanted) readers[id] = 1;
     for (NodeId id = graph.size() - 1; id >= 0; --id) {
       if (readers[id] == 0) continue;
       for (const NodeId input : operands(id)) ++readers[input];
     }
     for (const std::vector<NodeId>& wave : waves(readers)) {
-      parallel_for(std::ssize(wave), [&](int64_t index) { tensors_[wave[index]] = evaluated(wave[index]); });
+      evaluate_wave(wave);
       for (const NodeId id : wave) {
         for (const NodeId input : operands(id)) {
           if (--readers[input] == 0) tensors_[input] = {};
@@ -65,6 +107,18 @@ class Evaluation {
     return result;
   }
 
+  void evaluate_wave(const std::vector<NodeId>& wave) {
+    int64_t elements = 0;
+    for (const NodeId id : wave) {
+      if (graph_[id].kind == Kind::constant || graph_[id].kind == Kind::reshape) continue;
+      elements += std::min(element_count(graph_[id].shape), kElementsWorthThreads);
+    }
+    const int64_t nodes_per_task = elements < kElementsWorthThreads ? std::ssize(wave) : 1;
+    parallel_ranges(std::ssize(wave), nodes_per_task, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) tensors_[wave[index]] = evaluated(wave[index]);
+    });
+  }
+
   Tensor evaluated(NodeId id) const {
     std::vector<Tensor> inputs;
     for (const NodeId input : operands(id)) inputs.push_back(tensors_[input]);
@@ -77,16 +131,46 @@ class Evaluation {
 
 }  // namespace
 
-Graph fold_constants(const Graph& graph) {
-  const std::vector<bool> wanted = wanted_constants(graph);
-  const Evaluation evaluation(graph, wanted);
-  Rebuild rebuild(graph);
+bool ShapeDependence::is_likely(const Graph& graph, NodeId id) {
+  while (likely_.size() <= id) {
+    const Node& node = graph.nodes[likely_.size()];
+    const bool inherits = std::ranges::any_of(node.inputs, [&](NodeId input) { return likely_[input]; });
+    likely_.push_back((inherits || reads_part_of_table(graph, node) || is_outer_map(graph, node)) &&
+                      element_count(node.shape) > 1);
+  }
+  return likely_[id];
+}
+
+Graph fold_constants(Graph graph, const OptimizeOptions& options) {
+  const std::vector<bool> wanted = wanted_constants(graph, options.flexible);
+  ConstantCache* const cache = options.constants;
+  ConstantKeys keys(cache);
+  std::vector<NodeId> missing;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!wanted[id]) continue;
-    rebuild.builder().set_origins(graph[id].origins);
-    rebuild.replace(id, rebuild.builder().constant(evaluation[id]));
+    Node& node = graph.nodes[id];
+    std::optional<Tensor> found;
+    if (cache != nullptr) found = cache->find(keys.of(graph, id), node.dtype, node.shape);
+    if (found) {
+      make_constant(node, std::move(*found));
+    } else {
+      missing.push_back(id);
+    }
   }
-  return rebuild.finish();
+  if (!missing.empty()) {
+    const Evaluation results(graph, missing);
+    for (const NodeId id : missing)
+      make_constant(graph.nodes[id],
+                    cache != nullptr ? cache->share(keys.of(graph, id), results[id]) : results[id]);
+  }
+  return without_unused_nodes(std::move(graph));
+}
+
+void share_constants(Graph& graph, ConstantCache& cache) {
+  for (Node& node : graph.nodes) {
+    if (node.kind == Kind::constant && node.as<Tensor>().size() > 0)
+      node.attributes = cache.share(node.as<Tensor>());
+  }
 }
 
 }  // namespace outpace::passes

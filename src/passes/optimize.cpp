@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "passes/driver.h"
 #include "passes/fold.h"
+#include "passes/repetition.h"
 #include "passes/siblings.h"
 
 namespace outpace::passes {
@@ -35,48 +36,62 @@ Families all_families() { return joined(narrowing(), {tensor_core_rules()}); }
 
 class Pipeline {
  public:
-  Pipeline(Graph graph, const OptimizeOptions& options) : graph_(std::move(graph)), options_(options) {}
+  Pipeline(const OptimizeOptions& options, bool takes_notes)
+      : options_(options), taken_(takes_notes ? &notes_ : nullptr) {}
 
-  Graph run(std::vector<RewriteNote>* notes) {
-    rewrite(recognizing());
-    rewrite(folding());
-    rewrite(narrowing());
-    const std::vector<RewriteNote> declined = notes_.declined;
-    if (is_enabled(kMergeSiblings)) {
-      graph_ = merge_siblings(graph_, notes_.applied);
-      rewrite(folding());
+  Graph run(const Graph& graph) {
+    static const Families first = recognizing(), second = folding(), third = narrowing();
+    static const Families for_tensor_cores = {tensor_core_rules()}, last = tidying();
+    start({graph.nodes, graph.inputs, graph.outputs});
+    rewrite(first);
+    rewrite(second);
+    rewrite(third);
+    std::vector<RewriteNote> declined = std::move(notes_.declined);
+    if (is_enabled(kMergeSiblings) && merge_siblings(*driver_, notes_.applied)) rewrite(second);
+    if (options_.tensor_cores && rewrite(for_tensor_cores)) rewrite(last);
+    Graph result = folded();
+    if (has_repetitive_operand(result)) {  // a large constant may turn out to be uniform
+      start(std::move(result));
+      rewrite(last);
+      result = folded();
     }
-    if (options_.tensor_cores) rewrite({tensor_core_rules()});
-    fold();
-    rewrite(tidying());  // a large constant may turn out to be uniform
-    fold();
-    if (notes != nullptr) {
-      notes->insert(notes->end(), notes_.applied.begin(), notes_.applied.end());
-      notes->insert(notes->end(), declined.begin(), declined.end());
-    }
-    return std::move(graph_);
+    if (options_.constants != nullptr) share_constants(result, *options_.constants);
+    result.origins = graph.origins;
+    notes_.declined = std::move(declined);
+    return result;
   }
 
- private:
-  bool is_enabled(std::string_view name) const { return !options_.disabled.contains(std::string(name)); }
+  const Notes& notes() const { return notes_; }
 
-  void rewrite(const Families& families) {
+ private:
+  bool is_enabled(std::string_view name) const {
+    return options_.disabled.empty() || !options_.disabled.contains(std::string(name));
+  }
+
+  void start(Graph graph) { driver_.emplace(std::move(graph), options_, taken_); }
+
+  bool rewrite(const Families& families) {
     std::vector<Rule> rules;
     for (const Family& family : families) {
       for (const Rule& rule : family.rules) {
         if (is_enabled(family.name) && is_enabled(rule.name)) rules.push_back(rule);
       }
     }
-    graph_ = rewrite_until_stable(std::move(graph_), rules, notes_);
+    return driver_->rewrite_until_stable(rules);
   }
 
-  void fold() {
-    if (is_enabled(constant_rules().name) && is_enabled(kFoldLargeConstants)) graph_ = fold_constants(graph_);
+  // Ends the driver first, which holds constants that the graph no longer needs.
+  Graph folded() {
+    Graph graph = driver_->graph();
+    driver_.reset();
+    if (!is_enabled(constant_rules().name) || !is_enabled(kFoldLargeConstants)) return graph;
+    return fold_constants(std::move(graph), options_);
   }
 
-  Graph graph_;
   const OptimizeOptions& options_;
   Notes notes_;
+  Notes* taken_;
+  std::optional<Driver> driver_;
 };
 
 void check_names(const std::set<std::string>& disabled) {
@@ -95,8 +110,15 @@ void check_names(const std::set<std::string>& disabled) {
 namespace outpace {
 
 Graph optimize(const Graph& graph, const OptimizeOptions& options, std::vector<RewriteNote>* notes) {
-  passes::check_names(options.disabled);
-  return passes::Pipeline(graph, options).run(notes);
+  if (!options.disabled.empty()) passes::check_names(options.disabled);
+  passes::Pipeline pipeline(options, notes != nullptr);
+  Graph result = pipeline.run(graph);
+  if (notes != nullptr) {
+    const auto& [applied, declined] = pipeline.notes();
+    notes->insert(notes->end(), applied.begin(), applied.end());
+    notes->insert(notes->end(), declined.begin(), declined.end());
+  }
+  return result;
 }
 
 std::vector<std::string> rewrite_names() {

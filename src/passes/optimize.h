@@ -8,9 +8,14 @@
 
 namespace outpace {
 
+class ConstantCache;
+
 struct OptimizeOptions {
-  bool tensor_cores = false;       // reshape thin convolutions into work that suits them
-  std::set<std::string> disabled;  // rules or families of rules switched off, by name
+  bool tensor_cores = false;           // reshape thin convolutions into work that suits them
+  std::set<std::string> disabled;      // rules or families of rules switched off, by name
+  ConstantCache* constants = nullptr;  // shared with the other builds of the model
+  // Other shapes are to come, so constants that would be new for each are computed at run time.
+  bool flexible = false;
 };
 
 // A rule that applied, or that nearly did.

@@ -1,39 +1,30 @@
 #pragma once
 
+#include <algorithm>
+#include <set>
 #include <vector>
 
 #include "ir/builder.h"
 
 namespace outpace::passes {
 
-// The distinct inputs of a node.
-std::vector<NodeId> distinct_inputs(const Node& node);
+// Calls `visit`, which adds no node, once with each node that `node` reads.
+template <typename Visit>
+void for_each_distinct_input(const Node& node, const Visit& visit) {
+  constexpr size_t kMostSearched = 8;
+  const std::vector<NodeId>& inputs = node.inputs;
+  if (inputs.size() > kMostSearched) {
+    for (const NodeId input : std::set(inputs.begin(), inputs.end())) visit(input);
+    return;
+  }
+  for (auto input = inputs.begin(); input != inputs.end(); ++input) {
+    if (std::find(inputs.begin(), input, *input) == input) visit(*input);
+  }
+}
 
-// For each node, how many outputs and needed nodes read it. Zero means that nothing needs it.
-std::vector<int> use_counts(const Graph& graph);
+Graph without_unused_nodes(Graph graph);  // inputs always stay
 
-Graph without_unused_nodes(const Graph& graph);
-
-// Copies a graph into a new builder, where any node may be given another value in its place.
-class Rebuild {
- public:
-  explicit Rebuild(const Graph& source);
-  Rebuild(const Rebuild&) = delete;
-  Rebuild& operator=(const Rebuild&) = delete;
-
-  Builder& builder() { return builder_; }
-
-  // What stands for a node of the source: a copy, made on first request, unless it was replaced.
-  Value at(NodeId id);
-  void replace(NodeId id, Value value) { values_[id] = value.id; }
-
-  void add_outputs();
-  Graph finish();  // copies what else the outputs need, in order, and adds them
-
- private:
-  const Graph& source_;
-  Builder builder_;
-  std::vector<NodeId> values_;
-};
+// Adds the inputs and then the other nodes to an empty builder. Returns the new number of each node.
+std::vector<NodeId> move_into(Builder& builder, Graph graph);
 
 }  // namespace outpace::passes

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,7 +17,10 @@ class Rewrite {
 
   virtual bool is_constant(Value value) = 0;
   virtual Tensor fold(Value constant) = 0;
-  virtual int uses(Value value) const = 0;  // distinct readers, counting outputs
+  // test(fold(constant)), which for a large one is worked out once for all shapes. `question` names the test.
+  virtual bool satisfies(Value constant, std::string_view question, bool (*test)(const Tensor&)) = 0;
+  virtual bool is_left_to_run_time(Value constant) = 0;  // because it is likely to differ for every shape
+  virtual int uses(Value value) const = 0;               // distinct readers, counting outputs
   bool has_one_use(Value value) const { return uses(value) == 1; }
 
   // Whether the root feeds a function such as floor, which would magnify a change in its last bit.
@@ -36,9 +40,38 @@ enum class Scope : uint8_t {
   everything,
 };
 
+// The nodes that a rule is offered: kinds of node, and functions of maps.
+class Roots {
+ public:
+  static constexpr size_t kLabels = 128;
+
+  template <typename... Labels>
+  explicit Roots(Labels... labels) {
+    (labels_.set(label_of(labels)), ...);
+  }
+  static Roots all_but_leaves() {
+    Roots roots(Kind::input, Kind::constant);
+    roots.labels_.flip();
+    return roots;
+  }
+
+  static size_t label_of(const Node& node) {
+    return node.kind == Kind::map ? label_of(node.as<Op>()) : label_of(node.kind);
+  }
+  bool holds(const Node& node) const { return labels_[label_of(node.kind)] || labels_[label_of(node)]; }
+
+ private:
+  static size_t label_of(Op op) { return static_cast<size_t>(op); }
+  static size_t label_of(Kind kind) { return kLabels - 1 - static_cast<size_t>(kind); }
+
+  std::bitset<kLabels> labels_;
+};
+
+// What a rule proposes must follow from the root, what it is computed from, and the answers of `rewrite`.
 struct Rule {
   std::string_view name;
   Proposal (*apply)(Rewrite& rewrite, Value root);
+  Roots roots = Roots::all_but_leaves();
   Scope scope = Scope::computed;
 };
 

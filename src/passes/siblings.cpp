@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "passes/activation_steps.h"
-#include "passes/rebuild.h"
 #include "passes/values.h"
 
 namespace outpace::passes {
@@ -66,23 +65,23 @@ std::vector<std::vector<Item>> grouped(const std::vector<Item>& items, const Ali
 
 class SiblingMerger {
  public:
-  SiblingMerger(const Graph& graph, std::vector<RewriteNote>& notes)
-      : graph_(graph),
+  SiblingMerger(Driver& driver, std::vector<RewriteNote>& notes)
+      : driver_(driver),
+        graph_(driver.graph(&values_)),
         notes_(notes),
-        readers_(readers_of(graph)),
-        constant_(constant_nodes(graph)),
-        rebuild_(graph) {}
+        readers_(readers_of(graph_)),
+        constant_(constant_nodes(graph_)) {}
 
-  Graph run() {
-    std::vector<Siblings> starting_at(graph_.size());
+  bool run() {
+    bool merged = false;
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      for (const Siblings& siblings : groups_reading(id)) starting_at[siblings[0].product] = siblings;
+      for (const Siblings& siblings : groups_reading(id)) {
+        if (siblings.size() < 2) continue;
+        merge(siblings);
+        merged = true;
+      }
     }
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (starting_at[id].size() > 1) merge(starting_at[id]);
-      rebuild_.at(id);
-    }
-    return rebuild_.finish();
+    return merged;
   }
 
  private:
@@ -119,7 +118,7 @@ class SiblingMerger {
   }
 
   std::vector<Siblings> groups_reading(NodeId source) const {
-    if (constant_[source]) return {};
+    if (constant_[source] || readers_[source].size() < 2) return {};
     Siblings all;
     for (const NodeId reader : readers_[source]) {
       if (applies_weights(reader)) all.push_back(describe(reader));
@@ -162,18 +161,20 @@ class SiblingMerger {
 
   Value merged_product(const Siblings& siblings, const std::vector<int>& origins) {
     const Node& first = graph_[siblings[0].product];
-    const Value x = rebuild_.at(first.inputs[0]);
+    const Value x = values_[first.inputs[0]];
+    x.builder->set_origins({});
     std::vector<Value> weights, biases;
     for (const Sibling& sibling : siblings) {
-      weights.push_back(rebuild_.at(graph_[sibling.product].inputs[1]));
-      biases.push_back(sibling.bias ? rebuild_.at(*sibling.bias) : x.builder->scalar(x.dtype(), 0));
+      weights.push_back(values_[graph_[sibling.product].inputs[1]]);
+      biases.push_back(sibling.bias ? values_[*sibling.bias] : x.builder->scalar(x.dtype(), 0));
     }
-    x.builder->set_origins(origins);
     const Value joined = concat(weights, weight_channel_axis(first));
-    const Value product = first.kind == Kind::conv ? conv(x, joined, first.as<Conv>()) : matmul(x, joined);
     const bool biased =
         std::ranges::any_of(siblings, [](const Sibling& each) { return each.bias.has_value(); });
-    return biased ? product + per_channel(siblings, biases) : product;
+    const std::optional<Value> bias = biased ? std::optional(per_channel(siblings, biases)) : std::nullopt;
+    x.builder->set_origins(origins);
+    const Value product = first.kind == Kind::conv ? conv(x, joined, first.as<Conv>()) : matmul(x, joined);
+    return bias ? product + *bias : product;
   }
 
   Value bounded(const Siblings& siblings, Value merged) const {
@@ -199,23 +200,25 @@ class SiblingMerger {
     int64_t start = 0;
     for (const Sibling& sibling : siblings) {
       const NodeId last = sibling.activation.exits[by_bounds && is_bounded(sibling) ? 1 : shared];
-      rebuild_.replace(last, slice_axis(merged, axis, start, sibling.channels));
+      merged.builder->set_origins(origins_of({sibling}));
+      driver_.replace(values_[last], slice_axis(merged, axis, start, sibling.channels));
       start += sibling.channels;
     }
     notes_.push_back({std::string(kMergeSiblings), origins, {}});
   }
 
-  const Graph& graph_;
+  Driver& driver_;
+  std::vector<Value> values_;
+  const Graph graph_;
   std::vector<RewriteNote>& notes_;
   const Readers readers_;
   const std::vector<bool> constant_;
-  Rebuild rebuild_;
 };
 
 }  // namespace
 
-Graph merge_siblings(const Graph& graph, std::vector<RewriteNote>& notes) {
-  return SiblingMerger(graph, notes).run();
+bool merge_siblings(Driver& driver, std::vector<RewriteNote>& notes) {
+  return SiblingMerger(driver, notes).run();
 }
 
 }  // namespace outpace::passes

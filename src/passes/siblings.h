@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "passes/optimize.h"
+#include "passes/driver.h"
 
 namespace outpace::passes {
 
@@ -11,6 +11,7 @@ constexpr std::string_view kMergeSiblings = "merge-siblings";
 
 // Merges the products, and the convolutions, that apply constant weights to one value into a wider one
 // followed by slices. Their biases and activations move above the slices, where an epilogue takes them.
-Graph merge_siblings(const Graph& graph, std::vector<RewriteNote>& notes);
+// Returns whether there were any.
+bool merge_siblings(Driver& driver, std::vector<RewriteNote>& notes);
 
 }  // namespace outpace::passes

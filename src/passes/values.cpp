@@ -16,6 +16,7 @@ int64_t element_count_of(Value value) { return element_count(value.node().shape)
 
 std::vector<Value> inputs_of(Value value) {
   std::vector<Value> inputs;
+  inputs.reserve(value.node().inputs.size());
   for (const NodeId id : value.node().inputs) inputs.push_back({value.builder, id});
   return inputs;
 }
@@ -33,7 +34,8 @@ std::optional<double> number_of(const Graph& graph, NodeId id) {
   const auto keeps_elements = [](Kind kind) {
     return kind == Kind::broadcast || kind == Kind::reshape || kind == Kind::permute || kind == Kind::slice;
   };
-  while (keeps_elements(graph[id].kind)) id = graph[id].inputs[0];
+  constexpr int kMostViews = 16;
+  for (int count = 0; count < kMostViews && keeps_elements(graph[id].kind); ++count) id = graph[id].inputs[0];
   if (graph[id].kind != Kind::constant || graph[id].as<Tensor>().size() != 1) return std::nullopt;
   return graph[id].as<Tensor>().real_at(0);
 }
@@ -67,7 +69,9 @@ Value scaled_by(Value value, double factor) { return factor == 1 ? value : value
 
 Scaled peel_factors(Value value) {
   Scaled scaled{value};
-  while (is_map(scaled.base, Op::mul) || is_map(scaled.base, Op::div)) {
+  constexpr int kMostFactors = 16;
+  for (int count = 0; count < kMostFactors; ++count) {
+    if (!is_map(scaled.base, Op::mul) && !is_map(scaled.base, Op::div)) break;
     const bool divides = is_map(scaled.base, Op::div);
     const int side = divides || number_of(scaled.base.input(1)) ? 1 : 0;
     const std::optional<double> number = number_of(scaled.base.input(side));

@@ -1,7 +1,8 @@
 #include "plan/arena.h"
 
 #include <algorithm>
-#include <map>
+
+#include "plan/occupancy.h"
 
 namespace outpace {
 namespace {
@@ -16,25 +17,19 @@ struct Lifetime {
   int64_t offset = 0;
 };
 
-std::vector<BufferId> accessed_by(const Step& step) {
-  std::vector<BufferId> ids = step.reads;
-  ids.insert(ids.end(), step.writes.begin(), step.writes.end());
-  return ids;
-}
-
 std::vector<Lifetime> lifetimes_of(const Plan& plan) {
-  std::map<BufferId, Lifetime> by_buffer;
+  std::vector<Lifetime> lifetimes(plan.buffers.size(), {-1});
   for (int step = 0; step < std::ssize(plan.steps); ++step) {
-    for (const BufferId id : accessed_by(plan.steps[step])) {
-      const Buffer& buffer = plan.buffers[id];
-      if (buffer.space != Space::arena) continue;
-      by_buffer.try_emplace(id, Lifetime{id, round_up(buffer.byte_size(), kAlignment), step, step})
-          .first->second.last = step;
+    for (const auto* accessed : {&plan.steps[step].reads, &plan.steps[step].writes}) {
+      for (const BufferId id : *accessed) {
+        const Buffer& buffer = plan.buffers[id];
+        if (buffer.space != Space::arena) continue;
+        if (lifetimes[id].buffer < 0) lifetimes[id] = {id, round_up(buffer.byte_size(), kAlignment), step};
+        lifetimes[id].last = step;
+      }
     }
   }
-  std::vector<Lifetime> lifetimes;
-  lifetimes.reserve(by_buffer.size());
-  for (const auto& entry : by_buffer) lifetimes.push_back(entry.second);
+  std::erase_if(lifetimes, [](const Lifetime& lifetime) { return lifetime.buffer < 0; });
   return lifetimes;
 }
 
@@ -51,20 +46,13 @@ int64_t peak_of(const std::vector<Lifetime>& lifetimes, size_t steps) {
 
 // Places buffers in the given order, each at the lowest offset that is free for its lifetime.
 int64_t place_in_order(std::vector<Lifetime>& lifetimes) {
+  int steps = 0;
+  for (const Lifetime& lifetime : lifetimes) steps = std::max(steps, lifetime.last + 1);
+  Occupancy occupancy(steps);
   int64_t total = 0;
-  for (auto next = lifetimes.begin(); next != lifetimes.end(); ++next) {
-    std::vector<std::pair<int64_t, int64_t>> taken;
-    for (auto placed = lifetimes.begin(); placed != next; ++placed) {
-      if (placed->first <= next->last && next->first <= placed->last)
-        taken.emplace_back(placed->offset, placed->bytes);
-    }
-    std::sort(taken.begin(), taken.end());
-    next->offset = 0;
-    for (const auto& [offset, bytes] : taken) {
-      if (next->offset + next->bytes <= offset) break;
-      next->offset = std::max(next->offset, offset + bytes);
-    }
-    total = std::max(total, next->offset + next->bytes);
+  for (Lifetime& lifetime : lifetimes) {
+    lifetime.offset = occupancy.take(lifetime.first, lifetime.last, lifetime.bytes);
+    total = std::max(total, lifetime.offset + lifetime.bytes);
   }
   return total;
 }
@@ -84,36 +72,19 @@ int64_t pack(std::vector<Lifetime>& lifetimes) {
 
 // For each step, the last step in the run of independent steps that follows it.
 std::vector<int> ends_of_waves(const Plan& plan) {
-  std::vector<int> last_writer(plan.buffers.size(), -1), ends(plan.steps.size());
+  std::vector<int> last_writer(plan.buffers.size(), -1), starts(plan.steps.size());
   int start = 0;
   for (int step = 0; step < std::ssize(plan.steps); ++step) {
     const auto& reads = plan.steps[step].reads;
     if (std::any_of(reads.begin(), reads.end(), [&](BufferId id) { return last_writer[id] >= start; }))
       start = step;
-    std::fill(ends.begin() + start, ends.begin() + step + 1, step);
+    starts[step] = start;
     for (const BufferId id : plan.steps[step].writes) last_writer[id] = step;
   }
+  std::vector<int> ends(starts.size());
+  for (int step = static_cast<int>(ends.size()) - 1; step >= 0; --step)
+    ends[step] = step + 1 < ends.size() && starts[step + 1] == starts[step] ? ends[step + 1] : step;
   return ends;
-}
-
-bool share_memory(const Buffer& a, const Buffer& b) {
-  return a.space == Space::arena && b.space == Space::arena && a.offset < b.offset + b.byte_size() &&
-         b.offset < a.offset + a.byte_size();
-}
-
-bool must_follow(const Plan& plan, const Step& later, const Step& earlier) {
-  for (const BufferId id : later.reads) {
-    if (std::find(earlier.writes.begin(), earlier.writes.end(), id) != earlier.writes.end()) return true;
-  }
-  for (const BufferId written : later.writes) {
-    for (const auto* ids : {&earlier.reads, &earlier.writes}) {
-      const auto collides = [&](BufferId id) {
-        return id != written && share_memory(plan.buffers[id], plan.buffers[written]);
-      };
-      if (std::any_of(ids->begin(), ids->end(), collides)) return true;
-    }
-  }
-  return false;
 }
 
 }  // namespace
@@ -134,23 +105,6 @@ ArenaSize assign_arena(Plan& plan, bool overlap) {
   }
   for (const Lifetime& lifetime : lifetimes) plan.buffers[lifetime.buffer].offset = lifetime.offset;
   return size;
-}
-
-std::vector<std::vector<int>> step_dependencies(const Plan& plan) {
-  const int count = static_cast<int>(plan.steps.size());
-  std::vector<std::vector<int>> dependencies(count);
-  for (int step = 0; step < count; ++step) {
-    std::vector<bool> implied(step);
-    for (int earlier = step - 1; earlier >= 0; --earlier) {
-      if (!implied[earlier]) {
-        if (!must_follow(plan, plan.steps[step], plan.steps[earlier])) continue;
-        dependencies[step].push_back(earlier);
-      }
-      for (const int before : dependencies[earlier]) implied[before] = true;
-    }
-    std::reverse(dependencies[step].begin(), dependencies[step].end());
-  }
-  return dependencies;
 }
 
 }  // namespace outpace

@@ -17,7 +17,7 @@ struct ArenaSize {
 ArenaSize assign_arena(Plan& plan, bool overlap);
 
 // For each step, the earlier steps that must finish first, because of data or of reused memory.
-// None of them is implied by the others. Call it after assign_arena.
+// Of the thousand steps before it, none is listed that the others imply. Call it after assign_arena.
 std::vector<std::vector<int>> step_dependencies(const Plan& plan);
 
 }  // namespace outpace

@@ -7,6 +7,7 @@
 #include "ir/custom_call.h"
 #include "plan/storage_type.h"
 #include "plan/strides.h"
+#include "plan/view_strides.h"
 
 namespace outpace {
 namespace {
@@ -15,12 +16,13 @@ constexpr int64_t kExpansion = 4;
 
 class LayoutPlanner {
  public:
-  LayoutPlanner(const Graph& graph, const Fusion& fusion, const PlanOptions& options)
+  LayoutPlanner(const Graph& graph, const Fusion& fusion, const PlanOptions& options,
+                ConstantCache* constants)
       : graph_(graph),
         fusion_(fusion),
         options_(options),
         orders_(natural_orders(graph)),
-        types_(storage_types(graph, options.precision)) {
+        types_(storage_types(graph, options.precision, constants)) {
     layout_.placements.resize(graph.size());
     layout_.operands.resize(graph.size());
     layout_.results.resize(graph.size());
@@ -226,8 +228,17 @@ class LayoutPlanner {
     layout_.results[first][custom->result] = result;
   }
 
+  std::optional<View> stepping_evenly(NodeId id, NodeId source, const View& view) const {
+    if (id == source) return with_unit_strides_cleared(view);
+    std::optional<View> below = stepping_evenly(graph_[id].inputs[0], source, view);
+    return below ? view_through(graph_[id], std::move(*below)) : std::nullopt;
+  }
+
   // The view of `id` that results if `source`, which lies below it through strided views, is at `view`.
   std::optional<View> seen_through(NodeId id, NodeId source, const View& view, Need need, DType dtype) const {
+    if (auto seen = stepping_evenly(id, source, view))
+      return fitted(std::move(*seen), need, alignment(dtype));
+    // What one view cuts unevenly, the next may join again.
     std::vector<Index> coordinates = loop_variables(graph_[id].shape);
     for (NodeId at = id; at != source; at = graph_[at].inputs[0])
       coordinates = source_coordinates(graph_, graph_[at], coordinates);
@@ -248,6 +259,14 @@ class LayoutPlanner {
     }
   }
 
+  // Attention takes any strides between its matrices, so heads can share one.
+  bool may_stay_broadcast(const Node& node, Need need) const {
+    if (node.kind != Kind::broadcast) return false;
+    const Shape& source = graph_[node.inputs[0]].shape;
+    return need == Need::nothing ||
+           (need == Need::rows && std::equal(source.end() - 2, source.end(), node.shape.end() - 2));
+  }
+
   View operand_view(NodeId id, Need need, DType dtype) {
     if (auto view = existing_view(id, need, dtype)) return *view;
     NodeId source = id;
@@ -260,7 +279,7 @@ class LayoutPlanner {
         place(home, allocated(layout, dtype));
       if (auto view = existing_view(id, need, dtype)) return *view;
     }
-    if (graph_[id].kind == Kind::broadcast && need == Need::nothing) {
+    if (may_stay_broadcast(graph_[id], need)) {
       operand_view(graph_[id].inputs[0], need, dtype);
     } else {
       place(id, needed_layout(id, need, dtype));
@@ -333,8 +352,9 @@ class LayoutPlanner {
 
 }  // namespace
 
-Layout lay_out(const Graph& graph, const Fusion& fusion, const PlanOptions& options) {
-  return LayoutPlanner(graph, fusion, options).run();
+Layout lay_out(const Graph& graph, const Fusion& fusion, const PlanOptions& options,
+               ConstantCache* constants) {
+  return LayoutPlanner(graph, fusion, options, constants).run();
 }
 
 }  // namespace outpace

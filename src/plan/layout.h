@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "plan/plan.h"
+#include "plan/planner.h"
 #include "region/fusion.h"
 
 namespace outpace {
@@ -24,6 +24,7 @@ struct Layout {
   std::vector<std::vector<View>> results;          // for each routine; of a custom call, for its first node
 };
 
-Layout lay_out(const Graph& graph, const Fusion& fusion, const PlanOptions& options);
+Layout lay_out(const Graph& graph, const Fusion& fusion, const PlanOptions& options,
+               ConstantCache* constants);
 
 }  // namespace outpace

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ir/decompose.h"
+#include "plan/planner.h"
 #include "plan/step_writer.h"
 #include "plan/storage_type.h"
 
@@ -92,10 +93,10 @@ std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& po
   return infos;
 }
 
-Plan plan_graph(const Graph& graph, const PlanOptions& options) {
+Plan plan_graph(const Graph& graph, const PlanOptions& options, ConstantCache* constants) {
   const Fusion fusion = fuse(graph, {options.fuse_epilogues, options.write_in_place,
                                      options.fuse_short_reductions, options.fuse_transposes});
-  Layout layout = lay_out(graph, fusion, options);
+  Layout layout = lay_out(graph, fusion, options, constants);
   std::vector<std::vector<NodeId>> groups(graph.size());
   for (const NodeId id : fusion.order)
     groups[fusion.head[id] == Fusion::kNone ? id : fusion.head[id]].push_back(id);
@@ -150,11 +151,14 @@ Index View::offset_at(const std::vector<Index>& coordinates) const {
   return dot(coordinates, steps) + offset;
 }
 
-Plan make_plan(const Graph& graph, const PlanOptions& options) {
+Plan make_plan(const Graph& graph, const PlanOptions& options) { return make_plan(graph, options, nullptr); }
+
+Plan make_plan(const Graph& graph, const PlanOptions& options, ConstantCache* constants) {
   const bool fusible = std::none_of(graph.nodes.begin(), graph.nodes.end(), [&](const Node& node) {
     return needs_decomposing(graph, node, options);
   });
-  return fusible ? plan_graph(graph, options) : plan_graph(decomposed(graph, options), options);
+  return fusible ? plan_graph(graph, options, constants)
+                 : plan_graph(decomposed(graph, options), options, constants);
 }
 
 Tensor constant_elements(const Plan& plan, const View& view) {

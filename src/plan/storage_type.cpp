@@ -1,8 +1,11 @@
 #include "plan/storage_type.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <span>
 
+#include "ir/constant_cache.h"
 #include "region/fusion.h"
 
 namespace outpace {
@@ -17,11 +20,22 @@ constexpr int64_t kSmallConstant = 8192;
 
 bool exceeds_half(const Tensor& tensor) {
   if (tensor.dtype() != DType::f32) return tensor.dtype() == DType::f64;
-  float largest = 0;
-  std::for_each_n(tensor.data<float>(), tensor.size(), [&](float value) {
-    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
-  });
+  // Magnitudes are in the order of their bits, and a maximum of integers is vectorized.
+  constexpr int32_t kInfinity = 0x7F800000;
+  int32_t bits = 0;
+  for (const float value : std::span(tensor.data<float>(), tensor.size())) {
+    const int32_t magnitude = std::bit_cast<int32_t>(value) & INT32_MAX;
+    bits = std::max(bits, magnitude & -static_cast<int32_t>(magnitude < kInfinity));
+  }
+  const auto largest = std::bit_cast<float>(bits);
   return largest > kLargestHalf || (tensor.size() > kSmallConstant && largest > 0 && largest < kLeastScale);
+}
+
+bool exceeds_half(const Tensor& tensor, ConstantCache* constants) {
+  if (constants == nullptr || tensor.dtype() != DType::f32 || tensor.size() <= kSmallConstant)
+    return exceeds_half(tensor);
+  return constants->answer(constants->key_of(tensor), "exceeds half", [&] { return exceeds_half(tensor); }) !=
+         0;
 }
 
 // The magnitude of a node that is one number everywhere, or else one.
@@ -69,11 +83,12 @@ double growth_of_map(const Graph& graph, const Node& node, double inherited) {
 }
 
 // How many times larger than an ordinary activation a node's values may be.
-double growth_of(const Graph& graph, const Node& node, const std::vector<double>& growths) {
+double growth_of(const Graph& graph, const Node& node, const std::vector<double>& growths,
+                 ConstantCache* constants) {
   double inherited = 1;
   for (const NodeId input : node.inputs) inherited = std::max(inherited, growths[input]);
   switch (node.kind) {
-    case Kind::constant: return exceeds_half(node.as<Tensor>()) ? kUnbounded : 1;
+    case Kind::constant: return exceeds_half(node.as<Tensor>(), constants) ? kUnbounded : 1;
     case Kind::map: return growth_of_map(graph, node, inherited);
     case Kind::reduce: {
       const Op op = node.as<Reduce>().op;
@@ -161,7 +176,7 @@ DType operand_type(DType dtype, Precision precision) {
   return precision == Precision::bf16 ? DType::bf16 : DType::f32;
 }
 
-std::vector<StorageType> storage_types(const Graph& graph, Precision precision) {
+std::vector<StorageType> storage_types(const Graph& graph, Precision precision, ConstantCache* constants) {
   const auto consumers = consumers_of(graph);
   const std::vector<bool> exact = needing_every_digit(graph);
   const std::vector<bool> kept = around_kept_nodes(graph);
@@ -174,7 +189,7 @@ std::vector<StorageType> storage_types(const Graph& graph, Precision precision) 
                          std::all_of(consumers[id].begin(), consumers[id].end(),
                                      [&](NodeId consumer) { return is_anchor(graph, graph[consumer]); });
     if (operand_type(DType::f32, precision) != DType::f32 && !weights)
-      growths[id] = growth_of(graph, node, growths);
+      growths[id] = growth_of(graph, node, growths, constants);
     const bool small =
         element_count(node.shape) <= (node.kind == Kind::constant ? kSmallConstant : kSmallTensor);
     const DType least =

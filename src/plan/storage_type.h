@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "plan/plan.h"
+#include "plan/planner.h"
 
 namespace outpace {
 
@@ -21,6 +21,6 @@ struct StorageType {
 // values may exceed float16's range (squares, sums, exponentials, huge masks, epsilons and what is computed
 // from them), where they are about to be compared for equality, rounded, or used as coordinates or angles,
 // and around nodes that keep float32.
-std::vector<StorageType> storage_types(const Graph& graph, Precision precision);
+std::vector<StorageType> storage_types(const Graph& graph, Precision precision, ConstantCache* constants);
 
 }  // namespace outpace

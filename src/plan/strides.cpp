@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "plan/view_strides.h"
 #include "region/fusion.h"
 
 namespace outpace {
@@ -16,6 +17,7 @@ Axes row_major(int rank) {
 
 Axes order_after_view(const Graph& graph, const Node& node, const Axes& source_order) {
   const View source = layout_in_order(graph[node.inputs[0]].shape, source_order, 1);
+  if (const std::optional<View> view = view_through(node, source)) return order_of(*view);
   const Index offset = source.offset_at(source_coordinates(graph, node, loop_variables(node.shape)));
   return order_of({.shape = node.shape, .strides = first_strides(offset, node.rank())});
 }
@@ -52,6 +54,7 @@ bool has_rows(View& view, int inner, const Axes& outer, int64_t alignment) {
 
 std::vector<Axes> natural_orders(const Graph& graph) {
   std::vector<Axes> orders;
+  orders.reserve(graph.size());
   std::vector<int64_t> weights;  // how much memory traffic stands behind each order
   for (const Node& node : graph.nodes) {
     Axes order = row_major(node.rank());
@@ -90,8 +93,8 @@ View layout_in_order(const Shape& shape, const Axes& order, int64_t row_multiple
 
 Axes order_of(const View& view) {
   Axes order = row_major(static_cast<int>(view.shape.size()));
-  const auto key = [&](int axis) { return std::pair(view.shape[axis] > 1, -view.strides[axis]); };
-  std::stable_sort(order.begin(), order.end(), [&](int left, int right) { return key(left) < key(right); });
+  const auto key = [&](int axis) { return std::tuple(view.shape[axis] > 1, -view.strides[axis], axis); };
+  std::sort(order.begin(), order.end(), [&](int left, int right) { return key(left) < key(right); });
   return order;
 }
 
@@ -140,7 +143,7 @@ std::optional<View> fitted(View view, Need need, int64_t alignment) {
     outer.resize(rank - 2);
     fits = has_rows(view, inner, {across}, alignment) && merge_axes(view, outer, 0);
   }
-  return fits ? std::optional(view) : std::nullopt;
+  return fits ? std::optional(std::move(view)) : std::nullopt;
 }
 
 }  // namespace outpace

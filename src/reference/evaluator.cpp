@@ -96,39 +96,4 @@ std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inpu
   return outputs;
 }
 
-bool ConstantFolder::is_constant(Value value) {
-  const Graph& graph = value.builder->graph();
-  while (constant_.size() <= value.id) {
-    const Node& node = graph.nodes[constant_.size()];
-    const auto known = [&](NodeId input) -> bool { return constant_[input]; };
-    constant_.push_back(node.kind != Kind::input && node.kind != Kind::custom &&
-                        std::all_of(node.inputs.begin(), node.inputs.end(), known));
-  }
-  return constant_[value.id];
-}
-
-std::optional<Tensor> ConstantFolder::fold(Value value) {
-  if (!is_constant(value)) return std::nullopt;
-  const Graph& graph = value.builder->graph();
-  // An explicit stack, because a chain of nodes can be deeper than the call stack.
-  std::vector<NodeId> pending = {value.id};
-  while (!pending.empty()) {
-    const NodeId id = pending.back();
-    if (folded_.contains(id)) {
-      pending.pop_back();
-      continue;
-    }
-    std::vector<Tensor> ready;
-    for (const NodeId operand : operands_of(graph, graph[id])) {
-      if (const auto entry = folded_.find(operand); entry != folded_.end()) {
-        ready.push_back(entry->second);
-      } else {
-        pending.push_back(operand);
-      }
-    }
-    if (pending.back() == id) folded_.emplace(id, evaluate_node(graph[id], ready));
-  }
-  return folded_.at(value.id);
-}
-
 }  // namespace outpace

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "ir/builder.h"
+#include "reference/folder.h"
 
 namespace outpace {
 
@@ -20,16 +19,5 @@ Tensor evaluate_node(const Node& node, const std::vector<Tensor>& inputs);
 
 // The oracle: evaluates every node plainly, in order.
 std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs);
-
-// Evaluates, on demand and once each, the nodes of one builder that depend on no input.
-class ConstantFolder {
- public:
-  bool is_constant(Value value);
-  std::optional<Tensor> fold(Value value);
-
- private:
-  std::vector<bool> constant_;
-  std::unordered_map<NodeId, Tensor> folded_;
-};
 
 }  // namespace outpace

@@ -10,10 +10,13 @@ namespace {
 
 constexpr int64_t kLongestUnrolledReduction = 16;
 constexpr int kMostMembers = 128;
+// Views cost nothing to run, but a long chain of them makes for deep recursion and huge index expressions.
+constexpr int kDeepestChain = 128, kMostChainedReshapes = 8, kMostDivisions = 64;
 
 // The work in computing one element of a node from stored tensors. Constants are not counted.
 struct Cost {
   int64_t loads = 0, operations = 0;
+  int depth = 0, reshapes = 0;  // along the longest path
 
   bool is_cheap() const { return loads <= 2 && operations <= 4; }
   bool is_excessive() const { return loads > 4 || operations > 48; }
@@ -28,6 +31,12 @@ struct Demand {
 int64_t operation_cost(Op op) {
   const bool transcendental = (op >= Op::sqrt && op <= Op::gelu_tanh) || op == Op::pow;
   return transcendental ? 5 : 1;
+}
+
+int division_count(const Point& point) {
+  int count = 0;
+  for (const Index& coordinate : point.coordinates) count += coordinate.division_count();
+  return count;
 }
 
 bool must_head(const Graph& graph, const Node& node) {
@@ -110,6 +119,7 @@ class Grouper {
     if (must_head(graph_, node) || is_kept_apart(node)) return start_group(id);
     if (join(id)) return;
     cost_[id] = cost_of(node);
+    if (cost_[id].depth > kDeepestChain || cost_[id].reshapes > kMostChainedReshapes) return start_group(id);
     if (node.inputs.empty() || is_strided_view(node.kind) || node.kind == Kind::window) return;
     const Demand& demand = demand_[id];
     const bool repeated = demand.reads > 1.001;
@@ -123,10 +133,12 @@ class Grouper {
     for (const NodeId input : node.inputs) {
       cost.loads += cost_[input].loads;
       cost.operations += cost_[input].operations;
+      cost.depth = std::max(cost.depth, cost_[input].depth + 1);
+      cost.reshapes = std::max(cost.reshapes, cost_[input].reshapes + (node.kind == Kind::reshape ? 1 : 0));
     }
     if (node.kind == Kind::reduce) {
       const int64_t length = element_count(graph_[node.inputs[0]].shape) / element_count(node.shape);
-      cost = {cost.loads * length, (cost.operations + 1) * length - 1};
+      cost = {cost.loads * length, (cost.operations + 1) * length - 1, cost.depth, cost.reshapes};
     }
     return cost;
   }
@@ -156,10 +168,14 @@ class Grouper {
       if (fusion_.head[input] != head || (point != nullptr && *point != fusion_.point[input])) return false;
       point = &fusion_.point[input];
     }
-    if (point == nullptr) return false;
+    if (point == nullptr || (node.kind == Kind::reshape && division_count(*point) > kMostDivisions))
+      return false;
+    // A view is not stored, so its readers go on through it.
+    const int reshapes = node.kind == Kind::map ? 0 : cost_of(node).reshapes;
+    if (reshapes > kMostChainedReshapes) return false;
     fusion_.head[id] = head;
     fusion_.point[id] = node.kind == Kind::map ? *point : point_in_view(graph_, node, *point);
-    cost_[id] = {1, 0};
+    cost_[id] = {.loads = 1, .reshapes = reshapes};
     ++members_[head];
     return true;
   }

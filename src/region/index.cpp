@@ -43,16 +43,18 @@ struct IndexAlgebra {
     return of({std::make_shared<const Atom>(std::move(atom)), 1});
   }
 
-  static Index merged(const Index& left, const Index& right) {
-    Index sum(left.constant_ + right.constant_);
+  // left + right * factor, for a factor other than zero.
+  static Index merged(const Index& left, const Index& right, int64_t factor = 1) {
+    Index sum(left.constant_ + right.constant_ * factor);
+    sum.terms_.reserve(left.terms_.size() + right.terms_.size());
     auto a = left.terms_.begin();
     auto b = right.terms_.begin();
     while (a != left.terms_.end() || b != right.terms_.end()) {
       const int order = a == left.terms_.end()    ? 1
                         : b == right.terms_.end() ? -1
                                                   : compare_atoms(*a->atom, *b->atom);
-      Index::Term term = order <= 0 ? *a++ : *b++;
-      if (order == 0) term.coefficient += (b++)->coefficient;
+      Index::Term term = order <= 0 ? *a++ : Index::Term{b->atom, 0};
+      if (order >= 0) term.coefficient += (b++)->coefficient * factor;
       if (term.coefficient != 0) sum.terms_.push_back(std::move(term));
     }
     return sum;
@@ -66,7 +68,7 @@ struct IndexAlgebra {
   }
 
   // Joins x % c with x / c into x, and with x / c % d into x % (c * d). This undoes a reshape.
-  static Index recombined(const Index& sum) {
+  static Index recombined(Index sum) {
     if (sum.terms_.size() < 2) return sum;
     for (const auto& term : sum.terms_) {
       const Atom& low = *term.atom;
@@ -240,9 +242,9 @@ Index Index::substitute(const std::function<Index(const Atom&)>& leaf) const {
     Index part = is_leaf(*atom) ? leaf(*atom) : atom->operand.substitute(leaf);
     if (atom->kind == Atom::Kind::quotient) part = part / atom->divisor;
     if (atom->kind == Atom::Kind::remainder) part = part % atom->divisor;
-    sum = IndexAlgebra::merged(sum, part * coefficient);
+    sum = IndexAlgebra::merged(sum, part, coefficient);
   }
-  return IndexAlgebra::recombined(sum);
+  return IndexAlgebra::recombined(std::move(sum));
 }
 
 int64_t Index::evaluate(const std::function<int64_t(const Atom&)>& leaf) const {
@@ -260,7 +262,9 @@ Index operator+(const Index& left, const Index& right) {
   return IndexAlgebra::recombined(IndexAlgebra::merged(left, right));
 }
 
-Index operator-(const Index& left, const Index& right) { return left + right * -1; }
+Index operator-(const Index& left, const Index& right) {
+  return IndexAlgebra::recombined(IndexAlgebra::merged(left, right, -1));
+}
 
 Index operator*(const Index& index, int64_t factor) {
   if (factor == 0) return 0;
@@ -272,7 +276,7 @@ Index operator*(const Index& index, int64_t factor) {
 
 Index operator/(const Index& index, int64_t divisor) {
   ensure(divisor > 0, "a divisor is positive");
-  return IndexAlgebra::quotient(index, divisor);
+  return divisor == 1 ? index : IndexAlgebra::quotient(index, divisor);
 }
 
 Index operator%(const Index& index, int64_t divisor) {

@@ -9,6 +9,7 @@ namespace outpace {
 namespace {
 
 void substitute_in(Instruction& instruction, const std::function<Index(const Atom&)>& leaf) {
+  if (instruction.offset.is_constant() && instruction.guard.empty()) return;
   instruction.offset = instruction.offset.substitute(leaf);
   Guard guard;
   for (const Index& condition : instruction.guard) require_non_negative(guard, condition.substitute(leaf));
@@ -18,6 +19,12 @@ void substitute_in(Instruction& instruction, const std::function<Index(const Ato
 void for_each_leaf_of(const Instruction& instruction, const std::function<void(const Atom&)>& visit) {
   instruction.offset.for_each_leaf(visit);
   for (const Index& condition : instruction.guard) condition.for_each_leaf(visit);
+}
+
+bool is_indirect(const Instruction& instruction) {
+  bool indirect = false;
+  for_each_leaf_of(instruction, [&](const Atom& atom) { indirect |= atom.kind == Atom::Kind::value; });
+  return indirect;
 }
 
 int division_count(const Region& region) {
@@ -80,7 +87,9 @@ std::vector<Index> unflatten(const Index& flat, const Shape& shape) {
 
 Index dot(const std::vector<Index>& coordinates, const Shape& strides) {
   Index sum;
-  for (auto axis = std::ssize(strides) - 1; axis >= 0; --axis) sum = sum + coordinates[axis] * strides[axis];
+  for (auto axis = std::ssize(strides) - 1; axis >= 0; --axis) {
+    if (strides[axis] != 0) sum = sum + coordinates[axis] * strides[axis];
+  }
   return sum;
 }
 
@@ -95,7 +104,7 @@ Region reindexed(const Region& region, Shape extents, int reduced, const std::ve
 }
 
 int64_t reach_of(const Region& region, const Instruction& access) {
-  const bool indirect = dependencies_of(access).size() > access.operands.size();
+  const bool indirect = is_indirect(access);
   int64_t reach = 1;
   for (int loop = 0; loop < region.rank(); ++loop) {
     if (indirect || access.offset.uses_variable(loop)) reach *= region.extents[loop];
@@ -159,6 +168,7 @@ std::vector<int> dependencies_of(const Instruction& instruction) {
 
 Instruction renumbered(Instruction instruction, const std::vector<int>& numbers) {
   for (int& operand : instruction.operands) operand = numbers[operand];
+  if (!is_indirect(instruction)) return instruction;
   substitute_in(instruction, [&](const Atom& atom) {
     return atom.kind == Atom::Kind::value ? Index::value(numbers[atom.id], atom.max + 1)
                                           : Index::variable(atom.id, atom.max + 1);
@@ -174,6 +184,7 @@ Region without_dead_code(const Region& region) {
     for (const int dependency : dependencies_of(region.code[i])) live[dependency] = true;
   }
   Region result{region.extents, region.reduced, {}};
+  result.code.reserve(region.code.size());
   std::vector<int> numbers(region.code.size(), -1);
   for (size_t i = 0; i < region.code.size(); ++i) {
     if (!live[i]) continue;

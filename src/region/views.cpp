@@ -11,8 +11,18 @@ namespace {
 // Works on each run of axes whose sizes agree on both sides, so that unrelated axes never mix.
 std::vector<Index> reshaped(const std::vector<Index>& coordinates, const Shape& from, const Shape& to) {
   std::vector<Index> result;
+  result.reserve(to.size());
   size_t next = 0;
   while (result.size() < to.size()) {
+    if (to[result.size()] == 1) {
+      result.emplace_back();
+      continue;
+    }
+    while (from[next] == 1) ++next;
+    if (from[next] == to[result.size()]) {
+      result.push_back(coordinates[next++]);
+      continue;
+    }
     Shape run = {to[result.size()]};
     int64_t wanted = run[0], covered = 1;
     Index flat;

@@ -1,12 +1,36 @@
 #include "region/writer.h"
 
+#include <algorithm>
+#include <bit>
+#include <tuple>
+
 namespace outpace {
+namespace {
+
+int64_t bits_of(const Instruction& instruction) {
+  const Scalar& scalar = instruction.scalar;
+  return is_float(instruction.dtype) ? std::bit_cast<int64_t>(scalar.real) : scalar.integer;
+}
+
+}  // namespace
+
+bool RegionWriter::Before::operator()(int first, int second) const {
+  const auto fields = [](const Instruction& each) {
+    return std::tie(each.code, each.op, each.dtype, each.buffer, each.extent, each.operands);
+  };
+  const Instruction &left = (*code)[first], &right = (*code)[second];
+  if (const auto order = fields(left) <=> fields(right); std::is_neq(order)) return std::is_lt(order);
+  if (left.code == Code::constant) return bits_of(left) < bits_of(right);
+  if (const int order = compare(left.offset, right.offset)) return order < 0;
+  return std::lexicographical_compare(left.guard.begin(), left.guard.end(), right.guard.begin(),
+                                      right.guard.end());
+}
 
 int RegionWriter::add(Instruction instruction) {
-  Region alone{{}, 0, {std::move(instruction)}};
-  const auto [entry, added] = numbers_.emplace(to_text(alone), static_cast<int>(region_.code.size()));
-  if (added) region_.code.push_back(std::move(alone.code[0]));
-  return entry->second;
+  region_.code.push_back(std::move(instruction));
+  const auto [entry, added] = distinct_.insert(static_cast<int>(region_.code.size()) - 1);
+  if (!added) region_.code.pop_back();
+  return *entry;
 }
 
 int RegionWriter::constant(DType dtype, Scalar value) {

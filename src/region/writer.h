@@ -1,7 +1,6 @@
 #pragma once
 
-#include <map>
-#include <string>
+#include <set>
 #include <vector>
 
 #include "region/region.h"
@@ -12,6 +11,8 @@ namespace outpace {
 class RegionWriter {
  public:
   explicit RegionWriter(Shape extents, int reduced = 0) : region_{std::move(extents), reduced, {}} {}
+  RegionWriter(const RegionWriter&) = delete;
+  RegionWriter& operator=(const RegionWriter&) = delete;
 
   int constant(DType dtype, Scalar value);
   int constant(DType dtype, double value) { return constant(dtype, Scalar::of(dtype, value)); }
@@ -32,10 +33,15 @@ class RegionWriter {
   Region finish() const { return without_dead_code(region_); }
 
  private:
+  struct Before {
+    const std::vector<Instruction>* code;
+    bool operator()(int first, int second) const;
+  };
+
   int add(Instruction instruction);
 
   Region region_;
-  std::map<std::string, int> numbers_;
+  std::set<int, Before> distinct_{Before{&region_.code}};
 };
 
 }  // namespace outpace

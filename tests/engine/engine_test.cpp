@@ -38,6 +38,28 @@ TEST(Engine, RunsAnyShapeThatFitsAndKeepsEarlierResults) {
   EXPECT_EQ(empty.shape(), (Shape{0, 3}));
 }
 
+TEST(Engine, PreparesFoldedWeightsOnceForAllShapes) {
+  onnx::SourceBuilder model;
+  const std::string x = model.input("x", DType::f32, {"batch", 96});
+  const std::string product = model.op("MatMul", {x, model.constant(wave({96, 64}))});
+  const std::string scaled = model.op("Mul", {product, model.constant(wave({64}, 0.3))});
+  model.output("y", model.op("Add", {scaled, model.constant(wave({64}, 1.1))}));
+  const onnx::Source source = model.finish();
+  const auto rows_of = [](int64_t rows) { return InputShapes{{"x", {rows, 96}}}; };
+  const auto engine = engine_of(source, {.device = {DeviceKind::cpu}, .shapes = {rows_of(100)}});
+  EXPECT_GE(engine->program_for(rows_of(100))->summary().weight_bytes_prepared, 96 * 64 * 4);
+  // The second round finds every program evicted, and every layout of the weights that oneDNN chose.
+  for (const bool warm : {false, true}) {
+    for (int64_t rows = 101; rows < 113; ++rows) {
+      const int64_t prepared = engine->program_for(rows_of(rows))->summary().weight_bytes_prepared;
+      EXPECT_TRUE(prepared == 0 || !warm) << rows;
+    }
+  }
+  const Tensor input = wave({120, 96});
+  const Tensor expected = evaluate(onnx::import_model(source, rows_of(120)), {input})[0];
+  EXPECT_LT(difference(ExecutionContext(engine).run({{"x", input}})[0].tensor, expected).relative_l2, 1e-5);
+}
+
 TEST(Engine, KeepsDeclaredProgramsAndOnlyRecentOthers) {
   const auto engine = engine_of(affine_model(), {.shapes = {batch_of(1), batch_of(1)}});
   EXPECT_EQ(engine->options().shapes.size(), 1);

@@ -189,5 +189,22 @@ TEST(Recognition, SelfAttentionReadsOneProductInPlace) {
   EXPECT_EQ(m.count(Kind::attention), 1);
 }
 
+TEST(GroupedAttention, RepeatsKeysAndValuesByABroadcastUnlessTheBiasWouldGrow) {
+  for (const int64_t batch : {1, 2}) {
+    for (const int64_t biases : {0, 1, 2}) {
+      Model m;
+      const auto repeated = [&] {
+        return reshape(broadcast(m.input({batch, 2, 1, 7, 4}), {batch, 2, 3, 7, 4}), {batch, 6, 7, 4});
+      };
+      const Value query = m.input({batch, 6, 5, 4}), key = repeated(), value = repeated();
+      const auto bias =
+          biases > 0 ? std::optional(m.input({std::min(biases, batch), 1, 5, 7})) : std::nullopt;
+      m.optimized({attention(query, key, value, bias, {0.5})});
+      const bool is_shared = m.result[m.first(Kind::attention).inputs[1]].kind == Kind::broadcast;
+      EXPECT_EQ(is_shared, batch == 1 || biases < 2) << batch << " " << biases;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace outpace

@@ -45,8 +45,9 @@ std::optional<Cubic> as_cubic(Value value, Value x, int depth = kDeepestFormula)
 
 // What is left of `value` without the maps that only scale or shift it by a number.
 Value innermost(Value value) {
-  while ((is_map(value, Op::add) || is_map(value, Op::mul) || is_map(value, Op::div)) &&
-         number_of(value.input(1))) {
+  for (int depth = 0; depth < kDeepestFormula; ++depth) {
+    const bool is_affine = is_map(value, Op::add) || is_map(value, Op::mul) || is_map(value, Op::div);
+    if (!is_affine || !number_of(value.input(1))) break;
     value = value.input(0);
   }
   return value;
@@ -91,8 +92,9 @@ Proposal recognize_gelu(Rewrite& /*rewrite*/, Value root) {
     const Proposal gelu = as_gelu(root.input(0), root.input(1));
     return gelu ? gelu : as_gelu(root.input(1), root.input(0));
   }
+  if (!is_map(root.input(0), Op::mul) && !is_map(root.input(1), Op::mul)) return std::nullopt;
   Capture half, curve;
-  if (!is_map(root, Op::add) || !match(root, half + half * curve)) return std::nullopt;
+  if (!match(root, half + half * curve)) return std::nullopt;
   return as_gelu(*half, *curve + 1.0);
 }
 
@@ -113,7 +115,8 @@ Proposal recognize_hard_sigmoid(Rewrite& /*rewrite*/, Value root) {
 
 Family activation_rules() {
   return {"activations",
-          {{"recognize-gelu", recognize_gelu}, {"recognize-hard-sigmoid", recognize_hard_sigmoid}}};
+          {{"recognize-gelu", recognize_gelu, Roots(Op::add, Op::mul)},
+           {"recognize-hard-sigmoid", recognize_hard_sigmoid, Roots(Op::mul, Op::div)}}};
 }
 
 }  // namespace outpace::passes

@@ -1,8 +1,10 @@
 // Identities of the scalar functions. The canonical form has a constant as the second operand, no
 // subtraction of or division by one, and a scale before a shift.
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include "passes/rule.h"
 #include "passes/values.h"
@@ -19,15 +21,24 @@ double smallest_normal(DType type) {
   return type == DType::f16 ? 0x1p-14 : std::numeric_limits<float>::min();
 }
 
-// Whether every element is of ordinary size. Zero counts only if `allow_zero`.
+template <bool kAllowsZero>
+bool has_ordinary_sizes(const Tensor& tensor) {
+  const double smallest = smallest_normal(tensor.dtype());
+  const auto is_ordinary = [&](double number) {
+    const double size = std::abs(number);
+    return (size >= smallest && size <= kLargestMergeable) || (kAllowsZero && size == 0);
+  };
+  const Tensor numbers = tensor.converted(tensor.dtype() == DType::f64 ? DType::f64 : DType::f32);
+  return numbers.dtype() == DType::f64
+             ? std::ranges::all_of(std::span(numbers.data<double>(), numbers.size()), is_ordinary)
+             : std::ranges::all_of(std::span(numbers.data<float>(), numbers.size()), is_ordinary);
+}
+
+// Whether every element is known to be of ordinary size. Zero counts only if `allow_zero`.
 bool is_moderate(Rewrite& rewrite, Value constant, bool allow_zero) {
-  const Tensor tensor = rewrite.fold(compact(constant));
-  for (int64_t index = 0; index < tensor.size(); ++index) {
-    const double size = std::abs(tensor.real_at(index));
-    const bool ordinary = size >= smallest_normal(tensor.dtype()) && size <= kLargestMergeable;
-    if (!ordinary && !(allow_zero && size == 0)) return false;
-  }
-  return true;
+  if (rewrite.is_left_to_run_time(constant)) return false;
+  return allow_zero ? rewrite.satisfies(compact(constant), "ordinary or zero", has_ordinary_sizes<true>)
+                    : rewrite.satisfies(compact(constant), "ordinary", has_ordinary_sizes<false>);
 }
 
 bool has_constant_second(Rewrite& rewrite, Value value, Op op) {
@@ -35,7 +46,7 @@ bool has_constant_second(Rewrite& rewrite, Value value, Op op) {
 }
 
 Proposal constant_operand_last(Rewrite& rewrite, Value root) {
-  if (root.kind() != Kind::map || !commutes(attributes_of<Op>(root))) return std::nullopt;
+  if (!commutes(attributes_of<Op>(root))) return std::nullopt;
   if (!rewrite.is_constant(root.input(0))) return std::nullopt;
   return remap(root, {root.input(1), root.input(0)});
 }
@@ -57,7 +68,6 @@ std::optional<double> neutral_operand(Op op, DType type) {
 }
 
 Proposal neutral_element(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::map) return std::nullopt;
   const std::optional<double> neutral = neutral_operand(attributes_of<Op>(root), root.dtype());
   if (!neutral || number_of(root.input(1)) != neutral) return std::nullopt;
   return root.input(0);
@@ -85,7 +95,6 @@ Proposal divide_by_constant(Rewrite& rewrite, Value root) {
 }
 
 Proposal small_power(Rewrite& /*rewrite*/, Value root) {
-  if (!is_map(root, Op::pow)) return std::nullopt;
   const Value x = root.input(0);
   const std::optional<double> exponent = number_of(root.input(1));
   if (exponent == 2) return x * x;
@@ -105,7 +114,6 @@ bool widens(DType narrow, DType wide) {
 }
 
 Proposal needless_cast(Rewrite& /*rewrite*/, Value root) {
-  if (!is_map(root, Op::cast)) return std::nullopt;
   const Value x = root.input(0);
   if (x.dtype() == root.dtype()) return x;
   if (!is_map(x, Op::cast) || !widens(x.input(0).dtype(), x.dtype())) return std::nullopt;
@@ -113,7 +121,6 @@ Proposal needless_cast(Rewrite& /*rewrite*/, Value root) {
 }
 
 Proposal known_select(Rewrite& /*rewrite*/, Value root) {
-  if (!is_map(root, Op::select)) return std::nullopt;
   const Value condition = root.input(0), if_true = root.input(1), if_false = root.input(2);
   if (if_true == if_false) return if_true;
   if (const std::optional<double> known = number_of(condition)) return *known != 0 ? if_true : if_false;
@@ -138,7 +145,8 @@ Proposal merge_scales_and_shifts(Rewrite& rewrite, Value root) {
   if (!scales && !has_constant_second(rewrite, root, Op::add)) return std::nullopt;
   const Op op = scales ? Op::mul : Op::add;
   const Value inner = root.input(0), outer = root.input(1);
-  if (rewrite.must_round_as_written() || !rewrite.has_one_use(inner)) return std::nullopt;
+  if (inner.kind() != Kind::map || rewrite.must_round_as_written() || !rewrite.has_one_use(inner))
+    return std::nullopt;
   if (has_constant_second(rewrite, inner, op)) {
     const Proposal merged = merged_constant(rewrite, op, inner.input(1), outer, !scales);
     return merged ? Proposal(map(op, {inner.input(0), *merged})) : std::nullopt;
@@ -152,7 +160,6 @@ Proposal merge_scales_and_shifts(Rewrite& rewrite, Value root) {
 }
 
 Proposal reduce_over_one_element(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::reduce) return std::nullopt;
   const Value x = root.input(0);
   auto [op, axes] = attributes_of<Reduce>(root);
   if (std::erase_if(axes, [&](int axis) { return x.extent(axis) == 1; }) == 0) return std::nullopt;
@@ -161,7 +168,7 @@ Proposal reduce_over_one_element(Rewrite& /*rewrite*/, Value root) {
 
 // A product over one element needs no tensor cores, which would round the positions of a rotary embedding.
 Proposal outer_product(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::matmul || root.input(0).extent(-1) != 1) return std::nullopt;
+  if (root.input(0).extent(-1) != 1) return std::nullopt;
   return root.input(0) * root.input(1);
 }
 
@@ -169,17 +176,17 @@ Proposal outer_product(Rewrite& /*rewrite*/, Value root) {
 
 Family algebra_rules() {
   return {"algebra",
-          {{"constant-operand-last", constant_operand_last},
-           {"neutral-element", neutral_element},
-           {"double-negation", double_negation},
-           {"subtract-constant", subtract_constant},
-           {"divide-by-constant", divide_by_constant},
-           {"small-power", small_power},
-           {"needless-cast", needless_cast},
-           {"known-select", known_select},
-           {"merge-scales-and-shifts", merge_scales_and_shifts},
-           {"reduce-over-one-element", reduce_over_one_element},
-           {"outer-product", outer_product}}};
+          {{"constant-operand-last", constant_operand_last, Roots(Kind::map)},
+           {"neutral-element", neutral_element, Roots(Kind::map)},
+           {"double-negation", double_negation, Roots(Op::neg, Op::bit_not)},
+           {"subtract-constant", subtract_constant, Roots(Op::sub)},
+           {"divide-by-constant", divide_by_constant, Roots(Op::div)},
+           {"small-power", small_power, Roots(Op::pow)},
+           {"needless-cast", needless_cast, Roots(Op::cast)},
+           {"known-select", known_select, Roots(Op::select)},
+           {"merge-scales-and-shifts", merge_scales_and_shifts, Roots(Op::add, Op::mul)},
+           {"reduce-over-one-element", reduce_over_one_element, Roots(Kind::reduce)},
+           {"outer-product", outer_product, Roots(Kind::matmul)}}};
 }
 
 }  // namespace outpace::passes

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "passes/factors.h"
 #include "passes/pattern.h"
 #include "passes/rule.h"
 #include "passes/values.h"
@@ -177,7 +178,6 @@ Value build_attention(const Scores& scores, Value values, bool zero_masked_rows)
 }
 
 Proposal recognize_attention(Rewrite& rewrite, Value root) {
-  if (root.kind() != Kind::matmul) return std::nullopt;
   const std::optional<Probabilities> probabilities = find_probabilities(rewrite, root.input(0));
   if (!probabilities) return std::nullopt;
   Value logits = probabilities->softmax.input(0);
@@ -195,8 +195,46 @@ Proposal recognize_attention(Rewrite& rewrite, Value root) {
   return reshape(build_attention(*scores, root.input(1), probabilities->zero_masked_rows), root.shape());
 }
 
+// `operand` with `group` heads in each batch, unless that would expand what it repeats.
+Proposal regrouped(Value operand, int64_t group) {
+  const Shape shape{operand.extent(0) * operand.extent(1) / group, group, operand.extent(2),
+                    operand.extent(3)};
+  const Value source = operand.kind() == Kind::reshape ? operand.input(0) : operand;
+  return source.kind() == Kind::broadcast ? reshape_as_broadcast(source, shape) : reshape(operand, shape);
+}
+
+// How many neighbouring heads are copies of one, if they are made by merging a repeating axis into the heads.
+int64_t repeats_of_heads(Value operand) {
+  if (operand.kind() != Kind::reshape || operand.input(0).kind() != Kind::broadcast) return 1;
+  for (int64_t group = operand.extent(1); group > 1; --group) {
+    const Proposal heads = operand.extent(1) % group == 0 ? regrouped(operand, group) : std::nullopt;
+    if (heads && compact(*heads).extent(1) == 1) return group;
+  }
+  return 1;
+}
+
+// With each group of queries as a batch of its own, its keys and values are a broadcast, which is read in
+// place.
+Proposal share_grouped_heads(Rewrite& rewrite, Value root) {
+  const int64_t group = repeats_of_heads(root.input(1));
+  if (group == 1 || repeats_of_heads(root.input(2)) != group) return std::nullopt;
+  std::vector<Value> operands;
+  for (const Value operand : inputs_of(root)) {
+    const Proposal grouped = regrouped(operand, group);
+    if (!grouped) return rewrite.decline("the bias would have to be repeated for each group of heads");
+    operands.push_back(*grouped);
+  }
+  const Proposal bias = operands.size() > 3 ? Proposal(operands[3]) : std::nullopt;
+  return reshape(attention(operands[0], operands[1], operands[2], bias, attributes_of<Attention>(root)),
+                 root.shape());
+}
+
 }  // namespace
 
-Family attention_rules() { return {"attention", {{"recognize-attention", recognize_attention}}}; }
+Family attention_rules() {
+  return {"attention",
+          {{"recognize-attention", recognize_attention, Roots(Kind::matmul)},
+           {"share-grouped-heads", share_grouped_heads, Roots(Kind::attention)}}};
+}
 
 }  // namespace outpace::passes

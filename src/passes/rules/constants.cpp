@@ -2,15 +2,14 @@
 // is computed once however many rules touch it.
 
 #include <algorithm>
-#include <cstring>
 
+#include "passes/repetition.h"
 #include "passes/rule.h"
 #include "passes/values.h"
+#include "reference/folder.h"
 
 namespace outpace::passes {
 namespace {
-
-constexpr int64_t kSmallConstant = 4096;  // elements
 
 Proposal empty_tensor(Rewrite& /*rewrite*/, Value root) {
   if (element_count_of(root) > 0) return std::nullopt;
@@ -18,7 +17,7 @@ Proposal empty_tensor(Rewrite& /*rewrite*/, Value root) {
 }
 
 Proposal map_before_broadcast(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::map) return std::nullopt;
+  if (root.input(0).kind() != Kind::broadcast) return std::nullopt;
   std::vector<Value> operands = inputs_of(root);
   if (!std::ranges::all_of(operands, [](Value each) { return each.kind() == Kind::broadcast; }))
     return std::nullopt;
@@ -33,53 +32,46 @@ Proposal map_before_broadcast(Rewrite& /*rewrite*/, Value root) {
 
 Proposal fold_small_constant(Rewrite& rewrite, Value root) {
   if (root.kind() == Kind::broadcast || !rewrite.is_constant(root)) return std::nullopt;
-  if (element_count_of(root) > kSmallConstant) return std::nullopt;
-  return root.builder->constant(rewrite.fold(root));
-}
-
-bool is_uniform_along(const Tensor& tensor, int axis) {
-  const int64_t step = row_major_strides(tensor.shape())[axis] * size_of(tensor.dtype());
-  const int64_t block = step * tensor.shape()[axis];
-  for (int64_t start = 0; start < tensor.byte_size(); start += block) {
-    if (std::memcmp(tensor.bytes() + start, tensor.bytes() + start + step, block - step) != 0) return false;
-  }
-  return true;
+  if (element_count_of(root) > kSmallConstantSize || rewrite.is_left_to_run_time(root)) return std::nullopt;
+  const bool shares_elements = root.kind() == Kind::reshape && root.input(0).kind() == Kind::constant;
+  return root.builder->constant(shares_elements ? root.input(0).node().as<Tensor>().reshaped(root.shape())
+                                                : rewrite.fold(root));
 }
 
 Value without_repetition(Value operand) {
   const Value source = compact(operand);
-  if (source.kind() != Kind::constant) return operand;
+  if (source.kind() != Kind::constant || !repeats(source.node().as<Tensor>())) return operand;
   const auto tensor = attributes_of<Tensor>(source);
   Shape shape = tensor.shape();
   for (int axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] > 1 && is_uniform_along(tensor, axis)) shape[axis] = 1;
+    if (repeats_along(tensor, axis)) shape[axis] = 1;
   }
-  if (shape == tensor.shape()) return operand;
   const Tensor kept = tensor.gathered(shape, row_major_strides(tensor.shape()), 0);
   return broadcast(operand.builder->constant(kept), operand.shape());
 }
 
-// Operands that are read element by element: a map's, a gather's indices and attention's bias.
 Proposal compact_uniform_constant(Rewrite& /*rewrite*/, Value root) {
   const Kind kind = root.kind();
-  if (kind != Kind::map && kind != Kind::gather && kind != Kind::attention) return std::nullopt;
-  const std::vector<Value> operands = inputs_of(root);
-  std::vector<NodeId> inputs = root.node().inputs;
-  const size_t first = kind == Kind::map ? 0 : (kind == Kind::gather ? 1 : 3);
-  for (size_t index = first; index < inputs.size(); ++index)
-    inputs[index] = without_repetition(operands[index]).id;
-  if (inputs == root.node().inputs) return std::nullopt;
-  return root.builder->add({kind, root.dtype(), root.shape(), inputs, root.node().attributes});
+  const int count = static_cast<int>(root.node().inputs.size());
+  for (int index = first_elementwise_operand(root.node()); index < count; ++index) {
+    const Value operand = without_repetition(root.input(index));
+    if (operand == root.input(index)) continue;
+    Node node{kind, root.dtype(), root.shape(), root.node().inputs, root.node().attributes};
+    for (; index < count; ++index) node.inputs[index] = without_repetition(root.input(index)).id;
+    return root.builder->add(std::move(node));
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
 Family constant_rules() {
   return {"constants",
-          {{"empty-tensor", empty_tensor, Scope::everything},
-           {"map-before-broadcast", map_before_broadcast, Scope::everything},
-           {"fold-small-constant", fold_small_constant, Scope::everything},
-           {"compact-uniform-constant", compact_uniform_constant, Scope::everything}}};
+          {{"empty-tensor", empty_tensor, Roots::all_but_leaves(), Scope::everything},
+           {"map-before-broadcast", map_before_broadcast, Roots(Kind::map), Scope::everything},
+           {"fold-small-constant", fold_small_constant, Roots::all_but_leaves(), Scope::everything},
+           {"compact-uniform-constant", compact_uniform_constant,
+            Roots(Kind::map, Kind::gather, Kind::attention), Scope::everything}}};
 }
 
 }  // namespace outpace::passes

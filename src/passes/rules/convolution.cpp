@@ -15,7 +15,6 @@ namespace {
 constexpr int kFirstSpatialAxis = 2;
 
 Proposal pad_into_conv(Rewrite& rewrite, Value root) {
-  if (root.kind() != Kind::conv) return std::nullopt;
   Value padded = root.input(0);
   Axes order(root.rank());
   std::iota(order.begin(), order.end(), 0);
@@ -36,7 +35,7 @@ Proposal pad_into_conv(Rewrite& rewrite, Value root) {
 
 // A convolution need not compute the border that a crop throws away, as far as that came from padding.
 Proposal crop_into_conv(Rewrite& rewrite, Value root) {
-  if (root.kind() != Kind::slice || root.input(0).kind() != Kind::conv) return std::nullopt;
+  if (root.input(0).kind() != Kind::conv) return std::nullopt;
   const Value full = root.input(0);
   if (!rewrite.has_one_use(full)) return std::nullopt;
   auto geometry = attributes_of<Conv>(full);
@@ -116,7 +115,6 @@ Axes interleaving(const Phases& phases) {
 // Convolving each phase of an image on its own is a dilated convolution of the image. This undoes the
 // shuffle before the convolution and redoes it after, and both then cancel against the model's own.
 Proposal space_to_batch(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::conv) return std::nullopt;
   const Value x = root.input(0);
   auto geometry = attributes_of<Conv>(root);
   const std::optional<Phases> phases = find_phases(x, geometry);
@@ -141,9 +139,9 @@ Proposal space_to_batch(Rewrite& /*rewrite*/, Value root) {
 
 Family convolution_rules() {
   return {"convolution",
-          {{"space-to-batch", space_to_batch},
-           {"pad-into-conv", pad_into_conv},
-           {"crop-into-conv", crop_into_conv}}};
+          {{"space-to-batch", space_to_batch, Roots(Kind::conv)},
+           {"pad-into-conv", pad_into_conv, Roots(Kind::conv)},
+           {"crop-into-conv", crop_into_conv, Roots(Kind::slice)}}};
 }
 
 }  // namespace outpace::passes

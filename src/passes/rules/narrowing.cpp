@@ -8,7 +8,7 @@ namespace outpace::passes {
 namespace {
 
 Proposal slice_before_map(Rewrite& rewrite, Value root) {
-  if (root.kind() != Kind::slice || root.input(0).kind() != Kind::map) return std::nullopt;
+  if (root.input(0).kind() != Kind::map) return std::nullopt;
   return rewrite.has_one_use(root.input(0)) ? Proposal(map_of_slices(root.input(0), box_of(root)))
                                             : std::nullopt;
 }
@@ -77,7 +77,9 @@ Proposal conv_before_pool(Rewrite& rewrite, Value root) {
 }  // namespace
 
 Family narrowing_rules() {
-  return {"narrowing", {{"slice-before-map", slice_before_map}, {"conv-before-pool", conv_before_pool}}};
+  return {"narrowing",
+          {{"slice-before-map", slice_before_map, Roots(Kind::slice)},
+           {"conv-before-pool", conv_before_pool, Roots(Kind::conv)}}};
 }
 
 }  // namespace outpace::passes

@@ -85,8 +85,7 @@ Pattern root_of(Capture& radicand) { return spread(call(Op::sqrt, {radicand})); 
 Pattern inverse_root_of(Capture& radicand) { return spread(1.0 / root_of(radicand)); }
 
 Proposal recognize_norm(Rewrite& rewrite, Value root) {
-  if (!is_float(root.dtype()) || !(is_map(root, Op::mul) || is_map(root, Op::div))) return std::nullopt;
-  if (rewrite.is_constant(root.input(1))) return std::nullopt;
+  if (!is_float(root.dtype()) || rewrite.is_constant(root.input(1))) return std::nullopt;
   Capture x, radicand, gain;
   Proposal result;
   const auto is_norm = [&] { return (result = as_norm(*x, *radicand)).has_value(); };
@@ -101,8 +100,10 @@ Proposal recognize_norm(Rewrite& rewrite, Value root) {
 
 // TensorFlow applies the statistics as a scale and a shift.
 Proposal recognize_affine_norm(Rewrite& /*rewrite*/, Value root) {
-  if (!is_float(root.dtype()) || !is_map(root, Op::add)) return std::nullopt;
+  if (!is_float(root.dtype())) return std::nullopt;
   if (!is_map(root.input(0), Op::mul) && !is_map(root.input(1), Op::mul)) return std::nullopt;
+  if (!is_map(compact(root.input(0)), Op::sub) && !is_map(compact(root.input(1)), Op::sub))
+    return std::nullopt;
   Capture x, mean, scale, bias;
   Proposal result;
   const auto is_norm = [&] {
@@ -123,7 +124,6 @@ bool reduces_one_axis_of(Value reduced, Op op, Value x) {
 }
 
 Proposal recognize_softmax(Rewrite& /*rewrite*/, Value root) {
-  if (!is_map(root, Op::div) && !is_map(root, Op::mul)) return std::nullopt;
   if (!is_map(root.input(0), Op::exp) && !is_map(root.input(1), Op::exp)) return std::nullopt;
   Capture x, powers, sum;
   const Pattern numerator = named(powers, call(Op::exp, {x}));
@@ -137,7 +137,6 @@ Proposal recognize_softmax(Rewrite& /*rewrite*/, Value root) {
 
 // Softmax subtracts the maximum itself.
 Proposal softmax_of_shifted(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::softmax) return std::nullopt;
   const int axis = attributes_of<Softmax>(root).axis;
   Capture x, peak;
   if (!match(root.input(0), x - spread(peak)) || !reduces_one_axis_of(*peak, Op::max, *x))
@@ -149,10 +148,10 @@ Proposal softmax_of_shifted(Rewrite& /*rewrite*/, Value root) {
 
 Family normalization_rules() {
   return {"normalization",
-          {{"recognize-norm", recognize_norm},
-           {"recognize-affine-norm", recognize_affine_norm},
-           {"recognize-softmax", recognize_softmax},
-           {"softmax-of-shifted", softmax_of_shifted}}};
+          {{"recognize-norm", recognize_norm, Roots(Op::mul, Op::div)},
+           {"recognize-affine-norm", recognize_affine_norm, Roots(Op::add)},
+           {"recognize-softmax", recognize_softmax, Roots(Op::mul, Op::div)},
+           {"softmax-of-shifted", softmax_of_shifted, Roots(Kind::softmax)}}};
 }
 
 }  // namespace outpace::passes

@@ -50,21 +50,19 @@ std::optional<Unpermuted> shared_permute(Value root, const Free& free) {
 }
 
 Proposal permute_after_map(Rewrite& rewrite, Value root) {
-  if (root.kind() != Kind::map) return std::nullopt;
   const auto shared = shared_permute(root, [&](Value operand) { return adapts(rewrite, operand); });
   return shared ? Proposal(permute(remap(root, shared->operands), shared->order)) : std::nullopt;
 }
 
 // Also joins transposed weights without transposing them.
 Proposal permute_after_concat(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::concat) return std::nullopt;
   const auto shared = shared_permute(root, [](Value /*operand*/) { return false; });
   if (!shared) return std::nullopt;
   return permute(concat(shared->operands, shared->order[attributes_of<Concat>(root).axis]), shared->order);
 }
 
 Proposal permute_after_pad(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::pad || root.input(0).kind() != Kind::permute) return std::nullopt;
+  if (root.input(0).kind() != Kind::permute) return std::nullopt;
   const Axes order = attributes_of<Permute>(root.input(0)).order, back = inverse_of(order);
   const auto [before, after] = attributes_of<Pad>(root);
   return permute(pad(root.input(0).input(0), permuted(before, back), permuted(after, back), root.input(1)),
@@ -72,7 +70,7 @@ Proposal permute_after_pad(Rewrite& /*rewrite*/, Value root) {
 }
 
 Proposal permute_after_reduce(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::reduce || root.input(0).kind() != Kind::permute) return std::nullopt;
+  if (root.input(0).kind() != Kind::permute) return std::nullopt;
   const Axes order = attributes_of<Permute>(root.input(0)).order;
   const auto reduction = attributes_of<Reduce>(root);
   Axes axes;
@@ -88,7 +86,6 @@ Proposal before_reshape(Rewrite& rewrite, Value operand, const Shape& shape) {
 }
 
 Proposal reshape_after_map(Rewrite& rewrite, Value root) {
-  if (root.kind() != Kind::map) return std::nullopt;
   std::vector<Value> operands = inputs_of(root);
   const auto leader = std::ranges::find_if(operands, [&](Value each) { return !adapts(rewrite, each); });
   if (leader == operands.end() || leader->kind() != Kind::reshape) return std::nullopt;
@@ -103,7 +100,7 @@ Proposal reshape_after_map(Rewrite& rewrite, Value root) {
 
 // Passes a whole chain at once, where a broadcast fits both its ends but not the shapes between them.
 Proposal rearrangement_after_map(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::map || root.input(0).kind() != Kind::reshape) return std::nullopt;
+  if (root.input(0).kind() != Kind::reshape) return std::nullopt;
   const Rearrangement chain = trace_rearrangement(root.input(0));
   std::vector<Value> operands = inputs_of(root);
   operands[0] = chain.base;
@@ -119,7 +116,7 @@ Proposal rearrangement_after_map(Rewrite& /*rewrite*/, Value root) {
 // Reducing a short axis that a reshape split off is a map of slices. Models use either spelling.
 Proposal reduce_as_slices(Rewrite& rewrite, Value root) {
   constexpr int64_t kMostSlices = 4;
-  if (root.kind() != Kind::reduce || root.input(0).kind() != Kind::reshape) return std::nullopt;
+  if (root.input(0).kind() != Kind::reshape) return std::nullopt;
   const Value split = root.input(0), x = split.input(0);
   const auto [op, axes] = attributes_of<Reduce>(root);
   if (axes.size() != 1 || split.extent(axes[0]) > kMostSlices || split.rank() <= x.rank())
@@ -140,13 +137,13 @@ Proposal reduce_as_slices(Rewrite& rewrite, Value root) {
 
 Family sinking_rules() {
   return {"sinking",
-          {{"permute-after-map", permute_after_map},
-           {"permute-after-concat", permute_after_concat, Scope::everything},
-           {"permute-after-pad", permute_after_pad},
-           {"permute-after-reduce", permute_after_reduce},
-           {"reshape-after-map", reshape_after_map},
-           {"rearrangement-after-map", rearrangement_after_map},
-           {"reduce-as-slices", reduce_as_slices}}};
+          {{"permute-after-map", permute_after_map, Roots(Kind::map)},
+           {"permute-after-concat", permute_after_concat, Roots(Kind::concat), Scope::everything},
+           {"permute-after-pad", permute_after_pad, Roots(Kind::pad)},
+           {"permute-after-reduce", permute_after_reduce, Roots(Kind::reduce)},
+           {"reshape-after-map", reshape_after_map, Roots(Kind::map)},
+           {"rearrangement-after-map", rearrangement_after_map, Roots(Kind::map)},
+           {"reduce-as-slices", reduce_as_slices, Roots(Kind::reduce)}}};
 }
 
 }  // namespace outpace::passes

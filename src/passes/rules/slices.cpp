@@ -74,11 +74,15 @@ Proposal slice_of_concat(Rewrite& rewrite, Value root) {
   const int axis = attributes_of<Concat>(whole).axis;
   if (!is_range(box_of(root), axis)) return std::nullopt;
   std::vector<Value> pieces;
+  const int64_t begin = root.node().as<Slice>().starts[axis], end = begin + root.extent(axis);
   int64_t first = 0;
   for (const Value part : inputs_of(whole)) {
-    Box box = box_of(root);
-    if (clip(box, axis, first, part.extent(axis))) pieces.push_back(sliced(part, box));
-    first += part.extent(axis);
+    const int64_t extent = part.extent(axis);
+    if (first < end && first + extent > begin) {
+      Box box = box_of(root);
+      if (clip(box, axis, first, extent)) pieces.push_back(sliced(part, box));
+    }
+    first += extent;
   }
   if (pieces.size() == 1) return pieces[0];
   // Two concatenations of the same parts could not both be written in place.
@@ -109,7 +113,6 @@ std::vector<Value> with_neighbours_joined(const std::vector<Value>& parts, int a
 }
 
 Proposal concat_of_slices(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::concat) return std::nullopt;
   const int axis = attributes_of<Concat>(root).axis;
   const std::vector<Value> parts = with_neighbours_joined(inputs_of(root), axis);
   return parts.size() == 1 ? parts[0] : concat(parts, axis);
@@ -157,7 +160,6 @@ Proposal rejoined(Rewrite& rewrite, const std::vector<Value>& pieces, int axis, 
 // concat(x[0] - a, x[1] - b) is x - concat(a, b).
 Proposal concat_of_maps(Rewrite& rewrite, Value root) {
   constexpr int kDeepestChain = 6;
-  if (root.kind() != Kind::concat) return std::nullopt;
   return rejoined(rewrite, inputs_of(root), attributes_of<Concat>(root).axis, root.shape(), kDeepestChain);
 }
 
@@ -184,7 +186,6 @@ std::optional<int> indices_as_range(Rewrite& rewrite, Value indices, int64_t ext
 }
 
 Proposal gather_as_slice(Rewrite& rewrite, Value root) {
-  if (root.kind() != Kind::gather) return std::nullopt;
   const Value data = root.input(0);
   Axes targets = attributes_of<Gather>(root).sources;
   Box box = whole_box(data.shape());
@@ -212,14 +213,14 @@ Proposal gather_as_slice(Rewrite& rewrite, Value root) {
 
 Family slice_rules() {
   return {"slices",
-          {{"merge-slices", merge_slices},
-           {"slice-before-permute", slice_before_permute},
-           {"slice-before-reshape", slice_before_reshape},
-           {"slice-of-pad", slice_of_pad},
-           {"slice-of-concat", slice_of_concat},
-           {"concat-of-slices", concat_of_slices},
-           {"concat-of-maps", concat_of_maps},
-           {"gather-as-slice", gather_as_slice}}};
+          {{"merge-slices", merge_slices, Roots(Kind::slice)},
+           {"slice-before-permute", slice_before_permute, Roots(Kind::slice)},
+           {"slice-before-reshape", slice_before_reshape, Roots(Kind::slice)},
+           {"slice-of-pad", slice_of_pad, Roots(Kind::slice)},
+           {"slice-of-concat", slice_of_concat, Roots(Kind::slice)},
+           {"concat-of-slices", concat_of_slices, Roots(Kind::concat)},
+           {"concat-of-maps", concat_of_maps, Roots(Kind::concat)},
+           {"gather-as-slice", gather_as_slice, Roots(Kind::gather)}}};
 }
 
 }  // namespace outpace::passes

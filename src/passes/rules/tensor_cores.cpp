@@ -39,7 +39,7 @@ Value blocks_as_channels(Value x, const Shape& block, const Shape& strides, cons
 }
 
 Proposal deepen_thin_conv(Rewrite& rewrite, Value root) {
-  if (root.kind() != Kind::conv || root.rank() != 4 || !is_float(root.dtype())) return std::nullopt;
+  if (root.rank() != 4 || !is_float(root.dtype())) return std::nullopt;
   const Value x = root.input(0), weights = root.input(1);
   const auto geometry = attributes_of<Conv>(root);
   const Shape taps{weights.extent(2), weights.extent(3)};
@@ -59,6 +59,8 @@ Proposal deepen_thin_conv(Rewrite& rewrite, Value root) {
 
 }  // namespace
 
-Family tensor_core_rules() { return {"tensor-cores", {{"deepen-thin-conv", deepen_thin_conv}}}; }
+Family tensor_core_rules() {
+  return {"tensor-cores", {{"deepen-thin-conv", deepen_thin_conv, Roots(Kind::conv)}}};
+}
 
 }  // namespace outpace::passes

@@ -11,12 +11,13 @@ namespace outpace::passes {
 namespace {
 
 Proposal merge_rearrangements(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::reshape && root.kind() != Kind::permute) return std::nullopt;
+  const Kind below = root.input(0).kind();
+  if (root.kind() == Kind::reshape && below != Kind::reshape && below != Kind::permute) return std::nullopt;
   return spell(trace_rearrangement(root), root.shape());
 }
 
 Proposal broadcast_last(Rewrite& /*rewrite*/, Value root) {
-  if (!is_view(root.kind()) || root.input(0).kind() != Kind::broadcast) return std::nullopt;
+  if (root.input(0).kind() != Kind::broadcast) return std::nullopt;
   if (element_count_of(root) == 0) return std::nullopt;
   const Value source = compact(root.input(0));
   const Shape shape = root.shape();
@@ -45,7 +46,7 @@ bool same_fill(Value left, Value right) {
 }
 
 Proposal merge_pads(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::pad || root.input(0).kind() != Kind::pad) return std::nullopt;
+  if (root.input(0).kind() != Kind::pad) return std::nullopt;
   const Value inner = root.input(0);
   if (!same_fill(root.input(1), inner.input(1))) return std::nullopt;
   auto [before, after] = attributes_of<Pad>(root);
@@ -57,12 +58,14 @@ Proposal merge_pads(Rewrite& /*rewrite*/, Value root) {
 }
 
 Proposal flatten_concat(Rewrite& rewrite, Value root) {
-  if (root.kind() != Kind::concat || element_count_of(root) == 0) return std::nullopt;
+  if (element_count_of(root) == 0) return std::nullopt;
+  // A chain that appends one part at a time would otherwise copy all the earlier ones at every link.
+  constexpr size_t kMostMovedParts = 128;
   const int axis = attributes_of<Concat>(root).axis;
   std::vector<Value> parts;
   for (const Value part : inputs_of(root)) {
     if (part.kind() == Kind::concat && attributes_of<Concat>(part).axis == axis &&
-        rewrite.has_one_use(part)) {
+        part.node().inputs.size() < kMostMovedParts && rewrite.has_one_use(part)) {
       for (const Value inner : inputs_of(part)) parts.push_back(inner);
     } else if (part.extent(axis) > 0) {
       parts.push_back(part);
@@ -72,7 +75,6 @@ Proposal flatten_concat(Rewrite& rewrite, Value root) {
 }
 
 Proposal window_of_one_tap(Rewrite& /*rewrite*/, Value root) {
-  if (root.kind() != Kind::window) return std::nullopt;
   const Value x = root.input(0);
   const auto windows = attributes_of<Window>(root);
   if (element_count(windows.taps) != 1) return std::nullopt;
@@ -85,12 +87,14 @@ Proposal window_of_one_tap(Rewrite& /*rewrite*/, Value root) {
 }  // namespace
 
 Family view_rules() {
-  return {"views",
-          {{"merge-rearrangements", merge_rearrangements, Scope::everything},
-           {"broadcast-last", broadcast_last, Scope::everything},
-           {"merge-pads", merge_pads},
-           {"flatten-concat", flatten_concat, Scope::everything},
-           {"window-of-one-tap", window_of_one_tap}}};
+  return {
+      "views",
+      {{"merge-rearrangements", merge_rearrangements, Roots(Kind::reshape, Kind::permute), Scope::everything},
+       {"broadcast-last", broadcast_last, Roots(Kind::broadcast, Kind::permute, Kind::reshape, Kind::slice),
+        Scope::everything},
+       {"merge-pads", merge_pads, Roots(Kind::pad)},
+       {"flatten-concat", flatten_concat, Roots(Kind::concat), Scope::everything},
+       {"window-of-one-tap", window_of_one_tap, Roots(Kind::window)}}};
 }
 
 }  // namespace outpace::passes

@@ -47,13 +47,13 @@ Proposal scale_into_weights(Rewrite& rewrite, Value root) {
                                   : "the weights are computed at run time");
   }
   if (rewrite.must_round_as_written()) return std::nullopt;
-  if (!is_finite(rewrite.fold(scale))) return rewrite.decline("the scale is not finite");
+  if (!rewrite.satisfies(scale, "finite", is_finite)) return rewrite.decline("the scale is not finite");
   const Value folded = scaled_product(product, scale);
   return biased ? folded + combine(Op::mul, scaled.input(1), root.input(1)) : folded;
 }
 
 }  // namespace
 
-Family weight_rules() { return {"weights", {{"scale-into-weights", scale_into_weights}}}; }
+Family weight_rules() { return {"weights", {{"scale-into-weights", scale_into_weights, Roots(Op::mul)}}}; }
 
 }  // namespace outpace::passes
