@@ -23,6 +23,18 @@ TEST(Signature, UnnamedTensorsFillTheInputsThatAreLeft) {
   EXPECT_EQ(bound[1].bytes(), mask.bytes());
 }
 
+TEST(Signature, ANarrowInputTakesOnlyItsOwnCodes) {
+  onnx::Source source;
+  source.graph.inputs.push_back({"x", onnx::ElementType::i4});
+  const Signature signature(source);
+  const Tensor codes = Tensor::zeros(DType::u8, {2});
+  EXPECT_EQ(signature.bind({{"", codes}})[0].bytes(), codes.bytes());
+  EXPECT_EQ(signature.bind({{"", codes, onnx::ElementType::i4}})[0].bytes(), codes.bytes());
+  EXPECT_TRUE(refuses_inputs(signature, {{"", codes, onnx::ElementType::u4}}, {"is uint4", "takes int4"}));
+  EXPECT_TRUE(refuses_inputs(signature, {{"", codes.converted(DType::i8)}}, {"is int8", "as a uint8"}));
+  EXPECT_TRUE(refuses_inputs(taking(DType::u8, {2}), {{"", codes, onnx::ElementType::i4}}, {"takes uint8"}));
+}
+
 TEST(Signature, NamesTheInputThatIsWrong) {
   const Signature signature(embedding_model());
   const Tensor ids = Tensor::zeros(DType::i64, {1, 64});

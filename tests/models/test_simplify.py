@@ -169,6 +169,16 @@ def outputs_that_are_no_ops(g: Graph) -> Case:
     return Case([[g.normal(2)]])
 
 
+def noise_drawn_in_a_loop(g: Graph) -> Case:
+    body = Graph("body", prefix="body_")
+    body.input("step", [], INT64)
+    body.output(body.op("Identity", body.input("more", [], TensorProto.BOOL)), [], TensorProto.BOOL)
+    body.output(body.op("RandomNormal", shape=[3], seed=1.0), [3])
+    noise = g.op("Loop", g.i64(2), g.const(np.array(True)), body=body.proto())
+    g.output(g.op("Add", g.input("x", [3]), noise), [2, 3])
+    return Case([[g.normal(3)]])
+
+
 EXPECTED: list[tuple[Build, dict[str, int]]] = [
     (space_to_batch, {"Transpose": 1, "Conv": 1}),
     (
@@ -184,6 +194,7 @@ EXPECTED: list[tuple[Build, dict[str, int]]] = [
     (extents_that_only_look_fixed, {"Slice": 2, "Add": 1, "Shape": 3}),
     (exported_views, {"Reshape": 1, "Slice": 1}),
     (outputs_that_are_no_ops, {"Identity": 3, "Relu": 1}),
+    (noise_drawn_in_a_loop, {"Loop": 1, "Add": 1}),
 ]
 
 
