@@ -19,7 +19,9 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def sources_of(unit: Path, build: Path) -> list[Path]:
-    """The project's own source files in a translation unit; none, if it is generated code."""
+    """The project's own source files in a translation unit; none, if it is generated or nanobind's."""
+    if "site-packages" in unit.parts:
+        return []
     if not unit.is_relative_to(build):
         return [unit]
     if unit.parent.name != "Unity":

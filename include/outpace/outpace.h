@@ -125,7 +125,8 @@ outpace_status outpace_options_set_precision_check(outpace_options* options, int
 /* Keeps a node, or a module of them, in float32. '*' and '?' are wildcards. */
 outpace_status outpace_options_pin(outpace_options* options, const char* pattern);
 /* Gives that check real data, on the host, for an input of sample number `sample`. Samples count as sets of
- * shapes do, and their shapes are declared if no others are. Tensors without a name fill inputs in order. */
+ * shapes do, and the first one's shapes are declared if no others are. Tensors without a name fill inputs in
+ * order. */
 outpace_status outpace_options_add_sample(outpace_options* options, size_t sample, const char* name,
                                           const outpace_tensor* tensor);
 

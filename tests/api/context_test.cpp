@@ -50,6 +50,23 @@ TEST_P(Api, AsksTheAllocatorForOutputs) {
   EXPECT_THROW(context.run({rows_of({1, 1, 1})}), std::length_error);
 }
 
+TEST_P(Api, TheAllocatorServesASizeThatDependsOnData) {
+  outpace::onnx::SourceBuilder model;
+  model.output("where", model.op("NonZero", {model.input("x", outpace::DType::f32, {1, 3})}),
+               outpace::DType::i64);
+  api::Context context(compile(model.finish()));
+  const Floats x = {5, 0, 7};
+  EXPECT_TRUE(fails([&] { context.infer_outputs({rows_of(x)}); }, OUTPACE_UNSUPPORTED, "given inputs"));
+  std::vector<int64_t> where;
+  context.set_allocator([&](size_t, const api::TensorView& output) {
+    where.resize(output.size());
+    return where.data();
+  });
+  context.enqueue({rows_of(x)}, {}, nullptr);
+  context.wait();
+  EXPECT_EQ(where, (std::vector<int64_t>{0, 0, 0, 2}));
+}
+
 TEST_P(Api, RefusesTensorsThatDoNotFit) {
   api::Context context(affine());
   const Floats x(6), y(9);

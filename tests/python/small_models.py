@@ -37,6 +37,11 @@ def identity(element_type=FLOAT, shape=None):
     return model_of(nodes, [("x", element_type, shape)], [("y", element_type, shape)])
 
 
+def nonzero():
+    nodes = [helper.make_node("NonZero", ["x"], ["where"])]
+    return model_of(nodes, [("x", FLOAT, [4])], [("where", TensorProto.INT64, [1, None])])
+
+
 def network(channels=8):
     """A convolution, a pool, a product and a softmax over images of any batch and size."""
     random = np.random.default_rng(0)

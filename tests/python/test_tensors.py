@@ -4,7 +4,7 @@ import pytest
 from onnx import TensorProto
 
 import outpace
-from small_models import Foreign, identity, network, noise, sum_and_difference
+from small_models import Foreign, identity, network, noise, nonzero, sum_and_difference
 
 VIEWS = [
     lambda x: x,
@@ -48,6 +48,15 @@ def test_arrays_and_tensors_mix(device, torch):
     engine = outpace.compile(sum_and_difference(), device=device)
     for first in (a, Foreign(a), Foreign(torch.from_numpy(a).to(device))):
         assert torch.equal(engine(first, b)[1], torch.from_numpy(a).to(device) - b)
+
+
+def test_a_size_may_depend_on_data(device, torch):
+    engine = outpace.compile(nonzero(), device=device)
+    inputs = [torch.tensor(row, device=device).float() for row in ([0, 1, 0, 2], [0, 0, 0, 0], [3, 1, 1, 0])]
+    tensors, arrays = [engine(x)[0] for x in inputs], [engine(x.cpu().numpy())[0] for x in inputs]
+    for x, tensor, array in zip(inputs, tensors, arrays, strict=True):
+        assert torch.equal(tensor, x.nonzero().T)
+        assert array.tolist() == tensor.tolist()
 
 
 def test_refuses_what_is_not_an_array_of_numbers(device, torch):
