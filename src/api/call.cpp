@@ -144,7 +144,9 @@ Result Call::place_output(size_t port, DType dtype, const Shape& shape) const {
   if (!outputs_.empty() && outputs_[port].data != nullptr) {
     const CallerTensor output(outputs_[port], "output", info.name);
     if (output.raw.type != result.tensor.type || output.shape != shape) {
-      const auto type_name = [](outpace_type type) { return onnx::name_of(onnx::ElementType{type}); };
+      const auto type_name = [](outpace_type type) {
+        return onnx::name_of(static_cast<onnx::ElementType>(type));
+      };
       output.refuse(fmt::format("is {} of shape {}, but the result is {} of shape {}",
                                 type_name(output.raw.type), to_string(output.shape),
                                 type_name(result.tensor.type), to_string(shape)));
