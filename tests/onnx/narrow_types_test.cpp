@@ -59,6 +59,11 @@ TEST(OnnxNarrowTypes, AnOutputMustDeclareItsNarrowType) {
   EXPECT_TRUE(fails_with(ErrorKind::invalid_model, {"int4", "declared as float32"}, [&] { node.result(); }));
 }
 
+bool same_bits(const Tensor& left, const Tensor& right, int64_t index) {
+  const int size = size_of(left.dtype());
+  return std::memcmp(left.bytes() + index * size, right.bytes() + index * size, size) == 0;
+}
+
 TEST(OnnxNarrowTypes, BitCastKeepsEveryPatternButThoseOfNan) {
   std::mt19937_64 random;
   for (const auto& [real, word] : {std::pair{DType::f16, DType::i16},
@@ -72,12 +77,9 @@ TEST(OnnxNarrowTypes, BitCastKeepsEveryPatternButThoseOfNan) {
     const Tensor words = converted_by("BitCast", floats, element_type_of(real), element_type_of(word));
     const Tensor back = converted_by("BitCast", words, element_type_of(word), element_type_of(real));
     for (int64_t index = 0; index < floats.size(); ++index) {
-      const auto same = [&](const Tensor& other) {
-        return std::memcmp(floats.bytes() + index * size_of(real), other.bytes() + index * size_of(real),
-                           size_of(real)) == 0;
-      };
-      ASSERT_TRUE(std::isnan(floats.real_at(index)) ? std::isnan(back.real_at(index))
-                                                    : same(words) && same(back))
+      ASSERT_TRUE(std::isnan(floats.real_at(index))
+                      ? std::isnan(back.real_at(index))
+                      : same_bits(floats, words, index) && same_bits(floats, back, index))
           << outpace::name_of(real) << " " << floats.real_at(index);
     }
   }
