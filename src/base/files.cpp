@@ -15,6 +15,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/mappings.h"
 
 namespace outpace {
 namespace {
@@ -96,8 +97,7 @@ Bytes map_file(const std::string& path) {
   const auto size = static_cast<size_t>(status.st_size);
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address == MAP_FAILED) fail_on("map", path);
-  return {{static_cast<const char*>(address), size},
-          std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); })};
+  return {{static_cast<const char*>(address), size}, own_file_mapping(address, size)};
 }
 
 void write_file(const std::string& path, const std::vector<std::string_view>& pieces) {

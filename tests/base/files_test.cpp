@@ -9,6 +9,7 @@
 #include "base/disk_cache.h"
 #include "base/hash.h"
 #include "base/helpers.h"
+#include "base/mappings.h"
 
 namespace outpace::basic_testing {
 namespace {
@@ -20,6 +21,16 @@ TEST(Files, ReadBackWhatWasWritten) {
   write_file(folder / "file", {});
   EXPECT_EQ(first.view, "one two");
   EXPECT_EQ(map_file(folder / "file").view, "");
+}
+
+TEST(Files, ReleasingPagesChangesNoByte) {
+  const ScratchFolder folder;
+  const std::string content(100000, 'x');
+  write_file(folder / "file", {content});
+  for (const Bytes& bytes : {map_file(folder / "file"), Bytes::from(content)}) {
+    release_pages(bytes.view.substr(3));
+    EXPECT_TRUE(bytes.view == content);
+  }
 }
 
 TEST(Files, BadPathsAreNamed) {

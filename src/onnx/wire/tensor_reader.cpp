@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/mappings.h"
 #include "onnx/wire/fields.h"
 #include "onnx/wire/schema.h"
 
@@ -49,6 +50,7 @@ Tensor tensor_over(const Bytes& bytes, DType dtype, const Shape& shape) {
   } else {
     std::copy_n(data, bytes.view.size(), copy.bytes());
   }
+  release_pages(bytes.view);
   return copy;
 }
 
