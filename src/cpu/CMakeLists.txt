@@ -15,5 +15,14 @@ target_compile_definitions(outpace_cpu PRIVATE OUTPACE_ONEDNN=1)
 target_include_directories(outpace_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(outpace_cpu PRIVATE ${DNNL_LIBRARY} hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 # At -O2, GCC vectorizes only the loops that need no remainder.
-set_source_files_properties(tile/addressing.cpp tile/arithmetic.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(tile/addressing.cpp tile/arithmetic.cpp product/windows.cpp PROPERTIES COMPILE_OPTIONS -O3)
+# A Region rounds after each operation.
+set_property(SOURCE simd/loops.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # The long chains of dependent instructions in math functions overlap only if they are interleaved.
+  set_property(SOURCE simd/loops.cpp APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
+  # The rows that these copy are too short for memmove.
+  set_property(SOURCE simd/loops.cpp simd/product_loops.cpp APPEND PROPERTY COMPILE_OPTIONS
+                                                                           -fno-tree-loop-distribute-patterns)
+endif()
 outpace_tests(cpu outpace_cpu outpace_test_support hwy::hwy)

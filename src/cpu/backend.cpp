@@ -2,11 +2,14 @@
 
 #include <cstring>
 #include <fstream>
+#include <mutex>
 
 #include "base/error.h"
 #include "base/parallel.h"
 
 #if OUTPACE_ONEDNN
+#include <hwy/targets.h>
+
 #include "cpu/limits.h"
 #include "cpu/onednn.h"
 #include "cpu/program.h"
@@ -28,6 +31,14 @@ std::string processor_name() {
 #if OUTPACE_ONEDNN
 
 constexpr int kMostThreads = 1024;
+
+// So one setting caps the instruction set of both libraries. Highway's better targets have lower bits.
+void follow_onednn_instructions() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    if (!onednn::has_avx512()) hwy::DisableTargets(HWY_AVX2 - 1);
+  });
+}
 
 class CpuQueue final : public Queue {
  public:
@@ -83,10 +94,12 @@ std::unique_ptr<Backend> make_backend(int threads) {
     fail(ErrorKind::bad_input, "cannot run on {} threads; give a number from 1 to {}, or 0 for one per core",
          threads, kMostThreads);
   }
+  follow_onednn_instructions();
   return std::make_unique<CpuBackend>(threads == 0 ? usable_cores() : threads);
 }
 
 std::vector<Component> components() {
+  follow_onednn_instructions();
   const std::string processor = fmt::format("{}, {} usable cores, {}{}", processor_name(), usable_cores(),
                                             simd_loops().instruction_set, onednn::has_bf16() ? ", bf16" : "");
   return {{"CPU", true, processor}, {"oneDNN", true, onednn::version(), onednn::library_path()}};

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/mappings.h"
 #include "cpu/threads.h"
 #include "cpu/tile/program.h"
 #include "cpu/tile/reductions.h"
@@ -55,12 +56,27 @@ bool is_dense(const View& view, const Axes& order) {
   return true;
 }
 
-Lowering::Lowering(Plan& plan, int threads, WeightStore& weights)
-    : plan_(plan), threads_(threads), users_(plan.buffers.size()), weights_(weights) {
+Lowering::Lowering(Plan& plan, int threads, WeightStore& weights, bool keeps_claims)
+    : plan_(plan),
+      threads_(threads),
+      users_(plan.buffers.size()),
+      weights_(weights),
+      keeps_claims_(keeps_claims) {
   for (Step& step : plan.steps) {
     for (const BufferId id : step.reads) users_[id].push_back(&step);
     for (const BufferId id : step.writes) users_[id].push_back(&step);
   }
+}
+
+std::vector<Kernel> Lowering::end_step() {
+  for (const BufferId id : step_->reads) {
+    Buffer& buffer = plan_.buffers[id];
+    if (buffer.space != Space::constant || is_read(id) || users_[id].back() != step_) continue;
+    release_pages({buffer.data.data<char>(), static_cast<size_t>(buffer.data.byte_size())});
+    buffer.data = Tensor();
+  }
+  if (!keeps_claims_) claims_.clear();
+  return std::exchange(kernels_, {});
 }
 
 int Lowering::threads_for_step() const {

@@ -16,10 +16,13 @@ namespace outpace::cpu {
 // prepared constants to the plan as buffers.
 class Lowering {
  public:
-  Lowering(Plan& plan, int threads, WeightStore& weights);
+  // A claim keeps a constant in memory beside its packed form, which only another shape would profit from.
+  Lowering(Plan& plan, int threads, WeightStore& weights, bool keeps_claims);
 
   void begin_step(Step& step) { step_ = &step; }
-  std::vector<Kernel> end_step() { return std::exchange(kernels_, {}); }
+  // Also lets go of the constants that are not needed any more, so that they and their packed forms are not
+  // all in memory at once.
+  std::vector<Kernel> end_step();
 
   // Whether any kernel so far reads the buffer. Constants that were only prepared from are not read.
   bool is_read(BufferId buffer) const { return read_.contains(buffer); }
@@ -68,6 +71,7 @@ class Lowering {
   std::set<BufferId> read_;
   std::vector<std::vector<Step*>> users_;  // of each buffer that the plan came with, in order
   WeightStore& weights_;
+  bool keeps_claims_;
   std::vector<WeightStore::Claim> claims_;
   std::map<std::pair<BufferId, std::string>, View> prepared_;
   int64_t prepared_bytes_ = 0;

@@ -37,6 +37,10 @@ auto checked(const Work& work) {
   }
 }
 
+bool has_instructions(unsigned wanted) {
+  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & wanted) == wanted;
+}
+
 dnnl::memory::data_type type_of(DType type) {
   return type == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
 }
@@ -251,10 +255,8 @@ std::string library_path() {
   return dladdr(dnnl_version(), &info) != 0 ? info.dli_fname : "";
 }
 
-bool has_bf16() {
-  constexpr unsigned kWanted = dnnl_cpu_isa_avx512_core_bf16;
-  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & kWanted) == kWanted;
-}
+bool has_avx512() { return has_instructions(dnnl_cpu_isa_avx512_core); }
+bool has_bf16() { return has_instructions(dnnl_cpu_isa_avx512_core_bf16); }
 
 // oneDNN 2.6 crashes on a sum and an activation in the code that it keeps for padded borders.
 bool can_add_to_output(const Conv& conv) {

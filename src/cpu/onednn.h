@@ -12,6 +12,8 @@ namespace outpace::cpu::onednn {
 
 std::string version();
 std::string library_path();
+// These respect the cap that ONEDNN_MAX_CPU_ISA sets.
+bool has_avx512();
 bool has_bf16();
 
 // A row-major matrix whose rows are `leading` elements apart, or the transpose of one.

@@ -23,12 +23,18 @@ void lower_as_region(Lowering& lowering, Step step) {
   lowering.add_region(as_region(step));
 }
 
-void lower_step(Lowering& lowering, const Step& step) {
+void lower_step(Lowering& lowering, const Step& step, const std::set<std::string>& disabled) {
   if (step.is_routine()) return lower_routine(lowering, step);
   if (!step.is_anchor()) return lowering.add_region(step.region);
   if (step.kind == StepKind::attention) return lower_attention(lowering, step);
   const DType type = lowering.dtype_of(step.operands[0]);
   if (is_float(type) && type != DType::f64) {
+    // Only oneDNN has kernels for the bfloat16 instructions.
+    const bool is_narrow = lowering.plan().precision == Precision::bf16 && type == DType::bf16;
+    if (!is_narrow && !disabled.contains("own-products") &&
+        lower_with_constant_weights(lowering, step, !disabled.contains("winograd"))) {
+      return;
+    }
     if (step.kind == StepKind::conv && lower_conv(lowering, step)) return;
     if (step.kind == StepKind::matmul &&
         (lower_matmul_as_conv(lowering, step) || lower_matmul(lowering, step)))
@@ -48,10 +54,10 @@ std::string tactic_of(const std::vector<Kernel>& kernels) {
 CpuProgram::CpuProgram(Plan plan, int threads, WeightStore& weights, const BuildOptions& options)
     : plan_(std::move(plan)), threads_(threads) {
   const auto steps = static_cast<int>(plan_.steps.size());
-  Lowering lowering(plan_, threads, weights);
+  Lowering lowering(plan_, threads, weights, /*keeps_claims=*/options.flexible);
   for (Step& step : plan_.steps) {
     lowering.begin_step(step);
-    lower_step(lowering, step);
+    lower_step(lowering, step, options.disabled);
     kernels_.push_back(lowering.end_step());
     summary_.tactics.push_back(tactic_of(kernels_.back()));
     if (options.progress) options.progress("preparing", static_cast<int>(kernels_.size()), steps);
@@ -64,7 +70,6 @@ CpuProgram::CpuProgram(Plan plan, int threads, WeightStore& weights, const Build
     summary_.weight_bytes += buffer.data.byte_size();
   }
   summary_.weight_bytes_prepared = lowering.prepared_bytes();
-  // A claim keeps a constant in memory beside its packed form, which only another shape would profit from.
   if (options.flexible) claims_ = lowering.take_claims();
   const ArenaSize arena = assign_arena(plan_, /*overlap=*/false);
   summary_.launches = steps;

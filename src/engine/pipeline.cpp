@@ -16,8 +16,8 @@ constexpr const char* kFusedAttention = "fused-attention";
 constexpr const char* kAlternation = "alternation";
 
 std::vector<std::string> backend_names() {
-  return {"dependent-launch", "branches",  "wgmma",   "libraries",
-          "split-k",          "multicast", "sliding", "depthwise"};
+  return {"dependent-launch", "branches", "wgmma",     "libraries",    "split-k",
+          "multicast",        "sliding",  "depthwise", "own-products", "winograd"};
 }
 
 std::set<std::string> those_among(const std::set<std::string>& disabled,

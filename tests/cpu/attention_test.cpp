@@ -24,7 +24,7 @@ std::optional<Value> random_bias(Case& test, const Shape& scores) {
 }
 
 TEST(CpuAttention, RandomProblemsMatchTheReference) {
-  for (int seed = 0; seed < seed_count(60); ++seed) {
+  for (int seed = 0; seed < case_count(60); ++seed) {
     Case test(seed);
     const Shape scores = {test.between(1, 2), test.between(1, 3), test.any_of({1, 7, 49, 128}),
                           test.any_of({1, 5, 16, 53, 600})};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <hwy/targets.h>
 
 #include <cstring>
 #include <random>
@@ -9,8 +10,11 @@
 #include "cpu/backend.h"
 #include "ir/builder.h"
 #include "reference/evaluator.h"
+#include "support/random_graphs.h"
 
 namespace outpace::cpu {
+
+using testing::case_count;
 
 // A graph under construction, with random values for its inputs.
 class Case {
@@ -54,8 +58,10 @@ class Case {
       builder.output("y" + std::to_string(i), {&builder, outputs[i].id});
     graph_ = builder.finish();
     const std::unique_ptr<Backend> backend = make_backend(threads);
-    program_ = backend->build(make_plan(graph_, backend->plan_options(precision)), {});
+    program_ = backend->build(make_plan(graph_, backend->plan_options(precision)), {.disabled = disabled_});
   }
+
+  void disable(const std::string& optimization) { disabled_.insert(optimization); }
 
   const Program& program() const { return *program_; }
   std::vector<Tensor> expected() const { return evaluate(graph_, inputs_); }
@@ -99,16 +105,22 @@ class Case {
   std::mt19937 random_;
   Builder builder_;
   std::vector<Tensor> inputs_;
+  std::set<std::string> disabled_;
   Graph graph_;
   std::unique_ptr<Program> program_;
 };
 
 inline bool offers_bf16() { return components()[0].version.ends_with("bf16"); }
 
-// Property tests run this many times their usual number of seeds.
-inline int seed_count(int usual) {
-  const char* factor = std::getenv("OUTPACE_SEED_FACTOR");
-  return usual * (factor != nullptr ? std::atoi(factor) : 1);
+// Runs `check` with the loops of each instruction set that this processor has.
+inline void for_each_instruction_set(const std::function<void()>& check) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    if ((target & (HWY_SSSE3 | HWY_SSE4)) != 0) continue;
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    check();
+  }
+  hwy::SetSupportedTargetsForTest(0);
 }
 
 }  // namespace outpace::cpu

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "cpu/harness.h"
@@ -97,7 +98,7 @@ Value random_step(Case& test, Value x) {
 }
 
 TEST(CpuRegions, RandomChainsOfViewsMapsAndReductionsMatchTheReference) {
-  for (int seed = 0; seed < seed_count(300); ++seed) {
+  for (int seed = 0; seed < case_count(300); ++seed) {
     Case test(seed);
     Shape shape(test.between(1, 4));
     do {
@@ -132,6 +133,25 @@ TEST(CpuRegions, GroupsOfAFewChannelsAreNormalizedTogether) {
     EXPECT_TRUE(test.matches({norm(test.input(shape) + 3.0, {{1, 3}, 1e-5})}));
     EXPECT_NE(test.tactics(), "tiles\n");
   }
+}
+
+// Channels are last, so that each tap is a row in memory.
+TEST(CpuRegions, ChainsOfTapsMatchTheReference) {
+  for_each_instruction_set([] {
+    for (const int64_t channels : {16, 21, 70, 1100}) {
+      Case test(channels);
+      const Value x = test.input({2, 7, 5, channels});
+      const auto shifted = [&](int64_t by, double outside) {
+        return slice_axis(pad(x, {0, 2, 1, 0}, {0, 2, 0, 0}, test.scalar(outside)), 1, by, 7);
+      };
+      const auto weighted = [&](int64_t by) { return shifted(by, 0) * test.input({1, 7, 6, 1}); };
+      Value largest = shifted(0, -0.5);
+      for (int64_t by = 1; by < 5; ++by) largest = map(Op::max, {largest, shifted(by, -INFINITY)});
+      EXPECT_TRUE(test.matches({largest}, 0));
+      EXPECT_TRUE(test.matches({shifted(0, 1) + shifted(1, 0) + shifted(4, 2)}, 0));
+      EXPECT_TRUE(test.matches({weighted(0) + weighted(2) + weighted(3)}, 0));
+    }
+  });
 }
 
 TEST(CpuRegions, TranspositionsMoveEveryElement) {

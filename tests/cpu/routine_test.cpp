@@ -23,7 +23,7 @@ std::vector<Tensor> outputs_on_cpu(const Graph& graph, const std::vector<Tensor>
 }
 
 TEST(CpuRoutines, MatchTheReference) {
-  for (const auto& cases : {support::routine_cases(seed_count(3)), support::custom_cases()}) {
+  for (const auto& cases : {support::routine_cases(case_count(3)), support::custom_cases()}) {
     for (const EdgeCase& edge_case : cases) {
       for (const int threads : {1, 3})
         EXPECT_EQ(mismatches(edge_case, outputs_on_cpu(edge_case.graph, edge_case.inputs, threads),
@@ -34,7 +34,7 @@ TEST(CpuRoutines, MatchTheReference) {
 }
 
 TEST(CpuRoutines, MatchTheReferenceInRandomGraphs) {
-  for (int seed = 0; seed < seed_count(150); ++seed) {
+  for (int seed = 0; seed < case_count(150); ++seed) {
     const Graph graph = support::random_graph(seed);
     const std::vector<Tensor> inputs = support::random_inputs(graph, seed);
     EXPECT_LE(support::worst_error(outputs_on_cpu(graph, inputs, 1), evaluate(graph, inputs)), 1e-4)

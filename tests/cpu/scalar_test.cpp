@@ -1,5 +1,3 @@
-#include <hwy/targets.h>
-
 #include <cfloat>
 #include <cmath>
 
@@ -12,17 +10,6 @@ namespace {
 constexpr DType kAllTypes[] = {DType::f32, DType::f16, DType::bf16,   DType::f64, DType::i8,
                                DType::i16, DType::i32, DType::i64,    DType::u8,  DType::u16,
                                DType::u32, DType::u64, DType::boolean};
-
-// Runs `check` with the loops of each instruction set that this processor has.
-void for_each_instruction_set(const std::function<void()>& check) {
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    if ((target & (HWY_SSSE3 | HWY_SSE4)) != 0) continue;
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
-    check();
-  }
-  hwy::SetSupportedTargetsForTest(0);
-}
 
 // All pairs of awkward values, as two operands.
 std::pair<Tensor, Tensor> awkward_pairs(DType dtype) {

@@ -4,8 +4,7 @@
 #include <cstring>
 #include <limits>
 
-// Processors older than AVX2 get the portable loops.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4)
+#include "cpu/simd/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/loops.cpp"
 #include <hwy/foreach_target.h>
@@ -22,8 +21,8 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // Where Highway emulates float16, it neither rounds nor keeps infinities.
 constexpr bool kConvertsFloat16 = HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
 
-HWY_INLINE Vector read(const float* from) { return hn::LoadU(Floats(), from); }
-HWY_INLINE void write(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
+using HWY_NAMESPACE::read;
+using HWY_NAMESPACE::write;
 
 // Plain 16-bit words are bfloat16.
 HWY_INLINE Vector read(const uint16_t* from) {
@@ -112,10 +111,24 @@ HWY_INLINE Vector binary(Vector a, Vector b) {
   if constexpr (op == Op::less_equal) return one_where(hn::Le(a, b));
 }
 
+// Whether a function takes so many dependent instructions that several vectors should go through it at once.
+constexpr bool is_long(Op op) { return op == Op::exp || (op >= Op::tanh && op <= Op::gelu_tanh); }
+
 template <Op op>
 void map_unary(float* out, const float* const* operands, int count) {
   const float* x = operands[0];
-  for (int i = 0; i < count; i += lanes()) write(unary<op>(read(x + i)), out + i);
+  int i = 0;
+  if constexpr (is_long(op)) {
+    for (; i + 2 * lanes() < count; i += 3 * lanes()) {
+      const Vector first = unary<op>(read(x + i));
+      const Vector second = unary<op>(read(x + i + lanes()));
+      const Vector third = unary<op>(read(x + i + 2 * lanes()));
+      write(first, out + i);
+      write(second, out + i + lanes());
+      write(third, out + i + 2 * lanes());
+    }
+  }
+  for (; i < count; i += lanes()) write(unary<op>(read(x + i)), out + i);
 }
 
 template <Op op>
@@ -210,6 +223,9 @@ HWY_INLINE void fill(float* to, Vector value, int count) {
   for (int i = 0; i < count; i += lanes()) write(value, to + i);
 }
 
+// Whether a last, partial vector can be moved back to overlap the one before, which is quicker than a mask.
+HWY_INLINE bool overlaps(Span span) { return span.end - span.begin >= lanes(); }
+
 template <typename Stored>
 void load(float* tile, const void* memory, const Rows& where) {
   const Rows rows = where;  // a copy cannot alias the tile
@@ -220,7 +236,11 @@ void load(float* tile, const void* memory, const Rows& where) {
     fill(tile, all(0), span.begin);
     int i = span.begin;
     for (; i + lanes() <= span.end; i += lanes()) write(read(from + (start + i)), tile + i);
-    if (i < span.end) write(read_some(from + (start + i), span.end - i), tile + i);
+    if (i < span.end && overlaps(span)) {
+      write(read(from + (start + span.end - lanes())), tile + span.end - lanes());
+    } else if (i < span.end) {
+      write(read_some(from + (start + i), span.end - i), tile + i);
+    }
     fill(tile + span.end, all(0), rows.columns - span.end);
   }
 }
@@ -234,7 +254,11 @@ void store(const float* tile, void* memory, const Rows& where) {
     const int64_t start = rows.base + rows.offsets[row];
     int i = span.begin;
     for (; i + lanes() <= span.end; i += lanes()) write(read(tile + i), to + (start + i));
-    if (i < span.end) write_some(read_some(tile + i, span.end - i), to + (start + i), span.end - i);
+    if (i < span.end && overlaps(span)) {
+      write(read(tile + span.end - lanes()), to + (start + span.end - lanes()));
+    } else if (i < span.end) {
+      write_some(read_some(tile + i, span.end - i), to + (start + i), span.end - i);
+    }
   }
 }
 
@@ -248,6 +272,36 @@ SimdLoops::Store find_store(DType stored) {
   if (stored == DType::f32) return store<float>;
   if (stored == DType::f16 && kConvertsFloat16) return store<hwy::float16_t>;
   return stored == DType::bf16 ? store<uint16_t> : nullptr;
+}
+
+template <Op op, bool kWeighted, int kVectors>
+HWY_INLINE void combine_vectors(float* out, const float* const* rows, const float* weights, int count,
+                                int column) {
+  const auto term = [&](int k, int v) HWY_ATTR {
+    const Vector value = read(rows[k] + column + v * lanes());
+    return kWeighted ? hn::Mul(value, all(weights[k])) : value;
+  };
+  Vector totals[kVectors];
+  OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) totals[v] = term(0, v);
+  for (int k = 1; k < count; ++k) {
+    OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) totals[v] = binary<op>(totals[v], term(k, v));
+  }
+  OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) write(totals[v], out + column + v * lanes());
+}
+
+template <Op op, bool kWeighted>
+void combine(float* out, const float* const* rows, const float* weights, int count, int columns) {
+  constexpr int kAtOnce = 4;
+  int column = 0;
+  for (; column + kAtOnce * lanes() <= columns; column += kAtOnce * lanes())
+    combine_vectors<op, kWeighted, kAtOnce>(out, rows, weights, count, column);
+  for (; column < columns; column += lanes())
+    combine_vectors<op, kWeighted, 1>(out, rows, weights, count, std::min(column, columns - lanes()));
+}
+
+SimdLoops::Combine find_combine(Op op, bool weighted) {
+  if (op == Op::add) return weighted ? combine<Op::add, true> : combine<Op::add, false>;
+  return op == Op::max && !weighted ? combine<Op::max, false> : nullptr;
 }
 
 void repeat(float* tile, const float* values, int rows, int columns) {
@@ -267,35 +321,82 @@ void add_widened(double* sums, const float* values, int count) {
 #endif
 }
 
-void softmax(float* scores, const float* bias, int count, bool zero_if_masked) {
-  const int rest = count % lanes();
-  const int whole = count - rest;
-  if (bias != nullptr) {
-    for (int i = 0; i < whole; i += lanes()) write(hn::Add(read(scores + i), read(bias + i)), scores + i);
-    write_some(hn::Add(read_some(scores + whole, rest), read_some(bias + whole, rest)), scores + whole, rest);
+// Scales the row, adds the bias and sets the padding to minus infinity. A NaN may go unnoticed in the peak
+// that this returns, but not in the row's total.
+HWY_INLINE float prepare_scores(float* row, const float* bias, int count, float scale) {
+  Vector peaks = all(-kInfinity);
+  const auto score_at = [&](int i) HWY_ATTR {
+    const Vector scaled = hn::Mul(read(row + i), all(scale));
+    if (bias == nullptr) return scaled;
+    return hn::Add(scaled, count < lanes() ? read_some(bias, count) : read(bias + i));
+  };
+  const int last = std::max(count - lanes(), 0);  // may overlap the vector before, so it is read first
+  const Vector ending = hn::IfThenElse(hn::FirstN(Floats(), count - last), score_at(last), all(-kInfinity));
+  int i = 0;
+  for (; i + lanes() < count; i += lanes()) {
+    const Vector score = score_at(i);
+    write(score, row + i);
+    peaks = hn::Max(peaks, score);
   }
-  const float peak = fold<Op::max>(scores, count);
-  if (zero_if_masked && peak == -kInfinity) {
-    std::fill_n(scores, count, 0.0f);
-    return;
+  write(all(-kInfinity), row + i);
+  write(ending, row + last);
+  peaks = hn::Max(peaks, ending);
+  return hn::GetLane(hn::MaxOfLanes(Floats(), peaks));
+}
+
+// Each pass is over several rows, so that one row's latency hides behind the next.
+void softmax(const Scores& block) {
+  constexpr int kRowsAtOnce = 8;
+  const Scores scores = block;  // a copy cannot alias the values
+  for (int first = 0; first < scores.rows; first += kRowsAtOnce) {
+    const int rows = std::min(kRowsAtOnce, scores.rows - first);
+    float* const values = scores.values + first * scores.stride;
+    float peaks[kRowsAtOnce], shares[kRowsAtOnce];
+    for (int r = 0; r < rows; ++r) {
+      const float* bias = scores.biases != nullptr ? scores.biases[first + r] : nullptr;
+      peaks[r] = prepare_scores(values + r * scores.stride, bias, scores.columns, scores.scale);
+    }
+    for (int r = 0; r < rows; ++r) {
+      const bool is_masked = scores.zero_masked_rows && peaks[r] == -kInfinity;
+      const Vector peak = all(is_masked ? 0 : peaks[r]);
+      float* const row = values + r * scores.stride;
+      Vector totals = all(0);
+      int i = 0;
+      for (; i + lanes() < scores.columns; i += 2 * lanes()) {
+        const Vector one = decay(hn::Sub(read(row + i), peak));
+        const Vector other = decay(hn::Sub(read(row + i + lanes()), peak));
+        write(one, row + i);
+        write(other, row + i + lanes());
+        totals = hn::Add(totals, hn::Add(one, other));
+      }
+      if (i < scores.columns) {
+        const Vector last = decay(hn::Sub(read(row + i), peak));
+        write(last, row + i);
+        totals = hn::Add(totals, last);
+      }
+      const float total = fold_lanes<Op::add>(totals);
+      shares[r] = is_masked ? total : 1 / total;
+    }
+    for (int r = 0; r < rows; ++r) {
+      float* const row = values + r * scores.stride;
+      for (int i = 0; i < scores.columns; i += lanes())
+        write(hn::Mul(read(row + i), all(shares[r])), row + i);
+    }
   }
-  const Vector last = exponential(hn::Sub(read_some_or(scores + whole, rest, -kInfinity), all(peak)));
-  Vector total = last;
-  for (int i = 0; i < whole; i += lanes()) {
-    const Vector weight = exponential(hn::Sub(read(scores + i), all(peak)));
-    write(weight, scores + i);
-    total = hn::Add(total, weight);
-  }
-  const Vector share = all(1 / fold_lanes<Op::add>(total));
-  for (int i = 0; i < whole; i += lanes()) write(hn::Mul(read(scores + i), share), scores + i);
-  write_some(hn::Mul(last, share), scores + whole, rest);
 }
 
 }  // namespace
 
 const SimdLoops* loops() {
-  static const SimdLoops table = {
-      hwy::TargetName(HWY_TARGET), find_map, find_fold, find_load, find_store, repeat, add_widened, softmax};
+  static const SimdLoops table = {hwy::TargetName(HWY_TARGET),
+                                  find_map,
+                                  find_fold,
+                                  find_load,
+                                  find_store,
+                                  find_combine,
+                                  repeat,
+                                  add_widened,
+                                  softmax};
   return &table;
 }
 

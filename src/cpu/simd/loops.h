@@ -24,6 +24,16 @@ struct Rows {
   const Span* spans;  // the part of each row that may be touched; null for all of it
 };
 
+// A block of attention's scores, whose rows are padded to whole vectors.
+struct Scores {
+  float* values;
+  int64_t stride;
+  int rows, columns;
+  float scale;
+  const float* const* biases;  // for each row, or null
+  bool zero_masked_rows;
+};
+
 // The hot loops over floats, compiled for several instruction sets. Booleans are 0 and 1.
 struct SimdLoops {
   using Map = void (*)(float* out, const float* const* operands, int count);  // padded
@@ -31,6 +41,11 @@ struct SimdLoops {
   // `tile` needs room for one more vector. A load gives zero outside the spans.
   using Load = void (*)(float* tile, const void* memory, const Rows& rows);
   using Store = void (*)(const float* tile, void* memory, const Rows& rows);
+  // Combines rows[0] to rows[count - 1] in order, each times its weight if it has one. There are at least
+  // kMaxLanes columns.
+  using Combine = void (*)(float* out, const float* const* rows, const float* weights, int count,
+                           int columns);
+  using Softmax = void (*)(const Scores& scores);
 
   std::string_view instruction_set;
 
@@ -39,13 +54,14 @@ struct SimdLoops {
   Fold (*fold)(Op op);
   Load (*load)(DType stored);
   Store (*store)(DType stored);
+  Combine (*combine)(Op op, bool weighted);
 
   // Repeats values[r] along row r. `tile` needs room for one more vector.
   void (*repeat)(float* tile, const float* values, int rows, int columns);
   void (*add_widened)(double* sums, const float* values, int count);  // padded
 
-  // scores = softmax(scores + bias), where `bias` may be null.
-  void (*softmax)(float* scores, const float* bias, int count, bool zero_if_masked);
+  // Turns each row into softmax(scale * row + bias).
+  Softmax softmax;
 };
 
 // The loops for the best instruction set that this processor has.

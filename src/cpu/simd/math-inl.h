@@ -11,6 +11,9 @@
 
 #include "cpu/simd/loops.h"
 
+// An array stays in registers only if every loop over it is unrolled.
+#define OUTPACE_UNROLLED_FOR(...) _Pragma("GCC unroll 8") for (__VA_ARGS__)
+
 HWY_BEFORE_NAMESPACE();
 namespace outpace::cpu::HWY_NAMESPACE {
 
@@ -23,6 +26,8 @@ using Mask = hn::Mask<Floats>;
 
 HWY_INLINE int lanes() { return static_cast<int>(hn::Lanes(Floats())); }
 HWY_INLINE Vector all(float value) { return hn::Set(Floats(), value); }
+HWY_INLINE Vector read(const float* from) { return hn::LoadU(Floats(), from); }
+HWY_INLINE void write(Vector value, float* to) { hn::StoreU(value, Floats(), to); }
 HWY_INLINE Vector one_where(Mask mask) { return hn::IfThenElseZero(mask, all(1)); }
 
 template <typename... Rest>
@@ -44,17 +49,18 @@ HWY_INLINE Vector power_of_two(hn::Vec<Integers> exponent) {
   return hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(Integers(), 127))));
 }
 
+// exp(x - n ln 2) for the nearest whole n, with ln 2 in two parts so that the first product is exact.
+HWY_INLINE Vector exponential_of_rest(Vector x, Vector n) {
+  const Vector r = hn::NegMulAdd(n, all(1.42860677e-6f), hn::NegMulAdd(n, all(0.693145752f), x));
+  return polynomial(r, 0.00138145749f, 0.00836873976f, 0.04166839f, 0.166665204f, 0.499999934f, 1.0f, 1.0f);
+}
+
 HWY_INLINE Vector exponential(Vector x) {
   // Lanes that vanish compute exp(0) instead, because underflow is slow on some processors.
   const Mask vanishes = hn::Lt(x, all(-104));
   x = hn::IfThenZeroElse(vanishes, hn::IfThenElse(hn::Gt(x, all(89)), all(89), x));
-
-  // x = n ln 2 + r, with ln 2 in two parts so that the first product is exact.
   const auto n = hn::NearestInt(hn::Mul(x, all(1.44269504f)));
-  const Vector whole = hn::ConvertTo(Floats(), n);
-  const Vector r = hn::NegMulAdd(whole, all(1.42860677e-6f), hn::NegMulAdd(whole, all(0.693145752f), x));
-  const Vector fraction =
-      polynomial(r, 0.00138145749f, 0.00836873976f, 0.04166839f, 0.166665204f, 0.499999934f, 1.0f, 1.0f);
+  const Vector fraction = exponential_of_rest(x, hn::ConvertTo(Floats(), n));
 
   // Two factors reach subnormal and infinite results, which one exponent field cannot.
   const auto half = hn::ShiftRight<1>(n);
@@ -62,15 +68,26 @@ HWY_INLINE Vector exponential(Vector x) {
   return hn::IfThenZeroElse(vanishes, result);
 }
 
+// A quicker exponential for x <= 0, which gives zero where the result is about to become subnormal.
+HWY_INLINE Vector decay(Vector x) {
+  // Adding this rounds to a whole number, and leaves it with the exponent's bias in the last bits.
+  const Vector rounder = all(0x1.8p23f + 127);
+  const Mask vanishes = hn::Lt(x, all(-87));
+  x = hn::IfThenZeroElse(vanishes, x);
+  const Vector rounded = hn::MulAdd(x, all(1.44269504f), rounder);
+  const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Integers(), rounded)));
+  return hn::IfThenZeroElse(vanishes, hn::Mul(exponential_of_rest(x, hn::Sub(rounded, rounder)), power));
+}
+
 HWY_INLINE Vector sigmoid(Vector x) {
-  const Vector decay = exponential(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, all(0)), decay, all(1)), hn::Add(decay, all(1)));
+  const Vector small = exponential(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, all(0)), small, all(1)), hn::Add(small, all(1)));
 }
 
 // log(1 + u) is 2 atanh(u / (2 + u)), whose series is short for u in [0, 1].
 HWY_INLINE Vector softplus(Vector x) {
-  const Vector decay = exponential(hn::Neg(hn::Abs(x)));
-  const Vector ratio = hn::Div(decay, hn::Add(decay, all(2)));
+  const Vector small = exponential(hn::Neg(hn::Abs(x)));
+  const Vector ratio = hn::Div(small, hn::Add(small, all(2)));
   const Vector series =
       polynomial(hn::Mul(ratio, ratio), 2.0f / 13, 2.0f / 11, 2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3, 2.0f);
   return hn::MulAdd(ratio, series, larger(x, all(0)));
@@ -80,8 +97,8 @@ HWY_INLINE Vector hyperbolic_tangent(Vector x) {
   const Vector size = hn::Abs(x);
   const Vector near = hn::Mul(
       size, polynomial(hn::Mul(x, x), 0.0164585421f, -0.0526840348f, 0.133209403f, -0.333329574f, 1.0f));
-  const Vector decay = exponential(hn::Mul(size, all(-2)));
-  const Vector far = hn::Div(hn::Sub(all(1), decay), hn::Add(all(1), decay));
+  const Vector small = decay(hn::Mul(size, all(-2)));
+  const Vector far = hn::Div(hn::Sub(all(1), small), hn::Add(all(1), small));
   return hn::CopySign(hn::IfThenElse(hn::Lt(size, all(0.55f)), near, far), x);
 }
 
@@ -90,7 +107,7 @@ HWY_INLINE Vector error_complement(Vector z) {
   const Vector t = hn::Div(all(1), hn::MulAdd(z, all(0.4f), all(1)));
   const Vector scaled = polynomial(t, 0.0512172342f, -0.292044311f, 0.494432194f, -0.184020325f, 0.298322179f,
                                    0.176962268f, 0.229670386f, 0.225459948f);
-  return hn::Mul(hn::Mul(scaled, t), exponential(hn::Neg(hn::Mul(z, z))));
+  return hn::Mul(hn::Mul(scaled, t), decay(hn::Neg(hn::Mul(z, z))));
 }
 
 HWY_INLINE Vector error_function(Vector x) {

@@ -8,6 +8,7 @@
 #include "cpu/tile/arithmetic.h"
 #include "cpu/tile/program.h"
 #include "cpu/tile/reductions.h"
+#include "cpu/tile/taps.h"
 
 namespace outpace::cpu {
 namespace {
@@ -19,7 +20,10 @@ enum class Scope : uint8_t { prologue, block, sweep };
 class Compiler {
  public:
   Compiler(Tiling tiling, const std::vector<Buffer>& buffers)
-      : program_{std::move(tiling)}, buffers_(buffers), values_(code().size(), -1) {
+      : program_{std::move(tiling)},
+        buffers_(buffers),
+        taps_(find_taps(program_.tiling, buffers)),
+        values_(code().size(), -1) {
     const Tiling& tiles = program_.tiling;
     const bool sweeps_columns = tiles.reduces_columns() && tiles.column_tiles() > 1;
     ensure(!sweeps_columns || tiles.rows == 1, "a tile that sweeps its columns has one row");
@@ -269,6 +273,19 @@ class Compiler {
     return emit(apply(instruction.op, operand_type, instruction.dtype), instruction.dtype, level, operands);
   }
 
+  Register emit_taps(const Instruction& last, const std::vector<Tap>& taps) {
+    std::vector<Register> operands;
+    for (const Tap& tap : taps) {
+      const Reach reach = reach_of(code()[tap.load], Level::element);
+      operands.insert(operands.end(), reach.operands.begin(), reach.operands.end());
+      if (tap.weight) operands.push_back(value(*tap.weight));
+    }
+    // What comes from a reduction is held for each element, even if it is the same along a row.
+    if (level_of(operands) != Level::row) return emit_apply(last);
+    return emit(combine_taps(last.op, program_.tiling, taps), DType::f32, Level::element, operands,
+                column_scope_);
+  }
+
   // Returns the accumulator, which is complete once the current sweep has ended.
   Register emit_accumulation(const Instruction& reduction) {
     const DType type = accumulator_type(reduction.op, reduction.dtype);
@@ -301,12 +318,17 @@ class Compiler {
   }
 
   Register value(int instruction) {
-    if (values_[instruction] < 0) values_[instruction] = emit_value(code()[instruction]);
+    if (values_[instruction] < 0) {
+      const std::vector<Tap>& taps = taps_[instruction];
+      values_[instruction] =
+          taps.empty() ? emit_value(code()[instruction]) : emit_taps(code()[instruction], taps);
+    }
     return values_[instruction];
   }
 
   TileProgram program_;
   const std::vector<Buffer>& buffers_;
+  std::vector<std::vector<Tap>> taps_;  // by instruction
   Scope sweep_scope_ = Scope::block, column_scope_ = Scope::prologue;
   std::vector<RegisterInfo> registers_;
   std::vector<Register> values_;  // by instruction; -1 until needed

@@ -1,0 +1,134 @@
+#include <cmath>
+
+#include "base/error.h"
+#include "cpu/anchors.h"
+#include "cpu/product/methods.h"
+#include "cpu/product/panels.h"
+#include "plan/strides.h"
+#include "region/writer.h"
+
+namespace outpace::cpu {
+namespace {
+
+Axes channels_last(const Shape& shape) {
+  return order_for(Need::channels_last, static_cast<int>(shape.size()));
+}
+
+bool has_two_dimensions(const Step& step) {
+  const size_t rank = step.operands[1].shape.size();
+  return step.kind == StepKind::matmul ? rank == 2 : rank == 3 || rank == 4;
+}
+
+// Such filters count or select, as those for a mask do, and their sums may be expected to be exact.
+bool holds_only_integers(const Tensor& weights) {
+  for (int64_t i = 0; i < weights.size(); ++i) {
+    if (weights.real_at(i) != std::round(weights.real_at(i))) return false;
+  }
+  return true;
+}
+
+Filters filters_of(const View& view, const float* data, StepKind kind) {
+  const Shape& strides = view.strides;
+  if (kind == StepKind::matmul) return {data + view.offset, strides[1], strides[0], 0, 0};
+  return {data + view.offset, strides[0], strides[1], strides.size() == 4 ? strides[2] : 0, strides.back()};
+}
+
+View packed(Lowering& lowering, const Step& step, const std::string& form,
+            const std::function<Tensor(const Filters&)>& pack) {
+  const View& weights = step.operands[1];
+  return lowering.prepared(weights, fmt::format("{} {}", name_of(step.kind), form), [&] {
+    const Tensor data = lowering.plan().buffers[weights.buffer].data.converted(DType::f32);
+    return pack(filters_of(weights, data.data<float>(), step.kind));
+  });
+}
+
+Tensor panels_of(const Filters& filters, const Geometry& given, const Geometry& bundled, int lanes) {
+  if (bundled.groups == given.groups) return packed_panels(filters, given, lanes);
+  const Tensor weights = bundled_weights(filters, given, bundled);
+  return packed_panels({weights.data<float>(), bundled.depth(), bundled.taps(), bundled.across.taps, 1},
+                       bundled, lanes);
+}
+
+View input_of(Lowering& lowering, const View& input) {
+  if (lowering.dtype_of(input) == DType::f32 && Image::of(input).channel_stride == 1) return input;
+  return lowering.copied(input, DType::f32, channels_last(input.shape), input.shape.size());
+}
+
+// An element of the residual is read just before that of the result is written, so they can be the same.
+void overwrite_residual(Lowering& lowering, const Region& epilogue) {
+  const Instruction& store = epilogue.code.back();
+  if (std::ranges::count(epilogue.code, Code::store, &Instruction::code) != 1) return;
+  const auto view_of = [&](const Instruction& access) {
+    return *as_view(access.buffer, access.offset, epilogue.extents);
+  };
+  for (const Instruction& load : epilogue.code) {
+    if (load.code == Code::load && load.offset == store.offset &&
+        lowering.can_overwrite(view_of(load), view_of(store)))
+      return lowering.overwrite(load.buffer, store.buffer);
+  }
+}
+
+Region storing_in(const View& view) {
+  RegionWriter writer(view.shape);
+  writer.store(writer.result(DType::f32), view.buffer, view.offset_at(loop_variables(view.shape)), {});
+  return writer.finish();
+}
+
+// Packs the job's weights for the method that suits it.
+Kernel kernel_for(Lowering& lowering, const Step& step, ConvJob& job, bool may_use_winograd) {
+  const Geometry& geometry = job.geometry;
+  const ProductLoops& loops = *job.loops;
+  if (suits_depthwise(geometry, loops)) {
+    job.weights = packed(lowering, step, "taps",
+                         [&](const Filters& filters) { return packed_taps(filters, geometry); });
+    return depthwise_kernel(job);
+  }
+  std::optional<WinogradFilters> winograd = choose_winograd(geometry, loops);
+  if (winograd &&
+      (!may_use_winograd || holds_only_integers(lowering.plan().buffers[step.operands[1].buffer].data))) {
+    winograd.reset();
+  }
+  const bool transforms = winograd == WinogradFilters::transformed;
+  const std::string form =
+      fmt::format("{} {} {}", transforms ? "planes" : "panels", Geometry::of(step).groups, loops.lanes);
+  job.weights = packed(lowering, step, form, [&](const Filters& filters) {
+    const Tensor panels = panels_of(filters, Geometry::of(step), geometry, loops.lanes);
+    return transforms ? transformed_filters(panels, geometry, loops) : panels;
+  });
+  return winograd ? winograd_kernel(job, *winograd) : direct_kernel(job);
+}
+
+}  // namespace
+
+bool lower_with_constant_weights(Lowering& lowering, const Step& step, bool may_use_winograd) {
+  if (!has_two_dimensions(step) || !lowering.is_constant(step.operands[1])) return false;
+  const ProductLoops& loops = product_loops();
+  Geometry geometry = Geometry::of(step);
+  if (geometry.channels > 1) {
+    geometry = with_bundled_groups(geometry, loops.lanes);
+  } else if (geometry.groups > 1 && geometry.filters < loops.lanes && !suits_depthwise(geometry, loops)) {
+    return false;
+  }
+  const View input = input_of(lowering, step.operands[0]);
+  const int64_t columns = suits_depthwise(geometry, loops) ? geometry.groups : geometry.filters;
+  const auto compile = [&](const Region& epilogue) {
+    return BlockEpilogue::of(epilogue, lowering.plan(), /*needs_whole=*/columns % loops.lanes != 0);
+  };
+  std::optional<View> scratch;
+  if (compile(step.region)) {
+    overwrite_residual(lowering, step.region);
+  } else {
+    scratch = lowering.add_scratch(DType::f32, step.region.extents, channels_last(step.region.extents));
+  }
+  ConvJob job{geometry, Image::of(input),
+              {},       *compile(scratch ? storing_in(*scratch) : step.region),
+              &loops,   lowering.threads_for_step()};
+  Kernel kernel = kernel_for(lowering, step, job, may_use_winograd);
+  std::vector<View> accessed = job.epilogue.accessed;
+  accessed.insert(accessed.end(), {input, job.weights});
+  lowering.add_kernel(std::move(kernel), accessed);
+  if (scratch) lowering.add_epilogue(*scratch);
+  return true;
+}
+
+}  // namespace outpace::cpu

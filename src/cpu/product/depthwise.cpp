@@ -1,0 +1,90 @@
+#include "cpu/product/finisher.h"
+#include "cpu/product/methods.h"
+#include "cpu/product/partition.h"
+#include "cpu/product/tasks.h"
+#include "cpu/product/windows.h"
+
+namespace outpace::cpu {
+namespace {
+
+// The panels are single vectors of channels.
+Workload workload_of(const Geometry& geometry, const ProductLoops& loops) {
+  constexpr int64_t kBlockElements = 8192, kMostTiles = 16;
+  const int64_t columns = std::min<int64_t>(geometry.groups, Finisher::kMostColumns);
+  return {.rows = geometry.pixels(),
+          .panels = ceil_div(geometry.groups, loops.lanes),
+          .most_rows = std::clamp<int64_t>(kBlockElements / columns / loops.tile_rows, 1, kMostTiles) *
+                       loops.tile_rows,
+          .most_panels = Finisher::kMostColumns / loops.lanes,
+          .row_cost = 2,
+          .panel_cost = 1,
+          .by_panels = geometry.groups > geometry.pixels()};
+}
+
+class Depthwise {
+ public:
+  explicit Depthwise(ConvJob job)
+      : geometry_(job.geometry),
+        weights_(std::move(job.weights)),
+        loops_(*job.loops),
+        windows_(geometry_, job.input),
+        partition_(workload_of(geometry_, loops_), job.threads),
+        finisher_(std::move(job.epilogue), loops_, layout_, geometry_.groups, partition_.most_rows(),
+                  partition_.most_panels() * loops_.lanes) {
+    windows_.reserve(layout_, partition_.most_rows());
+  }
+
+  int64_t tasks() const { return partition_.count(); }
+  int64_t workspace_bytes() const { return layout_.bytes(); }
+
+  void run(const Memory& memory, std::byte* workspace, int64_t index) const {
+    const Task task = partition_[index];
+    const auto rows = static_cast<int>(task.rows.size());
+    const float* const* starts = windows_.locate(memory, workspace, task.rows);
+    const Finisher::Block block(finisher_, memory, workspace, rows);
+    for_each_run(geometry_, task.rows, [&](const Run& run) { block.locate(run); });
+    const auto convolve = [&](int64_t channel, int64_t vectors, const Sink& sink) {
+      loops_.depthwise({{starts, rows, windows_.segments(), channel},
+                        static_cast<int>(vectors),
+                        memory.floats(weights_) + channel,
+                        geometry_.groups},
+                       sink);
+    };
+    const int64_t lanes = loops_.lanes;
+    const int64_t first = task.panels.begin * lanes;
+    const int64_t channels = std::min(task.panels.end * lanes, geometry_.groups) - first;
+    const int64_t rest = channels % lanes;
+    if (channels > rest) {
+      block.produce(first, channels - rest,
+                    [&](const Sink& sink) { convolve(first, channels / lanes, sink); });
+    }
+    if (rest == 0) return;
+    // The last vector ends with the channels, and its first lanes land in the unused ones of the row before.
+    block.produce(geometry_.groups - rest, rest, [&](Sink sink) {
+      sink.block -= lanes - rest;
+      convolve(geometry_.groups - lanes, 1, sink);
+    });
+  }
+
+ private:
+  Geometry geometry_;
+  View weights_;
+  const ProductLoops& loops_;
+  Windows windows_;
+  Partition partition_;
+  WorkspaceLayout layout_;
+  Finisher finisher_;
+};
+
+}  // namespace
+
+bool suits_depthwise(const Geometry& geometry, const ProductLoops& loops) {
+  return geometry.channels == 1 && geometry.filters == 1 && geometry.groups >= std::max(loops.lanes, 2);
+}
+
+Kernel depthwise_kernel(ConvJob job) {
+  const int threads = job.threads;
+  return kernel_of("depthwise", std::make_shared<const Depthwise>(std::move(job)), threads);
+}
+
+}  // namespace outpace::cpu

@@ -1,0 +1,164 @@
+#include "cpu/product/finisher.h"
+#include "cpu/product/methods.h"
+#include "cpu/product/panels.h"
+#include "cpu/product/partition.h"
+#include "cpu/product/tasks.h"
+#include "cpu/product/windows.h"
+
+namespace outpace::cpu {
+namespace {
+
+// A part of the depth, over which a block's rows stay in the second-level cache while the panels pass.
+struct Stretch {
+  int first_segment, segments;
+  Range channels;  // of each segment
+  int64_t start;   // in the whole depth
+
+  int64_t depth() const { return segments * channels.size(); }
+};
+
+std::vector<Stretch> stretches_of(const Windows& windows) {
+  constexpr int64_t kDeepestStretch = 512;
+  std::vector<Stretch> stretches;
+  const int64_t pieces = ceil_div(windows.depth(), kDeepestStretch);
+  const int64_t bundles =
+      ceil_div(windows.segments(), std::max<int64_t>(kDeepestStretch / windows.depth(), 1));
+  for (int64_t bundle = 0; bundle < bundles; ++bundle) {
+    const Range segments = even_part(windows.segments(), bundles, bundle);
+    for (int64_t piece = 0; piece < pieces; ++piece) {
+      const auto bound = [&](int64_t at) {
+        return std::min(round_up(windows.depth() * at / pieces, kMaxLanes), windows.depth());
+      };
+      stretches.push_back({static_cast<int>(segments.begin),
+                           static_cast<int>(segments.size()),
+                           {bound(piece), bound(piece + 1)},
+                           segments.begin * windows.depth() + bound(piece)});
+    }
+  }
+  return stretches;
+}
+
+// Weights that stay in the cache anyway need no high blocks, so those can span whole rows of the result.
+Workload workload_of(const Geometry& geometry, const Panels& panels) {
+  constexpr int64_t kFewWeights = 32768;
+  const bool are_few = geometry.depth() * geometry.filters <= kFewWeights;
+  return {.groups = geometry.groups,
+          .rows = geometry.pixels(),
+          .panels = panels.count(),
+          .most_rows = are_few ? 48 : 144,
+          .most_panels = (are_few ? 1024 : 384) / panels.width(0),
+          .row_cost = 0.25,
+          .panel_cost = 3,
+          .by_panels = geometry.filters > geometry.pixels()};
+}
+
+// An indirect matrix product: the rows of its left operand are the windows, wherever those lie.
+class Direct {
+ public:
+  explicit Direct(ConvJob job)
+      : geometry_(job.geometry),
+        pixel_stride_(job.input.column_stride * geometry_.across.stride),
+        weights_(std::move(job.weights)),
+        loops_(*job.loops),
+        panels_(geometry_, loops_.lanes),
+        windows_(geometry_, job.input),
+        stretches_(stretches_of(windows_)),
+        partition_(workload_of(geometry_, panels_), job.threads),
+        finisher_(std::move(job.epilogue), loops_, layout_, geometry_.groups * geometry_.filters,
+                  partition_.most_rows(), loops_.panel_width()) {
+    windows_.reserve(layout_, partition_.most_rows());
+    if (stretches_.size() > 1)
+      sums_ =
+          layout_.reserve<float>(partition_.most_rows() * partition_.most_panels() * loops_.panel_width());
+  }
+
+  int64_t tasks() const { return partition_.count(); }
+  int64_t workspace_bytes() const { return layout_.bytes(); }
+
+  void run(const Memory& memory, std::byte* workspace, int64_t index) const {
+    const Task task = partition_[index];
+    const auto rows = static_cast<int>(task.rows.size());
+    const float* const* starts = windows_.locate(memory, workspace, task.rows);
+    const Finisher::Block block(finisher_, memory, workspace, rows);
+    for_each_run(geometry_, task.rows, [&](const Run& run) { block.locate(run); });
+    const float* weights = memory.floats(weights_);
+    for (size_t i = 0; i < stretches_.size(); ++i) {
+      const Stretch& stretch = stretches_[i];
+      for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
+        float* sums = sums_.in(workspace) + (panel - task.panels.begin) * rows * loops_.panel_width();
+        const int64_t own = weights_of(task.group, i, panel).begin;
+        const Range ahead = weights_after(index, task, i, panel);
+        const PanelProduct product{{starts + int64_t{stretch.first_segment} * rows, rows, stretch.segments,
+                                    task.group * geometry_.channels + stretch.channels.begin},
+                                   static_cast<int>(stretch.channels.size()),
+                                   panels_.vectors(panel),
+                                   weights + own,
+                                   i == 0 ? nullptr : sums,
+                                   {ahead.begin - own, static_cast<int>(ahead.size())},
+                                   input_ahead(task, i, panel),
+                                   sink_ahead(task, panel)};
+        if (i + 1 < stretches_.size()) {
+          loops_.multiply(product, {.block = sums, .stride = panels_.width(panel)});
+        } else {
+          block.produce(panels_.first_filter(task.group, panel), panels_.filters(panel),
+                        [&](const Sink& sink) { loops_.multiply(product, sink); });
+        }
+      }
+    }
+  }
+
+ private:
+  Range weights_of(int64_t group, size_t stretch, int64_t panel) const {
+    const int64_t begin = panels_.start(group, panel) + stretches_[stretch].start * panels_.width(panel);
+    return {begin, begin + stretches_[stretch].depth() * panels_.width(panel)};
+  }
+
+  Range weights_after(int64_t index, const Task& task, size_t stretch, int64_t panel) const {
+    if (panel + 1 < task.panels.end) return weights_of(task.group, stretch, panel + 1);
+    if (stretch + 1 < stretches_.size()) return weights_of(task.group, stretch + 1, task.panels.begin);
+    const Task next = partition_[(index + 1) % tasks()];
+    return weights_of(next.group, 0, next.panels.begin);
+  }
+
+  // Each panel fetches a part of the next stretch of the rows, or of the first of the rows that follow.
+  Lookahead input_ahead(const Task& task, size_t stretch, int64_t panel) const {
+    constexpr int64_t kLine = 16, kMostLines = 8;
+    if (geometry_.taps() > 1) return {};
+    const bool is_last = stretch + 1 == stretches_.size();
+    const Range& channels = stretches_[is_last ? 0 : stretch + 1].channels;
+    const int64_t share =
+        std::min(round_up(ceil_div(channels.size(), task.panels.size()), kLine), kLine * kMostLines);
+    const int64_t skipped = (panel - task.panels.begin) * share;
+    return {task.group * geometry_.channels + channels.begin + skipped +
+                (is_last ? task.rows.size() * pixel_stride_ : 0),
+            static_cast<int>(std::clamp<int64_t>(channels.size() - skipped, 0, share))};
+  }
+
+  // The next panel's columns, after this one's if no panel came before.
+  Lookahead sink_ahead(const Task& task, int64_t panel) const {
+    const int width = loops_.panel_width();
+    const int first = panel == task.panels.begin ? 0 : width;
+    return {first, (panel + 1 < task.panels.end ? 2 * width : width) - first};
+  }
+
+  Geometry geometry_;
+  int64_t pixel_stride_;  // between the inputs of neighbouring outputs
+  View weights_;
+  const ProductLoops& loops_;
+  Panels panels_;
+  Windows windows_;
+  std::vector<Stretch> stretches_;
+  Partition partition_;
+  WorkspaceLayout layout_;
+  Finisher finisher_;
+  Slot<float> sums_;  // of the stretches so far, for each panel of a block
+};
+
+}  // namespace
+
+Kernel direct_kernel(ConvJob job) {
+  const int threads = job.threads;
+  return kernel_of("direct", std::make_shared<const Direct>(std::move(job)), threads);
+}
+
+}  // namespace outpace::cpu

@@ -1,0 +1,35 @@
+#include "cpu/product/geometry.h"
+
+namespace outpace::cpu {
+
+Image Image::of(const View& view) {
+  const Shape& strides = view.strides;
+  Image image{
+      .buffer = view.buffer, .offset = view.offset, .channel_stride = view.shape[1] == 1 ? 1 : strides[1]};
+  if (strides.size() == 2) {
+    image.column_stride = strides[0];
+  } else {
+    image.batch_stride = strides[0];
+    image.row_stride = strides.size() == 4 ? strides[2] : 0;
+    image.column_stride = strides.back();
+  }
+  return image;
+}
+
+Geometry Geometry::of(const Step& step) {
+  const Shape& input = step.operands[0].shape;
+  const Shape& weights = step.operands[1].shape;
+  if (step.kind == StepKind::matmul) {
+    return {.channels = weights[0], .filters = weights[1], .across = {.input = input[0], .output = input[0]}};
+  }
+  const auto& conv = std::get<Conv>(step.attributes);
+  const auto sweep = [&](size_t axis) {
+    return Sweep{input[axis + 2],    step.region.extents[axis + 2], weights[axis + 2],
+                 conv.strides[axis], conv.dilations[axis],          conv.pads_before[axis]};
+  };
+  const size_t axes = conv.strides.size();
+  return {input[0],       conv.groups, weights[1], weights[0] / conv.groups, axes == 2 ? sweep(0) : Sweep(),
+          sweep(axes - 1)};
+}
+
+}  // namespace outpace::cpu

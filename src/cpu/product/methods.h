@@ -1,0 +1,33 @@
+#pragma once
+
+#include "cpu/product/block_epilogue.h"
+
+// The ways to compute a convolution with constant weights in float32.
+namespace outpace::cpu {
+
+struct ConvJob {
+  Geometry geometry;
+  Image input;   // its channels are contiguous
+  View weights;  // packed as the method asks
+  BlockEpilogue epilogue;
+  const ProductLoops* loops;
+  int threads;
+};
+
+// The weights are Panels.
+Kernel direct_kernel(ConvJob job);
+
+// The weights are from packed_taps.
+bool suits_depthwise(const Geometry& geometry, const ProductLoops& loops);
+Kernel depthwise_kernel(ConvJob job);
+
+// Transformed filters are four times the size, so unless they are few or much used, each run transforms
+// them on their way from memory. The results are the same either way.
+enum class WinogradFilters : uint8_t { panels, transformed };
+
+// Nothing unless the method applies, and is expected to beat the direct one. Threads play no part in this.
+std::optional<WinogradFilters> choose_winograd(const Geometry& geometry, const ProductLoops& loops);
+Tensor transformed_filters(const Tensor& panels, const Geometry& geometry, const ProductLoops& loops);
+Kernel winograd_kernel(ConvJob job, WinogradFilters filters);
+
+}  // namespace outpace::cpu

@@ -1,0 +1,226 @@
+#include "cpu/simd/product_loops.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/simd/targets.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/product_loops.cpp"
+#include <hwy/foreach_target.h>
+// Headers that depend on the instruction set come after foreach_target.h.
+#include <hwy/highway.h>
+
+#include "cpu/simd/sums-inl.h"
+#include "cpu/simd/winograd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace outpace::cpu::HWY_NAMESPACE {
+namespace {
+
+// The sums, a row of weights and an input fit into 16 registers, or with AVX-512 into 32.
+constexpr int kTileRows = kLanes == 16 ? 8 : 6;
+constexpr int kLineFloats = 16;
+
+// Calls Tiles<height, kVectors>::compute.
+template <template <int, int> typename Tiles, int kVectors, int kRows = kTileRows, typename... Arguments>
+HWY_INLINE void compute_tiles(int height, Arguments&&... arguments) {
+  if (height == kRows) {
+    Tiles<kRows, kVectors>::compute(arguments...);
+  } else if constexpr (kRows > 1) {
+    compute_tiles<Tiles, kVectors, kRows - 1>(height, arguments...);
+  }
+}
+
+int tile_count(int rows) { return (rows + kTileRows - 1) / kTileRows; }
+
+// Cuts rows into tiles of near-equal height, because a low one would wait for its own sums.
+template <template <int, int> typename Tiles, int kVectors, typename... Arguments>
+HWY_INLINE void compute_rows(int rows, Arguments&&... arguments) {
+  const int low = rows / tile_count(rows);
+  const int in_high_tiles = rows % tile_count(rows) * (low + 1);
+  if (in_high_tiles > 0) compute_tiles<Tiles, kVectors>(low + 1, 0, in_high_tiles, arguments...);
+  compute_tiles<Tiles, kVectors>(low, in_high_tiles, rows, arguments...);
+}
+
+// What is needed next. Fetching it evenly over a whole product hides the time that memory takes.
+struct Ahead {
+  const char* next;
+  int64_t bytes_per_step;
+};
+
+template <int kRows, int kVectors>
+struct ProductTiles {
+  static constexpr int kWidth = kVectors * kLanes;
+  static constexpr int kStepsAtOnce = 4;
+  // A low tile has loads to spare, and is likely to be the only one.
+  static constexpr int kStepsPerFetch = kRows <= 4 ? 1 : 2;
+
+  static HWY_INLINE void add_step(Vector (&sums)[kRows][kVectors], const float* const (&rows)[kRows],
+                                  int64_t step, const float* weights) {
+    Vector columns[kVectors];
+    OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) columns[v] = read(weights + v * kLanes);
+    OUTPACE_FOR_EACH_SUM (r, v) add_product(sums[r][v], all(rows[r][step]), columns[v]);
+  }
+
+  static HWY_INLINE void add_products(Vector (&sums)[kRows][kVectors], const PanelProduct& product,
+                                      int first_row, const char*& ahead, int64_t ahead_stride) {
+    const float* weights = product.weights;
+    const float* const* starts = product.left.starts + first_row;
+    for (int left = product.left.count; left > 0; --left, starts += product.left.rows) {
+      const float* rows[kRows];
+      OUTPACE_UNROLLED_FOR (int r = 0; r < kRows; ++r) rows[r] = starts[r];
+      int64_t step = product.left.offset;
+      const int64_t end = step + product.depth;
+      for (; step + kStepsAtOnce <= end; step += kStepsAtOnce, weights += kStepsAtOnce * kWidth) {
+        OUTPACE_UNROLLED_FOR (int i = 0; i < kStepsAtOnce; ++i) {
+          if (i % kStepsPerFetch == 0) __builtin_prefetch(ahead += ahead_stride, 0, 2);
+          add_step(sums, rows, step + i, weights + i * kWidth);
+        }
+      }
+      for (; step < end; ++step, weights += kWidth) add_step(sums, rows, step, weights);
+    }
+  }
+
+  static HWY_INLINE void fetch(const float* const* rows, int first_row, int64_t offset, int count) {
+    if (rows == nullptr) return;
+    for (int i = 0; i < count; i += kLineFloats) {
+      OUTPACE_UNROLLED_FOR (int r = 0; r < kRows; ++r)
+        __builtin_prefetch(rows[first_row + r] + offset + i, 0, 2);
+    }
+  }
+
+  static HWY_NOINLINE void compute(int begin, int end, const PanelProduct& product, const Sink& sink,
+                                   Ahead& ahead) {
+    const char* next = ahead.next;
+    const int64_t ahead_stride =
+        std::min<int64_t>(ahead.bytes_per_step * kStepsPerFetch, kLineFloats * sizeof(float));
+    for (int row = begin; row < end; row += kRows) {
+      Vector sums[kRows][kVectors];
+      if (product.sums == nullptr) {
+        OUTPACE_FOR_EACH_SUM (r, v) sums[r][v] = all(0);
+      } else {
+        const float* before = product.sums + int64_t{row} * kWidth;
+        OUTPACE_FOR_EACH_SUM (r, v) sums[r][v] = read(before + r * kWidth + v * kLanes);
+      }
+      fetch(product.left.starts, row, product.left_ahead.offset, product.left_ahead.count);
+      fetch(sink.results, row, sink.column + product.sink_ahead.offset, product.sink_ahead.count);
+      fetch(sink.residuals, row, sink.column + product.sink_ahead.offset, product.sink_ahead.count);
+      add_products(sums, product, row, next, ahead_stride);
+      emit(sums, sink, row, 0);
+    }
+    ahead.next = next;
+  }
+};
+
+void multiply(const PanelProduct& product, const Sink& sink) {
+  const int64_t steps = int64_t{tile_count(product.left.rows)} * product.left.count * product.depth;
+  Ahead ahead = {reinterpret_cast<const char*>(product.weights + product.weights_ahead.offset),
+                 (product.weights_ahead.count * int64_t{sizeof(float)} + steps - 1) / steps};
+  if (product.vectors == kPanelVectors) {
+    compute_rows<ProductTiles, kPanelVectors>(product.left.rows, product, sink, ahead);
+  } else {
+    compute_rows<ProductTiles, 1>(product.left.rows, product, sink, ahead);
+  }
+}
+
+template <int kRows, int kVectors>
+struct DepthwiseTiles {
+  static HWY_INLINE void convolve(const DepthwiseProduct& product, const Sink& sink, int row, int channel) {
+    Vector sums[kRows][kVectors];
+    OUTPACE_FOR_EACH_SUM (r, v) sums[r][v] = all(0);
+    const float* weights = product.weights + channel;
+    const float* const* starts = product.input.starts + row;
+    const int64_t offset = product.input.offset + channel;
+    for (int left = product.input.count; left > 0; --left) {
+      OUTPACE_FOR_EACH_SUM (r, v) {
+        sums[r][v] =
+            hn::MulAdd(read(starts[r] + offset + v * kLanes), read(weights + v * kLanes), sums[r][v]);
+      }
+      starts += product.input.rows;
+      weights += product.tap_stride;
+    }
+    emit(sums, sink, row, channel);
+  }
+
+  static HWY_NOINLINE void compute(int begin, int end, const DepthwiseProduct& product, const Sink& sink,
+                                   Span channels) {
+    for (int row = begin; row < end; row += kRows) {
+      for (int channel = channels.begin; channel < channels.end; channel += kVectors * kLanes)
+        convolve(product, sink, row, channel);
+    }
+  }
+};
+
+void depthwise(const DepthwiseProduct& product, const Sink& sink) {
+  const int channels = product.vectors * kLanes;
+  const int paired = channels - channels % (kPanelVectors * kLanes);
+  compute_rows<DepthwiseTiles, kPanelVectors>(product.input.rows, product, sink, Span{0, paired});
+  if (paired < channels)
+    compute_rows<DepthwiseTiles, 1>(product.input.rows, product, sink, Span{paired, channels});
+}
+
+// Fewer than a vector holds, in pieces of fixed sizes, which need no call.
+HWY_INLINE void copy_some(float* to, const float* from, int count) {
+  OUTPACE_UNROLLED_FOR (int piece = kLanes / 2; piece > 0; piece /= 2) {
+    if ((count & piece) == 0) continue;
+    std::memcpy(to, from, piece * sizeof(float));
+    to += piece;
+    from += piece;
+  }
+}
+
+void gather(float* block, const float* const* rows, int count, int64_t first, int columns) {
+  const int rest = columns % kLanes;
+  for (int row = 0; row < count; ++row) {
+    const float* from = rows[row] + first;
+    for (int i = kLanes; i <= columns; i += kLanes, from += kLanes, block += kLanes) write(read(from), block);
+    if (rest == 0) continue;
+    write(all(0), block);
+    copy_some(block, from, rest);
+    block += kLanes;
+  }
+}
+
+void scatter(const float* block, float* const* rows, int count, int64_t first, int columns) {
+  const int rest = columns % kLanes;
+  for (int row = 0; row < count; ++row) {
+    float* to = rows[row] + first;
+    for (int i = kLanes; i <= columns; i += kLanes, to += kLanes, block += kLanes) write(read(block), to);
+    if (rest == 0) continue;
+    copy_some(to, block, rest);
+    block += kLanes;
+  }
+}
+
+void fill(float* block, float value, int count) {
+  for (int i = 0; i < count; i += kLanes) write(all(value), block + i);
+}
+
+}  // namespace
+
+const ProductLoops* product_table() {
+  static const ProductLoops table = {kLanes,
+                                     kTileRows,
+                                     multiply,
+                                     depthwise,
+                                     winograd::inputs,
+                                     {winograd::filters<3>, winograd::outputs<3>},
+                                     {winograd::filters<5>, winograd::outputs<5>},
+                                     gather,
+                                     scatter,
+                                     fill};
+  return &table;
+}
+
+}  // namespace outpace::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace outpace::cpu {
+
+HWY_EXPORT(product_table);
+
+const ProductLoops& product_loops() { return *HWY_DYNAMIC_DISPATCH(product_table)(); }
+
+}  // namespace outpace::cpu
+#endif

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+// The inner loops of convolutions and products. They compute rows, which are pixels, of a panel of columns,
+// which are output channels. A panel is one or two vectors wide, and its weights are a dense matrix of
+// depth by width.
+namespace outpace::cpu {
+
+constexpr int kPanelVectors = 2;
+// Winograd's method evaluates at this many points along each axis, and so has a plane for each pair.
+constexpr int kPoints = 6, kPlanes = kPoints * kPoints;
+
+// The start of an epilogue, which is applied in registers: x = sum + bias + residual, and then either
+// bounded(x) or, if gated, x * bounded(slope * x + shift). NaN passes through the bounds.
+struct Head {
+  const float* bias = nullptr;    // by column
+  const float* floors = nullptr;  // by column, beside `floor`
+  bool is_bounded = false, is_gated = false;
+  float floor = -std::numeric_limits<float>::infinity(), ceiling = std::numeric_limits<float>::infinity();
+  float slope = 1, shift = 0;
+};
+
+// Where a loop puts its sums, in whole vectors.
+struct Sink {
+  float* block = nullptr;  // if there are no `results`: rows `stride` apart, from the loop's first column on
+  int64_t stride = 0;
+  float* const* results = nullptr;    // for each row, where its column zero is
+  float* const* residuals = nullptr;  // the same, or null
+  int64_t column = 0;                 // the loop's first
+  Head head;
+};
+
+// A row of the left operand is made of segments, such as the taps of a window.
+struct Segments {
+  const float* const* starts;  // segment s of row r begins at starts[s * rows + r] + offset
+  int rows, count;
+  int64_t offset;
+};
+
+// Floats that are needed next, and are fetched into the cache meanwhile. They need not exist.
+struct Lookahead {
+  int64_t offset = 0;
+  int count = 0;
+};
+
+struct PanelProduct {
+  Segments left;
+  int depth;  // of each segment
+  int vectors;
+  const float* weights;
+  const float* sums = nullptr;  // of the depth before, as a dense block, to which this adds
+  // From `weights`, from each row's first start, and from each row's first column in the sink.
+  Lookahead weights_ahead, left_ahead, sink_ahead;
+};
+
+// Each segment is a tap, whose weights are `tap_stride` after those of the one before.
+struct DepthwiseProduct {
+  Segments input;
+  int vectors;  // any number
+  const float* weights;
+  int64_t tap_stride;
+};
+
+// Winograd's transforms for square filters of one size, whose tiles have 7 - size outputs on a side.
+struct WinogradLoops {
+  // From a panel's weights for `depth` channels, the six planes of one row of points.
+  void (*filters)(const float* weights, int64_t tap_stride, int depth, int vectors, int point, float* planes,
+                  int64_t plane_stride);
+  // From planes that are dense blocks with a row for each tile, a row of the sink for each output.
+  void (*outputs)(const float* planes, int64_t plane_stride, int tiles, int vectors, const Sink& sink);
+};
+
+struct ProductLoops {
+  int lanes;
+  int tile_rows;  // computed at once
+
+  void (*multiply)(const PanelProduct& product, const Sink& sink);
+  void (*depthwise)(const DepthwiseProduct& product, const Sink& sink);
+
+  // From the 36 pixels of a tile, a row of each plane. There are at least `lanes` channels.
+  void (*winograd_inputs)(const float* const* pixels, int64_t offset, int channels, float* planes,
+                          int64_t plane_stride);
+  WinogradLoops winograd_3x3, winograd_5x5;
+
+  // Between rows[r][first, first + columns) and a block whose rows are rounded up to whole vectors.
+  void (*gather)(float* block, const float* const* rows, int count, int64_t first, int columns);
+  void (*scatter)(const float* block, float* const* rows, int count, int64_t first, int columns);
+  void (*fill)(float* block, float value, int count);  // in whole vectors
+
+  int panel_width() const { return kPanelVectors * lanes; }
+};
+
+// The loops for the best instruction set that this processor has.
+const ProductLoops& product_loops();
+
+}  // namespace outpace::cpu

@@ -1,0 +1,144 @@
+#include "cpu/tile/taps.h"
+
+#include <algorithm>
+#include <array>
+
+#include "cpu/simd/loops.h"
+
+namespace outpace::cpu {
+namespace {
+
+constexpr size_t kMostTaps = 16;
+
+class TapFinder {
+ public:
+  TapFinder(const Region& region, const std::vector<Buffer>& buffers)
+      : code_(region.code),
+        buffers_(buffers),
+        varies_(varies_along(region, Tiling::kColumn, Tiling::kColumn + 1)),
+        columns_(region.extents[Tiling::kColumn]) {}
+
+  std::vector<Tap> chain(int last) const {
+    const Op op = code_[last].op;
+    std::vector<Tap> taps;
+    int rest = last;
+    for (; is(rest, op) && taps.size() + 1 < kMostTaps; rest = code_[rest].operands[0]) {
+      const std::optional<Tap> tap = weighted_tap(code_[rest].operands[1]);
+      if (!tap) return {};
+      taps.push_back(*tap);
+    }
+    const std::optional<Tap> first = weighted_tap(rest);
+    if (!first) return {};
+    taps.push_back(*first);
+    std::ranges::reverse(taps);
+    return taps;
+  }
+
+ private:
+  bool is(int instruction, Op op) const {
+    return code_[instruction].code == Code::apply && code_[instruction].op == op;
+  }
+
+  bool varies(const Index& index) const {
+    bool found = false;
+    index.for_each_leaf([&](const Atom& leaf) {
+      found = found || (leaf.kind == Atom::Kind::value ? varies_[leaf.id] : leaf.id == Tiling::kColumn);
+    });
+    return found;
+  }
+
+  bool is_row_of_floats(const Instruction& load) const {
+    return load.code == Code::load && load.dtype == DType::f32 && buffers_[load.buffer].dtype == DType::f32 &&
+           load.offset.coefficient(Tiling::kColumn) == 1 &&
+           !varies(load.offset - Index::variable(Tiling::kColumn, columns_)) &&
+           std::ranges::none_of(load.guard, [&](const Index& condition) { return varies(condition); });
+  }
+
+  std::optional<Tap> plain_tap(int instruction) const {
+    Tap tap{instruction};
+    if (is(instruction, Op::select)) {
+      const std::vector<int>& operands = code_[instruction].operands;
+      const Instruction& test = code_[operands[0]];
+      const Instruction& outside = code_[operands[2]];
+      if (test.code != Code::test || test.guard != code_[operands[1]].guard || outside.code != Code::constant)
+        return std::nullopt;
+      tap = {operands[1], static_cast<float>(outside.scalar.real)};
+    }
+    return is_row_of_floats(code_[tap.load]) ? std::optional(tap) : std::nullopt;
+  }
+
+  std::optional<Tap> weighted_tap(int instruction) const {
+    if (!is(instruction, Op::mul)) return plain_tap(instruction);
+    const std::vector<int>& factors = code_[instruction].operands;
+    std::optional<Tap> tap = varies_[factors[1]] ? std::nullopt : plain_tap(factors[0]);
+    if (tap) tap->weight = factors[1];
+    return tap;
+  }
+
+  const std::vector<Instruction>& code_;
+  const std::vector<Buffer>& buffers_;
+  std::vector<bool> varies_;
+  int64_t columns_;
+};
+
+struct TapSource {
+  BufferId buffer;
+  int64_t offset;
+  std::vector<float> outside;  // a whole row
+};
+
+}  // namespace
+
+std::vector<std::vector<Tap>> find_taps(const Tiling& tiling, const std::vector<Buffer>& buffers) {
+  const std::vector<Instruction>& code = tiling.region.code;
+  std::vector<std::vector<Tap>> chains(code.size());
+  const int64_t narrowest = (tiling.region.extents[Tiling::kColumn] - 1) % tiling.columns + 1;
+  if (narrowest < kMaxLanes) return chains;
+  const TapFinder finder(tiling.region, buffers);
+  for (int i = 0; i < std::ssize(code); ++i) {
+    if (code[i].code != Code::apply || code[i].dtype != DType::f32) continue;
+    if (code[i].op != Op::add && code[i].op != Op::max) continue;
+    std::vector<Tap> taps = finder.chain(i);
+    const auto weighted = std::ranges::count_if(taps, [](const Tap& tap) { return tap.weight.has_value(); });
+    if (weighted == 0 || (weighted == std::ssize(taps) && code[i].op == Op::add)) chains[i] = std::move(taps);
+  }
+  return chains;
+}
+
+Action combine_taps(Op op, const Tiling& tiling, const std::vector<Tap>& taps) {
+  std::vector<TapSource> sources;
+  for (const Tap& tap : taps) {
+    const Instruction& load = tiling.region.code[tap.load];
+    sources.push_back({load.buffer, load.offset.constant(),
+                       std::vector<float>(load.guard.empty() ? 0 : tiling.columns, tap.outside)});
+  }
+  const bool is_weighted = taps[0].weight.has_value();
+  return [sources, is_weighted, loop = simd_loops().combine(op, is_weighted)](const Tile& tile,
+                                                                              const Operation& operation) {
+    constexpr int kRowsAtOnce = 16;
+    std::array<std::array<const float*, kMostTaps>, kRowsAtOnce> starts;
+    std::array<std::array<float, kMostTaps>, kRowsAtOnce> weights;
+    auto* out = tile.write<float>(operation.result);
+    for (int first = 0; first < tile.rows; first += kRowsAtOnce) {
+      const int rows = std::min(kRowsAtOnce, tile.rows - first);
+      auto operand = operation.operands.begin();
+      for (size_t k = 0; k < sources.size(); ++k) {
+        const TapSource& source = sources[k];
+        const auto* memory = reinterpret_cast<const float*>(tile.buffers[source.buffer]);
+        const int64_t* offsets = tile.read<int64_t>(*operand++) + first;
+        const Span* spans = source.outside.empty() ? nullptr : tile.read<Span>(*operand++) + first;
+        const float* factors = is_weighted ? tile.read<float>(*operand++) + first : nullptr;
+        for (int row = 0; row < rows; ++row) {
+          const bool is_inside = spans == nullptr || spans[row].end > 0;
+          starts[row][k] =
+              is_inside ? memory + (offsets[row] + source.offset + tile.first_column) : source.outside.data();
+          if (is_weighted) weights[row][k] = factors[row];
+        }
+      }
+      for (int row = 0; row < rows; ++row, out += tile.columns)
+        loop(out, starts[row].data(), weights[row].data(), static_cast<int>(sources.size()), tile.columns);
+    }
+  };
+}
+
+}  // namespace outpace::cpu

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cpu/tile/tile.h"
+#include "cpu/tile/tiling.h"
+#include "plan/plan.h"
+
+// A pool or an interpolation is a chain of sums or maxima of loads. One operation takes all of those taps
+// straight from memory, where single instructions would copy each into a register first.
+namespace outpace::cpu {
+
+struct Tap {
+  int load;                   // of float32, contiguous along the columns, with a guard that ignores them
+  float outside = 0;          // its value where the guard does not hold
+  std::optional<int> weight;  // an instruction that is the same along the columns
+};
+
+// For each instruction, the taps that it combines, in order, or none if it does not end such a chain.
+std::vector<std::vector<Tap>> find_taps(const Tiling& tiling, const std::vector<Buffer>& buffers);
+
+// For each tap the operands are its offsets, then its spans and its weight if it has them. All are by row.
+Action combine_taps(Op op, const Tiling& tiling, const std::vector<Tap>& taps);
+
+}  // namespace outpace::cpu
