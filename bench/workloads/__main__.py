@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -36,9 +37,12 @@ def _export_dynamo(
     program.save(path, external_data=False)
 
 
-def export(name: str, out_dir: Path, small: bool, dynamo: bool, device: str) -> None:
+def export(name: str, out_dir: Path, small: bool, dynamo: bool, device: str, shape: str | None) -> None:
     """Write `model.onnx` and `test_data_set_0` under `out_dir / name`."""
     workload = WORKLOADS[name]
+    if shape:
+        extents = tuple(int(extent) for extent in shape.split("x"))
+        workload = replace(workload, shape=extents, small_shape=extents)
     path = out_dir / name / "model.onnx"
     data = path.with_name("test_data_set_0")
     data.mkdir(parents=True, exist_ok=True)
@@ -75,6 +79,7 @@ def main() -> int:
     parser.add_argument("out_dir", type=Path, metavar="OUT_DIR")
     parser.add_argument("names", nargs="*", default=[], metavar="NAME", help="default: all")
     parser.add_argument("--small", action="store_true", help="use the small input sizes")
+    parser.add_argument("--shape", metavar="10x3x224x224", help="use this input size")
     parser.add_argument("--dynamo", action="store_true", help="use the torch.export exporter")
     device = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", default=device, help=f"where PyTorch runs (default: {device})")
@@ -89,12 +94,14 @@ def main() -> int:
 
     if args.jobs == 1 or len(names) == 1:
         for name in names:
-            export(name, args.out_dir, args.small, args.dynamo, args.device)
+            export(name, args.out_dir, args.small, args.dynamo, args.device, args.shape)
         return 0
 
     # The exporters keep global state, so concurrent exports each need their own process.
     command = [sys.executable, "-m", __package__, "--device", args.device]
-    command += ["--small"] * args.small + ["--dynamo"] * args.dynamo
+    command += (
+        ["--small"] * args.small + ["--dynamo"] * args.dynamo + [f"--shape={args.shape}"] * bool(args.shape)
+    )
 
     def succeeds(name: str) -> bool:
         return subprocess.call([*command, str(args.out_dir.absolute()), name]) == 0
