@@ -39,7 +39,11 @@ class FlashAttention {
     FlashAttention rows;
     _Pragma("unroll 1") for (int tile = 0; tile < sizes.key_tiles; ++tile) {
       Scores biases;
-      read_bias(sizes, biases, bias, warp_query, tile * C::kTileKeys);
+      if (C::kFewestKeys == 1 && tile + 1 < sizes.key_tiles) {
+        read_bias<C::kTileKeys>(sizes, biases, bias, warp_query, tile * C::kTileKeys);
+      } else {
+        read_bias<C::kFewestKeys>(sizes, biases, bias, warp_query, tile * C::kTileKeys);
+      }
       asm volatile("cp.async.wait_all;" ::: "memory");
       __syncthreads();
       if (tile + 1 < sizes.key_tiles) request(tile + 1);
@@ -136,7 +140,7 @@ class FlashAttention {
   }
 
   // Keys beyond the last get a bias of minus infinity. Adding minus zero costs no instruction.
-  // Every tile has at least kFewestKeys.
+  template <int FewestKeys>
   DEVICE static void read_bias(const C& sizes, Scores& biases, const Bias* bias, int warp_query,
                                int first_key) {
     UNROLL for (int block = 0; block < C::kTileKeys / 8; ++block) {
@@ -144,7 +148,7 @@ class FlashAttention {
         const int row = least(warp_query + threadIdx.x % 32 / 4 + i / 2 * 8, sizes.queries - 1);
         const int column = first_key + block * 8 + threadIdx.x % 4 * 2 + i % 2;
         biases[block][i] = -infinity();
-        if (block * 8 + 8 <= C::kFewestKeys || column < sizes.keys) {
+        if (block * 8 + 8 <= FewestKeys || column < sizes.keys) {
           biases[block][i] =
               C::kHasBias ? widen(bias[i64{row} * sizes.bias_row + i64{column} * sizes.bias_column]) : -0.0F;
         }

@@ -114,15 +114,20 @@ int even_tile(int64_t extent, int most) {
 std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, const DeviceSpec& device,
                                          bool flexible) {
   const Shape& shape = step.region.extents;
-  const bool plentiful = shape[0] * shape[1] * ceil_div(shape[2], 64) >= device.multiprocessors;
+  const int64_t blocks = shape[0] * shape[1] * ceil_div(shape[2], 64);
+  const bool plentiful = blocks >= device.multiprocessors;
+  // Tiles that overhang should be short, but for the one wave of two blocks each that long ones allow.
+  const bool long_tiles =
+      plentiful && blocks <= 2 * device.multiprocessors && step.operands[1].shape[2] > 64 && shape[3] <= 64;
+  const Axes key_tiles = !flexible ? Axes{4, 8, 2} : (long_tiles ? Axes{8, 4, 2} : Axes{2, 4, 8});
   // Flexible tiles are never fitted to the lengths: what overhangs a short one costs little.
   constexpr int64_t kLong = 1024;
   const int64_t query_count = flexible ? kLong : shape[2],
                 key_count = flexible ? kLong : step.operands[1].shape[2];
   std::vector<Tiling> tilings;
   std::vector<Candidate> candidates;
-  for (const int warps : plentiful ? Axes{4, 8} : Axes{2, 4, 1}) {
-    for (const int keys : {4, 8, 2}) {
+  for (const int warps : plentiful ? Axes{4, 8} : Axes{4, 2, 1}) {
+    for (const int keys : key_tiles) {
       const Tiling tiling{even_tile(query_count, warps), 16 * even_tile(key_count, keys)};
       if (shared_bytes(plan, step, tiling, key_count) > device.shared_bytes ||
           std::find(tilings.begin(), tilings.end(), tiling) != tilings.end())

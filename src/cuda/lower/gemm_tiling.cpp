@@ -14,25 +14,32 @@ constexpr int kReservedBytes = 1024;  // of shared memory, by the driver for eac
 
 constexpr size_t kTrials = 7;
 
-// In cycles of one multiprocessor. The figures are a least-error fit to tuning trials on an H100, where
-// the best of the first seven estimates is on average within 1% of the best of all tilings.
-constexpr double kLoadBytes = 65, kMulticastShare = 1.04, kStoreBytes = 32;
+// In cycles of one multiprocessor. The figures are fitted to trials on an H100, where the first estimate is
+// on average within 5% of the best tiling, and the best of the first seven within 1%.
+constexpr double kLoadBytes = 94, kLoadBytesOfAll = 7700, kMulticastShare = 1.15, kStoreBytes = 23;
 constexpr int kLeastRowCost = 96;  // in bytes: the copy engine is little faster on short rows
-constexpr double kBlockLatency = 130, kLoadLatency = 850, kEpilogueLatency = 80, kExposedShare = 0.17;
-constexpr double kSplitLatency = 440, kSplitPerResult = 0.22, kSplitPerBlock = 10, kMulticastLatency = 350;
+constexpr double kBlockLatency = 130, kLoadLatency = 890, kEpilogueLatency = 80, kExposedShare = 0.1;
+constexpr double kSplitPerResult = 0.25, kSplitPerBlock = 11, kMulticastLatency = 350;
+constexpr int kTurnsAsWarpgroups = 4;  // taking turns hides as much of an epilogue as this many would
+// A cluster lies within one group of multiprocessors, so large ones leave some idle.
+constexpr double kShareForLargeClusters = 0.88;
+// Blocks that could each have a multiprocessor often share one, as the last kernel still holds the others.
+constexpr double kCrowding = 1.29;
 
 double estimated_cycles(const GemmTiling& tiling, const GemmProblem& problem, const DeviceSpec& device) {
   const double results = tiling.rows * tiling.columns;
   const auto blocks = static_cast<double>(ceil_div(problem.blocks, tiling.split));
   const auto work = static_cast<double>(tiling.tiles(problem) * tiling.split);
-  const double waves = std::ceil(work / device.multiprocessors);
+  const double waves =
+      std::ceil(work / (device.multiprocessors * (tiling.split > 2 ? kShareForLargeClusters : 1)));
 
   // One block of the reduction takes a soft maximum of its products, its loads and waiting for them.
   const double multiply = problem.slid_taps * problem.row_bytes / 32.0 * tiling.rows / 64 *
                           std::max(tiling.columns / 2.0, 16 + tiling.columns / 4.0);
   const double load = (tiling.rows + problem.overhang +
                        problem.slid_taps * tiling.columns / (tiling.multicast > 1 ? kMulticastShare : 1)) *
-                      std::max(problem.row_bytes, kLeastRowCost) / kLoadBytes;
+                      std::max(problem.row_bytes, kLeastRowCost) /
+                      std::min(kLoadBytes, kLoadBytesOfAll * waves / work);
   const double wait = std::max(kBlockLatency * problem.slid_taps,
                                tiling.stages >= blocks ? 0 : kLoadLatency / tiling.stages) /
                       std::min<double>(tiling.resident, waves);
@@ -40,15 +47,16 @@ double estimated_cycles(const GemmTiling& tiling, const GemmProblem& problem, co
   const double products =
       blocks * std::sqrt(std::sqrt(fourth_power(multiply) + fourth_power(load) + fourth_power(wait)));
 
-  const double epilogue = kEpilogueLatency + results * problem.element_bytes / kStoreBytes /
-                                                 (tiling.takes_turns ? 1 : tiling.warpgroups);
+  const double epilogue =
+      kEpilogueLatency + results * problem.element_bytes / kStoreBytes /
+                             (tiling.takes_turns ? kTurnsAsWarpgroups : tiling.warpgroups);
   const auto [shorter, longer] = std::minmax(products, epilogue);
   const bool overlaps = waves > 1 && (tiling.takes_turns || tiling.resident > 1);
   const double tiles =
       overlaps ? waves * (longer + kExposedShare * shorter) + shorter : waves * (longer + shorter);
-  const double split =
-      tiling.split > 1 ? kSplitLatency + kSplitPerResult * results + kSplitPerBlock * work : 0;
-  return tiles + split + (tiling.multicast > 1 ? kMulticastLatency : 0);
+  const double split = tiling.split > 1 ? kSplitPerResult * results + kSplitPerBlock * work : 0;
+  const bool crowded = tiling.resident > 1 && waves == 1 && 2 * work > device.multiprocessors;
+  return tiles * (crowded ? kCrowding : 1) + split + (tiling.multicast > 1 ? kMulticastLatency : 0);
 }
 
 // Over a range of rows, the geometric mean of the ends and the middle.
