@@ -14,8 +14,6 @@
 namespace outpace {
 namespace {
 
-constexpr size_t kRecentPrograms = 8;
-
 template <typename Item>
 bool holds(const std::vector<Item>& items, const Item& item) {
   return std::find(items.begin(), items.end(), item) != items.end();
@@ -196,7 +194,7 @@ std::shared_ptr<const Program> Engine::program_unless_cut(const InputShapes& sha
   std::optional<Graph> graph = import_unless_cut(source_, shapes);
   auto program = graph ? build(std::move(*graph), {.tune = false, .flexible = true}) : nullptr;
   const std::lock_guard lock(recent_lock_);
-  return recent_.insert(shapes, std::move(program));
+  return recent_.insert(shapes, program, bytes_to_keep(program.get()));
 }
 
 std::shared_ptr<const Program> Engine::program_for(const InputShapes& shapes) const {

@@ -5,8 +5,6 @@
 namespace outpace {
 namespace {
 
-constexpr size_t kRecentContexts = 8;
-
 std::vector<NamedTensor> named_as_in(const onnx::Source& source, const std::vector<Tensor>& outputs) {
   std::vector<NamedTensor> named;
   named.reserve(outputs.size());
@@ -17,13 +15,14 @@ std::vector<NamedTensor> named_as_in(const onnx::Source& source, const std::vect
 }  // namespace
 
 ExecutionContext::ExecutionContext(std::shared_ptr<const Engine> engine)
-    : engine_(std::move(engine)), recent_(kRecentContexts) {}
+    : engine_(std::move(engine)), recent_(kRecentPrograms) {}
 
 ExecutionContext::Prepared& ExecutionContext::prepared_for(const InputShapes& shapes) {
   if (Prepared* found = recent_.find(shapes)) return *found;
   Prepared prepared{.program = engine_->program_unless_cut(shapes)};
-  if (prepared.program) prepared.context = prepared.program->make_context();
-  return recent_.insert(shapes, std::move(prepared));
+  if (prepared.program) prepared.context = prepared.program->make_context_in(workspace_);
+  const int64_t bytes = bytes_to_keep(prepared.program.get());
+  return recent_.insert(shapes, std::move(prepared), bytes);
 }
 
 std::vector<NamedTensor> ExecutionContext::run(const std::vector<NamedTensor>& inputs) {

@@ -32,6 +32,7 @@ class ExecutionContext {
   Prepared& prepared_for(const InputShapes& shapes);
 
   std::shared_ptr<const Engine> engine_;
+  Workspace workspace_;
   RecentCache<InputShapes, Prepared> recent_;
   SegmentRunner segments_{*engine_};
   std::atomic<bool> running_ = false;

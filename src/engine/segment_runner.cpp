@@ -5,11 +5,6 @@
 #include "base/error.h"
 
 namespace outpace {
-namespace {
-
-constexpr size_t kRecentContexts = 512;
-
-}  // namespace
 
 // One run. It follows the stages that the engine remembers for as long as it can. Where they end, the
 // importer catches up with the answers so far, and then supplies the remaining segments.
@@ -123,7 +118,7 @@ class SegmentRunner::Run {
 };
 
 SegmentRunner::SegmentRunner(const Engine& engine, Observer observer)
-    : engine_(engine), observer_(std::move(observer)), prepared_(kRecentContexts) {}
+    : engine_(engine), observer_(std::move(observer)), prepared_(kRecentPrograms) {}
 
 Queue& SegmentRunner::own_queue() {
   if (!queue_) queue_ = engine_.backend().make_queue(std::nullopt);
@@ -151,10 +146,9 @@ const SegmentRunner::Prepared* SegmentRunner::find_prepared(const std::string& k
   return program ? &prepare(key, std::move(program)) : nullptr;
 }
 
-// Contexts share their memory, but each keeps its program's weights alive.
 const SegmentRunner::Prepared& SegmentRunner::prepare(const std::string& key,
                                                       std::shared_ptr<const Program> program) {
-  const int64_t bytes = program->summary().weight_bytes;
+  const int64_t bytes = bytes_to_keep(program.get());
   std::unique_ptr<Context> context = program->make_context_in(workspace_);
   return prepared_.insert(key, {std::move(program), std::move(context)}, bytes);
 }

@@ -45,7 +45,7 @@ class SegmentRunner {
   Observer observer_;
   std::unique_ptr<Queue> queue_;
   Workspace workspace_;
-  BudgetCache<Prepared> prepared_;
+  RecentCache<std::string, Prepared> prepared_;
 };
 
 }  // namespace outpace

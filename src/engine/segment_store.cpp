@@ -5,7 +5,7 @@
 namespace outpace {
 namespace {
 
-constexpr size_t kRecentStages = 1 << 16, kRecentSegments = 1024;
+constexpr size_t kRecentStages = 1 << 16;
 
 int64_t bytes_of(const onnx::Wiring& wiring) {
   auto bytes = static_cast<int64_t>(wiring.inputs.size() * sizeof(onnx::SegmentInput) +
@@ -27,7 +27,7 @@ void Path::extend(const onnx::Answers& answers) {
 }
 
 SegmentStore::SegmentStore(const onnx::Source& source)
-    : source_(source), stages_(kRecentStages), recent_(kRecentSegments) {}
+    : source_(source), stages_(kRecentStages), recent_(kRecentPrograms) {}
 
 std::shared_ptr<const Stage> SegmentStore::find_stage(const Path& path) {
   const std::lock_guard lock(lock_);
@@ -52,7 +52,7 @@ std::shared_ptr<const Program> SegmentStore::find_program(const std::string& key
 }
 
 void SegmentStore::add_program(const std::string& key, std::shared_ptr<const Program> program) {
-  const int64_t bytes = program->summary().weight_bytes;
+  const int64_t bytes = bytes_to_keep(program.get());
   const std::lock_guard lock(lock_);
   recent_.insert(key, std::move(program), bytes);
 }

@@ -5,8 +5,8 @@
 #include <string>
 #include <unordered_map>
 
-#include "engine/budget_cache.h"
 #include "engine/options.h"
+#include "engine/recent_cache.h"
 #include "engine/segment_key.h"
 #include "onnx/trace.h"
 
@@ -48,8 +48,8 @@ class SegmentStore {
   std::optional<SegmentKeys> keys_;
 
   std::mutex lock_;
-  BudgetCache<std::shared_ptr<const Stage>> stages_;
-  BudgetCache<std::shared_ptr<const Program>> recent_;
+  RecentCache<std::string, std::shared_ptr<const Stage>> stages_;
+  RecentCache<std::string, std::shared_ptr<const Program>> recent_;
   std::unordered_map<std::string, std::shared_ptr<const Program>> kept_;
 };
 

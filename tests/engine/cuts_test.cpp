@@ -253,18 +253,5 @@ TEST_P(Cuts, OnePathIsAProgramThatCanBeTimed) {
 INSTANTIATE_TEST_SUITE_P(OnEachDevice, Cuts, testing::Values(DeviceKind::cpu, DeviceKind::cuda),
                          [](const auto& each) { return std::string(name_of(each.param)); });
 
-TEST(BudgetCache, DropsTheLeastRecentBeyondItsCountOrItsBytes) {
-  BudgetCache<int> few(2), heavy(100);
-  few.insert("a", 1);
-  few.insert("b", 2);
-  few.find("a");
-  few.insert("c", 3);
-  EXPECT_EQ(few.find("b"), nullptr);
-  EXPECT_EQ(*few.find("a"), 1);
-  for (int item = 0; item < 9; ++item) heavy.insert(std::to_string(item), item, int64_t{1} << 30);
-  EXPECT_EQ(heavy.find("0"), nullptr);
-  EXPECT_EQ(*heavy.find("1"), 1);
-}
-
 }  // namespace
 }  // namespace outpace::examples

@@ -66,7 +66,7 @@ TEST(Engine, KeepsDeclaredProgramsAndOnlyRecentOthers) {
   const std::weak_ptr<const Program> declared = engine->program_for(batch_of(1));
   const std::weak_ptr<const Program> undeclared = engine->program_for(batch_of(2));
   EXPECT_EQ(engine->program_for(batch_of(2)), undeclared.lock());
-  for (int64_t rows = 3; rows < 12; ++rows)
+  for (int64_t rows = 3; rows < 3 + kRecentPrograms; ++rows)
     EXPECT_EQ(engine->program_for(batch_of(rows))->summary().steps_tuned, 0);
   EXPECT_FALSE(declared.expired());
   EXPECT_TRUE(undeclared.expired());

@@ -62,5 +62,12 @@ TEST(RecentCache, DropsWhatWasUsedLeastRecently) {
   EXPECT_EQ(*cache.find(1), 10);
 }
 
+TEST(RecentCache, KeepsOnlyAFewLargeValues) {
+  RecentCache<int, int> cache(100);
+  for (int item = 0; item < 5; ++item) cache.insert(item, item, int64_t{1} << 30);
+  EXPECT_EQ(cache.find(0), nullptr);
+  EXPECT_EQ(*cache.find(1), 1);
+}
+
 }  // namespace
 }  // namespace outpace::examples
