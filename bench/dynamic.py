@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 
 import torch
-from call_overhead import microseconds
-from workloads.classic import bert_base
 
 import outpace
+from call_overhead import microseconds
+from workloads.classic import bert_base
 
 LONGEST = 512
 INPUTS = ["input_ids", "attention_mask"]

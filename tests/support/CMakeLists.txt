@@ -7,4 +7,5 @@ if(OUTPACE_TESTS)
     PROPERTY COMPILE_DEFINITIONS OUTPACE_HOST_COMPILER="${CMAKE_CXX_COMPILER}"
              OUTPACE_CUDA_SHIM="${CMAKE_CURRENT_SOURCE_DIR}/cuda_shim.cuh")
   outpace_tests(gpu outpace_test_support)
+  outpace_tests(pipeline outpace_test_support outpace_engine)
 endif()
