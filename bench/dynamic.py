@@ -55,14 +55,11 @@ def sweep(engine: outpace.Engine, module: torch.nn.Module, batch: int) -> None:
         if length % 7 == 0:
             expected = module(*inputs)
             errors.append(float((output - expected).norm() / expected.norm()))
-    print(
-        "  the sweep added", {name: count - counters[name] for name, count in engine.counters._asdict().items()}
-    )
+    added = {name: count - counters[name] for name, count in engine.counters._asdict().items()}
+    print(f"  the sweep added {added}")
     print(f"  MiB on the GPU and the host: {memory} before, {memory_mebibytes()} after")
-    percentiles = statistics.quantiles(first_calls, n=100)
-    print(
-        f"  a new shape: median {percentiles[49]:.1f} ms, p99 {percentiles[98]:.1f}, most {max(first_calls):.1f}"
-    )
+    median, p99 = statistics.median(first_calls), statistics.quantiles(first_calls, n=100)[98]
+    print(f"  a new shape in ms: median {median:.1f}, p99 {p99:.1f}, most {max(first_calls):.1f}")
     print(f"  largest relative L2 error against PyTorch: {max(errors):.1e}")
 
 
@@ -71,10 +68,8 @@ def compare(engine: outpace.Engine, model: Path, batch: int, length: int) -> Non
     declared = outpace.compile(model, device="cuda", precision=engine.precision, shapes=shapes, check=False)
     inputs = tokens(batch, length, engine.device)
     flexible_us = microseconds(lambda: engine(*inputs), torch.cuda.synchronize, 20, 7)
-    declared_us = microseconds(lambda: declared(*inputs), torch.cuda.synchronize, 20, 7)
-    print(
-        f"  {batch}x{length}: {flexible_us:.0f} us, built for it {declared_us:.0f}, {flexible_us / declared_us:.2f}x"
-    )
+    built_us = microseconds(lambda: declared(*inputs), torch.cuda.synchronize, 20, 7)
+    print(f"  {batch}x{length}: {flexible_us:.0f} us, {flexible_us / built_us:.2f}x an engine built for it")
 
 
 def main() -> None:
