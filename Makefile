@@ -12,6 +12,7 @@ BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_ARGS ?=
 PREFIX ?= /usr/local
+WEIGHTS ?= hub
 
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja $(CMAKE_ARGS)
 PIP = .venv/bin/python -m pip --quiet --disable-pip-version-check
@@ -20,7 +21,7 @@ MAKE_WHEEL = rm -rf $(BUILD)/wheel && $(PIP) wheel . --no-deps --no-build-isolat
 CLANG_FORMAT = $$(command -v clang-format-14 || echo clang-format)
 CPP_FILES = $(shell find cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c' -o -name '*.cuh')
 
-.PHONY: all compile install wheel demo test run-tests test-packages test-git-install test-threads
+.PHONY: all compile install wheel demo test run-tests test-packages test-models test-git-install test-threads
 .PHONY: lint lint-format lint-tidy lint-python lint-layers format configure-tests clean
 .NOTPARALLEL:
 
@@ -59,6 +60,13 @@ run-tests: configure-tests
 test-packages: configure-tests
 	cmake --build $(BUILD) --parallel $(JOBS) --target outpace outpace_python
 	.venv/bin/pytest --build-folder=$(BUILD) tests/packages
+
+# Downloads and exports real models, so `make test` leaves it out. WEIGHTS=seeded needs no model hub.
+test-models: configure-tests
+	tools/setup.sh exporters $(BUILD)
+	tools/setup.sh tensorflow $(BUILD)
+	cmake --build $(BUILD) --parallel $(JOBS) --target outpace outpace_python
+	.venv/bin/pytest --build-folder=$(BUILD) --real-models=$(WEIGHTS) tests/real_models tests/models/test_weight_files.py
 
 # These two compile everything again, so `make test` leaves them out.
 test-git-install: configure-tests

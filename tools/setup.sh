@@ -6,6 +6,7 @@
 #   cuda   CUDA's headers and libraries from pip, into .venv
 #   bench  PyTorch and the exporters, into .venv
 #   exporters BUILD  the same for the workload tests, into BUILD/exporters
+#   tensorflow BUILD  TensorFlow and tf2onnx, into BUILD/tensorflow
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -57,15 +58,15 @@ install_requirements() {
 
 # PyTorch brings CUDA libraries of its own, which in .venv would change what the build finds. uv installs
 # these gigabytes several times faster than pip, and exporting needs no Triton.
-install_exporters() {
-  local folder=$1/exporters
-  cmp -s requirements/bench.txt "$folder/requirements.txt" && return
+install_environment() {
+  local folder=$1 wanted=requirements/$2.txt
+  cmp -s "$wanted" "$folder/requirements.txt" && return
   install_requirements test
-  echo "setup: installing requirements/bench.txt into $folder"
+  echo "setup: installing $wanted into $folder"
   .venv/bin/python -m venv --without-pip "$folder"
   echo triton | .venv/bin/uv pip install --quiet --no-cache --python "$folder/bin/python" --excludes - \
-    --requirements requirements/bench.txt
-  cp requirements/bench.txt "$folder/requirements.txt"
+    --requirements "$wanted"
+  cp "$wanted" "$folder/requirements.txt"
 }
 
 has_nvidia_driver() {
@@ -111,9 +112,10 @@ case ${1:-} in
     install_requirements test
     ;;
   cuda | bench) install_requirements "$1" ;;
-  exporters) install_exporters "${2:-build}" ;;
+  exporters) install_environment "${2:-build}/exporters" bench ;;
+  tensorflow) install_environment "${2:-build}/tensorflow" tensorflow ;;
   *)
-    echo "usage: $0 build|test|cuda|bench|exporters [BUILD]" >&2
+    echo "usage: $0 build|test|cuda|bench|exporters|tensorflow [BUILD]" >&2
     exit 2
     ;;
 esac
