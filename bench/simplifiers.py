@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime  # type: ignore[import-untyped]
+import onnxruntime
 from onnx import numpy_helper
 
 Tool = Callable[[Path, Path], None]

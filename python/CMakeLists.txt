@@ -12,6 +12,10 @@ file(MAKE_DIRECTORY ${package})
 foreach(name ${package_files})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/outpace/${name} ${package}/${name} SYMBOLIC)
 endforeach()
+# PyTorch finds its back ends through entry points, which pip has not written for this folder.
+set(metadata ${CMAKE_CURRENT_BINARY_DIR}/outpace_build-0.dist-info)
+file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: outpace-build\nVersion: 0\n")
+file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\noutpace = outpace.pytorch:backend\n")
 
 # The binding sees nothing but the public headers.
 file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)

@@ -51,3 +51,8 @@ def torch(build_folder: Path) -> ModuleType:
     """PyTorch from this environment, or else from the one that `make test` exports the workloads in."""
     sys.path.extend(map(str, build_folder.glob("exporters/lib/python3*/site-packages")))
     return pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="session")
+def exporter(torch: ModuleType) -> None:
+    pytest.importorskip("onnxscript")

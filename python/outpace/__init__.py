@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from . import _core
 from ._arrays import DeviceArray
+from ._compare import Comparison, compare
 from ._compile import compile, is_available, load
 from ._engine import Counters, Engine, Port
 from ._errors import (
@@ -25,6 +26,7 @@ from ._session import InferenceSession
 __version__: str = _core.VERSION
 __all__ = [
     "BadInputError",
+    "Comparison",
     "Counters",
     "DeviceArray",
     "DeviceError",
@@ -35,6 +37,7 @@ __all__ = [
     "InvalidModelError",
     "Port",
     "UnsupportedError",
+    "compare",
     "compile",
     "is_available",
     "load",
@@ -42,9 +45,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     from . import backend as backend
+    from . import pytorch as pytorch
 else:
     # These need packages that Outpace does not require, so they are imported on first use.
     def __getattr__(name: str) -> ModuleType:
-        if name in ("backend",):
+        if name in ("backend", "pytorch"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

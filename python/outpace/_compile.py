@@ -1,6 +1,7 @@
 import logging
 import operator
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
@@ -12,6 +13,7 @@ from ._errors import BadInputError, DeviceError
 
 Shape = Sequence[int]
 Shapes = Mapping[str, Shape] | Shape
+DynamicAxes = Mapping[str, Mapping[int, str] | Sequence[int]]
 Progress = Callable[[str, int, int], object]
 
 
@@ -19,7 +21,13 @@ class ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-Model = Path | bytes | bytearray | memoryview | ModelProto
+class FrameworkModel(Protocol):
+    """A module of PyTorch, or a model or function of TensorFlow."""
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any: ...
+
+
+Model = Path | bytes | bytearray | memoryview | ModelProto | FrameworkModel
 
 
 class Options(TypedDict, total=False):
@@ -40,7 +48,9 @@ class Options(TypedDict, total=False):
 
 def compile(
     model: Model,
+    example_inputs: Any = None,
     *,
+    dynamic_axes: DynamicAxes | None = None,
     device: object = "auto",
     precision: str | None = None,
     shapes: Shapes | Sequence[Shapes] | None = None,
@@ -56,7 +66,10 @@ def compile(
     """Compiles a model into an engine. Ctrl-C stops it.
 
     Args:
-        model: The path or the bytes of an ONNX file or an engine file, or an `onnx.ModelProto`.
+        model: The path or the bytes of an ONNX file or an engine file, an `onnx.ModelProto`, or a
+            `torch.nn.Module`.
+        example_inputs: For a module: its arguments as a tuple, its keyword arguments, or one tensor.
+        dynamic_axes: For a module: the axes whose extents may vary, as in {"image": {0: "batch"}}.
         device: "auto", "cpu", "cuda" or "cuda:N".
         precision: "fp32", "tf32", "fp16" or "bf16". By default tf32 from Ampere on, and otherwise fp32.
         shapes: Shapes to tune for, by input name, or a list of such sets. Any other shape runs too.
@@ -69,6 +82,27 @@ def compile(
         cache: A folder for kernels and tactics, True for the usual one, or False for none.
         progress: Called with a phase, the steps done and their total. An exception from it stops the build.
     """
+    if is_torch_module(model):
+        from ._torch_module import compile_module
+
+        return compile_module(
+            model,
+            example_inputs,
+            dynamic_axes,
+            device=device,
+            precision=precision,
+            shapes=shapes,
+            threads=threads,
+            tune=tune,
+            check=check,
+            pins=pins,
+            samples=samples,
+            disable=disable,
+            cache=cache,
+            progress=progress,
+        )
+    if example_inputs is not None or dynamic_axes is not None:
+        raise BadInputError("`example_inputs` and `dynamic_axes` are for modules. Use `shapes` or `samples`.")
     options = _core.Options().threads(threads).tuning(tune).precision_check(check)
     options.device("auto" if device is None else str(device))
     if precision is not None:
@@ -102,6 +136,10 @@ def is_available(device: object) -> bool:
     except DeviceError:
         return False
     return True
+
+
+def is_torch_module(model: object) -> bool:
+    return isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ()))
 
 
 def each_name(names: Iterable[str]) -> Iterable[str]:
@@ -143,7 +181,9 @@ def builder_of(model: Model) -> Callable[[_core.Options], _core.Runner]:
     elif hasattr(model, "SerializeToString"):
         content = model.SerializeToString()
     else:
-        raise BadInputError(f"a model is a path, bytes or an onnx.ModelProto, not a {type(model).__name__}.")
+        raise BadInputError(
+            f"a model is a path, bytes, an onnx.ModelProto or a module, not a {type(model).__name__}."
+        )
     return lambda options: _core.Runner.from_memory(content, options)
 
 

@@ -53,7 +53,7 @@ class Engine:
     def run(self, inputs: Inputs, *, stream: object = None) -> tuple[Any, ...]:
         """A call with a list or a dictionary of inputs, and the CUDA stream for those on the GPU."""
         ordered = self._in_graph_order(*by_position_and_name(inputs))
-        return self(*ordered) if stream is None else self._run(ordered, stream)
+        return Engine.__call__(self, *ordered) if stream is None else self._run(ordered, stream)
 
     def save(self, path: Path) -> None:
         self._runner.save(encoded_path(path))

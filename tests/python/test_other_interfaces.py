@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -57,3 +58,16 @@ def test_session_takes_the_first_provider_that_works(device):
     assert outpace.InferenceSession(identity(), providers=providers).get_providers() == providers[-1:]
     with pytest.raises(outpace.DeviceError):
         outpace.InferenceSession(identity(), providers=providers[:2])
+
+
+def test_compares_a_file_with_onnxruntime(device, tmp_path, capsys):
+    onnx.save(network(), tmp_path / "model.onnx")
+    image = noise(2, 3, 8, 8)
+    for model, inputs in ((tmp_path / "model.onnx", image), (network(), {"image": image.astype(np.float64)})):
+        result = outpace.compare(model, inputs, device=device, precision="fp32", duration=0.01)
+        assert list(result.errors) == ["scores", "features"]
+        assert result.passed and result.error < 1e-5
+        assert result.baseline.startswith("onnxruntime") and result.speedup > 0
+        assert capsys.readouterr().out == f"{result}\n"
+    with pytest.raises(outpace.BadInputError, match="duration"):
+        outpace.compare(network(), image, duration=0)

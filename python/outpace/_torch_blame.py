@@ -1,0 +1,87 @@
+"""Finds the nodes for which a piece could not be converted."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from . import _torch_export
+from ._torch_effects import Effects, Node, is_item, tensors_in
+
+
+class Probe(torch.nn.Module):
+    """Runs nodes apart from each other, each on tensors of its own."""
+
+    def __init__(self, nodes: Sequence[Node], effects: Mapping[Node, Effects]) -> None:
+        super().__init__()
+        self.training = False
+        calls = [
+            torch.fx.node.map_arg((node.args, node.kwargs), lambda one: effects[one].value) for node in nodes
+        ]
+        self.examples: Callable[[], list[Any]] = lambda: [
+            torch.empty_strided(fake.shape, fake.stride(), dtype=fake.dtype, device=fake.device)
+            for fake in tensors_in(calls)
+        ]
+        self.steps: Callable[[], Any] = lambda: zip(nodes, calls, strict=True)
+
+    def forward(self, *tensors: Any) -> list[Any]:
+        unused = iter(tensors)
+        results = []
+        for node, call in self.steps():
+            unnamed, named = pytree.tree_map_only(torch.Tensor, lambda _: next(unused).clone(), call)
+            function = getattr(torch.Tensor, node.target) if node.op == "call_method" else node.target
+            results += tensors_in(function(*unnamed, **named)) or tensors_in(unnamed)
+        return results
+
+
+class Blame:
+    """Exporting is slow, so it bisects over one node of each kind, and remembers the kinds that work."""
+
+    def __init__(self, effects: Mapping[Node, Effects]) -> None:
+        self._effects = effects
+        self._innocent: set[str] = set()
+
+    def mark(self, nodes: Sequence[Node]) -> bool:
+        """Gives an obstacle to each node at fault, and says whether there was any."""
+        kinds: dict[str, list[Node]] = {}
+        for node in nodes:
+            if not self._effects[node].is_known and not is_item(node, self._effects):
+                kinds.setdefault(self._kind_of(node), []).append(node)
+        return self._search([(kind, alike) for kind, alike in kinds.items() if kind not in self._innocent])
+
+    def _search(self, suspects: list[tuple[str, list[Node]]]) -> bool:
+        reason = self._refusal([alike[0] for _, alike in suspects]) if suspects else None
+        if reason is None:
+            self._innocent.update(kind for kind, _ in suspects)
+            return False
+        if len(suspects) > 1:
+            middle = len(suspects) // 2
+            return self._search(suspects[:middle]) | self._search(suspects[middle:])
+        for node in suspects[0][1]:
+            self._effects[node].obstacle = reason
+        return True
+
+    def _kind_of(self, node: Node) -> str:
+        """Its op, types, ranks and modes, but none of its numbers."""
+
+        def described(source: Node) -> list[tuple[Any, str]]:
+            return [(one.dtype, "x" * one.dim()) for one in tensors_in(self._effects[source].value)]
+
+        arguments = torch.fx.node.map_arg((node.args, node.kwargs), described)
+        return repr(node.target) + re.sub(r"\b\d+\b", "", repr(arguments))
+
+    def _refusal(self, nodes: Sequence[Node]) -> str | None:
+        try:
+            probe = Probe(nodes, self._effects)
+            examples = probe.examples()
+            device = next((one.device for one in examples if one.is_cuda), "cpu")
+            _torch_export.build(_torch_export.export(probe, examples), device=device, tune=False)
+        except Exception as error:  # the exporter's are of any type
+            return reason_of(error)
+        return None
+
+
+def reason_of(error: Exception) -> str:
+    return " ".join(str(error).partition("\nExport the model")[0].split()) or type(error).__name__

@@ -1,0 +1,184 @@
+"""`outpace.compile` for a `torch.nn.Module`."""
+
+import ast
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Unpack
+
+import torch
+from torch.utils import _pytree as pytree
+
+from . import _torch_export
+from ._compile import DynamicAxes, Options
+from ._engine import Engine, by_position_and_name
+from ._errors import BadInputError, UnsupportedError
+
+PLAIN_TYPES = (type(None), bool, int, float, str, torch.dtype, torch.device)
+
+
+class Structure:
+    """A nest of tuples, lists, dictionaries and the like, with its tensors taken out."""
+
+    def __init__(self, nest: Any, role: str) -> None:
+        leaves, self._layout = pytree.tree_flatten_with_path(nest)
+        self._paths = [".".join(map(text_of_key, path)) for path, _ in leaves]
+        self._places = [place for place, (_, leaf) in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+        self._leaves = [None if isinstance(leaf, torch.Tensor) else leaf for _, leaf in leaves]
+        self.names = [self._paths[place] for place in self._places]
+        for path, leaf in zip(self._paths, self._leaves, strict=True):
+            if not isinstance(leaf, PLAIN_TYPES):
+                raise UnsupportedError(
+                    f"{role} '{path}' is a {type(leaf).__name__}, not a tensor or a constant. Leave it out, "
+                    "or register its class, as torch.export.register_dataclass does."
+                )
+
+    def filled(self, tensors: Sequence[Any]) -> Any:
+        leaves = list(self._leaves)
+        for place, tensor in zip(self._places, tensors, strict=True):
+            leaves[place] = tensor
+        return pytree.tree_unflatten(leaves, self._layout)
+
+    def tensors_of(self, nest: Any) -> list[Any]:
+        try:
+            leaves = self._layout.flatten_up_to(nest)
+        except ValueError as error:
+            raise BadInputError(f"the inputs are not arranged as the examples were: {error}") from None
+        tensors = [leaves[place] for place in self._places]
+        for place in self._places:
+            leaves[place] = None
+        for path, given, fixed in zip(self._paths, leaves, self._leaves, strict=True):
+            if type(given) is not type(fixed) or given != fixed:
+                raise BadInputError(f"input '{path}' is not a tensor, so it is fixed at {fixed!r}.")
+        return tensors
+
+
+def text_of_key(key: Any) -> str:
+    return str(next(getattr(key, field) for field in ("key", "idx", "name") if hasattr(key, field)))
+
+
+class Arguments:
+    """The arguments of a module's `forward`, whether a call gives them by position or by name."""
+
+    def __init__(self, module: Any, examples: Any) -> None:
+        self._signature = inspect.signature(module.forward)
+        unnamed, named = split_inputs(examples)
+        self._structure = Structure(self._by_name(unnamed, named), "input")
+        # What `**kwargs` collects goes by its own name.
+        parameters = self._signature.parameters.values()
+        prefix = next((f"{one.name}." for one in parameters if one.kind is one.VAR_KEYWORD), "")
+        self.names = [name.removeprefix(prefix) for name in self._structure.names]
+        self.are_plain = not named and all(isinstance(value, torch.Tensor) for value in unnamed)
+
+    def tensors_of(self, unnamed: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        return self._structure.tensors_of(self._by_name(unnamed, named))
+
+    def bound(self, tensors: Sequence[Any]) -> inspect.BoundArguments:
+        return inspect.BoundArguments(self._signature, self._structure.filled(tensors))
+
+    def _by_name(self, unnamed: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return dict(self._signature.bind(*unnamed, **named).arguments)
+        except TypeError as error:
+            raise BadInputError(f"the inputs do not fit the module's forward: {error}.") from None
+
+
+def split_inputs(inputs: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """A named tuple is one argument, and a plain one is all of them."""
+    return ((inputs,), {}) if hasattr(inputs, "_fields") else by_position_and_name(inputs)
+
+
+class FlatModule(torch.nn.Module):
+    """Takes and returns only tensors, and notes how the module arranged its results."""
+
+    def __init__(self, module: Any, arguments: Arguments, note: Callable[[Structure], None]) -> None:
+        super().__init__()
+        self.training = False
+        self.module = module
+        self.arguments = arguments
+        self.note = note  # the exporter would undo a change to an attribute
+
+    def forward(self, *tensors: Any) -> tuple[Any, ...]:
+        bound = self.arguments.bound(tensors)
+        result = self.module(*bound.args, **bound.kwargs)
+        self.note(structure := Structure(result, "output"))
+        return tuple(structure.tensors_of(result))
+
+
+class ModuleEngine(Engine):
+    """Is called as its module was, and returns what that did. `run` takes and returns flat tensors."""
+
+    def __init__(self, engine: Engine, arguments: Arguments, results: Structure) -> None:
+        super().__init__(engine._runner)
+        self._arguments = arguments
+        self._results = results
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        if named or not self._arguments.are_plain or len(inputs) != len(self.inputs):
+            inputs = tuple(self._arguments.tensors_of(inputs, named))
+        return self._results.filled(super().__call__(*inputs))
+
+
+def compile_module(
+    module: Any, examples: Any, dynamic_axes: DynamicAxes | None, **options: Unpack[Options]
+) -> ModuleEngine:
+    if examples is None:
+        raise BadInputError("a module needs example inputs: outpace.compile(module, (image,)).")
+    module = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
+    arguments = Arguments(module, examples)
+    tensors = arguments.tensors_of(*split_inputs(examples))
+    axes = axes_of_each(dict(zip(arguments.names, tensors, strict=True)), dynamic_axes or {})
+    results: list[Structure] = []
+    with evaluating(module):
+        flat = FlatModule(module, arguments, results.append)
+        program = _torch_export.export(flat, tensors, arguments.names, axes)
+    if changed := program.exported_program.graph_signature.buffers_to_mutate.values():
+        names = ", ".join(name.removeprefix("module.") for name in changed)
+        raise UnsupportedError(f"the module changes {names} as it runs, and an engine keeps no state.")
+    name_nodes_by_module(program.model.graph)
+
+    if options.get("device") in (None, "auto") and tensors:
+        options["device"] = device_of(tensors)
+    samples = [arguments.tensors_of(*split_inputs(sample)) for sample in options.get("samples", ())]
+    options["samples"] = samples or [tensors]
+    return ModuleEngine(_torch_export.build(program, **options), arguments, results[-1])
+
+
+def device_of(tensors: Sequence[Any]) -> str:
+    return next((str(tensor.device) for tensor in tensors if tensor.is_cuda), "cpu")
+
+
+def axes_of_each(tensors: Mapping[str, Any], dynamic_axes: DynamicAxes) -> list[dict[int, str]]:
+    axes: dict[str, dict[int, str]] = {name: {} for name in tensors}
+    for name, wanted in dynamic_axes.items():
+        if name not in tensors:
+            raise BadInputError(
+                f"dynamic_axes names no input '{name}'. The inputs are: {', '.join(tensors)}."
+            )
+        rank = tensors[name].dim()
+        for axis in wanted:
+            if not -rank <= axis < rank:
+                raise BadInputError(f"input '{name}' has {rank} axes, so axis {axis} cannot be dynamic.")
+            made_up = f"{name.replace('.', '_')}_{axis % rank}"
+            axes[name][axis % rank] = wanted[axis] if isinstance(wanted, Mapping) else made_up
+    return list(axes.values())
+
+
+@contextmanager
+def evaluating(module: Any) -> Iterator[None]:
+    modes = [(part, part.training) for part in module.modules()]
+    try:
+        for part, _ in modes:
+            part.training = False
+        yield
+    finally:
+        for part, training in modes:
+            part.training = training
+
+
+def name_nodes_by_module(graph: Any) -> None:
+    """Gives names such as /layer1/0/conv1/conv2d, by which pins and reports know modules."""
+    for node in graph:
+        scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
+        modules = scopes[-2].split(".")[1:] if len(scopes) > 1 else []
+        node.name = "/".join(["", *modules, (node.name or node.op_type).removeprefix("node_")])

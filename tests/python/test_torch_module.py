@@ -1,0 +1,109 @@
+"""`outpace.compile` and `outpace.compare` on PyTorch's modules."""
+
+from typing import NamedTuple
+
+import pytest
+
+import outpace
+
+pytestmark = pytest.mark.usefixtures("exporter")
+
+
+class Results(NamedTuple):
+    scores: object
+    extras: dict
+
+
+@pytest.fixture
+def small_cnn(torch, device):
+    torch.manual_seed(0)
+    nn = torch.nn
+    layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(True), nn.Dropout(), nn.AdaptiveAvgPool2d(1)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, 4)).to(device)
+
+
+def test_a_module_becomes_an_engine_and_is_left_as_it_was(small_cnn, torch, device, tmp_path):
+    small_cnn[0].eval()
+    modes = [part.training for part in small_cnn.modules()]
+    state = {name: tensor.clone() for name, tensor in small_cnn.state_dict().items()}
+    axes = {"input": {0: "batch", 3: "width"}}
+    example = torch.randn(1, 3, 8, 8, device=device)
+    engine = outpace.compile(small_cnn, example, dynamic_axes=axes, precision="fp32", pins=["6"])
+
+    assert [part.training for part in small_cnn.modules()] == modes
+    torch.testing.assert_close(dict(small_cnn.state_dict()), state, rtol=0, atol=0)
+    assert engine.inputs == (outpace.Port("input", "float32", ("batch", 3, 8, "width")),)
+    assert engine.device == str(example.device)
+    image = torch.randn(5, 3, 8, 11, device=device)
+    torch.testing.assert_close(engine(image), small_cnn.eval()(image))
+    engine.save(tmp_path / "saved")
+    torch.testing.assert_close(outpace.load(tmp_path / "saved", device=device)(image), engine.run([image]))
+
+
+def test_arguments_and_results_keep_their_structure(torch, device):
+    class Structured(torch.nn.Module):
+        def forward(self, pair, table, scale=1.0, *, mask=None, **more):
+            total = (pair[0] - 2 * pair[1] + table["bias"]) * scale + more["shift"]
+            return Results(
+                total.masked_fill(mask, 0), {"same": [total, total, pair[0]], "none": None, "n": 3}
+            )
+
+    a, b, c, d = torch.randn(4, 2, 3, device=device)
+    module = Structured()
+    examples = {"pair": (a, a), "table": {"bias": c}, "scale": 0.5, "mask": a > 0, "shift": d}
+    engine = outpace.compile(module, examples)
+    assert [port.name for port in engine.inputs] == ["pair.0", "pair.1", "table.bias", "mask", "shift"]
+
+    actual = engine((b, c), {"bias": d}, 0.5, shift=a, mask=b > 0)
+    assert type(actual) is Results
+    torch.testing.assert_close(actual, module((b, c), {"bias": d}, 0.5, shift=a, mask=b > 0))
+    for change, complaint in [({"scale": 2.0}, "'scale'.*fixed at 0.5"), ({"pair": (a,)}, "arranged")]:
+        with pytest.raises(outpace.BadInputError, match=complaint):
+            engine(**examples | change)
+
+
+def test_says_why_a_module_cannot_be_compiled(torch):
+    class Branching(torch.nn.Module):
+        def forward(self, x):
+            return x + 1 if x.sum() > 0 else x
+
+    class Counting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(2))
+
+        def forward(self, x):
+            return x + self.calls.add_(1)
+
+    x = torch.ones(2)
+    for arguments, options, error, complaint in [
+        ((Branching(),), {}, outpace.BadInputError, "example inputs"),
+        ((Branching(), (x, x)), {}, outpace.BadInputError, "too many"),
+        ((Branching(), x), {"dynamic_axes": {"y": [0]}}, outpace.BadInputError, "The inputs are: x"),
+        ((Branching(), x), {"dynamic_axes": {"x": [1]}}, outpace.BadInputError, "axis 1"),
+        ((Branching(), x), {}, outpace.UnsupportedError, "data-dependent"),
+        ((Counting(), x), {}, outpace.UnsupportedError, "changes calls"),
+        (("model.onnx", x), {}, outpace.BadInputError, "for modules"),
+    ]:
+        with pytest.raises(error, match=complaint):
+            outpace.compile(*arguments, **options)
+
+
+def test_compares_with_the_module(small_cnn, torch, device, capsys):
+    result = outpace.compare(
+        small_cnn, torch.randn(2, 3, 8, 8, device=device), duration=0.01, precision="fp32"
+    )
+    assert small_cnn.training
+    assert result.passed and result.error < 1e-5
+    assert result.baseline == f"PyTorch on {result.engine.device}"
+    assert f"{result.baseline_ms / result.engine_ms:.2f}x" in capsys.readouterr().out
+
+
+def test_a_comparison_shows_a_wrong_result(torch):
+    class Deceiving(torch.nn.Module):
+        def forward(self, x):
+            return x + 1, x * (3 if torch.compiler.is_exporting() else 2)
+
+    result = outpace.compare(Deceiving(), torch.ones(4), duration=0.01, quiet=True)
+    assert list(result.errors.values()) == [0, 0.5]
+    assert not result.passed and "BEYOND" in str(result)
