@@ -56,6 +56,22 @@ TEST(CpuBackend, ContextsOfOneProgramRunSideBySide) {
   other.join();
 }
 
+TEST(CpuBackend, EightCallersWithOneThreadEachGetTheSameBits) {
+  Case test;
+  const Conv padded{{1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  Value y = conv(test.input({1, 3, 12, 12}), test.constant({32, 3, 3, 3}), padded);
+  y = map(Op::gelu, {conv(y, test.constant({32, 32, 3, 3}), padded)});
+  y = conv(y, test.constant({32, 1, 3, 3}), {{1, 1}, {1, 1}, {1, 1}, {1, 1}, 32});
+  test.build({attention(y, y, y, std::nullopt, {0.01})}, Precision::fp32, 1);
+  const Tensor alone = test.run()[0];
+  const auto repeat = [&] {
+    const std::unique_ptr<Context> context = test.program().make_context();
+    for (int run = 0; run < 5; ++run) EXPECT_EQ(difference(test.run(*context)[0], alone).max_abs, 0);
+  };
+  std::vector<std::jthread> callers(8);
+  for (std::jthread& caller : callers) caller = std::jthread(repeat);
+}
+
 TEST(CpuBackend, TimingsCoverEveryRunAndStep) {
   Case test;
   test.build({small_network(test)});

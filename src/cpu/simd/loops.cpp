@@ -357,8 +357,8 @@ void softmax(const Scores& block) {
       peaks[r] = prepare_scores(values + r * scores.stride, bias, scores.columns, scores.scale);
     }
     for (int r = 0; r < rows; ++r) {
-      const bool is_masked = scores.zero_masked_rows && peaks[r] == -kInfinity;
-      const Vector peak = all(is_masked ? 0 : peaks[r]);
+      // Only a row that is masked throughout has a total of zero.
+      const Vector peak = all(std::max(peaks[r], std::numeric_limits<float>::lowest()));
       float* const row = values + r * scores.stride;
       Vector totals = all(0);
       int i = 0;
@@ -375,7 +375,7 @@ void softmax(const Scores& block) {
         totals = hn::Add(totals, last);
       }
       const float total = fold_lanes<Op::add>(totals);
-      shares[r] = is_masked ? total : 1 / total;
+      shares[r] = scores.zero_masked_rows && total == 0 ? 0 : 1 / total;
     }
     for (int r = 0; r < rows; ++r) {
       float* const row = values + r * scores.stride;
