@@ -192,6 +192,19 @@ TEST(CpuProducts, WideDepthwiseConvolutionsMatchTheReference) {
   });
 }
 
+TEST(CpuProducts, SingleRowsMatchTheReference) {
+  for_each_instruction_set([] {
+    for (const int64_t filters : {63, 128, 300, 1001}) {
+      Case test(filters);
+      const Value product = matmul(test.input({1, 600}), test.constant({600, filters}));
+      const Value pixel = conv(test.input({1, 80, 2, 3}), test.constant({2 * filters, 40, 3, 3}),
+                               {{1, 1}, {1, 1}, {1, 0}, {0, 0}, 2});
+      EXPECT_TRUE(test.matches(
+          {with_random_epilogue(test, product * 0.1, 1), with_random_epilogue(test, pixel * 0.1, 1)}));
+    }
+  });
+}
+
 TEST(CpuProducts, NarrowGroupsAreBundled) {
   for_each_instruction_set([] {
     for (const auto& [groups, channels, filters] : {std::array<int64_t, 3>{32, 4, 4}, {6, 5, 2}, {7, 3, 1}}) {

@@ -7,6 +7,19 @@
 namespace outpace::cpu {
 namespace {
 
+constexpr int64_t kFloatsAhead = 512;
+
+std::vector<int> leading_taps_of(const Geometry& geometry) {
+  const auto leads = [](const Sweep& sweep, int64_t tap) { return tap + sweep.stride >= sweep.taps; };
+  std::vector<int> taps;
+  for (int tap = 0; tap < geometry.taps(); ++tap) {
+    if (leads(geometry.down, tap / geometry.across.taps) &&
+        leads(geometry.across, tap % geometry.across.taps))
+      taps.push_back(tap);
+  }
+  return taps;
+}
+
 // The panels are single vectors of channels.
 Workload workload_of(const Geometry& geometry, const ProductLoops& loops) {
   constexpr int64_t kBlockElements = 8192, kMostTiles = 16;
@@ -28,6 +41,9 @@ class Depthwise {
         weights_(std::move(job.weights)),
         loops_(*job.loops),
         windows_(geometry_, job.input),
+        leading_taps_(leading_taps_of(geometry_)),
+        ahead_(std::max<int64_t>(loops_.tile_rows, kFloatsAhead / geometry_.groups) *
+               geometry_.across.stride * job.input.column_stride),
         partition_(workload_of(geometry_, loops_), job.threads),
         finisher_(std::move(job.epilogue), loops_, layout_, geometry_.groups, partition_.most_rows(),
                   partition_.most_panels() * loops_.lanes) {
@@ -47,7 +63,9 @@ class Depthwise {
       loops_.depthwise({{starts, rows, windows_.segments(), channel},
                         static_cast<int>(vectors),
                         memory.floats(weights_) + channel,
-                        geometry_.groups},
+                        geometry_.groups,
+                        leading_taps_,
+                        ahead_},
                        sink);
     };
     const int64_t lanes = loops_.lanes;
@@ -71,6 +89,8 @@ class Depthwise {
   View weights_;
   const ProductLoops& loops_;
   Windows windows_;
+  std::vector<int> leading_taps_;
+  int64_t ahead_;
   Partition partition_;
   WorkspaceLayout layout_;
   Finisher finisher_;

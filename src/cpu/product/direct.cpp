@@ -65,7 +65,8 @@ class Direct {
         stretches_(stretches_of(windows_)),
         partition_(workload_of(geometry_, panels_), job.threads),
         finisher_(std::move(job.epilogue), loops_, layout_, geometry_.groups * geometry_.filters,
-                  partition_.most_rows(), loops_.panel_width()) {
+                  partition_.most_rows(),
+                  int64_t{loops_.panel_width()} * (geometry_.pixels() == 1 ? kPanelsAtOnce : 1)) {
     windows_.reserve(layout_, partition_.most_rows());
     if (stretches_.size() > 1)
       sums_ =
@@ -76,23 +77,50 @@ class Direct {
   int64_t workspace_bytes() const { return layout_.bytes(); }
 
   void run(const Memory& memory, std::byte* workspace, int64_t index) const {
-    const Task task = partition_[index];
-    const auto rows = static_cast<int>(task.rows.size());
+    Task task = partition_[index];
     const float* const* starts = windows_.locate(memory, workspace, task.rows);
-    const Finisher::Block block(finisher_, memory, workspace, rows);
+    const Finisher::Block block(finisher_, memory, workspace, task.rows.size());
     for_each_run(geometry_, task.rows, [&](const Run& run) { block.locate(run); });
-    const float* weights = memory.floats(weights_);
+    const Operands operands{starts, memory.floats(weights_), sums_.in(workspace), block};
+    if (geometry_.pixels() == 1) multiply_row(operands, task);
+    multiply(operands, task, partition_[(index + 1) % tasks()]);
+  }
+
+ private:
+  struct Operands {
+    const float* const* starts;
+    const float* weights;
+    float* sums;
+    const Finisher::Block& block;
+  };
+
+  // Leaves in the task the panels that it cannot take.
+  void multiply_row(const Operands& of, Task& task) const {
+    const int64_t width = loops_.panel_width();
+    for (int64_t& panel = task.panels.begin;
+         task.panels.size() >= kPanelsAtOnce && panels_.filters(panel + kPanelsAtOnce - 1) == width;
+         panel += kPanelsAtOnce) {
+      of.block.produce(panels_.first_filter(task.group, panel), kPanelsAtOnce * width, [&](const Sink& sink) {
+        loops_.multiply_row({of.starts, 1, windows_.segments(), task.group * geometry_.channels},
+                            static_cast<int>(windows_.depth()), of.weights + panels_.start(task.group, panel),
+                            sink);
+      });
+    }
+  }
+
+  void multiply(const Operands& of, const Task& task, const Task& next) const {
+    const auto rows = static_cast<int>(task.rows.size());
     for (size_t i = 0; i < stretches_.size(); ++i) {
       const Stretch& stretch = stretches_[i];
       for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
-        float* sums = sums_.in(workspace) + (panel - task.panels.begin) * rows * loops_.panel_width();
+        float* sums = of.sums + (panel - task.panels.begin) * rows * loops_.panel_width();
         const int64_t own = weights_of(task.group, i, panel).begin;
-        const Range ahead = weights_after(index, task, i, panel);
-        const PanelProduct product{{starts + int64_t{stretch.first_segment} * rows, rows, stretch.segments,
+        const Range ahead = weights_after(task, i, panel, next);
+        const PanelProduct product{{of.starts + int64_t{stretch.first_segment} * rows, rows, stretch.segments,
                                     task.group * geometry_.channels + stretch.channels.begin},
                                    static_cast<int>(stretch.channels.size()),
                                    panels_.vectors(panel),
-                                   weights + own,
+                                   of.weights + own,
                                    i == 0 ? nullptr : sums,
                                    {ahead.begin - own, static_cast<int>(ahead.size())},
                                    input_ahead(task, i, panel),
@@ -100,23 +128,21 @@ class Direct {
         if (i + 1 < stretches_.size()) {
           loops_.multiply(product, {.block = sums, .stride = panels_.width(panel)});
         } else {
-          block.produce(panels_.first_filter(task.group, panel), panels_.filters(panel),
-                        [&](const Sink& sink) { loops_.multiply(product, sink); });
+          of.block.produce(panels_.first_filter(task.group, panel), panels_.filters(panel),
+                           [&](const Sink& sink) { loops_.multiply(product, sink); });
         }
       }
     }
   }
 
- private:
   Range weights_of(int64_t group, size_t stretch, int64_t panel) const {
     const int64_t begin = panels_.start(group, panel) + stretches_[stretch].start * panels_.width(panel);
     return {begin, begin + stretches_[stretch].depth() * panels_.width(panel)};
   }
 
-  Range weights_after(int64_t index, const Task& task, size_t stretch, int64_t panel) const {
+  Range weights_after(const Task& task, size_t stretch, int64_t panel, const Task& next) const {
     if (panel + 1 < task.panels.end) return weights_of(task.group, stretch, panel + 1);
     if (stretch + 1 < stretches_.size()) return weights_of(task.group, stretch + 1, task.panels.begin);
-    const Task next = partition_[(index + 1) % tasks()];
     return weights_of(next.group, 0, next.panels.begin);
   }
 

@@ -123,6 +123,23 @@ void multiply(const PanelProduct& product, const Sink& sink) {
   }
 }
 
+void multiply_row(const Segments& left, int depth, const float* weights, const Sink& sink) {
+  constexpr int kVectors = kPanelsAtOnce * kPanelVectors, kWidth = kPanelVectors * kLanes;
+  const int64_t panel_size = int64_t{left.count} * depth * kWidth;
+  Vector sums[1][kVectors];
+  OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) sums[0][v] = all(0);
+  for (int segment = 0; segment < left.count; ++segment) {
+    const float* row = left.starts[segment] + left.offset;
+    for (int step = 0; step < depth; ++step, weights += kWidth) {
+      OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) {
+        add_product(sums[0][v], all(row[step]),
+                    read(weights + v / kPanelVectors * panel_size + v % kPanelVectors * kLanes));
+      }
+    }
+  }
+  emit(sums, sink, 0, 0);
+}
+
 template <int kRows, int kVectors>
 struct DepthwiseTiles {
   static HWY_INLINE void convolve(const DepthwiseProduct& product, const Sink& sink, int row, int channel) {
@@ -131,7 +148,15 @@ struct DepthwiseTiles {
     const float* weights = product.weights + channel;
     const float* const* starts = product.input.starts + row;
     const int64_t offset = product.input.offset + channel;
+    for (const int tap : product.leading_taps) {
+      const float* const* leading = starts + int64_t{tap} * product.input.rows;
+      for (int i = 0; i < kVectors * kLanes; i += kLineFloats) {
+        OUTPACE_UNROLLED_FOR (int r = 0; r < kRows; ++r)
+          __builtin_prefetch(leading[r] + offset + product.ahead + i, 0, 2);
+      }
+    }
     for (int left = product.input.count; left > 0; --left) {
+      __builtin_prefetch(weights + 2 * kVectors * kLanes);
       OUTPACE_FOR_EACH_SUM (r, v) {
         sums[r][v] =
             hn::MulAdd(read(starts[r] + offset + v * kLanes), read(weights + v * kLanes), sums[r][v]);
@@ -202,6 +227,7 @@ const ProductLoops* product_table() {
   static const ProductLoops table = {kLanes,
                                      kTileRows,
                                      multiply,
+                                     multiply_row,
                                      depthwise,
                                      winograd::inputs,
                                      {winograd::filters<3>, winograd::outputs<3>},

@@ -2,13 +2,14 @@
 
 #include <cstdint>
 #include <limits>
+#include <span>
 
 // The inner loops of convolutions and products. They compute rows, which are pixels, of a panel of columns,
 // which are output channels. A panel is one or two vectors wide, and its weights are a dense matrix of
 // depth by width.
 namespace outpace::cpu {
 
-constexpr int kPanelVectors = 2;
+constexpr int kPanelVectors = 2, kPanelsAtOnce = 4;
 // Winograd's method evaluates at this many points along each axis, and so has a plane for each pair.
 constexpr int kPoints = 6, kPlanes = kPoints * kPoints;
 
@@ -61,6 +62,9 @@ struct DepthwiseProduct {
   int vectors;  // any number
   const float* weights;
   int64_t tap_stride;
+  // The taps that meet a pixel before any other window has, and how far beyond them to fetch into the cache.
+  std::span<const int> leading_taps;
+  int64_t ahead;
 };
 
 // Winograd's transforms for square filters of one size, whose tiles have 7 - size outputs on a side.
@@ -77,6 +81,9 @@ struct ProductLoops {
   int tile_rows;  // computed at once
 
   void (*multiply)(const PanelProduct& product, const Sink& sink);
+  // A single row by kPanelsAtOnce whole panels that lie back to back. Memory delivers several streams faster
+  // than one, and nothing else limits this.
+  void (*multiply_row)(const Segments& left, int depth, const float* weights, const Sink& sink);
   void (*depthwise)(const DepthwiseProduct& product, const Sink& sink);
 
   // From the 36 pixels of a tile, a row of each plane. There are at least `lanes` channels.
