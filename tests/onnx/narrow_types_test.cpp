@@ -16,7 +16,7 @@ Tensor converted_by(const std::string& op_type, const Tensor& x, ElementType fro
   Source source = OneNode{op_type, {x}, attributes, 26}.source();
   source.graph.inputs[0].type = from;
   source.graph.outputs[0].type = to;
-  return run(source, {x})[0];
+  return evaluate(import_for_inputs(source, {x}, evaluate), {x})[0];
 }
 
 TEST(OnnxNarrowTypes, EveryCodeSurvivesFloat32) {
@@ -54,9 +54,17 @@ TEST(OnnxNarrowTypes, ScalesRoundAsTold) {
   EXPECT_TRUE(holds(rounded("nearest"), {4}, {0, 127, 128, 129}));
 }
 
+TEST(OnnxNarrowTypes, AFloatThatDoesNotFitIsRefused) {
+  const auto narrowed = [](double last) {
+    return converted_by("Cast", reals({2}, {-8.5, last}), ElementType::f32, ElementType::i4);
+  };
+  EXPECT_TRUE(holds(narrowed(7.5), {2}, {8, 7}));
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, {"Cast", "does not fit int4"}, [&] { narrowed(8); }));
+}
+
 TEST(OnnxNarrowTypes, AnOutputMustDeclareItsNarrowType) {
-  const OneNode node{"Cast", {counting({2})}, {{"to", static_cast<int64_t>(ElementType::i4)}}};
-  EXPECT_TRUE(fails_with(ErrorKind::invalid_model, {"int4", "declared as float32"}, [&] { node.result(); }));
+  const OneNode node{"Cast", {counting({2})}, {{"to", static_cast<int64_t>(ElementType::f8e5m2)}}};
+  EXPECT_TRUE(fails_with(ErrorKind::invalid_model, {"e5m2", "declared as float32"}, [&] { node.result(); }));
 }
 
 bool same_bits(const Tensor& left, const Tensor& right, int64_t index) {

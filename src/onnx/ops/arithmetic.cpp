@@ -92,6 +92,7 @@ Value clip(const OpNode& node) {
 }
 
 Bindings cast_input(const OpNode& node, ElementType type) {
+  refuse_undefined_cast(node, numbers_of(node.binding(0)), type);
   return {cast_to(numbers_of(node.binding(0)), type, node.flag("saturate", true),
                   node.choice("round_mode", {"up", "down", "nearest"}))};
 }

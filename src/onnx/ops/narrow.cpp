@@ -122,12 +122,21 @@ Binding cast_to(Value x, ElementType type, bool saturate, std::string_view round
   if (const std::optional<FloatFormat> format = float_format(type)) {
     return Narrow{round_to_format(x, *format, saturate), type};
   }
-  const double lowest = lowest_integer(type), end = lowest + (1 << bits_of(type));
-  // ONNX leaves a float out of range undefined, and its reference gives zero.
-  if (is_float(x.dtype()))
-    return Narrow{cast(zero_unless(less(lowest - 1, x) & less(x, end), x), holder), type};
+  const double lowest = lowest_integer(type);
   const Value offset = cast(x, DType::i64) - lowest;
   return Narrow{cast(low_bits(offset, bits_of(type)) + lowest, holder), type};
+}
+
+void refuse_undefined_cast(const OpNode& node, Value x, ElementType type) {
+  if (!is_float(x.dtype()) || !is_narrow(type) || is_float(holder_of(type))) return;
+  const double lowest = lowest_integer(type), end = lowest + (1 << bits_of(type));
+  const Value fits =
+      reshape(cast(less(lowest - 1, x) & less(x, end), DType::i32), {element_count(x.shape())});
+  if (node.context().read(reduce(Op::min, fits, {0}), {x}, "whether its input is in range").real_at(0) != 0)
+    return;
+  refuse(
+      "its input holds a number that does not fit {}, for which ONNX defines no result; put a Clip before it",
+      name_of(type));
 }
 
 Binding round_to(Value x, ElementType type, bool saturate) {

@@ -20,6 +20,9 @@ Value to_port(const Binding& binding);
 // `rounding` is "up", "down" or "nearest", and applies to float8e8m0 alone.
 Binding cast_to(Value x, ElementType type, bool saturate, std::string_view rounding = "up");
 
+// A float beyond the range of a 2- or 4-bit integer wraps in some runtimes and gives zero in others.
+void refuse_undefined_cast(const OpNode& node, Value x, ElementType type);
+
 // Rounds floats to the nearest value of `type`, halves to even. An integer type always saturates.
 Binding round_to(Value x, ElementType type, bool saturate);
 
