@@ -3,6 +3,7 @@
 
 #include "onnx/harness.h"
 #include "onnx/narrow_type.h"
+#include "onnx/trace.h"
 
 namespace outpace::onnx {
 namespace {
