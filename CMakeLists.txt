@@ -25,6 +25,6 @@ find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
 foreach(folder src/base src/ir src/reference src/onnx src/passes src/region src/plan src/cpu src/cuda/lower
-               src/cuda/device src/engine src/analysis cli src/api python tests/support)
+               src/cuda/device src/engine src/plugin src/analysis cli src/api python tests/support)
   add_subdirectory(${folder})
 endforeach()

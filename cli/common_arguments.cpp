@@ -8,6 +8,7 @@
 #include "console.h"
 #include "engine/pipeline.h"
 #include "engine/tensor_file.h"
+#include "plugin/registry.h"
 
 namespace outpace::cli {
 namespace {
@@ -45,6 +46,7 @@ std::vector<Argument> CommonArguments::for_planning() {
       {"--shape", "NAME:1x3x224x224", "The shape of an input with dynamic axes; repeatable", &shapes_},
       {"--keep-fp32", "NODE", "Keep a node, a module or a pattern with * in float32; repeatable", &pinned_},
       {"--disable", "NAME[,NAME]", "Switch optimizations off; an unknown name lists them all", &disabled_},
+      plugin_argument(plugins_),
   };
 }
 
@@ -73,7 +75,8 @@ EngineOptions CommonArguments::engine_options() const {
                         .tune = !no_tune_,
                         .progress = show_progress,
                         .float32 = {.pinned = {pinned_.begin(), pinned_.end()}},
-                        .check_precision = !no_check_};
+                        .check_precision = !no_check_,
+                        .operators = plugin::load_plugins(plugins_)};
   check_optimization_names(options.disabled);
   if (!precision_.empty()) options.precision = parse_precision(precision_);
   if (!no_cache_)
@@ -88,6 +91,10 @@ Argument model_argument(std::string& path) {
 Argument input_argument(std::vector<std::string>& inputs) {
   return {"-i,--input", "[NAME=]FILE", "A .npy or .pb tensor, by name or in graph order; repeatable",
           &inputs};
+}
+
+Argument plugin_argument(std::vector<std::string>& paths) {
+  return {"--plugin", "FILE", "A shared library of custom operators; repeatable", &paths};
 }
 
 Argument json_argument(std::string& path) {

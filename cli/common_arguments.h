@@ -20,7 +20,7 @@ class CommonArguments {
 
  private:
   std::string device_ = "auto", precision_, cache_folder_;
-  std::vector<std::string> shapes_, disabled_, pinned_;
+  std::vector<std::string> shapes_, disabled_, pinned_, plugins_;
   int threads_ = 0;
   bool no_tune_ = false, no_cache_ = false, no_check_ = false;
 };
@@ -29,6 +29,7 @@ std::set<std::string> split_at_commas(const std::vector<std::string>& lists);
 
 Argument model_argument(std::string& path);
 Argument input_argument(std::vector<std::string>& inputs);
+Argument plugin_argument(std::vector<std::string>& paths);
 Argument json_argument(std::string& path);
 Argument html_argument(std::string& path);
 Argument tolerance_argument(std::optional<double>& tolerance);

@@ -51,7 +51,8 @@ class ExplainCommand : public Command {
 
   analysis::Explanation read_profile(const EngineOptions& options) const {
     const std::vector<analysis::ProfiledLayer> layers = analysis::read_trt_profile(profile_);
-    const ModelFile model = read_model_file(model_);
+    ModelFile model = read_model_file(model_);
+    model.source.operators = options.operators;
     const InputShapes shapes =
         Signature(model.source).checked(options.shapes.empty() ? InputShapes() : options.shapes.front());
     return analysis::explain_trt_profile(model_, model.source, shapes,

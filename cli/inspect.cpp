@@ -3,6 +3,7 @@
 #include "common_arguments.h"
 #include "console.h"
 #include "engine/configuration.h"
+#include "engine/custom_operators.h"
 #include "engine/outline.h"
 #include "engine/pipeline.h"
 #include "engine/spelling.h"
@@ -28,11 +29,13 @@ class InspectCommand : public Command {
 
   ExitStatus run() override {
     EngineOptions options = common_.engine_options();
-    const ModelFile model = read_model_file(model_);
+    ModelFile model = read_model_file(model_);
+    model.source.operators = options.operators;
     if (model.saved) inherit_options(*model.saved, options);
     const InputShapes shapes =
         options.shapes.empty() ? InputShapes() : Signature(model.source).checked(options.shapes.front());
     if (graph_ || plan_) {
+      if (model.saved) require_custom_operators(model.source, model.saved->custom_operators);
       SegmentStore store(model.source);
       const Outline outline = outline_of(model.source, onnx::resolve_shapes(model.source, shapes), store);
       check_pins(model.source, options.float32.pinned);

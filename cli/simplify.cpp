@@ -7,6 +7,7 @@
 #include "console.h"
 #include "engine/spelling.h"
 #include "onnx/writer.h"
+#include "plugin/registry.h"
 
 namespace outpace::cli {
 namespace {
@@ -29,6 +30,7 @@ class SimplifyCommand : public Command {
           &check_shapes_},
          {"--tolerance", "ERROR", "The relative L2 error that the check allows; by default 1e-4",
           &tolerance_},
+         plugin_argument(plugins_),
          {"--no-check", "", "Do not compare the result with the original", &no_check_}},
         {},
         {"outpace simplify exported.onnx -o simple.onnx",
@@ -40,7 +42,8 @@ class SimplifyCommand : public Command {
     const std::set<std::string> disabled = disabled_rewrites();
     if (output_.empty()) fail(ErrorKind::bad_input, "the result's name is empty. Give one with -o.");
     check_destination(output_);
-    const onnx::Source original = read_model_file(model_).source;
+    onnx::Source original = read_model_file(model_).source;
+    original.operators = plugin::load_plugins(plugins_);
     const onnx::Source wanted = onnx::cut_model(pinned(original), from_, to_);
     show_progress("simplifying", 0, 1);
     onnx::Simplified result = onnx::simplify_model(wanted, disabled);
@@ -107,7 +110,7 @@ class SimplifyCommand : public Command {
   }
 
   std::string model_, output_;
-  std::vector<std::string> shapes_, from_, to_, argmaxes_, disabled_, check_shapes_;
+  std::vector<std::string> shapes_, from_, to_, argmaxes_, disabled_, check_shapes_, plugins_;
   std::optional<double> tolerance_;
   bool no_check_ = false;
 };

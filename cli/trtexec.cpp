@@ -13,6 +13,7 @@
 #include "engine/failure.h"
 #include "engine/release.h"
 #include "engine/spelling.h"
+#include "plugin/registry.h"
 #include "trtexec_flags.h"
 #include "trtexec_reports.h"
 
@@ -101,6 +102,7 @@ std::shared_ptr<const Engine> make_engine(const Flags& flags) {
   ModelFile model = read_model_file(flags.text(flags.has("loadEngine") ? "loadEngine" : "onnx"));
   const Signature signature(model.source);
   EngineOptions options{.tune = flags.count("builderOptimizationLevel", 3, 0, 5) > 0};
+  options.operators = plugin::load_plugins(flags.plugins());
   if (const int gpu = flags.count("device", 0, 0, kMostGpus); gpu > 0)
     options.device = {DeviceKind::cuda, gpu};
   if (!flags.has("noBuilderCache")) options.cache = DiskCache(DiskCache::default_folder());

@@ -18,11 +18,14 @@ struct FlagGroup {
   std::string_view names, explanation;
 };
 
+constexpr std::string_view kPluginFlags = "plugins= staticPlugins= dynamicPlugins=";
+
 constexpr FlagGroup kFlagGroups[] = {
     {Treatment::used, "onnx= saveEngine= loadEngine= skipInference buildOnly device=", "Model"},
     {Treatment::used,
      "fp16 bf16 noTF32 best layerPrecisions= layerOutputTypes= precisionConstraints=", "Precision"},
     {Treatment::used, "shapes= minShapes= optShapes= maxShapes= loadInputs=", "Inputs"},
+    {Treatment::used, kPluginFlags, "Plug-ins"},
     {Treatment::used, "builderOptimizationLevel= noBuilderCache", "Build"},
     {Treatment::used, "warmUp= duration= iterations= avgRuns= percentile= idleTime=", "Timing"},
     {Treatment::used, "infStreams= streams= noDataTransfers includeDataTransfers", "Mode"},
@@ -41,8 +44,7 @@ constexpr FlagGroup kFlagGroups[] = {
     {Treatment::refused, "int8 int4 fp8 calib=", "Outpace has no quantized kernels; use --fp16"},
     {Treatment::refused,
      "inputIOFormats= outputIOFormats=", "inputs and outputs keep the model's types and layout"},
-    {Treatment::refused, "plugins= staticPlugins= dynamicPlugins= useDLACore= sparsity= refit",
-     "it needs TensorRT"},
+    {Treatment::refused, "useDLACore= sparsity= refit", "it needs TensorRT"},
     {Treatment::refused, "batch= maxBatch=", "the batch is part of the shapes; use --shapes"},
 };
 
@@ -108,6 +110,8 @@ Flags::Flags(const std::vector<std::string>& words) {
       fail(ErrorKind::bad_input, "{} is not supported: {}.", flag, explanation);
     if (needs_value && value.empty()) fail(ErrorKind::bad_input, "{0} needs a value, as in {0}=VALUE.", flag);
     if (!needs_value && !value.empty()) fail(ErrorKind::bad_input, "{} takes no value.", flag);
+    if (names == kPluginFlags)
+      std::ranges::copy(split_outside_quotes(value, ','), std::back_inserter(plugins_));
     if (treatment == Treatment::noted)
       notes_.push_back(fmt::format("{} has no effect: {}.", flag, explanation));
     values_[flag.substr(2)] = value;

@@ -29,10 +29,11 @@ class Flags {
   // The layers that --layerPrecisions and --layerOutputTypes keep in float32, if --precisionConstraints says
   // so.
   std::set<std::string> float32_layers() const;
+  const std::vector<std::string>& plugins() const { return plugins_; }  // of all three flags, in order
 
  private:
   std::map<std::string, std::string> values_;
-  std::vector<std::string> notes_;
+  std::vector<std::string> notes_, plugins_;
 };
 
 }  // namespace outpace::cli::trtexec

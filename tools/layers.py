@@ -22,8 +22,9 @@ BELOW: dict[str, list[str]] = {
     "src/cuda/device": ["src/cuda/lower"],
     "src/engine": ["src/onnx", "src/passes", "src/cpu", "src/cuda/device"],
     "src/analysis": ["src/engine"],
-    "src/api": ["src/analysis"],
-    "cli": ["src/analysis"],
+    "src/plugin": ["src/engine"],
+    "src/api": ["src/analysis", "src/plugin"],
+    "cli": ["src/analysis", "src/plugin"],
 }
 NVIDIA_LAYER = "src/cuda/device"
 NVIDIA_HEADER = re.compile(r"cuda|cublas|cudnn|nvrtc|nvml")

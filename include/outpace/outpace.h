@@ -130,6 +130,15 @@ outpace_status outpace_options_pin(outpace_options* options, const char* pattern
 outpace_status outpace_options_add_sample(outpace_options* options, size_t sample, const char* name,
                                           const outpace_tensor* tensor);
 
+/* outpace/operator.h defines it. */
+typedef struct outpace_operator outpace_operator;
+
+/* Adds a custom operator, in place of any earlier one of its domain and name. Its `release` is called exactly
+ * once, even if this fails. */
+outpace_status outpace_options_add_operator(outpace_options* options, const outpace_operator* definition);
+/* Adds the operators of a plug-in, a shared library, which stays loaded for the life of the process. */
+outpace_status outpace_options_add_plugin(outpace_options* options, const char* path);
+
 /* ---- Engines. Any number of threads may share one. ---- */
 
 typedef struct outpace_engine outpace_engine;

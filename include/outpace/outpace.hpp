@@ -114,6 +114,11 @@ class Options {
     const outpace_tensor tensor = view.get();
     return set(outpace_options_add_sample(get(), sample_number, input.c_str(), &tensor));
   }
+  // outpace/operator.hpp makes a definition from C++ functions.
+  Options& custom_operator(const outpace_operator& definition) {
+    return set(outpace_options_add_operator(get(), &definition));
+  }
+  Options& plugin(const std::string& path) { return set(outpace_options_add_plugin(get(), path.c_str())); }
   Options& progress(Progress function) {
     progress_->function = std::move(function);
     return set(outpace_options_set_progress(get(), progress_->function ? report : nullptr, progress_.get()));

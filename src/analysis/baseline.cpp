@@ -1,12 +1,17 @@
 #include "analysis/baseline.h"
 
+#include <algorithm>
+
 #include "engine/execution_context.h"
+#include "ir/custom_call.h"
 #include "reference/evaluator.h"
 
 namespace outpace::analysis {
 namespace {
 
 double elements_of(const Node& node) { return static_cast<double>(element_count(node.shape)); }
+
+bool needs_gpu(const Node& node) { return node.kind == Kind::custom && !node.as<Custom>().call->on_host; }
 
 Baseline run_unfused(const Graph& imported, const std::vector<Tensor>& inputs, const Backend& backend,
                      const DiskCache& cache) {
@@ -42,6 +47,8 @@ double work_of(const Graph& graph) {
 
 Baseline compute_baseline(const Graph& imported, const std::vector<Tensor>& inputs, const Engine& engine,
                           double work_limit) {
+  if (std::ranges::any_of(imported.nodes, needs_gpu))
+    return run_unfused(imported, inputs, engine.backend(), engine.options().cache);
   if (work_of(imported) <= work_limit) return {"the reference evaluator", evaluate(imported, inputs)};
   const std::unique_ptr<Backend> cpu =
       engine.device_kind() == DeviceKind::cpu ? nullptr : cpu_backend_if_built(engine.options().threads);

@@ -10,6 +10,7 @@
 #include "base/hash.h"
 #include "base/stopwatch.h"
 #include "engine/configuration.h"
+#include "engine/custom_operators.h"
 #include "engine/release.h"
 #include "engine/spelling.h"
 #include "onnx/writer.h"
@@ -81,9 +82,11 @@ class CheckedBuild {
   CheckedEngine run(const std::vector<Sample>& samples) && {
     const Stopwatch stopwatch;
     const std::string key = cache_key(model_.source, options_, samples);
-    if (const auto stored = options_.cache.find(key)) verdict_ = verdict_from(*stored);
+    // No key can tell whether the code of a custom operator has changed.
+    const DiskCache cache = custom_operator_names(model_.source).empty() ? options_.cache : DiskCache();
+    if (const auto stored = cache.find(key)) verdict_ = verdict_from(*stored);
     build();
-    if (verdict_.check.empty() && check(samples)) options_.cache.store(key, to_text(verdict_));
+    if (verdict_.check.empty() && check(samples)) cache.store(key, to_text(verdict_));
     note_promotions();
     engine_->set_build_seconds(stopwatch.seconds());
     return {std::move(engine_), std::move(verdict_.check)};
@@ -157,6 +160,7 @@ CheckedEngine build_checked_engine(ModelFile model, EngineOptions options,
   if (!needs_checking(model, options))
     return {std::make_shared<const Engine>(std::move(model), std::move(options))};
   if (model.saved) inherit_options(*model.saved, options);
+  if (options.operators) model.source.operators = options.operators;
   return CheckedBuild(std::move(model), std::move(options)).run(samples);
 }
 

@@ -8,6 +8,7 @@
 #include "analysis/precision/trials.h"
 #include "base/error.h"
 #include "engine/chained_program.h"
+#include "engine/custom_operators.h"
 #include "engine/spelling.h"
 
 namespace outpace::analysis {
@@ -144,7 +145,9 @@ class Investigation {
 
   // Whether the same plan passes with other kernels, where those can round as the device does.
   std::optional<bool> passes_emulated() const {
-    if (engine_->precision() == Precision::tf32 || !cpu_backend_if_built(0)) return std::nullopt;
+    if (engine_->precision() == Precision::tf32 || !cpu_backend_if_built(0) ||
+        !runs_on_host(engine_->source()))
+      return std::nullopt;
     EngineOptions options = options_;
     options.backend = std::make_shared<EmulatedBackend>(
         [&](Precision precision) { return target_of(engine_->backend(), precision); });

@@ -5,9 +5,11 @@
 
 #include "analysis/table.h"
 #include "base/error.h"
+#include "engine/custom_operators.h"
 #include "engine/outline.h"
 #include "engine/signature.h"
 #include "engine/spelling.h"
+#include "onnx/custom_operators.h"
 #include "onnx/importer.h"
 
 namespace outpace::analysis {
@@ -29,7 +31,7 @@ struct Census {
     for (const onnx::StoredTensor& tensor : graph.initializers) add(tensor);
     for (const onnx::SourceNode& node : graph.nodes) {
       ++nodes;
-      ++operators[node.domain.empty() ? node.op_type : node.domain + "." + node.op_type];
+      ++operators[onnx::full_name(node.domain, node.op_type)];
       for (const auto& [name, attribute] : node.attributes) {
         if (const auto* subgraph = std::get_if<onnx::Subgraph>(&attribute)) add(**subgraph);
         if (const auto* tensor = std::get_if<onnx::StoredTensor>(&attribute)) add(*tensor);
@@ -70,6 +72,7 @@ std::string model_section(const onnx::Source& source, const Census& census) {
   if (!source.functions.empty()) table.add_row({"functions", std::to_string(source.functions.size())});
   table.add_row({"weights", fmt::format("{}, {}, {}", counted(census.tensors, "tensor"),
                                         counted(census.elements, "element"), byte_count(census.bytes))});
+  for (const std::string& name : custom_operator_names(source)) table.add_row({"custom operator", name});
   return "Model\n" + table.text();
 }
 
@@ -84,6 +87,8 @@ std::string engine_section(const SavedBuild& saved) {
   for (const std::string& pattern : saved.float32.pinned) table.add_row({"pinned", pattern});
   for (const auto& [name, promotion] : saved.float32.promoted)
     table.add_row({"promoted", name + ": " + promotion.reason});
+  for (const std::string& name : saved.custom_operators)
+    table.add_row({"needs", "the custom operator " + name});
   for (const SealedProgram& program : saved.programs) {
     std::vector<std::string> shapes;
     for (const auto& [name, shape] : program.shapes) shapes.push_back(name + ":" + to_string(shape));
@@ -107,7 +112,8 @@ std::string describe_support(const onnx::Source& source, const InputShapes& shap
   if (!nodes.empty()) {
     Table table("lll");
     for (const onnx::UnsupportedNode& node : nodes) table.add_row({node.name, node.op_type, node.reason});
-    return "Unsupported nodes\n" + table.text();
+    return "Unsupported nodes\n" + table.text() +
+           "A plug-in can supply them as custom operators: give --plugin FILE.\n";
   }
   if (shapes.empty() && Signature(source).is_dynamic()) {
     return "Every operator is known. Give --shape to check the nodes' attributes too.\n";

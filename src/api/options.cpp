@@ -5,6 +5,7 @@
 #include "api/status.h"
 #include "api/tensors.h"
 #include "engine/pipeline.h"
+#include "plugin/registry.h"
 
 namespace outpace::api {
 namespace {
@@ -105,6 +106,21 @@ outpace_status outpace_options_add_sample(outpace_options* options, size_t sampl
   return change(options, [&] {
     NamedTensor copy = copied_sample(text_or_empty(name), *given(tensor, "the sample"));
     existing_or_next(options->samples, sample, "sample").push_back(std::move(copy));
+  });
+}
+
+outpace_status outpace_options_add_operator(outpace_options* options, const outpace_operator* definition) {
+  return guarded([&] {
+    // Adopted first, so that its data is released if the options are NULL.
+    plugin::Operators more = plugin::with_operator(options != nullptr ? options->engine.operators : nullptr,
+                                                   *given(definition, "the operator"));
+    given(options, "the options")->engine.operators = std::move(more);
+  });
+}
+
+outpace_status outpace_options_add_plugin(outpace_options* options, const char* path) {
+  return change(options, [&] {
+    options->engine.operators = plugin::with_plugin(options->engine.operators, given(path, "the path"));
   });
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "engine/configuration.h"
+#include "engine/custom_operators.h"
 #include "engine/release.h"
 #include "engine/spelling.h"
 #include "onnx/importer.h"
@@ -19,18 +20,6 @@ bool holds(const std::vector<Item>& items, const Item& item) {
   return std::find(items.begin(), items.end(), item) != items.end();
 }
 
-// Without shapes, or beyond a cut, there is no import to report unknown operators.
-void check_operators(const onnx::Source& source) {
-  const std::vector<onnx::UnsupportedNode> nodes = onnx::unsupported_nodes(source);
-  if (nodes.empty()) return;
-  std::string lines;
-  for (const onnx::UnsupportedNode& node : nodes) {
-    lines += fmt::format("\n  {} '{}': {}", node.op_type, node.name, node.reason);
-  }
-  fail(ErrorKind::unsupported, "the model has {}:{}\nExport the model without them.",
-       counted(nodes.size(), "unsupported node"), lines);
-}
-
 // Why the file's seals cannot serve `engine`, or nothing if they can.
 std::optional<std::string> reason_to_replan(const SavedBuild& saved, const Engine& engine) {
   const std::string device = engine.backend().device_name();
@@ -42,6 +31,7 @@ std::optional<std::string> reason_to_replan(const SavedBuild& saved, const Engin
   }
   if (saved.disabled != engine.options().disabled) return "with other optimizations disabled";
   if (saved.float32 != engine.options().float32) return "with other nodes kept in float32";
+  if (saved.custom_operators != custom_operator_names(engine.source())) return "with other custom operators";
   return std::nullopt;
 }
 
@@ -88,6 +78,8 @@ Engine::Engine(ModelFile model, EngineOptions options)
       recent_(kRecentPrograms) {
   const Stopwatch stopwatch;
   check_optimization_names(options_.disabled);
+  if (options_.operators) source_.operators = options_.operators;
+  if (model.saved) require_custom_operators(source_, model.saved->custom_operators);
   check_pins(source_, options_.float32.pinned);
   for (const Tensor& weight : onnx::stored_tensors(source_)) constants_.add_weight(weight);
   if (model.saved) inherit_options(*model.saved, options_);
@@ -104,13 +96,14 @@ std::vector<Outline> Engine::import_declared_shapes() {
   announce(options_.progress, "importing");
   std::vector<InputShapes> given = std::exchange(options_.shapes, {});
   if (given.empty() && !signature_.is_dynamic()) given.emplace_back();
-  if (given.empty()) check_operators(source_);
+  // Without shapes, or beyond a cut, there is no import to report unknown operators.
+  if (given.empty()) onnx::require_known_operators(source_);
   std::vector<Outline> imported;
   for (const InputShapes& partial : given) {
     InputShapes shapes = onnx::resolve_shapes(source_, signature_.checked(partial));
     if (holds(options_.shapes, shapes)) continue;
     imported.push_back(outline_of(source_, shapes, segments_));
-    if (!imported.back().cuts.empty()) check_operators(source_);
+    if (!imported.back().cuts.empty()) onnx::require_known_operators(source_);
     options_.shapes.push_back(std::move(shapes));
   }
   return imported;
@@ -217,7 +210,8 @@ void Engine::save(const std::string& path) const {
                    .precision = std::string(name_of(precision())),
                    .disabled = options_.disabled,
                    .tuned = options_.tune,
-                   .float32 = options_.float32};
+                   .float32 = options_.float32,
+                   .custom_operators = custom_operator_names(source_)};
   for (const InputShapes& shapes : options_.shapes) {
     saved.programs.push_back(seals_of(shapes, declared_.at(shapes)));
   }

@@ -26,9 +26,13 @@ constexpr const char* kSegmentSeal = "segment-seal";
 constexpr const char* kPinned = "pinned";
 constexpr const char* kPromotedExact = "promoted-exact";
 constexpr const char* kPromotedRange = "promoted-range";
+constexpr const char* kCustomOperator = "custom-operator";
 
-// A reader of version 1 would skip the nodes kept in float32, and compute wrong numbers.
-int format_version_for(const SavedBuild& build) { return build.float32.empty() ? 1 : 2; }
+// A reader of version 1 would skip the nodes kept in float32 and the custom operators, and compute wrong
+// numbers.
+int format_version_for(const SavedBuild& build) {
+  return build.float32.empty() && build.custom_operators.empty() ? 1 : 2;
+}
 
 SectionToWrite text_section(const char* tag, std::string text) {
   return {tag, {Bytes::from(std::move(text))}};
@@ -66,6 +70,7 @@ SavedBuild saved_build_from(const SectionFile& file, const Signature& signature,
     if (tag == kDeviceName) build.device_name = content.view;
     if (tag == kPrecision) build.precision = content.view;
     if (tag == kDisabled) build.disabled.emplace(content.view);
+    if (tag == kCustomOperator) build.custom_operators.emplace(content.view);
     if (tag == kUntuned) build.tuned = false;
     if (tag == kPinned) build.float32.pinned.emplace(content.view);
     if (tag == kPromotedExact || tag == kPromotedRange)
@@ -120,6 +125,8 @@ void write_engine_file(const std::string& path, const onnx::Source& source, cons
     sections.push_back(
         text_section(promotion.exact ? kPromotedExact : kPromotedRange, promotion.reason + "\n" + name));
   }
+  for (const std::string& name : build.custom_operators)
+    sections.push_back(text_section(kCustomOperator, name));
   if (!build.tuned) sections.push_back({kUntuned, {}});
   const Signature signature(source);
   for (const SealedProgram& program : build.programs) {

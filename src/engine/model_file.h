@@ -25,6 +25,7 @@ struct SavedBuild {
   bool tuned = true;
   std::vector<SealedProgram> programs;
   Float32Nodes float32;
+  std::set<std::string> custom_operators;  // the full names of those that the model uses
 };
 
 struct ModelFile {

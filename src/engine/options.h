@@ -12,6 +12,10 @@
 
 namespace outpace {
 
+namespace onnx {
+class CustomOperators;
+}  // namespace onnx
+
 enum class DeviceKind : uint8_t { automatic, cpu, cuda };
 
 std::string_view name_of(DeviceKind kind);
@@ -37,6 +41,7 @@ struct EngineOptions {
   Float32Nodes float32;                       // an engine file's are added
   bool check_precision = true;                // for analysis::build_checked_engine
   std::shared_ptr<const Backend> backend;     // if set, it is used and no device is opened
+  std::shared_ptr<const onnx::CustomOperators> operators;  // if set, they replace the Source's
 };
 
 // The parsers take any letter case, and fail with the accepted forms.

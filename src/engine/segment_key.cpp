@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "base/hash.h"
+#include "ir/custom_call.h"
 
 namespace outpace {
 namespace {
@@ -57,8 +58,8 @@ class KeyWriter {
   void add(const Scan& scan) { write(scan.op, scan.axis); }
   void add(const Sort& sort) { write(sort.descending); }
   void add(const Scatter& scatter) { write(scatter.op.has_value(), scatter.op.value_or(Op::add)); }
-  // Each import binds a user's operator anew, to the same effect for the same ONNX node and inputs.
-  void add(const Custom& custom) { write(custom.result); }
+  // Each import binds a user's operator anew. Its origin cannot stand for it, because nodes may share a name.
+  void add(const Custom& custom) { write(custom.call->identity, custom.result); }
   void add(const Origin& origin) { write(origin.name, origin.op_type, origin.keeps_float32); }
   void add(const Port& port) { write(port.node); }
 

@@ -35,6 +35,10 @@ class CustomCall {
   // Whether `on_cuda` only enqueues work that a CUDA graph can record. It is then called when a graph is
   // recorded, and otherwise in every run.
   bool capturable = false;
+  bool through_host = false;  // `on_cuda` only copies the tensors and calls `on_host`
+
+  // Two calls with the same identity compute the same function of their inputs.
+  std::string identity;
 };
 
 // One Value for each of the call's results.

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "onnx/custom_operators.h"
 #include "onnx/narrow_type.h"
 #include "onnx/ops/narrow.h"
 #include "onnx/ops/table.h"
@@ -16,6 +17,15 @@ constexpr int kDeepestNesting = 100;
 int64_t default_opset(const Opsets& opsets, int64_t fallback) {
   const auto found = opsets.find("");
   return found == opsets.end() ? fallback : found->second;
+}
+
+// A domain that only functions use may be missing from the model's own list.
+int64_t version_of(const Source& source, const std::string& domain) {
+  if (source.opsets.contains(domain)) return source.opsets.at(domain);
+  for (const Function& function : source.functions) {
+    if (function.opsets.contains(domain)) return function.opsets.at(domain);
+  }
+  return 0;
 }
 
 void check_opset(int64_t opset, int oldest) {
@@ -198,6 +208,8 @@ class Importer final : public TracingContext {
   }
 
   Bindings apply_operator(const SourceNode& node, const Bindings& inputs) {
+    if (const CustomOperator* custom = CustomOperators::find(source_, node))
+      return apply_custom(*custom, node, inputs);
     const OpFunction* entry = find_operator(node);
     if (entry == nullptr) throw Blocked{};
     if (node.domain.empty()) check_opset(scope_->opset, oldest_opset_of(node.op_type));
@@ -207,6 +219,12 @@ class Importer final : public TracingContext {
       refuse("attribute '{}' is not implemented for opset {}", *name, scope_->opset);
     }
     return results;
+  }
+
+  Bindings apply_custom(const CustomOperator& custom, const SourceNode& node, const Bindings& inputs) {
+    const int64_t opset = node.domain.empty() ? scope_->opset : version_of(source_, node.domain);
+    return apply_custom_operator(custom, OpNode(*this, node, static_cast<int>(opset), inputs, {}),
+                                 {scope_->origin_prefix + display_name(node), opset, attributes_of(node)});
   }
 
   Bindings call(const Function& function, const SourceNode& node, const Bindings& inputs) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "onnx/custom_operators.h"
 #include "onnx/ops/table.h"
 
 namespace outpace::onnx {
@@ -20,17 +21,16 @@ struct Group {
 
 void Refusals::add(const SourceNode& node, const std::string& reason) {
   if (!listed_.insert(&node).second) return;
-  nodes_.push_back(
-      {display_name(node), node.domain.empty() ? node.op_type : node.domain + "." + node.op_type, reason});
+  nodes_.push_back({display_name(node), full_name(node.domain, node.op_type), reason});
 }
 
 void Refusals::add_unknown_operators(const SourceNode& node) {
   if (const Function* function = find_function(source_, node)) {
     add_unknown_operators(function->body);
-  } else if (find_operator(node) == nullptr) {
-    add(node, node.domain.empty()
-                  ? "the operator is not implemented"
-                  : "the operator is outside ONNX's default domain, and the model does not define it");
+  } else if (find_operator(node) == nullptr && CustomOperators::find(source_, node) == nullptr) {
+    add(node, node.domain.empty() ? "the operator is not implemented"
+                                  : "the operator is outside ONNX's default domain, and neither the model "
+                                    "nor a custom operator defines it");
   }
   for (const auto& [name, attribute] : node.attributes) {
     if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) add_unknown_operators(**subgraph);
@@ -58,13 +58,20 @@ std::string Refusals::message() const {
         group.count > kNamesPerLine ? fmt::format(" and {} more", group.count - kNamesPerLine) : "";
     text += fmt::format("  {} {}{}: {}\n", group.first->op_type, group.names, more, group.first->reason);
   }
-  return text + "Export the model without them, or express them with other operators.";
+  return text +
+         "Express them with other operators, or supply them as custom operators, as with --plugin FILE.";
 }
 
 std::vector<UnsupportedNode> unsupported_nodes(const Source& source) {
   Refusals refusals(source);
   refusals.add_unknown_operators(source.graph);
   return refusals.nodes();
+}
+
+void require_known_operators(const Source& source) {
+  Refusals refusals(source);
+  refusals.add_unknown_operators(source.graph);
+  if (!refusals.nodes().empty()) throw Error(ErrorKind::unsupported, refusals.message());
 }
 
 std::vector<std::string> supported_ops() {

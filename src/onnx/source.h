@@ -91,6 +91,8 @@ struct Function {
   SourceGraph body;
 };
 
+class CustomOperators;
+
 struct Source {
   int64_t ir_version = 10;
   Opsets opsets;
@@ -99,6 +101,7 @@ struct Source {
   std::string producer_name, producer_version, domain, doc_string;
   int64_t model_version = 0;
   std::vector<std::pair<std::string, std::string>> metadata;
+  std::shared_ptr<const CustomOperators> operators;  // the user's, or null; no file holds them
 };
 
 std::string to_string(const std::vector<Dim>& dims);  // "[batch, 3, ?, 224]"

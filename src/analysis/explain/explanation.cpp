@@ -30,6 +30,7 @@ std::string subject_of(const Finding& finding, const std::vector<TimedStep>& ste
   const std::map<std::string_view, const char*> subjects = {{"avoidable_traffic", "avoidable traffic"},
                                                             {"switched_off", "a disabled optimization"},
                                                             {"kept_float32", "nodes kept in float32"},
+                                                            {"custom_operator", "a custom operator"},
                                                             {"near_fusion", "a missed fusion"},
                                                             {"layout_copy", "layout copies"},
                                                             {"channels", "idle tensor cores"},

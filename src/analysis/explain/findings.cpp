@@ -1,6 +1,7 @@
 #include "analysis/explain/findings.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 
 #include "analysis/explain/finding_list.h"
@@ -8,6 +9,7 @@
 #include "analysis/table.h"
 #include "base/error.h"
 #include "engine/spelling.h"
+#include "ir/custom_call.h"
 #include "plan/storage_type.h"
 
 namespace outpace::analysis {
@@ -47,6 +49,15 @@ std::string remedy_for_slow(const TimedStep& step) {
          "32.";
 }
 
+std::string remedy_for_custom(const CustomCall& call, bool on_gpu) {
+  if (on_gpu && call.through_host)
+    return "Give it a CUDA function: each run now waits for the GPU, and copies its tensors to the host and "
+           "back.";
+  if (on_gpu && !call.capturable)
+    return "Make it capturable: it now splits the CUDA graph, and keeps branches from overlapping.";
+  return "Speed up its code, or express it in ONNX's operators, which Outpace can fuse.";
+}
+
 class PlanInspector {
  public:
   PlanInspector(const Explanation& explanation, const Compilation& compilation)
@@ -62,6 +73,7 @@ class PlanInspector {
     for (const std::string& name : compilation_.disabled) {
       if (!in_backend.contains(name)) find_switched_off(name);
     }
+    find_custom_operators();
     find_kept_nodes();
     find_near_fusions();
     find_layout_copies();
@@ -134,6 +146,27 @@ class PlanInspector {
     list_.insist(std::move(finding), text,
                  promoted.empty() ? "Pin fewer nodes: a pinned product cannot use tensor cores."
                                   : "Scale the model's values into 16 bits, or try another precision.");
+  }
+
+  void find_custom_operators() {
+    std::map<std::string, const CustomCall*> calls;
+    for (const Step& step : plan_.steps) {
+      if (const auto* custom = std::get_if<Custom>(&step.attributes))
+        calls[custom->call->name] = custom->call.get();
+    }
+    for (const auto& entry : calls) {
+      Finding finding = list_.gather("custom_operator", [&](int step) {
+        const auto* custom = std::get_if<Custom>(&plan_.steps[step].attributes);
+        const bool matches = custom != nullptr && custom->call->name == entry.first;
+        return matches ? std::max(steps_[step].ms, std::numeric_limits<double>::min()) : 0;
+      });
+      const std::string text = fmt::format(
+          "The custom operator '{}' runs in {}. Nothing fuses with it, and its tensors keep the model's "
+          "types and layout.",
+          entry.first, counted(finding.steps.size(), "step"));
+      list_.insist(std::move(finding), text,
+                   remedy_for_custom(*entry.second, compilation_.target.has_tensor_cores));
+    }
   }
 
   void find_near_fusions() {

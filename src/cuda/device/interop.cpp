@@ -62,6 +62,22 @@ void finish_all_streams(int ordinal) {
   check(synchronize(), "wait for the GPU");
 }
 
+int current_ordinal() {
+  static const auto get_device = driver().library.find<CUresult(CUdevice*)>("cuCtxGetDevice");
+  CUdevice device = 0;
+  check(get_device(&device), "identify the GPU");
+  return device;
+}
+
+void copy_in_stream(void* to, const void* from, int64_t bytes, void* stream) {
+  if (bytes == 0) return;
+  check(driver().cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from), bytes,
+                               static_cast<CUstream>(stream)),
+        "copy a tensor");
+}
+
+void finish_stream(void* stream) { Stream(static_cast<CUstream>(stream)).finish("run the model"); }
+
 void copy_strided(int ordinal, void* stream, const DeviceTensor& dense, const void* source,
                   const Shape& strides) {
   if (dense.byte_size() == 0) return;

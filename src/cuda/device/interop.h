@@ -20,6 +20,11 @@ void order_streams(int ordinal, void* first, void* then);
 
 void finish_all_streams(int ordinal);
 
+// These three are for a custom call, during which the engine's context is current.
+int current_ordinal();
+void copy_in_stream(void* to, const void* from, int64_t bytes, void* stream);  // either may be on the host
+void finish_stream(void* stream);
+
 // Fills `dense` from the elements at `source + dot(index, strides)`. One kernel serves every shape.
 void copy_strided(int ordinal, void* stream, const DeviceTensor& dense, const void* source,
                   const Shape& strides);

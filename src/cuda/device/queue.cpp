@@ -1,5 +1,7 @@
 #include "cuda/device/queue.h"
 
+#include "cuda/device/interop.h"
+
 namespace outpace::cuda {
 
 std::shared_ptr<std::byte> CudaQueue::allocate(int64_t bytes) {
@@ -8,11 +10,8 @@ std::shared_ptr<std::byte> CudaQueue::allocate(int64_t bytes) {
 }
 
 void CudaQueue::copy(void* to, const void* from, int64_t bytes) {
-  if (bytes == 0) return;
   const ContextScope scope(context_);
-  check(driver().cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from), bytes,
-                               stream_.get()),
-        "copy a tensor");
+  copy_in_stream(to, from, bytes, stream_.get());
 }
 
 void CudaQueue::finish() {

@@ -29,6 +29,9 @@ std::string compile_kernel(const std::string&, const DeviceSpec&) { fail_without
 int ordinal_of(const Backend&) { fail_without_cuda(); }
 void order_streams(int, void*, void*) { fail_without_cuda(); }
 void finish_all_streams(int) { fail_without_cuda(); }
+int current_ordinal() { fail_without_cuda(); }
+void copy_in_stream(void*, const void*, int64_t, void*) { fail_without_cuda(); }
+void finish_stream(void*) { fail_without_cuda(); }
 void copy_strided(int, void*, const DeviceTensor&, const void*, const Shape&) { fail_without_cuda(); }
 
 DeviceSpec device_spec(int) { fail_without_cuda(); }
