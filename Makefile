@@ -19,7 +19,7 @@ PIP = .venv/bin/python -m pip --quiet --disable-pip-version-check
 MAKE_WHEEL = rm -rf $(BUILD)/wheel && $(PIP) wheel . --no-deps --no-build-isolation --wheel-dir $(BUILD)/wheel \
   --config-settings=cmake.source-dir=cmake/prebuilt --config-settings=cmake.define.OUTPACE_BUILD=$(abspath $(BUILD))
 CLANG_FORMAT = $$(command -v clang-format-14 || echo clang-format)
-CPP_FILES = $(shell find cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c' -o -name '*.cuh')
+CPP_FILES = $(shell find cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: all compile install wheel demo test run-tests test-packages test-models test-git-install test-threads
 .PHONY: lint lint-format lint-tidy lint-python lint-layers format configure-tests clean

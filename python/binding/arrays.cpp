@@ -18,7 +18,17 @@ template <typename Framework>
 nb::object exported(const TensorView& view, outpace_type type, nb::handle owner, int device, int ordinal) {
   const std::vector<size_t> shape(view.shape.begin(), view.shape.end());
   return nb::cast(nb::ndarray<Framework>(const_cast<void*>(view.data), shape.size(), shape.data(), owner,
-                                         nullptr, dlpack_type(describe(type)), device, ordinal));
+                                         nullptr, dlpack_type(describe(type)), device, ordinal),
+                  nb::rv_policy::reference);
+}
+
+outpace_type type_for_numpy(const ElementType& element) {
+  if (element.is_in_numpy()) return element.type;
+  return element.bits > 8 ? OUTPACE_UINT16 : OUTPACE_UINT8;
+}
+
+outpace_type type_for_dlpack(const ElementType& element) {
+  return element.fills_bytes() ? element.type : OUTPACE_UINT8;
 }
 
 nb::object helper(const char* name) { return nb::module_::import_("outpace._arrays").attr(name); }
@@ -59,18 +69,25 @@ Input require_array(nb::handle value, outpace_type type) {
 nb::object numpy_array(const TensorView& view, Buffer buffer) {
   const nb::object owner = nb::cast(Storage{nb::none(), std::move(buffer)});
   const ElementType& element = describe(view.type);
-  if (element.is_in_numpy()) return exported<nb::numpy>(view, view.type, owner, nb::device::cpu::value, 0);
-  const outpace_type bits = element.bits > 8 ? OUTPACE_UINT16 : OUTPACE_UINT8;
-  return helper("from_bits")(exported<nb::numpy>(view, bits, owner, nb::device::cpu::value, 0), element.name);
+  const nb::object array =
+      exported<nb::numpy>(view, type_for_numpy(element), owner, nb::device::cpu::value, 0);
+  return element.is_in_numpy() ? array : helper("from_bits")(array, element.name);
 }
 
 nb::object device_array(const TensorView& view, Storage storage, int gpu) {
   const nb::object stream = storage.stream;
   const nb::object owner = nb::cast(std::move(storage));
   const ElementType& element = describe(view.type);
-  const outpace_type type = element.fills_bytes() ? view.type : OUTPACE_UINT8;
+  const outpace_type type = type_for_dlpack(element);
   return helper("DeviceArray")(exported<nb::array_api>(view, type, owner, nb::device::cuda::value, gpu),
                                owner, tuple_of(view.shape), element.name, stream);
+}
+
+nb::object borrowed_array(const TensorView& view, int gpu) {
+  const ElementType& element = describe(view.type);
+  if (gpu >= 0)
+    return exported<nb::array_api>(view, type_for_dlpack(element), {}, nb::device::cuda::value, gpu);
+  return exported<nb::numpy>(view, type_for_numpy(element), {}, nb::device::cpu::value, 0);
 }
 
 }  // namespace outpace::python

@@ -22,5 +22,7 @@ Input require_array(nb::handle value, outpace_type type);
 
 nb::object numpy_array(const TensorView& view, Buffer buffer);
 nb::object device_array(const TensorView& view, Storage storage, int gpu);
+// A view that keeps nothing alive: for DLPack on a GPU, and else NumPy's, of bits if NumPy lacks the type.
+nb::object borrowed_array(const TensorView& view, int gpu);
 
 }  // namespace outpace::python

@@ -2,6 +2,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "operators.h"
 #include "runner.h"
 
 // outpace._core, which `_core.pyi` describes.
@@ -17,9 +18,9 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
-    const nb::object types = nb::module_::import_("outpace._errors").attr("BY_STATUS");
-    const nb::object type = types[nb::int_(static_cast<int>(error.status()))];
-    PyErr_SetObject(type.ptr(), text_of(error.what()).ptr());
+    const nb::object make = nb::module_::import_("outpace._errors").attr("exception_for");
+    const nb::object raised = make(static_cast<int>(error.status()), text_of(error.what()));
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
 
@@ -60,6 +61,9 @@ void bind_options(nb::module_& module) {
       .def("disable", &Options::disable, kSelf)
       .def("precision_check", &Options::precision_check, kSelf)
       .def("pin", &Options::pin, kSelf)
+      .def("plugin", [](Options& options, const nb::bytes& path) { options.plugin(path.c_str()); })
+      .def("custom_operator", add_operator, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg().none(), nb::arg().none())
       .def("progress", report_to)
       .def("cache_folder",
            [](Options& options, const nb::bytes& folder) { options.cache_folder(folder.c_str()); })

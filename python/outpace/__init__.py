@@ -21,6 +21,7 @@ from ._errors import (
     InvalidModelError,
     UnsupportedError,
 )
+from ._operators import DeviceView, Operator, TensorInfo
 from ._session import InferenceSession
 
 __version__: str = _core.VERSION
@@ -30,12 +31,15 @@ __all__ = [
     "Counters",
     "DeviceArray",
     "DeviceError",
+    "DeviceView",
     "Engine",
     "Error",
     "InferenceSession",
     "InternalError",
     "InvalidModelError",
+    "Operator",
     "Port",
+    "TensorInfo",
     "UnsupportedError",
     "compare",
     "compile",

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypedDict, Unpack
 from . import _arrays, _core
 from ._engine import Engine, Path, by_position_and_name, encoded_path
 from ._errors import BadInputError, DeviceError
+from ._operators import Operator, register
 
 Shape = Sequence[int]
 Shapes = Mapping[str, Shape] | Shape
@@ -42,6 +43,8 @@ class Options(TypedDict, total=False):
     pins: Iterable[str]
     samples: Iterable[Any]
     disable: Iterable[str]
+    operators: Iterable[Operator]
+    plugins: Iterable[Path] | Path
     cache: bool | Path
     progress: Progress | None
 
@@ -60,6 +63,8 @@ def compile(
     pins: Iterable[str] = (),
     samples: Iterable[Any] = (),
     disable: Iterable[str] = (),
+    operators: Iterable[Operator] = (),
+    plugins: Iterable[Path] | Path = (),
     cache: bool | Path = True,
     progress: Progress | None = None,
 ) -> Engine:
@@ -79,6 +84,8 @@ def compile(
         pins: Nodes or modules to keep in float32, by name. "*" and "?" are wildcards.
         samples: Real inputs for that check, each as `Engine.run` takes them.
         disable: Optimizations to switch off.
+        operators: Custom operators, which take the place of a plug-in's of the same domain and name.
+        plugins: Shared libraries of custom operators.
         cache: A folder for kernels and tactics, True for the usual one, or False for none.
         progress: Called with a phase, the steps done and their total. An exception from it stops the build.
     """
@@ -117,8 +124,13 @@ def compile(
         options.cache_folder(encoded_path(cache))
     add_shapes(options, shapes)
     add_samples(options, samples)
+    for path in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
+        options.plugin(encoded_path(path))
+    definitions = tuple(operators) if isinstance(operators, Iterable) else (operators,)
+    for definition in definitions:
+        register(options, definition)
 
-    engine = Engine(build_interruptibly(builder_of(model), options, progress))
+    engine = Engine(build_interruptibly(builder_of(model), options, progress), definitions)
     for note in engine.notes:
         logging.getLogger("outpace").warning("%s", note)
     return engine

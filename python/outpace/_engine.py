@@ -32,8 +32,9 @@ class Counters(NamedTuple):
 class Engine:
     """A model compiled for one device, from `compile` or `load`. Any number of threads may call it."""
 
-    def __init__(self, runner: _core.Runner) -> None:
+    def __init__(self, runner: _core.Runner, operators: Sequence[object] = ()) -> None:
         self._runner = runner
+        self._operators = operators  # the runner refers to them weakly
         self.inputs = tuple(Port(*port) for port in runner.inputs())
         self.outputs = tuple(Port(*port) for port in runner.outputs())
         self.device = runner.device()

@@ -3,7 +3,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
+
+from small_models import noise, rms_norm, with_custom_node
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -27,3 +30,19 @@ def test_the_examples_agree_with_onnxruntime(prefix, compiled, run, tmp_path):
     assert run("build/classify_cpp", "demo.onnx") == expected * 2
     assert run(compiled(EXAMPLES / "classify.c"), "demo.onnx") == expected
     assert run(sys.executable, EXAMPLES / "classify.py", "demo.onnx") == expected
+
+    onnx.save(with_custom_node("RmsNorm"), tmp_path / "custom.onnx")
+    np.save(tmp_path / "x.npy", x := noise(3, 40))
+    run(
+        prefix / "bin/outpace",
+        "run",
+        "custom.onnx",
+        "-i",
+        "x.npy",
+        "-o",
+        "out",
+        "--plugin",
+        "build/rms_norm.so",
+    )
+    normalized = rms_norm(np.maximum(x, 0), 1e-5)
+    np.testing.assert_allclose(np.load(tmp_path / "out/output_0.npy"), normalized + x, rtol=1e-5)

@@ -62,6 +62,24 @@ def network(channels=8):
     return model_of(nodes, inputs, outputs, constants)
 
 
+def custom_node(op_type, inputs, outputs, **attributes):
+    return helper.make_node(op_type, inputs, outputs, "it", domain="com.example", **attributes)
+
+
+def with_custom_node(op_type, shape=("rows", "columns"), **attributes):
+    """op(relu(x)) + x"""
+    nodes = [
+        helper.make_node("Relu", ["x"], ["positive"]),
+        custom_node(op_type, ["positive"], ["result"], **attributes),
+        helper.make_node("Add", ["result", "x"], ["y"]),
+    ]
+    return model_of(nodes, [("x", FLOAT, shape)], [("y", FLOAT, shape)])
+
+
+def rms_norm(x, epsilon):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + epsilon)
+
+
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
