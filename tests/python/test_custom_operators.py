@@ -146,7 +146,7 @@ def refuse(x):
         ({"numpy": lambda x: x * 1j}, "complex"),
         ({"numpy": scale, "infer": lambda x: x.shape}, "must return a TensorInfo"),
         ({"numpy": scale, "infer": lambda x: []}, "no type and shape for output 0"),
-        ({"numpy": scale, "infer": lambda x: TensorInfo("float32", (-1,))}, r"node 'it'.*shape \[-1\]"),
+        ({"numpy": scale, "infer": lambda x: TensorInfo("float32", (-1,))}, r"node 'it'.*shape -1"),
         ({"numpy": scale, "infer": refuse}, "(?s)1 unsupported node.*not for matrices"),
         ({"numpy": scale, "shape_inputs": [64]}, "from 0 to 63"),
         ({"cuda": print}, "cannot run on a CPU"),

@@ -92,7 +92,7 @@ def test_every_command_takes_a_plug_in(example, command, device, tmp_path):
     assert "not given: com.example.RmsNorm" in command("bench model.engine", status=2)
 
 
-def test_an_operator_for_cuda_alone_is_checked_and_verified_on_the_gpu(example, probes, command, tmp_path):
+def test_an_operator_for_cuda_alone_is_verified_on_the_gpu(example, probes, command, tmp_path):
     onnx.save(with_custom_node("CudaCopy", shape=(64, 200)), tmp_path / "copy.onnx")
     assert "cannot run on a CPU" in command("verify copy.onnx --device cpu --plugin", probes, status=2)
     if not outpace.is_available("cuda"):
@@ -127,4 +127,4 @@ def test_what_is_no_plug_in_is_refused(command, tmp_path):
     other = built(tmp_path, "cc", "-fPIC", tmp_path / "other.c")
     assert "no such file" in command("inspect model.onnx --plugin missing.so", status=2)
     assert "cannot load the plug-in model.onnx" in command("inspect model.onnx --plugin model.onnx", status=2)
-    assert "has to be ported" in command(f"trtexec --onnx=model.onnx --plugins={other.name}", status=2)
+    assert "has to be ported" in command(f"trtexec --onnx=model.onnx --plugins={other.name}", status=1)
