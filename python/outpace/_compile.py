@@ -105,6 +105,8 @@ def compile(
             pins=pins,
             samples=samples,
             disable=disable,
+            operators=operators,
+            plugins=plugins,
             cache=cache,
             progress=progress,
         )
