@@ -109,7 +109,7 @@ class ModuleEngine(Engine):
     """Is called as its module was, and returns what that did. `run` takes and returns flat tensors."""
 
     def __init__(self, engine: Engine, arguments: Arguments, results: Structure) -> None:
-        super().__init__(engine._runner)
+        super().__init__(engine._runner, engine._operators)
         self._arguments = arguments
         self._results = results
 

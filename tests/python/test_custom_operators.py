@@ -243,3 +243,14 @@ def test_a_cuda_function_fills_its_outputs_in_the_stream(torch):
     engine = outpace.compile(with_custom_node("Scale", factor=3.0), device="cuda", operators=operators)
     x = noise(500, 300)
     np.testing.assert_allclose(engine(x)[0], around_scale(x, 3), rtol=1e-6)
+
+
+def test_a_module_keeps_the_operators_that_it_was_compiled_with(device, torch):
+    class Scaling(torch.nn.Module):
+        def forward(self, x):
+            return torch.onnx.ops.symbolic("com.example::Scale", [x], dtype=x.dtype, shape=x.shape, version=1)
+
+    x = torch.from_numpy(noise(2, 3)).to(device)
+    engine = outpace.compile(Scaling().eval(), x, operators=[Operator("com.example", "Scale", numpy=scale)])
+    gc.collect()
+    assert torch.equal(engine(x), x * 2)
