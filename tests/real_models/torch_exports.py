@@ -144,6 +144,8 @@ def detector(constructor, outputs):
         box_score_thresh=0.5,
     ).eval()
     damp_residuals(model)
+    for pool in filter(None, (model.roi_heads.box_roi_pool, model.roi_heads.mask_roi_pool)):
+        pool.canonical_scale = 48  # so that the boxes of a small image reach several levels of the pyramid
     images = torch.rand(1, 3, 8, 10).repeat_interleave(16, 2).repeat_interleave(16, 3)
     heads = model.rpn.head, model.roi_heads.box_predictor
     spreads = {
