@@ -28,8 +28,10 @@ Value short_time_transform(const OpNode& node) {
   int64_t length = node.has_input(2) ? node.input(2).extent(0) : signal.extent(1);
   if (node.has_input(3)) length = node.known_integer(3);
   Value frames = move_axis(window(transposed(signal), {{length}, {node.known_integer(1)}, {1}}), 1, 3);
-  if (node.has_input(2)) frames = frames * along_axis(node.input(2), 2, 4);
-  return transformed(frames, {length, false, node.flag("onesided", true)});
+  // Rounded products often cancel exactly in a quiet bin, whose phase a model may then compute as 0 / 0.
+  frames = cast(frames, DType::f64);
+  if (node.has_input(2)) frames = frames * along_axis(cast(node.input(2), DType::f64), 2, 4);
+  return cast(transformed(frames, {length, false, node.flag("onesided", true)}), signal.dtype());
 }
 
 Value cosine_window(const OpNode& node, double constant, double first, double second) {
