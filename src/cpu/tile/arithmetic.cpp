@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "cpu/simd/loops.h"
@@ -97,6 +98,47 @@ Action ring_loop(Op op) {
   }
 }
 
+// A function of 64 bits, wrapped to a narrower integer.
+template <typename Narrow, typename Function>
+struct Wrapped {
+  int64_t operator()(uint64_t left, uint64_t right) const {
+    return static_cast<Narrow>(Function()(left, right));
+  }
+};
+
+Action int32_loop(Op op) {
+  switch (op) {
+    case Op::add: return combine<int64_t, Wrapped<int32_t, std::plus<>>>;
+    case Op::sub: return combine<int64_t, Wrapped<int32_t, std::minus<>>>;
+    case Op::mul: return combine<int64_t, Wrapped<int32_t, std::multiplies<>>>;
+    default: return nullptr;
+  }
+}
+
+template <typename Integer>
+Action truncation_to(DType type) {
+  return [type](const Tile& tile, const Operation& operation) {
+    const auto* in = tile.read<float>(operation.operands[0]);
+    std::transform(
+        in, in + tile.count(operation.level), tile.write<int64_t>(operation.result), [&](double value) {
+          if (value >= std::numeric_limits<Integer>::min() && value <= std::numeric_limits<Integer>::max())
+            return static_cast<int64_t>(value);
+          const Scalar operand = {value, 0};
+          return evaluate_scalar(Op::cast, DType::f32, type, &operand).integer;
+        });
+  };
+}
+
+Action truncation_loop(DType type) {
+  switch (type) {
+    case DType::u8: return truncation_to<uint8_t>(type);
+    case DType::i8: return truncation_to<int8_t>(type);
+    case DType::i32:
+    case DType::i64: return truncation_to<int32_t>(type);
+    default: return nullptr;
+  }
+}
+
 template <typename T>
 void choose(const Tile& tile, const Operation& operation) {
   const auto* conditions = tile.read<float>(operation.operands[0]);
@@ -149,9 +191,11 @@ Action plain_loop(Op op, DType operand_type, DType result_type) {
   if (op != Op::cast) {
     if (from == DType::f32) return float_library_loop(op);
     if (from == DType::f64) return ring_loop<double>(op);
+    if (from == DType::i32) return int32_loop(op);
     return from == DType::i64 || from == DType::u64 ? ring_loop<uint64_t>(op) : nullptr;
   }
   if (from == DType::f32 && result_type == DType::f64) return convert<float, double>;
+  if (Action loop = from == DType::f32 ? truncation_loop(result_type) : nullptr) return loop;
   if (result_type != DType::f32 || from == DType::u64) return nullptr;
   if (from == DType::f64) return convert<double, float>;
   return held_as(from) == DType::i64 ? convert<int64_t, float> : nullptr;
@@ -197,6 +241,7 @@ void fold_plainly(const Tile& tile, const Operation& operation) {
 Action scalar_fold(Op op, DType type) {
   if (op == Op::add && type == DType::f64) return fold_plainly<double, std::plus<>>;
   if (op == Op::add && type == DType::i64) return fold_plainly<uint64_t, std::plus<>>;
+  if (op == Op::add && type == DType::i32) return fold_plainly<int64_t, Wrapped<int32_t, std::plus<>>>;
   if (op == Op::min && is_ordered_as_i64(type)) return fold_plainly<int64_t, Smaller>;
   if (op == Op::max && is_ordered_as_i64(type)) return fold_plainly<int64_t, Larger>;
   return fold_by_definition(op, type);

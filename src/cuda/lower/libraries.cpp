@@ -94,13 +94,22 @@ int64_t workspace_bytes_for(const Step& step) {
   return kWorkspaceBytes + (conv != nullptr && conv->groups > 1 ? 3 * step.bytes : 0);
 }
 
+// Whether the epilogue makes whole numbers, which depend on every digit of the result.
+bool rounds(const Region& epilogue) {
+  return std::ranges::any_of(epilogue.code, [](const Instruction& instruction) {
+    const Op op = instruction.op;
+    return instruction.code == Code::apply && (op == Op::round || op == Op::floor || op == Op::ceil ||
+                                               (op == Op::cast && !is_float(instruction.dtype)));
+  });
+}
+
 // Adds `call` with its output, epilogue and workspace. `describe` gives a view the call's rank.
 template <typename Call, typename Describe>
 Tactic finish_call(TacticWriter& tactic, const Step& step, const DeviceSpec& device, Call call,
                    const View& dense, const std::optional<Fusible>& fusible, Describe describe) {
   // What is kept in float32 after a product may not fit 16 bits before the epilogue either.
   const bool wide = step.kind == StepKind::matmul &&
-                    (keeps_float32(tactic.plan().origins, step.origins) ||
+                    (keeps_float32(tactic.plan().origins, step.origins) || rounds(step.region) ||
                      std::any_of(step.writes.begin(), step.writes.end(),
                                  [&](BufferId id) { return tactic.memory(id).dtype == DType::f32; }));
   const DType dtype = wide ? DType::f32 : dtype_of(tactic.plan(), step.operands[0]);

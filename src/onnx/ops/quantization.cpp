@@ -1,6 +1,7 @@
 #include "onnx/ops/quantization.h"
 
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/integer_products.h"
 #include "onnx/ops/narrow.h"
 #include "onnx/ops/sliding.h"
 #include "onnx/ops/table.h"
@@ -76,20 +77,18 @@ Value placed(Value parameter, Value x, int axis) {
   return parameter.rank() == 1 ? along_axis(parameter, resolve_axis(axis, x.rank()), x.rank()) : parameter;
 }
 
-// An operand less its zero point, in a type whose products are exact.
-Value centered(const OpNode& node, int index, int zero_point_index, int axis) {
-  const Value given = numbers_of(node.binding(index));
-  const Value x = cast(given, is_float(given.dtype()) ? DType::f32 : DType::i32);
-  if (!node.has_input(zero_point_index)) return x;
-  return x - placed(cast(numbers_of(node.binding(zero_point_index)), x.dtype()), x, axis);
+Value operand(const OpNode& node, int index, int zero_point_index, int axis) {
+  const Value x = numbers_of(node.binding(index));
+  if (!node.has_input(zero_point_index)) return centered(x, std::nullopt);
+  return centered(x, placed(numbers_of(node.binding(zero_point_index)), x, axis));
 }
 
-Value integer_product(const OpNode& node) {
-  return matmul(centered(node, 0, 2, -2), centered(node, 1, 3, -1));
+Value product_of_integers(const OpNode& node) {
+  return integer_matmul(operand(node, 0, 2, -2), operand(node, 1, 3, -1));
 }
 
-Value integer_convolution(const OpNode& node) {
-  return convolve(node, centered(node, 0, 2, 1), centered(node, 1, 3, 0));
+Value convolution_of_integers(const OpNode& node) {
+  return integer_convolution(node, operand(node, 0, 2, 1), operand(node, 1, 3, 0));
 }
 
 // The QLinear operators share the order of their inputs. The operands' scales vary along the given axes.
@@ -101,11 +100,14 @@ Bindings requantize(const OpNode& node, Value sums, int left_axis, int right_axi
 }
 
 Bindings quantized_product(const OpNode& node) {
-  return requantize(node, matmul(centered(node, 0, 2, -2), centered(node, 3, 5, -1)), -2, -1);
+  const auto holds_floats = [&](int index) { return is_float(numbers_of(node.binding(index)).dtype()); };
+  const Value left = operand(node, 0, 2, -2), right = operand(node, 3, 5, -1);
+  return requantize(
+      node, holds_floats(0) || holds_floats(3) ? matmul(left, right) : integer_matmul(left, right), -2, -1);
 }
 
 Bindings quantized_convolution(const OpNode& node) {
-  const Value sums = convolve(node, centered(node, 0, 2, 1), centered(node, 3, 5, 0));
+  const Value sums = integer_convolution(node, operand(node, 0, 2, 1), operand(node, 3, 5, 0));
   return requantize(node, add_channel_bias(sums, node.optional_input(8)), 1, 1);
 }
 
@@ -113,10 +115,10 @@ Bindings quantized_convolution(const OpNode& node) {
 
 OpTable quantization_ops() {
   return {
-      {"ConvInteger", integer_convolution},
+      {"ConvInteger", convolution_of_integers},
       {"DequantizeLinear", dequantize},
       {"DynamicQuantizeLinear", quantize_dynamically},
-      {"MatMulInteger", integer_product},
+      {"MatMulInteger", product_of_integers},
       {"QLinearConv", quantized_convolution},
       {"QLinearMatMul", quantized_product},
       {"QuantizeLinear", quantize},

@@ -3,6 +3,7 @@
 #include "onnx/ops/activation.h"
 #include "onnx/ops/bits.h"
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/integer_products.h"
 #include "onnx/ops/narrow.h"
 #include "onnx/ops/quantization.h"
 #include "onnx/ops/table.h"
@@ -68,32 +69,28 @@ Value gather_from_blocks(const OpNode& node) {
   return take(table, node.input(1), resolve_axis(node.integer("gather_axis", 0), table.rank()));
 }
 
-Value less_zero_point(Value x, const std::optional<Value>& zero_point) {
-  return zero_point ? cast(x, DType::i32) - cast(*zero_point, DType::i32) : cast(x, DType::i32);
-}
-
 Value scaled_product(Value left, Value right, Value scale, const std::optional<Value>& bias) {
-  const Value y = cast(cast(matmul(left, right), DType::f32) * widened(scale), scale.dtype());
+  const Value y = cast(cast(integer_matmul(left, right), DType::f32) * widened(scale), scale.dtype());
   return bias ? y + *bias : y;
 }
 
 Value product_to_floats(const OpNode& node) {
-  return scaled_product(less_zero_point(node.input(0), node.optional_input(4)),
-                        less_zero_point(node.input(1), node.optional_input(5)), node.input(2) * node.input(3),
+  return scaled_product(centered(node.input(0), node.optional_input(4)),
+                        centered(node.input(1), node.optional_input(5)), node.input(2) * node.input(3),
                         node.optional_input(6));
 }
 
 Value dynamically_quantized_product(const OpNode& node) {
   const Quantized left = quantized_dynamically(node.input(0));
-  return scaled_product(less_zero_point(left.numbers, left.zero_point),
-                        less_zero_point(node.input(1), node.optional_input(3)), left.scale * node.input(2),
+  return scaled_product(centered(left.numbers, left.zero_point),
+                        centered(node.input(1), node.optional_input(3)), left.scale * node.input(2),
                         node.optional_input(4));
 }
 
 // The QLinear operators follow a tensor with its scale and its zero point, and give those of the result.
 Value real_input(const OpNode& node, int index) {
   const Value x = node.input(index);
-  const Value steps = cast(less_zero_point(x, node.optional_input(index + 2)), DType::f32);
+  const Value steps = centered(x, node.optional_input(index + 2));
   return reshape(steps * node.input(index + 1), x.shape());
 }
 
@@ -132,9 +129,9 @@ Bindings quantized_concat(const OpNode& node) {
 Bindings quantized_gemm(const OpNode& node) {
   const auto operand = [&](int index, std::string_view flag) {
     const Value x = node.input(index);
-    return less_zero_point(node.flag(flag) ? transposed(x) : x, node.optional_input(index + 2));
+    return centered(node.flag(flag) ? transposed(x) : x, node.optional_input(index + 2));
   };
-  Value sums = matmul(operand(0, "transA"), operand(3, "transB"));
+  Value sums = integer_matmul(operand(0, "transA"), operand(3, "transB"));
   if (node.has_input(6)) sums = sums + node.input(6);
   const Value y = cast(sums, DType::f32) * (node.input(1) * node.input(4) * node.real("alpha", 1));
   if (!node.has_input(7)) return {y};
