@@ -116,9 +116,9 @@ std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, con
   const Shape& shape = step.region.extents;
   const int64_t blocks = shape[0] * shape[1] * ceil_div(shape[2], 64);
   const bool plentiful = blocks >= device.multiprocessors;
-  // Tiles that overhang should be short, but for the one wave of two blocks each that long ones allow.
+  // Long tiles of keys are best for a single wave of blocks, which their shared memory spreads over the GPU.
   const bool long_tiles =
-      plentiful && blocks <= 2 * device.multiprocessors && step.operands[1].shape[2] > 64 && shape[3] <= 64;
+      blocks <= 2 * device.multiprocessors && step.operands[1].shape[2] > 64 && shape[3] <= 64;
   const Axes key_tiles = !flexible ? Axes{4, 8, 2} : (long_tiles ? Axes{8, 4, 2} : Axes{2, 4, 8});
   // Flexible tiles are never fitted to the lengths: what overhangs a short one costs little.
   constexpr int64_t kLong = 1024;
@@ -126,7 +126,7 @@ std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, con
                 key_count = flexible ? kLong : step.operands[1].shape[2];
   std::vector<Tiling> tilings;
   std::vector<Candidate> candidates;
-  for (const int warps : plentiful ? Axes{4, 8} : Axes{4, 2, 1}) {
+  for (const int warps : plentiful ? Axes{4, 8} : Axes{2, 4, 1}) {
     for (const int keys : key_tiles) {
       const Tiling tiling{even_tile(query_count, warps), 16 * even_tile(key_count, keys)};
       if (shared_bytes(plan, step, tiling, key_count) > device.shared_bytes ||
