@@ -18,11 +18,4 @@ target_link_libraries(outpace_cpu PRIVATE ${DNNL_LIBRARY} hwy::hwy OpenMP::OpenM
 set_source_files_properties(tile/addressing.cpp tile/arithmetic.cpp product/windows.cpp PROPERTIES COMPILE_OPTIONS -O3)
 # A Region rounds after each operation.
 set_property(SOURCE simd/loops.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  # The long chains of dependent instructions in math functions overlap only if they are interleaved.
-  set_property(SOURCE simd/loops.cpp APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
-  # The rows that these copy are too short for memmove.
-  set_property(SOURCE simd/loops.cpp simd/product_loops.cpp APPEND PROPERTY COMPILE_OPTIONS
-                                                                           -fno-tree-loop-distribute-patterns)
-endif()
 outpace_tests(cpu outpace_cpu outpace_test_support hwy::hwy)

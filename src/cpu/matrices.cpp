@@ -1,11 +1,5 @@
 #include "cpu/matrices.h"
 
-#include <algorithm>
-#include <atomic>
-
-#include "base/error.h"
-#include "cpu/threads.h"
-
 namespace outpace::cpu {
 
 std::optional<Matrices> Matrices::fit(const View& view) {
@@ -55,21 +49,6 @@ float* row_address(const Memory& memory, const View& view, int64_t matrix, int64
     matrix /= view.shape[axis];
   }
   return memory.floats(view) + offset;
-}
-
-void for_each_block(const Matrices& result, int64_t block_rows, int threads,
-                    const std::function<bool(int, int64_t, int64_t, int64_t)>& work) {
-  const ThreadLimit limit(threads);
-  const int64_t blocks = ceil_div(result.rows(), block_rows);
-  std::atomic<bool> failed = false;
-  share_out(threads, result.count() * blocks, [&](int thread, int64_t begin, int64_t end) {
-    for (int64_t task = begin; task < end; ++task) {
-      const int64_t first_row = task % blocks * block_rows;
-      if (!work(thread, task / blocks, first_row, std::min(block_rows, result.rows() - first_row)))
-        failed = true;
-    }
-  });
-  if (failed) fail(ErrorKind::device, "oneDNN ran out of memory in a matrix product; use smaller shapes");
 }
 
 }  // namespace outpace::cpu

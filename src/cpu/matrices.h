@@ -38,9 +38,4 @@ class Matrices {
 // The address of a row of one of the matrices on the last two axes of an f32 view.
 float* row_address(const Memory& memory, const View& view, int64_t matrix, int64_t row);
 
-// Calls `work(thread, matrix, first_row, rows)` for blocks of at most `block_rows` that cover the rows
-// of `result`. It returns whether its products succeeded; if any did not, this fails.
-void for_each_block(const Matrices& result, int64_t block_rows, int threads,
-                    const std::function<bool(int, int64_t, int64_t, int64_t)>& work);
-
 }  // namespace outpace::cpu

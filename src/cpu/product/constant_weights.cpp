@@ -120,9 +120,11 @@ bool lower_with_constant_weights(Lowering& lowering, const Step& step, bool may_
   } else {
     scratch = lowering.add_scratch(DType::f32, step.region.extents, channels_last(step.region.extents));
   }
-  ConvJob job{geometry, Image::of(input),
-              {},       *compile(scratch ? storing_in(*scratch) : step.region),
-              &loops,   lowering.threads_for_step()};
+  ConvJob job{.geometry = geometry,
+              .input = Image::of(input),
+              .epilogue = *compile(scratch ? storing_in(*scratch) : step.region),
+              .loops = &loops,
+              .threads = lowering.threads_for_step()};
   Kernel kernel = kernel_for(lowering, step, job, may_use_winograd);
   std::vector<View> accessed = job.epilogue.accessed;
   accessed.insert(accessed.end(), {input, job.weights});

@@ -1,7 +1,12 @@
+#ifndef __clang__
+// The long chains of dependent instructions in math functions overlap only if they are interleaved, and the
+// rows that these loops copy are too short for memmove.
+#pragma GCC optimize("schedule-insns", "sched-pressure", "no-tree-loop-distribute-patterns")
+#endif
+
 #include "cpu/simd/loops.h"
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
 
 #include "cpu/simd/targets.h"
@@ -11,70 +16,15 @@
 // Headers that depend on the instruction set come after foreach_target.h.
 #include <hwy/highway.h>
 
-#include "cpu/simd/math-inl.h"
+#include "cpu/simd/memory-inl.h"
+#include "cpu/simd/softmax-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace outpace::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // Where Highway emulates float16, it neither rounds nor keeps infinities.
 constexpr bool kConvertsFloat16 = HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
-
-using HWY_NAMESPACE::read;
-using HWY_NAMESPACE::write;
-
-// Plain 16-bit words are bfloat16.
-HWY_INLINE Vector read(const uint16_t* from) {
-  const auto halves = hn::LoadU(hn::Rebind<uint16_t, Floats>(), from);
-  return hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::PromoteTo(Integers(), halves)));
-}
-
-HWY_INLINE void write(Vector value, uint16_t* to) {
-  const hn::RebindToUnsigned<Floats> words;
-  const hn::Rebind<uint16_t, Floats> halves;
-  const Vector quiet = hn::IfThenElse(hn::IsNaN(value), all(std::numeric_limits<float>::quiet_NaN()), value);
-  const auto bits = hn::BitCast(words, quiet);
-  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-  const auto rounded = hn::ShiftRight<16>(hn::Add(hn::Add(bits, odd), hn::Set(words, 0x7fff)));
-  hn::StoreU(hn::DemoteTo(halves, hn::BitCast(Integers(), rounded)), halves, to);
-}
-
-HWY_INLINE Vector read(const hwy::float16_t* from) {
-  return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(), from));
-}
-
-HWY_INLINE void write(Vector value, hwy::float16_t* to) {
-  const hn::Rebind<hwy::float16_t, Floats> halves;
-  hn::StoreU(hn::DemoteTo(halves, value), halves, to);
-}
-
-// These touch only `count` elements, fewer than a vector holds. The other lanes read as zero.
-template <typename Stored>
-HWY_INLINE Vector read_some(const Stored* from, int count) {
-  if constexpr (std::is_same_v<Stored, float> && !HWY_MEM_OPS_MIGHT_FAULT) {
-    return hn::MaskedLoad(hn::FirstN(Floats(), count), Floats(), from);
-  } else {
-    Stored padded[kMaxLanes] = {};
-    std::memcpy(padded, from, count * sizeof(Stored));
-    return read(padded);
-  }
-}
-
-template <typename Stored>
-HWY_INLINE void write_some(Vector value, Stored* to, int count) {
-  if constexpr (std::is_same_v<Stored, float> && !HWY_MEM_OPS_MIGHT_FAULT) {
-    hn::BlendedStore(value, hn::FirstN(Floats(), count), Floats(), to);
-  } else {
-    Stored padded[kMaxLanes];
-    write(value, padded);
-    std::memcpy(to, padded, count * sizeof(Stored));
-  }
-}
-
-HWY_INLINE Vector read_some_or(const float* from, int count, float others) {
-  return hn::IfThenElse(hn::FirstN(Floats(), count), read_some(from, count), all(others));
-}
 
 template <Op op>
 HWY_INLINE Vector unary(Vector x) {
@@ -319,70 +269,6 @@ void add_widened(double* sums, const float* values, int count) {
 #else
   for (int i = 0; i < count; ++i) sums[i] += values[i];
 #endif
-}
-
-// Scales the row, adds the bias and sets the padding to minus infinity. A NaN may go unnoticed in the peak
-// that this returns, but not in the row's total.
-HWY_INLINE float prepare_scores(float* row, const float* bias, int count, float scale) {
-  Vector peaks = all(-kInfinity);
-  const auto score_at = [&](int i) HWY_ATTR {
-    const Vector scaled = hn::Mul(read(row + i), all(scale));
-    if (bias == nullptr) return scaled;
-    return hn::Add(scaled, count < lanes() ? read_some(bias, count) : read(bias + i));
-  };
-  const int last = std::max(count - lanes(), 0);  // may overlap the vector before, so it is read first
-  const Vector ending = hn::IfThenElse(hn::FirstN(Floats(), count - last), score_at(last), all(-kInfinity));
-  int i = 0;
-  for (; i + lanes() < count; i += lanes()) {
-    const Vector score = score_at(i);
-    write(score, row + i);
-    peaks = hn::Max(peaks, score);
-  }
-  write(all(-kInfinity), row + i);
-  write(ending, row + last);
-  peaks = hn::Max(peaks, ending);
-  return hn::GetLane(hn::MaxOfLanes(Floats(), peaks));
-}
-
-// Each pass is over several rows, so that one row's latency hides behind the next.
-void softmax(const Scores& block) {
-  constexpr int kRowsAtOnce = 8;
-  const Scores scores = block;  // a copy cannot alias the values
-  for (int first = 0; first < scores.rows; first += kRowsAtOnce) {
-    const int rows = std::min(kRowsAtOnce, scores.rows - first);
-    float* const values = scores.values + first * scores.stride;
-    float peaks[kRowsAtOnce], shares[kRowsAtOnce];
-    for (int r = 0; r < rows; ++r) {
-      const float* bias = scores.biases != nullptr ? scores.biases[first + r] : nullptr;
-      peaks[r] = prepare_scores(values + r * scores.stride, bias, scores.columns, scores.scale);
-    }
-    for (int r = 0; r < rows; ++r) {
-      // Only a row that is masked throughout has a total of zero.
-      const Vector peak = all(std::max(peaks[r], std::numeric_limits<float>::lowest()));
-      float* const row = values + r * scores.stride;
-      Vector totals = all(0);
-      int i = 0;
-      for (; i + lanes() < scores.columns; i += 2 * lanes()) {
-        const Vector one = decay(hn::Sub(read(row + i), peak));
-        const Vector other = decay(hn::Sub(read(row + i + lanes()), peak));
-        write(one, row + i);
-        write(other, row + i + lanes());
-        totals = hn::Add(totals, hn::Add(one, other));
-      }
-      if (i < scores.columns) {
-        const Vector last = decay(hn::Sub(read(row + i), peak));
-        write(last, row + i);
-        totals = hn::Add(totals, last);
-      }
-      const float total = fold_lanes<Op::add>(totals);
-      shares[r] = scores.zero_masked_rows && total == 0 ? 0 : 1 / total;
-    }
-    for (int r = 0; r < rows; ++r) {
-      float* const row = values + r * scores.stride;
-      for (int i = 0; i < scores.columns; i += lanes())
-        write(hn::Mul(read(row + i), all(shares[r])), row + i);
-    }
-  }
 }
 
 }  // namespace

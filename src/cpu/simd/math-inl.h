@@ -9,6 +9,8 @@
 
 #include <hwy/highway.h>
 
+#include <limits>
+
 #include "cpu/simd/loops.h"
 
 // An array stays in registers only if every loop over it is unrolled.
@@ -23,6 +25,8 @@ using Floats = hn::CappedTag<float, kMaxLanes>;
 using Integers = hn::RebindToSigned<Floats>;
 using Vector = hn::Vec<Floats>;
 using Mask = hn::Mask<Floats>;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE int lanes() { return static_cast<int>(hn::Lanes(Floats())); }
 HWY_INLINE Vector all(float value) { return hn::Set(Floats(), value); }

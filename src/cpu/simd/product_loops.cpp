@@ -1,3 +1,8 @@
+#ifndef __clang__
+// The rows that these loops copy are too short for memmove.
+#pragma GCC optimize("no-tree-loop-distribute-patterns")
+#endif
+
 #include "cpu/simd/product_loops.h"
 
 #include <algorithm>

@@ -1,7 +1,31 @@
+#include <algorithm>
+#include <atomic>
+
+#include "base/error.h"
 #include "cpu/anchors.h"
 #include "cpu/matrices.h"
+#include "cpu/threads.h"
 
 namespace outpace::cpu {
+namespace {
+
+// Calls `work(matrix, first_row, rows)` for blocks of at most `block_rows` that cover the rows
+// of `result`. It returns whether its products succeeded; if any did not, this fails.
+void for_each_block(const Matrices& result, int64_t block_rows, int threads,
+                    const std::function<bool(int64_t, int64_t, int64_t)>& work) {
+  const ThreadLimit limit(threads);
+  const int64_t blocks = ceil_div(result.rows(), block_rows);
+  std::atomic<bool> failed = false;
+  share_out(threads, result.count() * blocks, [&](int /*thread*/, int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t first_row = task % blocks * block_rows;
+      if (!work(task / blocks, first_row, std::min(block_rows, result.rows() - first_row))) failed = true;
+    }
+  });
+  if (failed) fail(ErrorKind::device, "oneDNN ran out of memory in a matrix product; use smaller shapes");
+}
+
+}  // namespace
 
 bool lower_matmul(Lowering& lowering, const Step& step) {
   // A call costs as much as this many multiplications do on tiles.
@@ -16,7 +40,7 @@ bool lower_matmul(Lowering& lowering, const Step& step) {
   // oneDNN shares out a lone product itself. A few are cut into rows, so that every thread has work.
   const int64_t blocks = result.count() == 1 ? 1 : ceil_div(threads, result.count());
   const auto launch = [=](const Memory& memory) {
-    const auto multiply = [&](int /*thread*/, int64_t matrix, int64_t first_row, int64_t rows) {
+    const auto multiply = [&](int64_t matrix, int64_t first_row, int64_t rows) {
       return onednn::multiply(rows, result.columns(), left.columns(), 1, left.at(memory, matrix, first_row),
                               right.at(memory, matrix), result.data(memory, matrix, first_row),
                               result.leading());
