@@ -1,6 +1,7 @@
 // What a new shape costs: which kernels it needs, and how many steps are lowered.
 #include <gtest/gtest.h>
 
+#include <map>
 #include <set>
 
 #include "base/error.h"
@@ -176,6 +177,30 @@ TEST(Repeats, AReboundTacticIsTheOneThatTheStepWouldGet) {
       EXPECT_EQ(addresses_in(cuda::rebound(lowered(first), first, step)), addresses_in(lowered(step)));
     }
   }
+}
+
+// Two groups of 8 channels and two taps of 8 channels both make a row of 16.
+TEST(PackedWeights, EqualFormsHaveEqualContents) {
+  Layers make;
+  const Value weights =
+      make.builder.constant(Tensor::of(DType::f32, {32, 8, 1, 2}, std::vector<double>(512, 1)));
+  for (const int64_t groups : {1, 2}) {
+    const Value x = make.builder.input(fmt::format("x{}", groups), DType::f32, {1, 8 * groups, 16, 16});
+    make.builder.output(fmt::format("y{}", groups),
+                        conv(x, weights, {{1, 1}, {1, 1}, {0, 0}, {0, 0}, groups}));
+  }
+  const Plan plan = plan_for_h100(make.builder.finish());
+  std::map<std::string, std::string> contents;
+  for (const Step& step : plan.steps) {
+    for (const cuda::Candidate& candidate : cuda::propose(plan, step, cuda::DeviceSpec::h100(), {}, true)) {
+      if (!candidate.name.starts_with("wgmma")) continue;
+      const cuda::PackedConstant packed = candidate.make().packed.at(0);
+      const Tensor made = packed.make();
+      const std::string bytes(made.data<char>(), made.byte_size());
+      EXPECT_TRUE(contents.try_emplace(packed.form, bytes).first->second == bytes) << packed.form;
+    }
+  }
+  EXPECT_GE(contents.size(), 2);
 }
 
 }  // namespace

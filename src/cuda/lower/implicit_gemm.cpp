@@ -192,10 +192,11 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
 
   TacticWriter tactic(plan, step, flexible);
   KernelWriter kernel(tactic, step.kind == StepKind::conv ? "conv" : "matmul");
-  const BufferId weights = tactic.packed(conv.weights, fmt::format("wgmma {} {}", conv.groups, conv.channels),
-                                         conv.dtype, [conv, padded_channels](const Tensor& elements) {
-                                           return packed_weights(elements, conv, padded_channels);
-                                         });
+  const BufferId weights =
+      tactic.packed(conv.weights, fmt::format("wgmma {} {} {}", conv.groups, conv.bundle, conv.channels),
+                    conv.dtype, [conv, padded_channels](const Tensor& elements) {
+                      return packed_weights(elements, conv, padded_channels);
+                    });
   const Address input = tactic.address_of(step.operands[0]);
   const std::string input_map =
       kernel.tensor_map(im2col ? patch_map(input, loaded, problem.row_bytes, tiling.rows + problem.overhang)
