@@ -125,14 +125,19 @@ void CudaContext::enqueue(std::span<const DeviceTensor> inputs, std::span<const 
   const Stream stream(static_cast<CUstream>(queue.stream()));
   follow_workspace();
   workspace_->acquire(stream);
-  for (int port = 0; port < inputs.size(); ++port) {
-    queue.copy(as_pointer(main_.inputs + inputs_.offset_of(port)), inputs[port].data.get(),
-               inputs[port].byte_size());
-  }
-  main_.graph.launch(stream);
-  for (int port = 0; port < outputs.size(); ++port) {
-    queue.copy(outputs[port].data.get(), as_pointer(main_.outputs + outputs_.offset_of(port)),
-               outputs[port].byte_size());
+  try {
+    for (int port = 0; port < inputs.size(); ++port) {
+      queue.copy(as_pointer(main_.inputs + inputs_.offset_of(port)), inputs[port].data.get(),
+                 inputs[port].byte_size());
+    }
+    main_.graph.launch(stream);
+    for (int port = 0; port < outputs.size(); ++port) {
+      queue.copy(outputs[port].data.get(), as_pointer(main_.outputs + outputs_.offset_of(port)),
+                 outputs[port].byte_size());
+    }
+  } catch (...) {
+    workspace_->release(stream);  // what was enqueued before a custom call failed still uses the memory
+    throw;
   }
   workspace_->release(stream);
 }

@@ -20,8 +20,9 @@ const DeviceMemory& CudaWorkspace::memory(int64_t bytes) {
 
 std::byte* CudaWorkspace::pinned(int64_t bytes) {
   if (!pinned_ || bytes > pinned_bytes_) {
-    pinned_bytes_ = std::max(bytes, 2 * pinned_bytes_);
-    pinned_.emplace(pinned_bytes_);
+    bytes = std::max(bytes, 2 * std::exchange(pinned_bytes_, 0));  // a failure must not inflate the next try
+    pinned_.emplace(bytes);
+    pinned_bytes_ = bytes;
   }
   return pinned_->at(0);
 }
