@@ -9,6 +9,7 @@
 #include "api/tensors.h"
 #include "cuda/device/interop.h"
 #include "engine/release.h"
+#include "onnx/weights.h"
 
 namespace outpace::api {
 namespace {
@@ -38,6 +39,11 @@ void require_tensor(const onnx::ValueInfo& input) {
        input.other_type.empty() ? "of type " + onnx::name_of(input.type) : "a sequence, map or optional");
 }
 
+bool has_all_weights_on_gpu(const Engine& engine) {
+  return engine.device_kind() == DeviceKind::cuda && !engine.signature().is_dynamic() &&
+         engine.program_unless_cut(engine.default_shapes()) != nullptr;
+}
+
 std::unique_ptr<outpace_engine> describe(std::shared_ptr<const Engine> built) {
   auto handle = std::make_unique<outpace_engine>();
   const Engine& engine = *(handle->engine = std::move(built));
@@ -51,6 +57,9 @@ std::unique_ptr<outpace_engine> describe(std::shared_ptr<const Engine> built) {
   if (engine.device_kind() == DeviceKind::cuda)
     handle->device += fmt::format(":{}", cuda::ordinal_of(engine.backend()));
   handle->precision = name_of(engine.precision());
+  for (const Tensor& weight : onnx::stored_tensors(engine.source()))
+    handle->files_of_weights.add({weight.data<char>(), static_cast<size_t>(weight.byte_size())});
+  handle->runs_read_weights = !has_all_weights_on_gpu(engine);
   return handle;
 }
 
@@ -112,7 +121,10 @@ outpace_status outpace_engine_from_memory(const void* bytes, size_t size, const 
 }
 
 outpace_status outpace_engine_save(const outpace_engine* engine, const char* path) {
-  return guarded([&] { given(engine, "the engine")->engine->save(given(path, "the path")); });
+  return guarded([&] {
+    given(engine, "the engine")->files_of_weights.require_unchanged();
+    engine->engine->save(given(path, "the path"));
+  });
 }
 
 void outpace_engine_destroy(outpace_engine* engine) { delete engine; }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/mappings.h"
 #include "engine/engine.h"
 
 namespace outpace::api {
@@ -34,4 +35,6 @@ struct outpace_engine {
   std::deque<outpace::api::Port> inputs, outputs;
   std::vector<std::string> notes;
   std::string device, precision;
+  outpace::FileWatch files_of_weights;
+  bool runs_read_weights = true;  // on the host, to compute or to plan
 };

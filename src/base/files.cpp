@@ -16,9 +16,13 @@
 
 #include "base/error.h"
 #include "base/mappings.h"
+#include "base/tensor.h"
 
 namespace outpace {
 namespace {
+
+// A smaller file is copied, which costs little and lets it be overwritten afterwards.
+constexpr off_t kLeastMappedBytes = 1 << 20;
 
 // Reports `errno`, as the caller's mistake when the path is to blame and as a system fault otherwise.
 [[noreturn]] void fail_on(const char* action, const std::string& path) {
@@ -57,6 +61,12 @@ std::string read_stream(const Descriptor& file, const std::string& path) {
   }
 }
 
+Bytes aligned_copy(const std::string& content) {
+  const auto copy = std::make_shared<const Tensor>(DType::u8, Shape{std::ssize(content)});
+  content.copy(copy->data<char>(), content.size());
+  return {{copy->data<char>(), content.size()}, copy};
+}
+
 void write_and_close(Descriptor& file, const std::vector<std::string_view>& pieces, const std::string& path) {
   if (file.number() < 0) fail_on("write", path);
   for (std::string_view piece : pieces) {
@@ -93,11 +103,13 @@ Bytes map_file(const std::string& path) {
   const Descriptor file(path, O_RDONLY);
   struct stat status = {};
   if (file.number() < 0 || fstat(file.number(), &status) != 0) fail_on("read", path);
-  if (!S_ISREG(status.st_mode) || status.st_size == 0) return Bytes::from(read_stream(file, path));
+  if (!S_ISREG(status.st_mode)) return Bytes::from(read_stream(file, path));
+  if (status.st_size < kLeastMappedBytes) return aligned_copy(read_stream(file, path));
   const auto size = static_cast<size_t>(status.st_size);
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (address == MAP_FAILED) fail_on("map", path);
-  return {{static_cast<const char*>(address), size}, own_file_mapping(address, size)};
+  return {{static_cast<const char*>(address), size},
+          own_file_mapping(address, {with_links_followed(path), status})};
 }
 
 void write_file(const std::string& path, const std::vector<std::string_view>& pieces) {

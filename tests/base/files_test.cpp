@@ -25,7 +25,7 @@ TEST(Files, ReadBackWhatWasWritten) {
 
 TEST(Files, ReleasingPagesChangesNoByte) {
   const ScratchFolder folder;
-  const std::string content(100000, 'x');
+  const std::string content(2'000'000, 'x');
   write_file(folder / "file", {content});
   for (const Bytes& bytes : {map_file(folder / "file"), Bytes::from(content)}) {
     release_pages(bytes.view.substr(3));
