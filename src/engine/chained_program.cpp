@@ -8,6 +8,7 @@
 #include "engine/execution_context.h"
 #include "engine/outline.h"
 #include "onnx/importer.h"
+#include "onnx/trace_with_reads.h"
 
 namespace outpace {
 namespace {
@@ -46,8 +47,9 @@ Recording record(const Engine& engine, const std::vector<Tensor>& inputs) {
 
 Graph graph_of(const Engine& engine, const std::vector<Tensor>& inputs, const Recording& recording) {
   size_t next = 0;
-  return onnx::whole_trace(engine.source(), engine.signature().shapes_of(inputs),
-                           [&](const onnx::Segment& /*segment*/) { return recording.answers.at(next++); });
+  return onnx::whole_trace_with_reads(
+      engine.source(), engine.signature().shapes_of(inputs),
+      [&](const onnx::Segment& /*segment*/) { return recording.answers.at(next++); });
 }
 
 void renumber_buffers(Step& step, BufferId first) {

@@ -7,6 +7,7 @@
 #include "onnx/ops/narrow.h"
 #include "onnx/ops/table.h"
 #include "onnx/refusals.h"
+#include "onnx/trace_with_reads.h"
 #include "onnx/tracing_context.h"
 
 namespace outpace::onnx {
@@ -307,6 +308,19 @@ void trace_model(const Source& source, const std::map<std::string, Shape>& shape
 Graph whole_trace(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer) {
   Importer importer(source, tracer);
   importer.trace(shapes);
+  return importer.segmenter().whole_graph();
+}
+
+Graph whole_trace_with_reads(const Source& source, const std::map<std::string, Shape>& shapes,
+                             const Tracer& tracer) {
+  std::vector<Slot> read;
+  const Tracer noting = [&](Segment segment) {
+    for (const Reading& reading : segment.wiring.readings) read.push_back(reading.slot);
+    return tracer(std::move(segment));
+  };
+  Importer importer(source, noting);
+  importer.trace(shapes);
+  for (const Slot slot : read) importer.builder().output("read", {&importer.builder(), slot});
   return importer.segmenter().whole_graph();
 }
 

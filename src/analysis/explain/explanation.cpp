@@ -39,6 +39,7 @@ std::string subject_of(const Finding& finding, const std::vector<TimedStep>& ste
                                                             {"cuts", "cuts"},
                                                             {"copies", "copies to and from the device"},
                                                             {"unstable", "unstable timing"},
+                                                            {"foldable", "nodes that simplify removes"},
                                                             {"reformat", "reformats"}};
   const auto found = subjects.find(finding.kind);
   return found != subjects.end() ? found->second : steps[finding.steps.at(0)].op + " nodes";

@@ -66,7 +66,7 @@ std::string findings_text(const Explanation& explanation, bool all) {
 }
 
 std::string limit_text(const TimedStep& step) {
-  if (step.kind == "unmapped") return "unknown";
+  if (step.kind == "unmapped" || (step.kind == "layer" && step.bytes == 0)) return "unknown";
   if (step.limit_ms <= 0) return "avoidable";
   return fmt::format("{:.1f}x {}", step.ms / step.limit_ms, name_of(step.bound));
 }

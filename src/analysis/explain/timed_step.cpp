@@ -63,8 +63,11 @@ void attribute(TimedStep& step, const std::vector<int>& origins, const std::vect
     return node.role == Role::anchor && !may_be_anchor ? Role::view : node.role;
   };
   const ModelNode* main = nullptr;
+  // What follows from a size or a loop's counter alone passes for a constant, and may still take a step.
+  const auto is_constant = [&](int origin) { return nodes[origin].role == Role::constant; };
+  const bool only_constants = std::ranges::all_of(origins, is_constant);
   for (const int origin : origins) {
-    if (nodes[origin].role == Role::constant) continue;
+    if (is_constant(origin) && !only_constants) continue;
     step.nodes.push_back(origin);
     if (main == nullptr || rank(nodes[origin]) > rank(*main)) main = &nodes[origin];
   }

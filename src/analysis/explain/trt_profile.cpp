@@ -6,7 +6,10 @@
 #include "analysis/baseline.h"
 #include "analysis/explain/finding_list.h"
 #include "analysis/explain/layer_names.h"
+#include "analysis/explain/removed_nodes.h"
+#include "analysis/sample_inputs.h"
 #include "base/error.h"
+#include "engine/chained_program.h"
 #include "engine/spelling.h"
 #include "onnx/trace.h"
 #include "plan/storage_type.h"
@@ -35,6 +38,7 @@ class LayerWork {
     const auto is_inside = [&](NodeId id) { return inside.contains(id); };
     for (const NodeId id : inside) {
       const Node& node = graph_[id];
+      if (element_count(node.shape) == 0) continue;
       if (node.kind == Kind::conv || node.kind == Kind::matmul || node.kind == Kind::attention)
         layer.flops += static_cast<int64_t>(2 * work_of_node(graph_, node));
       if (consumers_[id].empty() || !std::ranges::all_of(consumers_[id], is_inside)) crossing.insert(id);
@@ -48,33 +52,7 @@ class LayerWork {
       layer.bytes += element_count(graph_[id].shape) * size_of(operand_type(graph_[id].dtype, precision_));
   }
 
-  // The transposes that another undoes, with only maps, pads and concatenations between the two.
-  std::set<int> cancelling_transposes() const {
-    std::set<int> origins;
-    for (NodeId first = 0; first < graph_.size(); ++first) {
-      if (graph_[first].kind != Kind::permute) continue;
-      std::set<NodeId> ahead(consumers_[first].begin(), consumers_[first].end());
-      while (!ahead.empty()) {
-        const NodeId id = ahead.extract(ahead.begin()).value();
-        const Node& node = graph_[id];
-        if (node.kind == Kind::map || node.kind == Kind::pad || node.kind == Kind::concat) {
-          ahead.insert(consumers_[id].begin(), consumers_[id].end());
-        } else if (node.kind == Kind::permute && undoes(node, graph_[first])) {
-          origins.insert(node.origins.begin(), node.origins.end());
-          origins.insert(graph_[first].origins.begin(), graph_[first].origins.end());
-        }
-      }
-    }
-    return origins;
-  }
-
  private:
-  static bool undoes(const Node& second, const Node& first) {
-    Axes order;
-    for (const int axis : second.as<Permute>().order) order.push_back(first.as<Permute>().order[axis]);
-    return std::ranges::is_sorted(order);
-  }
-
   const Graph& graph_;
   Precision precision_;
   std::vector<std::vector<NodeId>> consumers_, parts_;
@@ -90,8 +68,7 @@ Role main_role(const TimedStep& layer, const std::vector<ModelNode>& nodes) {
 DeviceLimits best_rates(const Explanation& explanation) {
   std::vector<double> flops, bytes, seconds;
   for (const TimedStep& layer : explanation.steps) {
-    if (layer.ms <= 0 || layer.kind == kReformat || main_role(layer, explanation.nodes) <= Role::view)
-      continue;
+    if (layer.ms <= 0 || layer.bytes == 0 || main_role(layer, explanation.nodes) <= Role::view) continue;
     seconds.push_back(layer.ms / 1e3);
     bytes.push_back(static_cast<double>(layer.bytes) / seconds.back());
     if (layer.flops > 0) flops.push_back(static_cast<double>(layer.flops) / seconds.back());
@@ -101,32 +78,98 @@ DeviceLimits best_rates(const Explanation& explanation) {
           std::min(distribution_of(seconds).min, kLongestLaunchSeconds)};
 }
 
-std::vector<Finding> find_in_profile(const Explanation& explanation, const std::set<int>& cancelling) {
+// Sizes and branches that depend on data are those of generated inputs, as in trtexec's own runs.
+Graph graph_past_reads(const onnx::Source& source, const InputShapes& shapes,
+                       std::vector<std::string>& notes) {
+  bool reads = false;
+  Graph start = onnx::whole_trace(source, shapes, [&](const onnx::Segment& segment) {
+    reads = !segment.wiring.readings.empty();
+    return reads ? std::nullopt : std::optional(onnx::Answers());
+  });
+  if (!reads) return start;
+  try {
+    const Engine engine({source}, {.device = {DeviceKind::cpu}, .shapes = {shapes}, .tune = false});
+    Graph whole = graph_for_inputs(engine, engine.signature().bind(sample_inputs(start)));
+    notes.emplace_back("sizes and branches that depend on data are those of one run on generated inputs");
+    return whole;
+  } catch (const Error& error) {
+    notes.push_back(fmt::format("the work of layers that depend on data is unknown: {}", error.what()));
+    return start;
+  }
+}
+
+// A branch that was not taken has layers in the profile all the same.
+void add_missing_origins(const onnx::SourceGraph& graph, std::set<std::string>& known,
+                         std::vector<Origin>& origins) {
+  for (const onnx::SourceNode& node : graph.nodes) {
+    if (known.insert(onnx::display_name(node)).second)
+      origins.push_back({onnx::display_name(node), node.op_type});
+    for (const auto& [name, attribute] : node.attributes) {
+      if (const auto* subgraph = std::get_if<onnx::Subgraph>(&attribute))
+        add_missing_origins(**subgraph, known, origins);
+    }
+  }
+}
+
+Graph graph_of_all_nodes(const onnx::Source& source, const InputShapes& shapes,
+                         std::vector<std::string>& notes) {
+  Graph graph = graph_past_reads(source, shapes, notes);
+  std::set<std::string> known;
+  for (const Origin& origin : graph.origins) known.insert(origin.name);
+  add_missing_origins(source.graph, known, graph.origins);
+  return graph;
+}
+
+// For each layer, whether simplify removes all the nodes that it is known by.
+std::vector<bool> removed_layers(const onnx::Source& source, Explanation& explanation) {
+  std::set<std::string> names;
+  try {
+    names = nodes_removed_by_simplify(source);
+  } catch (const Error& error) {
+    explanation.notes.push_back(fmt::format("'outpace simplify' refuses this model: {}", error.what()));
+  }
+  std::vector<bool> removed;
+  for (const TimedStep& layer : explanation.steps) {
+    const Role role = main_role(layer, explanation.nodes);
+    const auto is_gone = [&](int node) {
+      return explanation.nodes[node].role != role || names.contains(explanation.nodes[node].name);
+    };
+    // A view or a product that goes is only respelled, as a Reshape or a Gemm.
+    const bool can_go = role == Role::map || role == Role::transpose || role == Role::short_reduction;
+    removed.push_back(can_go && std::ranges::all_of(layer.nodes, is_gone));
+  }
+  return removed;
+}
+
+std::vector<Finding> find_in_profile(const Explanation& explanation, const std::vector<bool>& removed) {
   const std::vector<TimedStep>& layers = explanation.steps;
   FindingList list(explanation);
   // A layer that goes takes its reformats along.
-  const auto add_removable = [&](const char* kind, Role role, const std::function<bool(int node)>& is_removed,
-                                 const char* what, const char* remedy) {
+  const auto add_by_role = [&](const char* kind, Role role, bool goes, const char* what, const char* remedy) {
     Finding finding = list.gather(kind, [&](int index) {
       const TimedStep& layer = layers[index];
-      const bool removed =
-          main_role(layer, explanation.nodes) == role && std::ranges::any_of(layer.nodes, is_removed);
-      return removed ? layer.excess_ms() : 0;
+      return main_role(layer, explanation.nodes) == role && removed[index] == goes ? layer.excess_ms() : 0;
     });
     list.keep_nodes_with_role(finding, role);
     if (finding.nodes.empty()) return;
-    const std::string op = explanation.nodes[finding.nodes[0]].op_type;
+    std::set<std::string> ops;
+    for (const int node : finding.nodes) ops.insert(explanation.nodes[node].op_type);
+    const std::string noun = ops.size() == 1 ? *ops.begin() + " node" : "node";
     list.add(finding,
-             fmt::format("{} {}, in {} with reformats counted.", counted(finding.nodes.size(), op + " node"),
-                         what, counted(finding.steps.size(), "layer")),
+             fmt::format("{} {}, in {} with reformats counted.", counted(finding.nodes.size(), noun), what,
+                         counted(finding.steps.size(), "layer")),
              remedy);
   };
-  add_removable(
-      "short_reduction", Role::short_reduction, [](int /*node*/) { return true; }, "slow over a short axis",
+  add_by_role(
+      "short_reduction", Role::short_reduction, true, "slow over a short axis",
       "'outpace simplify' removes them: it writes slices and adds, which fuse with their neighbours.");
-  add_removable(
-      "cancelling_transposes", Role::transpose, [&](int node) { return cancelling.contains(node); },
-      "undone by another", "'outpace simplify' removes them.");
+  add_by_role("short_reduction", Role::short_reduction, false, "slow over a short axis",
+              "'outpace simplify' does not remove these. Write them as slices and elementwise operators in "
+              "the model.");
+  add_by_role("cancelling_transposes", Role::transpose, true, "that the model can do without",
+              "'outpace simplify' removes them.");
+  add_by_role("foldable", Role::map, true, "that the model can do without",
+              "'outpace simplify' removes them, or folds them into their neighbours.");
   const Finding reformats = list.gather(
       kReformat, [&](int index) { return layers[index].kind == kReformat ? layers[index].ms : 0; });
   list.add(
@@ -135,11 +178,8 @@ std::vector<Finding> find_in_profile(const Explanation& explanation, const std::
                   counted(reformats.steps.size(), "reformat")),
       "'outpace simplify' does not remove these. Keep neighbouring layers in one precision, use channels in "
       "multiples of 8, and set --inputIOFormats and --outputIOFormats.");
-  list.add_slow_steps([](const TimedStep& layer) {
-    return layer.op == "Pad" || layer.op == "BatchNormalization"
-               ? "'outpace simplify' folds them into a convolution, where one is next to them."
-               : "'outpace simplify' does not remove these. Try a newer TensorRT, more workspace or other "
-                 "shapes.";
+  list.add_slow_steps([](const TimedStep& /*layer*/) {
+    return "'outpace simplify' does not remove these. Try a newer TensorRT, more workspace or other shapes.";
   });
   return std::move(list).ranked();
 }
@@ -149,11 +189,10 @@ std::vector<Finding> find_in_profile(const Explanation& explanation, const std::
 Explanation explain_trt_profile(const std::string& name, const onnx::Source& source,
                                 const InputShapes& shapes, Precision precision,
                                 const std::vector<ProfiledLayer>& layers) {
-  const Graph graph = onnx::import_until_read(source, shapes);
-  Explanation result{.model = name,
-                     .device = "a TensorRT profile",
-                     .precision = std::string(name_of(precision)),
-                     .nodes = model_nodes(source, graph)};
+  Explanation result{
+      .model = name, .device = "a TensorRT profile", .precision = std::string(name_of(precision))};
+  const Graph graph = graph_of_all_nodes(source, shapes, result.notes);
+  result.nodes = model_nodes(source, graph);
   std::vector<std::string> names;
   names.reserve(layers.size());
   for (const ProfiledLayer& layer : layers) names.push_back(layer.name);
@@ -176,15 +215,15 @@ Explanation explain_trt_profile(const std::string& name, const onnx::Source& sou
          name);
   }
   result.limits = best_rates(result);
-  const std::set<int> cancelling = work.cancelling_transposes();
-  for (TimedStep& step : result.steps) {
+  const std::vector<bool> removed = removed_layers(source, result);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    TimedStep& step = result.steps[i];
     set_limit(step, true, result.limits);
-    const bool cancels = main_role(step, result.nodes) == Role::transpose &&
-                         std::ranges::any_of(step.nodes, [&](int node) { return cancelling.contains(node); });
-    if (step.kind == kReformat || cancels) step.limit_ms = 0;
-    if (step.kind == "unmapped") step.limit_ms = step.ms;  // its work is unknown, so it is not blamed
+    if (step.bytes == 0) step.limit_ms = step.ms;  // its work is unknown, so it is not blamed
+    const bool leaves_no_work = removed[i] && main_role(step, result.nodes) != Role::short_reduction;
+    if (step.kind == kReformat || leaves_no_work) step.limit_ms = 0;
   }
-  result.findings = find_in_profile(result, cancelling);
+  result.findings = find_in_profile(result, removed);
   return result;
 }
 

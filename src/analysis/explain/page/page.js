@@ -175,7 +175,7 @@ function findingRow(finding, show) {
     html("div", {}, html("b", {}, inMs(finding.ms)), html("span", { class: "faint" }, ` ${percent(finding.ms).toFixed(0)}%`),
       html("div", { class: "bar" }, html("div", { style: `width:${percent(finding.ms)}%` }))),
     html("div", {}, html("p", {}, html("b", {}, finding.text), " ", finding.remedy),
-      steps.length ? faint(finding.nodes.slice(0, 3).join(", "), more, " ", link("show in the table", () => show(steps))) : ""));
+      faint(finding.nodes.slice(0, 3).join(", "), more, " ", steps.length ? link("show in the table", () => show(steps)) : "")));
 }
 
 function explanation() {
