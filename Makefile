@@ -21,7 +21,7 @@ MAKE_WHEEL = rm -rf $(BUILD)/wheel && $(PIP) wheel . --no-deps --no-build-isolat
 CLANG_FORMAT = $$(command -v clang-format-14 || echo clang-format)
 CPP_FILES = $(shell find cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all compile install wheel demo test run-tests test-packages test-models test-git-install test-threads
+.PHONY: all compile install wheel demo test run-tests test-packages test-models test-ray test-git-install test-threads
 .PHONY: lint lint-format lint-tidy lint-python lint-layers format configure-tests clean
 .NOTPARALLEL:
 
@@ -66,7 +66,14 @@ test-models: configure-tests
 	tools/setup.sh exporters $(BUILD)
 	tools/setup.sh tensorflow $(BUILD)
 	cmake --build $(BUILD) --parallel $(JOBS) --target outpace outpace_python
-	.venv/bin/pytest --build-folder=$(BUILD) --real-models=$(WEIGHTS) tests/real_models tests/models/test_weight_files.py
+	.venv/bin/pytest --build-folder=$(BUILD) --real-models=$(WEIGHTS) tests/real_models tests/models/test_weight_files.py \
+	  tests/extras/test_extras.py::test_tensorflow
+
+# Installs Ray and starts it in a network namespace, which takes too long for `make test`.
+test-ray: configure-tests
+	tools/setup.sh ray $(BUILD)
+	cmake --build $(BUILD) --parallel $(JOBS) --target outpace_python
+	.venv/bin/pytest --build-folder=$(BUILD) tests/extras/test_extras.py::test_ray
 
 # These two compile everything again, so `make test` leaves them out.
 test-git-install: configure-tests

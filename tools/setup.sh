@@ -7,6 +7,7 @@
 #   bench  PyTorch and the exporters, into .venv
 #   exporters BUILD  the same for the workload tests, into BUILD/exporters
 #   tensorflow BUILD  TensorFlow and tf2onnx, into BUILD/tensorflow
+#   ray BUILD  Ray, into BUILD/ray
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -113,9 +114,9 @@ case ${1:-} in
     ;;
   cuda | bench) install_requirements "$1" ;;
   exporters) install_environment "${2:-build}/exporters" bench ;;
-  tensorflow) install_environment "${2:-build}/tensorflow" tensorflow ;;
+  tensorflow | ray) install_environment "${2:-build}/$1" "$1" ;;
   *)
-    echo "usage: $0 build|test|cuda|bench|exporters|tensorflow [BUILD]" >&2
+    echo "usage: $0 build|test|cuda|bench|exporters|tensorflow|ray [BUILD]" >&2
     exit 2
     ;;
 esac

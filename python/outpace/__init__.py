@@ -50,9 +50,10 @@ __all__ = [
 if TYPE_CHECKING:
     from . import backend as backend
     from . import pytorch as pytorch
+    from . import ray as ray
 else:
     # These need packages that Outpace does not require, so they are imported on first use.
     def __getattr__(name: str) -> ModuleType:
-        if name in ("backend", "pytorch"):
+        if name in ("backend", "pytorch", "ray"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,7 @@
 import logging
 import operator
 import os
+import pathlib
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -71,9 +72,9 @@ def compile(
     """Compiles a model into an engine. Ctrl-C stops it.
 
     Args:
-        model: The path or the bytes of an ONNX file or an engine file, an `onnx.ModelProto`, or a
-            `torch.nn.Module`.
-        example_inputs: For a module: its arguments as a tuple, its keyword arguments, or one tensor.
+        model: The path or the bytes of an ONNX file or an engine file, an `onnx.ModelProto`, a
+            `torch.nn.Module`, or a SavedModel, Keras model or `tf.function`, loaded or by its path.
+        example_inputs: For a framework's model: its arguments as a tuple or by name, or one tensor.
         dynamic_axes: For a module: the axes whose extents may vary, as in {"image": {0: "batch"}}.
         device: "auto", "cpu", "cuda" or "cuda:N".
         precision: "fp32", "tf32", "fp16" or "bf16". By default tf32 from Ampere on, and otherwise fp32.
@@ -110,8 +111,14 @@ def compile(
             cache=cache,
             progress=progress,
         )
-    if example_inputs is not None or dynamic_axes is not None:
-        raise BadInputError("`example_inputs` and `dynamic_axes` are for modules. Use `shapes` or `samples`.")
+    if is_tensorflow_model(model) and dynamic_axes is None:
+        from ._tensorflow import to_onnx
+
+        model = to_onnx(model, example_inputs)
+        if example_inputs is not None and not samples:
+            samples = [example_inputs]
+    elif example_inputs is not None or dynamic_axes is not None:
+        raise BadInputError("`example_inputs` and `dynamic_axes` are for PyTorch's modules.")
     options = _core.Options().threads(threads).tuning(tune).precision_check(check)
     options.device("auto" if device is None else str(device))
     if precision is not None:
@@ -154,6 +161,13 @@ def is_available(device: object) -> bool:
 
 def is_torch_module(model: object) -> bool:
     return isinstance(model, getattr(sys.modules.get("torch.nn"), "Module", ()))
+
+
+def is_tensorflow_model(model: object) -> bool:
+    if isinstance(model, str | os.PathLike):
+        path = pathlib.Path(os.fsdecode(model))
+        return path.suffix in (".h5", ".keras") or os.path.isfile(path / "saved_model.pb")  # noqa: PTH113
+    return any(kind.__module__.partition(".")[0] in ("keras", "tensorflow") for kind in type(model).__mro__)
 
 
 def each_name(names: Iterable[str]) -> Iterable[str]:

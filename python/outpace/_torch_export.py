@@ -6,7 +6,7 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -14,13 +14,14 @@ import torch
 
 from ._compile import Options, compile
 from ._engine import Engine
-from ._errors import UnsupportedError
+from ._errors import Error, UnsupportedError
 from ._torch_precision import legible_tf32
 
 try:
     from onnxscript import optimizer
     from torch.onnx._internal.exporter import _core as exporter
     from torch.onnx._internal.exporter._dynamic_shapes import convert_str_to_export_dim
+    from torch.onnx._internal.exporter._flags import set_onnx_exporting_flag
     from torch.onnx._internal.exporter._registration import ONNXRegistry
 except ImportError as error:
     raise ImportError(f"{error}. PyTorch's exporter needs it: pip install 'outpace[torch]'") from error
@@ -31,12 +32,7 @@ OPSET = 20
 EXPORTER_LOCK = threading.RLock()
 
 
-def export(
-    module: Any,
-    tensors: Sequence[Any],
-    names: Sequence[str] | None = None,
-    axes: Sequence[Mapping[int, str]] = (),
-) -> Any:
+def export(module: Any, tensors: Sequence[Any], axes: Sequence[Mapping[int, str]] = ()) -> Any:
     """The `ONNXProgram` of `module(*tensors)`, where `axes` names the dynamic axes of each tensor."""
     # The exporter would take one tensor that is given twice for one input.
     distinct = tuple(tensor.detach() for tensor in tensors)
@@ -44,21 +40,33 @@ def export(
     with EXPORTER_LOCK, quiet_exporter(), legible_tf32(), torch.inference_mode(False), torch.no_grad():
         try:
             program = exporter.export(
-                module,
-                distinct,
+                capture(module, distinct, convert_str_to_export_dim(named)[0]),
                 registry=translations(),
-                input_names=names,
-                dynamic_shapes=convert_str_to_export_dim(named)[0],
                 opset_version=OPSET,
                 optimize=False,  # it takes long, and does nothing that Outpace does not
                 verbose=False,
             )
-        except torch.onnx.OnnxExporterError as error:
+        except Error:
+            raise
+        except Exception as error:  # the module's own code runs here too
             raise UnsupportedError(f"PyTorch cannot export this: {root_cause(error)}") from error
-    if named:
-        program._rename_dynamic_axes(named)
+        if named:
+            program._rename_dynamic_axes(named)
     optimizer.remove_unused_nodes(program.model)
     return program
+
+
+def capture(module: Any, tensors: tuple[Any, ...], dynamic_shapes: Any) -> Any:
+    """After a failure, the exporter would try again through Dynamo, which disturbs `torch.compile`."""
+    # With that setting, an axis can be dynamic although its example has an extent of 1.
+    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
+        return set_onnx_exporting_flag(torch.export.export)(
+            module,
+            tensors,
+            dynamic_shapes=dynamic_shapes,
+            strict=False,
+            prefer_deferred_runtime_asserts_over_guards=True,
+        )
 
 
 @functools.cache
@@ -83,13 +91,11 @@ def root_cause(error: BaseException) -> str:
 
 @contextmanager
 def quiet_exporter() -> Iterator[None]:
-    """It warns of its own deprecations, and of packages that the model does not use."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logger.setLevel(level)
+    """It warns of its own deprecations and of unused packages, and logs the errors that it also raises."""
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, ("torch.onnx", "torch.export", "torch._subclasses")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        yield

@@ -129,13 +129,14 @@ def compile_module(
     tensors = arguments.tensors_of(*split_inputs(examples))
     axes = axes_of_each(dict(zip(arguments.names, tensors, strict=True)), dynamic_axes or {})
     results: list[Structure] = []
-    with evaluating(module):
+    with evaluating(module), unfused_transformers():
         flat = FlatModule(module, arguments, results.append)
-        program = _torch_export.export(flat, tensors, arguments.names, axes)
+        program = _torch_export.export(flat, tensors, axes)
     if changed := program.exported_program.graph_signature.buffers_to_mutate.values():
         names = ", ".join(name.removeprefix("module.") for name in changed)
         raise UnsupportedError(f"the module changes {names} as it runs, and an engine keeps no state.")
     name_nodes_by_module(program.model.graph)
+    name_ports(program.model.graph, arguments.names, results[-1].names)
 
     if options.get("device") in (None, "auto") and tensors:
         options["device"] = device_of(tensors)
@@ -174,6 +175,30 @@ def evaluating(module: Any) -> Iterator[None]:
     finally:
         for part, training in modes:
             part.training = training
+
+
+@contextmanager
+def unfused_transformers() -> Iterator[None]:
+    """The exporter has no translation for the single op that PyTorch makes of an encoder's layer."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
+
+
+def name_ports(graph: Any, inputs: Sequence[str], results: Sequence[str]) -> None:
+    """Outputs get names such as output.logits. Whatever else has the name of a port makes way."""
+    outputs = [f"output.{path}" if path else "output" for path in results]
+    outputs = [f"{name}:result" if name in inputs else name for name in outputs]
+    for node in graph.all_nodes():
+        for value in node.outputs:
+            if value.name in (*inputs, *outputs):
+                value.name += ":inner"
+    # An input that is also returned keeps its own name.
+    for value, name in (*zip(graph.outputs, outputs, strict=True), *zip(graph.inputs, inputs, strict=True)):
+        value.name = name
 
 
 def name_nodes_by_module(graph: Any) -> None:

@@ -13,6 +13,7 @@ from ._errors import DeviceError
 from ._torch_blame import Blame, reason_of
 from ._torch_effects import Effects, Node, storages_in, tensors_in
 from ._torch_piece import Converted, Piece
+from ._torch_precision import without_tf32
 from ._torch_weights import Watch
 
 FEWEST_OPS = 2  # a single op has nothing to fuse with
@@ -135,7 +136,8 @@ class Partition(torch.fx.Interpreter):
 
     def _trial(self, piece: Piece, inputs: list[Any]) -> tuple[_torch_report.Piece, Converted]:
         function, weights = piece.as_function(), list(piece.weights.values())
-        expected = function(*weights, *inputs)
+        with without_tf32():
+            expected = function(*weights, *inputs)
         converted = Converted(piece, inputs, expected, self._options)
         entry = dataclasses.replace(self._entry(piece.nodes), precision=converted.engine.precision)
         types = [tensor.dtype for node in piece.nodes for tensor in tensors_in(self._effects[node].value)]

@@ -104,7 +104,7 @@ class Converted:
             (tensor.device for tensor in (*outputs, *inputs) if tensor.is_cuda), torch.device("cpu")
         )
         chosen: Options = {"device": device, "threads": torch.get_num_threads(), "samples": [tensors]}
-        if options.get("precision") is None:
+        if "precision" not in options:
             chosen |= _torch_precision.as_exact_as_pytorch(program.model.graph, device)
         chosen |= options
         self.engine: Engine = _torch_export.build(program, **chosen)

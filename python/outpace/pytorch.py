@@ -49,10 +49,10 @@ class _Backend:
         mode: str | None = None,
     ) -> Callable[..., Any]:
         """Leaves the work to the first call, which has real tensors of concrete shapes."""
-        given = dict(options or {})
+        given = {name: value for name, value in (options or {}).items() if value is not None}
         if unknown := [name for name in given if name not in _OPTIONS]:
             raise BadInputError(f"there is no option '{unknown[0]}'. The options are: {', '.join(_OPTIONS)}.")
-        if given.get("precision") is not None:
+        if "precision" in given:
             _core.Options().precision(str(given["precision"]))
         measure = bool(given.pop("measure", True))
         return _CompiledGraph(module, example_inputs, cast(Options, given), measure).run

@@ -11,7 +11,9 @@ import outpace
 from small_models import network
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# tests/extras runs these pages, each in its own environment.
+EXTRAS = ("ray.md", "tensorflow.md")
+PAGES = [ROOT / "README.md", *sorted(page for page in ROOT.glob("docs/*.md") if page.name not in EXTRAS)]
 
 
 def snippets(page, language):

@@ -43,20 +43,21 @@ def test_a_module_becomes_an_engine_and_is_left_as_it_was(small_cnn, torch, devi
 def test_arguments_and_results_keep_their_structure(torch, device):
     class Structured(torch.nn.Module):
         def forward(self, pair, table, scale=1.0, *, mask=None, **more):
-            total = (pair[0] - 2 * pair[1] + table["bias"]) * scale + more["shift"]
+            total = (pair[0] - 2 * pair[1] + table["bias"]) * scale + more["add"]
             return Results(
                 total.masked_fill(mask, 0), {"same": [total, total, pair[0]], "none": None, "n": 3}
             )
 
     a, b, c, d = torch.randn(4, 2, 3, device=device)
     module = Structured()
-    examples = {"pair": (a, a), "table": {"bias": c}, "scale": 0.5, "mask": a > 0, "shift": d}
+    examples = {"pair": (a, a), "table": {"bias": c}, "scale": 0.5, "mask": a > 0, "add": d}
     engine = outpace.compile(module, examples)
-    assert [port.name for port in engine.inputs] == ["pair.0", "pair.1", "table.bias", "mask", "shift"]
+    assert [port.name for port in engine.inputs] == ["pair.0", "pair.1", "table.bias", "mask", "add"]
+    assert [port.name for port in engine.outputs][:2] == ["output.scores", "output.extras.same.0"]
 
-    actual = engine((b, c), {"bias": d}, 0.5, shift=a, mask=b > 0)
+    actual = engine((b, c), {"bias": d}, 0.5, add=a, mask=b > 0)
     assert type(actual) is Results
-    torch.testing.assert_close(actual, module((b, c), {"bias": d}, 0.5, shift=a, mask=b > 0))
+    torch.testing.assert_close(actual, module((b, c), {"bias": d}, 0.5, add=a, mask=b > 0))
     for change, complaint in [({"scale": 2.0}, "'scale'.*fixed at 0.5"), ({"pair": (a,)}, "arranged")]:
         with pytest.raises(outpace.BadInputError, match=complaint):
             engine(**examples | change)
@@ -83,7 +84,7 @@ def test_says_why_a_module_cannot_be_compiled(torch):
         ((Branching(), x), {"dynamic_axes": {"x": [1]}}, outpace.BadInputError, "axis 1"),
         ((Branching(), x), {}, outpace.UnsupportedError, "data-dependent"),
         ((Counting(), x), {}, outpace.UnsupportedError, "changes calls"),
-        (("model.onnx", x), {}, outpace.BadInputError, "for modules"),
+        (("model.onnx", x), {}, outpace.BadInputError, "for PyTorch"),
     ]:
         with pytest.raises(error, match=complaint):
             outpace.compile(*arguments, **options)
