@@ -196,8 +196,8 @@ def name_ports(graph: Any, inputs: Sequence[str], results: Sequence[str]) -> Non
         for value in node.outputs:
             if value.name in (*inputs, *outputs):
                 value.name += ":inner"
-    # An input that is also returned keeps its own name.
-    for value, name in (*zip(graph.outputs, outputs, strict=True), *zip(graph.inputs, inputs, strict=True)):
+    # A tensor that is several ports takes the name of the first.
+    for value, name in reversed([*zip((*graph.inputs, *graph.outputs), (*inputs, *outputs), strict=True)]):
         value.name = name
 
 
