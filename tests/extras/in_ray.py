@@ -110,6 +110,7 @@ def check_a_replica_for_each_gpu():
 
 
 with tempfile.TemporaryDirectory() as logs:
+    os.environ["RAY_TMPDIR"] = logs
     # Without given ports, a node waits only a few seconds for its agents to choose theirs.
     agents = (
         "metrics_agent_port",
@@ -118,7 +119,7 @@ with tempfile.TemporaryDirectory() as logs:
         "runtime_env_agent_port",
     )
     ports = {name: 7000 + number for number, name in enumerate(agents)}
-    node = {"num_cpus": 4, "num_gpus": 0, "include_dashboard": False, "temp_dir": logs}
+    node = {"num_cpus": 4, "num_gpus": 0, "include_dashboard": False}
     cluster = Cluster(initialize_head=True, head_node_args=node | ports)
     try:
         ray.init(cluster.address)
