@@ -46,6 +46,12 @@ def device(request: pytest.FixtureRequest) -> str:
     return request.param
 
 
+@pytest.fixture
+def cpu_back_end() -> None:
+    if not importlib.import_module("outpace").is_available("cpu"):
+        pytest.skip("this build has no CPU back end")
+
+
 @pytest.fixture(scope="session")
 def torch(build_folder: Path) -> ModuleType:
     """PyTorch from this environment, or else from the one that `make test` exports the workloads in."""

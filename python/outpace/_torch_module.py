@@ -106,17 +106,21 @@ class FlatModule(torch.nn.Module):
 
 
 class ModuleEngine(Engine):
-    """Is called as its module was, and returns what that did. `run` takes and returns flat tensors."""
+    """Is called as its module was. Like any engine it returns a flat tuple, and `run` takes flat inputs."""
 
     def __init__(self, engine: Engine, arguments: Arguments, results: Structure) -> None:
         super().__init__(engine._runner, engine._operators)
         self._arguments = arguments
         self._results = results
 
-    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+    def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
         if named or not self._arguments.are_plain or len(inputs) != len(self.inputs):
             inputs = tuple(self._arguments.tensors_of(inputs, named))
-        return self._results.filled(super().__call__(*inputs))
+        return super().__call__(*inputs)
+
+    def forward(self, /, *inputs: Any, **named: Any) -> Any:
+        """Returns the outputs arranged as the module did."""
+        return self._results.filled(self(*inputs, **named))
 
 
 def compile_module(

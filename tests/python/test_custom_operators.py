@@ -152,6 +152,7 @@ def refuse(x):
         ({"cuda": print}, "cannot run on a CPU"),
     ],
 )
+@pytest.mark.usefixtures("cpu_back_end")
 def test_a_faulty_operator_is_reported(functions, message):
     operators = [Operator("com.example", "Scale", **functions)]
     with pytest.raises(outpace.Error, match=message):
@@ -190,6 +191,7 @@ def test_threads_share_an_engine_while_it_plans_new_shapes(device):
         list(pool.map(call, range(scaled_count(200))))
 
 
+@pytest.mark.usefixtures("cpu_back_end")
 def test_an_engine_keeps_its_operator_and_a_cycle_through_it_is_collected():
     class Owner:
         def __init__(self):
@@ -253,4 +255,4 @@ def test_a_module_keeps_the_operators_that_it_was_compiled_with(device, torch):
     x = torch.from_numpy(noise(2, 3)).to(device)
     engine = outpace.compile(Scaling().eval(), x, operators=[Operator("com.example", "Scale", numpy=scale)])
     gc.collect()
-    assert torch.equal(engine(x), x * 2)
+    assert torch.equal(engine(x)[0], x * 2)

@@ -94,7 +94,8 @@ def test_every_command_takes_a_plug_in(example, command, device, tmp_path):
 
 def test_an_operator_for_cuda_alone_is_verified_on_the_gpu(example, probes, command, tmp_path):
     onnx.save(with_custom_node("CudaCopy", shape=(64, 200)), tmp_path / "copy.onnx")
-    assert "cannot run on a CPU" in command("verify copy.onnx --device cpu --plugin", probes, status=2)
+    if outpace.is_available("cpu"):
+        assert "cannot run on a CPU" in command("verify copy.onnx --device cpu --plugin", probes, status=2)
     if not outpace.is_available("cuda"):
         pytest.skip("the rest needs a GPU")
     for model in ("copy.onnx", "model.onnx"):

@@ -96,6 +96,7 @@ def test_what_cannot_be_converted_stays_and_is_reported(compiled, agree, torch, 
 
 
 @pytest.mark.parametrize(("times", "kept"), [([1.0, 2.0], True), ([1.0, 1.05], False)])
+@pytest.mark.usefixtures("cpu_back_end")
 def test_an_engine_is_kept_only_if_it_gains(compiled, agree, torch, monkeypatch, times, kept):
     measure = importlib.import_module("outpace._measure")
     real = measure.milliseconds_of_each
@@ -111,6 +112,7 @@ def test_an_engine_is_kept_only_if_it_gains(compiled, agree, torch, monkeypatch,
     assert (piece.in_outpace, [piece.engine_ms, piece.pytorch_ms]) == (kept, times)
 
 
+@pytest.mark.usefixtures("cpu_back_end")
 def test_an_engine_that_disagrees_is_dropped(compiled, agree, torch):
     @torch.compiler.allow_in_graph
     def deceiving(x):

@@ -35,7 +35,7 @@ def test_a_module_becomes_an_engine_and_is_left_as_it_was(small_cnn, torch, devi
     assert engine.inputs == (outpace.Port("input", "float32", ("batch", 3, 8, "width")),)
     assert engine.device == str(example.device)
     image = torch.randn(5, 3, 8, 11, device=device)
-    torch.testing.assert_close(engine(image), small_cnn.eval()(image))
+    torch.testing.assert_close(engine(image), (small_cnn.eval()(image),))
     engine.save(tmp_path / "saved")
     torch.testing.assert_close(outpace.load(tmp_path / "saved", device=device)(image), engine.run([image]))
 
@@ -55,7 +55,7 @@ def test_arguments_and_results_keep_their_structure(torch, device):
     assert [port.name for port in engine.inputs] == ["pair.0", "pair.1", "table.bias", "mask", "add"]
     assert [port.name for port in engine.outputs][:2] == ["output.scores", "output.extras.same.0"]
 
-    actual = engine((b, c), {"bias": d}, 0.5, add=a, mask=b > 0)
+    actual = engine.forward((b, c), {"bias": d}, 0.5, add=a, mask=b > 0)
     assert type(actual) is Results
     torch.testing.assert_close(actual, module((b, c), {"bias": d}, 0.5, add=a, mask=b > 0))
     for change, complaint in [({"scale": 2.0}, "'scale'.*fixed at 0.5"), ({"pair": (a,)}, "arranged")]:
@@ -100,6 +100,7 @@ def test_compares_with_the_module(small_cnn, torch, device, capsys):
     assert f"{result.baseline_ms / result.engine_ms:.2f}x" in capsys.readouterr().out
 
 
+@pytest.mark.usefixtures("cpu_back_end")
 def test_a_comparison_shows_a_wrong_result(torch):
     class Deceiving(torch.nn.Module):
         def forward(self, x):
