@@ -113,7 +113,7 @@ TEST_P(Api, TwoThreadsInOneContextAreAnError) {
   EXPECT_EQ(y, (Floats{2, 3, 4}));
 }
 
-// ThreadSanitizer runs this. There are more shapes than an engine keeps, and the threads plan them.
+// ThreadSanitizer runs this. The threads also plan the shapes.
 TEST_P(Api, EightThreadsGiveTheBitsOfOne) {
   constexpr int kThreads = 8, kCalls = 50;
   const int shapes = on_gpu() ? 3 : 10;  // on a GPU, planning again takes a while
