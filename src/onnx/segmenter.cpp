@@ -221,7 +221,7 @@ void Segmenter::apply(const Wiring& wiring, const Answers& answers) {
   reconsider_after(first_changed);
 }
 
-void Segmenter::cut(CutRequest request) {
+void Segmenter::cut(const CutRequest& request) {
   ++cuts_;
   Wiring wiring{.readings = request.readings, .loop = request.loop};
   choose_slots(request, wiring);

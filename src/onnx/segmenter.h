@@ -41,7 +41,7 @@ class Segmenter {
   Value variable(Tensor elements);
 
   Reading reading_of(Value value, Origin origin, std::string what);
-  void cut(CutRequest request);
+  void cut(const CutRequest& request);
 
   // These two take the builder's outputs.
   Segment last_segment();
