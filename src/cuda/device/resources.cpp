@@ -89,7 +89,8 @@ void Stream::finish(std::string_view action) const { check(driver().cuStreamSync
 MemoryPool::MemoryPool(int ordinal) {
   CUmemPoolProps properties{};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, {ordinal}};
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = ordinal;
   CUmemoryPool pool = nullptr;
   check(driver().cuMemPoolCreate(&pool, &properties), "create a memory pool");
   pool_ = own(pool, driver().cuMemPoolDestroy);
