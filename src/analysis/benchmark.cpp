@@ -129,7 +129,7 @@ Benchmark run_benchmark(const std::string& name, const Engine& engine, const std
   timer.time_latency(options.seconds * kLatencyShare, result);
   // Outputs are checked after many runs, which shows a run that depends on what the last one left.
   if (!expected.empty()) {
-    result.outputs = check_outputs(named_outputs(program->plan(), outputs), expected,
+    result.outputs = check_outputs(named_outputs(engine.source(), outputs), expected,
                                    {engine.precision(), options.tolerance});
   }
   timer.time_pipeline(options.seconds * kPipelineShare, result);

@@ -81,9 +81,4 @@ std::unique_ptr<Context> CpuProgram::make_context_in(Workspace& workspace) const
   return context_for(*this, workspace);
 }
 
-std::unique_ptr<Context> CpuProgram::make_context() const {
-  Workspace workspace;
-  return make_context_in(workspace);
-}
-
 }  // namespace outpace::cpu

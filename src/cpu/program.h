@@ -18,7 +18,6 @@ class CpuProgram final : public Program {
   const Plan& plan() const override { return plan_; }
   const ProgramSummary& summary() const override { return summary_; }
   std::unique_ptr<Context> make_context_in(Workspace& workspace) const override;
-  std::unique_ptr<Context> make_context() const override;
   std::string seal() const override { return {}; }
 
   int threads() const { return threads_; }

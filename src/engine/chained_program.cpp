@@ -196,7 +196,7 @@ class ChainedProgram final : public Program {
 
   const Plan& plan() const override { return plan_; }
   const ProgramSummary& summary() const override { return summary_; }
-  std::unique_ptr<Context> make_context() const override {
+  std::unique_ptr<Context> make_context_in(Workspace& /*workspace*/) const override {
     return std::make_unique<ChainedContext>(engine_, links_);
   }
   std::string seal() const override { return ""; }  // the engine seals each segment by itself

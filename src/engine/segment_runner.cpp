@@ -40,8 +40,8 @@ class SegmentRunner::Run {
       const std::shared_ptr<const Stage> stage = engine.segments().add_stage(path_, segment);
       const Prepared* prepared = stage->key.empty() ? nullptr : runner_.find_prepared(stage->key);
       if (prepared == nullptr && !stage->key.empty())
-        prepared =
-            &runner_.prepare(stage->key, engine.program_for_segment(stage->key, std::move(segment.graph)));
+        prepared = &runner_.prepared_.insert(
+            stage->key, engine.program_for_segment(stage->key, std::move(segment.graph)));
       return std::optional(execute(*stage, prepared));
     });
   }
@@ -77,16 +77,10 @@ class SegmentRunner::Run {
   }
 
   std::vector<DeviceTensor> allocate_results(const Plan& plan, bool is_last) {
-    std::vector<DeviceTensor> results;
-    for (const TensorInfo& info : plan.outputs) {
-      const auto port = static_cast<int>(results.size());
-      DeviceTensor& result = results.emplace_back(DeviceTensor{info.dtype, info.shape});
-      result.data =
-          is_last && allocate_
-              ? allocate_(port, {runner_.engine_.source().graph.outputs[port].name, info.dtype, info.shape})
-              : queue_.allocate(result.byte_size());
-    }
-    return results;
+    if (!is_last || !allocate_) return allocate_outputs(plan, queue_, {});
+    return allocate_outputs(plan, queue_, [&](int port, const TensorInfo& info) {
+      return allocate_(port, {runner_.engine_.source().graph.outputs[port].name, info.dtype, info.shape});
+    });
   }
 
   // Answers are copies, since stages keep them and the caller may change its inputs.
@@ -118,7 +112,7 @@ class SegmentRunner::Run {
 };
 
 SegmentRunner::SegmentRunner(const Engine& engine, Observer observer)
-    : engine_(engine), observer_(std::move(observer)), prepared_(kRecentPrograms) {}
+    : engine_(engine), observer_(std::move(observer)) {}
 
 Queue& SegmentRunner::own_queue() {
   if (!queue_) queue_ = engine_.backend().make_queue(std::nullopt);
@@ -140,17 +134,10 @@ Tensor SegmentRunner::to_host(const DeviceTensor& tensor, Queue& queue) const {
   return copy;
 }
 
-const SegmentRunner::Prepared* SegmentRunner::find_prepared(const std::string& key) {
+const Prepared* SegmentRunner::find_prepared(const std::string& key) {
   if (const Prepared* found = prepared_.find(key)) return found;
   std::shared_ptr<const Program> program = engine_.segments().find_program(key);
-  return program ? &prepare(key, std::move(program)) : nullptr;
-}
-
-const SegmentRunner::Prepared& SegmentRunner::prepare(const std::string& key,
-                                                      std::shared_ptr<const Program> program) {
-  const int64_t bytes = bytes_to_keep(program.get());
-  std::unique_ptr<Context> context = program->make_context_in(workspace_);
-  return prepared_.insert(key, {std::move(program), std::move(context)}, bytes);
+  return program ? &prepared_.insert(key, std::move(program)) : nullptr;
 }
 
 std::vector<Tensor> SegmentRunner::run(const std::vector<Tensor>& inputs) {

@@ -5,12 +5,11 @@
 #include <span>
 #include <vector>
 
+#include "engine/context_cache.h"
 #include "engine/engine.h"
+#include "engine/outputs.h"
 
 namespace outpace {
-
-// Provides the memory of output `port`, once its shape is known.
-using OutputAllocator = std::function<std::shared_ptr<std::byte>(int port, const TensorInfo& output)>;
 
 // Runs a model with cuts, a segment at a time. It belongs to one thread at a time, and the engine outlives
 // it.
@@ -32,20 +31,14 @@ class SegmentRunner {
   Tensor to_host(const DeviceTensor& tensor, Queue& queue) const;    // valid once the queue has finished
 
  private:
-  struct Prepared {
-    std::shared_ptr<const Program> program;
-    std::unique_ptr<Context> context;
-  };
   class Run;
 
   const Prepared* find_prepared(const std::string& key);
-  const Prepared& prepare(const std::string& key, std::shared_ptr<const Program> program);
 
   const Engine& engine_;
   Observer observer_;
   std::unique_ptr<Queue> queue_;
-  Workspace workspace_;
-  RecentCache<std::string, Prepared> prepared_;
+  ContextCache<std::string> prepared_;
 };
 
 }  // namespace outpace

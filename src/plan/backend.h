@@ -86,9 +86,12 @@ class Program {
   virtual ~Program() = default;
   virtual const Plan& plan() const = 0;
   virtual const ProgramSummary& summary() const = 0;
-  virtual std::unique_ptr<Context> make_context() const = 0;
   // A context that is cheap to make and to keep, as it may share memory with the workspace's others.
-  virtual std::unique_ptr<Context> make_context_in(Workspace& /*workspace*/) const { return make_context(); }
+  virtual std::unique_ptr<Context> make_context_in(Workspace& workspace) const = 0;
+  std::unique_ptr<Context> make_context() const {
+    Workspace workspace;
+    return make_context_in(workspace);
+  }
   // The tactics and machine code, with which the same plan builds again with no tuning or compiling.
   virtual std::string seal() const = 0;
 };

@@ -56,8 +56,8 @@ std::vector<Tensor> inputs_for_second(const Engine& a, const std::vector<Tensor>
 // Outputs pair up by name if both have the same names, and otherwise in order.
 std::vector<OutputCheck> compare_outputs(const Contender& a, const Contender& b,
                                          std::optional<double> tolerance) {
-  const std::vector<NamedTensor> expected = named_outputs(a.program->plan(), a.outputs);
-  const std::vector<NamedTensor> actual = named_outputs(b.program->plan(), b.outputs);
+  const std::vector<NamedTensor> expected = named_outputs(a.engine.source(), a.outputs);
+  const std::vector<NamedTensor> actual = named_outputs(b.engine.source(), b.outputs);
   const bool by_name =
       std::ranges::is_permutation(expected, actual, {}, &NamedTensor::name, &NamedTensor::name);
   const Tolerance limit{std::max(a.engine.precision(), b.engine.precision()), tolerance};

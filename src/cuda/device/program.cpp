@@ -19,11 +19,6 @@ class CudaProgram : public Program {
   const Plan& plan() const override { return image_->plan; }
   const ProgramSummary& summary() const override { return image_->summary; }
 
-  std::unique_ptr<Context> make_context() const override {
-    Workspace workspace;
-    return make_context_in(workspace);
-  }
-
   std::unique_ptr<Context> make_context_in(Workspace& workspace) const override {
     const ContextScope scope(image_->context);
     if (std::unique_ptr<CudaContext> spare = take_spare(); spare && !workspace) {

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/recent_cache.h"
+
+namespace outpace {
+
+// A program with the context that runs it. Both are null where there is no one program.
+struct Prepared {
+  std::shared_ptr<const Program> program;
+  std::unique_ptr<Context> context;
+};
+
+// The contexts that one thread used most recently. They share a workspace.
+template <typename Key>
+class ContextCache {
+ public:
+  const Prepared* find(const Key& key) { return recent_.find(key); }
+
+  const Prepared& insert(const Key& key, std::shared_ptr<const Program> program) {
+    const int64_t bytes = bytes_to_keep(program.get());
+    std::unique_ptr<Context> context = program ? program->make_context_in(workspace_) : nullptr;
+    return recent_.insert(key, {std::move(program), std::move(context)}, bytes);
+  }
+
+ private:
+  Workspace workspace_;
+  RecentCache<Key, Prepared> recent_{kRecentPrograms};
+};
+
+}  // namespace outpace
