@@ -4,6 +4,11 @@ if(CCACHE)
 endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
 
+# Most of a file's compile time goes to the standard library's headers and templates, which a batch shares. A file with
+# options of its own stays apart.
+option(CMAKE_UNITY_BUILD "Compile each module's files in batches" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 10 CACHE STRING "The files in a batch")
+
 if(OUTPACE_TESTS)
   enable_testing()
   find_package(GTest REQUIRED)

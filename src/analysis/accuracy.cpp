@@ -3,15 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <limits>
 
 #include "base/compare.h"
 #include "base/error.h"
 
 namespace outpace::analysis {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 double limit_at(Precision precision) {
   switch (precision) {
@@ -44,7 +41,7 @@ double Tolerance::for_type(DType dtype) const {
 
 OutputCheck check_output(const NamedTensor& actual, const Tensor& expected, const Tolerance& tolerance) {
   const Tensor& tensor = actual.tensor;
-  OutputCheck check{actual.name, tensor.dtype(), tensor.shape(), kInfinity,
+  OutputCheck check{actual.name, tensor.dtype(), tensor.shape(), HUGE_VAL,
                     tolerance.for_type(tensor.dtype())};
   if (tensor.dtype() != expected.dtype() || tensor.shape() != expected.shape()) {
     check.problem = fmt::format("expected {} {}", name_of(expected.dtype()), to_string(expected.shape()));

@@ -14,7 +14,7 @@
 namespace outpace::analysis {
 namespace {
 
-constexpr int kMostTrials = 48;
+constexpr int kMostDiagnosisTrials = 48;
 // Sums in another order explain a miss of up to this many times the default limit.
 constexpr double kNearMiss = 10;
 
@@ -164,7 +164,7 @@ class Investigation {
     plain.disabled.insert(names.begin(), names.end());
     if (!passes(plain)) return false;
     for (const int position :
-         fewest_that_suffice(static_cast<int>(names.size()), kMostTrials, passes_without))
+         fewest_that_suffice(static_cast<int>(names.size()), kMostDiagnosisTrials, passes_without))
       result_.optimizations.push_back(names[position]);
     conclude(Cause::optimization, fmt::format("An optimization is at fault: it passes with --disable {}.",
                                               joined(result_.optimizations, ",")));

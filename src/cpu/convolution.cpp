@@ -30,10 +30,6 @@ struct Fused {
   std::optional<View> residual;  // which the output is added to, in place
 };
 
-Axes channels_last(const Shape& shape) {
-  return order_for(Need::channels_last, static_cast<int>(shape.size()));
-}
-
 bool is_library_type(DType type) { return type == DType::f32 || (type == DType::bf16 && onednn::has_bf16()); }
 
 // The view without its broadcast axes, if it has one element for each channel.

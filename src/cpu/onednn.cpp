@@ -10,9 +10,16 @@
 #include "base/error.h"
 
 namespace outpace::cpu::onednn {
-namespace {
 
 using Description = dnnl::memory::desc;
+
+struct Argument {
+  int role;
+  Description description;
+};
+
+namespace {
+
 using Algorithm = dnnl::algorithm;
 using ConvChoice = dnnl::convolution_forward::primitive_desc;
 
@@ -45,7 +52,7 @@ dnnl::memory::data_type type_of(DType type) {
   return type == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
 }
 
-Description channels_last(const Shape& shape, DType type) {
+Description channels_last_memory(const Shape& shape, DType type) {
   using Tag = dnnl::memory::format_tag;
   constexpr Tag kByRank[] = {Tag::nwc, Tag::nhwc, Tag::ndhwc};
   return {shape, type_of(type), kByRank[shape.size() - 3]};
@@ -144,11 +151,6 @@ std::optional<Algorithm> binary_of(Op op) {
   }
 }
 
-struct Argument {
-  int role;
-  Description description;
-};
-
 // One function for two in a row: a scale and then a shift, or a bound from each side.
 std::optional<Pointwise> merged(Pointwise first, std::optional<Pointwise> second) {
   if (!second) return std::nullopt;
@@ -178,7 +180,7 @@ std::optional<dnnl::post_ops> chain_of(const ConvProblem& problem, std::vector<A
       // With a single pixel, oneDNN 2.6 mistakes how the tensor is broadcast and reads the wrong channels.
       if (!algorithm || element_count(problem.output) == problem.output[1]) return std::nullopt;
       tensors.push_back({DNNL_ARG_ATTR_MULTIPLE_POST_OP(chain.len()) | DNNL_ARG_SRC_1,
-                         channels_last(link.tensor->shape, post_ops[i].tensor_type)});
+                         channels_last_memory(link.tensor->shape, post_ops[i].tensor_type)});
       chain.append_binary(*algorithm, tensors.back().description);
       continue;
     }
@@ -218,10 +220,10 @@ ConvArguments arguments_of(const ConvProblem& problem) {
   Shape gaps = conv.dilations;
   for (int64_t& gap : gaps) --gap;
   const Description bias({problem.output[1]}, type_of(DType::f32), dnnl::memory::format_tag::a);
-  return {channels_last(problem.input, problem.operand_type),
+  return {channels_last_memory(problem.input, problem.operand_type),
           {weights, type_of(problem.operand_type), dnnl::memory::format_tag::any},
           problem.has_bias ? bias : Description(),
-          channels_last(problem.output, problem.output_type),
+          channels_last_memory(problem.output, problem.output_type),
           conv.strides,
           gaps,
           conv.pads_before,

@@ -26,6 +26,9 @@ enum class Need : uint8_t { nothing, channels_last, left_matrix, right_matrix, r
 
 Need need_of(const Node& anchor, int operand);
 Axes order_for(Need need, int rank);
+inline Axes channels_last(const Shape& shape) {
+  return order_for(Need::channels_last, static_cast<int>(shape.size()));
+}
 
 // The view, with fitting strides for its axes of extent one, if it meets the need.
 std::optional<View> fitted(View view, Need need, int64_t alignment);

@@ -1,7 +1,6 @@
 #include "analysis/precision/comparison.h"
 
 #include <cmath>
-#include <limits>
 
 #include "analysis/accuracy.h"
 #include "base/compare.h"
@@ -10,7 +9,6 @@
 namespace outpace::analysis {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // Of integers and booleans, which flip where a computed number lies on a threshold.
 constexpr double kMostFlipped = 0.05;
 
@@ -22,12 +20,12 @@ bool is_finite(const Tensor& tensor) {
 }
 
 Deviation not_finite(const std::string& name) {
-  return {kInfinity, fmt::format("'{}' has NaN or infinity", name)};
+  return {HUGE_VAL, fmt::format("'{}' has NaN or infinity", name)};
 }
 
 Deviation deviation_of_output(const std::string& name, const Tensor& actual, const Tensor& expected,
                               Precision precision) {
-  if (actual.shape() != expected.shape()) return {kInfinity, fmt::format("'{}' has another shape", name)};
+  if (actual.shape() != expected.shape()) return {HUGE_VAL, fmt::format("'{}' has another shape", name)};
   if (!is_float(actual.dtype())) {
     double flipped = 0;
     for (int64_t i = 0; i < actual.size(); ++i)

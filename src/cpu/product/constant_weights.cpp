@@ -10,10 +10,6 @@
 namespace outpace::cpu {
 namespace {
 
-Axes channels_last(const Shape& shape) {
-  return order_for(Need::channels_last, static_cast<int>(shape.size()));
-}
-
 bool has_two_dimensions(const Step& step) {
   const size_t rank = step.operands[1].shape.size();
   return step.kind == StepKind::matmul ? rank == 2 : rank == 3 || rank == 4;

@@ -10,7 +10,7 @@ namespace outpace::cuda {
 namespace {
 
 constexpr const char* kLibraryName = "libcublasLt.so.13";
-constexpr int64_t kFullAlignment = 256;
+constexpr int64_t kCublasAlignment = 256;
 
 struct Cublas {
   SharedLibrary library{kLibraryName,
@@ -49,7 +49,7 @@ void set(Setter setter, const std::shared_ptr<Object>& object, Attribute attribu
   require(setter(object.get(), attribute, &value, sizeof value), "set an attribute");
 }
 
-cudaDataType data_type(DType dtype) {
+cudaDataType cublas_type(DType dtype) {
   switch (dtype) {
     case DType::f32: return CUDA_R_32F;
     case DType::f16: return CUDA_R_16F;
@@ -81,9 +81,9 @@ Matrix describe_matrix(const Strided& tensor, const Locator& locate, bool may_tr
 
   const Cublas& api = cublas();
   cublasLtMatrixLayout_t created = nullptr;
-  require(
-      api.cublasLtMatrixLayoutCreate(&created, data_type(tensor.dtype), shape[inner], shape[outer], leading),
-      "describe a matrix");
+  require(api.cublasLtMatrixLayoutCreate(&created, cublas_type(tensor.dtype), shape[inner], shape[outer],
+                                         leading),
+          "describe a matrix");
   const std::shared_ptr<cublasLtMatrixLayoutOpaque_t> layout(created, api.cublasLtMatrixLayoutDestroy);
   set(api.cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
       static_cast<int32_t>(shape[0]));
@@ -91,7 +91,7 @@ Matrix describe_matrix(const Strided& tensor, const Locator& locate, bool may_tr
       batch_stride);
   const int64_t offsets = tensor.address.byte_offset | (leading | batch_stride) * size_of(tensor.dtype);
   return {locate(tensor.address), layout, transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-          static_cast<uint32_t>(alignment_of(offsets, kFullAlignment))};
+          static_cast<uint32_t>(alignment_of(offsets, kCublasAlignment))};
 }
 
 // d = epilogue(a x b + beta * c), in cuBLASLt's terms.

@@ -10,9 +10,9 @@ namespace {
 
 enum TensorId : int64_t { kInput = 1, kWeights, kOutput, kBias, kResidual, kFirstVirtual };
 
-constexpr int64_t kFullAlignment = 16;
+constexpr int64_t kCudnnAlignment = 16;
 
-cudnnDataType_t data_type(DType dtype) {
+cudnnDataType_t cudnn_type(DType dtype) {
   switch (dtype) {
     case DType::f32: return CUDNN_DATA_FLOAT;
     case DType::f16: return CUDNN_DATA_HALF;
@@ -38,12 +38,12 @@ Shape channels_last_strides(const Shape& shape, const Shape& given) {
 }
 
 int64_t alignment_of_start(const Strided& tensor) {
-  return alignment_of(tensor.address.byte_offset, kFullAlignment);
+  return alignment_of(tensor.address.byte_offset, kCudnnAlignment);
 }
 
 Descriptor describe_tensor(const Strided& tensor, int64_t id) {
   return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, data_type(tensor.dtype))
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, cudnn_type(tensor.dtype))
       .set(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, tensor.shape)
       .set(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, channels_last_strides(tensor.shape, tensor.strides))
       .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id)

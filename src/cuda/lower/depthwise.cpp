@@ -23,7 +23,7 @@ int64_t thread_count(const PlanarConv& conv, const Patch& patch) {
          conv.x.dilation * ceil_div(conv.groups, patch.lanes);
 }
 
-Tensor packed_weights(const Tensor& weights, const PlanarConv& conv, int64_t padded_channels) {
+Tensor weights_by_tap(const Tensor& weights, const PlanarConv& conv, int64_t padded_channels) {
   const int64_t taps = conv.y.taps * conv.x.taps;
   const Tensor dense = weights.converted(DType::f32);
   Tensor packed = Tensor::zeros(DType::f32, {taps, padded_channels});
@@ -41,7 +41,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const PlanarConv& conv, c
   const std::string weights =
       kernel.pointer(tactic.packed(conv.weights, fmt::format("depthwise {}", padded_channels), DType::f32,
                                    [conv, padded_channels](const Tensor& elements) {
-                                     return packed_weights(elements, conv, padded_channels);
+                                     return weights_by_tap(elements, conv, padded_channels);
                                    }));
   const EpilogueCode epilogue = emit_planar_epilogue(step, 1, patch.lanes, kernel);
   const int64_t run_y = run_of(conv.y, patch.height), run_x = run_of(conv.x, patch.width);

@@ -54,7 +54,7 @@ Value join(const OpNode& node) {
   return concat_across_cuts(ControlContext::of(node), parts, axis);
 }
 
-Bindings split(const OpNode& node) {
+Bindings split_to_sequence(const OpNode& node) {
   const Value x = node.input(0);
   const int axis = resolve_axis(node.integer("axis", 0), x.rank());
   const bool keeps_axis = node.flag("keepdims", true) || node.has_input(1);
@@ -87,12 +87,17 @@ Bindings unwrap(const OpNode& node) {
 
 OpTable sequence_ops() {
   return {
-      {"ConcatFromSequence", join},   {"Optional", wrap},
-      {"OptionalGetElement", unwrap}, {"OptionalHasElement", holds_element},
-      {"SequenceAt", element},        {"SequenceConstruct", construct},
-      {"SequenceEmpty", empty},       {"SequenceErase", erase},
-      {"SequenceInsert", insert},     {"SequenceLength", length},
-      {"SplitToSequence", split},
+      {"ConcatFromSequence", join},
+      {"Optional", wrap},
+      {"OptionalGetElement", unwrap},
+      {"OptionalHasElement", holds_element},
+      {"SequenceAt", element},
+      {"SequenceConstruct", construct},
+      {"SequenceEmpty", empty},
+      {"SequenceErase", erase},
+      {"SequenceInsert", insert},
+      {"SequenceLength", length},
+      {"SplitToSequence", split_to_sequence},
   };
 }
 

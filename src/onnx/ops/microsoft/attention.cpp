@@ -99,7 +99,7 @@ Value rotated_at(Value x, Value positions, Value cosines, Value sines, bool inte
   return rotated(x, take(cosines, positions, 0), take(sines, positions, 0), interleaved);
 }
 
-Value rotary_embedding(const OpNode& node) {
+Value microsoft_rotary_embedding(const OpNode& node) {
   refuse_flags(node, {"is_packed_batching"});
   if (node.real("scale", 1) != 1) refuse("a scale is not implemented");
   const int64_t table_width = 2 * node.input(2).extent(1);
@@ -185,7 +185,7 @@ OpTable microsoft_attention_ops() {
       {"Attention", projected_attention},
       {"GroupQueryAttention", group_query_attention},
       {"MultiHeadAttention", multi_head_attention},
-      {"RotaryEmbedding", rotary_embedding},
+      {"RotaryEmbedding", microsoft_rotary_embedding},
   };
 }
 
