@@ -48,7 +48,7 @@ NETWORK[1].output[0] = NETWORK[2].input[0] = "32"
 
 
 class Model:
-    def __init__(self, program, folder, nodes):
+    def __init__(self, program, folder, nodes, value_info=()):
         self.program, self.folder, self.path = program, folder, folder / "model.onnx"
         graph = helper.make_graph(
             nodes,
@@ -56,6 +56,7 @@ class Model:
             [helper.make_tensor_value_info("x", TensorProto.FLOAT, [2, 8, 16, 16])],
             [helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, None)],
             [numpy_helper.from_array(array, name) for name, array in WEIGHTS.items()],
+            value_info=value_info,
         )
         onnx.save(
             helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), self.path
@@ -175,3 +176,16 @@ def test_layers_after_a_read_are_mapped(program, tmp_path):
     report = Model(program, tmp_path, COUNTING).explain_profile(layers)
     assert report["unmapped"] == []
     assert all(step["bytes"] > 0 for step in report["steps"])
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_plugins_are_mapped_and_never_blamed(program, tmp_path, declared):
+    nodes = chain(("/a/Conv", "w"), ("/b/Warp",), ("/c/Conv", "w"))
+    result = helper.make_tensor_value_info(nodes[1].output[0], TensorProto.FLOAT, [2, 8, 16, 16])
+    model = Model(program, tmp_path, nodes, [result] * declared)
+    report = model.explain_profile({"/a/Conv": 1, "/b/Warp": 50, "/c/Conv": 1})
+    assert report["unmapped"] == []
+    flops = {step["nodes"][0]: step["flops"] for step in report["steps"]}
+    one_conv = 2 * 2 * 8 * 8 * 16 * 16
+    assert flops == {"/a/Conv": one_conv, "/b/Warp": 0, "/c/Conv": one_conv * declared}
+    assert all("/b/Warp" not in finding["nodes"] for finding in report["findings"])

@@ -11,6 +11,8 @@
 #include "base/error.h"
 #include "engine/chained_program.h"
 #include "engine/spelling.h"
+#include "onnx/importer.h"
+#include "onnx/known_part.h"
 #include "onnx/trace.h"
 #include "plan/storage_type.h"
 #include "region/views.h"
@@ -113,7 +115,14 @@ void add_missing_origins(const onnx::SourceGraph& graph, std::set<std::string>& 
 
 Graph graph_of_all_nodes(const onnx::Source& source, const InputShapes& shapes,
                          std::vector<std::string>& notes) {
-  Graph graph = graph_past_reads(source, shapes, notes);
+  std::set<std::string> plugins;
+  for (const onnx::UnsupportedNode& node : onnx::unsupported_nodes(source)) plugins.insert(node.op_type);
+  if (!plugins.empty()) {
+    notes.push_back(fmt::format(
+        "the work of {} is unknown, as is that of what follows, up to a tensor whose shape the file gives",
+        first_few({plugins.begin(), plugins.end()})));
+  }
+  Graph graph = graph_past_reads(plugins.empty() ? source : onnx::known_part(source), shapes, notes);
   std::set<std::string> known;
   for (const Origin& origin : graph.origins) known.insert(origin.name);
   add_missing_origins(source.graph, known, graph.origins);
