@@ -1,16 +1,15 @@
 #!/usr/bin/env python3
 """Compares `outpace simplify` with onnxsim and onnxslim on folders in ONNX's test layout.
 
-Every tool reads, simplifies and writes the model with its own check switched off. The peers run in
-this process, so their times leave out Python's start and their imports. A result counts as right
-if it passes onnx.checker and gives the folder's outputs in onnxruntime.
+Every tool reads, simplifies and writes the model with its own check switched off. All run in this
+process, so the times leave out its start and their imports. A result counts as right if it passes
+onnx.checker and gives the folder's outputs in onnxruntime.
 """
 
 import argparse
 import importlib
 import json
-import resource
-import subprocess
+import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -27,23 +26,25 @@ Figures = dict[str, float]
 TOOLS = ("outpace", "onnxsim", "onnxslim")
 
 
-def run_outpace(program: Path, model: Path, result: Path) -> None:
-    command = [str(program), "simplify", str(model), "-o", str(result), "--no-check"]
-    subprocess.run([*command, "--disable", "short-sums"], check=True, capture_output=True)
+def run_outpace(command_line: Callable[[list[bytes]], int], model: Path, result: Path) -> None:
+    command = ["outpace", "simplify", str(model), "-o", str(result), "--no-check", "--disable=short-sums"]
+    with Path(os.devnull).open("wb") as nowhere:
+        terminal = os.dup(1)
+        os.dup2(nowhere.fileno(), 1)
+        status = command_line([os.fsencode(word) for word in command])
+        os.dup2(terminal, 1)
+        os.close(terminal)
+    if status != 0:
+        raise RuntimeError(f"outpace simplify ended with status {status}")
 
 
-def load_tool(name: str, program: Path) -> Tool:
+def load_tool(name: str) -> Tool:
     if name == "outpace":
-        return partial(run_outpace, program)
+        return partial(run_outpace, importlib.import_module("outpace._core").command_line)
     peer = importlib.import_module(name)
     if name == "onnxsim":
         return lambda model, result: onnx.save(peer.simplify(onnx.load(model), check_n=0)[0], result)
     return lambda model, result: onnx.save(peer.slim(onnx.load(model), model_check=False), result)
-
-
-def cpu_seconds() -> float:
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def is_right(result: Path, folder: Path) -> bool:
@@ -72,13 +73,13 @@ def measure(tool: Tool, model: Path) -> Figures:
     """No figures, if the tool fails."""
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder) / "simple.onnx"
-        wall, cpu = time.perf_counter(), cpu_seconds()
+        wall, cpu = time.perf_counter(), time.process_time()
         try:
             tool(model, result)
         except Exception as error:
             print(f"{model}: {error}")
             return {}
-        wall, cpu = time.perf_counter() - wall, cpu_seconds() - cpu
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         nodes = len(onnx.load(result).graph.node)
         return {"nodes": nodes, "wall": wall, "cpu": cpu, "right": is_right(result, model.parent)}
 
@@ -96,12 +97,11 @@ def row(folder: Path, by_tool: dict[str, Figures]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--program", type=Path, default=Path("build/bin/outpace"))
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
     parser.add_argument("--results", type=Path, help="a JSON file that keeps figures between runs")
     options = parser.parse_args()
 
-    tools = {name: load_tool(name, options.program) for name in options.tools}
+    tools = {name: load_tool(name) for name in options.tools}
     results = json.loads(options.results.read_text()) if options.results and options.results.exists() else {}
     print(f"Each cell holds {' / '.join(TOOLS)}.\n")
     print("| Model | Nodes before | Nodes after | CPU seconds | Wall seconds |\n|---|---|---|---|---|")

@@ -162,6 +162,13 @@ def exported_views(g: Graph) -> Case:
     return Case([[g.normal(2, 5, 12)], [g.normal(1, 1, 12)]])
 
 
+def flattened_image_of_any_batch(g: Graph) -> Case:
+    x = g.input("x", ["n", 2, "h", "w"])
+    target = g.dims(g.dim(x, 0), 2, g.op("Mul", g.dim(x, 2), g.dim(x, 3)))
+    g.output(g.op("Reshape", x, target), ["n", 2, None])
+    return Case([[g.normal(3, 2, 4, 5)], [g.normal(0, 2, 4, 5)]])
+
+
 def outputs_that_are_no_ops(g: Graph) -> Case:
     x = g.input("x", [2])
     for value in (g.op("Identity", x), g.op("Relu", x), g.op("Relu", x), g.op("Neg", g.f32([1, 2]))):
@@ -193,6 +200,7 @@ EXPECTED: list[tuple[Build, dict[str, int]]] = [
     (scale_along_the_width, {"Conv": 1, "Mul": 1}),
     (extents_that_only_look_fixed, {"Slice": 2, "Add": 1, "Shape": 3}),
     (exported_views, {"Reshape": 1, "Slice": 1}),
+    (flattened_image_of_any_batch, {"Shape": 1, "Gather": 2, "Mul": 1, "Concat": 1, "Reshape": 1}),
     (outputs_that_are_no_ops, {"Identity": 3, "Relu": 1}),
     (noise_drawn_in_a_loop, {"Loop": 1, "Add": 1}),
 ]

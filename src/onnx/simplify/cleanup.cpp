@@ -87,6 +87,27 @@ std::optional<Shape> constant_target(const Fact& from, const Dims& to, bool alre
   return derived > 1 || risks_zero ? std::nullopt : std::optional(target);
 }
 
+// Where a Concat builds a Reshape's target, an extent that the data has on the same axis becomes a 0.
+bool copy_extents_in_target(Editor& editor, const SourceNode& node) {
+  const SourceNode* concat = editor.private_producer(node, 1);
+  const Fact& data = editor.operand(node, 0);
+  if (!is_op(concat, {"Concat"}) || integer_or(node, "allowzero", 0) != 0) return false;
+  SourceNode shorter = *concat;
+  int axis = 0;
+  for (std::string& part : shorter.inputs) {
+    const std::optional<Dims> entries = editor.fact(part).all_entries();
+    if (!entries) return false;
+    const int end = axis + static_cast<int>(entries->size());
+    const bool copies =
+        end <= data.rank() && std::equal(entries->begin(), entries->end(), data.dims->begin() + axis);
+    if (copies && !editor.fact(part).stored) part = editor.integers(Shape(entries->size(), 0));
+    axis = end;
+  }
+  return shorter.inputs != concat->inputs &&
+         editor.replace_result(
+             node, editor.add({"Reshape", {node.inputs[0], editor.add(shorter)}, {}, {}, node.name}));
+}
+
 }  // namespace
 
 bool drop_no_op(Editor& editor, const SourceNode& node) {
@@ -153,7 +174,7 @@ bool merge_reshapes(Editor& editor, const SourceNode& node) {
   const bool is_chain =
       keeps_element_order(editor, earlier) && (only_reshapes(&node) || only_reshapes(earlier));
   if (is_chain && reshape_from(earlier->inputs[0])) return true;
-  return is_computed && reshape_from(node.inputs[0]);
+  return is_computed && (reshape_from(node.inputs[0]) || copy_extents_in_target(editor, node));
 }
 
 bool merge_slices(Editor& editor, const SourceNode& node) {
