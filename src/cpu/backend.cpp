@@ -9,6 +9,8 @@
 
 #if OUTPACE_ONEDNN
 #include <hwy/targets.h>
+#include <omp.h>
+#include <pthread.h>
 
 #include "cpu/limits.h"
 #include "cpu/onednn.h"
@@ -38,6 +40,14 @@ void follow_onednn_instructions() {
   std::call_once(once, [] {
     if (!onednn::has_avx512()) hwy::DisableTargets(HWY_AVX2 - 1);
   });
+}
+
+// A child inherits GNU OpenMP's record of its threads but not the threads, and would wait for them for ever.
+// So they end before a fork, and each process starts its own when it next needs them.
+void end_threads_before_forks() {
+  static std::once_flag once;
+  std::call_once(once,
+                 [] { pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr); });
 }
 
 class CpuQueue final : public Queue {
@@ -95,6 +105,7 @@ std::unique_ptr<Backend> make_backend(int threads) {
          threads, kMostThreads);
   }
   follow_onednn_instructions();
+  end_threads_before_forks();
   return std::make_unique<CpuBackend>(threads == 0 ? usable_cores() : threads);
 }
 

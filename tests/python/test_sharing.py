@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import multiprocessing
 import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -95,3 +96,16 @@ def test_200_engines_leak_no_memory(device, request):
     assert allocated < 1 << 20
     assert resident < 16 << 20
     assert device_after - device_before < 4 << 20
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_child_of_a_fork_keeps_its_cpu_threads(cpu_back_end):
+    engine, image = outpace.compile(network(), device="cpu", threads=2), noise(2, 3, 64, 64)
+    expected = engine(image)[1]
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_array_equal(engine(image)[1], expected), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    np.testing.assert_array_equal(engine(image)[1], expected)
