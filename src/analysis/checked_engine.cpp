@@ -42,11 +42,22 @@ Verdict verdict_from(const std::string& stored) {
   return verdict;
 }
 
-std::string cache_key(const onnx::Source& source, const EngineOptions& options,
+// A device that cannot be opened is for the build to report, after the model's own faults.
+std::string device_name_for(const ModelFile& model, const EngineOptions& options) {
+  try {
+    std::vector<std::string> notes;
+    return choose_device(options, model.saved, notes).backend->device_name();
+  } catch (const Error&) {
+    return "";
+  }
+}
+
+std::string cache_key(const ModelFile& model, const EngineOptions& options,
                       const std::vector<Sample>& samples) {
+  const onnx::Source& source = model.source;
   std::ostringstream key;
-  key << "precision check " << release() << ' ' << name_of(options.device.kind) << options.device.ordinal
-      << ' ' << name_of(*options.precision) << to_text({.promoted = options.float32.promoted});
+  key << "precision check " << release() << ' ' << device_name_for(model, options) << ' '
+      << name_of(*options.precision) << to_text({.promoted = options.float32.promoted});
   for (const Bytes& piece : onnx::pack_model(source)) key << digest(piece.view);
   for (const std::string& name : options.disabled) key << " without " << name;
   for (const std::string& pattern : options.float32.pinned) key << " keeping " << std::quoted(pattern);
@@ -81,7 +92,7 @@ class CheckedBuild {
 
   CheckedEngine run(const std::vector<Sample>& samples) && {
     const Stopwatch stopwatch;
-    const std::string key = cache_key(model_.source, options_, samples);
+    const std::string key = cache_key(model_, options_, samples);
     // No key can tell whether the code of a custom operator has changed.
     const DiskCache cache = custom_operator_names(model_.source).empty() ? options_.cache : DiskCache();
     if (const auto stored = cache.find(key)) verdict_ = verdict_from(*stored);
