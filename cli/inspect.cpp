@@ -2,6 +2,7 @@
 #include "analysis/table.h"
 #include "common_arguments.h"
 #include "console.h"
+#include "cuda/lower/targets.h"
 #include "engine/configuration.h"
 #include "engine/custom_operators.h"
 #include "engine/outline.h"
@@ -21,8 +22,8 @@ class InspectCommand : public Command {
         {model_argument(model_),
          {"--graph", "", "Print the optimized graph instead", &graph_},
          {"--plan", "", "Print the plan and its count of steps instead", &plan_},
-         {"--target", "TARGET", "cpu or h100: plan for that instead of --device, even without one",
-          &target_}},
+         {"--target", "TARGET",
+          "Plan for this instead of --device: cpu, t4, a100, a10, l4, h100, b200 or rtx5090", &target_}},
         common_.for_planning(),
         {"outpace inspect resnet.onnx", "outpace inspect resnet.onnx --plan --target h100 --precision fp16"}};
   }
@@ -56,14 +57,18 @@ class InspectCommand : public Command {
  private:
   PlanTarget choose_target(const ModelFile& model, EngineOptions options) const {
     const std::string name = lowercase(target_);
-    if (name == "h100") {
+    if (const auto gpu = cuda::find_target(name)) {
       const auto saved = model.saved ? find_precision(model.saved->precision) : std::nullopt;
-      return h100_target(options.precision.value_or(saved.value_or(Precision::tf32)));
+      const Precision precision =
+          options.precision.value_or(saved.value_or(cuda::default_precision_of(*gpu)));
+      return {cuda::plan_options_for(*gpu, precision), true};
     }
     if (name == "cpu") {
       options.device = {DeviceKind::cpu};
     } else if (!name.empty()) {
-      fail(ErrorKind::bad_input, "unknown target '{}'. {}", target_, suggest_among(name, {"cpu", "h100"}));
+      std::vector<std::string> names = cuda::target_names();
+      names.emplace_back("cpu");
+      fail(ErrorKind::bad_input, "unknown target '{}'. {}", target_, suggest_among(name, names));
     }
     std::vector<std::string> notes;
     const OpenDevice device = choose_device(options, model.saved, notes);

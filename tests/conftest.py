@@ -12,6 +12,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--build-folder", type=Path, default=default, help="holds bin/outpace and python/")
     parser.addoption("--installed", action="store_true", help="test the installed package, not the build's")
     parser.addoption("--from-git", action="store_true", help="also install from git, which compiles anew")
+    parser.addoption("--fill-gpu", action="store_true", help="also run tests that take all of its memory")
     parser.addoption("--real-models", choices=["hub", "seeded"], help="the weights of tests/real_models")
     for exporter in ("legacy", "dynamo"):
         parser.addoption(f"--{exporter}-exports", type=Path, help="small workloads that are exported already")

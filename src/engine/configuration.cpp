@@ -1,6 +1,9 @@
 #include "engine/configuration.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "cuda/device/backend.h"
 #include "engine/pipeline.h"
 
 namespace outpace {
@@ -38,7 +41,11 @@ OpenDevice choose_device(const EngineOptions& options, const std::optional<Saved
       saved->device_kind == name_of(DeviceKind::cpu)) {
     if (auto cpu = cpu_backend_if_built(options.threads)) return {DeviceKind::cpu, std::move(cpu)};
   }
-  return open_device(options.device, options.threads, notes);
+  OpenDevice device = open_device(options.device, options.threads, notes);
+  // The build of a declared shape says which of its steps lack a library.
+  if (device.kind == DeviceKind::cuda && options.shapes.empty())
+    std::ranges::copy(cuda::notes_on_missing_libraries(), std::back_inserter(notes));
+  return device;
 }
 
 Precision choose_precision(const EngineOptions& options, const std::optional<SavedBuild>& saved,

@@ -44,7 +44,7 @@ TEST_F(Cli, RefusesBadUsage) {
   EXPECT_TRUE(fails(2, "bench conv.onnx --threads -1", {"--threads"}));
   EXPECT_TRUE(fails(2, "bench conv.onnx --duration soon", {"--duration"}));
   EXPECT_TRUE(fails(2, "bench conv.onnx --disable wgmma,nothing", {"'nothing'", "epilogues"}));
-  EXPECT_TRUE(fails(2, "inspect conv.onnx --plan --target h10", {"Did you mean 'h100'?"}));
+  EXPECT_TRUE(fails(2, "inspect conv.onnx --plan --target h1000", {"Did you mean 'h100'?"}));
   EXPECT_TRUE(fails(2, "build conv.onnx -o absent/conv.engine", {"no folder"}));
   EXPECT_TRUE(fails(2, "build conv.onnx -o ./conv.onnx", {"the ONNX model itself"}));
 }

@@ -1,12 +1,13 @@
 #include <gtest/gtest.h>
 
 #include <map>
-#include <set>
 
 #include "base/error.h"
 #include "cuda/device/compiler.h"
+#include "cuda/lower/targets.h"
 #include "support/edge_cases.h"
 #include "support/h100_plan.h"
+#include "support/kernel_fit.h"
 #include "support/random_graphs.h"
 
 namespace outpace::testing {
@@ -14,12 +15,11 @@ namespace {
 
 // Compiles one candidate of each step, a different one for each seed. Every third is flexible.
 template <typename MakeGraph>
-void expect_kernels_compile(int count, MakeGraph make_graph,
-                            const cuda::DeviceSpec& device = cuda::DeviceSpec::h100()) {
+void expect_kernels_compile(int count, MakeGraph make_graph) {
   if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  const cuda::DeviceSpec device = cuda::DeviceSpec::h100();
   for (int seed = 0; seed < case_count(count); ++seed) {
-    const Precision precision =
-        device.capability < 80 ? Precision::fp16 : static_cast<Precision>(3 - seed % 4);
+    const auto precision = static_cast<Precision>(3 - seed % 4);
     const Plan plan = make_plan(make_graph(seed), cuda::plan_options_for(device, precision));
     for (const Step& step : plan.steps) {
       const auto candidates = cuda::propose(plan, step, device, {}, seed % 3 == 1);
@@ -27,12 +27,7 @@ void expect_kernels_compile(int count, MakeGraph make_graph,
       for (const cuda::Launch& launch : candidates[seed % candidates.size()].make().launches) {
         const auto* kernel = std::get_if<cuda::KernelLaunch>(&launch);
         if (kernel == nullptr) continue;
-        ASSERT_LE(kernel->shared_bytes, device.shared_bytes);
-        try {
-          ASSERT_FALSE(cuda::compile_kernel(kernel->source, device).empty());
-        } catch (const Error& error) {
-          FAIL() << "seed " << seed << ": " << error.what() << "\n" << kernel->source;
-        }
+        ASSERT_EQ(misfit(*kernel, device), "") << "seed " << seed;
       }
     }
   }
@@ -67,28 +62,27 @@ TEST(Kernels, CompileForReductions) {
 
 TEST(Kernels, CompileForRoutines) {
   if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
-  const cuda::DeviceSpec turing = {"Turing", 75, 40, 64 * 1024, true, true};
-  std::map<std::string, std::set<std::string>> sources;  // by kernel
+  std::map<std::string, std::map<std::string, cuda::KernelLaunch>> variants;  // by name and source
   for (const EdgeCase& edge_case : routine_cases()) {
     const Plan plan = plan_for_h100(edge_case.graph);
     for (const Step& step : plan.steps) {
       if (!step.is_routine()) continue;
-      for (const cuda::Launch& launch : cuda::propose(plan, step, turing, {})[0].make().launches) {
+      for (const cuda::Launch& launch :
+           cuda::propose(plan, step, cuda::DeviceSpec::h100(), {})[0].make().launches) {
         const auto& kernel = std::get<cuda::KernelLaunch>(launch);
-        if (std::ssize(sources[kernel.name]) < case_count(1)) sources[kernel.name].insert(kernel.source);
+        if (std::ssize(variants[kernel.name]) < case_count(1)) variants[kernel.name][kernel.source] = kernel;
       }
     }
   }
-  for (const auto& [name, variants] : sources) {
-    for (const std::string& source : variants) {
-      for (const cuda::DeviceSpec& device : {turing, cuda::DeviceSpec::h100()})
-        EXPECT_FALSE(cuda::compile_kernel(source, device).empty()) << name;
+  // Their sources are the same for every GPU. Each goes to the oldest, and to the others in turn.
+  const std::vector<std::string> targets = cuda::target_names();
+  size_t turn = 0;
+  for (const auto& [name, kernels] : variants) {
+    for (const auto& [source, kernel] : kernels) {
+      for (const std::string& target : {targets[0], targets[1 + turn++ % (targets.size() - 1)]})
+        EXPECT_EQ(misfit(kernel, cuda::find_target(target).value()), "");
     }
   }
-}
-
-TEST(Kernels, CompileForTuring) {
-  expect_kernels_compile(4, random_graph, {"Turing", 75, 40, 64 * 1024, true, true});
 }
 
 }  // namespace

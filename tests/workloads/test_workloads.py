@@ -1,4 +1,4 @@
-"""The benchmark workloads: right on the CPU, and planned for an H100 in few steps however spelled."""
+"""The benchmark workloads: right on the CPU and as other GPUs, and planned in few steps however spelled."""
 
 import re
 import subprocess
@@ -12,6 +12,7 @@ from exports import EXPORTS, export
 
 MODELS = [(exporter, name) for exporter, names in EXPORTS.items() for name in names]
 PRECISIONS = ["fp16", "tf32"]
+OTHER_GPUS = [("t4", "fp32"), ("t4", "fp16"), ("a100", "fp16"), ("l4", "tf32")]
 
 # Another spelling of the same network.
 TWINS = {"deeplab_resnest101_sliced": "deeplab_resnest101", "east_1024_tf": "east_1024_dilated"}
@@ -42,7 +43,7 @@ class Step:
 def run(*command: str | Path) -> str:
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return done.stderr + done.stdout
 
 
 @cache
@@ -75,6 +76,20 @@ def test_matches_pytorch_on_the_cpu(
     assert "PASS" in run(
         program, "verify", folders[exporter] / name, "--device", "cpu", "--tolerance", "1e-4"
     )
+
+
+@pytest.mark.parametrize("name", [name for name in EXPORTS["legacy"] if name not in TWINS])
+@pytest.mark.parametrize(("target", "precision"), OTHER_GPUS)
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_matches_pytorch_with_another_gpus_tactics(
+    name, target, precision, device, program, folders, monkeypatch
+) -> None:
+    """Tuning also runs the tactics that lose, and notes any that differs from the others or fails."""
+    monkeypatch.setenv("OUTPACE_TARGET", target)
+    options = ["--device", device, "--precision", precision, "--no-diagnosis"]
+    output = run(program, "verify", folders["legacy"] / name, *options)
+    assert "PASS" in output
+    assert not re.search("left out|disagree|slowly", output), output
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

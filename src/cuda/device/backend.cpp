@@ -1,5 +1,9 @@
 #include "cuda/device/backend.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cstdlib>
 #include <mutex>
 
 #include "cuda/device/compiler.h"
@@ -10,11 +14,12 @@
 #include "cuda/device/kernels.h"
 #include "cuda/device/program.h"
 #include "cuda/device/queue.h"
+#include "cuda/lower/targets.h"
 
 namespace outpace::cuda {
 namespace {
 
-constexpr int kTuring = 75, kAmpere = 80;
+constexpr int kTuring = 75;
 
 void require_supported(const DeviceSpec& device) {
   if (device.capability >= kTuring) return;
@@ -23,6 +28,17 @@ void require_supported(const DeviceSpec& device) {
       "{} (compute capability {}.{}) is older than Turing, where CUDA 13 starts; what still helps with it is "
       "--device cpu, `outpace simplify` and `outpace explain --trt-profile`",
       device.name, device.capability / 10, device.capability % 10);
+}
+
+DeviceSpec as_chosen_target(const DeviceSpec& real) {
+  const char* name = std::getenv("OUTPACE_TARGET");
+  if (name == nullptr || *name == '\0') return real;
+  const std::optional<DeviceSpec> target = find_target(name);
+  if (!target) {
+    fail(ErrorKind::bad_input, "OUTPACE_TARGET is '{}', which is none of {}", name,
+         fmt::join(target_names(), ", "));
+  }
+  return imitating(*target, real);
 }
 
 std::shared_ptr<Gpu> open_gpu(int ordinal) {
@@ -38,18 +54,11 @@ class CudaBackend : public Backend {
 
   int ordinal() const { return gpu_->ordinal; }
   std::string device_name() const override { return device_.name; }
-  Precision default_precision() const override {
-    return device_.capability >= kAmpere ? Precision::tf32 : Precision::fp32;
-  }
+  Precision default_precision() const override { return default_precision_of(device_); }
   // The GTX 16 series is the one kind of Turing without them.
   bool has_tensor_cores() const override { return device_.name.find("GTX") == std::string::npos; }
 
   PlanOptions plan_options(Precision precision) const override {
-    if (device_.capability < kAmpere && (precision == Precision::tf32 || precision == Precision::bf16)) {
-      fail(ErrorKind::bad_input,
-           "{} needs an Ampere GPU or later, which {} is not; use --precision fp16 or fp32",
-           name_of(precision), device_.name);
-    }
     return plan_options_for(device_, precision);
   }
 
@@ -102,6 +111,18 @@ int device_count() {
   }
 }
 
+std::vector<std::string> notes_on_missing_libraries() {
+  std::vector<std::string> notes;
+  const auto note = [&](const Component& library, std::string_view work) {
+    notes.push_back(
+        fmt::format("{} that Outpace's own kernels do not cover will run slowly, as {} is missing: {}", work,
+                    library.name, library.remedy));
+  };
+  if (!cudnn_installed()) note(cudnn_component(), "convolutions");
+  if (!cublas_installed()) note(cublas_component(), "products");
+  return notes;
+}
+
 std::unique_ptr<Backend> make_backend(int ordinal) { return std::make_unique<CudaBackend>(ordinal); }
 
 int ordinal_of(const Backend& backend) { return dynamic_cast<const CudaBackend&>(backend).ordinal(); }
@@ -118,7 +139,7 @@ DeviceSpec device_spec(int ordinal) {
   require_supported(device);
   device.has_cublas = cublas_installed();
   device.has_cudnn = cudnn_installed();
-  return device;
+  return as_chosen_target(device);
 }
 
 ForcedBuild build_forced(int ordinal, Plan plan, const std::vector<std::string>& names,

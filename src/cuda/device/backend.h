@@ -10,6 +10,12 @@ namespace outpace::cuda {
 // Zero without a driver, or in a build without CUDA. Never throws.
 int device_count();
 
+// Why a driver that is installed cannot be used. Empty if it can, if there is none, or if it shows no GPU.
+std::string driver_trouble();
+
+// For an engine whose steps are not known yet.
+std::vector<std::string> notes_on_missing_libraries();
+
 // Fails with the cause and the remedy if this GPU is missing or cannot be used.
 std::unique_ptr<Backend> make_backend(int ordinal);
 

@@ -76,12 +76,18 @@ std::string compile_kernel(const std::string& source, const DeviceSpec& device) 
   const Nvrtc& api = nvrtc();
   const auto program = create_program(api, source);
   const std::string architecture = "-arch=" + device.architecture();
+  const std::string capability = fmt::format("-DOUTPACE_CAPABILITY={}", device.capability);
   // NVRTC's own disk cache would only repeat ours. Generated code may leave a variable unused.
-  const std::vector<const char*> options = {architecture.c_str(), "-std=c++17", "--no-cache",
-                                            "--diag-suppress=177,550"};
+  const std::vector<const char*> options = {architecture.c_str(), capability.c_str(), "-std=c++17",
+                                            "--no-cache", "--diag-suppress=177,550"};
   const nvrtcResult result =
       api.nvrtcCompileProgram(program.get(), static_cast<int>(options.size()), options.data());
   const std::string messages = log_of(api, program.get());
+  if (result == NVRTC_ERROR_INVALID_OPTION) {
+    fail(ErrorKind::device,
+         "NVRTC {} does not know {}; install a later one, as with `pip install -U 'nvidia-cuda-nvrtc==13.*'`",
+         compiler_component().version, device.architecture());
+  }
   if (result != NVRTC_SUCCESS) {
     fail(result == NVRTC_ERROR_COMPILATION ? ErrorKind::internal : ErrorKind::device,
          "a kernel does not compile for {} ({}):\n{}", device.architecture(), api.nvrtcGetErrorString(result),

@@ -33,6 +33,7 @@ void CudaContext::follow_workspace() {
   const int64_t arena_bytes = round_up(image_->summary.arena_bytes, kAllocationAlignment);
   const CUdeviceptr start = workspace_->memory(arena_bytes + port_bytes()).at(0);
   if (main_.inputs == start + arena_bytes) return;
+  main_ = {};  // so that a failure leaves nothing of the old place
   arena_ = start;
   second_.reset();
   workspace_->acquire(stream_);
@@ -123,6 +124,10 @@ void CudaContext::enqueue(std::span<const DeviceTensor> inputs, std::span<const 
                           Queue& queue) {
   const ContextScope scope(image_->context);
   const Stream stream(static_cast<CUstream>(queue.stream()));
+  if (stream.capture_status() != CU_STREAM_CAPTURE_STATUS_NONE) {
+    fail(ErrorKind::bad_input,
+         "the stream is being captured into a CUDA graph, which a run cannot join. It is a graph already.");
+  }
   follow_workspace();
   workspace_->acquire(stream);
   try {

@@ -40,6 +40,7 @@ const Cublas& cublas() {
 
 void require(cublasStatus_t status, std::string_view action) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfMemory(fmt::format("cuBLASLt cannot {}", action));
   throw Refusal(fmt::format("cuBLASLt cannot {}: {}", action, cublas().cublasLtGetStatusName(status)));
 }
 
@@ -198,6 +199,7 @@ Command CublasProducts::command_for(const CublasMatmul& product, const Locator& 
   if (!handle_) {
     cublasLtHandle_t handle = nullptr;
     if (const cublasStatus_t status = cublas().cublasLtCreate(&handle); status != CUBLAS_STATUS_SUCCESS) {
+      if (status == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfMemory("cuBLASLt cannot start");
       fail(ErrorKind::device, "cuBLASLt cannot start ({}); see `outpace env`",
            cublas().cublasLtGetStatusName(status));
     }

@@ -14,6 +14,20 @@ std::vector<cudnnBackendDescriptor_t> handles_of(const std::vector<Descriptor>& 
 
 }  // namespace
 
+// cuDNN opens its parts and cuBLASLt by name as it needs them, and aborts the process if one is missing.
+Cudnn::Cudnn() {
+  constexpr size_t kFirstWith64BitIndices = 90300;
+  if (const char* part = "libcudnn_graph.so.9"; !library.has_part(part))
+    fail(ErrorKind::device, "{} lacks its part {}; {}", library.path(), part, kCudnnRemedy);
+  if (cudnnGetVersion() < kFirstWith64BitIndices)
+    fail(ErrorKind::device, "{} is older than 9.3; {}", library.path(), kCudnnRemedy);
+  // The builds for CUDA 12 and 13 have one name, and another framework may have loaded either.
+  const size_t cuda = cudnnGetCudartVersion() / 1000;
+  const std::string products = fmt::format("libcublasLt.so.{}", cuda);
+  const SharedLibrary opened(products, fmt::format("{} is for CUDA {} and needs that cuBLASLt; {}",
+                                                   library.path(), cuda, kCudnnRemedy));
+}
+
 const Cudnn& cudnn() {
   static const Cudnn api;
   return api;
@@ -21,6 +35,8 @@ const Cudnn& cudnn() {
 
 void require(cudnnStatus_t status, std::string_view action) {
   if (status == CUDNN_STATUS_SUCCESS) return;
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
+    throw OutOfMemory(fmt::format("cuDNN cannot {}", action));
   std::array<char, 256> detail = {};
   cudnn().cudnnGetLastErrorString(detail.data(), detail.size() - 1);
   const std::string_view text = detail.data();

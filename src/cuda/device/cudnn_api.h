@@ -10,12 +10,15 @@
 namespace outpace::cuda {
 
 constexpr const char* kCudnnLibraryName = "libcudnn.so.9";
+constexpr const char* kCudnnRemedy = "install cuDNN 9 for CUDA 13, as with `pip install nvidia-cudnn-cu13`";
 
 struct Cudnn {
-  SharedLibrary library{kCudnnLibraryName,
-                        "install cuDNN 9 for CUDA 13, as with `pip install nvidia-cudnn-cu13`"};
+  Cudnn();
+
+  SharedLibrary library{kCudnnLibraryName, kCudnnRemedy};
 
   OUTPACE_IMPORT(cudnnGetVersion);
+  OUTPACE_IMPORT(cudnnGetCudartVersion);
   OUTPACE_IMPORT(cudnnGetErrorString);
   OUTPACE_IMPORT(cudnnGetLastErrorString);
   OUTPACE_IMPORT(cudnnCreate);

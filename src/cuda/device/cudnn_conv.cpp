@@ -2,7 +2,6 @@
 
 #include <deque>
 
-#include "cuda/device/cublas_matmul.h"
 #include "cuda/device/cudnn_api.h"
 
 namespace outpace::cuda {
@@ -265,9 +264,10 @@ Component cudnn_component() {
 
 Command CudnnConvolutions::command_for(const CudnnConv& conv, const Locator& locate) {
   if (!handle_) {
-    cublas_component();  // cuDNN asks for cuBLASLt by name, which works from any folder once it is loaded
     cudnnHandle_t handle = nullptr;
     if (const cudnnStatus_t status = cudnn().cudnnCreate(&handle); status != CUDNN_STATUS_SUCCESS) {
+      if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
+        throw OutOfMemory("cuDNN cannot start");
       fail(ErrorKind::device, "cuDNN cannot start ({}); see `outpace env`",
            cudnn().cudnnGetErrorString(status));
     }

@@ -48,12 +48,20 @@ class Capture {
 
   std::shared_ptr<CUgraph_st> finish() {
     CUgraph graph = nullptr;
-    check_or_refuse(driver().cuStreamEndCapture(std::exchange(stream_, nullptr), &graph), "record a graph");
+    end_ = driver().cuStreamEndCapture(std::exchange(stream_, nullptr), &graph);
+    check_or_refuse(end_, "record a graph");
     return own(graph, driver().cuGraphDestroy);
   }
 
+  bool was_spoiled() const {
+    if (stream_ == nullptr) return end_ == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    return Stream(stream_).capture_status() == CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+  }
+
  private:
+  std::shared_lock<std::shared_mutex> recording_{recordings_mutex()};
   CUstream stream_;
+  CUresult end_ = CUDA_SUCCESS;
 };
 
 Nodes tails_of(const std::vector<int>& steps, const std::vector<Nodes>& tails_by_step) {
@@ -82,6 +90,34 @@ std::vector<Edge> record(const Capture& capture, const Stream& stream, const std
     tails_by_step.push_back(capture.tails());
   }
   return edges;
+}
+
+struct Recording {
+  std::shared_ptr<CUgraph_st> graph;
+  std::vector<Edge> edges;  // into our kernels
+};
+
+// A wait for the whole GPU, by any thread of the process, spoils a recording.
+Recording record_undisturbed(const Stream& stream, const std::vector<Commands>& steps,
+                             const std::vector<std::vector<int>>& dependencies) {
+  constexpr int kAttempts = 5;
+  for (int attempt = 1;; ++attempt) {
+    Capture capture(stream);
+    try {
+      std::vector<Edge> edges = record(capture, stream, steps, dependencies);
+      return {capture.finish(), std::move(edges)};
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error& error) {
+      if (!capture.was_spoiled()) throw;
+      log_line("recording spoiled: {}", error.what());
+      if (attempt < kAttempts) continue;
+      throw Refusal(fmt::format(
+          "a CUDA graph cannot be recorded while the process keeps waiting for the whole GPU, as with "
+          "torch.cuda.synchronize(), or while a capturable operator waits for its stream ({})",
+          error.what()));
+    }
+  }
 }
 
 bool is_kernel(CUgraphNode node) {
@@ -119,6 +155,11 @@ std::vector<Schedule> fallbacks_of(const Schedule& wanted) {
 }
 
 }  // namespace
+
+std::shared_mutex& recordings_mutex() {
+  static std::shared_mutex mutex;
+  return mutex;
+}
 
 DeviceGraph::DeviceGraph(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule) {
   const auto is_recordable = [](const Commands& step) {
@@ -164,9 +205,7 @@ void DeviceGraph::build_best(const Stream& stream, const std::vector<Commands>& 
 
 void DeviceGraph::build(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule) {
   if (std::ranges::all_of(steps, &Commands::empty)) return;
-  Capture capture(stream);
-  const std::vector<Edge> edges = record(capture, stream, steps, schedule.dependencies);
-  const auto graph = capture.finish();
+  const auto [graph, edges] = record_undisturbed(stream, steps, schedule.dependencies);
   for (const Edge& edge : edges) {
     if (schedule.programmatic && is_kernel(edge.from)) make_programmatic(graph.get(), edge);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <shared_mutex>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,9 @@
 #include "cuda/device/resources.h"
 
 namespace outpace::cuda {
+
+// Recordings share it. A wait for the whole GPU holds it alone, since it would fail and spoil them.
+std::shared_mutex& recordings_mutex();
 
 // How the steps of a graph wait for each other.
 struct Schedule {

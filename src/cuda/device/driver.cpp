@@ -1,8 +1,11 @@
 #include "cuda/device/driver.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <mutex>
+
+#include "cuda/device/backend.h"
 
 namespace outpace::cuda {
 namespace {
@@ -10,32 +13,75 @@ namespace {
 constexpr int kOldestVersion = 13000;
 constexpr const char* kRemedy = "install NVIDIA's driver, release 580 or later, or use --device cpu";
 
+constexpr const char* kNoGpu = "no NVIDIA GPU can be used";
+
+// After these, the driver fails every call of the process.
+bool is_fatal(CUresult result) {
+  constexpr std::array kFatal = {
+      CUDA_ERROR_ILLEGAL_ADDRESS,       CUDA_ERROR_LAUNCH_TIMEOUT,      CUDA_ERROR_ASSERT,
+      CUDA_ERROR_HARDWARE_STACK_ERROR,  CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_MISALIGNED_ADDRESS,
+      CUDA_ERROR_INVALID_ADDRESS_SPACE, CUDA_ERROR_INVALID_PC,          CUDA_ERROR_LAUNCH_FAILED,
+      CUDA_ERROR_ECC_UNCORRECTABLE,     CUDA_ERROR_CONTAINED,           CUDA_ERROR_EXTERNAL_DEVICE,
+      CUDA_ERROR_MPS_CLIENT_TERMINATED};
+  return std::ranges::count(kFatal, result) > 0;
+}
+
+std::string_view remedy_for(CUresult result) {
+  if (is_fatal(result)) return "; this process cannot use the GPU again, so restart it";
+  // Every call follows cuInit, so only a fork leads here.
+  if (result != CUDA_ERROR_NOT_INITIALIZED) return "";
+  return "; CUDA does not work in the child of a process that had used it, so fork earlier, or use "
+         "multiprocessing's start method 'spawn'";
+}
+
 std::string describe(const Driver& api, CUresult result) {
   const char* name = nullptr;
   const char* meaning = nullptr;
   if (api.cuGetErrorName(result, &name) != CUDA_SUCCESS ||
       api.cuGetErrorString(result, &meaning) != CUDA_SUCCESS) {
-    return fmt::format("CUDA error {}", static_cast<int>(result));
+    return fmt::format("CUDA error {}{}", static_cast<int>(result), remedy_for(result));
   }
-  return fmt::format("{} ({})", meaning, name);
+  return fmt::format("{} ({}){}", meaning, name, remedy_for(result));
+}
+
+// The machine has no GPU to offer, which is no fault.
+class NoGpu : public Error {
+ public:
+  explicit NoGpu(std::string_view reason) : Error(ErrorKind::device, fmt::format("{}: {}", kNoGpu, reason)) {}
+};
+
+SharedLibrary open_driver() {
+  try {
+    return {kDriverLibraryName, kRemedy};
+  } catch (const Error& error) {
+    throw NoGpu(error.what());
+  }
 }
 
 Driver start_driver() {
-  const SharedLibrary library("libcuda.so.1", kRemedy);
+  const SharedLibrary library = open_driver();
   int version = 0;
-  if (library.find<decltype(cuDriverGetVersion)>("cuDriverGetVersion")(&version) != CUDA_SUCCESS) {
-    fail(ErrorKind::device, "{} is not a working driver; {}", library.path(), kRemedy);
-  }
+  if (library.find<decltype(cuDriverGetVersion)>("cuDriverGetVersion")(&version) != CUDA_SUCCESS)
+    throw NoGpu(fmt::format("{} is not a working driver; {}", library.path(), kRemedy));
   if (version < kOldestVersion) {
-    fail(ErrorKind::device, "the driver supports CUDA {}.{}, but Outpace needs 13.0; {}", version / 1000,
-         version % 1000 / 10, kRemedy);
+    fail(ErrorKind::device, "{}: the driver supports CUDA {}.{}, but Outpace needs 13.0; {}", kNoGpu,
+         version / 1000, version % 1000 / 10, kRemedy);
   }
   Driver api{library, version};
-  if (const CUresult result = api.cuInit(0); result != CUDA_SUCCESS) {
-    fail(ErrorKind::device, "{}; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu",
-         describe(api, result));
-  }
-  return api;
+  const CUresult result = api.cuInit(0);
+  if (result == CUDA_SUCCESS) return api;
+  const std::string reason =
+      describe(api, result) + "; check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu";
+  if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY) throw NoGpu(reason);
+  fail(ErrorKind::device, "{}: {}", kNoGpu, reason);
+}
+
+std::string describe_lack(std::string_view lack) {
+  size_t available = 0, total = 0;
+  const bool known = driver().cuMemGetInfo(&available, &total) == CUDA_SUCCESS;
+  return fmt::format(
+      "out of GPU memory: {}{}; use a smaller batch or --precision fp16, or stop other programs on this GPU",
+      lack, known ? fmt::format(", and {} of {} MiB are free", available >> 20, total >> 20) : "");
 }
 
 CUdevice device_at(int ordinal) {
@@ -59,22 +105,32 @@ int attribute_of(int ordinal, CUdevice_attribute which) {
 
 const Driver& driver() {
   // Never destroyed, because handles in other static objects may outlive it.
-  static const Driver* const api = [] {
-    try {
-      return new Driver(start_driver());
-    } catch (const Error& error) {
-      fail(ErrorKind::device, "no NVIDIA GPU can be used: {}", error.what());
-    }
-  }();
+  static const Driver* const api = new Driver(start_driver());
   return *api;
 }
 
+std::string driver_trouble() {
+  try {
+    count_gpus();
+    return "";
+  } catch (const NoGpu&) {
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+OutOfMemory::OutOfMemory(std::string_view lack) : Error(ErrorKind::device, describe_lack(lack)) {}
+
 void check(CUresult result, std::string_view action) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemory(fmt::format("the driver cannot {}", action));
   if (result != CUDA_SUCCESS) fail(ErrorKind::device, "cannot {}: {}", action, describe(driver(), result));
 }
 
 void check_or_refuse(CUresult result, std::string_view action) {
-  if (result != CUDA_SUCCESS) throw Refusal(fmt::format("cannot {}: {}", action, describe(driver(), result)));
+  if (result == CUDA_SUCCESS) return;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY || is_fatal(result)) check(result, action);
+  throw Refusal(fmt::format("cannot {}: {}", action, describe(driver(), result)));
 }
 
 int count_gpus() {
@@ -121,9 +177,13 @@ CUcontext primary_context(int ordinal) {
   return contexts[ordinal];
 }
 
-ContextScope::ContextScope(CUcontext context) { check(driver().cuCtxPushCurrent(context), "use the GPU"); }
+ContextScope::ContextScope(CUcontext context) {
+  check(driver().cuCtxPushCurrent(context), "use the GPU");
+  driver().cuThreadExchangeStreamCaptureMode(&other_mode_);
+}
 
 ContextScope::~ContextScope() {
+  driver().cuThreadExchangeStreamCaptureMode(&other_mode_);
   CUcontext popped = nullptr;
   driver().cuCtxPopCurrent(&popped);
 }

@@ -21,6 +21,13 @@ class Refusal : public Error {
   explicit Refusal(const std::string& reason) : Error(ErrorKind::device, reason) {}
 };
 
+// The GPU is unharmed, but the same request may be granted later, so no decision that follows is cached.
+class OutOfMemory : public Error {
+ public:
+  // `lack` says what did not fit. What is free and the remedy are added.
+  explicit OutOfMemory(std::string_view lack);
+};
+
 struct Driver {
   SharedLibrary library;
   int version;  // of CUDA: major * 1000 + minor * 10
@@ -37,12 +44,15 @@ struct Driver {
   OUTPACE_IMPORT(cuCtxGetCurrent);
   OUTPACE_IMPORT(cuCtxPushCurrent);
   OUTPACE_IMPORT(cuCtxPopCurrent);
+  OUTPACE_IMPORT(cuCtxGetDevice);
+  OUTPACE_IMPORT(cuCtxSynchronize);
 
   OUTPACE_IMPORT(cuMemAlloc);
   OUTPACE_IMPORT(cuMemFree);
   OUTPACE_IMPORT(cuMemPoolCreate);
   OUTPACE_IMPORT(cuMemPoolDestroy);
   OUTPACE_IMPORT(cuMemPoolSetAttribute);
+  OUTPACE_IMPORT(cuMemPoolTrimTo);
   OUTPACE_IMPORT(cuMemAllocFromPoolAsync);
   OUTPACE_IMPORT(cuMemFreeAsync);
   OUTPACE_IMPORT(cuMemGetInfo);
@@ -75,6 +85,8 @@ struct Driver {
   OUTPACE_IMPORT(cuTensorMapEncodeTiled);
   OUTPACE_IMPORT(cuTensorMapEncodeIm2col);
 
+  OUTPACE_IMPORT(cuThreadExchangeStreamCaptureMode);
+  OUTPACE_IMPORT(cuStreamIsCapturing);
   OUTPACE_IMPORT(cuStreamBeginCapture);
   OUTPACE_IMPORT(cuStreamEndCapture);
   OUTPACE_IMPORT(cuStreamGetCaptureInfo);
@@ -93,7 +105,7 @@ struct Driver {
 // Loads and starts the driver on first use. Fails if it is missing or too old, or finds no GPU.
 const Driver& driver();
 
-// `action` completes "cannot ...".
+// `action` completes "cannot ...". A lack of memory, or a fault that ends all use of the GPU, is no Refusal.
 void check(CUresult result, std::string_view action);
 void check_or_refuse(CUresult result, std::string_view action);
 
@@ -106,13 +118,17 @@ int64_t memory_bytes(int ordinal);
 // Kept for the rest of the process, since starting it again would take most of a second.
 CUcontext primary_context(int ordinal);
 
-// Makes a context current for a scope, and then restores the caller's.
+// Makes a context current for a scope, and then restores the caller's. Meanwhile this thread may allocate,
+// free and wait even if another library is recording a graph, which by default would fail both.
 class ContextScope {
  public:
   explicit ContextScope(CUcontext context);
   ~ContextScope();
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
+
+ private:
+  CUstreamCaptureMode other_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 CUcontext current_context();
@@ -121,11 +137,12 @@ CUcontext current_context();
 template <typename Object, typename Destroy>
 std::shared_ptr<Object> own(Object* handle, Destroy destroy) {
   return std::shared_ptr<Object>(handle, [context = current_context(), destroy](Object* object) {
-    // This fails only while the process exits, when the driver has freed everything already.
-    if (driver().cuCtxPushCurrent(context) != CUDA_SUCCESS) return;
-    destroy(object);
-    CUcontext popped = nullptr;
-    driver().cuCtxPopCurrent(&popped);
+    try {
+      const ContextScope scope(context);
+      destroy(object);
+    } catch (const Error&) {
+      // The process is exiting, or is the child of a fork. The handle is gone already.
+    }
   });
 }
 

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "cuda/device/compiler.h"
-#include "cuda/device/resources.h"
+#include "cuda/device/device_graph.h"
 
 namespace outpace::cuda {
 namespace {
@@ -57,15 +57,14 @@ void order_streams(int ordinal, void* first, void* then) {
 }
 
 void finish_all_streams(int ordinal) {
-  static const auto synchronize = driver().library.find<CUresult()>("cuCtxSynchronize");
   const ContextScope scope(primary_context(ordinal));
-  check(synchronize(), "wait for the GPU");
+  const std::lock_guard lock(recordings_mutex());
+  check(driver().cuCtxSynchronize(), "wait for the GPU");
 }
 
 int current_ordinal() {
-  static const auto get_device = driver().library.find<CUresult(CUdevice*)>("cuCtxGetDevice");
   CUdevice device = 0;
-  check(get_device(&device), "identify the GPU");
+  check(driver().cuCtxGetDevice(&device), "identify the GPU");
   return device;
 }
 

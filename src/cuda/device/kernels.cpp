@@ -29,8 +29,9 @@ Kernels::Kernels(DeviceSpec device, const Cubins& sealed, KernelStore& store)
 }
 
 std::string Kernels::key_of(const std::string& source) const {
-  return kernels_.contains(source) ? source
-                                   : digest(device_.architecture() + headers_digest() + digest(source));
+  if (kernels_.contains(source)) return source;
+  return digest(fmt::format("{} as {} {} {}", device_.architecture(), device_.capability, headers_digest(),
+                            digest(source)));
 }
 
 std::map<std::string, const std::string*> Kernels::sources_of(const Tactics& tactics) const {
@@ -56,7 +57,9 @@ void Kernels::compile(const Tactics& tactics, const BuildOptions& options) {
   }
   if (missing.empty()) return;
   const Component compiler = compiler_component();
-  if (!compiler.found) fail(ErrorKind::device, "cannot compile for the GPU: {}", compiler.remedy);
+  if (!compiler.found)
+    fail(ErrorKind::device, "NVRTC is needed to compile for the GPU: {}, or use --device cpu",
+         compiler.remedy);
 
   int done = 0;
   std::mutex mutex;

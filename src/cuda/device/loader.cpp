@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <sstream>
 #include <vector>
 
 #include "base/error.h"
@@ -79,10 +80,23 @@ Paths search_folders() {
   return folders;
 }
 
+// Empty unless the user has said where this library is.
+Paths chosen_folders(const std::string& name) {
+  const char* list = std::getenv("OUTPACE_LIBRARY_PATH");
+  if (list == nullptr || name == kDriverLibraryName) return {};
+  Paths folders;
+  std::istringstream text(list);
+  for (std::string folder; std::getline(text, folder, ':');) {
+    if (!folder.empty()) folders.emplace_back(folder);
+  }
+  return folders;
+}
+
 Paths files_named(const std::string& name) {
+  const Paths chosen = chosen_folders(name);
   Paths files;
   std::error_code error;
-  for (const fs::path& folder : search_folders()) {
+  for (const fs::path& folder : chosen.empty() ? search_folders() : chosen) {
     if (fs::exists(folder / name, error)) files.push_back(folder / name);
   }
   return files;
@@ -91,22 +105,28 @@ Paths files_named(const std::string& name) {
 }  // namespace
 
 SharedLibrary::SharedLibrary(const std::string& name, std::string remedy)
-    : handle_(dlopen(name.c_str(), kOpenFlags)), path_(name), remedy_(std::move(remedy)) {
-  if (handle_ == nullptr) {
-    std::string reason = dlerror();
-    for (const fs::path& file : files_named(name)) {
-      handle_ = dlopen(file.c_str(), kOpenFlags);
-      if (handle_ != nullptr) break;
-      reason = dlerror();
-    }
-    if (handle_ == nullptr) fail(ErrorKind::device, "{}; {}", reason, remedy_);
-  }
+    : path_(name), remedy_(std::move(remedy)) {
+  std::string reason = name + " is not in OUTPACE_LIBRARY_PATH";
+  const auto open = [&](const fs::path& file) {
+    handle_ = dlopen(file.c_str(), kOpenFlags);
+    if (handle_ == nullptr) reason = dlerror();
+    return handle_ != nullptr;
+  };
+  if (!(chosen_folders(name).empty() && open(name)) && std::ranges::none_of(files_named(name), open))
+    fail(ErrorKind::device, "{}; {}", reason, remedy_);
   link_map* map = nullptr;
   if (dlinfo(handle_, RTLD_DI_LINKMAP, &map) == 0) path_ = map->l_name;
 }
 
 bool SharedLibrary::is_installed(const std::string& name) {
-  return !files_named(name).empty() || dlopen(name.c_str(), kOpenFlags) != nullptr;
+  return !files_named(name).empty() ||
+         (chosen_folders(name).empty() && dlopen(name.c_str(), kOpenFlags) != nullptr);
+}
+
+bool SharedLibrary::has_part(const std::string& name) const {
+  std::error_code error;
+  return fs::exists(fs::path(path_).parent_path() / name, error) ||
+         dlopen(name.c_str(), kOpenFlags) != nullptr;
 }
 
 void SharedLibrary::open_siblings(const std::string& prefix) const {

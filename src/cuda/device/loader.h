@@ -7,8 +7,11 @@
 
 namespace outpace::cuda {
 
+constexpr const char* kDriverLibraryName = "libcuda.so.1";
+
 // One of NVIDIA's libraries, open for the rest of the process. It is looked for by name, then under
-// CUDA_HOME and /usr/local/cuda, then among pip's packages.
+// CUDA_HOME and /usr/local/cuda, then among pip's packages. If OUTPACE_LIBRARY_PATH is set, all but the
+// driver are looked for in its folders alone.
 class SharedLibrary {
  public:
   // A failure's message ends with `remedy`.
@@ -22,6 +25,9 @@ class SharedLibrary {
     return reinterpret_cast<Function*>(address_of(symbol));
   }
   const std::string& path() const { return path_; }
+
+  // Whether the library will find this part of itself: beside it, or by name.
+  bool has_part(const std::string& name) const;
 
   // Opens the files beside this one whose names start with `prefix`, for a library that asks for them by
   // name.

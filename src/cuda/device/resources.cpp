@@ -6,15 +6,15 @@ namespace {
 int64_t mebibytes(int64_t bytes) { return ceil_div(bytes, int64_t{1} << 20); }
 
 void check_allocation(CUresult result, int64_t bytes, std::string_view purpose) {
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-    size_t available = 0, total = 0;
-    driver().cuMemGetInfo(&available, &total);
-    fail(ErrorKind::device,
-         "out of GPU memory: {} MiB are needed for {}, and {} of {} MiB are free; use a smaller batch or "
-         "--precision fp16, or stop other programs on this GPU",
-         mebibytes(bytes), purpose, available >> 20, total >> 20);
-  }
+  if (result == CUDA_ERROR_OUT_OF_MEMORY)
+    throw OutOfMemory(fmt::format("{} MiB are needed for {}", mebibytes(bytes), purpose));
   check(result, "allocate GPU memory");
+}
+
+std::shared_ptr<std::byte> allocate_without_pool(int64_t bytes, const Stream& stream) {
+  const DeviceMemory memory(bytes, "a tensor");
+  return own(static_cast<std::byte*>(as_pointer(memory.at(0))),
+             [memory, stream](std::byte*) { driver().cuStreamSynchronize(stream.get()); });
 }
 
 }  // namespace
@@ -36,8 +36,14 @@ DeviceMemory DeviceMemory::part(int64_t offset, int64_t bytes) const {
 
 PinnedMemory::PinnedMemory(int64_t bytes) {
   void* memory = nullptr;
-  check(driver().cuMemHostAlloc(&memory, bytes + kAllocationAlignment, 0),
-        fmt::format("pin {} MiB of host memory for inputs and outputs", mebibytes(bytes)));
+  const CUresult result = driver().cuMemHostAlloc(&memory, bytes + kAllocationAlignment, 0);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    fail(ErrorKind::device,
+         "out of pinned host memory: {} MiB are needed for the inputs and outputs; use a smaller batch, or "
+         "pass tensors that are on the GPU",
+         mebibytes(bytes));
+  }
+  check(result, "pin host memory");
   memory_ = own(memory, driver().cuMemFreeHost);
 }
 
@@ -58,6 +64,12 @@ Stream::Stream() {
   CUstream stream = nullptr;
   check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
   stream_ = own(stream, driver().cuStreamDestroy);
+}
+
+CUstreamCaptureStatus Stream::capture_status() const {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(driver().cuStreamIsCapturing(get(), &status), "use a stream");
+  return status;
 }
 
 void Stream::record(const Event& event) const {
@@ -92,7 +104,9 @@ MemoryPool::MemoryPool(int ordinal) {
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   properties.location.id = ordinal;
   CUmemoryPool pool = nullptr;
-  check(driver().cuMemPoolCreate(&pool, &properties), "create a memory pool");
+  const CUresult result = driver().cuMemPoolCreate(&pool, &properties);
+  if (result == CUDA_ERROR_NOT_SUPPORTED) return;
+  check(result, "create a memory pool");
   pool_ = own(pool, driver().cuMemPoolDestroy);
   cuuint64_t kept_bytes = UINT64_MAX;  // by default it would give everything back at each wait
   check(driver().cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes),
@@ -100,10 +114,12 @@ MemoryPool::MemoryPool(int ordinal) {
 }
 
 std::shared_ptr<std::byte> MemoryPool::allocate(int64_t bytes, const Stream& stream) const {
+  if (!pool_) return allocate_without_pool(bytes, stream);
   CUdeviceptr address = 0;
-  check_allocation(
-      driver().cuMemAllocFromPoolAsync(&address, bytes + kAllocationAlignment, pool_.get(), stream.get()),
-      bytes, "a tensor");
+  const CUresult result =
+      driver().cuMemAllocFromPoolAsync(&address, bytes + kAllocationAlignment, pool_.get(), stream.get());
+  if (result != CUDA_SUCCESS) driver().cuMemPoolTrimTo(pool_.get(), 0);  // it would keep what it did get
+  check_allocation(result, bytes, "a tensor");
   return own(static_cast<std::byte*>(as_pointer(address)), [pool = pool_, stream](std::byte* memory) {
     driver().cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(memory), stream.get());
   });

@@ -66,6 +66,7 @@ class Stream {
   explicit Stream(CUstream borrowed) : stream_(borrowed, [](CUstream) {}) {}
 
   CUstream get() const { return stream_.get(); }
+  CUstreamCaptureStatus capture_status() const;
   void record(const Event& event) const;
   void wait_for(const Event& event) const;
   void upload(CUdeviceptr to, const void* from, int64_t bytes) const;
@@ -79,7 +80,8 @@ class Stream {
   std::shared_ptr<CUstream_st> stream_;
 };
 
-// Memory that is taken and released in a stream's order, and kept for the next taker.
+// Memory that is taken and released in a stream's order, and kept for the next taker. Where the driver has no
+// pools, as on some virtual GPUs, a release waits for the stream.
 class MemoryPool {
  public:
   explicit MemoryPool(int ordinal);

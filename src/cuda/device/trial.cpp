@@ -46,11 +46,14 @@ struct TrialGround::Entry {
   // A single run's time less the host's time to enqueue it, during which the GPU may have been idle.
   double least_microseconds = 0;
 
-  // Keeps a refusal, but passes on a fault of the GPU, after which nothing works.
+  // Keeps a refusal, but passes on a lack of memory, and a fault of the GPU, after which nothing works.
   template <typename Work>
   void attempt(const Stream& stream, Work work) {
     try {
       work();
+    } catch (const OutOfMemory&) {
+      stream.finish(action);
+      throw;
     } catch (const Error& error) {
       stream.finish(action);
       outcome.refusal = error.what();
@@ -76,7 +79,7 @@ void TrialGround::lay_out(const Step& step, const Tactics& tactics) {
   scratch_offset_ = layout.add(scratch_bytes_);
   if (layout.bytes() > memory_.bytes()) {
     memory_ = {};  // freed first, so that both need not fit
-    memory_ = DeviceMemory(layout.bytes(), "tuning");
+    memory_ = DeviceMemory(layout.bytes(), "a trial");
   }
   build_.constants.upload(constant_offsets_, memory_, stream_);
   for (const BufferId id : step.reads) {

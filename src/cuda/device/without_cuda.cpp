@@ -19,6 +19,8 @@ constexpr const char* kRemedy =
 }  // namespace
 
 int device_count() { return 0; }
+std::string driver_trouble() { return ""; }
+std::vector<std::string> notes_on_missing_libraries() { return {}; }
 std::unique_ptr<Backend> make_backend(int) { fail_without_cuda(); }
 std::vector<Component> components() { return {{.name = "CUDA back end", .remedy = kRemedy}}; }
 

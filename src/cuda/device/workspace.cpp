@@ -1,28 +1,40 @@
 #include "cuda/device/workspace.h"
 
+#include "cuda/device/log.h"
+
 namespace outpace::cuda {
 namespace {
 
-// Graphs must be recorded again when memory moves, so it grows by a margin.
-int64_t grown(int64_t held, int64_t wanted) { return std::max(wanted, held + held / 4); }
+// Moving is costly, so memory grows to `generous` if that is more and fits.
+template <typename Allocate>
+void grow(int64_t needed, int64_t generous, const Allocate& allocate) {
+  try {
+    if (generous > needed) return allocate(generous);
+  } catch (const Error& error) {
+    log_line("no margin: {}", error.what());
+  }
+  allocate(needed);
+}
 
 }  // namespace
 
 const DeviceMemory& CudaWorkspace::memory(int64_t bytes) {
   if (memory_.at(0) != 0 && bytes <= memory_.bytes()) return memory_;
   wait_until_released();
-  bytes = grown(std::exchange(memory_, {}).bytes(), bytes);  // freed first, so that both need not fit
-  memory_ = DeviceMemory(bytes, "the inputs, outputs and intermediate tensors");
-  stream().fill(memory_.at(0), 0, bytes);
+  const int64_t held = std::exchange(memory_, {}).bytes();  // freed first, so that both need not fit
+  grow(bytes, held + held / 4,
+       [&](int64_t size) { memory_ = DeviceMemory(size, "the inputs, outputs and intermediate tensors"); });
+  stream().fill(memory_.at(0), 0, memory_.bytes());
   stream().finish("prepare the model");
   return memory_;
 }
 
 std::byte* CudaWorkspace::pinned(int64_t bytes) {
   if (!pinned_ || bytes > pinned_bytes_) {
-    bytes = std::max(bytes, 2 * std::exchange(pinned_bytes_, 0));  // a failure must not inflate the next try
-    pinned_.emplace(bytes);
-    pinned_bytes_ = bytes;
+    grow(bytes, 2 * std::exchange(pinned_bytes_, 0), [&](int64_t size) {
+      pinned_.emplace(size);
+      pinned_bytes_ = size;
+    });
   }
   return pinned_->at(0);
 }

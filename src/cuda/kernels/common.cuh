@@ -1,4 +1,5 @@
 // Storage types and vector memory access. No kernel includes a CUDA header, so that NVRTC is quick.
+// OUTPACE_CAPABILITY is that of the GPU that was planned for, which a newer one may stand in for.
 #pragma once
 
 #define DEVICE __device__ __forceinline__
@@ -62,13 +63,13 @@ DEVICE u32 in_walking_order(u32 turn, u32 count, bool backwards) {
 
 // Lets the next kernel start. It waits for all of this one before it touches anything but constants.
 DEVICE void release_next_kernel() {
-#if __CUDA_ARCH__ >= 900
+#if OUTPACE_CAPABILITY >= 90
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 DEVICE void await_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
+#if OUTPACE_CAPABILITY >= 90
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
@@ -109,7 +110,7 @@ DEVICE T narrow(Wide value) {
 
 template <typename T>
 DEVICE u32 narrow_pair(f32 low, f32 high) {
-#if __CUDA_ARCH__ >= 800
+#if OUTPACE_CAPABILITY >= 80
   u32 pair;
   if constexpr (kSame<T, f16>) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

@@ -81,7 +81,7 @@ template <typename T> DEVICE T op_gelu(T x) { return T(0.5) * x * (1 + op_erf(x 
 
 DEVICE bool op_bit_not(bool x) { return !x; }
 
-#if __CUDA_ARCH__ >= 800
+#if OUTPACE_CAPABILITY >= 80
 DEVICE f32 op_min(f32 a, f32 b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;

@@ -21,16 +21,4 @@ Bucket coarse_bucket(int64_t size) {
   return bucket;
 }
 
-std::vector<int64_t> warm_up_extents(int64_t most) {
-  constexpr int64_t kLongestUnrolled = 16;
-  std::vector<int64_t> extents;
-  for (int64_t extent = 1; extent < most;) {
-    extents.push_back(extent);
-    const bool next_too = extent < kLongestUnrolled || std::has_single_bit<uint64_t>(extent);
-    extent = next_too ? extent + 1 : 2 * (extent - 1);
-  }
-  extents.push_back(most);
-  return extents;
-}
-
 }  // namespace outpace::cuda

@@ -70,13 +70,17 @@ void append(std::vector<Candidate>& candidates, const std::vector<Candidate>& mo
 
 }  // namespace
 
-DeviceSpec DeviceSpec::h100() { return {"NVIDIA H100 80GB HBM3", 90, 132, 227 * 1024, true, true}; }
-
 std::string DeviceSpec::architecture() const {
-  return fmt::format("sm_{}{}", capability, capability == 90 ? "a" : "");
+  const int real = real_capability != 0 ? real_capability : capability;
+  return fmt::format("sm_{}{}", real, real == 90 ? "a" : "");
 }
 
 PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
+  if (device.capability < 80 && (precision == Precision::tf32 || precision == Precision::bf16)) {
+    fail(ErrorKind::bad_input,
+         "{} needs an Ampere GPU or later, which {} is not; use --precision fp16 or fp32", name_of(precision),
+         device.name);
+  }
   const bool flash = device.capability >= 80 && precision != Precision::fp32;
   return {.precision = precision,
           .alignment = 16,

@@ -19,12 +19,13 @@ struct DeviceSpec {
   int multiprocessors = 0;
   int shared_bytes = 0;  // the most that one block can have
   bool has_cudnn = false, has_cublas = false;
+  int real_capability = 0;  // if another kind of GPU stands in for this one
 
   static DeviceSpec h100();
   std::string architecture() const;  // for NVRTC, such as "sm_90a"
 };
 
-// What the kernels and libraries ask of a plan for this device.
+// What the kernels and libraries ask of a plan for this device. Fails if it lacks the precision.
 PlanOptions plan_options_for(const DeviceSpec& device, Precision precision);
 
 // Device memory, named before any is allocated. Every allocation is aligned to 256 bytes.

@@ -1,0 +1,111 @@
+#include "cuda/lower/targets.h"
+
+#include <gtest/gtest.h>
+
+#include <map>
+
+#include "base/error.h"
+#include "cuda/device/compiler.h"
+#include "ir/builder.h"
+#include "support/kernel_fit.h"
+#include "support/random_graphs.h"
+
+namespace outpace::testing {
+namespace {
+
+std::vector<cuda::KernelLaunch> kernels_of(const cuda::Candidate& candidate) {
+  std::vector<cuda::KernelLaunch> kernels;
+  for (const cuda::Launch& launch : candidate.make().launches) {
+    if (const auto* kernel = std::get_if<cuda::KernelLaunch>(&launch)) kernels.push_back(*kernel);
+  }
+  return kernels;
+}
+
+Graph widest_attention(int64_t heads) {
+  Builder builder;
+  const auto tokens = [&](const char* name) { return builder.input(name, DType::f32, {1, heads, 512, 128}); };
+  builder.output("y", attention(tokens("query"), tokens("key"), tokens("value"), std::nullopt, {0.1}));
+  return builder.finish();
+}
+
+class Target : public ::testing::TestWithParam<std::string> {
+ protected:
+  Plan plan_of(const Graph& graph, bool halves) const {
+    const Precision precision = halves ? Precision::fp16 : cuda::default_precision_of(device_);
+    return make_plan(graph, cuda::plan_options_for(device_, precision));
+  }
+
+  cuda::DeviceSpec device_ = cuda::find_target(GetParam()).value();
+};
+
+// The seeds follow the target, so that together they cover more.
+TEST_P(Target, AKernelOfEachFamilyCompilesAndFits) {
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  for (int seed = device_.multiprocessors; seed < device_.multiprocessors + case_count(1); ++seed) {
+    std::map<std::string, cuda::KernelLaunch> by_name;
+    for (const Graph& graph : {random_attention(seed), random_depthwise(seed), random_conv(seed),
+                               random_matmul(seed), random_reduction(seed), random_graph(seed)}) {
+      const Plan plan = plan_of(graph, seed % 3 != 0);
+      for (const Step& step : plan.steps) {
+        for (const cuda::KernelLaunch& kernel :
+             kernels_of(cuda::propose(plan, step, device_, {}, seed % 4 == 2).at(0)))
+          by_name.emplace(kernel.name, kernel);
+      }
+    }
+    for (const auto& [name, kernel] : by_name) EXPECT_EQ(misfit(kernel, device_), "") << "seed " << seed;
+  }
+}
+
+TEST_P(Target, TheWidestAttentionHasTacticsThatFitItsSharedMemory) {
+  for (const int64_t heads : {1, 64}) {
+    for (const bool halves : {false, true}) {
+      const Plan plan = plan_of(widest_attention(heads), halves);
+      EXPECT_EQ(plan.steps.back().kind == StepKind::attention, device_.capability >= 80);
+      for (const bool flexible : {false, true}) {
+        const auto candidates = cuda::propose(plan, plan.steps.back(), device_, {}, flexible);
+        EXPECT_FALSE(candidates.empty());
+        for (const cuda::Candidate& candidate : candidates) {
+          for (const cuda::KernelLaunch& kernel : kernels_of(candidate))
+            EXPECT_LE(kernel.shared_bytes, device_.shared_bytes) << candidate.name;
+        }
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, Target, ::testing::ValuesIn(cuda::target_names()),
+                         [](const auto& test) { return test.param; });
+
+TEST(Targets, AKernelThatIsTooLargeIsFoundOut) {
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  const cuda::KernelLaunch kernel{.name = "turn",
+                                  .source = R"(extern "C" __global__ void turn(int* x) {
+        __shared__ int held[256];
+        held[threadIdx.x] = x[threadIdx.x];
+        __syncthreads();
+        x[threadIdx.x] = held[255 - threadIdx.x];
+      })",
+                                  .threads = 256,
+                                  .shared_bytes = 98 * 1024};
+  for (const char* name : {"l4", "rtx5090"}) {
+    cuda::DeviceSpec device = cuda::find_target(name).value();
+    EXPECT_EQ(misfit(kernel, device), "");
+    --device.shared_bytes;
+    EXPECT_NE(misfit(kernel, device), "");
+  }
+}
+
+TEST(Targets, AStandInCompilesTheTargetsCodeForItself) {
+  const cuda::DeviceSpec turing = cuda::find_target("T4").value(), hopper = cuda::DeviceSpec::h100();
+  const cuda::DeviceSpec stand_in = cuda::imitating(turing, hopper);
+  EXPECT_EQ(stand_in.architecture(), "sm_90a");
+  EXPECT_EQ(stand_in.shared_bytes, turing.shared_bytes);
+  EXPECT_THROW(cuda::imitating(hopper, turing), Error);
+  EXPECT_THROW(cuda::imitating(hopper, cuda::find_target("b200").value()), Error);
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  EXPECT_NO_THROW(
+      cuda::compile_kernel("static_assert(OUTPACE_CAPABILITY == 75 && __CUDA_ARCH__ == 900);", stand_in));
+}
+
+}  // namespace
+}  // namespace outpace::testing

@@ -1,0 +1,64 @@
+// Every kernel that a build of real models could try, compiled for each target. It needs no GPU.
+#include "cuda/lower/targets.h"
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <map>
+#include <sstream>
+
+#include "base/parallel.h"
+#include "cuda/lower/repeats.h"
+#include "engine/model_file.h"
+#include "engine/pipeline.h"
+#include "onnx/importer.h"
+#include "support/kernel_fit.h"
+
+namespace outpace::testing {
+namespace {
+
+using KernelsBySource = std::map<std::string, cuda::KernelLaunch>;
+
+void add_kernels(const Plan& plan, const cuda::DeviceSpec& device, KernelsBySource& kernels) {
+  const std::vector<int> firsts = cuda::first_alike(plan);
+  for (const int step : std::set(firsts.begin(), firsts.end())) {
+    const auto candidates = cuda::propose(plan, plan.steps[step], device, {});
+    EXPECT_FALSE(candidates.empty()) << "step " << step;
+    for (const cuda::Candidate& candidate : candidates) {
+      if (candidate.last_resort && candidates.size() > 1) continue;
+      for (const cuda::Launch& launch : candidate.make().launches) {
+        if (const auto* kernel = std::get_if<cuda::KernelLaunch>(&launch)) kernels[kernel->source] = *kernel;
+      }
+    }
+  }
+}
+
+class ModelKernels : public ::testing::TestWithParam<std::tuple<std::string, bool>> {};
+
+TEST_P(ModelKernels, CompileAndFit) {
+  const char* models = std::getenv("OUTPACE_TEST_MODELS");
+  if (models == nullptr) GTEST_SKIP() << "OUTPACE_TEST_MODELS lists no ONNX files";
+  const cuda::DeviceSpec device = cuda::find_target(std::get<0>(GetParam())).value();
+  const Precision precision = std::get<1>(GetParam()) ? Precision::fp16 : cuda::default_precision_of(device);
+  const PlanTarget target{cuda::plan_options_for(device, precision), true};
+  KernelsBySource found;
+  std::istringstream list(models);
+  for (std::string path; list >> path;) {
+    const ModelFile model = read_model_file(path);
+    const Graph graph = onnx::import_model(model.source, {});
+    add_kernels(plan_for(optimize_for(graph, target, {}), target, {}), device, found);
+  }
+  const std::vector<KernelsBySource::value_type> kernels(found.begin(), found.end());
+  parallel_for(std::ssize(kernels),
+               [&](int64_t index) { EXPECT_EQ(misfit(kernels[index].second, device), ""); });
+  fmt::print("{} kernels for {} at {}\n", kernels.size(), device.architecture(), name_of(precision));
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, ModelKernels,
+                         ::testing::Combine(::testing::ValuesIn(cuda::target_names()), ::testing::Bool()),
+                         [](const auto& test) {
+                           return std::get<0>(test.param) + (std::get<1>(test.param) ? "_fp16" : "_default");
+                         });
+
+}  // namespace
+}  // namespace outpace::testing
