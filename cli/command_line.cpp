@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "command.h"
+#include "engine/options.h"
 #include "engine/release.h"
 #include "engine/spelling.h"
 
@@ -55,23 +56,34 @@ CLI::App* add_command(CLI::App& app, const Usage& usage) {
   return command;
 }
 
+void explain_stray_word(const std::string& word, const std::vector<std::string>& options) {
+  const auto takes = [&](const char* option) { return std::ranges::count(options, option) > 0; };
+  if (word.starts_with("--") && word != "--") {
+    const std::string option = word.substr(0, word.find('='));
+    if (takes("--precision") && find_precision(option.substr(2)))
+      fail(ErrorKind::bad_input, "unknown option '{}'. Write --precision {}.", option, option.substr(2));
+    fail(ErrorKind::bad_input, "unknown option '{}'. {}", option, suggest_among(option, options));
+  }
+  if (word.ends_with(',') || word.ends_with(']'))
+    fail(ErrorKind::bad_input, "'{}' was not expected. Put quotes around a shape that has spaces.", word);
+  if (takes("--input") && (word.ends_with(".npy") || word.ends_with(".npz") || word.ends_with(".pb")))
+    fail(ErrorKind::bad_input, "'{}' was not expected. Put --input before each file of tensors.", word);
+}
+
 // CLI11 would report a mistyped word as merely unexpected, or complain about something else first.
 void check_spelling(const CLI::App& app, int argc, const char* const* argv) {
   if (argc < 2 || argv[1][0] == '-') return;
   std::vector<std::string> names;
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
   if (std::find(names.begin(), names.end(), argv[1]) == names.end()) {
-    fail(ErrorKind::bad_input, "unknown command '{}'. {}", argv[1], suggest_among(argv[1], names));
+    fail(ErrorKind::bad_input, "unknown command '{}'. {} See 'outpace --help'.", argv[1],
+         suggest_among(argv[1], names));
   }
   std::vector<std::string> options;
   for (const CLI::Option* option : app.get_subcommand(argv[1])->get_options()) {
     for (const std::string& name : option->get_lnames()) options.push_back("--" + name);
   }
-  for (const std::string& extra : app.remaining(true)) {
-    if (!extra.starts_with("--") || extra == "--") continue;
-    const std::string option = extra.substr(0, extra.find('='));
-    fail(ErrorKind::bad_input, "unknown option '{}'. {}", option, suggest_among(option, options));
-  }
+  for (const std::string& extra : app.remaining(true)) explain_stray_word(extra, options);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <sstream>
 
@@ -24,7 +25,16 @@ size_t end_of_name(const std::string& argument, const Signature& signature) {
     if (signature.has_input(argument.substr(0, at))) return at;
   }
   std::error_code unreadable;
-  return fs::exists(argument, unreadable) ? std::string::npos : argument.find('=');
+  if (fs::exists(argument, unreadable)) return std::string::npos;
+  if (const size_t colon = argument.rfind(':'); signature.has_input(argument.substr(0, colon))) {
+    fail(ErrorKind::bad_input, "there is no file '{}'. To name the input, write {}=FILE.", argument,
+         argument.substr(0, colon));
+  }
+  // A mistyped name may hold '=' too, so the file decides.
+  for (size_t at = argument.find('='); at != std::string::npos; at = argument.find('=', at + 1)) {
+    if (fs::exists(argument.substr(at + 1), unreadable)) return at;
+  }
+  return std::string::npos;
 }
 
 }  // namespace
@@ -89,7 +99,7 @@ Argument model_argument(std::string& path) {
 }
 
 Argument input_argument(std::vector<std::string>& inputs) {
-  return {"-i,--input", "[NAME=]FILE", "A .npy or .pb tensor, by name or in graph order; repeatable",
+  return {"-i,--input", "[NAME=]FILE", "A .npy, .npz or .pb file, by name or in graph order; repeatable",
           &inputs};
 }
 
@@ -115,9 +125,13 @@ std::vector<NamedTensor> read_inputs(const std::vector<std::string>& arguments, 
   for (const std::string& argument : arguments) {
     const size_t end = end_of_name(argument, signature);
     if (end == std::string::npos) {
-      inputs.push_back(read_tensor_file(argument, signature.input_names()));
+      std::vector<std::string> notes;
+      std::ranges::move(read_tensors(argument, signature.input_names(), notes), std::back_inserter(inputs));
+      print_notes(notes);
     } else {
-      inputs.emplace_back(read_tensor_file(argument.substr(end + 1), {})).name = argument.substr(0, end);
+      const std::string name = argument.substr(0, end);
+      signature.position_of(name);  // an archive would be blamed for a mistyped name
+      inputs.emplace_back(read_tensor_file(argument.substr(end + 1), {name})).name = name;
     }
   }
   return inputs;

@@ -44,6 +44,7 @@ class SimplifyCommand : public Command {
     check_destination(output_);
     onnx::Source original = read_model_file(model_).source;
     original.operators = plugin::load_plugins(plugins_);
+    check_tensor_names(original.graph);
     const onnx::Source wanted = onnx::cut_model(pinned(original), from_, to_);
     show_progress("simplifying", 0, 1);
     onnx::Simplified result = onnx::simplify_model(wanted, disabled);
@@ -66,6 +67,20 @@ class SimplifyCommand : public Command {
       fail(ErrorKind::bad_input, "unknown rewrite '{}'. {}", name, suggest_among(name, known));
     }
     return names;
+  }
+
+  void check_tensor_names(const onnx::SourceGraph& graph) const {
+    std::vector<std::string> known;
+    for (const onnx::ValueInfo& input : graph.inputs) known.push_back(input.name);
+    for (const onnx::SourceNode& node : graph.nodes)
+      known.insert(known.end(), node.outputs.begin(), node.outputs.end());
+    for (const auto* names : {&from_, &to_}) {
+      for (const std::string& name : *names) {
+        if (!name.empty() && std::ranges::count(known, name) > 0) continue;
+        fail(ErrorKind::bad_input, "the model has no tensor named '{}'. {}Name an input or a node's output.",
+             name, guess_among(name, known));
+      }
+    }
   }
 
   onnx::Source pinned(const onnx::Source& source) const {

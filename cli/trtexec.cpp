@@ -13,6 +13,7 @@
 #include "engine/failure.h"
 #include "engine/release.h"
 #include "engine/spelling.h"
+#include "engine/tensor_file.h"
 #include "plugin/registry.h"
 #include "trtexec_flags.h"
 #include "trtexec_reports.h"
@@ -120,26 +121,36 @@ std::shared_ptr<const Engine> make_engine(const Flags& flags) {
   return engine;
 }
 
+// A file of exactly the input's size is raw bytes, as trtexec has it, whatever it starts with.
+Tensor loaded_like(const NamedTensor& sample, const std::string& path) {
+  const Tensor& tensor = sample.tensor;
+  const Bytes file = map_file(path);
+  if (file.view.size() == tensor.byte_size()) {
+    std::ranges::copy(file.view, tensor.data<char>());
+    return tensor;
+  }
+  if (starts_as_numpy_file(file.view)) return read_tensor_file(path, {sample.name}).tensor;
+  fail(ErrorKind::bad_input, "{} holds {} bytes, but input '{}' needs {}: {} {} with no header.", path,
+       file.view.size(), sample.name, tensor.byte_size(), name_of(tensor.dtype()), to_string(tensor.shape()));
+}
+
 std::vector<Tensor> query_inputs(const Flags& flags, const Engine& engine, const InputShapes& shapes) {
   const std::map<std::string, std::string> files = flags.by_input("loadInputs", engine.signature());
-  std::vector<Tensor> inputs;
-  for (const NamedTensor& sample : analysis::sample_inputs(engine.source(), shapes)) {
-    const std::string& name = sample.name;
-    const Tensor& tensor = sample.tensor;
-    inputs.push_back(tensor);
-    const std::string type = fmt::format("{} {}", name_of(tensor.dtype()), to_string(tensor.shape()));
-    const bool is_given = files.contains(name);
-    log_lines('I', {fmt::format("Input '{}' is {}, from {}", name, type,
-                                is_given ? files.at(name) : "random values")});
-    if (!is_given) continue;
-    const Bytes file = map_file(files.at(name));
-    if (file.view.size() != tensor.byte_size()) {
-      fail(ErrorKind::bad_input, "{} holds {} bytes, but input '{}' needs {}: {} with no header.",
-           files.at(name), file.view.size(), name, tensor.byte_size(), type);
-    }
-    std::ranges::copy(file.view, tensor.data<char>());
+  std::vector<NamedTensor> inputs = analysis::sample_inputs(engine.source(), shapes);
+  for (NamedTensor& input : inputs) {
+    const bool is_given = files.contains(input.name);
+    log_lines('I', {fmt::format("Input '{}' is {} {}, from {}", input.name, name_of(input.tensor.dtype()),
+                                to_string(input.tensor.shape()),
+                                is_given ? files.at(input.name) : "random values")});
+    if (is_given) input.tensor = loaded_like(input, files.at(input.name));
   }
-  return inputs;
+  std::vector<Tensor> bound = engine.signature().bind(inputs);
+  for (const auto& [name, shape] : engine.signature().shapes_of(bound)) {
+    if (shape == shapes.at(name)) continue;
+    fail(ErrorKind::bad_input, "{0} has shape {1}, but input '{2}' is timed at {3}. Give --shapes={2}:{1}.",
+         files.at(name), to_string(shape), name, to_string(shapes.at(name)));
+  }
+  return bound;
 }
 
 TimingOptions timing_options(const Flags& flags) {

@@ -81,6 +81,19 @@ std::pair<std::string, std::string> name_and_value(const std::string& flag, cons
   return {name, item.substr(colon + 1)};
 }
 
+// A part with no name goes on with the value before it, as in x:1,3,224,224.
+std::vector<std::string> named_items(std::string_view list) {
+  std::vector<std::string> items;
+  for (const std::string& part : split_outside_quotes(list, ',')) {
+    if (items.empty() || part.find(':') != std::string::npos) {
+      items.push_back(part);
+    } else {
+      items.back() += "," + part;
+    }
+  }
+  return items;
+}
+
 bool matches_wildcard(std::string_view pattern, std::string_view name) {
   const size_t star = pattern.find('*');
   return star != std::string_view::npos && name.size() + 1 >= pattern.size() &&
@@ -168,7 +181,7 @@ std::map<std::string, std::string> Flags::by_input(const std::string& name,
                                                    const Signature& signature) const {
   std::map<std::string, std::string> values;
   if (!has(name)) return values;
-  for (const std::string& item : split_outside_quotes(text(name), ',')) {
+  for (const std::string& item : named_items(text(name))) {
     const auto [pattern, value] = name_and_value(name, item);
     bool matched = signature.has_input(pattern);
     if (matched) {

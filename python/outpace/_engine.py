@@ -1,5 +1,6 @@
+import difflib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _arrays, _core
@@ -85,7 +86,7 @@ class Engine:
 
     def _mismatch(self, unnamed: int, named: Mapping[str, Any]) -> str:
         if unknown := [name for name in named if name not in self._names]:
-            return f"the model has no input '{unknown[0]}'."
+            return f"the model has no input '{unknown[0]}'.{guess_among(unknown[0], self._names)}"
         if missing := [name for name in self._names if name not in named][unnamed:]:
             return f"input '{missing[0]}' is missing."
         return f"too many inputs: the model takes {len(self._names)} and was given {unnamed + len(named)}."
@@ -96,6 +97,13 @@ def by_position_and_name(inputs: Any) -> tuple[Sequence[Any], Mapping[str, Any]]
     if isinstance(inputs, Mapping):
         return (), inputs
     return (inputs if isinstance(inputs, list | tuple) else (inputs,)), {}
+
+
+def guess_among(given: object, names: Iterable[str]) -> str:
+    """What follows the refusal of a name, if another is near it."""
+    by_lowercase = {name.lower(): name for name in names}
+    near = difflib.get_close_matches(str(given).lower(), by_lowercase, n=1)
+    return f" Did you mean '{by_lowercase[near[0]]}'?" if near else ""
 
 
 def encoded_path(path: Path) -> bytes:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from ._compile import Model, Options, compile, is_available
-from ._engine import Port
+from ._engine import Port, guess_among
 from ._errors import BadInputError
 
 CPU_PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -56,8 +56,8 @@ class InferenceSession:
         """The named outputs, or all of them if there are no names."""
         for name in output_names or ():
             if name not in self._positions:
-                known = ", ".join(self._positions)
-                raise BadInputError(f"the model has no output '{name}'. The outputs are: {known}.")
+                guess, known = guess_among(name, self._positions), ", ".join(self._positions)
+                raise BadInputError(f"the model has no output '{name}'.{guess} The outputs are: {known}.")
         outputs = self.engine.run({name: self._typed(name, value) for name, value in input_feed.items()})
         return [outputs[self._positions[name]] for name in output_names] if output_names else list(outputs)
 

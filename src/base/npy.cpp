@@ -15,6 +15,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr size_t kMostNumpyAxes = 64;
 constexpr std::array kNumpyTypes = {DType::f32, DType::f16, DType::f64, DType::i8,
                                     DType::i16, DType::i32, DType::i64, DType::u8,
                                     DType::u16, DType::u32, DType::u64, DType::boolean};
@@ -47,7 +48,8 @@ Shape parse_shape(std::string_view text) {
   for (text = trimmed(text.substr(1)); !text.starts_with(')');) {
     int64_t extent = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), extent);
-    if (error != std::errc()) reject("its header's shape is malformed");
+    if (error != std::errc() || extent < 0) reject("its header's shape is malformed");
+    if (shape.size() == kMostNumpyAxes) reject("its header's shape has more axes than NumPy allows");
     shape.push_back(extent);
     text.remove_prefix(end - text.data());
     if (text.starts_with('L')) text.remove_prefix(1);  // as Python 2 wrote integers
@@ -68,19 +70,26 @@ Header parse_header(std::string_view dictionary) {
     return {dtype, big_endian, value_of(dictionary, "fortran_order").starts_with("True"),
             parse_shape(value_of(dictionary, "shape"))};
   }
+  if (code == "O") reject("it holds Python objects; save one array of numbers, or several with numpy.savez");
+  if (code == "V2") reject("its type has no name in NumPy, as with bfloat16; save it as float32");
   reject(fmt::format("its elements are of type '{}'; save floats, integers or booleans", code.substr(0, 16)));
 }
 
 // Removes `count` bytes from the front of `bytes` and returns them.
 std::string_view take_front(std::string_view& bytes, size_t count) {
-  if (bytes.size() < count) reject(fmt::format("it is cut short by at least {} bytes", count - bytes.size()));
+  if (bytes.size() < count)
+    reject(fmt::format("it is cut short by at least {} bytes; copy it again", count - bytes.size()));
   const std::string_view front = bytes.substr(0, count);
   bytes.remove_prefix(count);
   return front;
 }
 
+}  // namespace
+
+bool starts_as_npy(std::string_view bytes) { return bytes.starts_with(kMagic); }
+
 Tensor parse_npy(std::string_view bytes) {
-  if (!bytes.starts_with(kMagic)) reject("it is not in NumPy's .npy format; write it with numpy.save");
+  if (!starts_as_npy(bytes)) reject("it is not in NumPy's .npy format; write it with numpy.save");
   const int version = static_cast<uint8_t>(take_front(bytes, kMagic.size() + 2)[kMagic.size()]);
   if (version < 1 || version > 3)
     reject(fmt::format("it is in format {}, and only 1 to 3 are known", version));
@@ -96,21 +105,12 @@ Tensor parse_npy(std::string_view bytes) {
   for (int64_t i = 0; header.big_endian && i < tensor.size(); ++i) {
     std::reverse(tensor.bytes() + i * element_size, tensor.bytes() + (i + 1) * element_size);
   }
+  for (int64_t i = 0; header.dtype == DType::boolean && i < tensor.size(); ++i) {
+    tensor.set(i, tensor.get(i));  // true may be any byte but zero
+  }
   if (!header.fortran_order) return tensor;
   const Shape reversed_strides = row_major_strides({header.shape.rbegin(), header.shape.rend()});
   return tensor.gathered(header.shape, {reversed_strides.rbegin(), reversed_strides.rend()}, 0);
-}
-
-}  // namespace
-
-Tensor read_npy(const std::string& path) {
-  const Bytes file = map_file(path);
-  try {
-    return parse_npy(file.view);
-  } catch (const Error& error) {
-    const ErrorKind kind = error.kind() == ErrorKind::device ? ErrorKind::device : ErrorKind::bad_input;
-    fail(kind, "cannot read '{}': {}", path, error.what());
-  }
 }
 
 void write_npy(const std::string& path, const Tensor& tensor) {

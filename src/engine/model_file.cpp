@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "engine/signature.h"
+#include "engine/spelling.h"
 #include "onnx/reader.h"
 #include "onnx/writer.h"
 
@@ -93,21 +94,30 @@ ModelFile read_engine_file(const Bytes& bytes, const std::string& path) {
   return {std::move(source), std::move(build)};
 }
 
+std::string model_in_folder(const std::filesystem::path& folder) {
+  std::error_code unreadable;
+  if (std::filesystem::exists(folder / kModelInFolder, unreadable)) return folder / kModelInFolder;
+  if (std::filesystem::exists(folder / "saved_model.pb", unreadable)) {
+    fail(ErrorKind::invalid_model, "{} is a TensorFlow SavedModel. Convert it with tf2onnx.",
+         folder.string());
+  }
+  std::set<std::string> models;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, unreadable)) {
+    if (entry.path().extension() == ".onnx") models.insert(entry.path().filename());
+  }
+  fail(ErrorKind::bad_input, "{} is a folder with no model.onnx. Name an ONNX file or an engine file.{}",
+       folder.string(), models.empty() ? "" : " It holds " + first_few({models.begin(), models.end()}) + ".");
+}
+
 }  // namespace
 
 ModelFile read_model_file(const std::string& path) {
   std::error_code unreadable;
-  if (std::filesystem::is_directory(path, unreadable)) {
-    const std::filesystem::path inside = std::filesystem::path(path) / kModelInFolder;
-    if (!std::filesystem::exists(inside, unreadable)) {
-      fail(ErrorKind::bad_input, "{} is a folder with no model.onnx. Name an ONNX file or an engine file.",
-           path);
-    }
-    return {onnx::read_model(inside.string()), std::nullopt};
-  }
+  if (std::filesystem::is_directory(path, unreadable))
+    return {onnx::read_model(model_in_folder(path)), std::nullopt};
   const Bytes bytes = map_file(path);
   if (starts_as_engine_file(bytes.view)) return read_engine_file(bytes, path);
-  return {onnx::read_model(path), std::nullopt};
+  return {onnx::read_model_at(path, bytes), std::nullopt};
 }
 
 ModelFile read_model_bytes(const Bytes& bytes, const std::string& folder) {

@@ -70,14 +70,16 @@ Shape parse_shape(std::string_view text) {
   const std::string lower = lowercase(trimmed(text));
   if (lower == "scalar" || lower == "[]" || lower == "()") return {};
   std::string_view rest = lower;
-  if (is_bracketed(rest)) rest = rest.substr(1, rest.size() - 2);
+  // Python writes a shape of one axis as (3,).
+  if (is_bracketed(rest)) rest = rest.substr(1, rest.size() - (rest.ends_with(",)") ? 3 : 2));
   Shape shape;
   while (true) {
     const size_t end = rest.find_first_of("x,");
     const auto extent = parse_count(trimmed(rest.substr(0, end)));
     if (!extent) {
-      fail(ErrorKind::bad_input, "'{}' is not a shape. Write its extents as in 1x3x224x224, or 'scalar'.",
-           text);
+      fail(ErrorKind::bad_input,
+           "'{}' is not a shape. Write a number for every extent, as in 1x3x224x224, or 'scalar'.{}", text,
+           text.find('=') == text.npos ? "" : " A colon, not '=', follows the input's name.");
     }
     shape.push_back(*extent);
     if (end == std::string_view::npos) return shape;

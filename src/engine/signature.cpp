@@ -39,6 +39,8 @@ std::string shape_hint(const Shape& shape, const Dims& dims) {
   if (fits(batched, dims) || !batched_layout.empty()) {
     return " The batch axis is missing: add a leading axis of extent 1." + batched_layout;
   }
+  if (shape.size() > dims.size() && shape[0] == 1 && fits({shape.begin() + 1, shape.end()}, dims))
+    return " The data has one axis too many: remove the leading one.";
   const std::string layout = layout_hint(shape, dims);
   return layout.empty() ? " Give it that shape, or export the model with the axes that differ dynamic."
                         : layout;
@@ -56,6 +58,13 @@ bool survives(const Tensor& before, const Tensor& after, int64_t index) {
   const int64_t bits = before.get(index).integer;
   const bool same_sign = is_signed_integer(before.dtype()) == is_signed_integer(after.dtype()) || bits >= 0;
   return same_sign && bits == after.get(index).integer;
+}
+
+std::string element_as_text(const Tensor& tensor, int64_t index) {
+  const Scalar value = tensor.get(index);
+  if (is_float(tensor.dtype())) return fmt::format("{}", value.real);
+  return tensor.dtype() == DType::u64 ? std::to_string(static_cast<uint64_t>(value.integer))
+                                      : std::to_string(value.integer);
 }
 
 // Codes are not numbers, so nothing converts to or from them.
@@ -84,9 +93,8 @@ Tensor in_model_type(const onnx::ValueInfo& input, const Tensor& tensor) {
     if (survives(tensor, converted, i)) continue;
     fail(ErrorKind::bad_input,
          "input '{0}' is {1}, and its element {2} ({3}) does not fit the model's {4}. Give values in the "
-         "range "
-         "of {4}.",
-         input.name, name_of(tensor.dtype()), i, tensor.real_at(i), name_of(*wanted));
+         "range of {4}.",
+         input.name, name_of(tensor.dtype()), i, element_as_text(tensor, i), name_of(*wanted));
   }
   return converted;
 }
@@ -122,9 +130,15 @@ InputShapes Signature::checked(const InputShapes& shapes) const {
       fail(ErrorKind::bad_input, "say which input has shape {0}, as NAME:{0}. The inputs are: {1}.",
            to_string(shape), joined(names_));
     }
+    if (!has_input(name) && name.find(',', name.find(':')) != std::string::npos) {
+      fail(ErrorKind::bad_input, "'{}:{}' looks like a list of shapes. Give each with a --shape of its own.",
+           name, to_string(shape));
+    }
     const onnx::ValueInfo& input = inputs_[name.empty() ? 0 : position_of(name)];
     check_shape(input, shape);
-    named[input.name] = shape;
+    if (!named.emplace(input.name, shape).second)
+      fail(ErrorKind::bad_input, "input '{}' has shapes with and without its name. Name it in all.",
+           input.name);
   }
   return named;
 }

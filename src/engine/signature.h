@@ -18,6 +18,7 @@ class Signature {
   const std::vector<onnx::ValueInfo>& inputs() const { return inputs_; }
   const std::vector<std::string>& input_names() const { return names_; }
   bool has_input(const std::string& name) const { return positions_.contains(name); }
+  size_t position_of(const std::string& name) const;
   bool is_dynamic() const;
 
   // `shapes`, with the input's name in place of an empty one. Inputs may be left out.
@@ -32,7 +33,6 @@ class Signature {
   InputShapes shapes_of(const std::vector<DeviceTensor>& tensors) const;
 
  private:
-  size_t position_of(const std::string& name) const;
   std::vector<const NamedTensor*> in_graph_order(const std::vector<NamedTensor>& tensors) const;
 
   std::vector<onnx::ValueInfo> inputs_;

@@ -30,7 +30,9 @@ int64_t version_of(const Source& source, const std::string& domain) {
 }
 
 void check_opset(int64_t opset, int oldest) {
-  if (opset == 0) fail(ErrorKind::invalid_model, "the model does not say which ONNX opset it uses");
+  if (opset == 0)
+    fail(ErrorKind::invalid_model,
+         "the model does not say which ONNX opset it uses; its file may be cut short");
   if (opset < oldest || opset > kNewestOpset) {
     fail(ErrorKind::unsupported,
          "the model uses opset {}, and opsets {} to {} are supported; export it for one of those, or convert "

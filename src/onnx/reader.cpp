@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "onnx/foreign_file.h"
 #include "onnx/narrow_type.h"
 #include "onnx/wire/fields.h"
 #include "onnx/wire/schema.h"
@@ -230,21 +231,6 @@ class ModelReader {
   int depth_ = 0;
 };
 
-// What people most often pass in place of a model.
-std::string_view explain_foreign_file(std::string_view bytes) {
-  if (bytes.empty()) return "it is empty";
-  if (bytes.starts_with("version https://git-lfs"))
-    return "it is a Git LFS pointer; fetch the file with 'git lfs pull'";
-  if (bytes.starts_with("PK\x03\x04")) {
-    return "it is a ZIP archive, such as a PyTorch or Keras checkpoint; export the model to ONNX first";
-  }
-  if (bytes.starts_with("\x89HDF")) return "it is an HDF5 file; export the model to ONNX first";
-  if (bytes.starts_with("\x93NUMPY")) return "it is a NumPy array";
-  if (bytes.starts_with("\x1f\x8b")) return "it is compressed with gzip; unpack it first";
-  if (bytes.starts_with('<')) return "it looks like a web page; download the model itself";
-  return "it is in another format, damaged or cut short";
-}
-
 Source parse_model(std::string_view message, wire::TensorReader tensors, const std::string& subject) {
   std::optional<Source> source;
   try {
@@ -253,7 +239,7 @@ Source parse_model(std::string_view message, wire::TensorReader tensors, const s
     source.reset();
   }
   if (!source)
-    fail(ErrorKind::invalid_model, "{} is not an ONNX model: {}", subject, explain_foreign_file(message));
+    fail(ErrorKind::invalid_model, "{} is not an ONNX model: {}", subject, why_not_a_model(message));
   return std::move(*source);
 }
 
@@ -264,8 +250,9 @@ std::string folder_of(const std::string& path) {
 
 }  // namespace
 
-Source read_model(const std::string& path) {
-  const Bytes bytes = map_file(path);
+Source read_model(const std::string& path) { return read_model_at(path, map_file(path)); }
+
+Source read_model_at(const std::string& path, const Bytes& bytes) {
   return parse_model(bytes.view, {bytes.owner, folder_of(path)}, "'" + path + "'");
 }
 
@@ -285,22 +272,18 @@ Source unpack_model(const Bytes& bytes) {
                      "the stored model");
 }
 
-NamedTensor read_tensor(const std::string& path) {
-  const Bytes bytes = map_file(path);
+NamedTensor read_tensor(const Bytes& bytes, const std::string& path) {
   StoredTensor stored;
   try {
     stored = wire::TensorReader(bytes.owner, folder_of(path)).read(bytes.view);
     if (is_narrow(stored.type)) return {stored.name, unpacked_codes(stored), stored.type};
   } catch (const protozero::exception&) {
-    fail(ErrorKind::bad_input, "'{}' is not an ONNX tensor: it is in another format, damaged or cut short",
-         path);
+    fail(ErrorKind::bad_input, "it is not an ONNX tensor, or is damaged or cut short");
   } catch (const Error& error) {
-    fail(ErrorKind::bad_input, "'{}' is not a usable ONNX tensor: {}", path, error.what());
+    fail(ErrorKind::bad_input, "it is not a usable ONNX tensor: {}", error.what());
   }
-  if (!dtype_of(stored.type)) {
-    fail(ErrorKind::unsupported, "'{}' holds a tensor of {}, which is not supported", path,
-         name_of(stored.type));
-  }
+  if (!dtype_of(stored.type))
+    fail(ErrorKind::unsupported, "it holds a tensor of {}, which is not supported", name_of(stored.type));
   return {std::move(stored.name), std::move(stored.data)};
 }
 

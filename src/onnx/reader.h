@@ -10,6 +10,9 @@ namespace outpace::onnx {
 
 Source read_model(const std::string& path);
 
+// The same for a file that has been read already, which a pipe can be only once.
+Source read_model_at(const std::string& path, const Bytes& bytes);
+
 // External data is looked for under `folder`, and refused if that is empty.
 Source read_model(const Bytes& bytes, const std::string& folder);
 
@@ -22,7 +25,7 @@ struct NamedTensor {
   ElementType narrow_type = ElementType::undefined;  // whose codes `tensor` holds, if that is known
 };
 
-// Reads a file that holds one TensorProto, such as input_0.pb.
-NamedTensor read_tensor(const std::string& path);
+// Reads one TensorProto, such as the content of input_0.pb. External data is looked for beside `path`.
+NamedTensor read_tensor(const Bytes& bytes, const std::string& path);
 
 }  // namespace outpace::onnx

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/staged_file.h"
 #include "onnx/wire/schema.h"
 
 namespace outpace::onnx {
@@ -75,13 +76,6 @@ std::string field_header(uint32_t field, size_t size) {
   protozero::add_varint_to_buffer(&header, field << 3 | wire_type);
   protozero::add_varint_to_buffer(&header, size);
   return header;
-}
-
-void write_pieces(const std::string& path, const std::vector<Bytes>& pieces) {
-  std::vector<std::string_view> views;
-  views.reserve(pieces.size());
-  for (const Bytes& piece : pieces) views.push_back(piece.view);
-  write_file(path, views);
 }
 
 class ModelWriter {
@@ -272,13 +266,19 @@ std::string serialize_model(const Source& source) {
 
 void write_model(const Source& source, const std::string& path) {
   if (fits_one_message(source)) {
-    write_pieces(path, ModelWriter().encode_in_pieces(source));
+    StagedFile model(path);
+    for (const Bytes& piece : ModelWriter().encode_in_pieces(source)) model.append(piece.view);
+    model.publish();
     return;
   }
   ModelWriter writer(path.substr(path.rfind('/') + 1) + ".data");
   const std::string message = writer.encode(source);
-  write_pieces(path + ".data", writer.external_data());
-  write_file(path, {message});
+  // Both are whole before either is replaced, since the old model would read the new weights.
+  StagedFile model(path), data(path + ".data");
+  model.append(message);
+  for (const Bytes& piece : writer.external_data()) data.append(piece.view);
+  data.publish();
+  model.publish();
 }
 
 std::vector<Bytes> pack_model(const Source& source) {

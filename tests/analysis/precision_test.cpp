@@ -188,6 +188,22 @@ TEST_F(Precise, ASoundModelCostsOneMoreBuildAndOnlyOnce) {
     EXPECT_LT(error_of(build_checked_engine(residual_blocks(1e5), options_).engine), 5e-3);
 }
 
+TEST_F(Precise, ADamagedOrUnusableCacheOnlyCostsAnotherCheck) {
+  const auto builds_with = [&](const std::string& folder) {
+    options_.cache = DiskCache(path(folder));
+    backend_->builds = 0;
+    EXPECT_LT(error_of(build_checked_engine(residual_blocks(1), options_).engine), 5e-3);
+    return backend_->builds;
+  };
+  const int cold = builds_with("new/cache");
+  for (const auto& entry : std::filesystem::directory_iterator(path("new/cache")))
+    std::filesystem::resize_file(entry, entry.file_size() - 1);
+  EXPECT_EQ(builds_with("new/cache"), cold);
+  EXPECT_EQ(builds_with("new/cache"), cold - 1);
+  write_file(path("file"), {});
+  EXPECT_EQ(builds_with("file/cache"), cold);
+}
+
 TEST_F(Precise, AnOverflowIsPromotedForEveryShapeAndSaved) {
   const ModelFile model = residual_blocks(1e5, "rows");
   ASSERT_TRUE(std::isinf(error_of(unchecked(model))));

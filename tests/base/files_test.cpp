@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <thread>
@@ -94,6 +95,64 @@ TEST(DiskCache, DamagedAndMisplacedEntriesAreMisses) {
     write_file(folder / digest("key"), {entry.view.substr(0, length)});
     EXPECT_EQ(cache.find("key"), std::nullopt);
   }
+  write_file(folder / digest("key"), {entry.view.substr(0, entry.view.size() - 1), "E"});
+  EXPECT_EQ(cache.find("key"), std::nullopt);
+  cache.store("key", "value");
+  EXPECT_EQ(cache.find("key"), "value");
+}
+
+TEST(DiskCache, ReadersSeeOnlyWholeValuesWhileOthersWrite) {
+  const ScratchFolder folder;
+  const auto use = [&](char letter) {
+    const DiskCache cache(folder / "new/cache");
+    for (int round = 0; round < 50; ++round) {
+      cache.store("key", std::string(100'000, letter));
+      const std::string found = cache.find("key").value_or("a miss");
+      EXPECT_TRUE(found == std::string(100'000, found.front()));
+    }
+  };
+  {
+    const std::jthread first(use, 'x');
+    const std::jthread second(use, 'y');
+    use('z');
+  }
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder / "new/cache"), {}), 1);
+}
+
+TEST(DiskCacheDeathTest, AKillOrAFullDiskLeavesTheOldEntry) {
+  GTEST_FLAG_SET(death_test_style, "fast");  // the child must share the folder
+  const ScratchFolder folder;
+  const DiskCache cache(folder.path());
+  cache.store("key", "old");
+  const auto store_on_small_disk = [&](sighandler_t on_overflow) {
+    const rlimit tiny = {100, 100};
+    const rlimit none = {0, 0};
+    setrlimit(RLIMIT_FSIZE, &tiny);
+    setrlimit(RLIMIT_CORE, &none);
+    std::signal(SIGXFSZ, on_overflow);
+    cache.store("key", std::string(1000, 'x'));
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(store_on_small_disk(SIG_DFL), testing::KilledBySignal(SIGXFSZ), "");
+  EXPECT_EXIT(store_on_small_disk(SIG_IGN), testing::ExitedWithCode(0), "");
+  EXPECT_EQ(cache.find("key"), "old");
+}
+
+TEST(DiskCacheDeathTest, AReadOnlyFolderIsStillRead) {
+  GTEST_FLAG_SET(death_test_style, "fast");
+  const ScratchFolder folder;
+  const DiskCache cache(folder.path());
+  cache.store("key", "old");
+  chmod((folder / digest("key")).c_str(), 0444);
+  chmod(folder.path().c_str(), 0555);
+  const auto use = [&] {
+    constexpr uid_t kNobody = 65534;
+    if (geteuid() == 0 && setuid(kNobody) != 0) std::_Exit(2);  // permissions do not bind root
+    cache.store("other", "new");
+    std::_Exit(cache.find("key") == "old" && !cache.find("other") ? 0 : 1);
+  };
+  EXPECT_EXIT(use(), testing::ExitedWithCode(0), "");
+  chmod(folder.path().c_str(), 0700);
 }
 
 TEST(DiskCache, WithoutAUsableFolderHoldsNothing) {

@@ -7,11 +7,9 @@ namespace outpace::basic_testing {
 namespace {
 
 Tensor read_made_npy(char version, const std::string& header, const std::string& elements) {
-  const ScratchFolder folder;
   std::string length(version == 1 ? 2 : 4, '\0');
   length[0] = static_cast<char>(header.size());
-  write_file(folder / "x.npy", {"\x93NUMPY", std::string{version, 0}, length, header, elements});
-  return read_npy(folder / "x.npy");
+  return parse_npy("\x93NUMPY" + std::string{version, 0} + length + header + elements);
 }
 
 TEST(Npy, EveryTypeAndRankSurvives) {
@@ -20,7 +18,7 @@ TEST(Npy, EveryTypeAndRankSurvives) {
     for (const Shape& shape : {Shape{}, Shape{5}, Shape{2, 0}, Shape{2, 3, 4}}) {
       const Tensor written = counting(static_cast<DType>(type), shape);
       write_npy(folder / "x.npy", written);
-      const Tensor read = read_npy(folder / "x.npy");
+      const Tensor read = parse_npy(map_file(folder / "x.npy").view);
       EXPECT_EQ(read.dtype(), written.dtype() == DType::bf16 ? DType::f32 : written.dtype());
       EXPECT_EQ(read.shape(), shape);
       EXPECT_EQ(reals_of(read), reals_of(written));
@@ -52,7 +50,7 @@ TEST(Npy, SaysWhatIsWrongWithAHeader) {
   EXPECT_TRUE(rejects("'<c8'", "(1,)", "of type 'c8'"));
   EXPECT_TRUE(rejects("[('a', '<f4')]", "(1,)", "records"));
   EXPECT_TRUE(rejects("'<f4'", "(1, x)", "malformed"));
-  EXPECT_TRUE(rejects("'<f4'", "(-1,)", "negative"));
+  EXPECT_TRUE(rejects("'<f4'", "(-1,)", "malformed"));
   EXPECT_TRUE(rejects("'<f4'", "(1000000000000,)", "cut short"));
   EXPECT_TRUE(fails_with(ErrorKind::bad_input, "format 4", [] { read_made_npy(4, "", ""); }));
   EXPECT_TRUE(fails_with(ErrorKind::bad_input, "no 'descr'", [] { read_made_npy(1, "{}", ""); }));
@@ -63,8 +61,8 @@ TEST(Npy, RejectsEveryTruncation) {
   write_npy(folder / "whole.npy", counting(DType::f32, {3}));
   const Bytes whole = map_file(folder / "whole.npy");
   for (size_t length = 0; length < whole.view.size(); ++length) {
-    write_file(folder / "cut.npy", {whole.view.substr(0, length)});
-    EXPECT_TRUE(fails_with(ErrorKind::bad_input, "cut.npy", [&] { read_npy(folder / "cut.npy"); }));
+    EXPECT_TRUE(fails_with(ErrorKind::bad_input, length < 6 ? "not in NumPy's" : "cut short",
+                           [&] { parse_npy(whole.view.substr(0, length)); }));
   }
 }
 

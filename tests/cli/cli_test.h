@@ -8,6 +8,8 @@
 
 namespace outpace::examples {
 
+inline Tensor read_npy(const std::string& path) { return parse_npy(map_file(path).view); }
+
 struct Outcome {
   int status;
   std::string out, err;

@@ -65,6 +65,11 @@ TEST_F(EngineFile, AnotherDeviceOrReleaseIsPlannedAgain) {
     saved.precision = "fp3";
     saved.disabled = {"a-later-optimization"};
   };
+  const auto other_cpu = [](SavedBuild& saved) {
+    saved.device_kind = "cpu";
+    saved.device_name = "Zilog Z80";
+  };
+  EXPECT_TRUE(mentions(notes_after(other_cpu), {"Zilog Z80", "planned again"}));
   EXPECT_TRUE(mentions(notes_after(other_gpu), {"NVIDIA Z9", "planned again"}));
   EXPECT_TRUE(
       mentions(notes_after(later_release), {"Outpace 99.0", std::string(release()), "planned again"}));

@@ -123,7 +123,7 @@ TEST_F(OnnxFiles, PackedWeightsAreAlignedViewsOfTheFile) {
 TEST_F(OnnxFiles, ATensorKeepsItsNameAndAllItsBits) {
   const Shape values = {(int64_t{1} << 62) + 1, -3};
   write_tensor(path("tensor.pb"), "ticks", integers(values));
-  const NamedTensor read = read_tensor(path("tensor.pb"));
+  const NamedTensor read = read_tensor(map_file(path("tensor.pb")), "");
   EXPECT_EQ(read.name, "ticks");
   EXPECT_EQ(read.tensor.integers(), values);
 }
@@ -135,10 +135,10 @@ TEST_F(OnnxFiles, TypedFieldsAreNarrowedAndCounted) {
   tensor.add_int32(wire::tensor::data_type, static_cast<int>(ElementType::i8));
   const std::vector<int32_t> packed = {-128, 127};
   tensor.add_packed_int32(wire::tensor::int32_data, packed.begin(), packed.end());
-  EXPECT_TRUE(
-      fails_with(ErrorKind::bad_input, {"needs 3 bytes", "has 2"}, [&] { read_tensor(file_with(message)); }));
+  EXPECT_TRUE(fails_with(ErrorKind::bad_input, {"needs 3 bytes", "has 2"},
+                         [&] { read_tensor(Bytes::from(message), ""); }));
   tensor.add_int32(wire::tensor::int32_data, -1);
-  EXPECT_TRUE(holds(read_tensor(file_with(message)).tensor, {3}, {-128, 127, -1}));
+  EXPECT_TRUE(holds(read_tensor(Bytes::from(message), "").tensor, {3}, {-128, 127, -1}));
 }
 
 TEST_F(OnnxFiles, ExternalDataMayBeLinkedUnalignedAndBeyondFourGigabytes) {
@@ -168,8 +168,8 @@ TEST_F(OnnxFiles, OtherFilesAreRecognized) {
   const std::map<std::string, std::string> hints = {
       {"", "empty"},
       {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
-      {"PK\x03\x04 archive", "checkpoint"},
-      {"plain words", "another format"}};
+      {"PK\x03\x04 archive", "ZIP archive"},
+      {"plain words", "text that starts with 'plain words'"}};
   for (const auto& entry : hints) {
     EXPECT_TRUE(fails_with(ErrorKind::invalid_model, {"not an ONNX model", entry.second},
                            [&] { read_model(file_with(entry.first)); }));

@@ -5,9 +5,12 @@
 #include "analysis/json_values.h"
 #include "base/error.h"
 #include "engine/release.h"
+#include "onnx/foreign_file.h"
 
 namespace outpace::analysis {
 namespace {
+
+constexpr const char* kProfileRemedy = "Write it with trtexec --exportProfile=FILE --separateProfileRun.";
 
 Json node_names_json(const Explanation& explanation, const std::vector<int>& nodes) {
   return array_of(nodes, [&](int node) { return explanation.nodes[node].name; });
@@ -97,6 +100,21 @@ Json step_change_json(const StepChange& change) {
   return json;
 }
 
+// Not the ordered kind, whose objects copy their members as they grow, recursing as deep as those nest.
+nlohmann::json read_profile_json(const std::string& path) {
+  const Bytes file = map_file(path);
+  try {
+    return nlohmann::json::parse(file.view);
+  } catch (const nlohmann::json::exception& error) {
+    std::string reason = onnx::why_not_fetched(file.view);
+    if (file.view.starts_with("\xff\xfe") || file.view.starts_with("\xfe\xff"))
+      reason = "it is in UTF-16; save it as UTF-8";
+    const std::string_view detail = error.what();
+    if (reason.empty()) reason = detail.substr(detail.find(' ') + 1, 200);  // after the library's own code
+    fail(ErrorKind::bad_input, "{} is not a JSON list of layers: {}. {}", path, reason, kProfileRemedy);
+  }
+}
+
 }  // namespace
 
 std::string json_report(const Explanation& explanation) {
@@ -173,23 +191,23 @@ std::string trace_report(const Explanation& explanation) {
 }
 
 std::vector<ProfiledLayer> read_trt_profile(const std::string& path) {
-  constexpr const char* kRemedy = "Write it with trtexec --exportProfile=FILE --separateProfileRun.";
-  const Bytes file = map_file(path);
-  const Json json = Json::parse(file.view, nullptr, /*allow_exceptions=*/false);
-  if (!json.is_array()) fail(ErrorKind::bad_input, "{} is not a JSON list of layers. {}", path, kRemedy);
+  constexpr double kLongestMs = 1e12;  // so that sums stay finite
+  const nlohmann::json json = read_profile_json(path);
+  if (!json.is_array())
+    fail(ErrorKind::bad_input, "{} is not a JSON list of layers. {}", path, kProfileRemedy);
   std::vector<ProfiledLayer> layers;
-  for (const Json& entry : json) {
+  for (const nlohmann::json& entry : json) {
     if (entry.contains("count")) continue;
     const auto name = entry.find("name");
     const auto time = entry.find(entry.contains("medianMs") ? "medianMs" : "averageMs");
     if (name == entry.end() || !name->is_string() || time == entry.end() || !time->is_number() ||
-        time->get<double>() < 0) {
+        time->get<double>() < 0 || time->get<double>() > kLongestMs) {
       fail(ErrorKind::bad_input, "layer {} of {} lacks a name or a time in averageMs. {}", layers.size(),
-           path, kRemedy);
+           path, kProfileRemedy);
     }
     layers.push_back({name->get<std::string>(), time->get<double>()});
   }
-  if (layers.empty()) fail(ErrorKind::bad_input, "{} holds no layers. {}", path, kRemedy);
+  if (layers.empty()) fail(ErrorKind::bad_input, "{} holds no layers. {}", path, kProfileRemedy);
   return layers;
 }
 

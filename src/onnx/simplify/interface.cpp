@@ -18,21 +18,9 @@ ValueInfo& port_named(std::vector<ValueInfo>& ports, const std::string& name, st
   fail(ErrorKind::bad_input, "the model has no {} named '{}'; it has {}", role, name, names);
 }
 
-bool has_tensor(const SourceGraph& graph, const std::string& name) {
-  const auto writes = [&](const SourceNode& node) { return std::ranges::count(node.outputs, name) > 0; };
-  return !name.empty() && (std::ranges::any_of(graph.nodes, writes) ||
-                           std::ranges::count(graph.inputs, name, &ValueInfo::name) > 0);
-}
-
 // The declarations of tensors anywhere in the main graph.
 std::vector<ValueInfo> declare_tensors(Source source, const std::vector<std::string>& names) {
-  for (const std::string& name : names) {
-    if (!has_tensor(source.graph, name)) {
-      fail(ErrorKind::bad_input, "the model has no tensor named '{}'; name an input or a node's output",
-           name);
-    }
-    source.graph.outputs.push_back({name});
-  }
+  for (const std::string& name : names) source.graph.outputs.push_back({name});
   const simplify::Editor editor(source);
   std::vector<ValueInfo> ports;
   for (const std::string& name : names) {

@@ -25,7 +25,7 @@ std::vector<std::string> simplification_names();
 Source pin_shapes(Source source, const std::map<std::string, Shape>& shapes);
 
 // The part of a model that computes the tensors `to` from the tensors `from` and whichever of its inputs are
-// still needed. An empty `to` stands for its outputs.
+// still needed. An empty `to` stands for its outputs. Each name is an input or a node's output.
 Source cut_model(Source source, const std::vector<std::string>& from, const std::vector<std::string>& to);
 
 // Makes an output, under the same name, the int64 positions of its largest elements along `axis`.

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/mappings.h"
+#include "onnx/foreign_file.h"
 #include "onnx/wire/fields.h"
 #include "onnx/wire/schema.h"
 
@@ -102,8 +103,8 @@ const Bytes& TensorReader::external_file(const std::string& tensor, const std::s
   try {
     return files_.emplace(location, map_file(folder_ + "/" + location)).first->second;
   } catch (const Error& error) {
-    fail(error.kind(), "{}. It holds the data of tensor '{}', and belongs beside the model", error.what(),
-         tensor);
+    fail(error.kind(), "{}. It holds the data of tensor '{}', and belongs beside the model; copy it there",
+         error.what(), tensor);
   }
 }
 
@@ -112,9 +113,9 @@ Bytes TensorReader::external_data(const std::string& tensor, Entries entries, in
   const uint64_t offset = parse_size(tensor, entries["offset"], 0);
   const uint64_t length = parse_size(tensor, entries["length"], byte_size);
   if (offset > file.view.size() || length > file.view.size() - offset) {
-    fail(ErrorKind::invalid_model,
-         "'{}' ends before the data of tensor '{}' does; it may be incompletely copied", entries["location"],
-         tensor);
+    const std::string reason = why_not_fetched(file.view);
+    fail(ErrorKind::invalid_model, "'{}' ends before the data of tensor '{}' does: {}", entries["location"],
+         tensor, reason.empty() ? "it may be incompletely copied, or belong to another model" : reason);
   }
   return {file.view.substr(offset, length), file.owner};
 }
