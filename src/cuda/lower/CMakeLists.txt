@@ -11,3 +11,4 @@ add_custom_command(
   DEPENDS ${kernel_headers} ${embedder}
   VERBATIM)
 target_sources(outpace_cuda_lower PRIVATE ${embedded})
+set_source_files_properties(${embedded} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
