@@ -159,8 +159,7 @@ std::string_view start_of_text(std::string_view bytes) {
 }
 
 bool is_web_page(std::string_view text) {
-  const auto same_letter = [](char given, char lower) { return (given | ' ') == lower; };
-  return text.starts_with('<') && !std::ranges::search(text, std::string_view("html"), same_letter).empty();
+  return text.starts_with('<') && (text.find("html") != text.npos || text.find("HTML") != text.npos);
 }
 
 std::string quoted_text(std::string_view text) {
