@@ -30,7 +30,7 @@ Families recognizing() {
 Families folding() { return joined(recognizing(), {sinking_rules(), weight_rules(), convolution_rules()}); }
 
 // Waits until scales have gone into weights, because it puts slices and pools between the two.
-Families narrowing() { return joined(folding(), {narrowing_rules()}); }
+Families narrowing() { return joined(folding(), {narrowing_rules(), shuffle_rules()}); }
 
 Families all_families() { return joined(narrowing(), {tensor_core_rules()}); }
 

@@ -91,6 +91,7 @@ Family sinking_rules();
 Family weight_rules();
 Family convolution_rules();
 Family narrowing_rules();
+Family shuffle_rules();
 Family tensor_core_rules();
 
 }  // namespace outpace::passes

@@ -5,6 +5,34 @@ namespace {
 
 const Conv kValid{{1, 1}, {1, 1}, {0, 0}, {0, 0}};
 
+Value pixel_shuffle(Value x) {
+  const int64_t batch = x.extent(0), channels = x.extent(1) / 4, height = x.extent(2), width = x.extent(3);
+  return reshape(permute(reshape(x, {batch, channels, 2, 2, height, width}), {0, 1, 4, 2, 5, 3}),
+                 {batch, channels, 2 * height, 2 * width});
+}
+
+bool orders_filters(const Model& m) {
+  return std::ranges::count(m.notes, "order-shuffled-filters", &RewriteNote::rule) > 0;
+}
+
+TEST(Shuffles, OrderTheFiltersThroughABiasAndAnActivation) {
+  for (const int64_t batch : {1, 2}) {
+    Model m;
+    const Value y = m.biased(m.convolve(m.input({batch, 5, 3, 4}), 32));
+    m.optimized({pixel_shuffle(relu(y) + minimum(y, 0) * m.weights({32, 1, 1}))});
+    EXPECT_TRUE(orders_filters(m));
+    EXPECT_EQ(m.count(Kind::conv), 1);
+    EXPECT_EQ(m.count(Kind::permute), 1);
+  }
+}
+
+TEST(Shuffles, LeaveAConvolutionThatOthersRead) {
+  Model m;
+  const Value y = m.convolve(m.input({1, 5, 3, 4}), 32);
+  m.optimized({y, pixel_shuffle(m.biased(y))});
+  EXPECT_FALSE(orders_filters(m));
+}
+
 TEST(Weights, TakeABatchNormThroughABias) {
   Model m;
   EXPECT_EQ(m.optimized({m.batch_norm(m.biased(m.convolve(m.input({2, 3, 5, 5}), 4, 3)))}), "conv add");
