@@ -4,50 +4,12 @@
 #include <map>
 
 #include "base/error.h"
-#include "ir/decompose.h"
+#include "plan/decomposition.h"
 #include "plan/planner.h"
 #include "plan/step_writer.h"
-#include "plan/storage_type.h"
 
 namespace outpace {
 namespace {
-
-constexpr int64_t kLongRow = 32768;
-
-// Attention that the back end cannot fuse, and a softmax or norm over so few, long rows that a step
-// working row by row would leave the device idle. The reductions in their definitions can be split.
-bool needs_decomposing(const Graph& graph, const Node& node, const PlanOptions& options) {
-  if ((node.kind == Kind::softmax || node.kind == Kind::norm) && !is_empty(node)) {
-    int64_t length = 1;
-    for (const int axis : looped_axes(graph, node)) length *= node.shape[axis];
-    return length > kLongRow && element_count(node.shape) / length < options.fewest_long_rows;
-  }
-  if (node.kind != Kind::attention) return false;
-  const int64_t width = std::max(graph[node.inputs[0]].shape[3], node.shape[3]);
-  // Fused attention on tensor cores rounds its operands.
-  const bool must_not_round =
-      options.widest_attention != INT64_MAX && keeps_float32(graph.origins, node.origins);
-  return node.dtype == DType::f64 || must_not_round || width > options.widest_attention ||
-         !is_anchor(graph, node);
-}
-
-Graph decomposed(const Graph& graph, const PlanOptions& options) {
-  Builder builder;
-  for (const Origin& origin : graph.origins) builder.add_origin(origin);
-  std::vector<Value> values(graph.size());
-  for (const Port& port : graph.inputs)
-    values[port.node] = builder.input(port.name, graph[port.node].dtype, graph[port.node].shape);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    Node node = graph[id];
-    if (node.kind == Kind::input) continue;
-    for (NodeId& input : node.inputs) input = values[input].id;
-    builder.set_origins(node.origins);
-    values[id] = builder.add(std::move(node));
-    if (needs_decomposing(graph, graph[id], options)) values[id] = decompose(values[id]);
-  }
-  for (const Port& port : graph.outputs) builder.output(port.name, values[port.node]);
-  return builder.finish();
-}
 
 void record_accesses(const std::vector<Buffer>& buffers, Step& step) {
   std::map<BufferId, int64_t> read, written;  // elements
@@ -154,11 +116,8 @@ Index View::offset_at(const std::vector<Index>& coordinates) const {
 Plan make_plan(const Graph& graph, const PlanOptions& options) { return make_plan(graph, options, nullptr); }
 
 Plan make_plan(const Graph& graph, const PlanOptions& options, ConstantCache* constants) {
-  const bool fusible = std::none_of(graph.nodes.begin(), graph.nodes.end(), [&](const Node& node) {
-    return needs_decomposing(graph, node, options);
-  });
-  return fusible ? plan_graph(graph, options, constants)
-                 : plan_graph(decomposed(graph, options), options, constants);
+  const std::optional<Graph> decomposed = with_composites_decomposed(graph, options);
+  return plan_graph(decomposed ? *decomposed : graph, options, constants);
 }
 
 Tensor constant_elements(const Plan& plan, const View& view) {

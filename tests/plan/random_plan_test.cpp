@@ -66,6 +66,12 @@ TEST(RandomPlans, MatchTheReferenceWithTransposesAndShortReductionsApart) {
   });
 }
 
+TEST(RandomPlans, GroupNormsMatchTheReference) {
+  expect_plans_match_reference(
+      16, [](int seed) { return random_group_norm(seed); },
+      [](const Graph& graph) { return plan_for_h100(graph, Precision::fp32); });
+}
+
 TEST(RandomPlans, AnchorsEqualTheirPlainReductions) {
   expect_plans_match_reference(200, random_graph, [](const Graph& graph) {
     Plan plan = plan_for_h100(graph, Precision::fp32);

@@ -218,6 +218,32 @@ Graph random_conv(int seed, int scale) {
       1);
 }
 
+Graph random_volume_conv(int seed, int scale) {
+  Maker make(seed);
+  const int64_t groups = make.one_of({1, 1, 1, 2});
+  const Value x = make.input({int64_t{make.between(1, 2)} * scale, groups * make.one_of({3, 16, 45, 64}),
+                              make.between(1, 7), make.between(1, 7), make.between(1, 9)});
+  return make.finish_with_epilogue(make.convolved(x, groups, groups * make.one_of({2, 32, 45}), 3), 1);
+}
+
+Graph random_grouped_conv(int seed, int64_t groups, int64_t width) {
+  Maker make(seed);
+  return make.finish_with_epilogue(
+      make.convolved(make.input({2, groups * width, 7, 9}), groups, groups * width, 3), 1);
+}
+
+Graph random_group_norm(int seed, int scale) {
+  Maker make(seed);
+  const int64_t batch = make.between(1, 2), groups = make.one_of({1, 3, 8}),
+                members = make.one_of({1, 2, 10, 20});
+  const Value x =
+      make.input({batch, 2, int64_t{make.between(32, 35)} * scale, ceil_div(int64_t{32}, members)});
+  const Value y = conv(x, make.weights({groups * members, 2, 1, 1}, 2), {{1, 1}, {1, 1}, {0, 0}, {0, 0}}) +
+                  make.constant({1, groups * members, 1, 1}, 2);
+  const Value rows = reshape(y, {batch, groups, element_count(y.shape()) / (batch * groups)});
+  return make.finish_with_epilogue(reshape(norm(rows, {{2}, 1e-5, !make.chance(4)}), y.shape()), 1);
+}
+
 Graph random_depthwise(int seed, int scale) {
   Maker make(seed);
   const int64_t channels = make.one_of({3, 8, 20, 72, 128});
@@ -244,7 +270,8 @@ Graph random_attention(int seed, int scale) {
   Maker make(seed);
   const int64_t batch = make.between(1, 2), heads = make.between(1, 3),
                 queries = int64_t{make.one_of({1, 16, 49, 70})} * scale;
-  const int64_t keys = make.one_of({1, 16, 53, 128, 197}), depth = make.one_of({4, 20, 32, 64, 128});
+  const int64_t keys = make.one_of({1, 16, 53, 128, 197, 330}),
+                depth = make.one_of({4, 20, 32, 40, 64, 80, 128});
   const int64_t width = make.chance(3) ? make.one_of({3, 24, 64}) : depth;
   std::optional<Value> bias;
   if (!make.chance(3)) {

@@ -12,12 +12,17 @@ Graph random_graph(int seed);
 
 // One anchor with odd sizes and a random epilogue. `scale` multiplies the pixels, rows or tokens.
 Graph random_conv(int seed, int scale = 1);
+Graph random_volume_conv(int seed, int scale = 1);
+Graph random_grouped_conv(int seed, int64_t groups, int64_t width);
 Graph random_depthwise(int seed, int scale = 1);
 Graph random_matmul(int seed, int scale = 1);
 Graph random_attention(int seed, int scale = 1);
 
 // One long reduction, softmax or norm.
 Graph random_reduction(int seed, int scale = 1);
+
+// A norm over groups of a convolution's channels, spelled as PyTorch exports it.
+Graph random_group_norm(int seed, int scale = 1);
 
 std::vector<Tensor> random_inputs(const Graph& graph, int seed);
 

@@ -1,0 +1,113 @@
+#include "plan/decomposition.h"
+
+#include <algorithm>
+#include <map>
+
+#include "ir/decompose.h"
+#include "plan/norm_axes.h"
+#include "plan/storage_type.h"
+#include "plan/strides.h"
+#include "region/fusion.h"
+
+namespace outpace {
+namespace {
+
+constexpr int64_t kLongRow = 32768, kLongColumn = 1024;
+
+int64_t looped_length(const Graph& graph, const Node& node) {
+  return element_count(permuted(node.shape, looped_axes(graph, node)));
+}
+
+// Attention that the back end cannot fuse, and a softmax or norm over so few, long rows that a step
+// working row by row would leave the device idle. The reductions in their definitions can be split.
+bool needs_decomposing(const Graph& graph, const Node& node, const PlanOptions& options) {
+  if ((node.kind == Kind::softmax || node.kind == Kind::norm) && !is_empty(node)) {
+    const int64_t length = looped_length(graph, node);
+    return length > kLongRow && element_count(node.shape) / length < options.fewest_long_rows;
+  }
+  if (node.kind != Kind::attention) return false;
+  const int64_t width = std::max(graph[node.inputs[0]].shape[3], node.shape[3]);
+  // Fused attention on tensor cores rounds its operands.
+  const bool must_not_round =
+      options.widest_attention != INT64_MAX && keeps_float32(graph.origins, node.origins);
+  return node.dtype == DType::f64 || must_not_round || width > options.widest_attention ||
+         !is_anchor(graph, node);
+}
+
+// The norms to decompose, with how their axes lie in memory. They include those whose rows are long and
+// interleaved, as an instance or group norm's are in a channels-last tensor.
+std::map<NodeId, NormAxes> norms_to_decompose(const Graph& graph, const PlanOptions& options) {
+  std::map<NodeId, NormAxes> norms;
+  std::vector<Axes> orders;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].kind != Kind::norm || looped_length(graph, graph[id]) < kLongColumn) continue;
+    if (orders.empty()) orders = natural_orders(graph);
+    NormAxes axes = norm_axes(graph, graph[id], orders);
+    if (!axes.outer.empty() || needs_decomposing(graph, graph[id], options)) norms[id] = std::move(axes);
+  }
+  return norms;
+}
+
+// The mean over `axes` at each position along them. Reaching it from `x` gives it the layout of `x`.
+Value mean_everywhere(Value x, const Axes& axes) {
+  if (axes.empty()) return x;
+  Shape own = x.shape(), others = own;
+  Axes order;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (std::ranges::count(axes, axis) == 0) order.push_back(axis);
+  }
+  order.insert(order.end(), axes.begin(), axes.end());
+  for (const int axis : axes) others[axis] = 1;
+  others.push_back(element_count(permuted(own, axes)));
+  own.push_back(1);
+  return x + reshape(mean(reshape(permute(x, order), others) - reshape(x, own), {x.rank()}), x.shape());
+}
+
+// The passes over the tensor measure each column for itself, so they read whole vectors. A small step then
+// combines the columns of each row.
+Value norm_by_columns(Value x, const Norm& attributes, const NormAxes& axes) {
+  if (axes.outer.empty()) return decompose(norm(x, {axes.inner, attributes.epsilon, attributes.centered}));
+  const auto mean_of = [&](Value terms) { return mean_everywhere(mean(terms, axes.outer), axes.inner); };
+  const Value wide = size_of(x.dtype()) < 4 ? cast(x, DType::f32) : x;
+  const Value deviation = attributes.centered ? wide - mean_of(wide) : wide;
+  const Value scale = 1.0 / map(Op::sqrt, {mean_of(deviation * deviation) + attributes.epsilon});
+  return cast(deviation * scale, x.dtype());
+}
+
+// A chain of reshapes may lose an order of axes that its ends share.
+Value reshaped_directly(Value x, const Shape& shape) {
+  while (x.kind() == Kind::reshape) x = x.input(0);
+  return reshape(x, shape);
+}
+
+}  // namespace
+
+std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOptions& options) {
+  const std::map<NodeId, NormAxes> norms = norms_to_decompose(graph, options);
+  const auto is_due = [&](const Node& node) { return needs_decomposing(graph, node, options); };
+  if (norms.empty() && std::ranges::none_of(graph.nodes, is_due)) return std::nullopt;
+  Builder builder;
+  for (const Origin& origin : graph.origins) builder.add_origin(origin);
+  std::vector<Value> values(graph.size());
+  for (const Port& port : graph.inputs)
+    values[port.node] = builder.input(port.name, graph[port.node].dtype, graph[port.node].shape);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    if (node.kind == Kind::input) continue;
+    builder.set_origins(node.origins);
+    if (const auto found = norms.find(id); found != norms.end()) {
+      const Value x = reshaped_directly(values[node.inputs[0]], found->second.shape);
+      values[id] = reshape(norm_by_columns(x, node.as<Norm>(), found->second), node.shape);
+    } else if (node.kind == Kind::reshape && norms.contains(node.inputs[0])) {
+      values[id] = reshaped_directly(values[node.inputs[0]], node.shape);
+    } else {
+      for (NodeId& input : node.inputs) input = values[input].id;
+      values[id] = builder.add(std::move(node));
+      if (is_due(graph[id])) values[id] = decompose(values[id]);
+    }
+  }
+  for (const Port& port : graph.outputs) builder.output(port.name, values[port.node]);
+  return builder.finish();
+}
+
+}  // namespace outpace

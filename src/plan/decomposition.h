@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+
+#include "plan/plan.h"
+
+namespace outpace {
+
+// The graph with those composites written out that would be slow or impossible as one step. Nothing, if it
+// has none.
+std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOptions& options);
+
+}  // namespace outpace
