@@ -48,6 +48,15 @@ TEST_P(Tactics, Convolutions) {
 TEST_P(Tactics, LargeConvolutions) {
   check(14, [](int seed) { return random_conv(seed + 1000, 900); });
 }
+TEST_P(Tactics, VolumeConvolutions) {
+  check(20, [](int seed) { return random_volume_conv(seed, seed % 4 == 0 ? 40 : 1); });
+}
+TEST_P(Tactics, GroupsThatCannotBeBundled) {
+  check(2, [](int seed) { return random_grouped_conv(seed, 37, seed == 0 ? 24 : 4); });
+}
+TEST_P(Tactics, GroupNorms) {
+  check(10, [](int seed) { return random_group_norm(seed, seed % 4 == 0 ? 9 : 1); });
+}
 TEST_P(Tactics, Depthwise) {
   check(20, [](int seed) { return random_depthwise(seed, seed % 4 == 0 ? 400 : 1); });
 }

@@ -95,6 +95,15 @@ DEVICE void load_patches(u32 destination, const TensorMap& map, u32 barrier, int
       "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(tap_x), "h"(tap_y)
       : "memory");
 }
+DEVICE void load_patches(u32 destination, const TensorMap& map, u32 barrier, int channel, int x, int y, int z,
+                         int image, u16 tap_x, u16 tap_y, u16 tap_z) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(destination),
+      "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image), "h"(tap_x), "h"(tap_y),
+      "h"(tap_z)
+      : "memory");
+}
 
 DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -103,9 +112,11 @@ DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-// Describes to wgmma a tile whose rows are one swizzle span of 32, 64 or 128 bytes.
+// Describes to wgmma a tile whose rows are one swizzle span of 32, 64 or 128 bytes. A transposed operand
+// may be several such tiles side by side, `panel_bytes` apart.
 template <int RowBytes>
-DEVICE u64 tile_descriptor(u32 address) {
+DEVICE u64 tile_descriptor(u32 address, u32 panel_bytes = 16) {
   constexpr u64 kSwizzle = RowBytes == 128 ? 1 : (RowBytes == 64 ? 2 : 3);
-  return ((address & 0x3FFFF) >> 4) | (1ULL << 16) | (u64{8 * RowBytes >> 4} << 32) | (kSwizzle << 62);
+  return ((address & 0x3FFFF) >> 4) | (u64{panel_bytes >> 4} << 16) | (u64{8 * RowBytes >> 4} << 32) |
+         (kSwizzle << 62);
 }

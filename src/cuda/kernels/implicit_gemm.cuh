@@ -51,7 +51,7 @@ class ImplicitGemm {
   static constexpr int kInputBytes = ceil_div(kInputRows * C::kRowBytes, 1024) * 1024;
   static constexpr int kWeightBytes = C::kTileColumns * C::kRowBytes;
   static constexpr int kStageBytes = kInputBytes + C::kSlidTaps * kWeightBytes;
-  static constexpr int kBlocks = C::kTapsY * C::kTapsX * C::kChannelBlocks;
+  static constexpr int kBlocks = C::kTapsZ * C::kTapsY * C::kTapsX * C::kChannelBlocks;
   static constexpr int kColumnTiles = ceil_div(C::kColumns, C::kTileColumns);
 
   // A thread's results are units of kLanes columns: for each chunk of the columns, two rows of each slab.
@@ -149,7 +149,12 @@ class ImplicitGemm {
       const u32 pixel = tile.row;
       const int x = pixel % sizes_.width * C::kStrideX - sizes_.pad_x;
       const int y = pixel / sizes_.width % sizes_.height * C::kStrideY - sizes_.pad_y;
-      const int image = pixel / sizes_.width / sizes_.height;
+      u32 image = pixel / sizes_.width / sizes_.height;
+      [[maybe_unused]] int z = 0;
+      if constexpr (C::kHasDepth) {
+        z = image % sizes_.depth * C::kStrideZ - sizes_.pad_z;
+        image = image / sizes_.depth;
+      }
       _Pragma("unroll 1") for (u32 block = first_block_; block < last_block_; ++block, advance()) {
         if (early > 0) {
           --early;
@@ -159,7 +164,11 @@ class ImplicitGemm {
         }
         const int channel = tile.group * C::kChannels + block % C::kChannelBlocks * C::kBlockChannels;
         const u32 tap = block / C::kChannelBlocks;
-        if constexpr (C::kIm2col) {
+        if constexpr (C::kHasDepth) {
+          load_patches(stage_at(stage_), input, full(stage_), channel, x, y, z, image,
+                       tap % C::kTapsX * C::kDilationX, tap / C::kTapsX % C::kTapsY * C::kDilationY,
+                       tap / C::kTapsX / C::kTapsY * C::kDilationZ);
+        } else if constexpr (C::kIm2col) {
           load_patches(stage_at(stage_), input, full(stage_), channel, x, y, image,
                        tap % C::kTapsX * C::kDilationX, tap / C::kTapsX * C::kDilationY);
         } else {

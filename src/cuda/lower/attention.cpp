@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "cuda/lower/epilogue.h"
 #include "cuda/lower/families.h"
+#include "cuda/lower/wgmma.h"
 #include "plan/strides.h"
 
 namespace outpace::cuda {
@@ -11,17 +12,41 @@ namespace {
 
 struct Tiling {
   int warps, keys;
+  bool by_warpgroups = false;
   bool operator==(const Tiling&) const = default;
 };
 
+bool has_one_row(const View& view) { return view.shape[2] == 1 || view.strides[2] == 0; }
+
 int shared_bytes(const Plan& plan, const Step& step, const Tiling& tiling, int64_t keys) {
   const int64_t bytes = size_of(dtype_of(plan, step.operands[0])), queries = int64_t{16} * tiling.warps;
-  const int64_t width = round_up(step.operands[2].shape[3], 16);
-  const int64_t key_row = round_up(step.operands[1].shape[3], 16) * bytes + 16,
-                value_row = width * bytes + 16;
+  const int64_t depth = round_up(step.operands[1].shape[3], 16),
+                width = round_up(step.operands[2].shape[3], 16);
+  const auto row = [&](int64_t columns) {
+    return tiling.by_warpgroups ? round_up(columns * bytes, 128) : columns * bytes + 16;
+  };
   const int stages = keys > tiling.keys ? 2 : 1;
   return static_cast<int>(
-      std::max(queries * key_row + (key_row + value_row) * stages * tiling.keys, queries * (width + 8) * 4));
+      std::max(queries * (depth * bytes + 16) + (row(depth) + row(width)) * stages * tiling.keys,
+               queries * (width + 8) * 4));
+}
+
+// Warpgroups wait for their products, so only other blocks keep the tensor cores busy during a softmax.
+int resident_blocks(const Step& step, const Tiling& tiling) {
+  if (!tiling.by_warpgroups) return 0;
+  int64_t registers = tiling.keys / 2 + round_up(step.operands[2].shape[3], 16) / 2 + 48 +
+                      std::max<int64_t>(step.operands[1].shape[3] - 64, 0) / 4;
+  if (step.operands.size() > 3) registers += tiling.keys / (has_one_row(step.operands[3]) ? 4 : 2);
+  return static_cast<int>(std::clamp<int64_t>(2048 / (round_up(registers, 8) * tiling.warps), 1, 4));
+}
+
+// A thread's neighbouring biases are one load if they are aligned, which may change with the shape.
+int bias_lanes(const Step& step, bool flexible) {
+  if (flexible || step.operands.size() < 4) return 1;
+  const View& bias = step.operands[3];
+  bool paired = bias.strides[3] == 1 && bias.shape[3] % 2 == 0 && bias.offset % 2 == 0;
+  for (int axis = 0; axis < 3; ++axis) paired &= bias.shape[axis] == 1 || bias.strides[axis] % 2 == 0;
+  return paired ? 2 : 1;
 }
 
 // A constant may have any strides, so it is packed into aligned rows.
@@ -48,7 +73,7 @@ void set_strides(Constants& constants, const std::string& name, const View& view
   stride("_batch", view.strides[0]);
   stride("_head", view.strides[1]);
   const bool bias = name == "bias";
-  if (bias && (view.shape[2] == 1 || view.strides[2] == 0)) {
+  if (bias && has_one_row(view)) {
     constants.set("bias_row", 0);
   } else {
     stride("_row", view.strides[2]);
@@ -83,6 +108,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, boo
   constants.size("queries", shape[2], kernel).divisor("query_tiles", query_tiles, kernel);
   constants.size("keys", keys, kernel).size("key_tiles", ceil_div(keys, tiling.keys), kernel);
   constants.set("kFewestKeys", flexible ? 1 : (keys - 1) % tiling.keys + 1);
+  constants.set("kBiasLanes", bias_lanes(step, flexible));
   constants.set("kHasBias", has_bias).set("kZeroMaskedRows", attention.zero_masked_rows);
   constants.set("kScaleIsPositive", attention.scale > 0)
       .set("kWarps", tiling.warps)
@@ -93,13 +119,21 @@ Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, boo
   const EpilogueCode epilogue =
       emit_epilogue(step.region, extents, {loops[0] / shape[1], loops[0] % shape[1], loops[1], loops[2]},
                     16 / size_of(dtype), kernel);
-  const std::string scale =
+  std::string functions =
       fmt::format("  DEVICE static f32 scale() {{ return {}; }}\n", literal(DType::f32, {attention.scale}));
-  kernel.launch("attention.cuh", constants.as_struct(scale) + epilogue.definition,
-                fmt::format("FlashAttention<Config, {}, {}, Epilogue>::run({}, {}{});\n", storage_type(dtype),
-                            storage_type(dtype_of(plan, step.operands[has_bias ? 3 : 0])),
-                            constants.instance(), pointers, epilogue.instance),
-                {extents[0] * query_tiles, 32 * tiling.warps, 0, shared_bytes(plan, step, tiling, keys)});
+  if (tiling.by_warpgroups) {
+    functions += wgmma_of_registers("score_step", dtype, tiling.keys, false) +
+                 wgmma_of_registers("mix_step", dtype, round_up(shape[3], 16), true);
+  }
+  kernel.launch(
+      tiling.by_warpgroups ? "attention_warpgroups.cuh" : "attention_warps.cuh",
+      constants.as_struct(functions) + epilogue.definition,
+      fmt::format("FlashAttention<Config, {0}, {1}, {2}<Config, {0}>, Epilogue>::run({3}, {4}{5});\n",
+                  storage_type(dtype), storage_type(dtype_of(plan, step.operands[has_bias ? 3 : 0])),
+                  tiling.by_warpgroups ? "WarpgroupProducts" : "WarpProducts", constants.instance(), pointers,
+                  epilogue.instance),
+      {extents[0] * query_tiles, 32 * tiling.warps, resident_blocks(step, tiling),
+       shared_bytes(plan, step, tiling, keys)});
   return tactic.finish();
 }
 
@@ -112,7 +146,7 @@ int even_tile(int64_t extent, int most) {
 }  // namespace
 
 std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                         bool flexible) {
+                                         const std::set<std::string>& disabled, bool flexible) {
   const Shape& shape = step.region.extents;
   const int64_t blocks = shape[0] * shape[1] * ceil_div(shape[2], 64);
   const bool plentiful = blocks >= device.multiprocessors;
@@ -126,17 +160,24 @@ std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, con
                 key_count = flexible ? kLong : step.operands[1].shape[2];
   std::vector<Tiling> tilings;
   std::vector<Candidate> candidates;
-  for (const int warps : plentiful ? Axes{4, 8} : Axes{2, 4, 1}) {
-    for (const int keys : key_tiles) {
-      const Tiling tiling{even_tile(query_count, warps), 16 * even_tile(key_count, keys)};
-      if (shared_bytes(plan, step, tiling, key_count) > device.shared_bytes ||
-          std::find(tilings.begin(), tilings.end(), tiling) != tilings.end())
-        continue;
-      tilings.push_back(tiling);
-      candidates.push_back(
-          {fmt::format("flash {} queries, {} keys", 16 * tiling.warps, tiling.keys),
-           [&plan, &step, tiling, flexible] { return make_tactic(plan, step, tiling, flexible); }});
+  const auto offer = [&](const Tiling& tiling) {
+    if (shared_bytes(plan, step, tiling, key_count) > device.shared_bytes ||
+        std::ranges::count(tilings, tiling) > 0)
+      return;
+    tilings.push_back(tiling);
+    candidates.push_back(
+        {fmt::format("flash {} queries, {} keys{}", 16 * tiling.warps, tiling.keys,
+                     tiling.by_warpgroups ? ", wgmma" : ""),
+         [&plan, &step, tiling, flexible] { return make_tactic(plan, step, tiling, flexible); }});
+  };
+  if (device.capability == 90 && is_half(dtype_of(plan, step.operands[0])) && !disabled.contains("wgmma")) {
+    for (const int warps : {4, 8}) {
+      for (const int keys : {4, 6, 8})
+        if (warps == 4 || query_count > 64) offer({warps, 16 * even_tile(key_count, keys), true});
     }
+  }
+  for (const int warps : plentiful ? Axes{4, 8} : Axes{2, 4, 1}) {
+    for (const int keys : key_tiles) offer({even_tile(query_count, warps), 16 * even_tile(key_count, keys)});
   }
   return candidates;
 }

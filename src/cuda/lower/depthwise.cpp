@@ -67,7 +67,7 @@ std::vector<Candidate> propose_depthwise(const Plan& plan, const Step& step, con
                                          bool flexible) {
   const auto conv = as_planar_conv(plan, step);
   if (!conv || step.kind != StepKind::conv || conv->channels != 1 || conv->filters != 1) return {};
-  if (!is_float(conv->dtype) || conv->dtype == DType::f64) return {};
+  if (conv->has_depth() || !is_float(conv->dtype) || conv->dtype == DType::f64) return {};
   const bool large = conv->pixels() * conv->groups > int64_t{device.multiprocessors} * 16384;
   const std::vector<Patch> patches =
       large ? std::vector<Patch>{{4, 4, 4}, {4, 2, 4}, {8, 2, 2}, {2, 4, 4}, {4, 2, 2}, {1, 4, 4}}

@@ -16,7 +16,7 @@ std::vector<Candidate> propose_implicit_gemm(const Plan& plan, const Step& step,
 std::vector<Candidate> propose_depthwise(const Plan& plan, const Step& step, const DeviceSpec& device,
                                          bool flexible);
 std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                         bool flexible);
+                                         const std::set<std::string>& disabled, bool flexible);
 std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const DeviceSpec& device,
                                      bool flexible);
 std::vector<Candidate> propose_cublas(const Plan& plan, const Step& step, const DeviceSpec& device,

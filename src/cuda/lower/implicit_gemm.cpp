@@ -1,5 +1,6 @@
 // The host side of kernels/implicit_gemm.cuh.
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -8,18 +9,23 @@
 #include "cuda/lower/families.h"
 #include "cuda/lower/gemm_tiling.h"
 #include "cuda/lower/planar.h"
+#include "cuda/lower/wgmma.h"
 
 namespace outpace::cuda {
 namespace {
 
-constexpr int kStepBytes = 32;  // of the reduction, in one wgmma
-
 constexpr int64_t kMostOverhang = 32, kLargestBundle = 32;
 
-// The limits of TMA's im2col mode.
-bool fits_im2col(const PlanarConv::Axis& axis) {
-  const int64_t reach = (axis.taps - 1) * axis.dilation;
-  return axis.stride <= 8 && axis.pad_before <= 127 && reach < 255 && std::abs(axis.pad_after - reach) <= 127;
+// TMA's im2col mode has 16 bits for the corners and taps of all axes together.
+int64_t farthest_corner(const PlanarConv& conv) { return conv.has_depth() ? 15 : 127; }
+
+bool fits_im2col(const PlanarConv& conv) {
+  const int64_t most = farthest_corner(conv);
+  return std::ranges::all_of(std::array{conv.z, conv.y, conv.x}, [&](const PlanarConv::Axis& axis) {
+    const int64_t reach = (axis.taps - 1) * axis.dilation;
+    return axis.stride <= 8 && axis.pad_before <= most && reach <= 2 * most &&
+           std::abs(axis.pad_after - reach) <= most;
+  });
 }
 
 // Where the taps of a row lie side by side in memory, they are channels of one wide, overlapping pixel.
@@ -35,13 +41,12 @@ PlanarConv with_taps_as_channels(PlanarConv conv) {
   return conv;
 }
 
-// Narrow groups are bundled until they fill the narrowest tile. A group must be whole steps, because
-// its last step would otherwise read the next group's channels.
-std::optional<PlanarConv> with_groups_bundled(const PlanarConv& conv) {
+// Narrow groups are bundled until they fill the narrowest tile, and into multiples of `bytes`.
+std::optional<PlanarConv> with_groups_bundled(const PlanarConv& conv, int bytes) {
   std::optional<PlanarConv> bundled;
   for (int64_t bundle = 1; bundle <= std::min(conv.groups, kLargestBundle); ++bundle) {
     if (conv.groups % bundle != 0) continue;
-    if (bundle < conv.groups && bundle * conv.channels * size_of(conv.dtype) % kStepBytes != 0) continue;
+    if (bundle < conv.groups && bundle * conv.channels * size_of(conv.dtype) % bytes != 0) continue;
     bundled = conv;
     bundled->bundle = bundle;
     bundled->groups /= bundle;
@@ -52,8 +57,10 @@ std::optional<PlanarConv> with_groups_bundled(const PlanarConv& conv) {
   return bundled;
 }
 
-bool can_slide(const PlanarConv::Axis& x) {
-  return x.taps > 1 && x.stride == 1 && (x.taps - 1) * x.dilation <= kMostOverhang && x.pad_after <= 127;
+bool can_slide(const PlanarConv& conv) {
+  const PlanarConv::Axis& x = conv.x;
+  return x.taps > 1 && x.stride == 1 && (x.taps - 1) * x.dilation <= kMostOverhang &&
+         x.pad_after <= farthest_corner(conv);
 }
 
 // What the copy engine sees of a sliding convolution: one tap, at every pixel of the padded row.
@@ -72,7 +79,7 @@ GemmProblem problem_of(const PlanarConv& conv, bool slides) {
   return {.groups = conv.groups,
           .rows = loaded.pixels(),
           .columns = conv.filters,
-          .blocks = loaded.y.taps * loaded.x.taps * ceil_div(conv.channels * bytes, row_bytes),
+          .blocks = loaded.taps() * ceil_div(conv.channels * bytes, row_bytes),
           .row_bytes = row_bytes,
           .element_bytes = bytes,
           .slid_taps = static_cast<int>(conv.x.taps / loaded.x.taps),
@@ -106,7 +113,7 @@ void round_to_tf32(Tensor& tensor) {
 // Rows of whole blocks, with the filters of each chunk in the order in which wgmma deals columns to threads.
 Tensor packed_weights(const Tensor& weights, const PlanarConv& conv, int64_t padded_channels) {
   const int64_t bytes = size_of(conv.dtype), lanes = 16 / bytes, columns = round_up(conv.filters, 32),
-                taps = conv.y.taps * conv.x.taps;
+                taps = conv.taps();
   const Tensor dense = weights.converted(conv.dtype);
   Tensor packed = Tensor::zeros(conv.dtype, {conv.groups * columns, taps * padded_channels});
   for (int64_t filter = 0; filter < conv.groups * conv.filters; ++filter) {
@@ -131,41 +138,27 @@ TensorMap matrix_map(Address address, DType dtype, const Shape& extents, int64_t
 }
 
 TensorMap patch_map(Address address, const PlanarConv& conv, int row_bytes, int pixels) {
-  const int64_t pixel_bytes = conv.pitch * size_of(conv.dtype);
-  // Negative padding marks taps that became channels: the pixels that would overhang the row do not exist.
-  const int64_t overhang = std::max<int64_t>(-conv.x.pad_after, 0);
-  const auto upper = [](const PlanarConv::Axis& axis) {
-    return static_cast<int>(std::max<int64_t>(axis.pad_after, 0) - (axis.taps - 1) * axis.dilation);
-  };
-  return {address,
-          conv.dtype,
-          {conv.groups * conv.channels, conv.x.input - overhang, conv.y.input, conv.images},
-          {pixel_bytes, pixel_bytes * conv.x.input, pixel_bytes * conv.x.input * conv.y.input},
-          {},
-          {1, conv.x.stride, conv.y.stride, 1},
-          row_bytes,
-          TensorMap::Im2col{{static_cast<int>(-conv.x.pad_before), static_cast<int>(-conv.y.pad_before)},
-                            {upper(conv.x), upper(conv.y)},
-                            row_bytes / size_of(conv.dtype),
-                            pixels}};
-}
-
-// wgmma's operand list depends on the tile's width, so it cannot be a template.
-std::string mma_function(DType dtype, int columns) {
-  const int count = columns / 2;
-  std::string registers, operands;
-  for (int i = 0; i < count; ++i) {
-    registers += fmt::format("{}%{}", i == 0 ? "" : ", ", i);
-    operands += fmt::format("{}\"+f\"(d[{}])", i == 0 ? "" : ", ", i);
+  std::vector<PlanarConv::Axis> axes = {conv.x, conv.y};
+  if (conv.has_depth()) axes.push_back(conv.z);
+  TensorMap map{.address = address,
+                .dtype = conv.dtype,
+                .extents = {conv.groups * conv.channels},
+                .byte_strides = {conv.pitch * size_of(conv.dtype)},
+                .steps = {1},
+                .swizzle_bytes = row_bytes,
+                .im2col = TensorMap::Im2col{.channels = row_bytes / size_of(conv.dtype), .pixels = pixels}};
+  for (const PlanarConv::Axis& axis : axes) {
+    // Negative padding marks taps that became channels: the pixels that would overhang the row do not exist.
+    map.extents.push_back(axis.input + std::min<int64_t>(axis.pad_after, 0));
+    map.byte_strides.push_back(map.byte_strides.back() * axis.input);
+    map.steps.push_back(axis.stride);
+    map.im2col->lower.push_back(static_cast<int>(-axis.pad_before));
+    map.im2col->upper.push_back(
+        static_cast<int>(std::max<int64_t>(axis.pad_after, 0) - (axis.taps - 1) * axis.dilation));
   }
-  const bool tf32 = dtype == DType::f32;
-  return fmt::format(
-      "  DEVICE static void mma(f32 (&d)[{0}], u64 a, u64 b, int add) {{\n"
-      "    asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{2}, 0; "
-      "wgmma.mma_async.sync.aligned.m64n{3}k{4}.f32.{5}.{5} "
-      "{{{6}}}, %{0}, %{1}, p, 1, 1{7}; }}\" : {8} : \"l\"(a), \"l\"(b), \"r\"(add));\n  }}\n",
-      count, count + 1, count + 2, columns, kStepBytes / size_of(dtype), tf32 ? "tf32" : storage_type(dtype),
-      registers, tf32 ? "" : ", 0, 0", operands);
+  map.extents.push_back(conv.images);
+  map.steps.push_back(1);
+  return map;
 }
 
 // Spends spare registers on fetching ahead, first what differs by row, since that comes from further away.
@@ -188,7 +181,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   const int64_t padded_channels = round_up(conv.channels, block_channels),
                 depth = problem.blocks * problem.slid_taps * block_channels;
   const int64_t packed_columns = round_up(conv.filters, 32);
-  const bool im2col = !conv.y.is_pointwise() || !conv.x.is_pointwise();
+  const bool im2col = conv.has_depth() || !conv.y.is_pointwise() || !conv.x.is_pointwise();
 
   TacticWriter tactic(plan, step, flexible);
   KernelWriter kernel(tactic, step.kind == StepKind::conv ? "conv" : "matmul");
@@ -210,6 +203,11 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   const int64_t grid = tiling.grid(problem, device);
   const int cluster = tiling.split * tiling.multicast;
   Constants constants = planar_constants(loaded, kernel);
+  constants.set("kHasDepth", conv.has_depth()).set("kTapsZ", conv.z.taps);
+  if (conv.has_depth()) {
+    constants.set("kStrideZ", conv.z.stride).set("kDilationZ", conv.z.dilation);
+    constants.divisor("depth", conv.z.output, kernel).size("pad_z", conv.z.pad_before, kernel);
+  }
   constants.size("rows", problem.rows, kernel)
       .size("tiles", tiling.tiles(problem) / tiling.multicast, kernel);
   constants.size("tile_step", grid / cluster, kernel);
@@ -230,7 +228,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
       .set("kSlidTaps", problem.slid_taps);
   set_fetch_depths(constants, tiling, epilogue, lanes);
   kernel.launch("implicit_gemm.cuh",
-                constants.as_struct(mma_function(conv.dtype, tiling.columns)) + epilogue.definition,
+                constants.as_struct(wgmma_of_tiles(conv.dtype, tiling.columns)) + epilogue.definition,
                 fmt::format("ImplicitGemm<Config, Epilogue>::run({}, {}, {}, {});\n", constants.instance(),
                             input_map, weight_map, epilogue.instance),
                 {grid, tiling.threads(), tiling.resident, tiling.shared_bytes(problem), cluster});
@@ -243,11 +241,13 @@ std::vector<Candidate> propose_implicit_gemm(const Plan& plan, const Step& step,
                                              const std::set<std::string>& disabled, bool flexible) {
   auto planar = as_planar_conv(plan, step);
   if (device.capability != 90 || !planar || !suits_tensor_cores(plan, step)) return {};
-  planar = with_groups_bundled(*planar);
-  if (!planar || !fits_im2col(planar->y) || !fits_im2col(planar->x)) return {};
+  // If a group is not whole steps, its last one also reads channels of the next, with weights of zero.
+  const std::optional<PlanarConv> in_whole_steps = with_groups_bundled(*planar, kStepBytes);
+  planar = in_whole_steps ? in_whole_steps : with_groups_bundled(*planar, 16);
+  if (!planar || !fits_im2col(*planar)) return {};
   const PlanarConv widened = with_taps_as_channels(*planar);
   std::vector<GemmProblem> problems = {problem_of(widened, false)};
-  if (can_slide(planar->x) && !disabled.contains("sliding")) problems.push_back(problem_of(*planar, true));
+  if (can_slide(*planar) && !disabled.contains("sliding")) problems.push_back(problem_of(*planar, true));
   if (flexible) {
     for (GemmProblem& problem : problems) problem = for_whole_bucket(problem, *planar, device);
   }

@@ -88,10 +88,14 @@ bool uses_tf32(const Plan& plan, const Step& step) {
   return dtype_of(plan, step.operands[0]) == DType::f32 && suits_tensor_cores(plan, step);
 }
 
-// cuDNN's good engines for groups copy their tensors first, and the others can be a thousand times slower.
+// cuDNN's good engines for groups, or for channels that are no whole vectors, copy their tensors first. The
+// others can be a thousand times slower.
 int64_t workspace_bytes_for(const Step& step) {
   const auto* conv = std::get_if<Conv>(&step.attributes);
-  return kWorkspaceBytes + (conv != nullptr && conv->groups > 1 ? 3 * step.bytes : 0);
+  if (conv == nullptr) return kWorkspaceBytes;
+  const Shape& weights = step.operands[1].shape;
+  const bool copies = conv->groups > 1 || weights[0] % 8 != 0 || weights[1] % 8 != 0;
+  return kWorkspaceBytes + (copies ? 3 * step.bytes : 0);
 }
 
 // Whether the epilogue makes whole numbers, which depend on every digit of the result.

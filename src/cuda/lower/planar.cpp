@@ -1,5 +1,8 @@
 #include "cuda/lower/planar.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace outpace::cuda {
 namespace {
 
@@ -33,21 +36,23 @@ std::optional<PlanarConv> as_planar_conv(const Plan& plan, const Step& step) {
     conv.channels = input.shape[1];
     conv.filters = weights.shape[1];
     conv.pitch = input.strides[0];
-    conv.weights.strides = {weights.strides[1], 0, 0, weights.strides[0]};
+    conv.weights.strides = {weights.strides[1], 0, 0, 0, weights.strides[0]};
   } else {
-    if (rank != 3 && rank != 4) return std::nullopt;
+    if (rank < 3 || rank > 5) return std::nullopt;
     conv.images = input.shape[0];
     conv.groups = std::get<Conv>(step.attributes).groups;
     conv.channels = weights.shape[1];
     conv.filters = weights.shape[0] / conv.groups;
     conv.pitch = input.strides.back();
+    conv.z = axis_of(step, rank - 5);
+    if (!conv.has_depth()) conv.images *= std::exchange(conv.z, {}).input;
     conv.y = axis_of(step, rank - 4);
     conv.x = axis_of(step, rank - 3);
-    conv.weights.strides = {weights.strides[0], rank == 4 ? weights.strides[2] : 0, weights.strides.back(),
-                            weights.strides[1]};
+    conv.weights.strides = {weights.strides[0], 0, 0, 0, weights.strides[1]};
+    std::copy_backward(weights.strides.begin() + 2, weights.strides.end(), conv.weights.strides.end() - 1);
   }
-  conv.weights.shape = {conv.groups * conv.filters, conv.y.taps, conv.x.taps, conv.channels};
-  if (conv.pixels() > kMostPixels || conv.images * conv.y.input * conv.x.input > kMostPixels)
+  conv.weights.shape = {conv.groups * conv.filters, conv.z.taps, conv.y.taps, conv.x.taps, conv.channels};
+  if (conv.pixels() > kMostPixels || conv.images * conv.z.input * conv.y.input * conv.x.input > kMostPixels)
     return std::nullopt;
   return conv;
 }

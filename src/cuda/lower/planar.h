@@ -7,8 +7,8 @@
 
 namespace outpace::cuda {
 
-// A step as a convolution over two spatial axes. A convolution over one has a height of one, and
-// a product is one with a single tap over a line of pixels.
+// A step as a convolution over planes of pixels, and through their depth if it has three spatial axes. A
+// convolution over one has a height of one, and a product is one with a single tap over a line of pixels.
 struct PlanarConv {
   struct Axis {
     int64_t input = 1, output = 1, taps = 1, stride = 1, dilation = 1, pad_before = 0, pad_after = 0;
@@ -20,11 +20,13 @@ struct PlanarConv {
   int64_t channels = 0, filters = 0;  // of one group
   int64_t bundle = 1;  // groups of the model that make up each group here, as blocks on its diagonal
   int64_t pitch = 0;   // elements from one input pixel to the next
-  Axis y, x;
+  Axis z, y, x;        // a pointwise depth counts among the images
   DType dtype = DType::f32;
-  View weights;  // [groups * filters, y.taps, x.taps, channels / bundle], constant
+  View weights;  // [groups * filters, z.taps, y.taps, x.taps, channels / bundle], constant
 
-  int64_t pixels() const { return images * y.output * x.output; }
+  int64_t pixels() const { return images * z.output * y.output * x.output; }
+  int64_t taps() const { return z.taps * y.taps * x.taps; }
+  bool has_depth() const { return !z.is_pointwise(); }
 };
 
 // Nothing unless the weights are constant, the input is not, and pixels can be counted in 32 bits.

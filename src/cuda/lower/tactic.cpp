@@ -93,7 +93,7 @@ std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceS
                                const std::set<std::string>& disabled, bool flexible) {
   if (step.is_routine()) return {propose_routine(plan, step)};
   if (!step.is_anchor()) return propose_regions(plan, step, device, flexible);
-  if (step.kind == StepKind::attention) return propose_attention(plan, step, device, flexible);
+  if (step.kind == StepKind::attention) return propose_attention(plan, step, device, disabled, flexible);
   std::vector<Candidate> candidates;
   if (!disabled.contains("depthwise")) candidates = propose_depthwise(plan, step, device, flexible);
   const bool depthwise = !candidates.empty();
