@@ -5,11 +5,10 @@
 #include "engine/execution_context.h"
 #include "ir/custom_call.h"
 #include "reference/evaluator.h"
+#include "reference/work.h"
 
 namespace outpace::analysis {
 namespace {
-
-double elements_of(const Node& node) { return static_cast<double>(element_count(node.shape)); }
 
 bool needs_gpu(const Node& node) { return node.kind == Kind::custom && !node.as<Custom>().call->on_host; }
 
@@ -25,25 +24,6 @@ Baseline run_unfused(const Graph& imported, const std::vector<Tensor>& inputs, c
 }
 
 }  // namespace
-
-double work_of_node(const Graph& graph, const Node& node) {
-  const auto operand = [&](int index) -> const Node& { return graph[node.inputs[index]]; };
-  const auto extent = [](int64_t value) { return static_cast<double>(std::max<int64_t>(value, 1)); };
-  switch (node.kind) {
-    case Kind::input:
-    case Kind::constant: return 0;
-    case Kind::matmul: return elements_of(node) * extent(operand(0).shape.back());
-    case Kind::conv: return elements_of(node) * elements_of(operand(1)) / extent(operand(1).shape[0]);
-    case Kind::attention: return (elements_of(operand(0)) + elements_of(node)) * extent(operand(1).shape[2]);
-    default: return elements_of(node);
-  }
-}
-
-double work_of(const Graph& graph) {
-  double work = 0;
-  for (const Node& node : graph.nodes) work += work_of_node(graph, node);
-  return work;
-}
 
 Baseline compute_baseline(const Graph& imported, const std::vector<Tensor>& inputs, const Engine& engine,
                           double work_limit) {

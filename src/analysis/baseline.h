@@ -12,10 +12,6 @@ struct Baseline {
   std::vector<Tensor> outputs;
 };
 
-// The multiply-adds of a convolution, product or attention, and the elements that any other node computes.
-double work_of_node(const Graph& graph, const Node& node);
-double work_of(const Graph& graph);
-
 // Up to this much work, the reference evaluator takes a few seconds at most.
 constexpr double kEvaluatorWorkLimit = 3e8;
 

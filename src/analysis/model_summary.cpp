@@ -4,7 +4,7 @@
 #include <map>
 
 #include "analysis/table.h"
-#include "base/error.h"
+#include "base/model_limits.h"
 #include "engine/custom_operators.h"
 #include "engine/outline.h"
 #include "engine/signature.h"
@@ -121,6 +121,8 @@ std::string describe_support(const onnx::Source& source, const InputShapes& shap
   std::vector<Cut> cuts;
   try {
     cuts = likely_cuts(source, onnx::resolve_shapes(source, shapes));
+  } catch (const BeyondLimit&) {
+    throw;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unsupported) throw;
     return fmt::format("Unsupported nodes\n  {}\n", printable(error.what()));

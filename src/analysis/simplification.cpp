@@ -5,6 +5,7 @@
 
 #include "analysis/sample_inputs.h"
 #include "analysis/table.h"
+#include "base/model_limits.h"
 #include "engine/execution_context.h"
 #include "engine/spelling.h"
 
@@ -47,7 +48,8 @@ Verification check_simplified(const onnx::Source& original, const onnx::Source& 
       inputs = sample_inputs(original, candidate);
       for (const NamedTensor& output : run_unoptimized(original, inputs)) expected.push_back(output.tensor);
     } catch (const Error& error) {
-      if (!shapes.empty()) throw;
+      const bool is_beyond_limit = dynamic_cast<const BeyondLimit*>(&error) != nullptr;
+      if (!shapes.empty() || (is_beyond_limit && !Signature(original).is_dynamic())) throw;
       if (first_obstacle.empty()) first_obstacle = error.what();
       continue;
     }

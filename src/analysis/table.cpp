@@ -29,16 +29,6 @@ std::string printable(std::string_view text) {
   return result;
 }
 
-std::string byte_count(int64_t bytes) {
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  auto amount = static_cast<double>(bytes);
-  for (const char* unit : {"KiB", "MiB"}) {
-    amount /= 1024;
-    if (amount < 1024) return fmt::format("{:.1f} {}", amount, unit);
-  }
-  return fmt::format("{:.2f} GiB", amount / 1024);
-}
-
 void Table::add_row(const std::vector<std::string>& cells) {
   ensure(cells.size() <= alignment_.size(), "a row fits its table");
   std::vector<std::string>& row = rows_.emplace_back();

@@ -5,12 +5,12 @@
 #include <string_view>
 #include <vector>
 
+#include "base/memory.h"
+
 namespace outpace::analysis {
 
 // `text` with its control characters other than line ends escaped, so that a name cannot steer a terminal.
 std::string printable(std::string_view text);
-
-std::string byte_count(int64_t bytes);  // "512 B", "97.5 MiB"
 
 // Indented columns of text.
 class Table {

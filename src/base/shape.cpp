@@ -2,21 +2,20 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/model_limits.h"
 
 namespace outpace {
 
 int64_t element_count(const Shape& shape) {
-  // The bound leaves room to count the bytes of the widest type. Zero extents are skipped so that
-  // the strides of an empty shape cannot overflow either.
-  constexpr int64_t kLimit = int64_t{1} << 59;
+  // Zero extents are skipped so that the strides of an empty shape cannot overflow either.
   int64_t count = 1;
   bool empty = false;
   for (const int64_t extent : shape) {
     if (extent < 0) fail(ErrorKind::invalid_model, "the shape {} has a negative extent", to_string(shape));
     empty = empty || extent == 0;
-    if (__builtin_mul_overflow(count, std::max<int64_t>(extent, 1), &count) || count > kLimit) {
-      fail(ErrorKind::invalid_model, "the shape {} has too many elements", to_string(shape));
+    if (__builtin_mul_overflow(count, std::max<int64_t>(extent, 1), &count) || count > kMostElements) {
+      throw BeyondLimit(fmt::format("the shape {} has too many elements: a tensor may have at most 2^48",
+                                    to_string(shape)));
     }
   }
   return empty ? 0 : count;

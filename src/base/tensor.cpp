@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/parallel.h"
 #include "base/strided.h"
 
@@ -47,10 +48,10 @@ void convert_range(const Tensor& from, Tensor& to, int64_t begin, int64_t end) {
 }  // namespace
 
 Tensor::Tensor(DType dtype, Shape shape) : Tensor(dtype, std::move(shape), nullptr) {
-  void* memory = allocate(byte_size());
+  void* memory = fits_host_memory(byte_size()) ? allocate(byte_size()) : nullptr;
   if (memory == nullptr) {
-    fail(ErrorKind::device, "out of host memory for a {} tensor of shape {} ({} bytes); use smaller shapes",
-         name_of(dtype_), to_string(shape_), byte_size());
+    fail_for_host_memory(byte_size(),
+                         fmt::format("a {} tensor of shape {}", name_of(dtype_), to_string(shape_)));
   }
   data_.reset(static_cast<std::byte*>(memory), [](std::byte* bytes) { std::free(bytes); });
 }
@@ -118,6 +119,8 @@ void Tensor::set(int64_t index, Scalar value) {
 double Tensor::real_at(int64_t index) const { return convert(get(index), dtype_, DType::f64).real; }
 
 std::vector<int64_t> Tensor::integers() const {
+  const int64_t bytes = size_ * size_of(DType::i64);
+  if (!fits_host_memory(bytes)) fail_for_host_memory(bytes, "a list of integers");
   std::vector<int64_t> values(size_);
   for (int64_t i = 0; i < size_; ++i) values[i] = convert(get(i), dtype_, DType::i64).integer;
   return values;

@@ -1,38 +1,24 @@
 #include "cpu/context.h"
 
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <chrono>
 #include <numeric>
 
 #include "base/error.h"
+#include "base/memory.h"
 
 namespace outpace::cpu {
 namespace {
 
 constexpr int64_t kPage = 4096;
-constexpr double kMebibyte = 1 << 20;
 
-int64_t installed_memory() {
-  struct sysinfo machine {};
-  return sysinfo(&machine) == 0
-             ? static_cast<int64_t>((machine.totalram + machine.totalswap) * machine.mem_unit)
-             : INT64_MAX;
-}
-
-// Where memory is overcommitted, a request beyond what is installed would succeed and kill the process later.
 std::shared_ptr<std::byte> reserve(int64_t bytes) {
   void* memory = MAP_FAILED;
-  if (bytes <= installed_memory())
+  if (fits_host_memory(bytes))
     memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) {
-    fail(ErrorKind::device,
-         "running this model needs {:.0f} MiB of memory, more than this machine can give; use a smaller "
-         "batch or input",
-         static_cast<double>(bytes) / kMebibyte);
-  }
+  if (memory == MAP_FAILED) fail_for_host_memory(bytes, "running this model");
   madvise(memory, bytes, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(memory), [bytes](std::byte* start) { munmap(start, bytes); }};
 }

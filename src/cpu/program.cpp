@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/memory.h"
 #include "cpu/anchors.h"
 #include "cpu/context.h"
 #include "cpu/routines.h"
@@ -49,11 +50,24 @@ std::string tactic_of(const std::vector<Kernel>& kernels) {
   return tactic;
 }
 
+// Kernels keep tables that grow with their tensors, so this is checked before they are made. And a run
+// reserves all its memory before it touches any, which hides the sum from the check of each allocation.
+void require_room_to_run(const Plan& plan, int64_t arena_bytes) {
+  int64_t outputs = 0;
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.space == Space::output) outputs += buffer.byte_size();
+    if (buffer.space == Space::arena) arena_bytes = std::max(arena_bytes, buffer.byte_size());
+  }
+  if (outputs + arena_bytes > host_memory_capacity())
+    fail_for_host_memory(outputs + arena_bytes, "running this model");
+}
+
 }  // namespace
 
 CpuProgram::CpuProgram(Plan plan, int threads, WeightStore& weights, const BuildOptions& options)
     : plan_(std::move(plan)), threads_(threads) {
   const auto steps = static_cast<int>(plan_.steps.size());
+  require_room_to_run(plan_, 0);
   Lowering lowering(plan_, threads, weights, /*keeps_claims=*/options.flexible);
   for (Step& step : plan_.steps) {
     lowering.begin_step(step);
@@ -72,6 +86,7 @@ CpuProgram::CpuProgram(Plan plan, int threads, WeightStore& weights, const Build
   summary_.weight_bytes_prepared = lowering.prepared_bytes();
   if (options.flexible) claims_ = lowering.take_claims();
   const ArenaSize arena = assign_arena(plan_, /*overlap=*/false);
+  require_room_to_run(plan_, arena.bytes);
   summary_.launches = steps;
   summary_.arena_bytes = arena.bytes;
   summary_.peak_live_bytes = arena.peak_live_bytes;

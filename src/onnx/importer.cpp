@@ -2,18 +2,19 @@
 
 #include <utility>
 
+#include "base/memory.h"
+#include "base/model_limits.h"
 #include "onnx/custom_operators.h"
 #include "onnx/narrow_type.h"
 #include "onnx/ops/narrow.h"
 #include "onnx/ops/table.h"
 #include "onnx/refusals.h"
+#include "onnx/structure.h"
 #include "onnx/trace_with_reads.h"
 #include "onnx/tracing_context.h"
 
 namespace outpace::onnx {
 namespace {
-
-constexpr int kDeepestNesting = 100;
 
 int64_t default_opset(const Opsets& opsets, int64_t fallback) {
   const auto found = opsets.find("");
@@ -130,6 +131,7 @@ class Importer final : public TracingContext {
       require(input.type != ElementType::undefined, "input '{}' has no type", input.name);
       require(!scope.names.contains(input.name), "there are two inputs named '{}'", input.name);
       const DType dtype = is_narrow(input.type) ? DType::u8 : supported_dtype(input.type);
+      require_rank_within_limit(shapes.at(input.name).size(), "input '" + input.name + "'");
       scope.names[input.name] = builder_.input(input.name, dtype, shapes.at(input.name));
     }
     // Only now, because the segmenter wants the inputs to be the first nodes.
@@ -138,8 +140,7 @@ class Importer final : public TracingContext {
   }
 
   Bindings run_in(Scope& scope, const SourceGraph& graph) {
-    require(scope.depth <= kDeepestNesting, "functions or subgraphs are recursive, or nest more than {} deep",
-            kDeepestNesting);
+    require_depth_within_limit(scope.depth);
     scope.caller = scope_;
     const Temporarily<Scope*> entered(scope_, &scope);
     for (const StoredTensor& initializer : graph.initializers)
@@ -166,19 +167,25 @@ class Importer final : public TracingContext {
     std::optional<Bindings> results;
     try {
       for (const std::string& name : node.inputs) inputs.push_back(look_up(name));
+      const NodeId first = builder_.graph().size();
       results = apply(node, inputs);
+      require_within_limits(first, *results);
     } catch (const Blocked&) {
       if (is_on_trial()) throw;
       refusals_.add_unknown_operators(node);
+    } catch (const BeyondLimit& error) {
+      if (is_on_trial()) throw Abandoned{};
+      throw BeyondLimit(located(node, inputs, error.what()));
     } catch (const Error& error) {
       if (is_on_trial()) throw Abandoned{};
-      if (error.kind() != ErrorKind::unsupported) rethrow_at(node, inputs, error);
+      if (error.kind() != ErrorKind::unsupported)
+        throw Error(error.kind(), located(node, inputs, error.what()));
       refusals_.add(node, error.what());
       refusals_.add_unknown_operators(node);
     } catch (const std::bad_alloc&) {
-      rethrow_at(node, inputs, Error(ErrorKind::device, "its constants do not fit in memory"));
+      throw Error(ErrorKind::device, located(node, inputs, "out of host memory for its constants"));
     } catch (const std::length_error&) {
-      rethrow_at(node, inputs, Error(ErrorKind::invalid_model, "it asks for an impossibly large tensor"));
+      throw BeyondLimit(located(node, inputs, "it asks for an impossibly large tensor"));
     }
     for (size_t index = 0; index < node.outputs.size(); ++index) {
       if (node.outputs[index].empty()) continue;
@@ -192,10 +199,10 @@ class Importer final : public TracingContext {
   }
 
   // Names the innermost node only, which is where the cause is.
-  [[noreturn]] void rethrow_at(const SourceNode& node, const Bindings& inputs, const Error& error) {
-    if (std::exchange(error_is_located_, true)) throw error;
-    fail(error.kind(), "node '{}{}' ({}): {}{}", scope_->origin_prefix, display_name(node), node.op_type,
-         error.what(), describe_inputs(inputs));
+  std::string located(const SourceNode& node, const Bindings& inputs, const std::string& cause) {
+    if (std::exchange(error_is_located_, true)) return cause;
+    return fmt::format("node '{}{}' ({}): {}{}", scope_->origin_prefix, display_name(node), node.op_type,
+                       cause, describe_inputs(inputs));
   }
 
   Bindings apply(const SourceNode& node, const Bindings& inputs) {
@@ -273,9 +280,12 @@ class Importer final : public TracingContext {
   // A loop's body has one origin for all its iterations.
   int origin_of(const SourceNode& node) {
     const auto [entry, is_new] = origin_by_node_.try_emplace({&node, scope_->origin_prefix});
-    if (is_new)
-      entry->second = builder_.add_origin({scope_->origin_prefix + display_name(node), node.op_type});
-    return entry->second;
+    if (!is_new) return entry->second;
+    Origin origin{scope_->origin_prefix + display_name(node), node.op_type};
+    name_bytes_ += std::ssize(origin.name);
+    require_within_limit(name_bytes_ <= kMostNameBytes,
+                         "the names of the inlined nodes exceed the limit of {}", byte_count(kMostNameBytes));
+    return entry->second = builder_.add_origin(std::move(origin));
   }
 
   void set_origins(std::vector<int> origins) {
@@ -289,7 +299,7 @@ class Importer final : public TracingContext {
   std::map<const SourceGraph*, Schedule> schedules_;
   std::map<std::pair<const SourceNode*, std::string>, int> origin_by_node_;
   std::vector<int> origins_;
-  int64_t draws_ = 0;
+  int64_t draws_ = 0, name_bytes_ = 0;
   bool error_is_located_ = false;
 };
 

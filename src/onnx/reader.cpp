@@ -3,8 +3,10 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/model_limits.h"
 #include "onnx/foreign_file.h"
 #include "onnx/narrow_type.h"
+#include "onnx/structure.h"
 #include "onnx/wire/fields.h"
 #include "onnx/wire/schema.h"
 #include "onnx/wire/tensor_reader.h"
@@ -14,8 +16,6 @@ namespace {
 
 using wire::AttributeType;
 using wire::Fields;
-
-constexpr int kDeepestSubgraph = 64;
 
 std::string read_domain(Fields& field) {
   const std::string_view domain = field.bytes();
@@ -32,7 +32,15 @@ void read_opset(std::string_view message, Opsets& opsets) {
   opsets[domain] = std::max(opsets[domain], version);
 }
 
-std::vector<Dim> read_dims(std::string_view message) {
+size_t count_fields(std::string_view message, std::initializer_list<uint32_t> numbers) {
+  size_t count = 0;
+  for (Fields field(message); field.next();) count += std::ranges::count(numbers, field.number());
+  return count;
+}
+
+std::vector<Dim> read_dims(std::string_view message, const std::string& name) {
+  if (message.size() > kMostAxes)
+    require_rank_within_limit(count_fields(message, {wire::shape::dim}), "'" + name + "'");
   std::vector<Dim> dims;
   for (Fields field(message); field.next();) {
     if (field.number() != wire::shape::dim) continue;
@@ -51,7 +59,7 @@ void read_type(std::string_view message, ValueInfo& info) {
       for (Fields part(field.bytes()); part.next();) {
         if (part.number() == wire::tensor_type::elem_type)
           info.type = static_cast<ElementType>(part.integer());
-        if (part.number() == wire::tensor_type::shape) info.dims = read_dims(part.bytes());
+        if (part.number() == wire::tensor_type::shape) info.dims = read_dims(part.bytes(), info.name);
       }
     } else if (field.number() != wire::type::denotation) {
       info.other_type = message;
@@ -119,6 +127,7 @@ class ModelReader {
   std::optional<Source> read(std::string_view message) {
     Source source;
     bool has_graph = false;
+    admit(0, count_fields(message, {wire::model::functions}));
     for (Fields field(message); field.next();) {
       has_graph |= field.number() == wire::model::graph;
       switch (field.number()) {
@@ -136,14 +145,28 @@ class ModelReader {
       }
     }
     if (!has_graph) return std::nullopt;
+    sort_functions(source);
+    check_structure(source);
     return source;
   }
 
  private:
+  // Before they are read, since each takes a hundred times more memory than it need take in the file.
+  void admit(size_t nodes, size_t declarations) {
+    nodes_ += nodes;
+    declarations_ += declarations;
+    require_within_limit(nodes_ <= kMostNodes, "the model has more than the {} nodes that it may have",
+                         kMostNodes);
+    require_within_limit(declarations_ <= kMostDeclarations,
+                         "the model declares more than the {} tensors and functions that it may have",
+                         kMostDeclarations);
+  }
+
   SourceGraph read_graph(std::string_view message) {
-    if (++depth_ > kDeepestSubgraph) {
-      fail(ErrorKind::unsupported, "the model nests subgraphs more than {} deep", kDeepestSubgraph);
-    }
+    require_depth_within_limit(depth_++);
+    admit(count_fields(message, {wire::graph::node}),
+          count_fields(message, {wire::graph::initializer, wire::graph::sparse_initializer,
+                                 wire::graph::input, wire::graph::output, wire::graph::value_info}));
     SourceGraph graph;
     for (Fields field(message); field.next();) {
       switch (field.number()) {
@@ -164,6 +187,8 @@ class ModelReader {
   }
 
   Function read_function(std::string_view message) {
+    admit(count_fields(message, {wire::function::node}),
+          count_fields(message, {wire::function::input, wire::function::output, wire::function::value_info}));
     Function function;
     SourceGraph& body = function.body;
     for (Fields field(message); field.next();) {
@@ -229,6 +254,7 @@ class ModelReader {
 
   wire::TensorReader tensors_;
   int depth_ = 0;
+  size_t nodes_ = 0, declarations_ = 0;
 };
 
 Source parse_model(std::string_view message, wire::TensorReader tensors, const std::string& subject) {
@@ -243,21 +269,16 @@ Source parse_model(std::string_view message, wire::TensorReader tensors, const s
   return std::move(*source);
 }
 
-std::string folder_of(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "." : path.substr(0, std::max<size_t>(slash, 1));
-}
-
 }  // namespace
 
 Source read_model(const std::string& path) { return read_model_at(path, map_file(path)); }
 
 Source read_model_at(const std::string& path, const Bytes& bytes) {
-  return parse_model(bytes.view, {bytes.owner, folder_of(path)}, "'" + path + "'");
+  return parse_model(bytes.view, {bytes.owner, wire::DataFolder::of(path)}, "'" + path + "'");
 }
 
 Source read_model(const Bytes& bytes, const std::string& folder) {
-  return parse_model(bytes.view, {bytes.owner, folder}, "the data");
+  return parse_model(bytes.view, {bytes.owner, {folder}}, "the data");
 }
 
 Source unpack_model(const Bytes& bytes) {
@@ -268,14 +289,14 @@ Source unpack_model(const Bytes& bytes) {
   }
   const size_t data_start = round_up(int64_t{sizeof length} + length, wire::kPackedAlignment);
   Bytes data{bytes.view.substr(std::min(data_start, bytes.view.size())), bytes.owner};
-  return parse_model(bytes.view.substr(sizeof length, length), {bytes.owner, "", std::move(data)},
+  return parse_model(bytes.view.substr(sizeof length, length), {bytes.owner, {}, std::move(data)},
                      "the stored model");
 }
 
 NamedTensor read_tensor(const Bytes& bytes, const std::string& path) {
   StoredTensor stored;
   try {
-    stored = wire::TensorReader(bytes.owner, folder_of(path)).read(bytes.view);
+    stored = wire::TensorReader(bytes.owner, wire::DataFolder::of(path)).read(bytes.view);
     if (is_narrow(stored.type)) return {stored.name, unpacked_codes(stored), stored.type};
   } catch (const protozero::exception&) {
     fail(ErrorKind::bad_input, "it is not an ONNX tensor, or is damaged or cut short");

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "reference/evaluator.h"
+#include "reference/work.h"
 
 namespace outpace::onnx {
 namespace {
@@ -91,6 +92,7 @@ Tensor Segmenter::known_elements(Value value) {
   const Segment segment = extract({value.id}, Place::host);
   std::vector<Tensor> operands;
   for (const SegmentInput& input : segment.wiring.inputs) operands.push_back(input.known.value());
+  require_foldable(segment.graph);
   return evaluate(segment.graph, operands)[0];
 }
 

@@ -1,6 +1,7 @@
 #include "onnx/source.h"
 
 #include <algorithm>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -31,6 +32,10 @@ std::vector<std::string> names_read_by_subgraphs(const SourceNode& node) {
     if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) add_outer_names(**subgraph, names);
   }
   return names;
+}
+
+auto key_of_function(const Function& function) {
+  return std::tie(function.name, function.domain, function.overload);
 }
 
 using Writers = std::unordered_map<std::string_view, int>;
@@ -148,13 +153,11 @@ std::vector<int> needed_nodes(const SourceGraph& graph) {
 }
 
 const Function* find_function(const Source& source, const SourceNode& node) {
-  for (const Function& function : source.functions) {
-    if (function.name == node.op_type && function.domain == node.domain &&
-        function.overload == node.overload) {
-      return &function;
-    }
-  }
-  return nullptr;
+  const auto key = std::tie(node.op_type, node.domain, node.overload);
+  const auto found = std::ranges::lower_bound(source.functions, key, {}, key_of_function);
+  return found != source.functions.end() && key_of_function(*found) == key ? &*found : nullptr;
 }
+
+void sort_functions(Source& source) { std::ranges::stable_sort(source.functions, {}, key_of_function); }
 
 }  // namespace outpace::onnx

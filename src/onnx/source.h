@@ -97,7 +97,7 @@ struct Source {
   int64_t ir_version = 10;
   Opsets opsets;
   SourceGraph graph;
-  std::vector<Function> functions;
+  std::vector<Function> functions;  // ascending by name, domain and overload
   std::string producer_name, producer_version, domain, doc_string;
   int64_t model_version = 0;
   std::vector<std::pair<std::string, std::string>> metadata;
@@ -121,5 +121,6 @@ std::vector<int> needed_nodes(const SourceGraph& graph);
 
 // The model's own definition of the node's operator, or null.
 const Function* find_function(const Source& source, const SourceNode& node);
+void sort_functions(Source& source);
 
 }  // namespace outpace::onnx

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/memory.h"
+#include "base/model_limits.h"
 #include "onnx/ops/helpers.h"
+#include "reference/work.h"
 
 namespace outpace::onnx {
 namespace {
@@ -28,6 +31,31 @@ void TracingContext::import_next() {
   ++imported_nodes_;
   if (on_trial_ && imported_nodes_ > trial_end_) throw Abandoned{};
   import_node((*scope_->schedule)[scope_->position]);
+}
+
+// Only some commands go on to fold the constants, but all are to refuse the same models.
+void TracingContext::require_within_limits(NodeId first, const Bindings& results) {
+  const Graph& graph = builder_.graph();
+  require_within_limit(operations() <= kMostOperations,
+                       "the model unrolls to more than the {} operations that it may have", kMostOperations);
+  for (NodeId id = first; id < graph.size(); ++id) {
+    const double work = graph[id].kind >= Kind::matmul ? work_of_node(graph, graph[id]) : 0;
+    require_within_limit(work <= kMostConstantWork || !folder_.is_constant({&builder_, id}),
+                         "folding it to a constant would take {:.1e} operations, and the limit is 2^40",
+                         work);
+  }
+  Sequence values;
+  for (const Binding& result : results) {
+    if (!std::holds_alternative<Sequence>(result)) append_values(result, values);
+  }
+  for (const Value value : values) {
+    require_rank_within_limit(value.rank(), "its result");
+    const int64_t bytes = element_count(value.node().shape) * size_of(value.dtype());
+    if (bytes <= kMostConstantBytes || !folder_.is_constant(value)) continue;
+    throw BeyondLimit(fmt::format("it would fold to a constant of {} ({}), and the limit is {}",
+                                  byte_count(bytes), outpace::to_string(value.shape()),
+                                  byte_count(kMostConstantBytes)));
+  }
 }
 
 void TracingContext::import_nodes() {

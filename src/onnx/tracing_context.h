@@ -60,6 +60,8 @@ class TracingContext : public ControlContext {
   void import_nodes();
   // Applies an operator, whose reads and cuts are then in its name.
   Bindings as_current(const SourceNode& node, const Bindings& inputs, const std::function<Bindings()>& apply);
+  // For a node that has just been imported: its results, and the builder's nodes from `first` on.
+  void require_within_limits(NodeId first, const Bindings& results);
   bool is_on_trial() const { return on_trial_; }
 
   Builder builder_;

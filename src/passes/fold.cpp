@@ -7,6 +7,7 @@
 #include "passes/rebuild.h"
 #include "passes/values.h"
 #include "reference/evaluator.h"
+#include "reference/work.h"
 
 namespace outpace::passes {
 namespace {
@@ -76,10 +77,13 @@ class Evaluation {
   Evaluation(const Graph& graph, const std::vector<NodeId>& wanted) : graph_(graph), tensors_(graph.size()) {
     std::vector<int> readers(graph.size());
     for (const NodeId id : wanted) readers[id] = 1;
+    std::vector<NodeId> needed;
     for (NodeId id = graph.size() - 1; id >= 0; --id) {
       if (readers[id] == 0) continue;
+      needed.push_back(id);
       for (const NodeId input : operands(id)) ++readers[input];
     }
+    require_foldable(graph, needed);
     for (const std::vector<NodeId>& wave : waves(readers)) {
       evaluate_wave(wave);
       for (const NodeId id : wave) {

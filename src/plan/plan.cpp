@@ -4,12 +4,20 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/model_limits.h"
 #include "plan/decomposition.h"
 #include "plan/planner.h"
 #include "plan/step_writer.h"
 
 namespace outpace {
 namespace {
+
+// Then no sum over a plan's buffers or steps can overflow.
+void add_to_total(int64_t& total, int64_t more, std::string_view unit) {
+  total += more;
+  require_within_limit(total <= kMostPlanTotal, "a run would take more than 2^61 {}, which is the limit",
+                       unit);
+}
 
 void record_accesses(const std::vector<Buffer>& buffers, Step& step) {
   std::map<BufferId, int64_t> read, written;  // elements
@@ -23,7 +31,8 @@ void record_accesses(const std::vector<Buffer>& buffers, Step& step) {
   const auto list = [&](const std::map<BufferId, int64_t>& accesses, std::vector<BufferId>& ids) {
     for (const auto& [id, elements] : accesses) {
       ids.push_back(id);
-      step.bytes += std::min(elements, buffers[id].elements) * size_of(buffers[id].dtype);
+      add_to_total(step.bytes, std::min(elements, buffers[id].elements) * size_of(buffers[id].dtype),
+                   "bytes");
     }
   };
   list(read, step.reads);
@@ -55,6 +64,15 @@ std::vector<TensorInfo> describe(const Graph& graph, const std::vector<Port>& po
   return infos;
 }
 
+void require_countable(const Plan& plan) {
+  int64_t stored = 0, moved = 0, flops = 0;
+  for (const Buffer& buffer : plan.buffers) add_to_total(stored, buffer.byte_size(), "bytes");
+  for (const Step& step : plan.steps) {
+    add_to_total(moved, step.bytes, "bytes");
+    add_to_total(flops, step.flops, "arithmetic operations");
+  }
+}
+
 Plan plan_graph(const Graph& graph, const PlanOptions& options, ConstantCache* constants) {
   const Fusion fusion = fuse(graph, {options.fuse_epilogues, options.write_in_place,
                                      options.fuse_short_reductions, options.fuse_transposes});
@@ -82,6 +100,7 @@ Plan plan_graph(const Graph& graph, const PlanOptions& options, ConstantCache* c
     if (!step.writes.empty()) plan.steps.push_back(std::move(step));
   }
   plan.buffers = std::move(layout.buffers);
+  require_countable(plan);
   return plan;
 }
 

@@ -5,11 +5,17 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/model_limits.h"
 #include "plan/storage_type.h"
 #include "region/writer.h"
 
 namespace outpace {
 namespace {
+
+// Saturates just above the limit, which the plan's total then exceeds.
+int64_t operation_count(int64_t left, int64_t right) {
+  return right > 0 && left > kMostPlanTotal / right ? kMostPlanTotal + 1 : left * right;
+}
 
 class StepWriter {
  public:
@@ -59,14 +65,14 @@ class StepWriter {
     if (head.kind == Kind::conv) {
       step.kind = StepKind::conv;
       step.attributes = head.as<Conv>();
-      step.flops = 2 * results * (element_count(second) / second[0]);
+      step.flops = operation_count(2 * results, element_count(second) / second[0]);
     } else if (head.kind == Kind::matmul) {
       step.kind = StepKind::matmul;
-      step.flops = 2 * results * first.back();
+      step.flops = operation_count(2 * results, first.back());
     } else {
       step.kind = StepKind::attention;
       step.attributes = head.as<Attention>();
-      step.flops = 2 * (results + element_count(first)) * second[2];
+      step.flops = operation_count(2 * (results + element_count(first)), second[2]);
     }
   }
 
@@ -95,7 +101,7 @@ class StepWriter {
           instruction.code == Code::load && reach_of(step.region, instruction) < step.region.parallel_size();
       return repeats || instruction.code == Code::constant || instruction.code == Code::clamp;
     });
-    step.flops = operations * element_count(step.region.extents);
+    step.flops = operation_count(operations, element_count(step.region.extents));
     step.kind = step.region.reduced > 0 ? StepKind::reduce
                                         : (operations == 0 && moves ? StepKind::copy : StepKind::map);
   }

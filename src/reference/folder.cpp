@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <unordered_set>
 
 #include "base/hash.h"
 #include "ir/constant_cache.h"
 #include "reference/evaluator.h"
+#include "reference/work.h"
 
 namespace outpace {
 namespace {
@@ -76,12 +78,11 @@ void visit_operands_first(const Graph& graph, NodeId root, const Done& done, con
   while (!pending.empty()) {
     const NodeId id = pending.back();
     if (!done(id)) {
-      const std::vector<NodeId> operands = operands_of(graph, graph[id]);
-      for (const NodeId operand : operands) {
+      for (const NodeId operand : operands_of(graph, graph[id])) {
         if (!done(operand)) pending.push_back(operand);
       }
       if (pending.back() != id) continue;
-      finish(id, operands);
+      finish(id);
     }
     pending.pop_back();
   }
@@ -103,7 +104,7 @@ std::string ConstantKeys::derive(const Graph& graph, const Node& node) const {
 const std::string& ConstantKeys::of(const Graph& graph, NodeId id) {
   visit_operands_first(
       graph, id, [&](NodeId each) { return keys_.contains(each); },
-      [&](NodeId each, const auto& /*operands*/) { keys_.emplace(each, derive(graph, graph[each])); });
+      [&](NodeId each) { keys_.emplace(each, derive(graph, graph[each])); });
   return keys_.at(id);
 }
 
@@ -127,22 +128,28 @@ std::optional<Tensor> ConstantFolder::fold(Value value) {
   if (value.kind() == Kind::constant) return value.node().as<Tensor>();
   if (!is_constant(value)) return std::nullopt;
   const Graph& graph = value.builder->graph();
+  std::vector<NodeId> missing;
+  std::unordered_set<NodeId> listed;
   const auto done = [&](NodeId id) {
-    if (graph[id].kind == Kind::constant || folded_.contains(id)) return true;
+    if (graph[id].kind == Kind::constant || folded_.contains(id) || listed.contains(id)) return true;
     if (!is_worth_remembering(graph, graph[id])) return false;
     std::optional<Tensor> known = cache_->recall(keys_.of(graph, id));
     if (known) folded_.emplace(id, std::move(*known));
     return known.has_value();
   };
-  visit_operands_first(graph, value.id, done, [&](NodeId id, const std::vector<NodeId>& operands) {
+  visit_operands_first(graph, value.id, done, [&](NodeId id) {
+    missing.push_back(id);
+    listed.insert(id);
+  });
+  require_foldable(graph, missing);
+  for (const NodeId id : missing) {
     std::vector<Tensor> tensors;
-    tensors.reserve(operands.size());
-    for (const NodeId operand : operands)
+    for (const NodeId operand : operands_of(graph, graph[id]))
       tensors.push_back(graph[operand].kind == Kind::constant ? graph[operand].as<Tensor>()
                                                               : folded_.at(operand));
     const Tensor& result = folded_[id] = evaluate_node(graph[id], tensors);
     if (is_worth_remembering(graph, graph[id])) cache_->remember(keys_.of(graph, id), result);
-  });
+  }
   return folded_.at(value.id);
 }
 

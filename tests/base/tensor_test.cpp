@@ -21,7 +21,7 @@ TEST(Shape, RejectsNegativeAndOverflowingExtents) {
   EXPECT_EQ(element_count({}), 1);
   EXPECT_EQ(element_count({3, 0, 5}), 0);
   EXPECT_TRUE(fails_with(ErrorKind::invalid_model, "negative", [] { element_count({2, -1}); }));
-  EXPECT_TRUE(fails_with(ErrorKind::invalid_model, "too many", [] { element_count({1L << 32, 1L << 32}); }));
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "too many", [] { element_count({1L << 32, 1L << 32}); }));
 }
 
 TEST(Tensor, HoldsEveryType) {
@@ -74,7 +74,7 @@ TEST(Tensor, RefusesAViewOutsideItself) {
 
 TEST(Tensor, ReportsExhaustedMemory) {
   EXPECT_TRUE(
-      fails_with(ErrorKind::device, "out of host memory", [] { return Tensor(DType::f64, {1L << 58}); }));
+      fails_with(ErrorKind::device, "out of host memory", [] { return Tensor(DType::f64, {1L << 48}); }));
 }
 
 Difference difference_of(const Reals& actual, const Reals& expected) {

@@ -201,7 +201,7 @@ TEST(OnnxImporter, FunctionsAreInlinedWithTheirCallersAttributes) {
   EXPECT_TRUE(holds(results[1], {1}, {-1}));
 
   source.functions[0].body.nodes[0].op_type = "Leak";
-  EXPECT_TRUE(fails_with(ErrorKind::invalid_model, {"recursive"}, [&] { import_model(source, {}); }));
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, {"recursive"}, [&] { import_model(source, {}); }));
 }
 
 // Whatever its operands, an operator builds a valid graph or blames the model.

@@ -15,6 +15,7 @@
 #include "onnx/known_part.h"
 #include "onnx/trace.h"
 #include "plan/storage_type.h"
+#include "reference/work.h"
 #include "region/views.h"
 
 namespace outpace::analysis {

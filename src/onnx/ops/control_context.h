@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -18,6 +19,7 @@ class ControlContext : public ImportContext {
   virtual bool can_cut() const = 0;
   virtual int cuts() const = 0;
   virtual int64_t imported_nodes() const = 0;
+  int64_t operations() { return std::max<int64_t>(imported_nodes(), builder().graph().size()); }
   virtual bool is_known(Value value) = 0;  // whether `read` needs no cut
 
   virtual int model_inputs() const = 0;  // the builder's first; its other inputs are variables
@@ -36,7 +38,9 @@ class ControlContext : public ImportContext {
 
  private:
   friend class Held;
+  friend class LoopLimits;
   std::vector<const Sequence*> held_;
+  int64_t steps_of_open_loops_ = 1;  // the product of the counts that are known
 };
 
 // Values that have no name, and that an operator needs after a cut.

@@ -126,6 +126,7 @@ Bindings loop(const OpNode& node) {
   int64_t most_trips = node.has_input(0) ? node.known_integer(0) : std::numeric_limits<int64_t>::max();
   if (most_trips > 0 && !is_true(node, tensor_of(setup.state[0]), {})) most_trips = 0;
   if (never_breaks(subgraph_of(node, "body"))) setup.steps = most_trips;
+  setup.most_steps = most_trips;
   setup.steps_vary = node.has_input(0) && !node.context().fold(node.input(0));
 
   Body body(node, std::move(setup));

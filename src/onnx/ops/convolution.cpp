@@ -141,6 +141,7 @@ Value columns_to_image(const OpNode& node) {
   Value x = reshape(columns, joined({{columns.extent(0), channels}, sliding.taps, blocks}));
   for (int axis = 0; axis < rank; ++axis) {
     const int place = rank + 1;  // of this spatial axis, once its taps are gone
+    require_few_parts(sliding.taps[axis]);
     std::optional<Value> sum;
     for (int64_t tap = 0; tap < sliding.taps[axis]; ++tap) {
       const Value spaced = spread(element_at(x, 2, tap), place, sliding.strides[axis]);

@@ -1,13 +1,12 @@
 #include <cmath>
 
+#include "base/model_limits.h"
 #include "onnx/ops/helpers.h"
 #include "onnx/ops/narrow.h"
 #include "onnx/ops/table.h"
 
 namespace outpace::onnx {
 namespace {
-
-constexpr double kLongestRange = 0x1p31;
 
 Bindings constant(const OpNode& node) {
   Builder& builder = node.builder();
@@ -42,7 +41,8 @@ template <typename Number>
 int64_t range_length(Number start, Number limit, Number step) {
   require(step != 0, "the step is zero");
   const Number whole_steps = (limit - start) / step;
-  require(whole_steps < static_cast<Number>(kLongestRange), "the range is too long");
+  require_within_limit(whole_steps < static_cast<Number>(kMostElements),
+                       "the range has too many elements: a tensor may have at most 2^48");
   if (whole_steps < 0) return 0;
   const auto count = static_cast<int64_t>(whole_steps);
   const Number rest = limit - start - static_cast<Number>(count) * step;

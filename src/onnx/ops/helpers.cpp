@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/memory.h"
+#include "base/model_limits.h"
+
 namespace outpace::onnx {
 
 int resolve_axis(int64_t axis, int rank) {
@@ -11,6 +14,7 @@ int resolve_axis(int64_t axis, int rank) {
 }
 
 Axes resolve_axes(const Shape& axes, int rank) {
+  require_rank_within_limit(axes.size(), "its list of axes");
   Axes resolved;
   for (const int64_t given : axes) {
     const int axis = resolve_axis(given, rank);
@@ -33,9 +37,22 @@ void require_rank(Value x, int rank, std::string_view what) {
 
 void require_unrollable(const OpNode& node, int64_t steps) {
   constexpr int64_t kMostSteps = 1024;
-  constexpr int kMostNodes = 200'000;
+  constexpr int kMostUnrolledNodes = 200'000;
   if (steps > kMostSteps) refuse("it runs for more than {} steps, which is too many to unroll", kMostSteps);
-  if (node.builder().graph().size() > kMostNodes) refuse("unrolling it takes more than {} nodes", kMostNodes);
+  if (node.builder().graph().size() > kMostUnrolledNodes)
+    refuse("unrolling it takes more than {} nodes", kMostUnrolledNodes);
+}
+
+void require_few_parts(int64_t count) {
+  require_within_limit(count <= kMostParts, "it unrolls to {} parts, and the limit is {}", count, kMostParts);
+}
+
+void require_short_table(int64_t entries) {
+  constexpr int64_t kBytesOfAnEntry = 32;  // with the copies on its way to a constant
+  require_within_limit(entries <= kLongestTable, "it needs a table of {} positions, and the limit is 2^28",
+                       entries);
+  if (!fits_host_memory(entries * kBytesOfAnEntry))
+    fail_for_host_memory(entries * kBytesOfAnEntry, "its table of positions");
 }
 
 Shape extents_between(Value x, int first, int end) {
@@ -70,7 +87,15 @@ Value along_axis(Value vector, int axis, int rank) {
 }
 
 Value iota(Builder& builder, int64_t count, int axis, int rank, DType dtype) {
-  Shape values(element_count({count}));
+  // A long one stays an expression, which takes no memory until it is folded.
+  constexpr int64_t kLongestListed = 1 << 20, kRow = 1 << 12;
+  if (element_count({count}) > kLongestListed) {
+    const int64_t rows = ceil_div(count, kRow);
+    const DType wide = dtype == DType::i32 ? dtype : DType::i64;
+    const Value grid = iota(builder, rows, 0, 2, wide) * kRow + iota(builder, kRow, 1, 2, wide);
+    return along_axis(cast(slice_axis(reshape(grid, {rows * kRow}), 0, 0, count), dtype), axis, rank);
+  }
+  Shape values(count);
   std::iota(values.begin(), values.end(), 0);
   return along_axis(integer_vector(builder, values, dtype), axis, rank);
 }
@@ -149,7 +174,9 @@ Value pad_or_crop(Value x, Shape before, Shape after, Value fill) {
     int64_t total = 0;
     const bool overflows = __builtin_add_overflow(before[axis], after[axis], &total) ||
                            __builtin_add_overflow(total, x.extent(axis), &total);
-    require(!overflows && total >= 0, "the pads of axis {} leave no valid extent", axis);
+    require_within_limit(!overflows && total <= kMostElements,
+                         "the pads of axis {} give too many elements: a tensor may have at most 2^48", axis);
+    require(total >= 0, "the pads of axis {} leave no valid extent", axis);
     // A crop may reach past the data, into the padding of the other side.
     starts[axis] = -std::clamp<int64_t>(before[axis], -x.extent(axis), 0);
     before[axis] = std::clamp<int64_t>(before[axis], 0, total);

@@ -16,6 +16,9 @@ Axes axes_between(int first, int end);
 void require_rank(Value x, int rank, std::string_view what);
 // Refuses to repeat a computation more often than a graph can bear.
 void require_unrollable(const OpNode& node, int64_t steps);
+// For a node that becomes so many parts, or whose import works out a list of so many positions or weights.
+void require_few_parts(int64_t count);
+void require_short_table(int64_t entries);
 
 Shape extents_between(Value x, int first, int end);
 Shape joined(std::initializer_list<Shape> parts);

@@ -26,6 +26,7 @@ Value integer_matmul(Value left, Value right) {
   const Value whole = matmul(left, right);  // which checks the shapes
   const int64_t length = left.extent(-1);
   if (length <= kLongestExactSum) return cast(whole, DType::i32);
+  require_few_parts(length / kLongestExactSum);
   const auto part = [&](int64_t start) {
     const int64_t count = std::min(kLongestExactSum, length - start);
     return cast(matmul(slice_axis(left, left.rank() - 1, start, count),

@@ -10,6 +10,7 @@ namespace {
 Value occurrences(Value tokens, Value grams, int64_t most_skipped) {
   const int64_t length = grams.extent(1);
   Value counts = filled(*tokens.builder, DType::f32, {tokens.extent(0), grams.extent(0)}, 0);
+  if (length > 1) require_few_parts(std::min(most_skipped, tokens.extent(1) / (length - 1)));
   for (int64_t skipped = 0; skipped <= (length == 1 ? 0 : most_skipped); ++skipped) {
     if ((length - 1) * (skipped + 1) >= tokens.extent(1)) break;
     const Value runs = insert_axis(window(tokens, {{length}, {1}, {skipped + 1}}), 1);
@@ -44,7 +45,8 @@ Value in_columns(Value counts, const Shape& columns) {
   const int64_t grams = counts.extent(1);
   require(columns.size() == grams && grams > 0 && std::ranges::min(columns) >= 0,
           "ngram_indexes does not fit the pool");
-  Shape sources(element_count({std::ranges::max(columns)}) + size_t{1}, grams);
+  require_short_table(std::ranges::max(columns));
+  Shape sources(std::ranges::max(columns) + 1, grams);
   for (int64_t gram = 0; gram < grams; ++gram) {
     if (sources[columns[gram]] != grams) refuse("two n-grams share the column {}", columns[gram]);
     sources[columns[gram]] = gram;

@@ -1,8 +1,19 @@
 #include "onnx/ops/op_node.h"
 
+#include "base/model_limits.h"
 #include "onnx/ops/control_context.h"
 
 namespace outpace::onnx {
+namespace {
+
+Tensor known_list(const OpNode& node, int index) {
+  const int64_t length = element_count(node.input(index).shape());
+  require_within_limit(length <= kMostParts, "input {} lists {} numbers, and the limit is {}", index, length,
+                       kMostParts);
+  return node.known_input(index);
+}
+
+}  // namespace
 
 OpNode::OpNode(ImportContext& context, const SourceNode& node, int opset, Bindings inputs,
                AttributeViews attributes)
@@ -47,10 +58,12 @@ Tensor OpNode::known_input(int index) const {
   return context_.read(value, {}, describe_input(node_, index));
 }
 
-Shape OpNode::known_integers(int index) const { return known_input(index).converted(DType::i64).integers(); }
+Shape OpNode::known_integers(int index) const {
+  return known_list(*this, index).converted(DType::i64).integers();
+}
 
 std::vector<double> OpNode::known_reals(int index) const {
-  const Tensor tensor = known_input(index);
+  const Tensor tensor = known_list(*this, index);
   std::vector<double> values(tensor.size());
   for (int64_t position = 0; position < tensor.size(); ++position)
     values[position] = tensor.real_at(position);
@@ -58,9 +71,8 @@ std::vector<double> OpNode::known_reals(int index) const {
 }
 
 Tensor OpNode::known_scalar(int index) const {
-  Tensor tensor = known_input(index);
-  require(tensor.size() == 1, "input {} must have one element", index);
-  return tensor;
+  require(element_count(input(index).shape()) == 1, "input {} must have one element", index);
+  return known_input(index);
 }
 
 int64_t OpNode::known_integer(int index) const {

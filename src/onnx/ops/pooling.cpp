@@ -32,10 +32,18 @@ class Pool {
 
   // One over the number of elements in each window of `pooled`: a scalar if they are all alike.
   Value reciprocal_counts(Value pooled, bool count_padding) const {
+    std::vector<Shape> by_axis;
+    for (int axis = 0; axis < sliding_.rank(); ++axis)
+      by_axis.push_back(counts(axis, pooled.extent(axis + 2), count_padding));
+    const auto is_uniform = [](const Shape& along) {
+      return along.empty() || std::ranges::count(along, along[0]) == along.size();
+    };
+    const bool all_alike = std::ranges::all_of(by_axis, is_uniform);
+    if (!all_alike) require_short_table(element_count(extents_between(pooled, 2, pooled.rank())));
     std::vector<double> table = {1};
-    for (int axis = 0; axis < sliding_.rank(); ++axis) {
+    for (Shape& along : by_axis) {
+      if (all_alike) along.resize(1, 1);
       std::vector<double> longer;
-      const Shape along = counts(axis, pooled.extent(axis + 2), count_padding);
       for (const double outer : table) {
         for (const int64_t count : along)
           longer.push_back(count == 0 ? 0 : outer / static_cast<double>(count));
@@ -65,13 +73,15 @@ class Pool {
   Shape counts(int axis, int64_t positions, bool count_padding) const {
     const int64_t first = count_padding ? -sliding_.before[axis] : 0;
     const int64_t end = sizes_[axis] + (count_padding ? sliding_.after[axis] : 0);
-    Shape result(positions, 0);
+    require_short_table(positions);
+    Shape result(positions);
     for (int64_t position = 0; position < positions; ++position) {
-      for (int64_t tap = 0; tap < sliding_.taps[axis]; ++tap) {
-        const int64_t place =
-            position * sliding_.strides[axis] + tap * sliding_.dilations[axis] - sliding_.before[axis];
-        if (place >= first && place < end) ++result[position];
-      }
+      const int64_t start = position * sliding_.strides[axis] - sliding_.before[axis];
+      const auto taps_before = [&](int64_t place) {
+        return std::min(ceil_div(std::max<int64_t>(place - start, 0), sliding_.dilations[axis]),
+                        sliding_.taps[axis]);
+      };
+      result[position] = taps_before(end) - taps_before(first);
     }
     return result;
   }

@@ -16,10 +16,6 @@ constexpr int64_t kMostStepsInChunk = 32, kNodesInChunk = 1024;
 
 constexpr int64_t kLargestVariable = 64;  // elements
 
-// The trace stays in host memory, at a few hundred bytes a node.
-constexpr int64_t kMostSteps = 1'000'000;
-constexpr int kMostTracedNodes = 4'000'000;
-
 }  // namespace
 
 Value Pile::join_from(size_t first, int level) {
@@ -59,12 +55,10 @@ Repetition::Repetition(const OpNode& node, Setup setup)
       scanned_(context_, std::move(setup.scanned)),
       steps_(setup.steps),
       steps_vary_(setup.steps_vary),
+      limits_(context_, setup.steps, setup.most_steps),
       first_node_(context_.builder().graph().size()),
       imported_before_(context_.imported_nodes()),
       cuts_(context_.cuts()) {
-  if (steps_ > kMostSteps) {
-    refuse("it never ends, or only after more than the {} iterations that a loop may take", kMostSteps);
-  }
   for (size_t index = 0; index < setup.collected; ++index) piles_.emplace_back(context_, 0);
 }
 
@@ -91,10 +85,7 @@ void Repetition::advance(Bindings state, const Sequence& collected, bool awaits_
     piles_[index].push(insert_axis(collected[index], 0));
   ++done_;
   if (!context_.can_cut()) return require_unrollable(node_, done_);
-  if (done_ > kMostSteps || context_.builder().graph().size() > kMostTracedNodes) {
-    refuse("it has not ended after {} iterations, and a run may take at most {} of them or {} operations",
-           done_, kMostSteps, kMostTracedNodes);
-  }
+  limits_.check_after(done_, awaits_data);
   if (done_ == 1) choose_period();
   if (steps_ != done_ && is_flush_due(awaits_data)) flush();
 }

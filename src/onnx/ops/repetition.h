@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "onnx/ops/control_context.h"
+#include "onnx/ops/loop_limits.h"
 
 namespace outpace::onnx {
 
@@ -42,6 +42,7 @@ class Repetition {
     size_t collected = 0;
     std::optional<int64_t> steps;  // if nothing can end the loop sooner
     bool steps_vary = false;       // from run to run
+    int64_t most_steps = 0;        // in place of `steps`
   };
 
   Repetition(const OpNode& node, Setup setup);
@@ -69,6 +70,7 @@ class Repetition {
   std::deque<Pile> piles_;
   std::optional<int64_t> steps_;
   bool steps_vary_;
+  LoopLimits limits_;
 
   NodeId first_node_;
   int64_t imported_before_;

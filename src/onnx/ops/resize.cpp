@@ -1,13 +1,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/model_limits.h"
 #include "onnx/ops/helpers.h"
 #include "onnx/ops/table.h"
 
 namespace outpace::onnx {
 namespace {
-
-constexpr double kLargestExtent = 0x1p31;
 
 struct Method {
   std::string_view mode, coordinates = "asymmetric", rounding = "legacy";
@@ -50,8 +49,10 @@ void apply_scales(std::vector<Stretch>& stretches, const std::vector<double>& sc
   for (size_t index = 0; index < scales.size(); ++index) {
     Stretch& stretch = stretches[index];
     stretch.numerator = scales[index];
-    require(scales[index] > 0 && stretch.exact_length() < kLargestExtent, "the scale {} is out of range",
-            scales[index]);
+    require(scales[index] > 0, "the scale {} is out of range", scales[index]);
+    require_within_limit(stretch.exact_length() <= kMostElements,
+                         "the scale {:g} gives too many elements: a tensor may have at most 2^48",
+                         scales[index]);
     // In float32, as the scale is: 10 times 0.7 is to be 7.
     stretch.to =
         scales[index] == 1 ? stretch.from : static_cast<int64_t>(static_cast<float>(stretch.exact_length()));
@@ -65,10 +66,10 @@ void apply_sizes(std::vector<Stretch>& stretches, const Shape& sizes, std::strin
     stretch.to = sizes[index];
     stretch.numerator = static_cast<double>(stretch.to);
     stretch.denominator = static_cast<double>(std::max<int64_t>(stretch.from, 1));
-    require(stretch.to >= 0 && stretch.numerator < kLargestExtent && (stretch.from > 0 || stretch.to == 0),
-            "an extent of {} cannot become {}", stretch.from, stretch.to);
+    require(stretch.to >= 0 && (stretch.from > 0 || stretch.to == 0), "an extent of {} cannot become {}",
+            stretch.from, stretch.to);
   }
-  if (policy == "stretch") return;
+  if (policy == "stretch" || stretches.empty()) return;
   const auto [least, most] =
       std::minmax_element(stretches.begin(), stretches.end(),
                           [](const Stretch& a, const Stretch& b) { return a.scale() < b.scale(); });
@@ -76,7 +77,7 @@ void apply_sizes(std::vector<Stretch>& stretches, const Shape& sizes, std::strin
   for (Stretch& stretch : stretches) {
     stretch.numerator = common.numerator;
     stretch.denominator = common.denominator;
-    stretch.to = std::llround(stretch.exact_length());
+    stretch.to = std::llround(std::min<double>(stretch.exact_length(), kMostElements));
   }
 }
 
@@ -141,6 +142,8 @@ std::vector<Tap> filter_taps(const Method& method, const Stretch& stretch,
                              const std::vector<double>& coordinates) {
   const double narrowing = method.antialias ? std::min(stretch.scale(), 1.0) : 1;
   const auto radius = static_cast<int64_t>(std::ceil((method.mode == "linear" ? 1 : 2) / narrowing));
+  require_few_parts(2 * radius);
+  require_short_table(2 * radius * stretch.to);
   std::vector<Tap> taps(2 * radius);
   for (const double coordinate : coordinates) {
     int64_t position = static_cast<int64_t>(std::floor(coordinate)) - radius + 1;
@@ -181,6 +184,7 @@ Value resample(Value x, const Method& method, const Stretch& stretch,
 
 Value resize_axis(Value x, const Method& method, const Stretch& stretch) {
   if (stretch.scale() == 1 && stretch.crop_start == 0 && stretch.crop_end == 1) return x;
+  require_short_table(stretch.to);
   std::vector<double> coordinates(stretch.to);
   std::vector<double> inside(stretch.to, 1);
   for (int64_t position = 0; position < stretch.to; ++position) {

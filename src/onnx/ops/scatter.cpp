@@ -160,8 +160,8 @@ Value max_unpool(const OpNode& node) {
   Shape shape = x.shape();
   Shape growth(x.rank(), 0);
   for (int axis = 0; axis < sliding.rank(); ++axis) {
-    shape[axis + 2] = (shape[axis + 2] - 1) * sliding.strides[axis] + sliding.taps[axis] -
-                      sliding.before[axis] - sliding.after[axis];
+    shape[axis + 2] = element_count({shape[axis + 2], sliding.strides[axis]}) - sliding.strides[axis] +
+                      sliding.taps[axis] - sliding.before[axis] - sliding.after[axis];
   }
   for (int axis = 0; wanted && axis < x.rank(); ++axis) {
     require((*wanted)[axis] >= 0, "output_shape is negative");

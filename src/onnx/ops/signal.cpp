@@ -54,6 +54,7 @@ Value mel_weights(const OpNode& node) {
   const int64_t length = node.known_integer(1);
   require(bands >= 0 && length >= 0 && node.known_real(2) > 0,
           "the sizes and the sample rate must be positive");
+  element_count({bands, length});  // fails before a sum below can overflow
   const auto pitch = [&](int index) { return std::log1p(node.known_real(index) / 700); };
   const Value pitches = iota(node.builder(), bands + 2, 1, 2, DType::f64) *
                             ((pitch(4) - pitch(3)) / static_cast<double>(bands + 2)) +

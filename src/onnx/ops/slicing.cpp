@@ -23,6 +23,7 @@ std::vector<Value> split_into(Value x, int axis, const Shape& sizes) {
 
 Shape chunk_sizes(int64_t extent, int64_t chunk) {
   require(chunk > 0, "the size of the parts must be positive");
+  require_few_parts(extent / chunk);
   Shape sizes(extent / chunk, chunk);
   if (extent % chunk != 0) sizes.push_back(extent % chunk);
   return sizes;
@@ -114,7 +115,9 @@ Value pad_by_repeating(Value x, int axis, int64_t before, int64_t after, std::st
   before = std::max<int64_t>(before, 0);
   const int64_t extent = x.extent(axis);
   require(extent > 0, "an empty axis has nothing to repeat");
-  Shape positions(pad_axis(x, axis, before, std::max<int64_t>(after, 0)).extent(axis));
+  const int64_t length = pad_axis(x, axis, before, std::max<int64_t>(after, 0)).extent(axis);
+  require_short_table(length);
+  Shape positions(length);
   for (int64_t index = 0; index < positions.size(); ++index) {
     positions[index] = repeated_position(index - before, extent, mode);
   }

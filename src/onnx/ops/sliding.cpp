@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/model_limits.h"
 #include "onnx/ops/helpers.h"
 
 namespace outpace::onnx {
@@ -13,7 +14,8 @@ constexpr int64_t kLargestAttribute = int64_t{1} << 30;
 Shape checked(Shape values, size_t count, int64_t lowest, std::string_view name) {
   require(values.size() == count, "{} has {} elements, not {}", name, values.size(), count);
   for (const int64_t value : values) {
-    require(value >= lowest && value <= kLargestAttribute, "{} holds {}, which is out of range", name, value);
+    require(value >= lowest, "{} holds {}, which is out of range", name, value);
+    require_within_limit(value <= kLargestAttribute, "{} holds {}, and the limit is 2^30", name, value);
   }
   return values;
 }

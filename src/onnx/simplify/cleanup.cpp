@@ -191,11 +191,14 @@ bool merge_slices(Editor& editor, const SourceNode& node) {
 
 bool merge_concats(Editor& editor, const SourceNode& node) {
   if (!is_op(&node, {"Concat"})) return false;
+  // A chain that appends one part at a time would otherwise copy all the earlier ones at every link.
+  constexpr size_t kMostMovedParts = 128;
   SourceNode merged = node;
   merged.inputs.clear();
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     const SourceNode* part = editor.private_producer(node, index);
-    if (is_op(part, {"Concat"}) && integer_or(*part, "axis", 0) == integer_or(node, "axis", 0)) {
+    if (is_op(part, {"Concat"}) && part->inputs.size() < kMostMovedParts &&
+        integer_or(*part, "axis", 0) == integer_or(node, "axis", 0)) {
       merged.inputs.insert(merged.inputs.end(), part->inputs.begin(), part->inputs.end());
     } else {
       merged.inputs.push_back(node.inputs[index]);

@@ -10,6 +10,7 @@ namespace outpace::onnx::simplify {
 namespace {
 
 constexpr int64_t kLargestComparedConstant = 4096;  // bytes
+constexpr int kLongestStem = 200;  // or a name would grow with every link of a chain that is folded
 constexpr int64_t kFirstIrWithUnlistedWeights = 4;
 
 template <typename T>
@@ -89,12 +90,11 @@ const Editor::Slot& Editor::slot(const std::string& name) const {
 
 const Fact& Editor::fact(const std::string& name) const { return slot(name).fact; }
 const SourceNode* Editor::producer(const std::string& name) const { return slot(name).producer; }
-const std::vector<SourceNode*>& Editor::readers(const std::string& name) const { return slot(name).readers; }
+const std::set<SourceNode*>& Editor::readers(const std::string& name) const { return slot(name).readers; }
 
 const SourceNode* Editor::sole_reader(const std::string& name) const {
-  const std::vector<SourceNode*>& all = readers(name);
-  const bool sole = !all.empty() && std::ranges::count(all, all.front()) == all.size();
-  return sole && !slot(name).keeps_name ? all.front() : nullptr;
+  const Slot& value = slot(name);
+  return value.readers.size() == 1 && !value.keeps_name ? *value.readers.begin() : nullptr;
 }
 
 const SourceNode* Editor::private_producer(const SourceNode& node, size_t index) const {
@@ -104,7 +104,7 @@ const SourceNode* Editor::private_producer(const SourceNode& node, size_t index)
 
 std::string Editor::new_name(const std::string& stem) {
   while (true) {
-    std::string name = fmt::format("{}_{}", stem, ++name_count_);
+    std::string name = fmt::format("{:.{}}_{}", stem, kLongestStem, ++name_count_);
     if (slots_.try_emplace(name).second) return name;
   }
 }
@@ -139,7 +139,7 @@ SourceNode& Editor::insert(SourceNode node) {
   const size_t direct = added.inputs.size() - std::ranges::count(added.inputs, "");
   const std::vector<std::string> names = names_read_by(added);
   for (size_t index = 0; index < names.size(); ++index) {
-    slots_[names[index]].readers.push_back(&added);
+    slots_[names[index]].readers.insert(&added);
     slots_[names[index]].keeps_name |= index >= direct;
   }
   for (const std::string& name : added.outputs) slots_[name].producer = &added;
@@ -174,7 +174,7 @@ void Editor::remove(SourceNode& node) {
     for (const std::string& name : last->outputs) slots_[name].producer = nullptr;
     for (const std::string& name : names_read_by(*last)) {
       Slot& read = slots_[name];
-      std::erase(read.readers, last);
+      read.readers.erase(last);
       if (read.producer != nullptr && is_unread(*read.producer)) pending.push_back(read.producer);
     }
   }
@@ -183,7 +183,7 @@ void Editor::remove(SourceNode& node) {
 void Editor::redirect(const std::string& from, const std::string& to) {
   for (SourceNode* reader : std::exchange(slots_[from].readers, {})) {
     std::ranges::replace(reader->inputs, from, to);
-    slots_[to].readers.push_back(reader);
+    slots_[to].readers.insert(reader);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <list>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -22,7 +23,7 @@ class Editor {
   const Fact& fact(const std::string& name) const;
   const Fact& operand(const SourceNode& node, size_t index) const { return fact(input_name(node, index)); }
   const SourceNode* producer(const std::string& name) const;
-  const std::vector<SourceNode*>& readers(const std::string& name) const;
+  const std::set<SourceNode*>& readers(const std::string& name) const;  // in no useful order
   // The one node that reads a value, or null if there are more or the value is seen from outside.
   const SourceNode* sole_reader(const std::string& name) const;
   // The producer of an operand that only `node` reads, or null.
@@ -52,7 +53,7 @@ class Editor {
   struct Slot {
     Fact fact;
     SourceNode* producer = nullptr;
-    std::vector<SourceNode*> readers;  // once for each use
+    std::set<SourceNode*> readers;
     bool keeps_name = false;
   };
 

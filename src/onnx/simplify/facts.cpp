@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/model_limits.h"
 #include "onnx/importer.h"
 #include "onnx/simplify/node_traits.h"
 #include "reference/evaluator.h"
+#include "reference/work.h"
 
 namespace outpace::onnx::simplify {
 namespace {
@@ -206,11 +207,15 @@ std::optional<std::vector<Fact>> Inference::import_alone(const SourceNode& node,
   Graph imported;
   try {
     imported = import_model(alone_, {});
+  } catch (const BeyondLimit&) {
+    if (extents.empty()) throw;  // or else the made-up extents may be to blame
+    return std::nullopt;
   } catch (const Error&) {
     return std::nullopt;
   }
   imported.inputs.clear();
   const bool folds = extents.empty() && should_fold(node, imported);
+  if (folds) require_foldable(imported);
   const std::vector<Tensor> values = folds ? evaluate(imported, {}) : std::vector<Tensor>();
   std::vector<Fact> results(node.outputs.size());
   for (size_t index = 0, port = 0; index < results.size(); ++index) {
@@ -392,7 +397,9 @@ std::optional<Dims> Inference::joined_dims(const SourceNode& node, const Inputs&
     if (!part || part->size() != dims->size()) return std::nullopt;
     Dim& total = (*dims)[axis];
     const Dim& more = (*part)[axis];
-    total = total.is_fixed() && more.is_fixed() ? Dim(total.extent + more.extent) : new_symbol();
+    total = total.is_fixed() && more.is_fixed()
+                ? Dim(element_count({total.extent}) + element_count({more.extent}))
+                : new_symbol();
   }
   return dims;
 }

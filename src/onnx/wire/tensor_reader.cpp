@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "base/mappings.h"
+#include "base/memory.h"
+#include "base/model_limits.h"
 #include "onnx/foreign_file.h"
 #include "onnx/wire/fields.h"
 #include "onnx/wire/schema.h"
@@ -13,16 +15,17 @@
 namespace outpace::onnx::wire {
 namespace {
 
-// Beyond any memory, yet small enough that sizes in bits cannot overflow.
-constexpr double kMostElements = 0x1p48;
-
 int64_t checked_element_count(const StoredTensor& tensor) {
+  if (tensor.shape.size() > kMostAxes)
+    require_rank_within_limit(tensor.shape.size(), "tensor '" + tensor.name + "'");
   double bound = 1;
   for (const int64_t extent : tensor.shape) {
     bound *= static_cast<double>(std::max<int64_t>(extent, 1));
     if (extent < 0 || bound > kMostElements) {
-      fail(ErrorKind::invalid_model, "tensor '{}' has the impossible shape {}", tensor.name,
-           outpace::to_string(tensor.shape));
+      fail(ErrorKind::invalid_model,
+           "tensor '{}' has the impossible shape {}: an extent is negative, or there are more than 2^48 "
+           "elements",
+           tensor.name, outpace::to_string(tensor.shape));
     }
   }
   return element_count(tensor.shape);
@@ -55,12 +58,6 @@ Tensor tensor_over(const Bytes& bytes, DType dtype, const Shape& shape) {
   return copy;
 }
 
-bool leaves_its_folder(std::string location) {
-  std::replace(location.begin(), location.end(), '\\', '/');
-  return location.empty() || location.front() == '/' || location.find('\0') != std::string::npos ||
-         ("/" + location + "/").find("/../") != std::string::npos;
-}
-
 uint64_t parse_size(const std::string& tensor, const std::string& text, uint64_t absent) {
   if (text.empty()) return absent;
   uint64_t value = 0;
@@ -84,24 +81,16 @@ std::pair<std::string, std::string> read_entry(std::string_view message) {
   return result;
 }
 
-TensorReader::TensorReader(std::shared_ptr<const void> owner, std::string folder,
+TensorReader::TensorReader(std::shared_ptr<const void> owner, DataFolder folder,
                            std::optional<Bytes> packed_data)
     : owner_(std::move(owner)), folder_(std::move(folder)), packed_data_(std::move(packed_data)) {}
 
-// The location is checked as text. Symbolic links are followed, because model caches are made of them.
 const Bytes& TensorReader::external_file(const std::string& tensor, const std::string& location) {
   if (packed_data_) return *packed_data_;
-  if (leaves_its_folder(location)) {
-    fail(ErrorKind::invalid_model,
-         "tensor '{}' keeps its data at '{}', which is not inside the model's folder", tensor, location);
-  }
-  if (folder_.empty()) {
-    fail(ErrorKind::bad_input, "tensor '{}' keeps its data in the file '{}'; load the model by its path",
-         tensor, location);
-  }
   if (const auto found = files_.find(location); found != files_.end()) return found->second;
+  const std::string file = folder_.file_at(location, tensor);
   try {
-    return files_.emplace(location, map_file(folder_ + "/" + location)).first->second;
+    return files_.emplace(location, map_file(file)).first->second;
   } catch (const Error& error) {
     fail(error.kind(), "{}. It holds the data of tensor '{}', and belongs beside the model; copy it there",
          error.what(), tensor);
@@ -190,6 +179,10 @@ StoredTensor TensorReader::read_sparse(std::string_view message) {
     fail(ErrorKind::invalid_model, "the indices and values of sparse tensor '{}' differ in number",
          result.name);
   }
+  const int64_t bytes = count * size_of(values.dtype());
+  require_within_limit(bytes <= kMostConstantBytes,
+                       "sparse tensor '{}' would fold to a constant of {}, and the limit is {}", result.name,
+                       byte_count(bytes), byte_count(kMostConstantBytes));
   result.data = Tensor::zeros(values.dtype(), shape);
   auto coordinate = coordinates.begin();
   for (int64_t index = 0; index < values.size(); ++index) {

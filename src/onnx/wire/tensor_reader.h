@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "onnx/source.h"
+#include "onnx/wire/data_folder.h"
 
 namespace outpace::onnx::wire {
 
@@ -13,7 +14,7 @@ namespace outpace::onnx::wire {
 class TensorReader {
  public:
   // `owner` keeps the messages alive. External data is in files under `folder`, or all in `packed_data`.
-  TensorReader(std::shared_ptr<const void> owner, std::string folder, std::optional<Bytes> packed_data = {});
+  TensorReader(std::shared_ptr<const void> owner, DataFolder folder, std::optional<Bytes> packed_data = {});
 
   StoredTensor read(std::string_view message);
   StoredTensor read_sparse(std::string_view message);  // as a dense tensor
@@ -25,7 +26,7 @@ class TensorReader {
   Bytes external_data(const std::string& tensor, Entries entries, int64_t byte_size);
 
   std::shared_ptr<const void> owner_;
-  std::string folder_;
+  DataFolder folder_;
   std::optional<Bytes> packed_data_;
   std::map<std::string, Bytes> files_;
 };
