@@ -46,7 +46,9 @@ def main() -> None:
             for length in LENGTHS:
                 onnx.save(chain_of(LINKS[name], length), Path(folder, "chain.onnx"))
                 for command, seconds in times.items():
-                    seconds.append(cpu_seconds([options.program.resolve(), *COMMANDS[command].split()], folder))
+                    seconds.append(
+                        cpu_seconds([options.program.resolve(), *COMMANDS[command].split()], folder)
+                    )
         cells = [f"{short:.2f} s, {long:.2f} s: {long / short:.1f}x" for short, long in times.values()]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

@@ -201,7 +201,7 @@ class Importer final : public TracingContext {
   // Names the innermost node only, which is where the cause is.
   std::string located(const SourceNode& node, const Bindings& inputs, const std::string& cause) {
     if (std::exchange(error_is_located_, true)) return cause;
-    return fmt::format("node '{}{}' ({}): {}{}", scope_->origin_prefix, display_name(node), node.op_type,
+    return fmt::format("node '{:.1000}' ({}): {}{}", scope_->origin_prefix + display_name(node), node.op_type,
                        cause, describe_inputs(inputs));
   }
 

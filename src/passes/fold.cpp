@@ -45,11 +45,14 @@ bool needs_no_step(Kind kind) { return kind == Kind::map || kind == Kind::gather
 // The computed constants that the rest of the graph reads, directly or through what is left to run time.
 std::vector<bool> wanted_constants(const Graph& graph, bool flexible) {
   const std::vector<bool> constant = constant_nodes(graph);
+  std::vector<NodeId> stored(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id)
+    stored[id] = is_read_in_place(graph[id].kind) ? stored[graph[id].inputs[0]] : id;
   ShapeDependence dependence;
   std::vector<bool> wanted(graph.size()), at_run_time(graph.size());
   const auto want = [&](NodeId id, bool as_weights) {
     if (!constant[id]) return;
-    while (is_read_in_place(graph[id].kind)) id = graph[id].inputs[0];
+    id = stored[id];
     if (flexible && !as_weights && needs_no_step(graph[id].kind) && dependence.is_likely(graph, id)) {
       at_run_time[id] = true;
     } else {

@@ -13,6 +13,7 @@ namespace outpace {
 namespace {
 
 constexpr int64_t kExpansion = 4;
+constexpr int kMostAdoptedViews = 8;  // each may double the size of an index
 
 class LayoutPlanner {
  public:
@@ -156,8 +157,8 @@ class LayoutPlanner {
   bool adopt_place_of_view(NodeId id) {
     Point point{loop_variables(graph_[id].shape), {}};
     NodeId at = id;
-    while (layout_.placements[at].empty()) {
-      if (fusion_.consumers[at].size() != 1) return false;
+    for (int views = 0; layout_.placements[at].empty(); ++views) {
+      if (fusion_.consumers[at].size() != 1 || views == kMostAdoptedViews) return false;
       at = fusion_.consumers[at][0];
       if (graph_[at].kind != Kind::reshape && graph_[at].kind != Kind::permute) return false;
       point = point_in_view(graph_, graph_[at], point);

@@ -51,9 +51,8 @@ class StepWriter {
  private:
   // Views of constants are shared all over a model, so their origins say nothing about this step.
   void note_origins(const Node& node) {
-    const Node* source = &node;
-    while (is_strided_view(source->kind)) source = &graph_[source->inputs[0]];
-    if (source->kind != Kind::constant) origins_.insert(node.origins.begin(), node.origins.end());
+    if (beneath_views(graph_, node).kind != Kind::constant)
+      origins_.insert(node.origins.begin(), node.origins.end());
   }
 
   void describe_anchor(const Node& head, Step& step) const {

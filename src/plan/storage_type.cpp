@@ -40,8 +40,7 @@ bool exceeds_half(const Tensor& tensor, ConstantCache* constants) {
 
 // The magnitude of a node that is one number everywhere, or else one.
 double uniform_magnitude(const Graph& graph, NodeId id) {
-  while (is_strided_view(graph[id].kind)) id = graph[id].inputs[0];
-  const Node& node = graph[id];
+  const Node& node = beneath_views(graph, graph[id]);
   return node.kind == Kind::constant && element_count(node.shape) == 1
              ? std::abs(node.as<Tensor>().real_at(0))
              : 1;

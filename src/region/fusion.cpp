@@ -39,6 +39,16 @@ int division_count(const Point& point) {
   return count;
 }
 
+// One that does more than split and merge axes, as from 32x3 to 3x32, leaves divisions that never cancel.
+int reshape_cost(const Graph& graph, const Node& node) {
+  if (node.kind != Kind::reshape) return 0;
+  for (const int64_t from : row_major_strides(graph[node.inputs[0]].shape)) {
+    const auto is_uneven = [&](int64_t to) { return from % to != 0 && to % from != 0; };
+    if (std::ranges::any_of(row_major_strides(node.shape), is_uneven)) return 2;
+  }
+  return 1;
+}
+
 bool must_head(const Graph& graph, const Node& node) {
   return is_anchor(graph, node) || !looped_axes(graph, node).empty();
 }
@@ -134,7 +144,7 @@ class Grouper {
       cost.loads += cost_[input].loads;
       cost.operations += cost_[input].operations;
       cost.depth = std::max(cost.depth, cost_[input].depth + 1);
-      cost.reshapes = std::max(cost.reshapes, cost_[input].reshapes + (node.kind == Kind::reshape ? 1 : 0));
+      cost.reshapes = std::max(cost.reshapes, cost_[input].reshapes + reshape_cost(graph_, node));
     }
     if (node.kind == Kind::reduce) {
       const int64_t length = element_count(graph_[node.inputs[0]].shape) / element_count(node.shape);
@@ -265,10 +275,15 @@ bool is_short_reduction(const Graph& graph, const Node& node) {
          looped_axes(graph, node).empty();
 }
 
-bool is_transpose(const Graph& graph, const Node& node) {
+const Node& beneath_views(const Graph& graph, const Node& node) {
   const Node* source = &node;
-  while (is_strided_view(source->kind)) source = &graph[source->inputs[0]];
-  return node.kind == Kind::permute && source->kind != Kind::constant;
+  for (int depth = 0; depth < kDeepestChain && is_strided_view(source->kind); ++depth)
+    source = &graph[source->inputs[0]];
+  return *source;
+}
+
+bool is_transpose(const Graph& graph, const Node& node) {
+  return node.kind == Kind::permute && beneath_views(graph, node).kind != Kind::constant;
 }
 
 const Shape& domain_of(const Graph& graph, const Node& node) {

@@ -47,6 +47,9 @@ Axes looped_axes(const Graph& graph, const Node& node);
 // An unrolled reduction that is not a pooling.
 bool is_short_reduction(const Graph& graph, const Node& node);
 
+// What lies beneath a chain of strided views, or else a view, if the chain is longer than any step's.
+const Node& beneath_views(const Graph& graph, const Node& node);
+
 // A permute of anything but a constant.
 bool is_transpose(const Graph& graph, const Node& node);
 

@@ -1,5 +1,7 @@
 """Models that are small as files and beyond a limit, each with the words that its refusal must hold."""
 
+import itertools
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -21,7 +23,7 @@ def value(name, shape=None, dtype=TensorProto.FLOAT):
     return helper.make_tensor_value_info(name, dtype, shape)
 
 
-def model_of(nodes, shape=(1,), functions=(), **constants):
+def model_of(nodes, shape=(1,), /, functions=(), **constants):
     """From `x` to `y`."""
     weights = [numpy_helper.from_array(np.asarray(array), name) for name, array in constants.items()]
     graph = helper.make_graph(nodes, "graph", [value("x", shape)], [value("y")], weights)
@@ -57,8 +59,9 @@ def nested_branches(depth):
     other = helper.make_graph([], "other", [], [value("x")])
     for level in range(depth, 0, -1):
         graph = nodes + field(12, value(f"y{level}").SerializeToString())
+        then = onnx.AttributeProto(name="then_branch", type=onnx.AttributeProto.GRAPH).SerializeToString()
         node = make_node("If", ["true"], [f"y{level - 1}" if level > 1 else "y"], else_branch=other)
-        nodes = field(1, node.SerializeToString() + field(5, field(1, b"then_branch") + field(6, graph)))
+        nodes = field(1, node.SerializeToString() + field(5, then + field(6, graph)))
     return with_graph(nodes)
 
 
@@ -133,7 +136,7 @@ def functions_that_multiply():
 
 @refused("names", "256.0 MiB")
 def names_that_multiply():
-    model = nested_calls(12, calls=2)
+    model = nested_calls(9, calls=2)
     model.graph.node[0].name = "n" * 2**20
     return model
 
@@ -230,7 +233,7 @@ overflowing("block", ["parts", "100000"], "Col2Im", [1, 2**30, 1], [1, 2**30], [
 @refused("Concat", "too many elements")
 def size_that_doubles():
     names = ["x", *(f"v{index}" for index in range(70)), "y"]
-    return model_of([make_node("Concat", [a, a], [b], axis=0) for a, b in zip(names, names[1:], strict=False)])
+    return model_of([make_node("Concat", [a, a], [b], axis=0) for a, b in itertools.pairwise(names)])
 
 
 @refused("SplitToSequence", "parts", "100000")
@@ -295,7 +298,7 @@ def loops_that_multiply():
 @refused("Loop", "operations", "4000000")
 def long_loop_of_a_long_body():
     names = ["before0", *(f"v{index}" for index in range(100)), "after0"]
-    body = [make_node("Sin", [a], [b]) for a, b in zip(names, names[1:], strict=False)]
+    body = [make_node("Sin", [a], [b]) for a, b in itertools.pairwise(names)]
     return model_of([loop("trips", body)], true=True, trips=500_000)
 
 

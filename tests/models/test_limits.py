@@ -106,7 +106,9 @@ def test_the_highest_rank_works(folder):
         make_node("Transpose", ["spread"], ["reversed"]),
         make_node("Reshape", ["reversed", "flat"], ["y"]),
     ]
-    folder.holding(models.model_of(nodes, x.shape, shape=[2, 1, 1] * 10 + [1] * 34, flat=[-1]), x).succeeds(PLAN)
+    folder.holding(models.model_of(nodes, x.shape, shape=[2, 1, 1] * 10 + [1] * 34, flat=[-1]), x).succeeds(
+        PLAN
+    )
     np.testing.assert_array_equal(folder.result(), x.reshape([2] * 10).T.ravel())
 
 
@@ -161,7 +163,9 @@ def test_what_exceeds_the_memory_is_a_fault_that_gives_its_size(folder, model, s
     folder.holding(model).refuses(["build", "run"], ["out of host memory", size, "1.86 GiB"], status=3)
 
 
-@pytest.mark.parametrize("location", ["absolute", "../secret", "inner/../../secret", "..\\secret", "link", "up/secret"])
+@pytest.mark.parametrize(
+    "location", ["absolute", "../secret", "inner/../../secret", "..\\secret", "link", "up/secret"]
+)
 def test_external_data_stays_in_the_models_folder(folder, location):
     secret = folder.path.parent / "secret"
     np.float32([1]).tofile(secret)

@@ -7,6 +7,7 @@ namespace {
 
 // The first steps may differ from the rest, and a chunk has up to so many.
 constexpr int64_t kSampledSteps = 32;
+constexpr int64_t kCostOfAStep = 2;  // counting it and testing the condition
 
 }  // namespace
 
@@ -45,7 +46,8 @@ void LoopLimits::check_after(int64_t steps_done, bool awaits_data) {
   if (steps_) check_trend(steps_done, *steps_);
   is_open_ended_ = is_open_ended_ && !awaits_data;
   require_within_limit(
-      !is_open_ended_ || context_.imported_nodes() - imported_before_ <= kMostOpenEndedOperations,
+      !is_open_ended_ || context_.imported_nodes() - imported_before_ + kCostOfAStep * steps_done <=
+                             kMostOpenEndedOperations,
       "it may never end: its condition depends on no data, and still holds after {} iterations. Such a "
       "loop may take {} operations, unless it has a trip count of at most {}",
       steps_done, kMostOpenEndedOperations, kMostLoopSteps);
