@@ -28,11 +28,12 @@ class BenchCommand : public Command {
     const EngineOptions options = common_.engine_options();
     check_destination(json_);
     benchmark_.seconds = seconds_.value_or(benchmark_.seconds);
-    const auto [engine, data] = load_with_data(model_, inputs_, options);
+    const LoadedModel loaded = load_with_data(model_, inputs_, options);
 
     show_progress("timing", 0, 1);
     const analysis::Benchmark result =
-        analysis::run_benchmark(model_, *engine, data.inputs, data.outputs, benchmark_);
+        analysis::run_benchmark(model_, *loaded.engine, loaded.data.inputs, loaded.data.outputs, benchmark_);
+    loaded.check_indices();
     print(analysis::text_report(result));
     if (!json_.empty()) write_file(json_, {analysis::json_report(result)});
     return analysis::all_passed(result.outputs) ? ExitStatus::done : ExitStatus::check_failed;

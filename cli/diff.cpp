@@ -29,13 +29,15 @@ class DiffCommand : public Command {
     for (const std::string& path : {json_, html_}) check_destination(path);
     comparing_.seconds = seconds_.value_or(comparing_.seconds);
     ModelFile second = read_model_file(b_);  // a wrong path should not wait for A's build
-    const auto [a, data] = load_with_data(a_, inputs_, options);
-    EngineOptions second_options = with_shapes_of(*a, second, options);
+    const LoadedModel a = load_with_data(a_, inputs_, options);
+    EngineOptions second_options = with_shapes_of(*a.engine, second, options);
     const auto b = analysis::build_checked_engine(std::move(second), std::move(second_options)).engine;
     print_notes(b->notes());
 
     show_progress("timing", 0, 1);
-    const analysis::Comparison result = analysis::compare_engines(a_, *a, b_, *b, data.inputs, comparing_);
+    const analysis::Comparison result =
+        analysis::compare_engines(a_, *a.engine, b_, *b, a.data.inputs, comparing_);
+    a.check_indices();
     print(analysis::text_report(result, all_));
     if (!json_.empty()) write_file(json_, {analysis::json_report(result)});
     if (!html_.empty()) write_file(html_, {analysis::html_page(analysis::json_report(result))});

@@ -42,11 +42,14 @@ class ExplainCommand : public Command {
 
  private:
   analysis::Explanation measure(const EngineOptions& options) const {
-    const auto [engine, data] = load_with_data(model_, inputs_, options);
+    const LoadedModel loaded = load_with_data(model_, inputs_, options);
     show_progress("timing", 0, 1);
     analysis::ExplainOptions explaining{.time_unoptimized = !no_baseline_};
     explaining.seconds = seconds_.value_or(explaining.seconds);
-    return analysis::explain_engine(model_, *engine, data.inputs, explaining);
+    analysis::Explanation result =
+        analysis::explain_engine(model_, *loaded.engine, loaded.data.inputs, explaining);
+    loaded.check_indices();
+    return result;
   }
 
   analysis::Explanation read_profile(const EngineOptions& options) const {

@@ -9,6 +9,7 @@
 #include "engine/pipeline.h"
 #include "engine/spelling.h"
 #include "onnx/importer.h"
+#include "plan/fault_record.h"
 
 namespace outpace::cli {
 namespace {
@@ -38,13 +39,14 @@ class InspectCommand : public Command {
     if (graph_ || plan_) {
       if (model.saved) require_custom_operators(model.source, model.saved->custom_operators);
       SegmentStore store(model.source);
-      const Outline outline = outline_of(model.source, onnx::resolve_shapes(model.source, shapes), store);
+      const Outline outline =
+          outline_of(model.source, onnx::resolve_shapes(model.source, shapes), store, checked_with(options));
       check_pins(model.source, options.float32.pinned);
       PlanTarget target = choose_target(model, options);
       target.float32 = options.float32;
       for (size_t index = 0; index < outline.segments.size(); ++index) {
         if (!outline.cuts.empty()) print(fmt::format("Segment {}\n", index + 1));
-        print_stages(outline.segments[index].graph, target, options);
+        print_stages(outline.segments[index], target, options);
       }
       print(analysis::describe_cuts(outline.cuts));
     } else {
@@ -76,11 +78,13 @@ class InspectCommand : public Command {
     return target_of(*device.backend, choose_precision(options, model.saved, *device.backend));
   }
 
-  void print_stages(const Graph& imported, const PlanTarget& target, const EngineOptions& options) const {
-    const Graph optimized = optimize_for(imported, target, options.disabled);
+  void print_stages(const OutlinedSegment& segment, const PlanTarget& target,
+                    const EngineOptions& options) const {
+    const Graph optimized = optimize_for(segment.graph, target, options.disabled);
     if (graph_) print(analysis::printable(to_text(optimized)));
     if (!plan_) return;
-    const Plan plan = plan_for(optimized, target, options.disabled);
+    Plan plan = plan_for(optimized, target, options.disabled);
+    adopt_checks(plan, segment.checks);
     print(analysis::printable(to_text(plan)) + analysis::count_steps(plan) + "\n");
   }
 

@@ -4,6 +4,7 @@
 #include "analysis/checked_engine.h"
 #include "common_arguments.h"
 #include "console.h"
+#include "engine/execution_context.h"
 
 namespace outpace::cli {
 
@@ -25,7 +26,11 @@ LoadedModel load_with_data(const std::string& path, const std::vector<std::strin
   auto engine = analysis::build_checked_engine(std::move(model), std::move(options), samples).engine;
   print_notes(engine->notes());
   if (!data) data = {.inputs = analysis::sample_inputs_for(*engine)};
-  return {std::move(engine), std::move(*data)};
+  return {std::move(engine), std::move(*data), samples.empty()};
+}
+
+void LoadedModel::check_indices() const {
+  if (!is_generated) ExecutionContext(engine).run(data.inputs);
 }
 
 }  // namespace outpace::cli

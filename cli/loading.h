@@ -12,6 +12,10 @@ namespace outpace::cli {
 struct LoadedModel {
   std::shared_ptr<const Engine> engine;
   analysis::DataSet data;
+  bool is_generated = false;
+
+  // Timed runs report no index out of range. This one comes after them, so that theirs is the first call.
+  void check_indices() const;
 };
 
 // Builds the engine and prints its notes. The data comes from the --input arguments, else from a test

@@ -81,7 +81,7 @@ std::string buffers_json(const Plan& plan, const std::vector<BufferId>& ids) {
   for (const BufferId id : ids) {
     const Buffer& buffer = plan.buffers[id];
     if (buffer.space == Space::constant) continue;
-    const TensorInfo info = buffer.space == Space::arena
+    const TensorInfo info = buffer.port < 0
                                 ? TensorInfo{fmt::format("buffer {}", id), buffer.dtype, {buffer.elements}}
                                 : (buffer.space == Space::input ? plan.inputs : plan.outputs)[buffer.port];
     Lines extents;

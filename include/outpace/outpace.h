@@ -203,7 +203,8 @@ outpace_status outpace_context_run(outpace_context* context, const outpace_tenso
 outpace_status outpace_context_enqueue(outpace_context* context, const outpace_tensor* inputs,
                                        size_t input_count, const outpace_tensor* outputs, size_t output_count,
                                        void* stream);
-/* Waits for the stream of the last outpace_context_enqueue. */
+/* Waits for the stream of the last outpace_context_enqueue. An index out of range in an enqueued run fails
+ * this call, or a later run on the context, which is then not started. */
 outpace_status outpace_context_wait(outpace_context* context);
 /* Finds the outputs' types and shapes from those of the inputs, whose data is ignored. It gives
  * OUTPACE_UNSUPPORTED for a model in which a size depends on data. */

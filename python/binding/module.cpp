@@ -112,6 +112,7 @@ void bind_runner(nb::module_& module) {
       .def_static("from_memory", from_memory)
       .def("try_run", &Runner::try_run)
       .def("run", run)
+      .def("wait", &Runner::wait)
       .def("save", save)
       .def("notes", notes_of)
       .def("inputs", [](const Runner& runner) { return described(runner.engine().inputs()); })

@@ -10,22 +10,23 @@ class Runner::Lease {
  public:
   explicit Lease(Runner& runner) : runner_(runner) {
     const std::lock_guard lock(runner_.lock_);
-    if (runner_.idle_.empty()) runner_.idle_.push_back(std::make_unique<Context>(runner_.engine_));
-    context_ = std::move(runner_.idle_.back());
+    if (runner_.idle_.empty()) runner_.idle_.push_back(std::make_unique<Pooled>(runner_.engine_));
+    pooled_ = std::move(runner_.idle_.back());
     runner_.idle_.pop_back();
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease() {
     const std::lock_guard lock(runner_.lock_);
-    runner_.idle_.push_back(std::move(context_));
+    runner_.idle_.push_back(std::move(pooled_));
   }
 
-  Context* operator->() const { return context_.get(); }
+  Context* operator->() const { return &pooled_->context; }
+  std::vector<nb::object>& stream_owners() const { return pooled_->stream_owners; }
 
  private:
   Runner& runner_;
-  std::unique_ptr<Context> context_;
+  std::unique_ptr<Pooled> pooled_;
 };
 
 Runner::Runner(Engine engine) : engine_(std::move(engine)) {
@@ -66,6 +67,17 @@ nb::object Runner::run(const nb::tuple& values, const nb::tuple& types, const St
   return execute(inputs, torch, stream);
 }
 
+// Each level holds a context, so they return to the pool in their order.
+void Runner::wait() {
+  if (const std::lock_guard lock(lock_); idle_.empty()) return;
+  const Lease context(*this);
+  {
+    const nb::gil_scoped_release released;
+    context->wait();
+  }
+  wait();
+}
+
 // The input whose kind the outputs take: one on the GPU if there is any, and PyTorch's if there is a choice.
 const Input* Runner::leader_among(const std::vector<Input>& inputs) const {
   const auto rank = [](const Input& input) { return (input.gpu >= 0 ? 2 : 0) + (input.tensor ? 1 : 0); };
@@ -100,11 +112,13 @@ nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, Strea
   };
   const Lease context(*this);
   context->set_allocator(for_torch ? Context::Allocator(std::cref(allocate)) : nullptr);
+  if (on_gpu) context.stream_owners().push_back(stream.owner);
   {
     const nb::gil_scoped_release released;
     views = on_gpu ? context->enqueue(views, {}, stream.handle) : context->run(views);
     if (on_gpu && stream.wait) context->wait();
   }
+  if (on_gpu) context.stream_owners().assign(1, stream.owner);
 
   nb::list results;
   for (size_t index = 0; index < outputs.size(); ++index) {

@@ -28,9 +28,19 @@ class Runner {
   nb::object try_run(const nb::tuple& values);
   // For values that `_arrays.prepare` has made readable, and with their types where it had to hide them.
   nb::object run(const nb::tuple& values, const nb::tuple& types, const StreamChoice& stream);
+  // For the calls that have returned.
+  void wait();
 
  private:
   class Lease;
+
+  struct Pooled {
+    explicit Pooled(const Engine& engine) : context(engine) {}
+
+    // The context waits in the stream of its last call on the GPU, or in that of a later one that failed.
+    std::vector<nb::object> stream_owners;
+    Context context;
+  };
 
   nb::object execute(std::vector<Input>& inputs, const Torch* torch, StreamChoice stream);
   const Input* leader_among(const std::vector<Input>& inputs) const;
@@ -38,7 +48,7 @@ class Runner {
   Engine engine_;
   int gpu_ = -1;
   std::mutex lock_;
-  std::vector<std::unique_ptr<Context>> idle_;
+  std::vector<std::unique_ptr<Pooled>> idle_;
 };
 
 }  // namespace outpace::python

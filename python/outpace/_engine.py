@@ -57,6 +57,10 @@ class Engine:
         ordered = self._in_graph_order(*by_position_and_name(inputs))
         return Engine.__call__(self, *ordered) if stream is None else self._run(ordered, stream)
 
+    def wait(self) -> None:
+        """Waits for the calls that did not, and raises if one of them met an index out of range."""
+        self._runner.wait()
+
     def save(self, path: Path) -> None:
         self._runner.save(encoded_path(path))
 

@@ -74,7 +74,7 @@ Verification verify_engine(const std::string& name, const std::shared_ptr<const 
   Verification result = begin_verification(name, *engine);
   std::vector<InputShapes> shape_sets = engine->options().shapes;
   if (shape_sets.empty()) shape_sets.push_back(engine->default_shapes());
-  ExecutionContext context(engine);
+  ExecutionContext context(engine, OnFault::ignore);
   for (const InputShapes& shapes : shape_sets) {
     const std::vector<NamedTensor> inputs = sample_inputs(onnx::import_until_read(engine->source(), shapes));
     const std::vector<Tensor> bound = engine->signature().bind(inputs);

@@ -102,7 +102,7 @@ outpace_status outpace_context_run(outpace_context* context, const outpace_tenso
     }
     Queue& queue = queue_on(*context, nullptr);
     std::vector<Result> results = call.enqueue(context->execution, queue);
-    queue.finish();
+    context->execution.finish(queue);
     publish(*context, std::move(results));
   });
 }
@@ -125,7 +125,7 @@ outpace_status outpace_context_enqueue(outpace_context* context, const outpace_t
 
 outpace_status outpace_context_wait(outpace_context* context) {
   return exclusively(context, [&] {
-    if (context->queue) context->queue->finish();
+    if (context->queue) context->execution.finish(*context->queue);
   });
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "plan/fault_record.h"
 
 namespace outpace::cpu {
 namespace {
@@ -67,7 +68,13 @@ class CpuContext final : public Context {
         thread_bytes_ = std::max(thread_bytes_, round_up(kernel.workspace_bytes, kPage));
     }
     memory_.workspaces.resize(program.threads());
-    for (const Buffer& buffer : plan_.buffers) memory_.buffers.push_back(buffer.data.bytes());
+    if (!plan_.checks.empty()) {
+      const auto words = std::make_shared<Tensor>(DType::u8, Shape{FaultRecord::bytes_for(plan_)});
+      faults_ = std::make_shared<FaultRecord>(plan_, std::shared_ptr<std::byte>(words, words->bytes()));
+    }
+    for (const Buffer& buffer : plan_.buffers)
+      memory_.buffers.push_back(buffer.space == Space::faults ? faults_->address_of(buffer)
+                                                              : buffer.data.bytes());
     follow_workspace();
   }
 
@@ -84,6 +91,8 @@ class CpuContext final : public Context {
          [&](int port) { return outputs[port].data.get(); });
     for (const std::vector<Kernel>& kernels : steps_) run_step(kernels);
   }
+
+  std::shared_ptr<FaultRecord> fault_record() const override { return faults_; }
 
   std::vector<double> time_compute(int runs) override {
     std::vector<double> samples(runs);
@@ -145,6 +154,7 @@ class CpuContext final : public Context {
   std::shared_ptr<CpuWorkspace> workspace_;
   int64_t arena_bytes_, thread_bytes_ = kPage;
   Memory memory_;
+  std::shared_ptr<FaultRecord> faults_;
   std::vector<Tensor> outputs_;  // kept alive for the timed runs, which write them again
   bool has_run_ = false;
 };

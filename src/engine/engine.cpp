@@ -11,6 +11,7 @@
 #include "engine/spelling.h"
 #include "onnx/importer.h"
 #include "onnx/weights.h"
+#include "plan/fault_record.h"
 
 namespace outpace {
 namespace {
@@ -56,13 +57,14 @@ SealedProgram seals_of(const InputShapes& shapes, const DeclaredBuild& declared)
   return result;
 }
 
-std::optional<Graph> import_unless_cut(const onnx::Source& source, const InputShapes& shapes) {
-  std::optional<Graph> graph;
-  onnx::trace_model(source, shapes, [&](onnx::Segment first) {
-    if (first.wiring.is_last) graph = std::move(first.graph);
+std::optional<onnx::Segment> import_unless_cut(const Engine& engine, const InputShapes& shapes) {
+  std::optional<onnx::Segment> whole;
+  const auto keep_if_last = [&](onnx::Segment first) {
+    if (first.wiring.is_last) whole = std::move(first);
     return std::nullopt;
-  });
-  return graph;
+  };
+  onnx::trace_model(engine.source(), shapes, keep_if_last, checked_with(engine.options()));
+  return whole;
 }
 
 void announce(const decltype(BuildOptions::progress)& progress, std::string_view phase) {
@@ -102,7 +104,7 @@ std::vector<Outline> Engine::import_declared_shapes() {
   for (const InputShapes& partial : given) {
     InputShapes shapes = onnx::resolve_shapes(source_, signature_.checked(partial));
     if (holds(options_.shapes, shapes)) continue;
-    imported.push_back(outline_of(source_, shapes, segments_));
+    imported.push_back(outline_of(source_, shapes, segments_, checked_with(options_)));
     if (!imported.back().cuts.empty()) onnx::require_known_operators(source_);
     options_.shapes.push_back(std::move(shapes));
   }
@@ -136,7 +138,8 @@ std::shared_ptr<const Program> Engine::build_ahead(OutlinedSegment segment, Buil
                                                    const Bytes* seal) {
   if (auto shared = segments_.find_program(segment.key)) return shared;
   if (seal != nullptr) options.seal = *seal;
-  std::shared_ptr<const Program> program = build(std::move(segment.graph), options);
+  std::shared_ptr<const Program> program =
+      build(std::move(segment.graph), std::move(segment.checks), options);
   const ProgramSummary& summary = program->summary();
   if (seal != nullptr && summary.kernels_compiled + summary.steps_tuned > 0) {
     add_note("parts of the engine did not fit this driver or its libraries, and were planned again.");
@@ -146,7 +149,7 @@ std::shared_ptr<const Program> Engine::build_ahead(OutlinedSegment segment, Buil
   return program;
 }
 
-std::shared_ptr<const Program> Engine::build(Graph imported, BuildOptions options) const {
+std::shared_ptr<const Program> Engine::build(Graph imported, RangeChecks checks, BuildOptions options) const {
   PlanTarget target = target_of(backend(), precision(), options_.float32);
   target.constants = &constants_;
   target.flexible = options.flexible;
@@ -154,6 +157,7 @@ std::shared_ptr<const Program> Engine::build(Graph imported, BuildOptions option
   Graph optimized = optimize_for(std::exchange(imported, {}), target, options_.disabled);
   announce(options.progress, "planning");
   Plan plan = plan_for(std::exchange(optimized, {}), target, options_.disabled);
+  adopt_checks(plan, std::move(checks));
   options.cache = options_.cache;
   options.disabled = disabled_in_backend(options_.disabled);
   // The CPU bakes no extent either way, and shares packed weights only if other shapes are to come.
@@ -184,8 +188,10 @@ std::shared_ptr<const Program> Engine::program_unless_cut(const InputShapes& sha
   if (segments_.find_stage(Path(shapes))) return nullptr;
   const std::lock_guard planning(planning_);
   if (auto program = find_recent(shapes)) return *program;  // planned while this thread waited
-  std::optional<Graph> graph = import_unless_cut(source_, shapes);
-  auto program = graph ? build(std::move(*graph), {.tune = false, .flexible = true}) : nullptr;
+  std::optional<onnx::Segment> whole = import_unless_cut(*this, shapes);
+  auto program =
+      whole ? build(std::move(whole->graph), std::move(whole->checks), {.tune = false, .flexible = true})
+            : nullptr;
   const std::lock_guard lock(recent_lock_);
   return recent_.insert(shapes, program, bytes_to_keep(program.get()));
 }
@@ -195,10 +201,12 @@ std::shared_ptr<const Program> Engine::program_for(const InputShapes& shapes) co
   fail(ErrorKind::unsupported, "the model runs in segments, so what it does is known only for given inputs.");
 }
 
-std::shared_ptr<const Program> Engine::program_for_segment(const std::string& key, Graph graph) const {
+std::shared_ptr<const Program> Engine::program_for_segment(const std::string& key,
+                                                           onnx::Segment segment) const {
   const std::lock_guard planning(planning_);
   if (auto program = segments_.find_program(key)) return program;  // planned while this thread waited
-  auto program = build(std::move(graph), {.tune = false, .flexible = true});
+  auto program =
+      build(std::move(segment.graph), std::move(segment.checks), {.tune = false, .flexible = true});
   segments_.add_program(key, program);
   return program;
 }

@@ -51,7 +51,7 @@ class Engine {
 
   SegmentStore& segments() const { return segments_; }
   // Plans a segment that the store does not hold, without tuning.
-  std::shared_ptr<const Program> program_for_segment(const std::string& key, Graph graph) const;
+  std::shared_ptr<const Program> program_for_segment(const std::string& key, onnx::Segment segment) const;
 
   void save(const std::string& path) const;
 
@@ -64,7 +64,7 @@ class Engine {
   void build_declared(std::vector<Outline> imported, const std::optional<SavedBuild>& saved);
   std::shared_ptr<const Program> build_ahead(OutlinedSegment segment, BuildOptions options,
                                              const Bytes* seal);
-  std::shared_ptr<const Program> build(Graph imported, BuildOptions options) const;
+  std::shared_ptr<const Program> build(Graph imported, RangeChecks checks, BuildOptions options) const;
   std::optional<std::shared_ptr<const Program>> find_recent(const InputShapes& shapes) const;
 
   onnx::Source source_;

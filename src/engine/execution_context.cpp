@@ -4,20 +4,28 @@
 
 namespace outpace {
 
-ExecutionContext::ExecutionContext(std::shared_ptr<const Engine> engine) : engine_(std::move(engine)) {}
+ExecutionContext::ExecutionContext(std::shared_ptr<const Engine> engine, OnFault on_fault)
+    : engine_(std::move(engine)), faults_(on_fault) {}
 
 const Prepared& ExecutionContext::prepared_for(const InputShapes& shapes) {
   if (const Prepared* found = recent_.find(shapes)) return *found;
   return recent_.insert(shapes, engine_->program_unless_cut(shapes));
 }
 
+void ExecutionContext::begin_call() {
+  if (engine_->device_kind() == DeviceKind::cpu) faults_.forget_earlier_calls();
+  faults_.begin_call();
+}
+
 std::vector<NamedTensor> ExecutionContext::run(const std::vector<NamedTensor>& inputs) {
   const ExclusiveUse use(running_);
   const std::vector<Tensor> bound = engine_->signature().bind(inputs);
   const Prepared& prepared = prepared_for(engine_->signature().shapes_of(bound));
-  if (!prepared.program) return named_outputs(engine_->source(), segments_.run(bound));
-  const std::vector<Tensor> outputs = allocate_outputs(prepared.program->plan());
-  prepared.context->run(bound, outputs);
+  begin_call();
+  const std::vector<Tensor> outputs =
+      prepared.program ? allocate_outputs(prepared.program->plan()) : segments_.run(bound);
+  if (prepared.program) prepared.context->run(bound, outputs);
+  faults_.end_calls();
   return named_outputs(engine_->source(), outputs);
 }
 
@@ -25,10 +33,19 @@ std::vector<DeviceTensor> ExecutionContext::enqueue(const std::vector<DeviceTens
                                                     const OutputAllocator& allocate) {
   const ExclusiveUse use(running_);
   const Prepared& prepared = prepared_for(engine_->signature().shapes_of(inputs));
-  if (!prepared.program) return segments_.enqueue(inputs, queue, allocate);
-  std::vector<DeviceTensor> outputs = allocate_outputs(prepared.program->plan(), queue, allocate);
-  prepared.context->enqueue(inputs, outputs, queue);
+  begin_call();
+  std::vector<DeviceTensor> outputs = prepared.program
+                                          ? allocate_outputs(prepared.program->plan(), queue, allocate)
+                                          : segments_.enqueue(inputs, queue, allocate);
+  if (prepared.program) prepared.context->enqueue(inputs, outputs, queue);
+  if (engine_->device_kind() == DeviceKind::cpu) faults_.end_calls();
   return outputs;
+}
+
+void ExecutionContext::finish(Queue& queue) {
+  const ExclusiveUse use(running_);
+  queue.finish();
+  faults_.end_calls();
 }
 
 }  // namespace outpace

@@ -11,22 +11,27 @@ namespace outpace {
 // The memory and streams with which one thread at a time runs an Engine.
 class ExecutionContext {
  public:
-  explicit ExecutionContext(std::shared_ptr<const Engine> engine);
+  explicit ExecutionContext(std::shared_ptr<const Engine> engine, OnFault on_fault = OnFault::fail);
 
   // Takes inputs as Signature::bind does. The outputs are new tensors, in graph order.
   std::vector<NamedTensor> run(const std::vector<NamedTensor>& inputs);
 
   // Takes every input on the engine's device, in graph order and in the model's types. Returns without
   // waiting for the queue, unless the model has cuts. By default the queue provides the outputs' memory.
+  // On a GPU, an index out of range may therefore fail only `finish` or a later call.
   std::vector<DeviceTensor> enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
                                     const OutputAllocator& allocate = {});
+  // Waits for the queue of the last `enqueue`.
+  void finish(Queue& queue);
 
  private:
   const Prepared& prepared_for(const InputShapes& shapes);  // without a program if the model has cuts
+  void begin_call();
 
   std::shared_ptr<const Engine> engine_;
-  ContextCache<InputShapes> recent_;
-  SegmentRunner segments_{*engine_};
+  FaultWatch faults_;
+  ContextCache<InputShapes> recent_{&faults_};
+  SegmentRunner segments_{*engine_, {}, &faults_};
   std::atomic<bool> running_ = false;
 };
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "engine/pipeline.h"
 
 namespace outpace {
 namespace {
@@ -45,18 +46,21 @@ class Guesser {
 };
 
 // Traces the model with true conditions and, if any was asked for, with false ones.
-void explore(const onnx::Source& source, const InputShapes& shapes, bool guesses_sizes,
+void explore(const onnx::Source& source, const InputShapes& shapes, bool guesses_sizes, onnx::Checked checked,
              const std::function<void(const Path&, onnx::Segment&)>& visit) {
   for (const bool truth : {true, false}) {
     Guesser guesser(truth, guesses_sizes);
     Path path(shapes);
     try {
-      onnx::trace_model(source, shapes, [&](onnx::Segment segment) {
-        visit(path, segment);
-        std::optional<onnx::Answers> answers = guesser.answers_to(segment.wiring);
-        if (answers) path.extend(*answers);
-        return answers;
-      });
+      onnx::trace_model(
+          source, shapes,
+          [&](onnx::Segment segment) {
+            visit(path, segment);
+            std::optional<onnx::Answers> answers = guesser.answers_to(segment.wiring);
+            if (answers) path.extend(*answers);
+            return answers;
+          },
+          checked);
     } catch (const Error&) {
       if (!guesser.has_guessed()) throw;  // or else no real run need take this path
     }
@@ -77,22 +81,28 @@ void list_cuts(const onnx::Wiring& wiring, int next_step, std::vector<Cut>& cuts
   for (const onnx::Reading& reading : wiring.readings) add(reading.origin, reading.what + " depends on data");
 }
 
-Outline outline_of(const onnx::Source& source, const InputShapes& shapes, SegmentStore& store) {
+onnx::Checked checked_with(const EngineOptions& options) {
+  return options.disabled.contains(kIndexChecks) ? onnx::Checked::constants : onnx::Checked::all;
+}
+
+Outline outline_of(const onnx::Source& source, const InputShapes& shapes, SegmentStore& store,
+                   onnx::Checked checked) {
   Outline outline;
-  explore(source, shapes, false, [&](const Path& path, onnx::Segment& segment) {
+  explore(source, shapes, false, checked, [&](const Path& path, onnx::Segment& segment) {
     list_cuts(segment.wiring, 0, outline.cuts);
-    if (outline.cuts.empty()) return outline.segments.push_back({"", std::move(segment.graph)});
+    if (outline.cuts.empty())
+      return outline.segments.push_back({"", std::move(segment.graph), std::move(segment.checks)});
     if (outline.segments.size() == kMostSegments) return;
     const std::string key = store.add_stage(path, segment)->key;
     if (!key.empty() && std::ranges::count(outline.segments, key, &OutlinedSegment::key) == 0)
-      outline.segments.push_back({key, std::move(segment.graph)});
+      outline.segments.push_back({key, std::move(segment.graph), std::move(segment.checks)});
   });
   return outline;
 }
 
 std::vector<Cut> likely_cuts(const onnx::Source& source, const InputShapes& shapes) {
   std::vector<Cut> cuts;
-  explore(source, shapes, true,
+  explore(source, shapes, true, onnx::Checked::constants,
           [&](const Path& /*path*/, const onnx::Segment& segment) { list_cuts(segment.wiring, 0, cuts); });
   return cuts;
 }

@@ -11,6 +11,7 @@ namespace outpace {
 struct OutlinedSegment {
   std::string key;
   Graph graph;
+  RangeChecks checks;
 };
 
 // A model with no cuts has one segment.
@@ -19,9 +20,12 @@ struct Outline {
   std::vector<Cut> cuts;
 };
 
+onnx::Checked checked_with(const EngineOptions& options);
+
 // The segments that do not depend on a size that is read back: those before the first read, both branches of
 // an If, and the iterations of a loop. Their stages go into the store.
-Outline outline_of(const onnx::Source& source, const InputShapes& shapes, SegmentStore& store);
+Outline outline_of(const onnx::Source& source, const InputShapes& shapes, SegmentStore& store,
+                   onnx::Checked checked);
 
 // The cuts on a few paths with made-up sizes and conditions. Other values may lead to further ones.
 std::vector<Cut> likely_cuts(const onnx::Source& source, const InputShapes& shapes);

@@ -57,8 +57,8 @@ PlanTarget h100_target(Precision precision) {
 
 std::vector<std::string> optimization_names() {
   std::vector<std::string> names = rewrite_names();
-  names.insert(names.end(),
-               {kEpilogues, kInPlaceConcat, kFusedAttention, kAlternation, kShortReductions, kTransposes});
+  names.insert(names.end(), {kEpilogues, kInPlaceConcat, kFusedAttention, kAlternation, kShortReductions,
+                             kTransposes, kIndexChecks});
   for (std::string& name : backend_names()) names.push_back(std::move(name));
   return names;
 }

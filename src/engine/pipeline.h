@@ -27,6 +27,8 @@ PlanTarget h100_target(Precision precision);
 constexpr const char* kShortReductions = "short-reductions";
 constexpr const char* kTransposes = "transposes";
 
+constexpr const char* kIndexChecks = "index-checks";
+
 // Everything that can be switched off by name: rewrites, then choices of the planner and the back ends.
 std::vector<std::string> optimization_names();
 

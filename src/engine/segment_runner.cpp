@@ -35,15 +35,16 @@ class SegmentRunner::Run {
   void import_the_rest() {
     const Engine& engine = runner_.engine_;
     size_t replayed = 0;
-    onnx::trace_model(engine.source(), shapes_, [&](onnx::Segment segment) {
+    const auto take_over = [&](onnx::Segment segment) {
       if (replayed < history_.size()) return std::optional(history_[replayed++]);
       const std::shared_ptr<const Stage> stage = engine.segments().add_stage(path_, segment);
       const Prepared* prepared = stage->key.empty() ? nullptr : runner_.find_prepared(stage->key);
       if (prepared == nullptr && !stage->key.empty())
-        prepared = &runner_.prepared_.insert(
-            stage->key, engine.program_for_segment(stage->key, std::move(segment.graph)));
+        prepared =
+            &runner_.prepared_.insert(stage->key, engine.program_for_segment(stage->key, std::move(segment)));
       return std::optional(execute(*stage, prepared));
-    });
+    };
+    onnx::trace_model(engine.source(), shapes_, take_over, checked_with(engine.options()));
   }
 
   onnx::Answers execute(const Stage& stage, const Prepared* prepared) {
@@ -97,6 +98,7 @@ class SegmentRunner::Run {
       }
     }
     if (waits) queue_.finish();
+    if (waits && runner_.faults_ != nullptr) runner_.faults_->check_call_so_far();
     return answers;
   }
 
@@ -111,8 +113,8 @@ class SegmentRunner::Run {
   std::vector<DeviceTensor> outputs_;
 };
 
-SegmentRunner::SegmentRunner(const Engine& engine, Observer observer)
-    : engine_(engine), observer_(std::move(observer)) {}
+SegmentRunner::SegmentRunner(const Engine& engine, Observer observer, FaultWatch* faults)
+    : engine_(engine), observer_(std::move(observer)), faults_(faults), prepared_(faults) {}
 
 Queue& SegmentRunner::own_queue() {
   if (!queue_) queue_ = engine_.backend().make_queue(std::nullopt);

@@ -19,7 +19,8 @@ class SegmentRunner {
   using Observer = std::function<void(const Stage&, const std::shared_ptr<const Program>&,
                                       std::span<const DeviceTensor> inputs, const onnx::Answers&)>;
 
-  explicit SegmentRunner(const Engine& engine, Observer observer = {});
+  // Without `faults`, a run goes on whatever its checks find.
+  explicit SegmentRunner(const Engine& engine, Observer observer = {}, FaultWatch* faults = nullptr);
 
   // Both take the inputs in graph order and in the model's types.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
@@ -37,6 +38,7 @@ class SegmentRunner {
 
   const Engine& engine_;
   Observer observer_;
+  FaultWatch* faults_;
   std::unique_ptr<Queue> queue_;
   ContextCache<std::string> prepared_;
 };

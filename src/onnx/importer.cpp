@@ -312,8 +312,10 @@ Graph import_model(const Source& source, const std::map<std::string, Shape>& sha
   return importer.builder().finish();
 }
 
-void trace_model(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer) {
+void trace_model(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,
+                 Checked checked) {
   Importer importer(source, tracer);
+  importer.set_checked(checked);
   if (importer.trace(shapes)) tracer(importer.segmenter().last_segment());
 }
 

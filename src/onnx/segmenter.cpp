@@ -37,6 +37,11 @@ std::vector<NodeId> ids_of(const std::vector<Value>& values) {
   return ids;
 }
 
+std::vector<NodeId> followed_by(std::vector<NodeId> ids, const std::vector<NodeId>& more) {
+  ids.insert(ids.end(), more.begin(), more.end());
+  return ids;
+}
+
 int position_in(const std::vector<int>& sorted, int item) {
   return static_cast<int>(std::ranges::lower_bound(sorted, item) - sorted.begin());
 }
@@ -181,9 +186,9 @@ std::vector<NodeId> Segmenter::targets_of(const CutRequest& request) {
 }
 
 // The outputs are the targets, and what they need that is live too or that a pending live value needs.
-void Segmenter::choose_slots(const CutRequest& request, Wiring& wiring) {
+void Segmenter::choose_slots(const CutRequest& request, const std::vector<NodeId>& words, Wiring& wiring) {
   wiring.outputs = targets_of(request);
-  walk(wiring.outputs, [&](NodeId id) {
+  walk(followed_by(wiring.outputs, words), [&](NodeId id) {
     state(id).needed_by = cuts_;
     return !state(id).known && !state(id).resident;
   });
@@ -226,10 +231,13 @@ void Segmenter::apply(const Wiring& wiring, const Answers& answers) {
 void Segmenter::cut(const CutRequest& request) {
   ++cuts_;
   Wiring wiring{.readings = request.readings, .loop = request.loop};
-  choose_slots(request, wiring);
-  Segment segment = extract(wiring.outputs, request.in_loop ? Place::device_in_loop : Place::device);
+  PendingChecks::Taken taken = checks_.take();
+  const std::vector<NodeId> words = ids_of(taken.outputs);
+  choose_slots(request, words, wiring);
+  Segment segment =
+      extract(followed_by(wiring.outputs, words), request.in_loop ? Place::device_in_loop : Place::device);
   wiring.inputs = std::move(segment.wiring.inputs);
-  const std::optional<Answers> answers = tracer_({std::move(segment.graph), wiring});
+  const std::optional<Answers> answers = tracer_({std::move(segment.graph), wiring, std::move(taken.checks)});
   if (!answers) {
     for (const NodeId id : resident_) builder_.output("computed", {&builder_, id});
     for (const NodeId id : wiring.outputs) builder_.output("computed", {&builder_, id});
@@ -239,6 +247,8 @@ void Segmenter::cut(const CutRequest& request) {
 }
 
 Segment Segmenter::last_segment() {
+  PendingChecks::Taken taken = checks_.take();
+  for (const Value words : taken.outputs) builder_.output("checks", words);
   Segment segment;
   if (cuts_ == 0) {
     segment.graph = builder_.finish();
@@ -249,6 +259,7 @@ Segment Segmenter::last_segment() {
     segment = extract(outputs, Place::device);
   }
   segment.wiring.is_last = true;
+  segment.checks = std::move(taken.checks);
   return segment;
 }
 

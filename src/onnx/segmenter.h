@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/builder.h"
+#include "onnx/pending_checks.h"
 #include "onnx/trace.h"
 
 namespace outpace::onnx {
@@ -40,6 +41,9 @@ class Segmenter {
   // A known value that segments take as an input, so that they do not depend on its elements.
   Value variable(Tensor elements);
 
+  // The next segment makes them all, so a fault is known before any size that follows from it.
+  PendingChecks& checks() { return checks_; }
+
   Reading reading_of(Value value, Origin origin, std::string what);
   void cut(const CutRequest& request);
 
@@ -68,12 +72,13 @@ class Segmenter {
   std::optional<SegmentInput> as_input(NodeId id, Place place);
   Segment extract(const std::vector<NodeId>& outputs, Place place);
   std::vector<NodeId> targets_of(const CutRequest& request);
-  void choose_slots(const CutRequest& request, Wiring& wiring);
+  void choose_slots(const CutRequest& request, const std::vector<NodeId>& words, Wiring& wiring);
   void apply(const Wiring& wiring, const Answers& answers);
 
   Builder& builder_;
   const Tracer& tracer_;
   int model_inputs_;
+  PendingChecks checks_;
   std::vector<State> states_;
   std::unordered_map<NodeId, Tensor> given_;
   std::vector<NodeId> resident_;  // without the model's inputs

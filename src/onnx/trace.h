@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/range_check.h"
 #include "onnx/source.h"
 
 // Importing a model whose sizes or branches depend on data. The import stops at each cut, has a segment of
@@ -44,6 +45,7 @@ struct Wiring {
 struct Segment {
   Graph graph;  // with no outputs if there is nothing to compute
   Wiring wiring;
+  RangeChecks checks;  // whose words follow the graph's other outputs
 };
 
 using Answers = std::vector<Tensor>;  // one for each reading
@@ -51,8 +53,12 @@ using Answers = std::vector<Tensor>;  // one for each reading
 // Receives the segments in order. Returning nothing ends the trace.
 using Tracer = std::function<std::optional<Answers>(Segment)>;
 
-// A model with no cut is one segment: the graph of import_model.
-void trace_model(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer);
+// Which of a model's indices must be in range. The others are clamped or skipped.
+enum class Checked : uint8_t { constants, all };
+
+// A model with no cut is one segment: the graph of import_model, and any checks.
+void trace_model(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,
+                 Checked checked = Checked::constants);
 
 // All that the model computes under the tracer's answers, as one graph. The tracer does not get the last
 // segment. If it ends the trace, the graph's outputs are what had been computed by then.

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/model_limits.h"
 #include "onnx/ops/helpers.h"
+#include "onnx/value_bounds.h"
 #include "reference/work.h"
 
 namespace outpace::onnx {
@@ -23,6 +24,19 @@ bool is_heavy(const Node& node) {
 size_t first_of_inputs_read_together(const SourceNode& node) {
   if (node.op_type == "Range") return 0;
   return node.op_type == "Slice" ? 1 : node.inputs.size();
+}
+
+// The host checks this many known numbers, such as a loop's counter, in less time than a launch takes.
+constexpr int64_t kMostCheckedOnHost = 256;
+
+bool has_same_numbers_as_operand(Kind kind) {
+  return kind == Kind::reshape || kind == Kind::permute || kind == Kind::broadcast;
+}
+
+void check_now(const Tensor& numbers, const RangeCheck& check, ErrorKind kind) {
+  for (const int64_t number : numbers.integers()) {
+    if (number < check.lowest || number > check.highest) throw Error(kind, check.problem_with(number));
+  }
 }
 
 }  // namespace
@@ -152,9 +166,10 @@ bool TracingContext::is_costly(const Bindings& inputs, const Bindings& results) 
   return false;
 }
 
-std::optional<Bindings> TracingContext::run_if_cheap(const SourceGraph& graph) {
+std::optional<Bindings> TracingContext::run_if_cheap(const SourceGraph& graph, Value is_taken) {
   if (!on_trial_) trial_end_ = imported_nodes_ + kMostCheapNodes;
   const Temporarily<bool> trial(on_trial_, true);
+  const Temporarily<std::optional<Value>> taken(is_taken_, is_taken_ ? *is_taken_ & is_taken : is_taken);
   try {
     return run(graph, {});
   } catch (const Abandoned&) {
@@ -162,6 +177,25 @@ std::optional<Bindings> TracingContext::run_if_cheap(const SourceGraph& graph) {
   } catch (const Blocked&) {
     return std::nullopt;
   }
+}
+
+void TracingContext::check(Value x, RangeCheck check) {
+  if (element_count(x.shape()) == 0) return;
+  // What a segment has computed or read may come from tensors that are gone.
+  const auto is_settled = [&] {
+    return segmenter_.is_resident(x) || (is_known(x) && !folder_.is_constant(x));
+  };
+  while (has_same_numbers_as_operand(x.kind()) && !is_settled()) x = x.input(0);
+  if (is_surely_within(x, check.lowest, check.highest)) return;
+  if (const std::optional<Tensor> constant = fold(x))
+    return check_now(*constant, check,
+                     check.kind == ErrorKind::bad_input ? ErrorKind::invalid_model : check.kind);
+  if (checked_ != Checked::all) return;
+  if (!on_trial_ && is_known(x) && element_count(x.shape()) <= kMostCheckedOnHost)
+    return check_now(segmenter_.known_elements(x), check, check.kind);
+  const Origin origin = current_origin();
+  check.node = fmt::format("node '{}' ({})", origin.name, origin.op_type);
+  segmenter_.checks().add(x, std::move(check), is_taken_);
 }
 
 void TracingContext::check_may_cut(std::string_view what) const {

@@ -38,11 +38,13 @@ class TracingContext : public ControlContext {
       : can_cut_(tracer != nullptr), segmenter_(builder_, tracer, model_inputs) {}
 
   Segmenter& segmenter() { return segmenter_; }
+  void set_checked(Checked checked) { checked_ = checked; }
 
   Builder& builder() override { return builder_; }
   std::optional<Tensor> fold(Value value) override { return folder_.fold(value); }
   Tensor read(Value value, const std::vector<Value>& kept, std::string_view what) override;
-  std::optional<Bindings> run_if_cheap(const SourceGraph& graph) override;
+  std::optional<Bindings> run_if_cheap(const SourceGraph& graph, Value is_taken) override;
+  void check(Value x, RangeCheck check) override;
   bool can_cut() const override { return can_cut_; }
   int cuts() const override { return segmenter_.cuts(); }
   int64_t imported_nodes() const override { return imported_nodes_; }
@@ -94,6 +96,8 @@ class TracingContext : public ControlContext {
   Current current_;
   int64_t imported_nodes_ = 0, trial_end_ = 0;
   bool on_trial_ = false;
+  std::optional<Value> is_taken_;  // whether the subgraph on trial is, and those around it
+  Checked checked_ = Checked::constants;
 
   bool may_postpone_ = false;
   std::vector<Reading> awaited_;

@@ -14,6 +14,8 @@
 
 namespace outpace {
 
+class FaultRecord;
+
 // Milliseconds of one run on host tensors. A GPU's copies and compute are timed by device events.
 struct RunTiming {
   double copy_in = 0, compute = 0, copy_out = 0, enqueue = 0, latency = 0;
@@ -49,6 +51,8 @@ class Context {
   // The same on the device's memory, without waiting. Successive calls may use different queues.
   virtual void enqueue(std::span<const DeviceTensor> inputs, std::span<const DeviceTensor> outputs,
                        Queue& queue) = 0;
+  // A run does not fail with the plan's checks, but notes them here. It is null if the plan has none.
+  virtual std::shared_ptr<FaultRecord> fault_record() const { return nullptr; }
 
   // The rest repeat the last `run`, whose inputs must still be alive.
 

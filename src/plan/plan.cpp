@@ -105,7 +105,7 @@ Plan plan_graph(const Graph& graph, const PlanOptions& options, ConstantCache* c
 }
 
 std::string to_text(const Plan& plan, BufferId id) {
-  constexpr std::string_view kSpaces[] = {"input", "output", "constant", "arena"};
+  constexpr std::string_view kSpaces[] = {"input", "output", "constant", "arena", "faults"};
   const Buffer& buffer = plan.buffers[id];
   return fmt::format("b{} ({}, {} x {})", id, kSpaces[static_cast<int>(buffer.space)], buffer.elements,
                      name_of(buffer.dtype));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/range_check.h"
 #include "region/region.h"
 
 namespace outpace {
@@ -13,7 +14,8 @@ enum class Precision : uint8_t { fp32, tf32, fp16, bf16 };
 
 std::string_view name_of(Precision precision);
 
-enum class Space : uint8_t { input, output, constant, arena };
+// `faults` is a context's FaultRecord, which is written only where a check fails.
+enum class Space : uint8_t { input, output, constant, arena, faults };
 
 // Each element of an output or arena buffer is written at most once a run, though several steps may
 // each write a part. Arena buffers may have gaps that nobody writes.
@@ -23,7 +25,7 @@ struct Buffer {
   int64_t elements;
   int port = -1;       // which input or output, dense and row-major
   Tensor data;         // of a constant, in the model's type: a back end converts it to `dtype`
-  int64_t offset = 0;  // bytes into the arena, once assigned
+  int64_t offset = 0;  // bytes into the arena, once assigned, or into the record of faults
 
   int64_t byte_size() const { return elements * size_of(dtype); }
 };
@@ -96,6 +98,7 @@ struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
   std::vector<Origin> origins;
+  RangeChecks checks;
 };
 
 struct PlanOptions {

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "base/error.h"
+#include "plan/fault_record.h"
 #include "support/fibers.h"
 
 namespace outpace::testing {
@@ -67,12 +68,15 @@ void run_tactic(const KernelLibrary& library, const cuda::Tactic& tactic,
 
 }  // namespace
 
-RegionProgram::RegionProgram(const Graph& graph, Precision precision, int choice, bool flexible) {
+RegionProgram::RegionProgram(const Graph& graph, Precision precision, int choice, bool flexible,
+                             RangeChecks checks) {
   const cuda::DeviceSpec device = cuda::DeviceSpec::h100();
   PlanOptions options = cuda::plan_options_for(device, precision);
   options.widest_attention = 0;
   options.cache_bytes = 0;  // so that small steps run in both directions too
-  plan = std::make_shared<Plan>(make_plan(graph, options));
+  Plan planned = make_plan(graph, options);
+  adopt_checks(planned, std::move(checks));
+  plan = std::make_shared<Plan>(std::move(planned));
   for (const Step& step : plan->steps) {
     auto candidates = cuda::propose(*plan, step, device, {}, flexible);
     std::erase_if(candidates, [](const cuda::Candidate& candidate) {
@@ -93,8 +97,10 @@ std::vector<Tensor> RegionProgram::run(const KernelLibrary& library,
   for (const TensorInfo& output : plan->outputs) outputs.push_back(Tensor::zeros(output.dtype, output.shape));
   for (size_t id = 0; id < buffers.size(); ++id) {
     const Buffer& buffer = plan->buffers[id];
-    if (buffer.space == Space::output)
-      std::copy_n(buffers[id].data(), buffer.byte_size(), outputs[buffer.port].bytes());
+    if (buffer.space == Space::faults) outputs.emplace_back(buffer.dtype, Shape{buffer.elements});
+    if (buffer.space != Space::output && buffer.space != Space::faults) continue;
+    const Tensor& output = buffer.space == Space::output ? outputs[buffer.port] : outputs.back();
+    std::copy_n(buffers[id].data(), buffer.byte_size(), output.bytes());
   }
   return outputs;
 }

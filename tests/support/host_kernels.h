@@ -12,9 +12,10 @@ namespace outpace::testing {
 // and products are plain reductions.
 struct RegionProgram {
   // `choice` picks among each step's schedules.
-  RegionProgram(const Graph& graph, Precision precision, int choice, bool flexible = false);
+  RegionProgram(const Graph& graph, Precision precision, int choice, bool flexible = false,
+                RangeChecks checks = {});
 
-  // Memory starts as NaN, and a write beside a buffer is an error.
+  // Memory starts as NaN, and a write beside a buffer is an error. The buffers of faults follow the outputs.
   std::vector<Tensor> run(const KernelLibrary& library, const std::vector<Tensor>& inputs) const;
 
   std::shared_ptr<const Plan> plan;  // stays in place, because tactics refer to it

@@ -193,6 +193,7 @@ std::vector<Tensor> run_on_host(Plan plan, const std::vector<Tensor>& inputs) {
       case Space::input: memory.push_back(inputs[buffer.port]); break;
       case Space::output: memory.push_back(outputs[buffer.port]); break;
       case Space::constant: memory.push_back(buffer.data.converted(buffer.dtype)); break;
+      case Space::faults: memory.push_back(Tensor::zeros(buffer.dtype, {buffer.elements})); break;
       case Space::arena:
         memory.emplace_back(
             buffer.dtype, Shape{buffer.elements},

@@ -19,7 +19,7 @@ TWINS = {"deeplab_resnest101_sliced": "deeplab_resnest101", "east_1024_tf": "eas
 
 # Lower a figure when a change saves steps.
 MOST_STEPS = {
-    "bert_base_b1": 86,
+    "bert_base_b1": 87,  # one checks the tokens
     "deeplab_resnest101": 290,
     "east_1024_dilated": 61,
     "fastervit0": 141,

@@ -71,7 +71,7 @@ class PlanInspector {
   std::vector<Finding> run() && {
     const std::set<std::string> in_backend = disabled_in_backend(compilation_.disabled);
     for (const std::string& name : compilation_.disabled) {
-      if (!in_backend.contains(name)) find_switched_off(name);
+      if (!in_backend.contains(name) && name != kIndexChecks) find_switched_off(name);
     }
     find_custom_operators();
     find_kept_nodes();

@@ -21,7 +21,8 @@ CudaContext::CudaContext(std::shared_ptr<const Image> image, std::shared_ptr<Cud
       workspace_(std::move(workspace)),
       stream_(workspace_->stream()),
       inputs_(image_->plan.inputs),
-      outputs_(image_->plan.outputs) {
+      outputs_(image_->plan.outputs),
+      faults_(workspace_->make_fault_record(image_->plan)) {
   follow_workspace();
 }
 
@@ -72,20 +73,25 @@ Locator CudaContext::locator(int step, const Lane& lane) const {
         image_->plan.buffers[is_scratch ? image_->scratch[step].at(address.index) : address.index];
     if (buffer.space == Space::input) return lane.inputs + inputs_.offset_of(buffer.port);
     if (buffer.space == Space::output) return lane.outputs + outputs_.offset_of(buffer.port);
+    if (buffer.space == Space::faults) return reinterpret_cast<CUdeviceptr>(faults_->address_of(buffer));
     return arena_ + buffer.offset;
   }};
 }
 
 // A library loads code on its first call, which must not happen while a graph is recorded. Our own
-// kernels run here only for the log, to pin a fault on its step. A custom call sees only real data.
+// kernels run here only for the log, to pin a fault on its step. A custom call and a check see only
+// real data.
 void CudaContext::warm_up(int step, const Commands& commands) const {
   if (image_->plan.steps[step].kind == StepKind::custom) return;
   if (!logging() && std::ranges::all_of(commands, &Command::is_our_kernel)) return;
   const std::string action =
       fmt::format("run {} as '{}'", step_label(image_->plan, step), image_->summary.tactics[step]);
   log_line("{}", action);
+  const bool checks = writes_faults(image_->plan, image_->plan.steps[step]);
   try {
-    for (const Command& command : commands) command.enqueue(stream_.get());
+    for (const Command& command : commands) {
+      if (!checks || !command.is_our_kernel) command.enqueue(stream_.get());
+    }
   } catch (const Refusal& refusal) {
     stream_.finish(action);
     throw Refusal(fmt::format("cannot {}: {}", action, refusal.what()));

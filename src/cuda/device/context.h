@@ -21,6 +21,7 @@ class CudaContext : public Context {
   RunTiming run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) override;
   void enqueue(std::span<const DeviceTensor> inputs, std::span<const DeviceTensor> outputs,
                Queue& queue) override;
+  std::shared_ptr<FaultRecord> fault_record() const override { return faults_; }
   std::vector<double> time_compute(int runs) override;
   double time_pipeline(int runs) override;
   std::vector<double> time_steps(int runs) override;
@@ -48,6 +49,7 @@ class CudaContext : public Context {
   Stream stream_;
   Event started_, copied_in_, computed_, copied_out_;
   Staging inputs_, outputs_;
+  std::shared_ptr<FaultRecord> faults_;
   CUdeviceptr arena_ = 0;
   Lane main_;
   std::optional<Lane> second_;  // for time_pipeline; it shares the arena, since computing is serial

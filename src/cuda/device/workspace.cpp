@@ -39,6 +39,22 @@ std::byte* CudaWorkspace::pinned(int64_t bytes) {
   return pinned_->at(0);
 }
 
+// With unified addressing, a kernel reaches pinned memory at the host's address. Pinning is slow, so records
+// share pages.
+std::shared_ptr<FaultRecord> CudaWorkspace::make_fault_record(const Plan& plan) {
+  constexpr int64_t kPageBytes = 16 << 10, kWidestAccess = 64;
+  const int64_t bytes = round_up(FaultRecord::bytes_for(plan), kWidestAccess);
+  if (bytes == 0) return nullptr;
+  if (bytes > fault_page_left_) {
+    fault_page_ = std::make_shared<PinnedMemory>(std::max(bytes, kPageBytes));
+    fault_page_left_ = std::max(bytes, kPageBytes);
+  }
+  fault_page_left_ -= bytes;
+  return std::make_shared<FaultRecord>(
+      plan, std::shared_ptr<std::byte>(fault_page_, fault_page_->at(fault_page_left_)),
+      [released = released_] { driver().cuEventSynchronize(released.get()); });
+}
+
 void CudaWorkspace::wait_until_released() const noexcept { driver().cuEventSynchronize(released_.get()); }
 
 }  // namespace outpace::cuda

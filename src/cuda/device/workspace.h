@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cuda/device/launcher.h"
+#include "plan/fault_record.h"
 
 namespace outpace::cuda {
 
@@ -20,6 +21,9 @@ class CudaWorkspace {
   const DeviceMemory& memory(int64_t bytes);
   std::byte* pinned(int64_t bytes);
 
+  // Null for a plan without checks.
+  std::shared_ptr<FaultRecord> make_fault_record(const Plan& plan);
+
   // Work on a caller's stream lies between `acquire` and `release`, which order it after the last such work.
   void acquire(const Stream& stream) const { stream.wait_for(released_); }
   void release(const Stream& stream) const { stream.record(released_); }
@@ -31,6 +35,8 @@ class CudaWorkspace {
   DeviceMemory memory_;
   std::optional<PinnedMemory> pinned_;
   int64_t pinned_bytes_ = 0;
+  std::shared_ptr<PinnedMemory> fault_page_;  // the records on it keep it
+  int64_t fault_page_left_ = 0;
 };
 
 }  // namespace outpace::cuda

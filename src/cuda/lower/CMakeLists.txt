@@ -1,5 +1,5 @@
 outpace_module(cuda_lower outpace_plan)
-outpace_tests(cuda_lower outpace_test_support)
+outpace_tests(cuda_lower outpace_test_support outpace_onnx)
 
 # NVRTC compiles the kernels' headers at run time, so the library carries their text.
 file(GLOB kernel_headers CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/../kernels/*.cuh)

@@ -1,5 +1,6 @@
 #include "onnx/ops/heads.h"
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/index_checks.h"
 #include "onnx/ops/table.h"
 
 namespace outpace::onnx {
@@ -83,7 +84,8 @@ Value rotary_embedding(const OpNode& node) {
   const Value x = split_heads(node.input(0), node.integer("num_heads", 0));
   const int64_t given = node.integer("rotary_embedding_dim", 0);
   const auto table = [&](int index) {
-    const Value angles = node.has_input(3) ? take(node.input(index), node.input(3), 0) : node.input(index);
+    const Value angles = node.has_input(3) ? checked_rows(node, node.input(index), node.input(3), "position")
+                                           : node.input(index);
     return slice_axis(angles, angles.rank() - 1, 0, (given == 0 ? x.extent(3) : given) / 2);
   };
   const Value y = rotated(x, table(1), table(2), node.flag("interleaved"));

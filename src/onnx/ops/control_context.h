@@ -4,17 +4,22 @@
 #include <optional>
 #include <vector>
 
+#include "ir/range_check.h"
 #include "onnx/ops/op_node.h"
 
 namespace outpace::onnx {
 
-// What loops and branches may ask of the import besides.
+// What loops, branches and checks may ask of the import besides.
 class ControlContext : public ImportContext {
  public:
   static ControlContext& of(const OpNode& node) { return dynamic_cast<ControlContext&>(node.context()); }
 
-  // Inlines a subgraph, unless it fails, needs a cut, or costs more than a cut would.
-  virtual std::optional<Bindings> run_if_cheap(const SourceGraph& graph) = 0;
+  // Inlines a subgraph, unless it fails, needs a cut, or costs more than a cut would. Its checks count only
+  // if the rank-0 `is_taken` is true.
+  virtual std::optional<Bindings> run_if_cheap(const SourceGraph& graph, Value is_taken) = 0;
+
+  // Fails now if the integers `x` are known and break the check, and otherwise leaves it to the run.
+  virtual void check(Value x, RangeCheck check) = 0;
 
   virtual bool can_cut() const = 0;
   virtual int cuts() const = 0;

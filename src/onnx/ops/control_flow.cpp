@@ -16,18 +16,20 @@ bool is_true(const OpNode& node, Value condition, const Sequence& kept) {
   return node.context().read(condition, kept, "the condition").real_at(0) != 0;
 }
 
-// No node can fail at run time, so computing both branches and selecting is exact.
+// A check counts only in the branch that is taken, so computing both and selecting is exact.
 std::optional<Bindings> select_if_cheap(const OpNode& node, const SourceGraph& then_branch,
                                         const SourceGraph& else_branch) {
   ControlContext& context = ControlContext::of(node);
-  std::optional<Bindings> results = context.run_if_cheap(then_branch);
-  const std::optional<Bindings> others = results ? context.run_if_cheap(else_branch) : std::nullopt;
+  const Value condition = cast(reshape(node.input(0), {}), DType::boolean);
+  std::optional<Bindings> results = context.run_if_cheap(then_branch, condition);
+  const std::optional<Bindings> others =
+      results ? context.run_if_cheap(else_branch, ~condition) : std::nullopt;
   if (!results || !others) return std::nullopt;
   for (size_t index = 0; index < results->size(); ++index) {
     auto* first = std::get_if<Value>(&(*results)[index]);
     const auto* second = std::get_if<Value>(&(*others)[index]);
     if (first == nullptr || second == nullptr || first->shape() != second->shape()) return std::nullopt;
-    *first = select(reshape(node.input(0), {}), *first, *second);
+    *first = select(condition, *first, *second);
   }
   return results;
 }
@@ -37,7 +39,7 @@ Bindings branch(const OpNode& node) {
   const SourceGraph& else_branch = subgraph_of(node, "else_branch");
   require(then_branch.outputs.size() == else_branch.outputs.size(),
           "its branches differ in their number of outputs");
-  if (!node.context().fold(node.input(0))) {
+  if (element_count(node.input(0).shape()) == 1 && !node.context().fold(node.input(0))) {
     if (std::optional<Bindings> selected = select_if_cheap(node, then_branch, else_branch)) return *selected;
   }
   return node.context().run(is_true(node, node.input(0), {}) ? then_branch : else_branch, {});

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/index_checks.h"
 #include "onnx/ops/table.h"
 
 namespace outpace::onnx {
@@ -10,15 +11,13 @@ Value gather_slices(const OpNode& node) {
   const Value data = node.input(0);
   const Value indices = node.input(1);
   const int axis = resolve_axis(node.integer("axis", 0), data.rank());
-  const Value general = take(data, indices, axis);
+  const Value general = take(data, checked_indices(node, indices, data.extent(axis)), axis);
   const std::optional<Tensor> known = node.context().fold(indices);
   if (!known) return general;
 
   const int64_t extent = data.extent(axis);
   Shape positions = known->integers();
   for (int64_t& position : positions) {
-    require(position >= -extent && position < extent, "index {} is out of range for extent {}", position,
-            extent);
     if (position < 0) position += extent;
   }
   const Value special = take_at(data, positions, axis);
@@ -37,7 +36,8 @@ Value gather_elements(const OpNode& node) {
   const Value data = node.input(0);
   const Value indices = node.input(1);
   require_rank(indices, data.rank(), "the indices");
-  return gather_along(data, indices, resolve_axis(node.integer("axis", 0), data.rank()), indices.shape());
+  const int axis = resolve_axis(node.integer("axis", 0), data.rank());
+  return gather_along(data, checked_indices(node, indices, data.extent(axis)), axis, indices.shape());
 }
 
 Value gather_tuples(const OpNode& node) {
@@ -53,9 +53,11 @@ Value gather_tuples(const OpNode& node) {
   Axes sources = axes_between(0, static_cast<int>(batch_axes));
   std::vector<Value> coordinates;
   for (int64_t index = 0; index < indices.extent(-1); ++index) {
+    const Value coordinate = slice_axis(indices, tuple_axis, index, 1);
+    if (element_count(inner) > 0)
+      checked_indices(node, coordinate, data.extent(static_cast<int>(batch_axes + index)));
     sources.push_back(Gather::kIndexed);
-    coordinates.push_back(
-        reshape(slice_axis(indices, tuple_axis, index, 1), joined({outer, Shape(inner.size(), 1)})));
+    coordinates.push_back(reshape(coordinate, joined({outer, Shape(inner.size(), 1)})));
   }
   for (int axis = 0; axis < inner.size(); ++axis) sources.push_back(tuple_axis + axis);
   return gather(data, coordinates, sources, joined({outer, inner}));
@@ -75,7 +77,8 @@ Value reverse_sequence(const OpNode& node) {
   const Value x = node.input(0);
   const Axes axes = resolve_axes({node.integer("time_axis", 0), node.integer("batch_axis", 1)}, x.rank());
   const Value time = iota(node.builder(), x.extent(axes[0]), axes[0], x.rank());
-  const Value lengths = along_axis(node.input(1), axes[1], x.rank());
+  const Value lengths = along_axis(
+      checked_range(node, node.input(1), 0, x.extent(axes[0]), "sequence length"), axes[1], x.rank());
   return gather_along(x, select(less(time, lengths), lengths - 1 - time, time), axes[0], x.shape());
 }
 
@@ -86,8 +89,13 @@ Value tensor_scatter(const OpNode& node) {
   const int axis = resolve_axis(node.integer("axis", -2), cache.rank());
   const auto capacity = static_cast<double>(cache.extent(axis));
   Value source = iota(node.builder(), cache.extent(axis), axis, cache.rank());
-  if (node.has_input(2)) source = source - along_axis(node.input(2), 0, cache.rank());
-  if (node.choice("mode", {"linear", "circular"}) == "circular") {
+  const bool is_circular = node.choice("mode", {"linear", "circular"}) == "circular";
+  if (node.has_input(2)) {
+    if (!is_circular)
+      checked_range(node, node.input(2), 0, cache.extent(axis) - update.extent(axis), "write index");
+    source = source - along_axis(node.input(2), 0, cache.rank());
+  }
+  if (is_circular) {
     source = from_end_if_negative(map(Op::rem, {source, scalar_like(source, capacity)}), cache.extent(axis));
   }
   if (update.extent(axis) == 0) return cache;
@@ -104,11 +112,14 @@ Value label_loss(const OpNode& node, Value log_probabilities) {
   Value weights = node.has_input(2) ? take(widened(node.input(2)), labels, 0)
                                     : filled(node.builder(), scores.dtype(), labels.shape(), 1);
   Value losses = -drop_axes(gather_along(scores, column, 1, column.shape()), {1}) * weights;
+  Value counted_labels = labels;
   if (const auto* ignored = node.find<int64_t>("ignore_index")) {
     const Value counts = ~equal(labels, static_cast<double>(*ignored));
+    counted_labels = zero_unless(counts, labels);
     weights = zero_unless(counts, weights);
     losses = zero_unless(counts, losses);
   }
+  checked_indices(node, counted_labels, scores.extent(1), "label");
   const std::string_view reduction = node.choice("reduction", {"mean", "sum", "none"});
   const auto total = [](Value x) { return reshape(reduce(Op::add, x, axes_between(0, x.rank())), {}); };
   if (reduction != "none") losses = total(losses);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "onnx/ops/bits.h"
+#include "onnx/ops/control_context.h"
 #include "onnx/ops/float_codes.h"
 #include "onnx/ops/helpers.h"
 
@@ -130,13 +131,13 @@ Binding cast_to(Value x, ElementType type, bool saturate, std::string_view round
 void refuse_undefined_cast(const OpNode& node, Value x, ElementType type) {
   if (!is_float(x.dtype()) || !is_narrow(type) || is_float(holder_of(type))) return;
   const double lowest = lowest_integer(type), end = lowest + (1 << bits_of(type));
-  const Value fits =
-      reshape(cast(less(lowest - 1, x) & less(x, end), DType::i32), {element_count(x.shape())});
-  if (node.context().read(reduce(Op::min, fits, {0}), {x}, "whether its input is in range").real_at(0) != 0)
-    return;
-  refuse(
-      "its input holds a number that does not fit {}, for which ONNX defines no result; put a Clip before it",
-      name_of(type));
+  const Value misfits = cast(~(less(lowest - 1, x) & less(x, end)), DType::i32);
+  ControlContext::of(node).check(
+      misfits,
+      {.problem = fmt::format("its input holds a number that does not fit {}, for which ONNX defines no "
+                              "result; put a Clip before it",
+                              name_of(type)),
+       .kind = ErrorKind::unsupported});
 }
 
 Binding round_to(Value x, ElementType type, bool saturate) {

@@ -4,6 +4,7 @@
 
 #include "onnx/ops/activation.h"
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/index_checks.h"
 #include "onnx/ops/repetition.h"
 #include "onnx/ops/slicing.h"
 #include "onnx/ops/table.h"
@@ -197,7 +198,8 @@ class Recurrence {
     Sequence scanned = {matmul(x_, transposed(element_at(node_.input(1), 0, direction))) +
                         bias(direction, 0)};
     if (node_.has_input(4)) {
-      const Value lengths = along_axis(node_.input(4), 1, 3);
+      const Value lengths =
+          along_axis(checked_range(node_, node_.input(4), 0, x_.extent(0), "sequence length"), 1, 3);
       scanned.push_back(less(iota(node_.builder(), x_.extent(0), 0, 3, lengths.dtype()), lengths));
     }
     for (Value& x : scanned) x = in_step_order(direction, x);

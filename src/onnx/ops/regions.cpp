@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/index_checks.h"
 #include "onnx/ops/sampler.h"
 #include "onnx/ops/table.h"
 
@@ -84,6 +85,10 @@ void require_regions(const OpNode& node, int64_t columns) {
   require(node.input(1).extent(1) == columns, "a region must be {} numbers", columns);
 }
 
+Value checked_images(const OpNode& node, Value indices) {
+  return checked_range(node, indices, 0, node.input(0).extent(0) - 1, "batch index");
+}
+
 Value region_align(const OpNode& node) {
   require_regions(node, 4);
   const Value x = node.input(0);
@@ -94,7 +99,8 @@ Value region_align(const OpNode& node) {
   const int64_t ratio = node.integer("sampling_ratio", 0);
   shape.resize(kRank, ratio > 0 ? ratio : largest_count(node, rows.samples, columns.samples));
 
-  const Sampler sampler = {x, {Gather::kIndexed, 1}, {along_axis(node.input(2), 0, kRank)}, shape};
+  const Sampler sampler = {
+      x, {Gather::kIndexed, 1}, {along_axis(checked_images(node, node.input(2)), 0, kRank)}, shape};
   const std::vector<Neighbours> axes = {aligned_neighbours(x, rows, shape, 0),
                                         aligned_neighbours(x, columns, shape, 1)};
   // ONNX's "max" takes the largest weighted corner, and does not interpolate first.
@@ -131,7 +137,7 @@ Value region_max_pool(const OpNode& node) {
   const int64_t most = largest_count(node, rows.samples, columns.samples);
   const Sampler sampler = {x,
                            {Gather::kIndexed, 1},
-                           {cast(column_of(node.input(1), 0), DType::i32)},
+                           {checked_images(node, cast(column_of(node.input(1), 0), DType::i32))},
                            joined({{node.input(1).extent(0), x.extent(1)}, counts, {most, most}})};
   const Value pixels = sampler.corner(
       {{rows.start + counter(rows.start, most, 4)}, {columns.start + counter(columns.start, most, 5)}});

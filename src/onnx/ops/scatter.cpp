@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/index_checks.h"
 #include "onnx/ops/sliding.h"
 #include "onnx/ops/table.h"
 
@@ -126,6 +127,7 @@ Value scatter_elements(const OpNode& node) {
   const int axis = resolve_axis(node.integer("axis", 0), data.rank());
   require(indices.rank() == data.rank() && node.input(2).shape() == indices.shape(),
           "the indices and updates do not fit the data");
+  checked_indices(node, indices, data.extent(axis));
   const int depth = indexed_depth(data, indices, axis);
   std::vector<Value> coordinates;
   for (int other = 0; other < depth; ++other) {
@@ -144,7 +146,11 @@ Value scatter_tuples(const OpNode& node) {
   const Value tuples = as_matrix(node.input(1), node.input(1).rank() - 1);
   require(tuples.extent(1) <= data.rank(), "the indices name more axes than the data has");
   std::vector<Value> coordinates;
-  for (int64_t axis = 0; axis < tuples.extent(1); ++axis) coordinates.push_back(element_at(tuples, 1, axis));
+  for (int axis = 0; axis < tuples.extent(1); ++axis) {
+    coordinates.push_back(element_at(tuples, 1, axis));
+    if (element_count(node.input(2).shape()) > 0)
+      checked_indices(node, coordinates.back(), data.extent(axis));
+  }
   return scatter_at(node, data, coordinates, {tuples.extent(0)}, node.input(2), reduction_of(node));
 }
 
@@ -168,6 +174,7 @@ Value max_unpool(const OpNode& node) {
     growth[axis] = (*wanted)[axis] - shape[axis];
     if (growth[axis] < 0) refuse("output_shape is smaller than {}", outpace::to_string(shape));
   }
+  checked_range(node, node.input(1), 0, element_count(wanted.value_or(shape)) - 1, "index");
   const Value zeros = filled(node.builder(), x.dtype(), {element_count(shape)}, 0);
   const Value placed = scatter_at(node, zeros, {node.input(1)}, x.shape(), x, std::nullopt);
   return pad(reshape(placed, shape), Shape(x.rank(), 0), growth, scalar_like(x, 0));

@@ -1,4 +1,5 @@
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/index_checks.h"
 #include "onnx/ops/repetition.h"
 #include "onnx/ops/slicing.h"
 #include "onnx/ops/table.h"
@@ -11,6 +12,7 @@ namespace {
 int64_t position_in(const OpNode& node, int index, int64_t most) {
   const int64_t length = std::ssize(node.sequence(0));
   const int64_t given = node.has_input(index) ? node.known_integer(index) : most;
+  if (node.has_input(index) && most >= 0) checked_range(node, node.input(index), -length, most, "position");
   require(given >= -length && given <= most && most >= 0, "position {} is outside a sequence of {}", given,
           length);
   return given < 0 ? given + length : given;

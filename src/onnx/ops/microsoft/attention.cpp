@@ -2,6 +2,7 @@
 
 #include "onnx/ops/heads.h"
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/index_checks.h"
 #include "onnx/ops/slicing.h"
 #include "onnx/ops/table.h"
 
@@ -112,6 +113,7 @@ Value microsoft_rotary_embedding(const OpNode& node) {
   };
   Value positions = node.input(1);
   if (positions.rank() < 2) positions = positions + iota(node.builder(), x.extent(kTimeAxis), 1, 2);
+  checked_range(node, positions, 0, node.input(2).extent(0) - 1, "position");
   const Value y = rotated_at(x, positions, table(2), table(3), node.flag("interleaved"));
   return node.input(0).rank() == 3 ? merge_heads(y) : y;
 }
@@ -153,6 +155,7 @@ Bindings group_query_attention(const OpNode& node) {
   std::vector<Value> parts = grouped_heads(node);
   const int64_t queries = parts[0].extent(kTimeAxis), total = node.known_integer(6);
   const int64_t length = std::max(total, node.has_input(3) ? node.input(3).extent(kTimeAxis) : 0);
+  checked_range(node, node.input(5), 0, length - 1, "entry of seqlens_k");
   // A prompt starts the cache, even where it is padded.
   const Value used =
       queries == total ? node.builder().scalar(DType::i64, 0)
@@ -165,6 +168,7 @@ Bindings group_query_attention(const OpNode& node) {
     const Value offset = node.has_input(9) && queries == total
                              ? slice_axis(along_axis(node.input(9), 0, 1), 0, 0, 1)
                              : scalar_like(positions, 0);
+    checked_indices(node, positions + offset, node.input(7).extent(0), "position");
     parts[index] = rotated_at(parts[index], positions + offset, node.input(7), node.input(8), interleaved);
   }
   for (int index = 1; index < 3; ++index)

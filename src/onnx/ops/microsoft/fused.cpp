@@ -1,5 +1,6 @@
 #include "onnx/ops/activation.h"
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/index_checks.h"
 #include "onnx/ops/table.h"
 
 // What onnxruntime's optimizer fuses, taken apart again.
@@ -74,10 +75,10 @@ Bindings embedding_normalization(const OpNode& node) {
   node.ignore("mask_index_type");  // says whether the second output is used
   const Value tokens = node.input(0);
   require_rank(tokens, 2, "the tokens");
-  const Value positions = node.has_input(8) ? take(node.input(3), node.input(8), 0)
+  const Value positions = node.has_input(8) ? checked_rows(node, node.input(3), node.input(8), "position")
                                             : slice_axis(node.input(3), 0, 0, tokens.extent(1));
-  Value sum = take(node.input(2), tokens, 0) + positions;
-  if (node.has_input(1)) sum = sum + take(node.input(4), node.input(1), 0);
+  Value sum = checked_rows(node, node.input(2), tokens, "token") + positions;
+  if (node.has_input(1)) sum = sum + checked_rows(node, node.input(4), node.input(1), "segment");
   const Value present = node.has_input(7) ? cast(equal(node.input(7), 1), DType::i32)
                                           : filled(node.builder(), DType::i32, tokens.shape(), 0);
   return {normalized(node, sum, 5, true), drop_axes(reduce(Op::add, present, {1}), {1}), sum};

@@ -3,6 +3,7 @@
 #include "onnx/ops/activation.h"
 #include "onnx/ops/bits.h"
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/index_checks.h"
 #include "onnx/ops/integer_products.h"
 #include "onnx/ops/narrow.h"
 #include "onnx/ops/quantization.h"
@@ -66,7 +67,8 @@ Value gather_from_blocks(const OpNode& node) {
   if (is_packed && node.has_input(3)) zero_points = unpacked(zero_points, bits, scales.extent(-1));
   const int axis = resolve_axis(node.integer("quantize_axis", 1), numbers.rank());
   const Value table = dequantized_blocks(numbers, scales, zero_points, axis, node.integer("block_size", 128));
-  return take(table, node.input(1), resolve_axis(node.integer("gather_axis", 0), table.rank()));
+  const int gathered = resolve_axis(node.integer("gather_axis", 0), table.rank());
+  return take(table, checked_indices(node, node.input(1), table.extent(gathered)), gathered);
 }
 
 Value scaled_product(Value left, Value right, Value scale, const std::optional<Value>& bias) {
