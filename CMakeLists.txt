@@ -21,10 +21,11 @@ include(cmake/dependencies.cmake)
 include(cmake/python.cmake)
 include(cmake/modules.cmake)
 include(cmake/cuda.cmake)
+include(cmake/sanitizers.cmake)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
 foreach(folder src/base src/ir src/reference src/onnx src/passes src/region src/plan src/cpu src/cuda/lower
-               src/cuda/device src/engine src/plugin src/analysis cli src/api python tests/support)
+               src/cuda/device src/engine src/plugin src/analysis cli src/api python tests/support tests/fuzz)
   add_subdirectory(${folder})
 endforeach()

@@ -13,6 +13,7 @@ JOBS ?= $(shell nproc)
 CMAKE_ARGS ?=
 PREFIX ?= /usr/local
 WEIGHTS ?= hub
+FUZZ_ARGS ?=
 
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja $(CMAKE_ARGS)
 PIP = .venv/bin/python -m pip --quiet --disable-pip-version-check
@@ -22,6 +23,7 @@ CLANG_FORMAT = $$(command -v clang-format-14 || echo clang-format)
 CPP_FILES = $(shell find cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: all compile install wheel demo test run-tests test-packages test-models test-ray test-git-install test-threads
+.PHONY: configure-sanitizers test-sanitizers fuzz
 .PHONY: lint lint-format lint-tidy lint-python lint-layers format configure-tests clean
 .NOTPARALLEL:
 
@@ -84,6 +86,21 @@ test-threads: configure-tests
 	  -DCMAKE_CXX_FLAGS=-fsanitize=thread
 	cmake --build $(BUILD)-tsan --parallel $(JOBS) --target test_api
 	$(BUILD)-tsan/bin/test_api --gtest_filter='*Threads*'
+
+configure-sanitizers: configure-tests
+	@tools/setup.sh sanitizers
+	cmake -S . -B $(BUILD)-sanitizers -G Ninja $(CMAKE_ARGS) -DCMAKE_CXX_COMPILER=clang++ -DOUTPACE_SANITIZERS=ON \
+	  -DOUTPACE_PYTHON=OFF
+
+# These two share a build of their own under AddressSanitizer and UBSan, so `make test` leaves them out.
+test-sanitizers: configure-sanitizers
+	cmake --build $(BUILD)-sanitizers --parallel $(JOBS)
+	ctest --test-dir $(BUILD)-sanitizers --parallel $(JOBS) --output-on-failure --no-tests=error
+	.venv/bin/pytest --build-folder=$(BUILD)-sanitizers tests/fuzz
+
+fuzz: configure-sanitizers
+	cmake --build $(BUILD)-sanitizers --parallel $(JOBS) --target fuzz outpace
+	PYTHONPATH=tests/conformance:tests/models .venv/bin/python tests/fuzz/run_fuzzers.py $(BUILD)-sanitizers $(FUZZ_ARGS)
 
 lint: lint-layers lint-format lint-tidy lint-python
 

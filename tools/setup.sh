@@ -3,6 +3,7 @@
 #   build  the compiler, the libraries and what builds the Python package, and CUDA from pip
 #          if there is an NVIDIA driver but no toolkit
 #   test   the same, plus GoogleTest, the linters and the Python packages of the tests
+#   sanitizers  clang with its sanitizers, libFuzzer and OpenMP
 #   cuda   CUDA's headers and libraries from pip, into .venv
 #   bench  PyTorch and the exporters, into .venv
 #   exporters BUILD  the same for the workload tests, into BUILD/exporters
@@ -112,11 +113,12 @@ case ${1:-} in
     install_cuda_if_needed
     install_requirements test
     ;;
+  sanitizers) install_packages clang libclang-rt-dev libomp-dev llvm ;;
   cuda | bench) install_requirements "$1" ;;
   exporters) install_environment "${2:-build}/exporters" bench ;;
   tensorflow | ray) install_environment "${2:-build}/$1" "$1" ;;
   *)
-    echo "usage: $0 build|test|cuda|bench|exporters|tensorflow|ray [BUILD]" >&2
+    echo "usage: $0 build|test|sanitizers|cuda|bench|exporters|tensorflow|ray [BUILD]" >&2
     exit 2
     ;;
 esac

@@ -6,7 +6,10 @@ target_link_libraries(outpace_library PRIVATE outpace_cli)
 target_include_directories(outpace_library PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # A wheel keeps the other libraries beside this one. Unlike a RUNPATH, an RPATH also finds what those need.
-target_link_options(outpace_library PRIVATE LINKER:--version-script=${exports},--no-undefined,--disable-new-dtags)
+target_link_options(outpace_library PRIVATE LINKER:--version-script=${exports},--disable-new-dtags)
+if(NOT OUTPACE_SANITIZERS) # whose run time is in the program
+  target_link_options(outpace_library PRIVATE LINKER:--no-undefined)
+endif()
 set_target_properties(
   outpace_library
   PROPERTIES OUTPUT_NAME outpace

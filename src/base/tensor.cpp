@@ -20,9 +20,10 @@ constexpr int64_t kConversionsPerTask = 1 << 18;
 // Touching fresh memory a small page at a time costs more than most of the work done on weights.
 void* allocate(int64_t bytes) {
   const int64_t alignment = bytes >= 4 * kHugePage ? kHugePage : kAlignment;
-  void* memory = std::aligned_alloc(alignment, round_up(bytes == 0 ? 1 : bytes, alignment));
-  if (memory != nullptr && alignment == kHugePage)
-    madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  // The size is not rounded up, so that AddressSanitizer sees where the tensor ends.
+  void* memory = nullptr;
+  if (posix_memalign(&memory, alignment, bytes == 0 ? 1 : bytes) != 0) return nullptr;
+  if (alignment == kHugePage) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
   return memory;
 }
 

@@ -20,4 +20,10 @@ set_source_files_properties(tile/addressing.cpp tile/arithmetic.cpp product/wind
 set_source_files_properties(simd/loops.cpp simd/product_loops.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # A Region rounds after each operation.
 set_property(SOURCE simd/loops.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+if(OUTPACE_SANITIZERS)
+  # Inlined checks make the unrolled loops so large that clang spends many minutes on their registers.
+  set_property(SOURCE simd/loops.cpp simd/product_loops.cpp APPEND PROPERTY COMPILE_OPTIONS
+               -fno-sanitize=undefined -fno-sanitize-address-use-after-scope -fsanitize-address-outline-instrumentation
+               -fno-sanitize-coverage=inline-8bit-counters,pc-table -mllvm -optimize-regalloc=0)
+endif()
 outpace_tests(cpu outpace_cpu outpace_test_support hwy::hwy)

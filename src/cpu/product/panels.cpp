@@ -1,5 +1,7 @@
 #include "cpu/product/panels.h"
 
+#include <cstring>
+
 #include "base/parallel.h"
 #include "cpu/simd/product_loops.h"
 
@@ -11,11 +13,16 @@ int64_t tap_offset(const Filters& filters, const Geometry& geometry, int64_t tap
 }
 
 // Four floats at any address, which every processor has registers for.
-using Quad = float __attribute__((vector_size(16), aligned(4), may_alias));
+using Quad = float __attribute__((vector_size(16)));
 constexpr int64_t kQuad = 4;
 
-Quad& quad_at(float* address) { return *reinterpret_cast<Quad*>(address); }
-Quad quad_at(const float* address) { return *reinterpret_cast<const Quad*>(address); }
+Quad quad_at(const float* address) {
+  Quad quad;
+  std::memcpy(&quad, address, sizeof quad);
+  return quad;
+}
+
+void store_quad(float* address, Quad quad) { std::memcpy(address, &quad, sizeof quad); }
 
 void transpose_quads(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
   const Quad a = quad_at(from), b = quad_at(from + from_stride);
@@ -24,10 +31,10 @@ void transpose_quads(const float* from, int64_t from_stride, float* to, int64_t 
              ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
   const Quad cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5),
              cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
-  quad_at(to) = __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5);
-  quad_at(to + to_stride) = __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7);
-  quad_at(to + 2 * to_stride) = __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5);
-  quad_at(to + 3 * to_stride) = __builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7);
+  store_quad(to, __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5));
+  store_quad(to + to_stride, __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7));
+  store_quad(to + 2 * to_stride, __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5));
+  store_quad(to + 3 * to_stride, __builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7));
 }
 
 // One tap of some filters and channels, into rows of `width`.
@@ -40,7 +47,7 @@ void copy_block(const float* from, const Filters& source, int64_t filters, int64
     int64_t channel = 0;
     if (count == kQuad && filter_stride == 1) {
       for (; channel < channels; ++channel)
-        quad_at(to + channel * width) = quad_at(from + channel * channel_stride);
+        store_quad(to + channel * width, quad_at(from + channel * channel_stride));
     } else if (count == kQuad && channel_stride == 1) {
       for (; channel + kQuad <= channels; channel += kQuad)
         transpose_quads(from + channel, filter_stride, to + channel * width, width);
