@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks that each folder includes only itself and the layers below it."""
+"""Checks that each folder includes only itself and the layers below it, and that no two types share a name."""
 
 import argparse
 import re
@@ -29,6 +29,8 @@ BELOW: dict[str, list[str]] = {
 NVIDIA_LAYER = "src/cuda/device"
 NVIDIA_HEADER = re.compile(r"cuda|cublas|cudnn|nvrtc|nvml")
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')
+NAMESPACE = re.compile(r"namespace ?([\w:]*) \{$")
+TYPE = re.compile(r"(?:struct|class|enum class) (\w+)(?: final)?(?: : .*)? \{")
 
 
 def layer_of(path: Path, root: Path) -> str | None:
@@ -56,6 +58,23 @@ def violations(source: Path, root: Path) -> Iterator[str]:
             yield f"{name}:{number}: only {NVIDIA_LAYER} may include {header}"
 
 
+def name_clashes(sources: list[Path], root: Path) -> Iterator[str]:
+    """The linker silently gives two such types one destructor, wherever the compiler did not inline it."""
+    homes: dict[str, Path] = {}
+    for source in (path for path in sources if path.suffix != ".cuh"):
+        name = source.relative_to(root)
+        scopes: list[str] = []
+        for line in source.read_text().splitlines():
+            if match := NAMESPACE.match(line):
+                scopes.append(match[1] or str(name))
+            elif line.startswith("}  // namespace"):
+                scopes.pop()
+            elif match := TYPE.match(line):
+                qualified = "::".join([*scopes, match[1]])
+                if homes.setdefault(qualified, name) != name:
+                    yield f"{name}: {qualified} is also defined in {homes[qualified]}"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", nargs="?", type=Path, default=Path(__file__).parents[1])
@@ -63,6 +82,7 @@ def main() -> int:
     files = sorted([*root.glob("src/**/*"), *root.glob("cli/**/*")])
     sources = [path for path in files if path.suffix in (".h", ".cpp", ".cuh")]
     found = [violation for source in sources for violation in violations(source, root)]
+    found += name_clashes(sources, root)
     print("\n".join(found) or f"layers: all {len(sources)} files include only what they may")
     return 1 if found else 0
 

@@ -25,3 +25,14 @@ def test_judges_an_include(source: str, header: str, complaint: str | None, tmp_
     done = subprocess.run([sys.executable, SCRIPT, tmp_path], capture_output=True, text=True, check=False)
     assert done.returncode == (1 if complaint else 0)
     assert (complaint or "all 3 files") in done.stdout
+
+
+@pytest.mark.parametrize(("inner", "clashes"), [("outpace", True), ("outpace::plan", False), ("", False)])
+def test_finds_two_types_of_one_name(inner: str, clashes: bool, tmp_path: Path) -> None:
+    (tmp_path / "src/base").mkdir(parents=True)
+    for name, scope in {"a.h": "outpace", "b.cpp": inner}.items():
+        opening = f"namespace {scope}".strip()
+        (tmp_path / "src/base" / name).write_text(f"{opening} {{\nstruct Order {{}};\n}}  // {opening}\n")
+    done = subprocess.run([sys.executable, SCRIPT, tmp_path], capture_output=True, text=True, check=False)
+    assert done.returncode == clashes
+    assert ("outpace::Order is also defined in src/base/a.h" in done.stdout) == clashes

@@ -16,7 +16,7 @@ struct Build {
   const BuildOptions& options;
   std::shared_ptr<Kernels> kernels;
   std::unique_ptr<Launcher> launcher = std::make_unique<Launcher>();
-  Constants constants = {};
+  HostConstants constants = {};
   ProgramSummary summary = {};
 
   bool uses_programmatic_edges() const {

@@ -34,7 +34,7 @@ ConstantUses constants_used_by(const Plan& plan, const Tactics& tactics) {
   return uses;
 }
 
-void Constants::prepare(const ConstantUses& uses) {
+void HostConstants::prepare(const ConstantUses& uses) {
   std::vector<const ConstantUses::value_type*> missing;
   for (const auto& use : uses) {
     if (!tensors_.contains(use.first)) missing.push_back(&use);
@@ -44,14 +44,14 @@ void Constants::prepare(const ConstantUses& uses) {
   for (size_t index = 0; index < made.size(); ++index) tensors_[missing[index]->first] = made[index];
 }
 
-ConstantOffsets Constants::place(const ConstantUses& uses, Layout& layout) const {
+ConstantOffsets HostConstants::place(const ConstantUses& uses, Layout& layout) const {
   ConstantOffsets offsets;
   for (const auto& use : uses) offsets[use.first] = layout.add(byte_size(use.first));
   return offsets;
 }
 
-void Constants::upload(const ConstantOffsets& offsets, const DeviceMemory& memory,
-                       const Stream& stream) const {
+void HostConstants::upload(const ConstantOffsets& offsets, const DeviceMemory& memory,
+                           const Stream& stream) const {
   for (const auto& [key, offset] : offsets) {
     const Tensor& tensor = tensors_.at(key);
     stream.upload(memory.at(offset), tensor.bytes(), tensor.byte_size());

@@ -21,7 +21,7 @@ using ConstantUses = std::map<std::string, PackedConstant>;
 ConstantUses constants_used_by(const Plan& plan, const Tactics& tactics);
 
 // The constants that launches refer to, on the host and in their final form.
-class Constants {
+class HostConstants {
  public:
   // Converts or packs those that are new, in parallel.
   void prepare(const ConstantUses& uses);

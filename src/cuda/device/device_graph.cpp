@@ -145,8 +145,8 @@ Nodes nodes_of(CUgraph graph) {
 }
 
 // From the wanted schedule down to a plain chain.
-std::vector<Schedule> fallbacks_of(const Schedule& wanted) {
-  std::vector<Schedule> schedules = {wanted};
+std::vector<StepOrder> fallbacks_of(const StepOrder& wanted) {
+  std::vector<StepOrder> schedules = {wanted};
   if (wanted.programmatic) schedules.push_back({wanted.dependencies, false});
   if (wanted.dependencies.empty()) return schedules;
   if (wanted.programmatic) schedules.push_back({{}, true});
@@ -161,7 +161,8 @@ std::shared_mutex& recordings_mutex() {
   return mutex;
 }
 
-DeviceGraph::DeviceGraph(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule) {
+DeviceGraph::DeviceGraph(const Stream& stream, const std::vector<Commands>& steps,
+                         const StepOrder& schedule) {
   const auto is_recordable = [](const Commands& step) {
     return std::ranges::all_of(step, &Command::is_recordable);
   };
@@ -169,7 +170,7 @@ DeviceGraph::DeviceGraph(const Stream& stream, const std::vector<Commands>& step
     build_best(stream, steps, schedule);
     return;
   }
-  const Schedule chain{{}, schedule.programmatic};
+  const StepOrder chain{{}, schedule.programmatic};
   Commands pending;
   for (const Commands& step : steps) {
     for (const Command& command : step) {
@@ -185,9 +186,9 @@ DeviceGraph::DeviceGraph(const Stream& stream, const std::vector<Commands>& step
 }
 
 void DeviceGraph::build_best(const Stream& stream, const std::vector<Commands>& steps,
-                             const Schedule& schedule) {
+                             const StepOrder& schedule) {
   std::string reason;
-  for (const Schedule& attempt : fallbacks_of(schedule)) {
+  for (const StepOrder& attempt : fallbacks_of(schedule)) {
     try {
       build(stream, steps, attempt);
     } catch (const Refusal& refusal) {
@@ -203,7 +204,7 @@ void DeviceGraph::build_best(const Stream& stream, const std::vector<Commands>& 
   throw Refusal(reason);
 }
 
-void DeviceGraph::build(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule) {
+void DeviceGraph::build(const Stream& stream, const std::vector<Commands>& steps, const StepOrder& schedule) {
   if (std::ranges::all_of(steps, &Commands::empty)) return;
   const auto [graph, edges] = record_undisturbed(stream, steps, schedule.dependencies);
   for (const Edge& edge : edges) {

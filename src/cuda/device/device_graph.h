@@ -14,7 +14,7 @@ namespace outpace::cuda {
 std::shared_mutex& recordings_mutex();
 
 // How the steps of a graph wait for each other.
-struct Schedule {
+struct StepOrder {
   std::vector<std::vector<int>> dependencies;  // of each step; if empty, the steps form one chain
   bool programmatic = false;                   // our kernels start while the kernels before them finish
 };
@@ -25,7 +25,7 @@ class DeviceGraph {
  public:
   DeviceGraph() = default;
   // Settles for a plainer schedule if the driver refuses this one. Library calls must have run before.
-  DeviceGraph(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule);
+  DeviceGraph(const Stream& stream, const std::vector<Commands>& steps, const StepOrder& schedule);
 
   void launch(const Stream& stream) const;
   // Milliseconds of each of `runs` launches back to back, after one that is not timed.
@@ -35,8 +35,8 @@ class DeviceGraph {
   const std::vector<std::string>& notes() const { return notes_; }  // what was given up, and why
 
  private:
-  void build_best(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule);
-  void build(const Stream& stream, const std::vector<Commands>& steps, const Schedule& schedule);
+  void build_best(const Stream& stream, const std::vector<Commands>& steps, const StepOrder& schedule);
+  void build(const Stream& stream, const std::vector<Commands>& steps, const StepOrder& schedule);
 
   std::vector<std::function<void(CUstream)>> pieces_;
   int kernel_count_ = 0;

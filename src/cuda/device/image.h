@@ -16,7 +16,7 @@ struct Image {
   ProgramSummary summary;
   std::vector<Tactic> tactics;                 // by step
   std::vector<std::vector<BufferId>> scratch;  // by step
-  Schedule schedule;
+  StepOrder schedule;
   std::shared_ptr<Kernels> kernels;
   WeightStore::Weights weights;
 };

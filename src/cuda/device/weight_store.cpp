@@ -31,7 +31,7 @@ std::shared_ptr<WeightStore::Forms> WeightStore::forms_of(const Tensor& tensor) 
   return forms;
 }
 
-WeightStore::Weights WeightStore::provide(const Plan& plan, const Tactics& tactics, Constants& constants,
+WeightStore::Weights WeightStore::provide(const Plan& plan, const Tactics& tactics, HostConstants& constants,
                                           const Stream& stream) {
   const std::lock_guard lock(mutex_);
   std::erase_if(tensors_, [](const auto& entry) { return entry.second.expired(); });

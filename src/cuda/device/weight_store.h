@@ -24,7 +24,7 @@ class WeightStore {
     int64_t bytes = 0, uploaded_bytes = 0;
   };
 
-  Weights provide(const Plan& plan, const Tactics& tactics, Constants& constants, const Stream& stream);
+  Weights provide(const Plan& plan, const Tactics& tactics, HostConstants& constants, const Stream& stream);
 
  private:
   std::shared_ptr<Forms> forms_of(const Tensor& tensor);
