@@ -103,6 +103,14 @@ def max_unpool(g: Nodes) -> None:
     g.add("MaxUnpool", g.fed(x), g.either(indices), kernel_shape=[2, g.pick(2, 3)], strides=[2, 2])
 
 
+def pool_and_unpool(g: Nodes) -> None:
+    shape = [2, 2, g.pick(4, 5), g.pick(6, 7)]
+    window = {"kernel_shape": [2, 2], "strides": [2, 2]}
+    x = g.rng.permutation(np.prod(shape)).reshape(shape).astype(np.float32)
+    g.add("MaxPool", g.fed(x), outputs=2, **window)
+    g.add("MaxUnpool", *g.nodes[-1].output, g.i64(shape), **window)
+
+
 def nonzero(g: Nodes) -> None:
     g.add("NonZero", g.fed(g.numbers(g.shape(0, 1, 3, 3, 9, 9), 0, g.pick(0, 1, 1, 5))))
 
@@ -129,7 +137,7 @@ def non_max_suppression(g: Nodes) -> None:
     g.add("NonMaxSuppression", boxes, scores, *given, center_point_box=g.pick(0, 1))
 
 
-FAMILIES = [top_k, cumulative_sum, scatter_elements, scatter_tuples, max_unpool]
+FAMILIES = [top_k, cumulative_sum, scatter_elements, scatter_tuples, max_unpool, pool_and_unpool]
 FAMILIES += [nonzero, compress, unique, non_max_suppression]
 
 

@@ -154,7 +154,8 @@ Value scatter_tuples(const OpNode& node) {
   return scatter_at(node, data, coordinates, {tuples.extent(0)}, node.input(2), reduction_of(node));
 }
 
-// The indices count in the shape that the attributes give, which output_shape then pads.
+// A MaxPool's indices count in its input, which output_shape describes. In ONNX's own test, which feeds the
+// indices, they count in the shape that the attributes give, and output_shape pads that.
 Value max_unpool(const OpNode& node) {
   const Value x = node.input(0);
   const Sliding sliding = read_sliding(node, node.required<Shape>("kernel_shape"));
@@ -169,6 +170,8 @@ Value max_unpool(const OpNode& node) {
     shape[axis + 2] = element_count({shape[axis + 2], sliding.strides[axis]}) - sliding.strides[axis] +
                       sliding.taps[axis] - sliding.before[axis] - sliding.after[axis];
   }
+  if (wanted && node.input(1).kind() != Kind::input && node.input(1).kind() != Kind::constant)
+    shape = *wanted;
   for (int axis = 0; wanted && axis < x.rank(); ++axis) {
     require((*wanted)[axis] >= 0, "output_shape is negative");
     growth[axis] = (*wanted)[axis] - shape[axis];
