@@ -66,6 +66,9 @@ TEST_P(Tactics, Products) {
 TEST_P(Tactics, Attention) {
   check(20, [](int seed) { return random_attention(seed, seed % 4 == 0 ? 61 : 1); });
 }
+TEST_P(Tactics, AttentionByWarps) {
+  check(10, [](int seed) { return random_attention(seed, seed % 4 == 0 ? 61 : 1); }, {"wgmma"});
+}
 TEST_P(Tactics, Reductions) {
   check(40, [](int seed) { return random_reduction(seed, seed % 8 == 0 ? 31 : 1); });
 }

@@ -143,6 +143,13 @@ int even_tile(int64_t extent, int most) {
   return static_cast<int>(ceil_div(sixteens, ceil_div(sixteens, most)));
 }
 
+// In sixteens, best guess first. The longest tiles of wide heads leave room for only one block.
+Axes warpgroup_key_tiles(const Step& step, bool flexible) {
+  const Shape& keys = step.operands[1].shape;
+  if (flexible && keys[2] <= 64) return {4, 6, 8};
+  return std::max(keys[3], step.region.extents[3]) > 64 ? Axes{6, 8, 4} : Axes{8, 6, 4};
+}
+
 }  // namespace
 
 std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, const DeviceSpec& device,
@@ -172,12 +179,15 @@ std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, con
   };
   if (device.capability == 90 && is_half(dtype_of(plan, step.operands[0])) && !disabled.contains("wgmma")) {
     for (const int warps : {4, 8}) {
-      for (const int keys : {4, 6, 8})
+      for (const int keys : warpgroup_key_tiles(step, flexible))
         if (warps == 4 || query_count > 64) offer({warps, 16 * even_tile(key_count, keys), true});
     }
   }
+  // Single warps are slower than warpgroups, so one tiling is enough to confirm those.
+  const size_t most = candidates.empty() ? SIZE_MAX : candidates.size() + 1;
   for (const int warps : plentiful ? Axes{4, 8} : Axes{2, 4, 1}) {
-    for (const int keys : key_tiles) offer({even_tile(query_count, warps), 16 * even_tile(key_count, keys)});
+    for (const int keys : key_tiles)
+      if (candidates.size() < most) offer({even_tile(query_count, warps), 16 * even_tile(key_count, keys)});
   }
   return candidates;
 }
