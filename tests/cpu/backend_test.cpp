@@ -38,9 +38,8 @@ TEST(CpuBackend, TooLittleMemoryGivesTheSizeNeeded) {
   Case test;
   const Value column = test.input({1 << 20, 1});
   const Value square = matmul(column, reshape(column, {1, 1 << 20}));
-  test.build({matmul(square, column)});
-  const std::string message = refusal(ErrorKind::device, [&] { test.program().make_context(); });
-  EXPECT_NE(message.find("needs 41943"), std::string::npos) << message;
+  const std::string message = refusal(ErrorKind::device, [&] { test.build({matmul(square, column)}); });
+  EXPECT_NE(message.find("takes 4.00 TiB"), std::string::npos) << message;
 }
 
 TEST(CpuBackend, ContextsOfOneProgramRunSideBySide) {

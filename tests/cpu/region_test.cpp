@@ -124,6 +124,12 @@ TEST(CpuRegions, LongSumsStayAccurate) {
 TEST(CpuRegions, ANormOverAFewLongColumnsIsCutIntoParts) {
   Case test;
   EXPECT_TRUE(test.matches({norm(test.input({2, 4096, 32}) + 3.0, {{1}, 1e-5})}));
+  EXPECT_EQ(test.tactics(), "tiles + tiles + tiles\ntiles + tiles + tiles\ntiles\n");
+}
+
+TEST(CpuRegions, ASoftmaxOverAFewLongColumnsIsCutIntoParts) {
+  Case test;
+  EXPECT_TRUE(test.matches({softmax(test.input({2, 4096, 32}), 1)}));
   EXPECT_EQ(test.tactics(), "tiles + tiles + tiles + tiles + tiles\n");
 }
 

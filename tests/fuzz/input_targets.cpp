@@ -43,7 +43,8 @@ onnx::Source profiled_model() {
   std::string y = model.op("Relu", {model.op("Conv", {x, weights})});
   y = model.op("Softmax",
                {model.op("MatMul", {model.op("Transpose", {y}, {{"perm", Shape{0, 1, 3, 2}}}), y})});
-  y = model.op("Concat", model.op_with_outputs(2, "Split", {y}), {{"axis", int64_t{1}}});
+  const onnx::AttributeMap along_channels = {{"axis", int64_t{1}}};
+  y = model.op("Concat", model.op_with_outputs(2, "Split", {y}, along_channels), along_channels);
   model.output("y", model.op("ReduceSum", {model.op("Flatten", {y}), model.integers({0})}));
   onnx::Source source = model.finish();
   for (onnx::SourceNode& node : source.graph.nodes) node.name = "/a.0/" + node.op_type;

@@ -310,7 +310,7 @@ def test_writes_nothing_if_the_check_fails(make: Make) -> None:
 
 
 def huge_fill(g: Graph) -> Case:
-    g.output(g.op("ConstantOfShape", g.i64([1 << 20, 1 << 20])), [1 << 20, 1 << 20], TensorProto.FLOAT)
+    g.output(g.op("ConstantOfShape", g.i64([1 << 18, 1 << 17])), [1 << 18, 1 << 17], TensorProto.FLOAT)
     return Case([])
 
 

@@ -55,9 +55,12 @@ TEST(OnnxNarrowTypes, ScalesRoundAsTold) {
   EXPECT_TRUE(holds(rounded("nearest"), {4}, {0, 127, 128, 129}));
 }
 
-TEST(OnnxNarrowTypes, AFloatThatDoesNotFitIsRefused) {
+TEST(OnnxNarrowTypes, AStoredFloatThatDoesNotFitIsRefused) {
   const auto narrowed = [](double last) {
-    return converted_by("Cast", reals({2}, {-8.5, last}), ElementType::f32, ElementType::i4);
+    const AttributeMap attributes = {{"to", static_cast<int64_t>(ElementType::i4)}};
+    Source source = OneNode{"Cast", {reals({2}, {-8.5, last})}, attributes, 26, 1, 0}.source();
+    source.graph.outputs[0].type = ElementType::i4;
+    return evaluate(import_for_inputs(source, {}, evaluate), {})[0];
   };
   EXPECT_TRUE(holds(narrowed(7.5), {2}, {8, 7}));
   EXPECT_TRUE(fails_with(ErrorKind::unsupported, {"Cast", "does not fit int4"}, [&] { narrowed(8); }));
