@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "cuda/lower/tactic.h"
 #include "engine/spelling.h"
 #include "plan/planner.h"
 
@@ -49,10 +48,6 @@ Plan plan_keeping(const Float32Nodes& nodes, Graph graph, const PlanOptions& opt
 
 PlanTarget target_of(const Backend& backend, Precision precision, Float32Nodes float32) {
   return {backend.plan_options(precision), backend.has_tensor_cores(), std::move(float32)};
-}
-
-PlanTarget h100_target(Precision precision) {
-  return {cuda::plan_options_for(cuda::DeviceSpec::h100(), precision), true};
 }
 
 std::vector<std::string> optimization_names() {

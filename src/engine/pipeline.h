@@ -21,7 +21,6 @@ struct PlanTarget {
 };
 
 PlanTarget target_of(const Backend& backend, Precision precision, Float32Nodes float32 = {});
-PlanTarget h100_target(Precision precision);
 
 // Disabling one of these keeps each such node as a step of its own, as an engine of layers would.
 constexpr const char* kShortReductions = "short-reductions";

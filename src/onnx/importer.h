@@ -33,7 +33,4 @@ std::vector<UnsupportedNode> unsupported_nodes(const Source& source);
 // Fails with one error that lists them, if there are any.
 void require_known_operators(const Source& source);
 
-// The operators of ONNX's default domain that import_model knows, in alphabetical order.
-std::vector<std::string> supported_ops();
-
 }  // namespace outpace::onnx

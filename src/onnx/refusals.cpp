@@ -74,10 +74,4 @@ void require_known_operators(const Source& source) {
   if (!refusals.nodes().empty()) throw Error(ErrorKind::unsupported, refusals.message());
 }
 
-std::vector<std::string> supported_ops() {
-  std::vector<std::string> names;
-  for (const auto& [name, function] : op_tables().at("")) names.emplace_back(name);
-  return names;
-}
-
 }  // namespace outpace::onnx

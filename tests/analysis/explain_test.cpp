@@ -5,6 +5,7 @@
 #include "analysis/explain/trt_profile.h"
 #include "engine/examples.h"
 #include "onnx/importer.h"
+#include "support/h100_target.h"
 
 namespace outpace::analysis {
 namespace {
@@ -17,7 +18,7 @@ constexpr DeviceLimits kH100Limits{798e12, 3e12, 1.5e-6};
 Explanation imagined_run(const onnx::Source& source, const std::set<std::string>& disabled = {},
                          double slowness = 1.2) {
   const Graph imported = onnx::import_model(source, {});
-  const PlanTarget target = h100_target(Precision::fp16);
+  const PlanTarget target = testing::h100_target(Precision::fp16);
   std::vector<RewriteNote> notes;
   const Plan plan = plan_for(optimize_for(imported, target, disabled, &notes), target, disabled);
   Explanation result{.limits = kH100Limits, .nodes = model_nodes(source, imported)};

@@ -12,6 +12,7 @@
 #include "engine/examples.h"
 #include "onnx/importer.h"
 #include "reference/evaluator.h"
+#include "support/h100_target.h"
 
 namespace outpace::analysis {
 namespace {
@@ -24,7 +25,7 @@ class TestBackend : public EmulatedBackend {
  public:
   using Fault = std::function<void(Plan&, const BuildOptions&)>;
 
-  explicit TestBackend(Fault fault = {}) : EmulatedBackend(h100_target), fault_(std::move(fault)) {}
+  explicit TestBackend(Fault fault = {}) : EmulatedBackend(testing::h100_target), fault_(std::move(fault)) {}
 
   std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const override {
     ++builds;

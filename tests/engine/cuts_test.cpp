@@ -251,7 +251,7 @@ TEST_P(Cuts, OnePathIsAProgramThatCanBeTimed) {
   EXPECT_EQ(program->plan().origins.size(), graph_for_inputs(*engine, inputs).origins.size());
 }
 
-INSTANTIATE_TEST_SUITE_P(OnEachDevice, Cuts, testing::Values(DeviceKind::cpu, DeviceKind::cuda),
+INSTANTIATE_TEST_SUITE_P(OnEachDevice, Cuts, ::testing::Values(DeviceKind::cpu, DeviceKind::cuda),
                          [](const auto& each) { return std::string(name_of(each.param)); });
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "engine/execution_context.h"
 #include "onnx/importer.h"
 #include "reference/evaluator.h"
+#include "support/h100_target.h"
 
 namespace outpace::examples {
 namespace {
@@ -114,7 +115,7 @@ TEST(Engine, DisablingFusedAttentionDecomposesIt) {
   const Graph graph = builder.finish();
   const auto fused = [&](const std::set<std::string>& disabled) {
     check_optimization_names(disabled);
-    const Plan plan = plan_for(graph, h100_target(Precision::fp16), disabled);
+    const Plan plan = plan_for(graph, testing::h100_target(Precision::fp16), disabled);
     return std::ranges::count(plan.steps, StepKind::attention, &Step::kind);
   };
   EXPECT_EQ(fused({}), 1);

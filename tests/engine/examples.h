@@ -64,29 +64,30 @@ inline onnx::Source unsupported_model(const onnx::Dim& extent) {
   return model.finish();
 }
 
-inline testing::AssertionResult mentions(const std::string& text, const std::vector<std::string>& phrases) {
+inline ::testing::AssertionResult mentions(const std::string& text, const std::vector<std::string>& phrases) {
   for (const std::string& phrase : phrases) {
     if (text.find(phrase) == std::string::npos)
-      return testing::AssertionFailure() << "no '" << phrase << "' in:\n" << text;
+      return ::testing::AssertionFailure() << "no '" << phrase << "' in:\n" << text;
   }
-  return testing::AssertionSuccess();
+  return ::testing::AssertionSuccess();
 }
 
-inline testing::AssertionResult refuses(const std::function<void()>& action, ErrorKind kind,
-                                        const std::vector<std::string>& phrases) {
+inline ::testing::AssertionResult refuses(const std::function<void()>& action, ErrorKind kind,
+                                          const std::vector<std::string>& phrases) {
   try {
     action();
   } catch (const Error& error) {
-    if (error.kind() != kind) return testing::AssertionFailure() << "another kind of error: " << error.what();
+    if (error.kind() != kind)
+      return ::testing::AssertionFailure() << "another kind of error: " << error.what();
     return mentions(error.what(), phrases);
   }
-  return testing::AssertionFailure() << "nothing was refused";
+  return ::testing::AssertionFailure() << "nothing was refused";
 }
 
 inline std::string content_of(const std::string& path) { return std::string(map_file(path).view); }
 
 // A test with an empty folder of its own, whose name has a space and a letter outside ASCII.
-class FolderTest : public testing::Test {
+class FolderTest : public ::testing::Test {
  protected:
   void SetUp() override {
     folder_ = (std::filesystem::temp_directory_path() / "outpace é XXXXXX").string();

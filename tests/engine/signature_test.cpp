@@ -11,8 +11,8 @@ Signature taking(DType dtype, std::vector<onnx::Dim> dims) {
   return Signature(model.finish());
 }
 
-testing::AssertionResult refuses_inputs(const Signature& signature, const std::vector<NamedTensor>& inputs,
-                                        const std::vector<std::string>& phrases) {
+::testing::AssertionResult refuses_inputs(const Signature& signature, const std::vector<NamedTensor>& inputs,
+                                          const std::vector<std::string>& phrases) {
   return refuses([&] { signature.bind(inputs); }, ErrorKind::bad_input, phrases);
 }
 

@@ -16,6 +16,7 @@
 #include "onnx/writer.h"
 #include "reference/evaluator.h"
 #include "reference/work.h"
+#include "support/h100_target.h"
 
 namespace outpace::fuzz {
 namespace {
@@ -44,7 +45,7 @@ bool is_exact(const Graph& graph) {
 }
 
 void lower_for_h100(const Graph& imported, Precision precision) {
-  const PlanTarget target = h100_target(precision);
+  const PlanTarget target = testing::h100_target(precision);
   const Graph optimized = optimize_for(imported, target, {});
   expect(outcome_of([&] { verify(optimized); }) == "accepted", "rewrites keep a graph well formed");
   const Plan plan = plan_for(optimized, target, {});

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "onnx/harness.h"
+#include "onnx/ops/table.h"
 
 namespace outpace::onnx {
 namespace {
@@ -212,7 +213,8 @@ TEST(OnnxImporter, UnfitOperandsNeverBreakAnOperator) {
       {"axis", int64_t{1}},           {"kernel_shape", Shape{2}},  {"blocksize", int64_t{2}},
       {"size", int64_t{2}},           {"num_groups", int64_t{1}},  {"equation", std::string("ij,j...")},
       {"sampling_ratio", int64_t{1}}, {"q_num_heads", int64_t{1}}, {"kv_num_heads", int64_t{1}}};
-  for (const std::string& op_type : supported_ops()) {
+  for (const auto& entry : op_tables().at("")) {
+    const std::string op_type(entry.first);
     for (int trial = 0; trial < 100; ++trial) {
       OneNode node = {op_type, {}, trial % 2 == 0 ? plausible : AttributeMap{}, trial % 4 == 1 ? 9 : 25,
                       1,       0};

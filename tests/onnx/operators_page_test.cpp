@@ -24,11 +24,11 @@ defines from them. [Limits](limits.md) lists the operators that are missing and 
 )";
 
 std::string operators_page() {
-  const std::vector<std::string> names = supported_ops();
+  const OpTable& names = op_tables().at("");
   std::map<char, std::string> rows;
-  for (const std::string& name : names) {
+  for (const auto& [name, function] : names) {
     std::string& row = rows[name.front()];
-    row += (row.empty() ? "" : ", ") + name;
+    row += (row.empty() ? "" : ", ") + std::string(name);
   }
   std::string page =
       fmt::format(fmt::runtime(kOperatorsIntroduction), names.size(), kOldestOpset, kNewestOpset);
