@@ -68,7 +68,7 @@ void check_optimization_names(const std::set<std::string>& names) {
   }
 }
 
-Graph optimize_for(const Graph& imported, const PlanTarget& target, const std::set<std::string>& disabled,
+Graph optimize_for(Graph imported, const PlanTarget& target, const std::set<std::string>& disabled,
                    std::vector<RewriteNote>* notes) {
   const bool tensor_cores = target.has_tensor_cores && target.options.precision != Precision::fp32;
   std::set<std::string> rules = those_among(disabled, rewrite_names());
@@ -77,7 +77,7 @@ Graph optimize_for(const Graph& imported, const PlanTarget& target, const std::s
     rules.insert({"merge-rearrangements", "permute-after-map", "permute-after-concat", "permute-after-pad",
                   "permute-after-reduce", "rearrangement-after-map"});
   }
-  return optimize(imported,
+  return optimize(std::move(imported),
                   {.tensor_cores = tensor_cores,
                    .disabled = rules,
                    .constants = target.constants,

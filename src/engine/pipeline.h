@@ -36,7 +36,7 @@ void check_optimization_names(const std::set<std::string>& names);
 
 // Each stage takes the names that are its own from `disabled`.
 
-Graph optimize_for(const Graph& imported, const PlanTarget& target, const std::set<std::string>& disabled,
+Graph optimize_for(Graph imported, const PlanTarget& target, const std::set<std::string>& disabled,
                    std::vector<RewriteNote>* notes = nullptr);
 Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<std::string>& disabled);
 std::set<std::string> disabled_in_backend(const std::set<std::string>& disabled);

@@ -1,6 +1,7 @@
 #include "ir/builder.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -106,18 +107,34 @@ Value Builder::constant(Tensor tensor) {
 
 Value Builder::scalar(DType dtype, double value) { return constant(Tensor::of(dtype, {}, {value})); }
 
-Value Builder::add(Node node) {
-  merge_origins(node.origins, origins_);
-  if (node.kind != Kind::input) {
-    const uint64_t hash = hash_node(node);
-    for (auto [entry, end] = by_hash_.equal_range(hash); entry != end; ++entry) {
-      Node& earlier = graph_.nodes[entry->second];
-      if (!same_node(earlier, node)) continue;
-      merge_origins(earlier.origins, node.origins);
-      return {this, entry->second};
-    }
-    by_hash_.emplace(hash, graph_.size());
+void Builder::grow_table() {
+  constexpr size_t kLeastEntries = 64;
+  std::vector<Entry> larger(std::max(kLeastEntries, std::bit_ceil(4 * graph_.nodes.size())));
+  for (const Entry& entry : by_hash_) {
+    if (entry.id < 0) continue;
+    size_t place = entry.hash & (larger.size() - 1);
+    while (larger[place].id >= 0) place = (place + 1) & (larger.size() - 1);
+    larger[place] = entry;
   }
+  by_hash_ = std::move(larger);
+}
+
+Value Builder::add(Node node) {
+  if (node.kind != Kind::input) {
+    if (2 * graph_.nodes.size() >= by_hash_.size()) grow_table();
+    const auto hash = static_cast<uint32_t>(hash_node(node));
+    size_t place = hash & (by_hash_.size() - 1);
+    for (; by_hash_[place].id >= 0; place = (place + 1) & (by_hash_.size() - 1)) {
+      const Entry& entry = by_hash_[place];
+      Node& earlier = graph_.nodes[entry.id];
+      if (entry.hash != hash || !same_node(earlier, node)) continue;
+      merge_origins(earlier.origins, node.origins);
+      merge_origins(earlier.origins, origins_);
+      return {this, entry.id};
+    }
+    by_hash_[place] = {hash, graph_.size()};
+  }
+  merge_origins(node.origins, origins_);
   graph_.nodes.push_back(std::move(node));
   return {this, graph_.size() - 1};
 }

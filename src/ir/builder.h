@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "ir/graph.h"
@@ -42,9 +41,16 @@ class Builder {
   Graph finish();  // without the nodes that no output needs; inputs always stay
 
  private:
+  struct Entry {
+    uint32_t hash = 0;
+    NodeId id = -1;
+  };
+
+  void grow_table();
+
   Graph graph_;
   std::vector<int> origins_;
-  std::unordered_multimap<uint64_t, NodeId> by_hash_;
+  std::vector<Entry> by_hash_;  // probed linearly, and at most half full
 };
 
 // The functions below check their operands and fail with ErrorKind::invalid_model. Axes are not

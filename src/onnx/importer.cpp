@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "base/memory.h"
 #include "base/model_limits.h"
 #include "onnx/custom_operators.h"
 #include "onnx/narrow_type.h"
@@ -284,7 +283,7 @@ class Importer final : public TracingContext {
     Origin origin{scope_->origin_prefix + display_name(node), node.op_type};
     name_bytes_ += std::ssize(origin.name);
     require_within_limit(name_bytes_ <= kMostNameBytes,
-                         "the names of the inlined nodes exceed the limit of {}", byte_count(kMostNameBytes));
+                         "the names of the inlined nodes exceed the limit of {} MiB", kMostNameBytes >> 20);
     return entry->second = builder_.add_origin(std::move(origin));
   }
 

@@ -1,6 +1,7 @@
 #include "passes/optimize.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "passes/driver.h"
@@ -39,10 +40,11 @@ class Pipeline {
   Pipeline(const OptimizeOptions& options, bool takes_notes)
       : options_(options), taken_(takes_notes ? &notes_ : nullptr) {}
 
-  Graph run(const Graph& graph) {
+  Graph run(Graph graph) {
     static const Families first = recognizing(), second = folding(), third = narrowing();
     static const Families for_tensor_cores = {tensor_core_rules()}, last = tidying();
-    start({graph.nodes, graph.inputs, graph.outputs});
+    std::vector<Origin> origins = std::exchange(graph.origins, {});
+    start(std::move(graph));
     rewrite(first);
     rewrite(second);
     rewrite(third);
@@ -56,7 +58,7 @@ class Pipeline {
       result = folded();
     }
     if (options_.constants != nullptr) share_constants(result, *options_.constants);
-    result.origins = graph.origins;
+    result.origins = std::move(origins);
     notes_.declined = std::move(declined);
     return result;
   }
@@ -109,10 +111,10 @@ void check_names(const std::set<std::string>& disabled) {
 
 namespace outpace {
 
-Graph optimize(const Graph& graph, const OptimizeOptions& options, std::vector<RewriteNote>* notes) {
+Graph optimize(Graph graph, const OptimizeOptions& options, std::vector<RewriteNote>* notes) {
   if (!options.disabled.empty()) passes::check_names(options.disabled);
   passes::Pipeline pipeline(options, notes != nullptr);
-  Graph result = pipeline.run(graph);
+  Graph result = pipeline.run(std::move(graph));
   if (notes != nullptr) {
     const auto& [applied, declined] = pipeline.notes();
     notes->insert(notes->end(), applied.begin(), applied.end());

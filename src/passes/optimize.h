@@ -25,7 +25,7 @@ struct RewriteNote {
   std::string declined;  // why not; empty if it applied
 };
 
-Graph optimize(const Graph& graph, const OptimizeOptions& options, std::vector<RewriteNote>* notes = nullptr);
+Graph optimize(Graph graph, const OptimizeOptions& options, std::vector<RewriteNote>* notes = nullptr);
 
 // The names that `disabled` accepts.
 std::vector<std::string> rewrite_names();

@@ -134,7 +134,7 @@ def functions_that_multiply():
     return nested_calls(60, calls=2)
 
 
-@refused("names", "256.0 MiB")
+@refused("names", "256 MiB")
 def names_that_multiply():
     model = nested_calls(9, calls=2)
     model.graph.node[0].name = "n" * 2**20
