@@ -118,8 +118,9 @@ double growth_of(const Graph& graph, const Node& node, const std::vector<double>
 }
 
 // Nodes that reach an equality, a rounding or an index through maps and views, where a last digit changes the
-// outcome.
-std::vector<bool> needing_every_digit(const Graph& graph) {
+// outcome. At bfloat16, so do those that reach a norm: a transformer's residuals would gather a rounding of
+// eight bits from every layer.
+std::vector<bool> needing_every_digit(const Graph& graph, Precision precision) {
   std::vector<bool> needs(graph.size());
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
@@ -128,7 +129,8 @@ std::vector<bool> needing_every_digit(const Graph& graph) {
     const bool rounds = op == Op::equal || op == Op::floor || op == Op::ceil || op == Op::round ||
                         op == Op::rem || op == Op::sin || op == Op::cos ||
                         (op == Op::cast && !is_float(node.dtype)) || node.kind == Kind::sort ||
-                        node.kind == Kind::suppress;
+                        node.kind == Kind::suppress ||
+                        (node.kind == Kind::norm && precision == Precision::bf16);
     for (const NodeId input : node.inputs) needs[input] = needs[input] || needs[id] || rounds;
     // What is added just before a softmax is a mask, which as an input may hold any number.
     if (node.kind == Kind::softmax) {
@@ -177,7 +179,7 @@ DType operand_type(DType dtype, Precision precision) {
 
 std::vector<StorageType> storage_types(const Graph& graph, Precision precision, ConstantCache* constants) {
   const auto consumers = consumers_of(graph);
-  const std::vector<bool> exact = needing_every_digit(graph);
+  const std::vector<bool> exact = needing_every_digit(graph, precision);
   const std::vector<bool> kept = around_kept_nodes(graph);
   std::vector<double> growths(graph.size(), 1);
   std::vector<StorageType> types;

@@ -51,6 +51,18 @@ TEST(HalfStorage, ANormOverFewLongRowsIsSplitAndKeepsItsSquares) {
   EXPECT_LE(worst_error(run_on_host(plan, inputs), evaluate(graph, inputs)), 1e-3);
 }
 
+TEST(HalfStorage, ResidualsBetweenNormsAreNotRoundedToBfloat16) {
+  Builder builder;
+  Value x = builder.input("x", DType::f32, {80, 64});
+  const Value weights = builder.constant(Tensor::zeros(DType::f32, {64, 64}));
+  for (int layer = 0; layer < 3; ++layer) x = norm(x + matmul(x, weights), {{1}, 1e-5}) * 1.5;
+  builder.output("y", x);
+  const Graph graph = builder.finish();
+  const std::vector<Tensor> inputs = random_inputs(graph, 0);
+  EXPECT_LE(worst_error(run_on_host(plan_for_h100(graph, Precision::bf16), inputs), evaluate(graph, inputs)),
+            1e-5);
+}
+
 TEST(HalfStorage, AnEpsilonSurvivesInAStoredDivisor) {
   for (const Op op : {Op::add, Op::max}) {
     Builder builder;
