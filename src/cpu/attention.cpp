@@ -54,11 +54,11 @@ class PackedMatrix {
   // The result is a block with rows of padded_columns().
   void multiply(std::byte* workspace, const float* const* rows, int count, float* result) const {
     for (int64_t panel = 0; panel < panels_.count(); ++panel) {
-      loops_.multiply({{rows, count, 1, 0},
-                       static_cast<int>(geometry_.channels),
-                       panels_.vectors(panel),
-                       packed_.in(workspace) + panels_.start(0, panel)},
-                      {.block = result + panels_.first_filter(0, panel), .stride = padded_columns()});
+      loops_.floats.multiply({{rows, count, 1, 0},
+                              static_cast<int>(geometry_.channels),
+                              panels_.vectors(panel),
+                              packed_.in(workspace) + panels_.start(0, panel)},
+                             {.block = result + panels_.first_filter(0, panel), .stride = padded_columns()});
     }
   }
 
@@ -126,7 +126,8 @@ class BlockedAttention {
               attention_.zero_masked_rows});
     values_.multiply(workspace, listed(scores_.in(workspace), keys_.padded_columns()), count,
                      sums_.in(workspace));
-    loops_.scatter(sums_.in(workspace), rows_of(of_.result), count, 0, static_cast<int>(values_.columns()));
+    loops_.floats.scatter(sums_.in(workspace), rows_of(of_.result), count, 0,
+                          static_cast<int>(values_.columns()));
   }
 
   Operands of_;

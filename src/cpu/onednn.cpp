@@ -259,6 +259,7 @@ std::string library_path() {
 
 bool has_avx512() { return has_instructions(dnnl_cpu_isa_avx512_core); }
 bool has_bf16() { return has_instructions(dnnl_cpu_isa_avx512_core_bf16); }
+bool has_matrix_units() { return has_instructions(dnnl_cpu_isa_avx512_core_amx); }
 
 // oneDNN 2.6 crashes on a sum and an activation in the code that it keeps for padded borders.
 bool can_add_to_output(const Conv& conv) {

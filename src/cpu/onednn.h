@@ -15,6 +15,7 @@ std::string library_path();
 // These respect the cap that ONEDNN_MAX_CPU_ISA sets.
 bool has_avx512();
 bool has_bf16();
+bool has_matrix_units();  // AMX
 
 // A row-major matrix whose rows are `leading` elements apart, or the transpose of one.
 struct Matrix {

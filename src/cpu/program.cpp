@@ -30,9 +30,7 @@ void lower_step(Lowering& lowering, const Step& step, const std::set<std::string
   if (step.kind == StepKind::attention) return lower_attention(lowering, step);
   const DType type = lowering.dtype_of(step.operands[0]);
   if (is_float(type) && type != DType::f64) {
-    // Only oneDNN has kernels for the bfloat16 instructions.
-    const bool is_narrow = lowering.plan().precision == Precision::bf16 && type == DType::bf16;
-    if (!is_narrow && !disabled.contains("own-products") &&
+    if (!disabled.contains("own-products") &&
         lower_with_constant_weights(lowering, step, !disabled.contains("winograd"))) {
       return;
     }

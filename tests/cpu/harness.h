@@ -50,6 +50,7 @@ class Case {
   Value constant(const Shape& shape, DType dtype = DType::f32) {
     return builder_.constant(random_tensor(shape, dtype));
   }
+  Value constant(const Tensor& tensor) { return builder_.constant(tensor); }
   Value scalar(double value, DType dtype = DType::f32) { return builder_.scalar(dtype, value); }
 
   void build(const std::vector<Value>& outputs, Precision precision = Precision::fp32, int threads = 2) {

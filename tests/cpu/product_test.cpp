@@ -114,8 +114,9 @@ TEST(CpuProducts, RandomMatrixProductsMatchTheReference) {
 
 TEST(CpuProducts, RandomProblemsInBfloat16StayWithinItsRounding) {
   if (!offers_bf16()) GTEST_SKIP() << "this CPU has no bfloat16 instructions";
-  for (int seed = 0; seed < case_count(100); ++seed) {
+  for (int seed = 0; seed < case_count(200); ++seed) {
     Case test(seed);
+    if (seed % 2 == 0) test.disable("own-products");
     const Value y = seed % 3 == 0 ? random_product(test) : random_conv_network(test);
     // A few elements that cancel have no small relative error.
     if (element_count(y.shape()) < 32) continue;

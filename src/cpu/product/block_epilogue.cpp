@@ -13,8 +13,12 @@ bool is_access(const Instruction& instruction) {
 
 class EpilogueCompiler {
  public:
-  EpilogueCompiler(const Region& region, const Plan& plan)
-      : region_(region), plan_(plan), users_(region.code.size()), tensor_of_(region.code.size(), -1) {
+  EpilogueCompiler(const Region& region, const Plan& plan, const ProductLoops& loops)
+      : region_(region),
+        plan_(plan),
+        has_pairs_(plan.precision == Precision::bf16 && loops.pairs),
+        users_(region.code.size()),
+        tensor_of_(region.code.size(), -1) {
     for (int i = 0; i < std::ssize(region.code); ++i) {
       if (region.code[i].code == Code::result) result_ = i;
       for (const int operand : region.code[i].operands) users_[operand].push_back(i);
@@ -42,12 +46,17 @@ class EpilogueCompiler {
     return as_view(access.buffer, access.offset, region_.extents);
   }
 
+  std::optional<Image> image_of(const View& view) const {
+    const DType stored = plan_.buffers[view.buffer].dtype;
+    if (stored == DType::f32) return Image::of(view);
+    return stored == DType::bf16 && has_pairs_ ? Image::of_pairs(view) : std::nullopt;
+  }
+
   bool is_possible(const Instruction& instruction) const {
     if (!instruction.guard.empty()) return false;
     if (is_access(instruction)) {
       const std::optional<View> view = view_of(instruction);
-      if (!view || instruction.dtype != DType::f32 || plan_.buffers[view->buffer].dtype != DType::f32)
-        return false;
+      if (!view || instruction.dtype != DType::f32 || !image_of(*view)) return false;
       const int64_t stride = Image::of(*view).channel_stride;
       return stride == 1 || (stride == 0 && instruction.code == Code::load);
     }
@@ -90,10 +99,10 @@ class EpilogueCompiler {
     return Image::of(*view).channel_stride == 1 ? view : std::nullopt;
   }
 
-  static bool is_by_channel(const std::optional<View>& view) {
+  bool is_by_channel(const std::optional<View>& view) const {
     if (!view) return false;
-    const Image image = Image::of(*view);
-    return image.batch_stride == 0 && image.row_stride == 0 && image.column_stride == 0;
+    const Image image = *image_of(*view);
+    return !image.in_pairs && image.batch_stride == 0 && image.row_stride == 0 && image.column_stride == 0;
   }
 
   bool is_free_of_nan(const View& view) const {
@@ -148,7 +157,7 @@ class EpilogueCompiler {
   int tensor_of(int access) {
     if (tensor_of_[access] < 0) {
       tensor_of_[access] = static_cast<int>(epilogue_.tensors.size());
-      epilogue_.tensors.push_back(Image::of(*view_of(region_.code[access])));
+      epilogue_.tensors.push_back(*image_of(*view_of(region_.code[access])));
     }
     return tensor_of_[access];
   }
@@ -172,6 +181,7 @@ class EpilogueCompiler {
 
   const Region& region_;
   const Plan& plan_;
+  bool has_pairs_;
   std::vector<std::vector<int>> users_;
   std::vector<int> tensor_of_;
   int result_ = -1;
@@ -180,8 +190,10 @@ class EpilogueCompiler {
 
 }  // namespace
 
-std::optional<BlockEpilogue> BlockEpilogue::of(const Region& epilogue, const Plan& plan, bool needs_whole) {
-  return EpilogueCompiler(epilogue, plan).compile(needs_whole);
+std::optional<BlockEpilogue> BlockEpilogue::of(const Region& epilogue, const Plan& plan,
+                                               const ProductLoops& loops, int64_t columns) {
+  return EpilogueCompiler(epilogue, plan, loops)
+      .compile(/*needs_whole=*/!loops.has_masks && columns % loops.lanes != 0);
 }
 
 }  // namespace outpace::cpu

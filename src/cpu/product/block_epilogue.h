@@ -35,13 +35,14 @@ struct BlockEpilogue {
   std::optional<int> residual;     // into `tensors`
   std::optional<int> destination;  // the same, if the head is all that there is
   BlockProgram rest;
-  BlockProgram whole;  // for columns that do not fill their vectors, and so can have no head
+  BlockProgram whole;  // without masks, columns that do not fill their vectors can have no head
   std::vector<Image> tensors;
   int instructions = 0;
   std::vector<View> accessed;
 
   // Nothing unless it computes in float32, has no guard, and reaches memory along the channels.
-  static std::optional<BlockEpilogue> of(const Region& epilogue, const Plan& plan, bool needs_whole);
+  static std::optional<BlockEpilogue> of(const Region& epilogue, const Plan& plan, const ProductLoops& loops,
+                                         int64_t columns);
 };
 
 }  // namespace outpace::cpu

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "cpu/anchors.h"
+#include "cpu/onednn.h"
 #include "cpu/product/methods.h"
 #include "cpu/product/panels.h"
 #include "plan/strides.h"
@@ -45,9 +46,19 @@ Tensor panels_of(const Filters& filters, const Geometry& given, const Geometry& 
                        bundled, lanes);
 }
 
-View input_of(Lowering& lowering, const View& input) {
-  if (lowering.dtype_of(input) == DType::f32 && Image::of(input).channel_stride == 1) return input;
-  return lowering.copied(input, DType::f32, channels_last(input.shape), input.shape.size());
+// The channels become contiguous, and of the type that the loops read.
+View input_of(Lowering& lowering, const View& input, bool in_pairs) {
+  const DType type = in_pairs ? DType::bf16 : DType::f32;
+  const bool fits = in_pairs ? Image::of_pairs(input).has_value() : Image::of(input).channel_stride == 1;
+  if (fits && lowering.dtype_of(input) == type) return input;
+  return lowering.copied(input, type, channels_last(input.shape), input.shape.size());
+}
+
+// Matrix units multiply several times faster than vectors do, and only oneDNN has kernels for them.
+bool can_take_pairs(const Geometry& geometry, const ProductLoops& loops) {
+  if (!loops.pairs) return false;
+  if (suits_depthwise(geometry, loops)) return geometry.groups % 2 == 0;
+  return geometry.channels % 2 == 0 && !onednn::has_matrix_units();
 }
 
 // An element of the residual is read just before that of the result is written, so they can be the same.
@@ -79,16 +90,19 @@ Kernel kernel_for(Lowering& lowering, const Step& step, ConvJob& job, bool may_u
                          [&](const Filters& filters) { return packed_taps(filters, geometry); });
     return depthwise_kernel(job);
   }
-  std::optional<WinogradFilters> winograd = choose_winograd(geometry, loops);
+  std::optional<WinogradFilters> winograd = choose_winograd(job);
   if (winograd &&
       (!may_use_winograd || holds_only_integers(lowering.plan().buffers[step.operands[1].buffer].data))) {
     winograd.reset();
   }
   const bool transforms = winograd == WinogradFilters::transformed;
+  const bool pairs = !winograd && job.input.in_pairs;
+  const char* const plain = pairs ? "pairs" : "panels";
   const std::string form =
-      fmt::format("{} {} {}", transforms ? "planes" : "panels", Geometry::of(step).groups, loops.lanes);
+      fmt::format("{} {} {}", transforms ? "planes" : plain, Geometry::of(step).groups, loops.lanes);
   job.weights = packed(lowering, step, form, [&](const Filters& filters) {
     const Tensor panels = panels_of(filters, Geometry::of(step), geometry, loops.lanes);
+    if (pairs) return paired_panels(panels, geometry, loops.lanes);
     return transforms ? transformed_filters(panels, geometry, loops) : panels;
   });
   return winograd ? winograd_kernel(job, *winograd) : direct_kernel(job);
@@ -105,10 +119,13 @@ bool lower_with_constant_weights(Lowering& lowering, const Step& step, bool may_
   } else if (geometry.groups > 1 && geometry.filters < loops.lanes && !suits_depthwise(geometry, loops)) {
     return false;
   }
-  const View input = input_of(lowering, step.operands[0]);
+  const bool in_pairs =
+      lowering.plan().precision == Precision::bf16 && lowering.dtype_of(step.operands[0]) == DType::bf16;
+  if (in_pairs && !can_take_pairs(geometry, loops)) return false;
+  const View input = input_of(lowering, step.operands[0], in_pairs);
   const int64_t columns = suits_depthwise(geometry, loops) ? geometry.groups : geometry.filters;
   const auto compile = [&](const Region& epilogue) {
-    return BlockEpilogue::of(epilogue, lowering.plan(), /*needs_whole=*/columns % loops.lanes != 0);
+    return BlockEpilogue::of(epilogue, lowering.plan(), loops, columns);
   };
   std::optional<View> scratch;
   if (compile(step.region)) {
@@ -117,7 +134,7 @@ bool lower_with_constant_weights(Lowering& lowering, const Step& step, bool may_
     scratch = lowering.add_scratch(DType::f32, step.region.extents, channels_last(step.region.extents));
   }
   ConvJob job{.geometry = geometry,
-              .input = Image::of(input),
+              .input = in_pairs ? *Image::of_pairs(input) : Image::of(input),
               .epilogue = *compile(scratch ? storing_in(*scratch) : step.region),
               .loops = &loops,
               .threads = lowering.threads_for_step()};

@@ -40,6 +40,7 @@ class Depthwise {
       : geometry_(job.geometry),
         weights_(std::move(job.weights)),
         loops_(*job.loops),
+        words_(loops_.words(job.input.in_pairs)),
         windows_(geometry_, job.input),
         leading_taps_(leading_taps_of(geometry_)),
         ahead_(std::max<int64_t>(loops_.tile_rows, kFloatsAhead / geometry_.groups) *
@@ -59,9 +60,9 @@ class Depthwise {
     const float* const* starts = windows_.locate(memory, workspace, task.rows);
     const Finisher::Block block(finisher_, memory, workspace, rows);
     for_each_run(geometry_, task.rows, [&](const Run& run) { block.locate(run); });
-    const auto convolve = [&](int64_t channel, int64_t vectors, const Sink& sink) {
-      loops_.depthwise({{starts, rows, windows_.segments(), channel},
-                        static_cast<int>(vectors),
+    const auto convolve = [&](int64_t channel, int64_t channels, const Sink& sink) {
+      words_.depthwise({{starts, rows, windows_.segments(), channel},
+                        static_cast<int>(channels),
                         memory.floats(weights_) + channel,
                         geometry_.groups,
                         leading_taps_,
@@ -71,16 +72,16 @@ class Depthwise {
     const int64_t lanes = loops_.lanes;
     const int64_t first = task.panels.begin * lanes;
     const int64_t channels = std::min(task.panels.end * lanes, geometry_.groups) - first;
-    const int64_t rest = channels % lanes;
+    const int64_t rest = loops_.has_masks ? 0 : channels % lanes;
     if (channels > rest) {
       block.produce(first, channels - rest,
-                    [&](const Sink& sink) { convolve(first, channels / lanes, sink); });
+                    [&](const Sink& sink) { convolve(first, channels - rest, sink); });
     }
     if (rest == 0) return;
     // The last vector ends with the channels, and its first lanes land in the unused ones of the row before.
     block.produce(geometry_.groups - rest, rest, [&](Sink sink) {
       sink.block -= lanes - rest;
-      convolve(geometry_.groups - lanes, 1, sink);
+      convolve(geometry_.groups - lanes, lanes, sink);
     });
   }
 
@@ -88,6 +89,7 @@ class Depthwise {
   Geometry geometry_;
   View weights_;
   const ProductLoops& loops_;
+  const WordLoops& words_;
   Windows windows_;
   std::vector<int> leading_taps_;
   int64_t ahead_;

@@ -56,10 +56,11 @@ Workload workload_of(const Geometry& geometry, const Panels& panels) {
 class Direct {
  public:
   explicit Direct(ConvJob job)
-      : geometry_(job.geometry),
+      : geometry_(job.input.in_pairs ? job.geometry.paired() : job.geometry),
         pixel_stride_(job.input.column_stride * geometry_.across.stride),
         weights_(std::move(job.weights)),
         loops_(*job.loops),
+        words_(loops_.words(job.input.in_pairs)),
         panels_(geometry_, loops_.lanes),
         windows_(geometry_, job.input),
         stretches_(stretches_of(windows_)),
@@ -101,7 +102,7 @@ class Direct {
          task.panels.size() >= kPanelsAtOnce && panels_.filters(panel + kPanelsAtOnce - 1) == width;
          panel += kPanelsAtOnce) {
       of.block.produce(panels_.first_filter(task.group, panel), kPanelsAtOnce * width, [&](const Sink& sink) {
-        loops_.multiply_row({of.starts, 1, windows_.segments(), task.group * geometry_.channels},
+        words_.multiply_row({of.starts, 1, windows_.segments(), task.group * geometry_.channels},
                             static_cast<int>(windows_.depth()), of.weights + panels_.start(task.group, panel),
                             sink);
       });
@@ -126,10 +127,10 @@ class Direct {
                                    input_ahead(task, i, panel),
                                    sink_ahead(task, panel)};
         if (i + 1 < stretches_.size()) {
-          loops_.multiply(product, {.block = sums, .stride = panels_.width(panel)});
+          words_.multiply(product, {.block = sums, .stride = panels_.width(panel)});
         } else {
           of.block.produce(panels_.first_filter(task.group, panel), panels_.filters(panel),
-                           [&](const Sink& sink) { loops_.multiply(product, sink); });
+                           [&](const Sink& sink) { words_.multiply(product, sink); });
         }
       }
     }
@@ -167,10 +168,11 @@ class Direct {
     return {first, (panel + 1 < task.panels.end ? 2 * width : width) - first};
   }
 
-  Geometry geometry_;
+  Geometry geometry_;     // in words
   int64_t pixel_stride_;  // between the inputs of neighbouring outputs
   View weights_;
   const ProductLoops& loops_;
+  const WordLoops& words_;
   Panels panels_;
   Windows windows_;
   std::vector<Stretch> stretches_;

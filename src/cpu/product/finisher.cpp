@@ -39,25 +39,25 @@ Sink Finisher::Block::sink_for(int64_t column, int64_t columns) const {
   const BlockEpilogue& epilogue = finisher_.epilogue_;
   Sink sink{.block = finisher_.sums_.in(workspace_) + kMaxLanes,
             .stride = round_up(columns, finisher_.loops_.lanes),
-            .column = column};
-  if (sink.stride != columns) return sink;
+            .column = column,
+            .columns = static_cast<int>(columns)};
+  if (!can_have_head(sink)) return sink;
   sink.head = epilogue.head;
   if (epilogue.bias) sink.head.bias = epilogue.bias->at(memory_, 0, 0, 0);
   if (epilogue.floors) sink.head.floors = epilogue.floors->at(memory_, 0, 0, 0);
-  if (epilogue.residual) sink.residuals = places(*epilogue.residual);
-  if (epilogue.destination) sink.results = places(*epilogue.destination);
+  if (epilogue.residual) sink.residuals = rows_of(*epilogue.residual);
+  if (epilogue.destination) sink.results = rows_of(*epilogue.destination);
   return sink;
 }
 
-void Finisher::Block::run(const Sink& sink, int columns) const {
-  const BlockProgram& program = sink.stride == columns ? finisher_.epilogue_.rest : finisher_.epilogue_.whole;
+void Finisher::Block::run(const Sink& sink) const {
+  const BlockProgram& program = can_have_head(sink) ? finisher_.epilogue_.rest : finisher_.epilogue_.whole;
   const auto most = static_cast<int>(kRegisterFloats / sink.stride);
   for (int first = 0; first < rows_; first += most)
-    run_rows(program, sink, first, std::min(most, rows_ - first), columns);
+    run_rows(program, sink, first, std::min(most, rows_ - first));
 }
 
-void Finisher::Block::run_rows(const BlockProgram& program, const Sink& sink, int first, int count,
-                               int columns) const {
+void Finisher::Block::run_rows(const BlockProgram& program, const Sink& sink, int first, int count) const {
   const ProductLoops& loops = finisher_.loops_;
   const auto width = static_cast<int>(sink.stride);
   const auto home_of = [&](int number) {
@@ -65,21 +65,24 @@ void Finisher::Block::run_rows(const BlockProgram& program, const Sink& sink, in
                                    : finisher_.registers_.in(workspace_) + number * kRegisterFloats;
   };
   for (const BlockAction& action : program.actions) {
-    if (action.code == Code::store) fetch_rows(places(action.tensor) + first, count, sink.column, columns);
+    if (action.code != Code::store) continue;
+    const int per_word = rows_of(action.tensor).in_pairs ? 2 : 1;
+    fetch_rows(places(action.tensor) + first, count, sink.column / per_word, sink.columns / per_word);
   }
   for (const BlockAction& action : program.actions) {
     float* const home = home_of(action.number);
     float* const* rows = places(action.tensor) + first;
+    const WordLoops& words = loops.words(rows_of(action.tensor).in_pairs);
     if (action.code == Code::apply) {
       std::array<const float*, 3> operands{};
       std::ranges::transform(action.operands, operands.begin(), home_of);
       action.map(home, operands.data(), count * width);
     } else if (action.code == Code::store) {
-      loops.scatter(home_of(action.operands[0]), rows, count, sink.column, columns);
+      words.scatter(home_of(action.operands[0]), rows, count, sink.column, sink.columns);
     } else if (action.code == Code::constant) {
       if (first == 0) loops.fill(home, action.constant, count * width);
     } else if (finisher_.epilogue_.tensors[action.tensor].channel_stride == 1) {
-      loops.gather(home, rows, count, sink.column, columns);
+      words.gather(home, rows, count, sink.column, sink.columns);
     } else {
       for (int row = 0; row < count; ++row) loops.fill(home + row * sink.stride, *rows[row], width);
     }

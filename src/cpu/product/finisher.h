@@ -29,14 +29,20 @@ class Finisher {
     void produce(int64_t column, int64_t columns, const Compute& compute) const {
       const Sink sink = sink_for(column, columns);
       compute(sink);
-      if (sink.results == nullptr) run(sink, static_cast<int>(columns));
+      if (sink.results.starts == nullptr) run(sink);
     }
 
    private:
     float** places(int tensor) const { return finisher_.places_.in(workspace_) + int64_t{tensor} * rows_; }
+    RowList rows_of(int tensor) const {
+      return {places(tensor), finisher_.epilogue_.tensors[tensor].in_pairs};
+    }
+    bool can_have_head(const Sink& sink) const {
+      return finisher_.loops_.has_masks || sink.stride == sink.columns;
+    }
     Sink sink_for(int64_t column, int64_t columns) const;
-    void run(const Sink& sink, int columns) const;
-    void run_rows(const BlockProgram& program, const Sink& sink, int first, int count, int columns) const;
+    void run(const Sink& sink) const;
+    void run_rows(const BlockProgram& program, const Sink& sink, int first, int count) const;
 
     const Finisher& finisher_;
     const Memory& memory_;

@@ -16,6 +16,19 @@ Image Image::of(const View& view) {
   return image;
 }
 
+std::optional<Image> Image::of_pairs(const View& view) {
+  View words = view;
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+    if (axis == 1) continue;
+    if (view.shape[axis] > 1 && view.strides[axis] % 2 != 0) return std::nullopt;
+    words.strides[axis] /= 2;
+  }
+  words.offset /= 2;
+  Image image = of(words);
+  image.in_pairs = true;
+  return image.channel_stride == 1 && view.offset % 2 == 0 ? std::optional(image) : std::nullopt;
+}
+
 Geometry Geometry::of(const Step& step) {
   const Shape& input = step.operands[0].shape;
   const Shape& weights = step.operands[1].shape;

@@ -2,7 +2,8 @@
 
 #include "cpu/product/block_epilogue.h"
 
-// The ways to compute a convolution with constant weights in float32.
+// The ways to compute a convolution with constant weights. Only the direct one multiplies in bfloat16; the
+// others widen such an input as they read it.
 namespace outpace::cpu {
 
 struct ConvJob {
@@ -14,7 +15,7 @@ struct ConvJob {
   int threads;
 };
 
-// The weights are Panels.
+// The weights are Panels, in pairs if the input is.
 Kernel direct_kernel(ConvJob job);
 
 // The weights are from packed_taps.
@@ -26,7 +27,7 @@ Kernel depthwise_kernel(ConvJob job);
 enum class WinogradFilters : uint8_t { panels, transformed };
 
 // Nothing unless the method applies, and is expected to beat the direct one. Threads play no part in this.
-std::optional<WinogradFilters> choose_winograd(const Geometry& geometry, const ProductLoops& loops);
+std::optional<WinogradFilters> choose_winograd(const ConvJob& job);
 Tensor transformed_filters(const Tensor& panels, const Geometry& geometry, const ProductLoops& loops);
 Kernel winograd_kernel(ConvJob job, WinogradFilters filters);
 

@@ -59,6 +59,15 @@ void copy_block(const float* from, const Filters& source, int64_t filters, int64
   }
 }
 
+void for_each_panel(const Geometry& geometry, const Panels& panels,
+                    const std::function<void(int64_t group, int64_t panel)>& visit) {
+  constexpr int64_t kElementsPerTask = 1 << 17;
+  const int64_t grain = kElementsPerTask / (geometry.depth() * panels.width(0));
+  parallel_ranges(geometry.groups * panels.count(), grain, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) visit(i / panels.count(), i % panels.count());
+  });
+}
+
 }  // namespace
 
 Panels::Panels(const Geometry& geometry, int lanes)
@@ -88,18 +97,30 @@ void pack_panel(const Filters& filters, const Geometry& geometry, const Panels& 
 }
 
 Tensor packed_panels(const Filters& filters, const Geometry& geometry, int lanes) {
-  constexpr int64_t kElementsPerTask = 1 << 17;
   const Panels panels(geometry, lanes);
   Tensor packed(DType::f32, {panels.elements()});
-  const int64_t grain = kElementsPerTask / (geometry.depth() * panels.width(0));
-  parallel_ranges(geometry.groups * panels.count(), grain, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const int64_t group = i / panels.count();
-      const int64_t panel = i % panels.count();
-      pack_panel(filters, geometry, panels, group, panel, packed.data<float>() + panels.start(group, panel));
-    }
+  for_each_panel(geometry, panels, [&](int64_t group, int64_t panel) {
+    pack_panel(filters, geometry, panels, group, panel, packed.data<float>() + panels.start(group, panel));
   });
   return packed;
+}
+
+Tensor paired_panels(const Tensor& packed, const Geometry& geometry, int lanes) {
+  const Panels panels(geometry, lanes);
+  const Tensor rounded = packed.converted(DType::bf16);
+  Tensor paired(DType::bf16, {panels.elements()});
+  for_each_panel(geometry, panels, [&](int64_t group, int64_t panel) {
+    const int64_t width = panels.width(panel);
+    const uint16_t* from = rounded.data<uint16_t>() + panels.start(group, panel);
+    uint16_t* to = paired.data<uint16_t>() + panels.start(group, panel);
+    for (int64_t step = 0; step < geometry.depth(); step += 2, from += 2 * width) {
+      for (int64_t i = 0; i < width; ++i) {
+        *to++ = from[i];
+        *to++ = from[width + i];
+      }
+    }
+  });
+  return paired;
 }
 
 Geometry with_bundled_groups(Geometry geometry, int lanes) {

@@ -34,6 +34,8 @@ struct Filters {
 void pack_panel(const Filters& filters, const Geometry& geometry, const Panels& panels, int64_t group,
                 int64_t panel, float* packed);
 Tensor packed_panels(const Filters& filters, const Geometry& geometry, int lanes);
+// The same panels in bfloat16, with the weights of two neighbouring channels in each word.
+Tensor paired_panels(const Tensor& packed, const Geometry& geometry, int lanes);
 
 // Groups with too few filters to fill a vector are bundled into wider ones, with their weights as blocks on
 // the diagonal. The bundled weights are dense, by filter, channel and tap.

@@ -154,8 +154,9 @@ class Winograd {
       }
     }
     for (const Range& part : parts_) {
-      loops_.winograd_inputs(pixels.data(), group * geometry_.channels + part.begin,
-                             static_cast<int>(part.size()), planes, input_plane_);
+      loops_.words(input_.in_pairs)
+          .winograd_inputs(pixels.data(), group * geometry_.channels + part.begin,
+                           static_cast<int>(part.size()), planes, input_plane_);
       planes += kPlanes * input_plane_;
     }
   }
@@ -212,7 +213,7 @@ class Winograd {
         fetch(next + tap * tap_stride(following) + plane % shares * share, share);
       }
       product.sums = piece.part == 0 ? nullptr : sink.block;
-      loops_.multiply(product, sink);
+      loops_.floats.multiply(product, sink);
     }
   }
 
@@ -237,7 +238,9 @@ class Winograd {
 
 }  // namespace
 
-std::optional<WinogradFilters> choose_winograd(const Geometry& geometry, const ProductLoops& loops) {
+std::optional<WinogradFilters> choose_winograd(const ConvJob& job) {
+  const Geometry& geometry = job.geometry;
+  const ProductLoops& loops = *job.loops;
   const int64_t size = geometry.across.taps;
   if ((size != 3 && size != 5) || geometry.down.taps != size || geometry.down.stride != 1 ||
       geometry.across.stride != 1 || geometry.channels < loops.lanes) {
@@ -256,7 +259,8 @@ std::optional<WinogradFilters> choose_winograd(const Geometry& geometry, const P
   const int64_t cost =
       tiles * (kProductsCost * products + kTileCost * (ceil_div(geometry.channels, loops.lanes) + vectors)) +
       transforms * kFilterCost * products;
-  return cost < geometry.pixels() * geometry.taps() * products ? std::optional(filters) : std::nullopt;
+  const int64_t direct_cost = geometry.pixels() * geometry.taps() * products / (job.input.in_pairs ? 2 : 1);
+  return cost < direct_cost ? std::optional(filters) : std::nullopt;
 }
 
 Tensor transformed_filters(const Tensor& packed, const Geometry& geometry, const ProductLoops& loops) {

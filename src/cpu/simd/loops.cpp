@@ -224,11 +224,11 @@ SimdLoops::Store find_store(DType stored) {
   return stored == DType::bf16 ? store<uint16_t> : nullptr;
 }
 
-template <Op op, bool kWeighted, int kVectors>
-HWY_INLINE void combine_vectors(float* out, const float* const* rows, const float* weights, int count,
+template <typename Stored, Op op, bool kWeighted, int kVectors>
+HWY_INLINE void combine_vectors(float* out, const void* const* rows, const float* weights, int count,
                                 int column) {
   const auto term = [&](int k, int v) HWY_ATTR {
-    const Vector value = read(rows[k] + column + v * lanes());
+    const Vector value = read(static_cast<const Stored*>(rows[k]) + column + v * lanes());
     return kWeighted ? hn::Mul(value, all(weights[k])) : value;
   };
   Vector totals[kVectors];
@@ -239,19 +239,25 @@ HWY_INLINE void combine_vectors(float* out, const float* const* rows, const floa
   OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) write(totals[v], out + column + v * lanes());
 }
 
-template <Op op, bool kWeighted>
-void combine(float* out, const float* const* rows, const float* weights, int count, int columns) {
+template <typename Stored, Op op, bool kWeighted>
+void combine(float* out, const void* const* rows, const float* weights, int count, int columns) {
   constexpr int kAtOnce = 4;
   int column = 0;
   for (; column + kAtOnce * lanes() <= columns; column += kAtOnce * lanes())
-    combine_vectors<op, kWeighted, kAtOnce>(out, rows, weights, count, column);
+    combine_vectors<Stored, op, kWeighted, kAtOnce>(out, rows, weights, count, column);
   for (; column < columns; column += lanes())
-    combine_vectors<op, kWeighted, 1>(out, rows, weights, count, std::min(column, columns - lanes()));
+    combine_vectors<Stored, op, kWeighted, 1>(out, rows, weights, count, std::min(column, columns - lanes()));
 }
 
-SimdLoops::Combine find_combine(Op op, bool weighted) {
-  if (op == Op::add) return weighted ? combine<Op::add, true> : combine<Op::add, false>;
-  return op == Op::max && !weighted ? combine<Op::max, false> : nullptr;
+template <typename Stored>
+SimdLoops::Combine combine_for(Op op, bool weighted) {
+  if (op == Op::add) return weighted ? combine<Stored, Op::add, true> : combine<Stored, Op::add, false>;
+  return op == Op::max && !weighted ? combine<Stored, Op::max, false> : nullptr;
+}
+
+SimdLoops::Combine find_combine(Op op, bool weighted, DType stored) {
+  if (stored == DType::f32) return combine_for<float>(op, weighted);
+  return stored == DType::bf16 ? combine_for<uint16_t>(op, weighted) : nullptr;
 }
 
 void repeat(float* tile, const float* values, int rows, int columns) {

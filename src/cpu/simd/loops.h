@@ -43,8 +43,7 @@ struct SimdLoops {
   using Store = void (*)(const float* tile, void* memory, const Rows& rows);
   // Combines rows[0] to rows[count - 1] in order, each times its weight if it has one. There are at least
   // kMaxLanes columns.
-  using Combine = void (*)(float* out, const float* const* rows, const float* weights, int count,
-                           int columns);
+  using Combine = void (*)(float* out, const void* const* rows, const float* weights, int count, int columns);
   using Softmax = void (*)(const Scores& scores);
 
   std::string_view instruction_set;
@@ -54,7 +53,7 @@ struct SimdLoops {
   Fold (*fold)(Op op);
   Load (*load)(DType stored);
   Store (*store)(DType stored);
-  Combine (*combine)(Op op, bool weighted);
+  Combine (*combine)(Op op, bool weighted, DType stored);
 
   // Repeats values[r] along row r. `tile` needs room for one more vector.
   void (*repeat)(float* tile, const float* values, int rows, int columns);

@@ -24,27 +24,28 @@ namespace {
 
 // The sums, a row of weights and an input fit into 16 registers, or with AVX-512 into 32.
 constexpr int kTileRows = kLanes == 16 ? 8 : 6;
-constexpr int kLineFloats = 16;
+constexpr int kLineBytes = 64, kLineFloats = kLineBytes / sizeof(float);
 
-// Calls Tiles<height, kVectors>::compute.
-template <template <int, int> typename Tiles, int kVectors, int kRows = kTileRows, typename... Arguments>
+// Calls Tiles<Stored, height, kVectors>::compute.
+template <template <typename, int, int> typename Tiles, typename Stored, int kVectors, int kRows = kTileRows,
+          typename... Arguments>
 HWY_INLINE void compute_tiles(int height, Arguments&&... arguments) {
   if (height == kRows) {
-    Tiles<kRows, kVectors>::compute(arguments...);
+    Tiles<Stored, kRows, kVectors>::compute(arguments...);
   } else if constexpr (kRows > 1) {
-    compute_tiles<Tiles, kVectors, kRows - 1>(height, arguments...);
+    compute_tiles<Tiles, Stored, kVectors, kRows - 1>(height, arguments...);
   }
 }
 
 int tile_count(int rows) { return (rows + kTileRows - 1) / kTileRows; }
 
 // Cuts rows into tiles of near-equal height, because a low one would wait for its own sums.
-template <template <int, int> typename Tiles, int kVectors, typename... Arguments>
+template <template <typename, int, int> typename Tiles, typename Stored, int kVectors, typename... Arguments>
 HWY_INLINE void compute_rows(int rows, Arguments&&... arguments) {
   const int low = rows / tile_count(rows);
   const int in_high_tiles = rows % tile_count(rows) * (low + 1);
-  if (in_high_tiles > 0) compute_tiles<Tiles, kVectors>(low + 1, 0, in_high_tiles, arguments...);
-  compute_tiles<Tiles, kVectors>(low, in_high_tiles, rows, arguments...);
+  if (in_high_tiles > 0) compute_tiles<Tiles, Stored, kVectors>(low + 1, 0, in_high_tiles, arguments...);
+  compute_tiles<Tiles, Stored, kVectors>(low, in_high_tiles, rows, arguments...);
 }
 
 // What is needed next. Fetching it evenly over a whole product hides the time that memory takes.
@@ -53,7 +54,7 @@ struct Ahead {
   int64_t bytes_per_step;
 };
 
-template <int kRows, int kVectors>
+template <typename Stored, int kRows, int kVectors>
 struct ProductTiles {
   static constexpr int kWidth = kVectors * kLanes;
   static constexpr int kStepsAtOnce = 4;
@@ -64,7 +65,7 @@ struct ProductTiles {
                                   int64_t step, const float* weights) {
     Vector columns[kVectors];
     OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) columns[v] = read(weights + v * kLanes);
-    OUTPACE_FOR_EACH_SUM (r, v) add_product(sums[r][v], all(rows[r][step]), columns[v]);
+    OUTPACE_FOR_EACH_SUM (r, v) add_product<Stored>(sums[r][v], all(rows[r][step]), columns[v]);
   }
 
   static HWY_INLINE void add_products(Vector (&sums)[kRows][kVectors], const PanelProduct& product,
@@ -94,11 +95,15 @@ struct ProductTiles {
     }
   }
 
+  static HWY_INLINE void fetch_columns(const RowList& rows, int first_row, int64_t column, int columns) {
+    const int shift = kIsAvx512 && rows.in_pairs ? 1 : 0;
+    fetch(rows.starts, first_row, column >> shift, columns >> shift);
+  }
+
   static HWY_NOINLINE void compute(int begin, int end, const PanelProduct& product, const Sink& sink,
                                    Ahead& ahead) {
     const char* next = ahead.next;
-    const int64_t ahead_stride =
-        std::min<int64_t>(ahead.bytes_per_step * kStepsPerFetch, kLineFloats * sizeof(float));
+    const int64_t ahead_stride = std::min<int64_t>(ahead.bytes_per_step * kStepsPerFetch, kLineBytes);
     for (int row = begin; row < end; row += kRows) {
       Vector sums[kRows][kVectors];
       if (product.sums == nullptr) {
@@ -108,8 +113,8 @@ struct ProductTiles {
         OUTPACE_FOR_EACH_SUM (r, v) sums[r][v] = read(before + r * kWidth + v * kLanes);
       }
       fetch(product.left.starts, row, product.left_ahead.offset, product.left_ahead.count);
-      fetch(sink.results, row, sink.column + product.sink_ahead.offset, product.sink_ahead.count);
-      fetch(sink.residuals, row, sink.column + product.sink_ahead.offset, product.sink_ahead.count);
+      fetch_columns(sink.results, row, sink.column + product.sink_ahead.offset, product.sink_ahead.count);
+      fetch_columns(sink.residuals, row, sink.column + product.sink_ahead.offset, product.sink_ahead.count);
       add_products(sums, product, row, next, ahead_stride);
       emit(sums, sink, row, 0);
     }
@@ -117,17 +122,19 @@ struct ProductTiles {
   }
 };
 
+template <typename Stored>
 void multiply(const PanelProduct& product, const Sink& sink) {
   const int64_t steps = int64_t{tile_count(product.left.rows)} * product.left.count * product.depth;
   Ahead ahead = {reinterpret_cast<const char*>(product.weights + product.weights_ahead.offset),
                  (product.weights_ahead.count * int64_t{sizeof(float)} + steps - 1) / steps};
   if (product.vectors == kPanelVectors) {
-    compute_rows<ProductTiles, kPanelVectors>(product.left.rows, product, sink, ahead);
+    compute_rows<ProductTiles, Stored, kPanelVectors>(product.left.rows, product, sink, ahead);
   } else {
-    compute_rows<ProductTiles, 1>(product.left.rows, product, sink, ahead);
+    compute_rows<ProductTiles, Stored, 1>(product.left.rows, product, sink, ahead);
   }
 }
 
+template <typename Stored>
 void multiply_row(const Segments& left, int depth, const float* weights, const Sink& sink) {
   constexpr int kVectors = kPanelsAtOnce * kPanelVectors, kWidth = kPanelVectors * kLanes;
   const int64_t panel_size = int64_t{left.count} * depth * kWidth;
@@ -137,34 +144,35 @@ void multiply_row(const Segments& left, int depth, const float* weights, const S
     const float* row = left.starts[segment] + left.offset;
     for (int step = 0; step < depth; ++step, weights += kWidth) {
       OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) {
-        add_product(sums[0][v], all(row[step]),
-                    read(weights + v / kPanelVectors * panel_size + v % kPanelVectors * kLanes));
+        add_product<Stored>(sums[0][v], all(row[step]),
+                            read(weights + v / kPanelVectors * panel_size + v % kPanelVectors * kLanes));
       }
     }
   }
   emit(sums, sink, 0, 0);
 }
 
-template <int kRows, int kVectors>
+template <typename Stored, int kRows, int kVectors>
 struct DepthwiseTiles {
   static HWY_INLINE void convolve(const DepthwiseProduct& product, const Sink& sink, int row, int channel) {
     Vector sums[kRows][kVectors];
     OUTPACE_FOR_EACH_SUM (r, v) sums[r][v] = all(0);
-    const float* weights = product.weights + channel;
+    const float* weights = product.weights;
     const float* const* starts = product.input.starts + row;
-    const int64_t offset = product.input.offset + channel;
+    const Part last = first_lanes(product.channels - channel - (kVectors - 1) * kLanes);
+    const TileColumns<kVectors> inputs = {product.input.offset + channel, last}, filters = {channel, last};
     for (const int tap : product.leading_taps) {
       const float* const* leading = starts + int64_t{tap} * product.input.rows;
-      for (int i = 0; i < kVectors * kLanes; i += kLineFloats) {
+      for (int i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(Stored)) {
         OUTPACE_UNROLLED_FOR (int r = 0; r < kRows; ++r)
-          __builtin_prefetch(leading[r] + offset + product.ahead + i, 0, 2);
+          __builtin_prefetch(elements<Stored>(leading[r] + product.ahead) + inputs.first + i, 0, 2);
       }
     }
     for (int left = product.input.count; left > 0; --left) {
-      __builtin_prefetch(weights + 2 * kVectors * kLanes);
+      __builtin_prefetch(weights + channel + 2 * kVectors * kLanes);
       OUTPACE_FOR_EACH_SUM (r, v) {
-        sums[r][v] =
-            hn::MulAdd(read(starts[r] + offset + v * kLanes), read(weights + v * kLanes), sums[r][v]);
+        sums[r][v] = hn::MulAdd(inputs.read_from(elements<Stored>(starts[r]), v),
+                                filters.read_from(weights, v), sums[r][v]);
       }
       starts += product.input.rows;
       weights += product.tap_stride;
@@ -181,16 +189,17 @@ struct DepthwiseTiles {
   }
 };
 
+template <typename Stored>
 void depthwise(const DepthwiseProduct& product, const Sink& sink) {
-  const int channels = product.vectors * kLanes;
+  const int channels = (product.channels + kLanes - 1) / kLanes * kLanes;
   const int paired = channels - channels % (kPanelVectors * kLanes);
-  compute_rows<DepthwiseTiles, kPanelVectors>(product.input.rows, product, sink, Span{0, paired});
+  compute_rows<DepthwiseTiles, Stored, kPanelVectors>(product.input.rows, product, sink, Span{0, paired});
   if (paired < channels)
-    compute_rows<DepthwiseTiles, 1>(product.input.rows, product, sink, Span{paired, channels});
+    compute_rows<DepthwiseTiles, Stored, 1>(product.input.rows, product, sink, Span{paired, channels});
 }
 
 // Fewer than a vector holds, in pieces of fixed sizes, which need no call.
-HWY_INLINE void copy_some(float* to, const float* from, int count) {
+[[maybe_unused]] HWY_INLINE void copy_some(float* to, const float* from, int count) {
   OUTPACE_UNROLLED_FOR (int piece = kLanes / 2; piece > 0; piece /= 2) {
     if ((count & piece) == 0) continue;
     std::memcpy(to, from, piece * sizeof(float));
@@ -199,25 +208,36 @@ HWY_INLINE void copy_some(float* to, const float* from, int count) {
   }
 }
 
+template <typename Stored>
 void gather(float* block, const float* const* rows, int count, int64_t first, int columns) {
   const int rest = columns % kLanes;
   for (int row = 0; row < count; ++row) {
-    const float* from = rows[row] + first;
+    const Stored* from = elements<Stored>(rows[row]) + first;
     for (int i = kLanes; i <= columns; i += kLanes, from += kLanes, block += kLanes) write(read(from), block);
     if (rest == 0) continue;
-    write(all(0), block);
-    copy_some(block, from, rest);
+    if constexpr (kIsAvx512) {
+      write(read(from, first_lanes(rest)), block);
+    } else {
+      write(all(0), block);
+      copy_some(block, from, rest);
+    }
     block += kLanes;
   }
 }
 
+template <typename Stored>
 void scatter(const float* block, float* const* rows, int count, int64_t first, int columns) {
   const int rest = columns % kLanes;
   for (int row = 0; row < count; ++row) {
-    float* to = rows[row] + first;
-    for (int i = kLanes; i <= columns; i += kLanes, to += kLanes, block += kLanes) write(read(block), to);
+    Stored* to = elements<Stored>(rows[row]) + first;
+    for (int i = kLanes; i <= columns; i += kLanes, to += kLanes, block += kLanes)
+      write(read(block), to, kWhole);
     if (rest == 0) continue;
-    copy_some(to, block, rest);
+    if constexpr (kIsAvx512) {
+      write(read(block), to, first_lanes(rest));
+    } else {
+      copy_some(to, block, rest);
+    }
     block += kLanes;
   }
 }
@@ -226,19 +246,25 @@ void fill(float* block, float value, int count) {
   for (int i = 0; i < count; i += kLanes) write(all(value), block + i);
 }
 
+template <typename Stored>
+std::optional<WordLoops> word_loops() {
+  if constexpr (kIsAvx512 || std::is_same_v<Stored, float>) {
+    return WordLoops{multiply<Stored>,         multiply_row<Stored>, depthwise<Stored>,
+                     winograd::inputs<Stored>, gather<Stored>,       scatter<Stored>};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 const ProductLoops* product_table() {
   static const ProductLoops table = {kLanes,
                                      kTileRows,
-                                     multiply,
-                                     multiply_row,
-                                     depthwise,
-                                     winograd::inputs,
+                                     kIsAvx512,
+                                     *word_loops<float>(),
+                                     word_loops<uint16_t>(),
                                      {winograd::filters<3>, winograd::outputs<3>},
                                      {winograd::filters<5>, winograd::outputs<5>},
-                                     gather,
-                                     scatter,
                                      fill};
   return &table;
 }

@@ -2,11 +2,15 @@
 
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <span>
 
 // The inner loops of convolutions and products. They compute rows, which are pixels, of a panel of columns,
 // which are output channels. A panel is one or two vectors wide, and its weights are a dense matrix of
 // depth by width.
+//
+// Memory is addressed in words. A word is a float, or a pair of bfloat16 from neighbouring channels, which
+// one instruction multiplies by a pair of weights. So a product of pairs is one of floats at half the depth.
 namespace outpace::cpu {
 
 constexpr int kPanelVectors = 2, kPanelsAtOnce = 4;
@@ -23,13 +27,19 @@ struct Head {
   float slope = 1, shift = 0;
 };
 
-// Where a loop puts its sums, in whole vectors.
+// For each row of a tensor, where its column zero is.
+struct RowList {
+  float* const* starts = nullptr;
+  bool in_pairs = false;
+};
+
+// Where a loop puts its sums: in a block as whole vectors, and in rows as far as there are masks.
 struct Sink {
   float* block = nullptr;  // if there are no `results`: rows `stride` apart, from the loop's first column on
   int64_t stride = 0;
-  float* const* results = nullptr;    // for each row, where its column zero is
-  float* const* residuals = nullptr;  // the same, or null
-  int64_t column = 0;                 // the loop's first
+  RowList results, residuals;
+  int64_t column = 0;  // the loop's first
+  int columns = std::numeric_limits<int>::max();
   Head head;
 };
 
@@ -56,10 +66,11 @@ struct PanelProduct {
   Lookahead weights_ahead, left_ahead, sink_ahead;
 };
 
-// Each segment is a tap, whose weights are `tap_stride` after those of the one before.
+// Each segment is a tap, whose weights are floats, `tap_stride` after those of the one before. The input's
+// offset counts channels.
 struct DepthwiseProduct {
   Segments input;
-  int vectors;  // any number
+  int channels;  // whole vectors, unless there are masks
   const float* weights;
   int64_t tap_stride;
   // The taps that meet a pixel before any other window has, and how far beyond them to fetch into the cache.
@@ -76,26 +87,34 @@ struct WinogradLoops {
   void (*outputs)(const float* planes, int64_t plane_stride, int tiles, int vectors, const Sink& sink);
 };
 
-struct ProductLoops {
-  int lanes;
-  int tile_rows;  // computed at once
-
+// The loops that depend on what a word holds.
+struct WordLoops {
   void (*multiply)(const PanelProduct& product, const Sink& sink);
   // A single row by kPanelsAtOnce whole panels that lie back to back. Memory delivers several streams faster
   // than one, and nothing else limits this.
   void (*multiply_row)(const Segments& left, int depth, const float* weights, const Sink& sink);
   void (*depthwise)(const DepthwiseProduct& product, const Sink& sink);
 
-  // From the 36 pixels of a tile, a row of each plane. There are at least `lanes` channels.
-  void (*winograd_inputs)(const float* const* pixels, int64_t offset, int channels, float* planes,
+  // From the 36 pixels of a tile, a row of floats in each plane. There are at least `lanes` channels.
+  void (*winograd_inputs)(const float* const* pixels, int64_t first_channel, int channels, float* planes,
                           int64_t plane_stride);
-  WinogradLoops winograd_3x3, winograd_5x5;
 
-  // Between rows[r][first, first + columns) and a block whose rows are rounded up to whole vectors.
+  // Between rows[r][first, first + columns) and a block of floats whose rows are rounded up to whole vectors.
   void (*gather)(float* block, const float* const* rows, int count, int64_t first, int columns);
   void (*scatter)(const float* block, float* const* rows, int count, int64_t first, int columns);
+};
+
+struct ProductLoops {
+  int lanes;
+  int tile_rows;   // computed at once
+  bool has_masks;  // so that the columns need not fill their last vector
+
+  WordLoops floats;
+  std::optional<WordLoops> pairs;  // only for a processor with bfloat16 instructions
+  WinogradLoops winograd_3x3, winograd_5x5;
   void (*fill)(float* block, float value, int count);  // in whole vectors
 
+  const WordLoops& words(bool in_pairs) const { return in_pairs ? *pairs : floats; }
   int panel_width() const { return kPanelVectors * lanes; }
 };
 

@@ -9,14 +9,13 @@
 
 #include <hwy/highway.h>
 
-#include "cpu/simd/math-inl.h"
+#include "cpu/simd/columns-inl.h"
 #include "cpu/simd/product_loops.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace outpace::cpu::HWY_NAMESPACE {
 
-constexpr int kLanes = static_cast<int>(hn::MaxLanes(Floats()));
-constexpr bool kIsAvx = HWY_TARGET <= HWY_AVX2;  // better targets have lower numbers
+constexpr bool kIsAvx = HWY_TARGET <= HWY_AVX2;
 
 // These keep a NaN in `x`. An x86 processor's own give their second operand if either is NaN.
 HWY_INLINE Vector at_least(Vector floor, Vector x) { return kIsAvx ? hn::Max(floor, x) : larger(floor, x); }
@@ -25,9 +24,14 @@ HWY_INLINE Vector at_most(Vector ceiling, Vector x) {
 }
 
 // Left to choose among the forms of this instruction, GCC moves the sums around and spills some.
+template <typename Stored>
 HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
 #if HWY_TARGET <= HWY_AVX2
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  if constexpr (std::is_same_v<Stored, float>) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else {
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  }
 #else
   sum = hn::MulAdd(a, b, sum);
 #endif
@@ -38,21 +42,55 @@ HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
   OUTPACE_UNROLLED_FOR (int row = 0; row < kRows; ++row) \
     OUTPACE_UNROLLED_FOR (int vector = 0; vector < kVectors; ++vector)
 
+// The columns of a tile.
+template <int kVectors>
+struct TileColumns {
+  int64_t first;
+  Part last;
+
+  template <typename Stored>
+  HWY_INLINE Vector read_from(const Stored* row, int vector) const {
+    const Stored* const from = row + first + vector * kLanes;
+    return vector + 1 < kVectors ? read(from) : read(from, last);
+  }
+
+  template <typename Stored>
+  HWY_INLINE void write_to(Stored* row, int vector, Vector value) const {
+    write(value, row + first + vector * kLanes, vector + 1 < kVectors ? kWhole : last);
+  }
+};
+
+template <typename Stored, int kRows, int kVectors>
+HWY_INLINE void add_rows(Vector (&sums)[kRows][kVectors], float* const* rows, TileColumns<kVectors> columns) {
+  OUTPACE_FOR_EACH_SUM (r, v)
+    sums[r][v] = hn::Add(sums[r][v], columns.read_from(elements<Stored>(rows[r]), v));
+}
+
+template <typename Stored, int kRows, int kVectors>
+HWY_INLINE void write_rows(Vector (&sums)[kRows][kVectors], float* const* rows,
+                           TileColumns<kVectors> columns) {
+  OUTPACE_UNROLLED_FOR (int r = 0; r < kRows; ++r) {
+    auto* const row = elements<Stored>(rows[r]);
+    OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) columns.write_to(row, v, sums[r][v]);
+  }
+}
+
 // The tile starts at `first_row` of the sink, and `skipped` columns after its first.
 template <int kRows, int kVectors>
 HWY_INLINE void emit(Vector (&sums)[kRows][kVectors], const Sink& sink, int first_row, int skipped) {
   const Head& head = sink.head;
-  const int64_t column = sink.column + skipped;
+  const TileColumns<kVectors> columns = {sink.column + skipped,
+                                         first_lanes(sink.columns - skipped - (kVectors - 1) * kLanes)};
   if (head.bias != nullptr) {
-    OUTPACE_FOR_EACH_SUM (r, v) sums[r][v] = hn::Add(sums[r][v], read(head.bias + column + v * kLanes));
+    OUTPACE_FOR_EACH_SUM (r, v) sums[r][v] = hn::Add(sums[r][v], columns.read_from(head.bias, v));
   }
-  if (sink.residuals != nullptr) {
-    OUTPACE_FOR_EACH_SUM (r, v) {
-      sums[r][v] = hn::Add(sums[r][v], read(sink.residuals[first_row + r] + column + v * kLanes));
-    }
+  if (kIsAvx512 && sink.residuals.in_pairs) {
+    add_rows<uint16_t>(sums, sink.residuals.starts + first_row, columns);
+  } else if (sink.residuals.starts != nullptr) {
+    add_rows<float>(sums, sink.residuals.starts + first_row, columns);
   }
   if (head.floors != nullptr) {
-    OUTPACE_FOR_EACH_SUM (r, v) sums[r][v] = at_least(read(head.floors + column + v * kLanes), sums[r][v]);
+    OUTPACE_FOR_EACH_SUM (r, v) sums[r][v] = at_least(columns.read_from(head.floors, v), sums[r][v]);
   }
   if (head.is_gated) {
     OUTPACE_FOR_EACH_SUM (r, v) {
@@ -63,11 +101,10 @@ HWY_INLINE void emit(Vector (&sums)[kRows][kVectors], const Sink& sink, int firs
     OUTPACE_FOR_EACH_SUM (r, v)
       sums[r][v] = at_most(all(head.ceiling), at_least(all(head.floor), sums[r][v]));
   }
-  if (float* const* results = sink.results) {
-    OUTPACE_UNROLLED_FOR (int r = 0; r < kRows; ++r) {
-      float* const row = results[first_row + r] + column;
-      OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) write(sums[r][v], row + v * kLanes);
-    }
+  if (kIsAvx512 && sink.results.in_pairs) {
+    write_rows<uint16_t>(sums, sink.results.starts + first_row, columns);
+  } else if (sink.results.starts != nullptr) {
+    write_rows<float>(sums, sink.results.starts + first_row, columns);
   } else {
     const int64_t stride = sink.stride;
     float* const block = sink.block + first_row * stride + skipped;

@@ -39,15 +39,16 @@ HWY_INLINE void transform_input(const Vector (&in)[kPoints], Vector (&out)[kPoin
   out[5] = plus(minus(in[5], kA2 + kB2, in[3]), kA2 * kB2, in[1]);
 }
 
-inline void inputs(const float* const* pixels, int64_t offset, int channels, float* planes,
-                   int64_t plane_stride) {
+template <typename Stored>
+void inputs(const float* const* pixels, int64_t first_channel, int channels, float* planes,
+            int64_t plane_stride) {
   for (int next = 0; next < channels; next += kLanes) {
     const int channel = std::min(next, channels - kLanes);  // the last vector overlaps the one before
     Vector half[kPoints][kPoints];
     for (int x = 0; x < kPoints; ++x) {
       Vector in[kPoints], out[kPoints];
       OUTPACE_UNROLLED_FOR (int y = 0; y < kPoints; ++y)
-        in[y] = read(pixels[y * kPoints + x] + offset + channel);
+        in[y] = read(elements<Stored>(pixels[y * kPoints + x]) + first_channel + channel);
       transform_input(in, out);
       OUTPACE_UNROLLED_FOR (int y = 0; y < kPoints; ++y) half[y][x] = out[y];
     }

@@ -282,7 +282,7 @@ class Compiler {
     }
     // What comes from a reduction is held for each element, even if it is the same along a row.
     if (level_of(operands) != Level::row) return emit_apply(last);
-    return emit(combine_taps(last.op, program_.tiling, taps), DType::f32, Level::element, operands,
+    return emit(combine_taps(last.op, program_.tiling, taps, buffers_), DType::f32, Level::element, operands,
                 column_scope_);
   }
 

@@ -12,9 +12,10 @@ constexpr size_t kMostTaps = 16;
 
 class TapFinder {
  public:
-  TapFinder(const Region& region, const std::vector<Buffer>& buffers)
+  TapFinder(const Region& region, const std::vector<Buffer>& buffers, DType stored)
       : code_(region.code),
         buffers_(buffers),
+        stored_(stored),
         varies_(varies_along(region, Tiling::kColumn, Tiling::kColumn + 1)),
         columns_(region.extents[Tiling::kColumn]) {}
 
@@ -48,7 +49,7 @@ class TapFinder {
   }
 
   bool is_row_of_floats(const Instruction& load) const {
-    return load.code == Code::load && load.dtype == DType::f32 && buffers_[load.buffer].dtype == DType::f32 &&
+    return load.code == Code::load && load.dtype == DType::f32 && buffers_[load.buffer].dtype == stored_ &&
            load.offset.coefficient(Tiling::kColumn) == 1 &&
            !varies(load.offset - Index::variable(Tiling::kColumn, columns_)) &&
            std::ranges::none_of(load.guard, [&](const Index& condition) { return varies(condition); });
@@ -63,6 +64,7 @@ class TapFinder {
       if (test.code != Code::test || test.guard != code_[operands[1]].guard || outside.code != Code::constant)
         return std::nullopt;
       tap = {operands[1], static_cast<float>(outside.scalar.real)};
+      if (stored_ == DType::bf16 && from_bf16(to_bf16(tap.outside)) != tap.outside) return std::nullopt;
     }
     return is_row_of_floats(code_[tap.load]) ? std::optional(tap) : std::nullopt;
   }
@@ -77,6 +79,7 @@ class TapFinder {
 
   const std::vector<Instruction>& code_;
   const std::vector<Buffer>& buffers_;
+  DType stored_;
   std::vector<bool> varies_;
   int64_t columns_;
 };
@@ -84,7 +87,7 @@ class TapFinder {
 struct TapSource {
   BufferId buffer;
   int64_t offset;
-  std::vector<float> outside;  // a whole row
+  std::optional<Tensor> outside;  // a whole row
 };
 
 }  // namespace
@@ -94,29 +97,35 @@ std::vector<std::vector<Tap>> find_taps(const Tiling& tiling, const std::vector<
   std::vector<std::vector<Tap>> chains(code.size());
   const int64_t narrowest = (tiling.region.extents[Tiling::kColumn] - 1) % tiling.columns + 1;
   if (narrowest < kMaxLanes) return chains;
-  const TapFinder finder(tiling.region, buffers);
+  const TapFinder floats(tiling.region, buffers, DType::f32), halves(tiling.region, buffers, DType::bf16);
   for (int i = 0; i < std::ssize(code); ++i) {
     if (code[i].code != Code::apply || code[i].dtype != DType::f32) continue;
     if (code[i].op != Op::add && code[i].op != Op::max) continue;
-    std::vector<Tap> taps = finder.chain(i);
+    std::vector<Tap> taps = floats.chain(i);
+    if (taps.empty()) taps = halves.chain(i);
     const auto weighted = std::ranges::count_if(taps, [](const Tap& tap) { return tap.weight.has_value(); });
     if (weighted == 0 || (weighted == std::ssize(taps) && code[i].op == Op::add)) chains[i] = std::move(taps);
   }
   return chains;
 }
 
-Action combine_taps(Op op, const Tiling& tiling, const std::vector<Tap>& taps) {
+Action combine_taps(Op op, const Tiling& tiling, const std::vector<Tap>& taps,
+                    const std::vector<Buffer>& buffers) {
+  const DType stored = buffers[tiling.region.code[taps[0].load].buffer].dtype;
   std::vector<TapSource> sources;
   for (const Tap& tap : taps) {
     const Instruction& load = tiling.region.code[tap.load];
-    sources.push_back({load.buffer, load.offset.constant(),
-                       std::vector<float>(load.guard.empty() ? 0 : tiling.columns, tap.outside)});
+    sources.push_back({load.buffer, load.offset.constant()});
+    if (!load.guard.empty())
+      sources.back().outside =
+          Tensor::of(stored, {tiling.columns}, std::vector<double>(tiling.columns, tap.outside));
   }
   const bool is_weighted = taps[0].weight.has_value();
-  return [sources, is_weighted, loop = simd_loops().combine(op, is_weighted)](const Tile& tile,
-                                                                              const Operation& operation) {
+  return [sources, is_weighted, bytes = size_of(stored),
+          loop = simd_loops().combine(op, is_weighted, stored)](const Tile& tile,
+                                                                const Operation& operation) {
     constexpr int kRowsAtOnce = 16;
-    std::array<std::array<const float*, kMostTaps>, kRowsAtOnce> starts;
+    std::array<std::array<const void*, kMostTaps>, kRowsAtOnce> starts;
     std::array<std::array<float, kMostTaps>, kRowsAtOnce> weights;
     auto* out = tile.write<float>(operation.result);
     for (int first = 0; first < tile.rows; first += kRowsAtOnce) {
@@ -124,14 +133,15 @@ Action combine_taps(Op op, const Tiling& tiling, const std::vector<Tap>& taps) {
       auto operand = operation.operands.begin();
       for (size_t k = 0; k < sources.size(); ++k) {
         const TapSource& source = sources[k];
-        const auto* memory = reinterpret_cast<const float*>(tile.buffers[source.buffer]);
+        const std::byte* memory = tile.buffers[source.buffer];
+        const std::byte* outside = source.outside ? source.outside->bytes() : nullptr;
         const int64_t* offsets = tile.read<int64_t>(*operand++) + first;
-        const Span* spans = source.outside.empty() ? nullptr : tile.read<Span>(*operand++) + first;
+        const Span* spans = outside == nullptr ? nullptr : tile.read<Span>(*operand++) + first;
         const float* factors = is_weighted ? tile.read<float>(*operand++) + first : nullptr;
         for (int row = 0; row < rows; ++row) {
           const bool is_inside = spans == nullptr || spans[row].end > 0;
           starts[row][k] =
-              is_inside ? memory + (offsets[row] + source.offset + tile.first_column) : source.outside.data();
+              is_inside ? memory + (offsets[row] + source.offset + tile.first_column) * bytes : outside;
           if (is_weighted) weights[row][k] = factors[row];
         }
       }
