@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks that each folder includes only itself and the layers below it, and that no two types share a name."""
+"""Checks that each folder includes only itself and the layers below it, and that type names are unique."""
 
 import argparse
 import re
@@ -58,21 +58,33 @@ def violations(source: Path, root: Path) -> Iterator[str]:
             yield f"{name}:{number}: only {NVIDIA_LAYER} may include {header}"
 
 
+def types_in(source: Path, anonymous: str) -> Iterator[str]:
+    """Qualified names. It relies on clang-format, which ends every namespace with a comment."""
+    scopes: list[str] = []
+    scopes_at_conditions: list[list[str]] = []
+    for line in source.read_text().splitlines():
+        if match := NAMESPACE.match(line):
+            scopes = [*scopes, match[1] or anonymous]
+        elif line.startswith("}  // namespace"):
+            scopes = scopes[:-1]
+        elif line.startswith("#if"):
+            scopes_at_conditions.append(scopes)
+        elif line.startswith(("#else", "#elif")):
+            scopes = scopes_at_conditions[-1]
+        elif line.startswith("#endif"):
+            scopes_at_conditions.pop()
+        elif match := TYPE.match(line):
+            yield "::".join([*scopes, match[1]])
+
+
 def name_clashes(sources: list[Path], root: Path) -> Iterator[str]:
     """The linker silently gives two such types one destructor, wherever the compiler did not inline it."""
     homes: dict[str, Path] = {}
     for source in (path for path in sources if path.suffix != ".cuh"):
         name = source.relative_to(root)
-        scopes: list[str] = []
-        for line in source.read_text().splitlines():
-            if match := NAMESPACE.match(line):
-                scopes.append(match[1] or str(name))
-            elif line.startswith("}  // namespace"):
-                scopes.pop()
-            elif match := TYPE.match(line):
-                qualified = "::".join([*scopes, match[1]])
-                if homes.setdefault(qualified, name) != name:
-                    yield f"{name}: {qualified} is also defined in {homes[qualified]}"
+        for qualified in types_in(source, anonymous=str(name)):
+            if homes.setdefault(qualified, name) != name:
+                yield f"{name}: {qualified} is also defined in {homes[qualified]}"
 
 
 def main() -> int:

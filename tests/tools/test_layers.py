@@ -36,3 +36,14 @@ def test_finds_two_types_of_one_name(inner: str, clashes: bool, tmp_path: Path) 
     done = subprocess.run([sys.executable, SCRIPT, tmp_path], capture_output=True, text=True, check=False)
     assert done.returncode == clashes
     assert ("outpace::Order is also defined in src/base/a.h" in done.stdout) == clashes
+
+
+def test_each_branch_of_a_condition_may_close_the_same_namespace(tmp_path: Path) -> None:
+    (tmp_path / "src/base").mkdir(parents=True)
+    (tmp_path / "src/base/a.h").write_text("namespace outpace {\nstruct Order {};\n}  // namespace outpace\n")
+    (tmp_path / "src/base/b.cpp").write_text(
+        "namespace outpace {\nnamespace {\n#if FAST\n}  // namespace\n#else\n}  // namespace\n#endif\n"
+        "struct Order {};\n}  // namespace outpace\n"
+    )
+    done = subprocess.run([sys.executable, SCRIPT, tmp_path], capture_output=True, text=True, check=False)
+    assert done.stdout == "src/base/b.cpp: outpace::Order is also defined in src/base/a.h\n"

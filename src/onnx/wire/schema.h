@@ -18,13 +18,13 @@ enum : uint32_t {
   metadata_props = 14,
   functions = 25
 };
-}
+}  // namespace model
 namespace opset {
 enum : uint32_t { domain = 1, version };
-}
+}  // namespace opset
 namespace entry {
 enum : uint32_t { key = 1, value };
-}
+}  // namespace entry
 namespace function {
 enum : uint32_t {
   name = 1,
@@ -38,16 +38,16 @@ enum : uint32_t {
   value_info,
   overload
 };
-}
+}  // namespace function
 namespace graph {
 enum : uint32_t { node = 1, name, initializer = 5, input = 11, output, value_info, sparse_initializer = 15 };
-}
+}  // namespace graph
 namespace node {
 enum : uint32_t { input = 1, output, name, op_type, attribute, domain = 7, overload };
-}
+}  // namespace node
 namespace attribute {
 enum : uint32_t { name = 1, f, i, s, t, g, floats, ints, strings, type = 20, ref_attr_name, sparse_tensor };
-}
+}  // namespace attribute
 namespace tensor {
 enum : uint32_t {
   dims = 1,
@@ -64,25 +64,25 @@ enum : uint32_t {
   external_data = 13,
   data_location
 };
-}
+}  // namespace tensor
 namespace sparse_tensor {
 enum : uint32_t { values = 1, indices, dims };
-}
+}  // namespace sparse_tensor
 namespace value_info {
 enum : uint32_t { name = 1, type };
-}
+}  // namespace value_info
 namespace type {
 enum : uint32_t { tensor_type = 1, denotation = 6 };
-}
+}  // namespace type
 namespace tensor_type {
 enum : uint32_t { elem_type = 1, shape };
-}
+}  // namespace tensor_type
 namespace shape {
 enum : uint32_t { dim = 1 };
-}
+}  // namespace shape
 namespace dim {
 enum : uint32_t { value = 1, param };
-}
+}  // namespace dim
 
 enum class AttributeType : int {
   undefined,
