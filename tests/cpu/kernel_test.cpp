@@ -52,6 +52,24 @@ TEST(CpuKernels, WideDepthwiseConvolutionsMatchTheReference) {
   });
 }
 
+TEST(CpuKernels, DepthwiseTapsThatShareLoadsMatchTheReference) {
+  for_each_instruction_set([] {
+    int seed = 0;
+    for (const int64_t taps : {1, 2, 3, 4, 7, 11}) {
+      for (const int64_t stride : {1, 2, 3}) {
+        for (const int64_t width : {3, 13, 150}) {
+          Case test(++seed);
+          const int64_t channels = std::array{16, 40, 70, 57}[seed % 4];
+          const Value y = conv(test.input({2, channels, 3, width}), test.constant({channels, 1, 2, taps}),
+                               {{1, stride}, {1, 1}, {1, taps / 2}, {0, taps - 1}, channels});
+          ASSERT_TRUE(test.matches({to_channels_last(with_random_epilogue(test, y, 1))})) << "seed " << seed;
+          EXPECT_NE(test.tactics().find("depthwise"), std::string::npos) << test.tactics();
+        }
+      }
+    }
+  });
+}
+
 TEST(CpuKernels, SingleRowsMatchTheReference) {
   for_each_instruction_set([] {
     for (const int64_t filters : {63, 128, 300, 1001}) {

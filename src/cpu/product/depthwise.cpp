@@ -1,36 +1,34 @@
 #include "cpu/product/finisher.h"
 #include "cpu/product/methods.h"
 #include "cpu/product/partition.h"
+#include "cpu/product/tap_lists.h"
 #include "cpu/product/tasks.h"
-#include "cpu/product/windows.h"
 
 namespace outpace::cpu {
 namespace {
 
 constexpr int64_t kFloatsAhead = 512;
 
-std::vector<int> leading_taps_of(const Geometry& geometry) {
-  const auto leads = [](const Sweep& sweep, int64_t tap) { return tap + sweep.stride >= sweep.taps; };
-  std::vector<int> taps;
-  for (int tap = 0; tap < geometry.taps(); ++tap) {
-    if (leads(geometry.down, tap / geometry.across.taps) &&
-        leads(geometry.across, tap % geometry.across.taps))
-      taps.push_back(tap);
-  }
-  return taps;
+int64_t most_pixels(const Geometry& geometry, const ProductLoops& loops) {
+  constexpr int64_t kBlockElements = 8192, kMostTiles = 16;
+  const int64_t columns = std::min<int64_t>(geometry.groups, Finisher::kMostColumns);
+  return std::clamp<int64_t>(kBlockElements / columns / loops.tile_rows, 1, kMostTiles) * loops.tile_rows;
+}
+
+// Blocks take whole rows of the image if those fit, because a cut through one leaves low tiles.
+int64_t pixels_per_unit(const Geometry& geometry, const ProductLoops& loops) {
+  return geometry.across.output <= most_pixels(geometry, loops) ? geometry.across.output : 1;
 }
 
 // The panels are single vectors of channels.
 Workload workload_of(const Geometry& geometry, const ProductLoops& loops) {
-  constexpr int64_t kBlockElements = 8192, kMostTiles = 16;
-  const int64_t columns = std::min<int64_t>(geometry.groups, Finisher::kMostColumns);
-  return {.rows = geometry.pixels(),
+  const int64_t unit = pixels_per_unit(geometry, loops);
+  return {.rows = geometry.pixels() / unit,
           .panels = ceil_div(geometry.groups, loops.lanes),
-          .most_rows = std::clamp<int64_t>(kBlockElements / columns / loops.tile_rows, 1, kMostTiles) *
-                       loops.tile_rows,
+          .most_rows = most_pixels(geometry, loops) / unit,
           .most_panels = Finisher::kMostColumns / loops.lanes,
           .row_cost = 2,
-          .panel_cost = 1,
+          .panel_cost = 1.0 / static_cast<double>(unit),
           .by_panels = geometry.groups > geometry.pixels()};
 }
 
@@ -41,33 +39,29 @@ class Depthwise {
         weights_(std::move(job.weights)),
         loops_(*job.loops),
         words_(loops_.words(job.input.in_pairs)),
-        windows_(geometry_, job.input),
-        leading_taps_(leading_taps_of(geometry_)),
         ahead_(std::max<int64_t>(loops_.tile_rows, kFloatsAhead / geometry_.groups) *
                geometry_.across.stride * job.input.column_stride),
+        unit_(pixels_per_unit(geometry_, loops_)),
         partition_(workload_of(geometry_, loops_), job.threads),
-        finisher_(std::move(job.epilogue), loops_, layout_, geometry_.groups, partition_.most_rows(),
-                  partition_.most_panels() * loops_.lanes) {
-    windows_.reserve(layout_, partition_.most_rows());
-  }
+        taps_(geometry_, job.input, partition_.most_rows() * unit_, layout_),
+        finisher_(std::move(job.epilogue), loops_, layout_, geometry_.groups, partition_.most_rows() * unit_,
+                  partition_.most_panels() * loops_.lanes) {}
 
   int64_t tasks() const { return partition_.count(); }
   int64_t workspace_bytes() const { return layout_.bytes(); }
 
   void run(const Memory& memory, std::byte* workspace, int64_t index) const {
     const Task task = partition_[index];
-    const auto rows = static_cast<int>(task.rows.size());
-    const float* const* starts = windows_.locate(memory, workspace, task.rows);
-    const Finisher::Block block(finisher_, memory, workspace, rows);
-    for_each_run(geometry_, task.rows, [&](const Run& run) { block.locate(run); });
+    const Range pixels = {task.rows.begin * unit_, task.rows.end * unit_};
+    taps_.locate(memory, workspace, pixels);
+    const Finisher::Block block(finisher_, memory, workspace, pixels.size());
+    for_each_run(geometry_, pixels, [&](const Run& run) { block.locate(run); });
     const auto convolve = [&](int64_t channel, int64_t channels, const Sink& sink) {
-      words_.depthwise({{starts, rows, windows_.segments(), channel},
-                        static_cast<int>(channels),
-                        memory.floats(weights_) + channel,
-                        geometry_.groups,
-                        leading_taps_,
-                        ahead_},
-                       sink);
+      taps_.for_each_part(workspace, pixels, [&](const float* const* starts, int first_row, int rows) {
+        words_.depthwise({starts, taps_.strands(), first_row, rows, channel, static_cast<int>(channels),
+                          memory.floats(weights_) + channel, taps_.tap_stride(), ahead_},
+                         sink);
+      });
     };
     const int64_t lanes = loops_.lanes;
     const int64_t first = task.panels.begin * lanes;
@@ -90,11 +84,11 @@ class Depthwise {
   View weights_;
   const ProductLoops& loops_;
   const WordLoops& words_;
-  Windows windows_;
-  std::vector<int> leading_taps_;
   int64_t ahead_;
+  int64_t unit_;  // pixels in a row of the partition
   Partition partition_;
   WorkspaceLayout layout_;
+  TapLists taps_;
   Finisher finisher_;
 };
 

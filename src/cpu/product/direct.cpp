@@ -39,13 +39,16 @@ std::vector<Stretch> stretches_of(const Windows& windows) {
 }
 
 // Weights that stay in the cache anyway need no high blocks, so those can span whole rows of the result.
+// Rows of little work make high blocks again, or taking and locating a block would cost as much as its
+// products.
 Workload workload_of(const Geometry& geometry, const Panels& panels) {
-  constexpr int64_t kFewWeights = 32768;
-  const bool are_few = geometry.depth() * geometry.filters <= kFewWeights;
+  constexpr int64_t kFewWeights = 32768, kLeastProducts = 400000;
+  const int64_t weights = std::max<int64_t>(geometry.depth() * geometry.filters, 1);
+  const bool are_few = weights <= kFewWeights;
   return {.groups = geometry.groups,
           .rows = geometry.pixels(),
           .panels = panels.count(),
-          .most_rows = are_few ? 48 : 144,
+          .most_rows = are_few ? std::clamp<int64_t>(round_up(kLeastProducts / weights, 24), 48, 384) : 144,
           .most_panels = (are_few ? 1024 : 384) / panels.width(0),
           .row_cost = 0.25,
           .panel_cost = 3,

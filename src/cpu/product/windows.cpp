@@ -20,7 +20,13 @@ void Windows::reserve(WorkspaceLayout& layout, int64_t most_rows) {
   if (joins_taps_) copies_ = layout.reserve<float>(most_rows * geometry_.depth());
 }
 
-void Windows::locate_taps(const float* line, const Run& run, int64_t tap, const float** starts) const {
+void Windows::locate_tap(const Memory& memory, const Run& run, int64_t tap_row, int64_t tap,
+                         const float** starts) const {
+  const int64_t row = geometry_.down.position(run.row, tap_row);
+  if (!geometry_.down.is_inside(row)) {
+    std::fill_n(starts, run.count, zeros_.data());
+    return;
+  }
   const Sweep across = geometry_.across;
   Range inside = {0, run.count};
   while (inside.size() > 0 && across.position(run.column + inside.begin, tap) < 0)
@@ -28,8 +34,8 @@ void Windows::locate_taps(const float* line, const Run& run, int64_t tap, const 
   while (inside.size() > 0 && across.position(run.column + inside.end - 1, tap) >= across.input)
     starts[--inside.end] = zeros_.data();
   if (inside.size() == 0) return;
-  list_rows(line + across.position(run.column + inside.begin, tap) * input_.column_stride,
-            across.stride * input_.column_stride, inside.size(), starts + inside.begin);
+  list_rows<const float*>(input_.at(memory, run.batch, row, across.position(run.column + inside.begin, tap)),
+                          across.stride * input_.column_stride, inside.size(), starts + inside.begin);
 }
 
 void Windows::locate_joined(const float* line, const Run& run, const float** starts, float*& copies) const {
@@ -61,12 +67,10 @@ const float* const* Windows::locate(const Memory& memory, std::byte* workspace, 
     for (int64_t tap_row = 0; tap_row < geometry_.down.taps; ++tap_row) {
       const int64_t row = geometry_.down.position(run.row, tap_row);
       for (int64_t tap = 0; tap < segments_across(); ++tap, starts += pixels.size()) {
-        if (!geometry_.down.is_inside(row)) {
-          std::fill_n(starts, run.count, zeros_.data());
-        } else if (joins_taps_) {
+        if (joins_taps_ && geometry_.down.is_inside(row)) {
           locate_joined(input_.at(memory, run.batch, row, 0), run, starts, copies);
         } else {
-          locate_taps(input_.at(memory, run.batch, row, 0), run, tap, starts);
+          locate_tap(memory, run, tap_row, tap, starts);
         }
       }
     }

@@ -20,10 +20,12 @@ class Windows {
 
   // For each segment, its start in each window, at the first channel of the first group.
   const float* const* locate(const Memory& memory, std::byte* workspace, Range pixels) const;
+  // The same for one segment and one run, which may go on beyond the last output of its row.
+  void locate_tap(const Memory& memory, const Run& run, int64_t tap_row, int64_t tap,
+                  const float** starts) const;
 
  private:
   int64_t segments_across() const { return joins_taps_ ? 1 : geometry_.across.taps; }
-  void locate_taps(const float* line, const Run& run, int64_t tap, const float** starts) const;
   void locate_joined(const float* line, const Run& run, const float** starts, float*& copies) const;
 
   Geometry geometry_;

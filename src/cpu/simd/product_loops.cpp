@@ -154,30 +154,51 @@ void multiply_row(const Segments& left, int depth, const float* weights, const S
 
 template <typename Stored, int kRows, int kVectors>
 struct DepthwiseTiles {
+  template <int kTaps>
+  static HWY_INLINE void add_strand(Vector (&sums)[kRows][kVectors], const float* const* starts,
+                                    TileColumns<kVectors> inputs, const float* weights, int64_t tap_stride) {
+    const TileColumns<kVectors> filters = {0, inputs.last};
+    OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) {
+      Vector taps[kTaps];
+      OUTPACE_UNROLLED_FOR (int t = 0; t < kTaps; ++t)
+        taps[t] = filters.read_from(weights + t * tap_stride, v);
+      Vector pixels[kRows + kTaps - 1];
+      OUTPACE_UNROLLED_FOR (int t = 0; t + 1 < kTaps; ++t)
+        pixels[t] = inputs.read_from(elements<Stored>(starts[t]), v);
+      OUTPACE_UNROLLED_FOR (int r = 0; r < kRows; ++r) {
+        pixels[r + kTaps - 1] = inputs.read_from(elements<Stored>(starts[r + kTaps - 1]), v);
+        OUTPACE_UNROLLED_FOR (int t = 0; t < kTaps; ++t)
+          sums[r][v] = hn::MulAdd(pixels[r + t], taps[t], sums[r][v]);
+      }
+    }
+  }
+
+  static HWY_INLINE void fetch(const float* const* pixels, int64_t ahead, int64_t channel) {
+    for (int i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(Stored)) {
+      OUTPACE_UNROLLED_FOR (int r = 0; r < kRows; ++r)
+        __builtin_prefetch(elements<Stored>(pixels[r] + ahead) + channel + i, 0, 2);
+    }
+  }
+
   static HWY_INLINE void convolve(const DepthwiseProduct& product, const Sink& sink, int row, int channel) {
+    static_assert(Strand::kMostTaps == 3);
     Vector sums[kRows][kVectors];
     OUTPACE_FOR_EACH_SUM (r, v) sums[r][v] = all(0);
-    const float* weights = product.weights;
-    const float* const* starts = product.input.starts + row;
-    const Part last = first_lanes(product.channels - channel - (kVectors - 1) * kLanes);
-    const TileColumns<kVectors> inputs = {product.input.offset + channel, last}, filters = {channel, last};
-    for (const int tap : product.leading_taps) {
-      const float* const* leading = starts + int64_t{tap} * product.input.rows;
-      for (int i = 0; i < kVectors * kLanes; i += kLineBytes / sizeof(Stored)) {
-        OUTPACE_UNROLLED_FOR (int r = 0; r < kRows; ++r)
-          __builtin_prefetch(elements<Stored>(leading[r] + product.ahead) + inputs.first + i, 0, 2);
+    const TileColumns<kVectors> inputs = {product.first_channel + channel,
+                                          kVectors == 1 ? first_lanes(product.channels - channel) : kWhole};
+    for (const Strand& strand : product.strands) {
+      const float* const* starts = product.starts + strand.start + row;
+      const float* weights = product.weights + strand.weights + channel;
+      if (strand.leads) fetch(starts + strand.taps - 1, product.ahead, inputs.first);
+      if (strand.taps == 3) {
+        add_strand<3>(sums, starts, inputs, weights, product.tap_stride);
+      } else if (strand.taps == 2) {
+        add_strand<2>(sums, starts, inputs, weights, product.tap_stride);
+      } else {
+        add_strand<1>(sums, starts, inputs, weights, product.tap_stride);
       }
     }
-    for (int left = product.input.count; left > 0; --left) {
-      __builtin_prefetch(weights + channel + 2 * kVectors * kLanes);
-      OUTPACE_FOR_EACH_SUM (r, v) {
-        sums[r][v] = hn::MulAdd(inputs.read_from(elements<Stored>(starts[r]), v),
-                                filters.read_from(weights, v), sums[r][v]);
-      }
-      starts += product.input.rows;
-      weights += product.tap_stride;
-    }
-    emit(sums, sink, row, channel);
+    emit(sums, sink, product.first_row + row, channel);
   }
 
   static HWY_NOINLINE void compute(int begin, int end, const DepthwiseProduct& product, const Sink& sink,
@@ -192,10 +213,11 @@ struct DepthwiseTiles {
 template <typename Stored>
 void depthwise(const DepthwiseProduct& product, const Sink& sink) {
   const int channels = (product.channels + kLanes - 1) / kLanes * kLanes;
-  const int paired = channels - channels % (kPanelVectors * kLanes);
-  compute_rows<DepthwiseTiles, Stored, kPanelVectors>(product.input.rows, product, sink, Span{0, paired});
+  const int paired = product.channels - product.channels % (kPanelVectors * kLanes);
+  if (paired > 0)
+    compute_rows<DepthwiseTiles, Stored, kPanelVectors>(product.rows, product, sink, Span{0, paired});
   if (paired < channels)
-    compute_rows<DepthwiseTiles, Stored, 1>(product.input.rows, product, sink, Span{paired, channels});
+    compute_rows<DepthwiseTiles, Stored, 1>(product.rows, product, sink, Span{paired, channels});
 }
 
 // Fewer than a vector holds, in pieces of fixed sizes, which need no call.

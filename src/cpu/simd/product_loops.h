@@ -66,16 +66,26 @@ struct PanelProduct {
   Lookahead weights_ahead, left_ahead, sink_ahead;
 };
 
-// Each segment is a tap, whose weights are floats, `tap_stride` after those of the one before. The input's
-// offset counts channels.
+// Taps of a row of a filter that lie as far apart as the outputs do, so that output r's tap t is output
+// r + 1's tap t - 1, and one load serves both.
+struct Strand {
+  static constexpr int kMostTaps = 3;
+
+  int taps;
+  int64_t start;    // output r's tap t is at starts[start + r + t]
+  int64_t weights;  // the offset of the first tap's
+  bool leads;       // whether its last tap meets pixels before any other window has
+};
+
 struct DepthwiseProduct {
-  Segments input;
-  int channels;  // whole vectors, unless there are masks
-  const float* weights;
-  int64_t tap_stride;
-  // The taps that meet a pixel before any other window has, and how far beyond them to fetch into the cache.
-  std::span<const int> leading_taps;
-  int64_t ahead;
+  const float* const* starts;
+  std::span<const Strand> strands;
+  int first_row, rows;  // of the sink
+  int64_t first_channel;
+  int channels;          // whole vectors, unless there are masks
+  const float* weights;  // floats, from the first channel on
+  int64_t tap_stride;    // between the weights of a strand's taps
+  int64_t ahead;         // how far beyond the leading taps to fetch into the cache
 };
 
 // Winograd's transforms for square filters of one size, whose tiles have 7 - size outputs on a side.
