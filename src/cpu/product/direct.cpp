@@ -150,10 +150,16 @@ class Direct {
     return weights_of(next.group, 0, next.panels.begin);
   }
 
+  // Fetching a small tensor ahead only takes slots from the loads of the product.
+  bool stays_in_cache(int64_t channels) const {
+    constexpr int64_t kCachedWords = int64_t{512} * 1024;
+    return geometry_.pixels() * geometry_.groups * channels < kCachedWords;
+  }
+
   // Each panel fetches a part of the next stretch of the rows, or of the first of the rows that follow.
   Lookahead input_ahead(const Task& task, size_t stretch, int64_t panel) const {
     constexpr int64_t kLine = 16, kMostLines = 8;
-    if (geometry_.taps() > 1) return {};
+    if (geometry_.taps() > 1 || stays_in_cache(geometry_.channels)) return {};
     const bool is_last = stretch + 1 == stretches_.size();
     const Range& channels = stretches_[is_last ? 0 : stretch + 1].channels;
     const int64_t share =
@@ -166,6 +172,7 @@ class Direct {
 
   // The next panel's columns, after this one's if no panel came before.
   Lookahead sink_ahead(const Task& task, int64_t panel) const {
+    if (stays_in_cache(geometry_.filters)) return {};
     const int width = loops_.panel_width();
     const int first = panel == task.panels.begin ? 0 : width;
     return {first, (panel + 1 < task.panels.end ? 2 * width : width) - first};
