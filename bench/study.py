@@ -93,9 +93,8 @@ def measure_builds(workload: Workload, shared_cache: Path) -> Figures:
 
 def measure_switches(workload: Workload, shared_cache: Path) -> Figures:
     def time_with(*arguments: str) -> float:
-        return float(
-            workload.bench(workload.folder, "--cache-dir", shared_cache, *arguments)["compute_ms"]["median"]
-        )
+        report = workload.bench(workload.folder, "--no-check", "--cache-dir", shared_cache, *arguments)
+        return float(report["compute_ms"]["median"])
 
     if workload.folder.name in TWIN_OF:
         return {}
