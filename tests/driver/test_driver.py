@@ -126,6 +126,19 @@ def test_the_child_of_a_fork_is_told_why_it_has_no_gpu(driver, scenario):
     scenario("a_fork")
 
 
+def test_a_profiler_gets_ranges_named_after_the_nodes(driver, command, build_folder, tmp_path, monkeypatch):
+    listener = build_folder / "mock_driver/librange_listener.so"
+    if not listener.exists():
+        pytest.skip("this build has no NVTX")
+    nodes = [
+        helper.make_node("Mul", ["x", "x"], ["squares"], 'größe/"%s"'),
+        helper.make_node("Relu", ["squares"], ["y"], "*/Relu"),
+    ]
+    onnx.save(model_of(nodes, [("x", FLOAT, [4, 8])], [("y", FLOAT, None)]), tmp_path / "named.onnx")
+    monkeypatch.setenv("NVTX_INJECTION64_PATH", str(listener))
+    assert 'push größe/"%s" + */Relu pop' in command("bench named.onnx --device cuda --duration 0.01")
+
+
 class TestRecording:
     def test_it_is_repeated_if_spoiled(self, driver, scenario, tmp_path):
         source, plugin = Path(__file__).with_name("waiting_plugin.c"), tmp_path / "plugin.so"
