@@ -3,6 +3,8 @@ if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
 endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+# Nothing replaces a function of ours at load time, so position-independent code may inline them.
+add_compile_options(-fno-semantic-interposition)
 
 # Most of a file's compile time goes to the standard library's headers and templates, which a batch shares. A file with
 # options of its own stays apart.

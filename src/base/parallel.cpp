@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/shape.h"
+#include "base/stopwatch.h"
 
 namespace outpace {
 namespace {
@@ -72,6 +73,14 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& work) {
     if (thread.joinable()) thread.join();
   }
   if (failure) std::rethrow_exception(failure);
+}
+
+void parallel_if_slow(int64_t count, const std::function<void(int64_t)>& work) {
+  constexpr double kMillisecondsAlone = 3;
+  const Stopwatch elapsed;
+  int64_t done = 0;
+  while (done < count && elapsed.milliseconds() < kMillisecondsAlone) work(done++);
+  parallel_for(count - done, [&](int64_t index) { work(done + index); });
 }
 
 void parallel_ranges(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {

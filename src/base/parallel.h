@@ -11,7 +11,11 @@ int usable_cores();  // respects affinity and container quotas
 // For build-time work; a call from inside `work` runs on the calling thread.
 void parallel_for(int64_t count, const std::function<void(int64_t)>& work);
 
-// The same over `work(begin, end)`, for ranges of `grain` items that cover [0, count).
+// The same, but threads start only after the first few milliseconds. For many short items, which often take
+// less time together than starting a thread on each core does.
+void parallel_if_slow(int64_t count, const std::function<void(int64_t)>& work);
+
+// `parallel_for` over `work(begin, end)`, for ranges of `grain` items that cover [0, count).
 void parallel_ranges(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work);
 
 }  // namespace outpace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -70,17 +71,6 @@ void merge_origins(std::vector<int>& origins, const std::vector<int>& more) {
     const auto place = std::lower_bound(origins.begin(), origins.end(), origin);
     if (place == origins.end() || *place != origin) origins.insert(place, origin);
   }
-}
-
-std::vector<bool> needed_nodes(const Graph& graph) {
-  std::vector<bool> needed(graph.size());
-  for (const Port& port : graph.inputs) needed[port.node] = true;
-  for (const Port& port : graph.outputs) needed[port.node] = true;
-  for (NodeId id = graph.size() - 1; id >= 0; --id) {
-    if (!needed[id]) continue;
-    for (const NodeId input : graph[id].inputs) needed[input] = true;
-  }
-  return needed;
 }
 
 }  // namespace
@@ -155,19 +145,8 @@ void Builder::set_origins(std::vector<int> origins) {
   origins_ = std::move(origins);
 }
 
-Graph Builder::finish() {
-  const std::vector<bool> needed = needed_nodes(graph_);
-  Graph result = {{}, graph_.inputs, graph_.outputs, graph_.origins};
-  result.nodes.reserve(std::count(needed.begin(), needed.end(), true));
-  std::vector<NodeId> renamed(graph_.size(), -1);
-  for (NodeId id = 0; id < graph_.size(); ++id) {
-    if (!needed[id]) continue;
-    renamed[id] = result.size();
-    for (NodeId& input : result.nodes.emplace_back(graph_[id]).inputs) input = renamed[input];
-  }
-  for (Port& port : result.inputs) port.node = renamed[port.node];
-  for (Port& port : result.outputs) port.node = renamed[port.node];
-  return result;
-}
+Graph Builder::finish() { return without_unused_nodes(graph_); }
+
+Graph Builder::release() { return std::exchange(*this, {}).graph_; }
 
 }  // namespace outpace

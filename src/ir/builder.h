@@ -38,7 +38,8 @@ class Builder {
   void set_origins(std::vector<int> origins);  // of the nodes added from now on
 
   const Graph& graph() const { return graph_; }
-  Graph finish();  // without the nodes that no output needs; inputs always stay
+  Graph finish();   // a copy, without unused nodes
+  Graph release();  // the graph itself, whole; the builder is then empty
 
  private:
   struct Entry {

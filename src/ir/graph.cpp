@@ -41,6 +41,17 @@ void verify_ports(const Graph& graph) {
   }
 }
 
+std::vector<bool> needed_nodes(const Graph& graph) {
+  std::vector<bool> needed(graph.size());
+  for (const Port& port : graph.inputs) needed[port.node] = true;
+  for (const Port& port : graph.outputs) needed[port.node] = true;
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    if (!needed[id]) continue;
+    for (const NodeId input : graph[id].inputs) needed[input] = true;
+  }
+  return needed;
+}
+
 }  // namespace
 
 std::string_view name_of(Kind kind) {
@@ -60,6 +71,22 @@ std::vector<std::vector<NodeId>> consumers_of(const Graph& graph) {
     }
   }
   return consumers;
+}
+
+Graph without_unused_nodes(Graph graph) {
+  const std::vector<bool> needed = needed_nodes(graph);
+  std::vector<NodeId> renamed(graph.size());
+  NodeId kept = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!needed[id]) continue;
+    for (NodeId& input : graph.nodes[id].inputs) input = renamed[input];
+    if (kept != id) graph.nodes[kept] = std::move(graph.nodes[id]);
+    renamed[id] = kept++;
+  }
+  graph.nodes.resize(kept);
+  for (Port& port : graph.inputs) port.node = renamed[port.node];
+  for (Port& port : graph.outputs) port.node = renamed[port.node];
+  return graph;
 }
 
 void verify(const Graph& graph) {

@@ -197,6 +197,8 @@ std::string_view name_of(Kind kind);
 // For each node, the nodes that read it: ascending, and once each.
 std::vector<std::vector<NodeId>> consumers_of(const Graph& graph);
 
+Graph without_unused_nodes(Graph graph);  // those that no output needs; inputs always stay
+
 std::string to_text(const Graph& graph);
 
 // Fails with an internal error that names the first node whose type, shape or attributes are wrong.

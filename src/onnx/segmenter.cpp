@@ -251,7 +251,7 @@ Segment Segmenter::last_segment() {
   for (const Value words : taken.outputs) builder_.output("checks", words);
   Segment segment;
   if (cuts_ == 0) {
-    segment.graph = builder_.finish();
+    segment.graph = without_unused_nodes(builder_.release());
     for (Slot slot = 0; slot < model_inputs_; ++slot) segment.wiring.inputs.push_back({slot});
   } else {
     std::vector<NodeId> outputs;

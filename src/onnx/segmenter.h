@@ -48,7 +48,7 @@ class Segmenter {
   void cut(const CutRequest& request);
 
   // These two take the builder's outputs.
-  Segment last_segment();
+  Segment last_segment();  // which may empty the builder
   Graph whole_graph();
 
  private:

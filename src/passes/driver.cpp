@@ -106,24 +106,16 @@ class Driver::Sweeper final : public Rewrite {
     return !has_stand_ins_ && nodes().size() > 2 * order_.size() + kTolerableUnusedNodes;
   }
 
-  Graph graph(std::vector<Value>* values) {
-    Graph result{{}, nodes().inputs, outputs_};
-    result.nodes.reserve(result.inputs.size() + order_.size());
-    std::vector<NodeId> renamed(nodes().size(), -1);
-    const auto copy = [&](NodeId id) {
-      if (renamed[id] >= 0) return;
-      renamed[id] = result.size();
-      if (values != nullptr) values->push_back({&builder_, id});
-      Node& node = result.nodes.emplace_back(nodes()[id]);
-      for (NodeId& input : node.inputs) input = renamed[input];
-      merge_into(node.origins, states_[id].inherited_origins);
-    };
-    for (const Port& input : result.inputs) copy(input.node);
-    for (const NodeId id : order_) {
-      if (states_[id].uses > 0) copy(id);
-    }
-    for (Port& output : result.outputs) output.node = renamed[output.node];
-    return result;
+  Graph graph(std::vector<Value>& values) {
+    return gathered(nodes(), [&](NodeId id) {
+      values.push_back({&builder_, id});
+      return nodes()[id];
+    });
+  }
+
+  Graph finish() {
+    Graph all = builder_.release();
+    return gathered(all, [&](NodeId id) { return std::move(all.nodes[id]); });
   }
 
   bool is_constant(Value value) override { return folder_.is_constant(value); }
@@ -164,6 +156,27 @@ class Driver::Sweeper final : public Rewrite {
   };
 
   const Graph& nodes() const { return builder_.graph(); }
+
+  // The graph as it is now, of the nodes that `take` gives.
+  template <typename Take>
+  Graph gathered(const Graph& all, const Take& take) const {
+    Graph result{{}, all.inputs, outputs_};
+    result.nodes.reserve(result.inputs.size() + order_.size());
+    std::vector<NodeId> renamed(all.size(), -1);
+    const auto add = [&](NodeId id) {
+      if (renamed[id] >= 0) return;
+      renamed[id] = result.size();
+      Node& node = result.nodes.emplace_back(take(id));
+      for (NodeId& input : node.inputs) input = renamed[input];
+      merge_into(node.origins, states_[id].inherited_origins);
+    };
+    for (const Port& input : result.inputs) add(input.node);
+    for (const NodeId id : order_) {
+      if (states_[id].uses > 0) add(id);
+    }
+    for (Port& output : result.outputs) output.node = renamed[output.node];
+    return result;
+  }
 
   // The nodes that a stand-in is made of go just before the node that it replaces.
   void order_stand_ins() {
@@ -338,7 +351,7 @@ bool Driver::rewrite_until_stable(const std::vector<Rule>& rules) {
   sweeper_->use_rules(rules);
   for (int sweep = 0; sweep < kMostSweeps; ++sweep) {
     if (sweeper_->is_mostly_unused()) {
-      sweeper_ = std::make_unique<Sweeper>(graph(), options_, notes_);
+      sweeper_ = std::make_unique<Sweeper>(finish(), options_, notes_);
       sweeper_->use_rules(rules);
     }
     if (notes_ != nullptr) notes_->declined.clear();
@@ -347,7 +360,9 @@ bool Driver::rewrite_until_stable(const std::vector<Rule>& rules) {
   return true;
 }
 
-Graph Driver::graph(std::vector<Value>* values) const { return sweeper_->graph(values); }
+Graph Driver::graph(std::vector<Value>& values) const { return sweeper_->graph(values); }
+
+Graph Driver::finish() { return std::exchange(sweeper_, nullptr)->finish(); }
 
 void Driver::replace(Value value, Value better) { sweeper_->replace(value.id, better.id); }
 

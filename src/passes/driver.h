@@ -25,7 +25,8 @@ class Driver {
   bool rewrite_until_stable(const std::vector<Rule>& rules);
 
   // Without unused nodes and the table of origins. `values` receives what stands for each of its nodes.
-  Graph graph(std::vector<Value>* values = nullptr) const;
+  Graph graph(std::vector<Value>& values) const;
+  Graph finish();  // the same without a copy, which ends the driver
 
   // For a pass that is not a rule. The next call of rewrite_until_stable gives `better` to the readers.
   void replace(Value value, Value better);

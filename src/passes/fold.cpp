@@ -4,7 +4,6 @@
 
 #include "base/parallel.h"
 #include "ir/constant_cache.h"
-#include "passes/rebuild.h"
 #include "passes/values.h"
 #include "reference/evaluator.h"
 #include "reference/work.h"

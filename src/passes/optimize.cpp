@@ -84,8 +84,7 @@ class Pipeline {
 
   // Ends the driver first, which holds constants that the graph no longer needs.
   Graph folded() {
-    Graph graph = driver_->graph();
-    driver_.reset();
+    Graph graph = driver_->finish();
     if (!is_enabled(constant_rules().name) || !is_enabled(kFoldLargeConstants)) return graph;
     return fold_constants(std::move(graph), options_);
   }

@@ -22,8 +22,6 @@ void for_each_distinct_input(const Node& node, const Visit& visit) {
   }
 }
 
-Graph without_unused_nodes(Graph graph);  // inputs always stay
-
 // Adds the inputs and then the other nodes to an empty builder. Returns the new number of each node.
 std::vector<NodeId> move_into(Builder& builder, Graph graph);
 

@@ -67,7 +67,7 @@ class SiblingMerger {
  public:
   SiblingMerger(Driver& driver, std::vector<RewriteNote>& notes)
       : driver_(driver),
-        graph_(driver.graph(&values_)),
+        graph_(driver.graph(values_)),
         notes_(notes),
         readers_(readers_of(graph_)),
         constant_(constant_nodes(graph_)) {}

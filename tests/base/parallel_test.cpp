@@ -15,6 +15,17 @@ TEST(Parallel, RangesCoverEachItemOnce) {
   EXPECT_EQ(visits, std::vector<int>(1003, 1));
 }
 
+TEST(Parallel, WorkThatTurnsOutSlowCoversEachItemOnce) {
+  for (const int slow_item : {0, 17, 39, 40}) {
+    std::vector<int> visits(40);
+    parallel_if_slow(40, [&](int64_t index) {
+      if (index == slow_item) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      ++visits[index];
+    });
+    EXPECT_EQ(visits, std::vector<int>(40, 1));
+  }
+}
+
 TEST(Parallel, NestedWorkStaysOnItsThread) {
   parallel_for(4, [](int64_t) {
     const auto outer = std::this_thread::get_id();

@@ -55,7 +55,7 @@ StepGroups::StepGroups(Build& build, const std::vector<std::string>& forced)
     if (forced_name(step) != forced_name(firsts_[step])) firsts_[step] = step;
   }
   std::vector<std::string> keys(plan.steps.size());
-  parallel_for(std::ssize(plan.steps), [&](int64_t step) {
+  parallel_if_slow(std::ssize(plan.steps), [&](int64_t step) {
     if (firsts_[step] != step) return;
     keys[step] = tuning_key(plan, plan.steps[step]);
     candidates_[step] =
@@ -75,7 +75,7 @@ StepGroups::StepGroups(Build& build, const std::vector<std::string>& forced)
 }
 
 void StepGroups::realize(const Options& options) {
-  parallel_for(std::ssize(options), [&](int64_t index) {
+  parallel_if_slow(std::ssize(options), [&](int64_t index) {
     if (!options[index]->tactic) options[index]->tactic = options[index]->candidate.make();
   });
   build_.kernels->compile(tactics_of(options), build_.options);
@@ -126,7 +126,7 @@ std::string StepGroups::cache_key(const Group& group) {
 
 std::vector<Tactic> StepGroups::chosen_tactics() {
   std::vector<Tactic> tactics(group_of_.size());
-  parallel_for(std::ssize(group_of_), [&](int64_t step) {
+  parallel_if_slow(std::ssize(group_of_), [&](int64_t step) {
     if (firsts_[step] != step) return;
     const Option& chosen = *group_of_[step]->chosen;
     const auto own_candidate = std::ranges::find(candidates_[step], chosen.candidate.name, &Candidate::name);
