@@ -4,6 +4,7 @@
 #include "cpu/anchors.h"
 #include "cpu/onednn.h"
 #include "cpu/threads.h"
+#include "cpu/weight_rounding.h"
 #include "plan/strides.h"
 
 namespace outpace::cpu {
@@ -104,13 +105,21 @@ Axes stored_order(const View& view) {
   return order;
 }
 
-View packed_constant(Lowering& lowering, const Primitive& convolution, const View& weights) {
+// The result is float32 again, with values that oneDNN has no need to round.
+Tensor rounded_to_bf16(const View& layout, const Tensor& weights) {
+  Tensor rounded(DType::bf16, weights.shape());
+  round_filters(layout, weights.data<float>(), rounded.data<uint16_t>());
+  return rounded.converted(DType::f32);
+}
+
+View packed_constant(Lowering& lowering, const Primitive& convolution, const View& weights, DType type) {
   return lowering.prepared(weights, convolution.packed_layout(), [&] {
     const Axes order = stored_order(weights);
-    const Tensor dense = constant_elements(lowering.plan(), permuted(weights, order)).converted(DType::f32);
+    const View layout = layout_in_order(weights.shape, order, 1);
+    Tensor dense = constant_elements(lowering.plan(), permuted(weights, order)).converted(DType::f32);
+    if (type == DType::bf16) dense = rounded_to_bf16(layout, dense);
     Tensor packed(DType::u8, {convolution.packed_bytes()});
-    Primitive packer =
-        convolution.weight_packer(DType::f32, layout_in_order(weights.shape, order, 1).strides);
+    Primitive packer = convolution.weight_packer(DType::f32, layout.strides);
     packer.set_argument(0, dense.bytes());
     packer.set_argument(1, packed.bytes());
     packer.run();
@@ -147,7 +156,7 @@ bool lower(Lowering& lowering, const ConvStep& step,
   const bool is_ready = given == operand_type && is_dense(step.input, order);
   const View input = is_ready ? step.input : lowering.copied(step.input, operand_type, order, order.size());
   const View weights = lowering.is_constant(step.weights)
-                           ? packed_constant(lowering, *primitive, step.weights)
+                           ? packed_constant(lowering, *primitive, step.weights, operand_type)
                            : packed_in_each_run(lowering, *primitive, step.weights, threads);
   View output = fused ? step.chain->destination : lowering.add_scratch(DType::f32, step.output, order);
   if (fused && fused->residual) {

@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "cpu/simd/product_loops.h"
+#include "cpu/weight_rounding.h"
 
 namespace outpace::cpu {
 namespace {
@@ -107,11 +108,14 @@ Tensor packed_panels(const Filters& filters, const Geometry& geometry, int lanes
 
 Tensor paired_panels(const Tensor& packed, const Geometry& geometry, int lanes) {
   const Panels panels(geometry, lanes);
-  const Tensor rounded = packed.converted(DType::bf16);
   Tensor paired(DType::bf16, {panels.elements()});
   for_each_panel(geometry, panels, [&](int64_t group, int64_t panel) {
     const int64_t width = panels.width(panel);
-    const uint16_t* from = rounded.data<uint16_t>() + panels.start(group, panel);
+    std::vector<uint16_t> rounded(geometry.depth() * width);
+    round_filters({.shape = {width, geometry.channels, geometry.taps()},
+                   .strides = {1, width, geometry.channels * width}},
+                  packed.data<float>() + panels.start(group, panel), rounded.data());
+    const uint16_t* from = rounded.data();
     uint16_t* to = paired.data<uint16_t>() + panels.start(group, panel);
     for (int64_t step = 0; step < geometry.depth(); step += 2, from += 2 * width) {
       for (int64_t i = 0; i < width; ++i) {
