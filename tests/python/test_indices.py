@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper
 
 import outpace
+from held_stream import held_stream
 from index_models import CASES, IDS, TABLE, longs, look_up, subgraph, with_table
 from small_models import FLOAT, model_of
 
@@ -284,9 +285,9 @@ def test_a_call_that_does_not_wait_fails_the_next_one(on_gpu, torch):
 
 def test_a_fault_outlasts_the_calls_that_follow_it(on_gpu, torch):
     engine, good, _, bad = on_gpu
-    torch.cuda._sleep(200_000_000)
-    outputs = [engine(ids)[0] for ids in (bad, good, good)]
-    assert not torch.cuda.current_stream().query()
+    with held_stream(torch):
+        outputs = [engine(ids)[0] for ids in (bad, good, good)]
+        assert not torch.cuda.current_stream().query()
     with pytest.raises(outpace.BadInputError, match=r"or an earlier one.*index 12 is"):
         engine.wait()
     assert_array_equal(outputs[2].cpu(), TABLE[[1, 2]])

@@ -4,6 +4,7 @@ import pytest
 from onnx import TensorProto
 
 import outpace
+from held_stream import held_stream
 from small_models import Foreign, identity, network, noise, nonzero, sum_and_difference
 
 VIEWS = [
@@ -14,7 +15,6 @@ VIEWS = [
     lambda x: x[:, :0],
     lambda x: x[1, 2, 3],
 ]
-BUSY_CYCLES = 200_000_000  # a tenth of a second, far longer than a call takes to return
 
 
 @pytest.fixture
@@ -74,10 +74,10 @@ def test_a_call_joins_the_current_stream_without_waiting(gpu, torch):
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         engine(x)  # PyTorch's allocator may wait when it first serves a stream
         allocated = torch.cuda.memory_allocated()
-        torch.cuda._sleep(BUSY_CYCLES)
-        x.copy_(image)
-        outputs = engine(x)
-        assert not stream.query()
+        with held_stream(torch):
+            x.copy_(image)
+            outputs = engine(x)
+            assert not stream.query()
         assert torch.cuda.memory_allocated() > allocated
         x.zero_()
         engine(x)
@@ -98,12 +98,15 @@ def test_a_dlpack_result_waits_for_its_stream(gpu, torch):
     engine = outpace.compile(identity(), device=gpu)
     x, ours, theirs = torch.zeros(1000, device=gpu), torch.cuda.Stream(), torch.cuda.Stream()
     engine(Foreign(x.add_(0)))  # loading a kernel would wait for the GPU
-    with torch.cuda.stream(ours):
-        torch.cuda._sleep(BUSY_CYCLES)
+    with torch.cuda.stream(theirs):
+        x.sum().item()
+    with torch.cuda.stream(ours), held_stream(torch):
         x += 1
         (y,) = engine.run([Foreign(x)], stream=ours)
         assert not ours.query()
-    with torch.cuda.stream(theirs):
-        assert torch.from_dlpack(y).sum().item() == 1000
+        with torch.cuda.stream(theirs):
+            total = torch.from_dlpack(y).sum()
+    theirs.synchronize()
+    assert total.item() == 1000
     with pytest.raises(outpace.BadInputError, match="current stream"):
         engine.run([x], stream=ours)
