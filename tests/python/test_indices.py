@@ -291,6 +291,7 @@ def test_a_fault_outlasts_the_calls_that_follow_it(on_gpu, torch):
     with pytest.raises(outpace.BadInputError, match=r"or an earlier one.*index 12 is"):
         engine.wait()
     assert_array_equal(outputs[2].cpu(), TABLE[[1, 2]])
+    torch.cuda._sleep(200_000_000)  # so that there is something to wait for
     engine(bad)
     with fails(12):
         engine.wait()

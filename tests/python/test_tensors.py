@@ -78,9 +78,9 @@ def test_a_call_joins_the_current_stream_without_waiting(gpu, torch):
             x.copy_(image)
             outputs = engine(x)
             assert not stream.query()
-        assert torch.cuda.memory_allocated() > allocated
-        x.zero_()
-        engine(x)
+            assert torch.cuda.memory_allocated() > allocated
+            x.zero_()
+            engine(x)
         assert torch.equal(outputs[1].cpu(), expected)
 
 
