@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -62,6 +63,15 @@ void release_pages(std::string_view bytes) {
   if (bytes.size() < skipped + page || !mappings()->file_of(bytes)) return;
   madvise(const_cast<char*>(bytes.data()) + skipped, (bytes.size() - skipped) / page * page, MADV_DONTNEED);
 }
+
+void release_all_pages() {
+  const std::shared_ptr<Mappings> all = mappings();
+  const std::lock_guard lock(all->lock);
+  for (const auto& [start, file] : all->by_start)
+    madvise(std::bit_cast<void*>(start), file->status.st_size, MADV_DONTNEED);
+}
+
+bool is_in_mapping(std::string_view bytes) { return mappings()->file_of(bytes) != nullptr; }
 
 void FileWatch::add(std::string_view bytes) {
   if (auto file = mappings()->file_of(bytes)) files_.insert(std::move(file));

@@ -21,6 +21,10 @@ std::shared_ptr<void> own_file_mapping(void* address, MappedFile file);
 // Pages of such a mapping that lie within `bytes` stop being resident until they are read again. Any other
 // memory is left alone.
 void release_pages(std::string_view bytes);
+// The same for all such mappings, whole.
+void release_all_pages();
+
+bool is_in_mapping(std::string_view bytes);
 
 // A mapping shows what is later written into its file, and faults if the file shrinks. So whoever keeps one
 // for long asks this before reading it again.

@@ -17,6 +17,8 @@ namespace outpace::cpu {
 namespace {
 
 constexpr double kFlopsPerCycle = 32, kBytesPerCycle = 16, kInstructionsPerCycle = 4;
+// Reading one byte of a mapped file can make this much resident, as it does after the file was just written.
+constexpr int64_t kFaultBytes = 2 << 20;
 
 Kernel region_kernel(const Region& region, const std::vector<Buffer>& buffers, int available_threads) {
   const auto program = std::make_shared<const TileProgram>(compile_region(region, buffers));
@@ -72,7 +74,6 @@ std::vector<Kernel> Lowering::end_step() {
   for (const BufferId id : step_->reads) {
     Buffer& buffer = plan_.buffers[id];
     if (buffer.space != Space::constant || is_read(id) || users_[id].back() != step_) continue;
-    release_pages({buffer.data.data<char>(), static_cast<size_t>(buffer.data.byte_size())});
     buffer.data = Tensor();
   }
   if (!keeps_claims_) claims_.clear();
@@ -118,8 +119,18 @@ Tensor Lowering::shared_form(BufferId constant, const std::string& form,
   return WeightStore::form_of(claims_.emplace_back(weights_.claim(plan_.buffers[constant].data)), form, [&] {
     Tensor made = make();
     prepared_bytes_ += made.byte_size();
+    release_pages_after_reading(made.byte_size());
     return made;
   });
+}
+
+// A constant may be a folded copy, so the pages that it came from are not known. Releasing all takes longer
+// for a larger model, and so comes less often.
+void Lowering::release_pages_after_reading(int64_t bytes) {
+  unreleased_bytes_ += std::max(bytes, kFaultBytes);
+  if (unreleased_bytes_ < 2 * kFaultBytes + prepared_bytes_ / 64) return;
+  release_all_pages();
+  unreleased_bytes_ = 0;
 }
 
 View Lowering::prepared(const View& constant, const std::string& form, const std::function<Tensor()>& make) {
@@ -135,11 +146,20 @@ View Lowering::prepared(const View& constant, const std::string& form, const std
   return prepared_[{constant.buffer, name}] = view;
 }
 
-Tensor Lowering::converted(BufferId constant) {
+Tensor Lowering::kept(BufferId constant) {
   const Buffer& buffer = plan_.buffers[constant];
-  if (buffer.data.dtype() == buffer.dtype) return buffer.data;
-  return shared_form(constant, std::string(name_of(buffer.dtype)),
-                     [&] { return buffer.data.converted(buffer.dtype); });
+  const Tensor& data = buffer.data;
+  if (data.dtype() != buffer.dtype) {
+    return shared_form(constant, std::string(name_of(buffer.dtype)),
+                       [&] { return data.converted(buffer.dtype); });
+  }
+  const std::string_view bytes(data.data<char>(), data.byte_size());
+  if (data.byte_size() >= kFaultBytes || !is_in_mapping(bytes)) return data;
+  return shared_form(constant, "copy", [&] {
+    Tensor copy(data.dtype(), data.shape());
+    std::ranges::copy(bytes, copy.data<char>());
+    return copy;
+  });
 }
 
 View Lowering::copied(const View& view, DType dtype, const Axes& order, size_t filled_axes) {

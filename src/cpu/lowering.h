@@ -41,8 +41,8 @@ class Lowering {
 
   // What `make` turns a view of a constant into, unless an earlier step or program had the same `form` of it.
   View prepared(const View& constant, const std::string& form, const std::function<Tensor()>& make);
-  // A constant buffer's elements in the buffer's type.
-  Tensor converted(BufferId constant);
+  // A constant buffer's elements in the buffer's type. A small one is copied out of a mapped file.
+  Tensor kept(BufferId constant);
   int64_t prepared_bytes() const { return prepared_bytes_; }
   std::vector<WeightStore::Claim> take_claims() { return std::move(claims_); }
 
@@ -62,6 +62,7 @@ class Lowering {
 
  private:
   Tensor shared_form(BufferId constant, const std::string& form, const std::function<Tensor()>& make);
+  void release_pages_after_reading(int64_t bytes);
   BufferId add_buffer(DType dtype, int64_t elements);
 
   Plan& plan_;
@@ -75,6 +76,7 @@ class Lowering {
   std::vector<WeightStore::Claim> claims_;
   std::map<std::pair<BufferId, std::string>, View> prepared_;
   int64_t prepared_bytes_ = 0;
+  int64_t unreleased_bytes_ = 0;  // of mapped files, as an estimate
 };
 
 Axes row_major_order(size_t rank);

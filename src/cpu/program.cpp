@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/mappings.h"
 #include "base/memory.h"
 #include "cpu/anchors.h"
 #include "cpu/context.h"
@@ -77,11 +78,12 @@ CpuProgram::CpuProgram(Plan plan, int threads, WeightStore& weights, const Build
   for (size_t id = 0; id < plan_.buffers.size(); ++id) {
     Buffer& buffer = plan_.buffers[id];
     if (buffer.space != Space::constant) continue;
-    buffer.data = lowering.is_read(static_cast<BufferId>(id)) ? lowering.converted(static_cast<BufferId>(id))
-                                                              : Tensor();
+    buffer.data =
+        lowering.is_read(static_cast<BufferId>(id)) ? lowering.kept(static_cast<BufferId>(id)) : Tensor();
     summary_.weight_bytes += buffer.data.byte_size();
   }
   summary_.weight_bytes_prepared = lowering.prepared_bytes();
+  if (summary_.weight_bytes_prepared > 0) release_all_pages();
   if (options.flexible) claims_ = lowering.take_claims();
   const ArenaSize arena = assign_arena(plan_, /*overlap=*/false);
   require_room_to_run(plan_, arena.bytes);

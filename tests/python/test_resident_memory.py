@@ -1,0 +1,46 @@
+"""What of a model's file stays in memory once its engine runs."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose
+from onnx import helper
+
+import outpace
+from small_models import FLOAT, model_of
+
+LAYERS, WIDTH = 8, 256
+
+
+def resident_kibibytes(file):
+    """Of each mapping of the file."""
+    pattern = re.escape(str(file.resolve())) + r"\n(?:.*\n)*?Rss: +(\d+)"
+    return [int(size) for size in re.findall(pattern, Path("/proc/self/smaps").read_text())]
+
+
+@pytest.mark.parametrize("folds", [False, True])
+def test_a_file_of_packed_weights_and_biases_is_not_resident(tmp_path, device, folds):
+    if device != "cpu":
+        pytest.skip("only a CPU computes from a mapped file")
+    random = np.random.default_rng(0)
+    x = y = random.standard_normal((4, WIDTH), np.float32)
+    nodes, constants = [], {"half": np.array(0.5, np.float32)}
+    for i in range(LAYERS):
+        weights = constants[f"w{i}"] = random.standard_normal((WIDTH, WIDTH), np.float32) / 16
+        bias = constants[f"b{i}"] = random.standard_normal(WIDTH, np.float32)
+        nodes += [
+            helper.make_node("Mul", [f"w{i}", "half"], [f"halved{i}"]),
+            helper.make_node("Gemm", [f"x{i}", f"halved{i}" if folds else f"w{i}", f"b{i}"], [f"sum{i}"]),
+            helper.make_node("Relu", [f"sum{i}"], [f"x{i + 1}"]),
+        ]
+        y = np.maximum(y @ (weights / 2 if folds else weights) + bias, 0)
+    model = model_of(nodes, [("x0", FLOAT, x.shape)], [(f"x{LAYERS}", FLOAT, x.shape)], constants)
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights")
+
+    engine = outpace.compile(tmp_path / "model.onnx", device=device)
+
+    assert_allclose(engine(x)[0], y, atol=1e-4)
+    assert resident_kibibytes(tmp_path / "weights") == [0]
