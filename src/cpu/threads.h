@@ -17,16 +17,24 @@ inline int threads_for(double cycles, int available) {
   return cycles < kCyclesWorthSharing ? 1 : available;
 }
 
-// While it lives, oneDNN plans for and runs on this many threads when this thread calls it.
+// While it lives, oneDNN plans for and runs on at most this many threads when this thread calls it. oneDNN
+// leaves work undone if it gets fewer than it asks for, so it is told only of those that are certain.
 class ThreadLimit {
  public:
-  explicit ThreadLimit(int threads) : previous_(omp_get_max_threads()) { omp_set_num_threads(threads); }
+  explicit ThreadLimit(int threads) {
+    omp_set_dynamic(0);
+    const bool gets_team = omp_in_parallel() == 0 && omp_get_max_active_levels() > 0;
+    omp_set_num_threads(gets_team ? std::min(threads, omp_get_thread_limit()) : 1);
+  }
   ThreadLimit(const ThreadLimit&) = delete;
   ThreadLimit& operator=(const ThreadLimit&) = delete;
-  ~ThreadLimit() { omp_set_num_threads(previous_); }
+  ~ThreadLimit() {
+    omp_set_num_threads(previous_);
+    omp_set_dynamic(was_dynamic_);
+  }
 
  private:
-  int previous_;
+  int previous_ = omp_get_max_threads(), was_dynamic_ = omp_get_dynamic();
 };
 
 // Calls `work(thread, begin, end)` on even shares of [0, count). It must not throw.
