@@ -19,7 +19,7 @@ constexpr int64_t kMostFetchedAhead = 16384;
 
 struct Operands {
   View queries, transposed_keys, values, result;  // f32; the rows of queries and result are contiguous
-  std::optional<View> bias;                       // the same
+  std::optional<View> bias, mask;                 // the same
 };
 
 // The right operand of a product, which each task packs for its head.
@@ -88,6 +88,7 @@ class BlockedAttention {
         keys_(of_.transposed_keys, loops_, layout_),
         values_(of_.values, loops_, layout_),
         rows_(layout_.reserve<float*>(kBlockRows)),
+        mask_rows_(layout_.reserve<float*>(kBlockRows)),
         scores_(layout_.reserve<float>(kBlockRows * keys_.padded_columns())),
         sums_(layout_.reserve<float>(kBlockRows * values_.padded_columns())) {}
 
@@ -121,9 +122,17 @@ class BlockedAttention {
     };
     keys_.multiply(workspace, rows_of(of_.queries), count, scores_.in(workspace));
     fetch_rows(rows_of(of_.result), count, 0, values_.columns());
-    softmax_({scores_.in(workspace), keys_.padded_columns(), count, static_cast<int>(keys_.columns()),
-              static_cast<float>(attention_.scale), of_.bias ? rows_of(*of_.bias) : nullptr,
-              attention_.zero_masked_rows});
+    if (of_.mask) std::copy_n(rows_of(*of_.mask), count, mask_rows_.in(workspace));
+    softmax_({.values = scores_.in(workspace),
+              .stride = keys_.padded_columns(),
+              .rows = count,
+              .columns = static_cast<int>(keys_.columns()),
+              .scale = static_cast<float>(attention_.scale),
+              .biases = of_.bias ? rows_of(*of_.bias) : nullptr,
+              .masks = of_.mask ? mask_rows_.in(workspace) : nullptr,
+              .fill = static_cast<float>(attention_.fill.value_or(0)),
+              .zero_masked_rows = attention_.zeroed == Attention::Zeroed::masked_rows,
+              .zero_nan_rows = attention_.zeroed == Attention::Zeroed::nan_rows});
     values_.multiply(workspace, listed(scores_.in(workspace), keys_.padded_columns()), count,
                      sums_.in(workspace));
     loops_.floats.scatter(sums_.in(workspace), rows_of(of_.result), count, 0,
@@ -138,7 +147,7 @@ class BlockedAttention {
   Partition partition_;
   WorkspaceLayout layout_;
   PackedMatrix keys_, values_;
-  Slot<float*> rows_;
+  Slot<float*> rows_, mask_rows_;
   Slot<float> scores_, sums_;
 };
 
@@ -160,11 +169,13 @@ void lower_attention(Lowering& lowering, const Step& step) {
                     permuted(as_floats(lowering, step.operands[1]), {0, 1, 3, 2}),
                     as_floats(lowering, step.operands[2]), result.view()};
   std::vector<View> accessed = {operands.queries, operands.transposed_keys, operands.values};
-  if (step.operands.size() > 3)
+  const auto& attention = std::get<Attention>(step.attributes);
+  if (attention.has_bias(step.operands.size()))
     operands.bias = accessed.emplace_back(as_rows_of_floats(lowering, step.operands[3]));
+  if (attention.has_mask())
+    operands.mask = accessed.emplace_back(as_rows_of_floats(lowering, step.operands.back()));
   const int threads = lowering.threads_for_step();
-  const auto method =
-      std::make_shared<const BlockedAttention>(operands, std::get<Attention>(step.attributes), threads);
+  const auto method = std::make_shared<const BlockedAttention>(operands, attention, threads);
   lowering.add_kernel(kernel_of("blocked attention", method, threads), accessed);
   if (result.needs_epilogue()) lowering.add_epilogue(result.view());
 }

@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <dnnl.hpp>
-#include <limits>
 #include <set>
 
 #include "base/error.h"
@@ -23,7 +22,6 @@ namespace {
 using Algorithm = dnnl::algorithm;
 using ConvChoice = dnnl::convolution_forward::primitive_desc;
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr size_t kMostPostOps = 16;
 constexpr int64_t kManyGroups = 8;
 
@@ -119,10 +117,8 @@ std::optional<Pointwise> with_number(Op op, float number) {
     case Op::sub: return Pointwise{Algorithm::eltwise_linear, 1, -number};
     case Op::mul: return Pointwise{Algorithm::eltwise_linear, number, 0};
     case Op::div: return std::isnormal(1 / number) ? with_number(Op::mul, 1 / number) : std::nullopt;
-    case Op::min: return Pointwise{Algorithm::eltwise_clip, -kInfinity, number};
-    case Op::max:
-      return number == 0 ? Pointwise{Algorithm::eltwise_relu}
-                         : Pointwise{Algorithm::eltwise_clip, number, kInfinity};
+    // oneDNN's ReLU and clip turn NaN into a bound. An ELU without its curve does not.
+    case Op::max: return number == 0 ? std::optional(Pointwise{Algorithm::eltwise_elu}) : std::nullopt;
     default: return std::nullopt;
   }
 }
@@ -145,30 +141,31 @@ std::optional<Algorithm> binary_of(Op op) {
     case Op::add: return Algorithm::binary_add;
     case Op::sub: return Algorithm::binary_sub;
     case Op::mul: return Algorithm::binary_mul;
-    case Op::min: return Algorithm::binary_min;
-    case Op::max: return Algorithm::binary_max;
     default: return std::nullopt;
   }
 }
 
-// One function for two in a row: a scale and then a shift, or a bound from each side.
+// One function for a scale and then a shift.
 std::optional<Pointwise> merged(Pointwise first, std::optional<Pointwise> second) {
-  if (!second) return std::nullopt;
-  if (first.algorithm == Algorithm::eltwise_relu) first = {Algorithm::eltwise_clip, 0, kInfinity};
-  if (second->algorithm == Algorithm::eltwise_relu) second = {Algorithm::eltwise_clip, 0, kInfinity};
-  if (first.algorithm != second->algorithm) return std::nullopt;
-  if (first.algorithm == Algorithm::eltwise_linear && first.beta == 0 && second->alpha == 1) {
-    return Pointwise{first.algorithm, first.alpha, second->beta};
+  const bool are_linear =
+      first.algorithm == Algorithm::eltwise_linear && second && second->algorithm == first.algorithm;
+  if (!are_linear || first.beta != 0 || second->alpha != 1) return std::nullopt;
+  return Pointwise{first.algorithm, first.alpha, second->beta};
+}
+
+// Adding zero turns the -0 that an ELU gives for negative numbers into a ReLU's 0.
+std::vector<PostOp> with_positive_zeros(const std::vector<PostOp>& post_ops) {
+  std::vector<PostOp> all;
+  for (const PostOp& post_op : post_ops) {
+    all.push_back(post_op);
+    if (post_op.link.op == Op::max) all.push_back({{Op::add, 0.0}});
   }
-  const Pointwise both{first.algorithm, std::max(first.alpha, second->alpha),
-                       std::min(first.beta, second->beta)};
-  return first.algorithm == Algorithm::eltwise_clip && both.alpha <= both.beta ? std::optional(both)
-                                                                               : std::nullopt;
+  return all;
 }
 
 // Also lists the tensors that the chain reads.
 std::optional<dnnl::post_ops> chain_of(const ConvProblem& problem, std::vector<Argument>& tensors) {
-  const std::vector<PostOp>& post_ops = problem.post_ops;
+  const std::vector<PostOp> post_ops = with_positive_zeros(problem.post_ops);
   if (post_ops.size() > kMostPostOps) return std::nullopt;
   dnnl::post_ops chain;
   if (problem.adds_to_output) chain.append_sum();

@@ -30,7 +30,7 @@ struct Matrix {
                             Matrix right, float* result, int64_t result_leading);
 
 // A link of an epilogue. Its tensor, if any, is dense and channels-last, with the shape of the output
-// or with one element for each channel. Unlike the definition, min and max turn NaN into a bound.
+// or with one element for each channel.
 struct PostOp {
   EpilogueChain::Link link;
   DType tensor_type = DType::f32;

@@ -54,7 +54,9 @@ class KeyWriter {
   }
   void add(const Softmax& softmax) { write(softmax.axis); }
   void add(const Norm& norm) { write(norm.axes, norm.epsilon, norm.centered); }
-  void add(const Attention& attention) { write(attention.scale, attention.zero_masked_rows); }
+  void add(const Attention& attention) {
+    write(attention.scale, attention.zeroed, attention.has_mask(), attention.fill.value_or(0));
+  }
   void add(const Scan& scan) { write(scan.op, scan.axis); }
   void add(const Sort& sort) { write(sort.descending); }
   void add(const Scatter& scatter) { write(scatter.op.has_value(), scatter.op.value_or(Op::add)); }

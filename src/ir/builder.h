@@ -81,7 +81,8 @@ Value matmul(Value left, Value right);
 Value conv(Value x, Value weights, Conv conv);
 Value softmax(Value x, int axis);
 Value norm(Value x, Norm norm);
-Value attention(Value query, Value key, Value value, std::optional<Value> bias, Attention attention);
+Value attention(Value query, Value key, Value value, std::optional<Value> bias, Attention attention,
+                std::optional<Value> mask = std::nullopt);
 Value scan(Op op, Value x, int axis);
 Value sorted_positions(Value x, bool descending, int64_t count);  // the first `count` of each row
 Value scatter(Value data, Value rows, Value updates, std::optional<Op> op);

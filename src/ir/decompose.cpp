@@ -28,12 +28,16 @@ Value define_attention(Value node) {
   const Value key = widened(node.input(1));
   Value scores = matmul(query, permute(key, {0, 1, 3, 2}));
   if (attention.scale != 1) scores = scores * attention.scale;
-  if (node.node().inputs.size() > 3) scores = scores + widened(node.input(3));
+  const auto number = [&](double value) { return node.builder->scalar(query.dtype(), value); };
+  const auto operands = static_cast<int>(node.node().inputs.size());
+  if (attention.fill) scores = select(node.input(operands - 1), scores, number(*attention.fill));
+  if (attention.has_bias(operands)) scores = scores + widened(node.input(3));
   Value weights = softmax(scores, kKeyAxis);
-  if (attention.zero_masked_rows) {
-    const Value lowest = node.builder->scalar(scores.dtype(), -std::numeric_limits<double>::infinity());
-    const Value masked = map(Op::equal, {reduce(Op::max, scores, {kKeyAxis}), lowest});
-    weights = select(masked, node.builder->scalar(scores.dtype(), 0), weights);
+  if (attention.zeroed == Attention::Zeroed::masked_rows) {
+    const Value lowest = number(-std::numeric_limits<double>::infinity());
+    weights = select(map(Op::equal, {reduce(Op::max, scores, {kKeyAxis}), lowest}), number(0), weights);
+  } else if (attention.zeroed == Attention::Zeroed::nan_rows) {
+    weights = select(map(Op::is_nan, {weights}), number(0), weights);
   }
   return matmul(weights, widened(node.input(2)));
 }

@@ -106,11 +106,19 @@ struct Norm {
   bool operator==(const Norm&) const = default;
 };
 
-// softmax(scale * Q K^T + bias) V over Q [B, H, S, D], K [B, H, T, D], V [B, H, T, E] and an optional
-// bias [B, H, S, T]. A row whose scores are all -infinity gives NaN, or zeros if `zero_masked_rows`.
+// softmax(select(mask, scale * Q K^T, fill) + bias) V over Q [B, H, S, D], K [B, H, T, D] and V [B, H, T, E].
+// The bias and the boolean mask, both [B, H, S, T], are optional and follow in that order. Unlike a bias, a
+// mask hides whatever a score holds, NaN too.
 struct Attention {
+  // The rows of the softmax that are zeros instead of NaN. A masked row has only scores of -infinity.
+  enum class Zeroed : uint8_t { nothing, masked_rows, nan_rows };
+
   double scale;
-  bool zero_masked_rows = false;
+  Zeroed zeroed = Zeroed::nothing;
+  std::optional<double> fill;  // set if there is a mask
+
+  bool has_mask() const { return fill.has_value(); }
+  bool has_bias(size_t operands) const { return operands > (has_mask() ? 4 : 3); }
   bool operator==(const Attention&) const = default;
 };
 

@@ -206,10 +206,13 @@ Value norm(Value x, Norm norm) {
   return add_node(Kind::norm, {x}, std::move(norm));
 }
 
-Value attention(Value query, Value key, Value value, std::optional<Value> bias, Attention attention) {
+Value attention(Value query, Value key, Value value, std::optional<Value> bias, Attention attention,
+                std::optional<Value> mask) {
   std::vector<Value> inputs = {query, key, value};
-  if (bias)
-    inputs.push_back(broadcast(*bias, {query.extent(0), query.extent(1), query.extent(2), key.extent(2)}));
+  for (const std::optional<Value>& each : {bias, mask}) {
+    if (each)
+      inputs.push_back(broadcast(*each, {query.extent(0), query.extent(1), query.extent(2), key.extent(2)}));
+  }
   return add_node(Kind::attention, inputs, attention);
 }
 

@@ -53,7 +53,9 @@ std::string describe(const Norm& norm) {
 }
 
 std::string describe(const Attention& attention) {
-  return fmt::format(" scale={:g}{}", attention.scale, attention.zero_masked_rows ? " zero_masked_rows" : "");
+  constexpr const char* kZeroed[] = {"", " zero_masked_rows", " zero_nan_rows"};
+  return fmt::format(" scale={:g}{}{}", attention.scale, kZeroed[static_cast<int>(attention.zeroed)],
+                     attention.fill ? fmt::format(" fill={:g}", *attention.fill) : "");
 }
 
 std::string describe(const Scan& scan) { return fmt::format(" {} axis={}", name_of(scan.op), scan.axis); }

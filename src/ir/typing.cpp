@@ -36,6 +36,7 @@ class Typer {
       case Kind::scatter: return scatter();
       case Kind::suppress: return suppress();
       case Kind::custom: return custom();
+      case Kind::attention: return attention();
       default: break;
     }
     require(input_count() > 0, "it needs an operand");
@@ -59,8 +60,7 @@ class Typer {
       case Kind::matmul: return matmul();
       case Kind::conv: return conv();
       case Kind::softmax: return normalized({attribute<Softmax>().axis});
-      case Kind::norm: return normalized(attribute<Norm>().axes);
-      default: return attention();
+      default: return normalized(attribute<Norm>().axes);
     }
   }
 
@@ -289,19 +289,26 @@ class Typer {
     return only_input_shape();
   }
 
-  Shape attention() const {
-    attribute<Attention>();
-    require_inputs(input_count() > 3 ? 4 : 3);
+  ResultType attention() const {
+    const auto& attention = attribute<Attention>();
+    const int floats = attention.has_bias(input_count()) ? 4 : 3;
+    require_inputs(attention.has_mask() ? floats + 1 : floats);
     require(is_float(input(0).dtype), "it needs floats");
-    for (int i = 0; i < input_count(); ++i) require(input(i).rank() == 4, "the operands must be of rank 4");
+    for (int i = 0; i < input_count(); ++i) {
+      require(input(i).rank() == 4, "the operands must be of rank 4");
+      require(input(i).dtype == (i < floats ? input(0).dtype : DType::boolean),
+              "the mask must be boolean, and the other operands of one type");
+    }
     const Shape& query = input(0).shape;
     const int64_t keys = input(1).shape[2];
     const int64_t width = input(2).shape[3];
     require(input(1).shape == Shape{query[0], query[1], keys, query[3]}, "the keys do not fit the queries");
     require(input(2).shape == Shape{query[0], query[1], keys, width}, "the values do not fit the keys");
-    require(input_count() == 3 || input(3).shape == Shape{query[0], query[1], query[2], keys},
-            "the bias does not fit the scores");
-    return {query[0], query[1], query[2], width};
+    for (int i = 3; i < input_count(); ++i) {
+      require(input(i).shape == Shape{query[0], query[1], query[2], keys},
+              "the bias or the mask does not fit the scores");
+    }
+    return {input(0).dtype, {query[0], query[1], query[2], width}};
   }
 
   Shape scan() const {

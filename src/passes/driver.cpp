@@ -9,6 +9,7 @@
 #include "passes/fold.h"
 #include "passes/rebuild.h"
 #include "passes/rule_index.h"
+#include "passes/sensitivity.h"
 #include "passes/values.h"
 #include "reference/folder.h"
 
@@ -21,22 +22,6 @@ constexpr int kMostRewritesOfOneNode = 16;
 // A chain that collapses link by link would otherwise copy all its names at every link.
 constexpr size_t kMostInheritedOrigins = 128;
 constexpr size_t kTolerableUnusedNodes = 1 << 16;
-
-bool is_step_function(const Graph& graph, const Node& node) {
-  if (node.kind != Kind::map) return false;
-  switch (node.as<Op>()) {
-    case Op::floor:
-    case Op::ceil:
-    case Op::round:
-    case Op::rem:
-    case Op::equal: return true;
-    case Op::cast: return !is_float(node.dtype);
-    case Op::less:
-    case Op::less_equal:  // against zero, these spell activations that are continuous there
-      return number_of(graph, node.inputs[0]) != 0.0 && number_of(graph, node.inputs[1]) != 0.0;
-    default: return false;
-  }
-}
 
 bool touches_empty_tensor(const Graph& graph, const Node& node) {
   const auto is_empty = [](const Node& each) { return std::ranges::count(each.shape, 0) > 0; };
@@ -86,7 +71,7 @@ class Driver::Sweeper final : public Rewrite {
       const Value copy = with_replaced_inputs(id);
       retain(copy.id, readers);
       for_each_source(id, [&](NodeId input) { release(states_[input].replacement, 1); });
-      feeds_step_ = states_[id].feeds_step;
+      root_is_sensitive_ = states_[id].is_sensitive;
       const Value result = simplified(copy, readers);
       states_[id].replacement = result.id;
     }
@@ -132,7 +117,7 @@ class Driver::Sweeper final : public Rewrite {
   }
   bool must_round_as_written() const override {
     may_answer_otherwise_ = true;
-    return feeds_step_;
+    return root_is_sensitive_;
   }
   std::nullopt_t decline(std::string reason) override {
     may_answer_otherwise_ = true;
@@ -146,7 +131,7 @@ class Driver::Sweeper final : public Rewrite {
     int readers = 0;
     NodeId replacement = -1;
     NodeId stand_in = -1;
-    bool feeds_step = false;
+    bool is_sensitive = false;
     // In the graph that it makes.
     bool is_in_order = false;
     int uses = 0;
@@ -206,18 +191,20 @@ class Driver::Sweeper final : public Rewrite {
     for (const NodeId id : source) {
       State& state = states_[id];
       state.readers = state.uses = 0;
-      state.feeds_step = state.is_in_order = false;
+      state.is_sensitive = state.is_in_order = false;
     }
-    for (const Port& output : outputs_) ++states_[output.node].readers;
+    for (const Port& output : outputs_) {
+      ++states_[output.node].readers;
+      states_[output.node].is_sensitive = nodes()[output.node].dtype == DType::boolean;
+    }
     for (auto id = source.rbegin(); id != source.rend(); ++id) {
       if (states_[*id].readers == 0) continue;
-      const Node& node = nodes()[*id];
-      const bool passes_on = states_[*id].feeds_step &&
-                             (node.kind == Kind::map || node.kind == Kind::gather || is_view(node.kind));
-      const bool feeds_step = passes_on || is_step_function(nodes(), node);
+      const State& state = states_[*id];
       for_each_source(*id, [&](NodeId input) {
         ++states_[input].readers;
-        states_[input].feeds_step |= feeds_step;
+        states_[input].is_sensitive |=
+            state.stand_in >= 0 ? state.is_sensitive
+                                : makes_sensitive(nodes(), nodes()[*id], state.is_sensitive, input);
       });
     }
   }
@@ -335,7 +322,7 @@ class Driver::Sweeper final : public Rewrite {
   std::vector<State> states_;
   std::vector<NodeId> born_, died_;  // in the last retain and the last release
   std::string reason_;
-  bool feeds_step_ = false;
+  bool root_is_sensitive_ = false;
   bool changed_ = false, has_stand_ins_ = false;
   mutable bool may_answer_otherwise_ = false;  // the current rule asked about more than the root's inputs
 };

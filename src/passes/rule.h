@@ -23,7 +23,7 @@ class Rewrite {
   virtual int uses(Value value) const = 0;               // distinct readers, counting outputs
   bool has_one_use(Value value) const { return uses(value) == 1; }
 
-  // Whether the root feeds a function such as floor, which would magnify a change in its last bit.
+  // Whether the root feeds a function such as floor or log, which would magnify a change in its last bit.
   virtual bool must_round_as_written() const = 0;
 
   // Records why a rule that nearly applied did not.

@@ -82,7 +82,7 @@ Scaled peel_factors(Value value) {
 }
 
 bool is_close(double written, double exact, DType type) {
-  double tolerance = 1e-5;  // formulas are often written with six digits
+  double tolerance = 3e-6;  // formulas are often written with six digits
   if (type == DType::f64) tolerance = 1e-12;
   if (type == DType::f16) tolerance = 2e-3;
   if (type == DType::bf16) tolerance = 1.6e-2;

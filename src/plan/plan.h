@@ -65,7 +65,8 @@ std::string_view name_of(StepKind kind);
 // a convolution's input is channels-last (pixels evenly spaced, possibly with gaps), a product's left
 // operand and attention's Q, K and V have a last stride of one, and a product's right operand has
 // a stride of one on either of its last two axes. Other strides and the offset are multiples of
-// PlanOptions::alignment. Weights that are not constant, and attention's bias, have any strides.
+// PlanOptions::alignment. Weights that are not constant, and attention's bias and mask, have any
+// strides.
 struct Step {
   StepKind kind;
   std::vector<View> operands;

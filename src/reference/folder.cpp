@@ -47,7 +47,7 @@ class Description {
     } else if constexpr (kIsAmong<T, Gather, Permute, Concat, Softmax, Sort>) {
       const auto& [first] = attributes;
       write(first);
-    } else if constexpr (kIsAmong<T, Reduce, Slice, Pad, Attention, Scan>) {
+    } else if constexpr (kIsAmong<T, Reduce, Slice, Pad, Scan>) {
       const auto& [first, second] = attributes;
       write(first, second);
     } else if constexpr (kIsAmong<T, Window, Norm>) {
@@ -56,6 +56,9 @@ class Description {
     } else if constexpr (kIsAmong<T, Conv>) {
       const auto& [strides, dilations, before, after, groups] = attributes;
       write(strides, dilations, before, after, groups);
+    } else if constexpr (kIsAmong<T, Attention>) {
+      const auto& [scale, zeroed, fill] = attributes;
+      write(scale, zeroed, fill.has_value(), fill.value_or(0));
     } else if constexpr (kIsAmong<T, Scatter>) {
       const auto& [op] = attributes;
       write(op.has_value(), op.value_or(Op::add));

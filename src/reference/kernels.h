@@ -19,7 +19,7 @@ Tensor window(const Tensor& x, const Window& window, const Shape& shape);
 
 // These accumulate floats in double precision.
 Tensor reduce(const Tensor& x, const Reduce& reduce, const Shape& shape);
-Tensor softmax(const Tensor& x, int axis, bool zero_masked_rows = false);
+Tensor softmax(const Tensor& x, int axis, Attention::Zeroed zeroed = Attention::Zeroed::nothing);
 Tensor norm(const Tensor& x, const Norm& norm);
 Tensor matmul(const Tensor& left, const Tensor& right);
 Tensor conv(const Tensor& x, const Tensor& weights, const Conv& conv, const Shape& shape);

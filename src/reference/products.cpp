@@ -172,10 +172,12 @@ Tensor attention(const std::vector<Tensor>& inputs, const Attention& attention) 
   const DType working = working_type(inputs[0].dtype());
   const auto input = [&](int index) { return inputs[index].converted(working); };
   Tensor scores = matmul(input(0), permute(input(1), {0, 1, 3, 2}));
-  scores =
-      map(Op::mul, {scores, Tensor::of(working, {1, 1, 1, 1}, {attention.scale})}, working, scores.shape());
-  if (inputs.size() > 3) scores = map(Op::add, {scores, input(3)}, working, scores.shape());
-  return matmul(softmax(scores, 3, attention.zero_masked_rows), input(2)).converted(inputs[0].dtype());
+  const auto number = [&](double value) { return Tensor::of(working, {1, 1, 1, 1}, {value}); };
+  scores = map(Op::mul, {scores, number(attention.scale)}, working, scores.shape());
+  if (attention.fill)
+    scores = map(Op::select, {inputs.back(), scores, number(*attention.fill)}, working, scores.shape());
+  if (attention.has_bias(inputs.size())) scores = map(Op::add, {scores, input(3)}, working, scores.shape());
+  return matmul(softmax(scores, 3, attention.zeroed), input(2)).converted(inputs[0].dtype());
 }
 
 }  // namespace outpace::reference

@@ -69,16 +69,18 @@ Tensor reduce(const Tensor& x, const Reduce& reduce, const Shape& shape) {
   return result.converted(x.dtype());
 }
 
-Tensor softmax(const Tensor& x, int axis, bool zero_masked_rows) {
+Tensor softmax(const Tensor& x, int axis, Attention::Zeroed zeroed) {
   if (x.size() == 0) return x;
   return with_rows_rewritten(x, {axis}, [&](std::span<double> row) {
-    if (zero_masked_rows && std::count(row.begin(), row.end(), kLowest) == row.size()) {
+    if (zeroed == Attention::Zeroed::masked_rows &&
+        std::count(row.begin(), row.end(), kLowest) == row.size()) {
       return std::fill(row.begin(), row.end(), 0.0);
     }
     const double largest = *std::max_element(row.begin(), row.end());
     for (double& value : row) value = std::exp(value - largest);
     const double total = sum(row);
-    for (double& value : row) value /= total;
+    const bool is_zeroed = zeroed == Attention::Zeroed::nan_rows && std::isnan(total);
+    for (double& value : row) value = is_zeroed ? 0 : value / total;
   });
 }
 

@@ -32,12 +32,19 @@ TEST(CpuAttention, RandomProblemsMatchTheReference) {
     const Value queries = random_heads(test, {scores[0], scores[1], scores[2], width});
     const Value keys = random_heads(test, {scores[0], scores[1], scores[3], width});
     const Value values = random_heads(test, {scores[0], scores[1], scores[3], test.any_of({1, 16, 20})});
-    Value y = attention(queries, keys, values, random_bias(test, scores), {0.7});
+    Attention attributes{0.7, static_cast<Attention::Zeroed>(seed % 3)};
+    std::optional<Value> mask = test.one_in(2) ? random_bias(test, scores) : std::nullopt;
+    if (mask) {
+      mask = map(Op::less, {*mask, test.scalar(0.5)});
+      attributes.fill = test.any_of<double>({-INFINITY, -1e4, -2});
+    }
+    Value y = attention(queries, keys, values, random_bias(test, scores), attributes, mask);
     if (test.one_in(2)) y = permute(y, {0, 2, 1, 3});
     if (test.one_in(3)) y = y * 2.0;
     const bool narrow = seed % 4 == 0 && offers_bf16();
     ASSERT_TRUE(test.matches({y}, narrow ? 2e-2 : 1e-5, narrow ? Precision::bf16 : Precision::fp32))
         << "seed " << seed;
+    ASSERT_TRUE(test.confines_special_values(seed / 3, narrow ? 2e-2 : 1e-4)) << "seed " << seed;
   }
 }
 
@@ -49,8 +56,9 @@ float masked_result(float mask, bool zero_masked_rows) {
   const Value queries = test.input({1, 1, 1, 8});
   const Value keys = test.input({1, 1, 21, 8});
   const Value bias = test.input(Tensor::of(DType::f32, {1, 1, 1, 21}, std::vector<double>(21, mask)));
-  test.build({attention(queries, keys, test.input(Tensor::of(DType::f32, {1, 1, 21, 1}, values)), bias,
-                        {1, zero_masked_rows})});
+  test.build(
+      {attention(queries, keys, test.input(Tensor::of(DType::f32, {1, 1, 21, 1}, values)), bias,
+                 {1, zero_masked_rows ? Attention::Zeroed::masked_rows : Attention::Zeroed::nothing})});
   return test.run()[0].data<float>()[0];
 }
 

@@ -11,6 +11,7 @@
 #include "ir/builder.h"
 #include "reference/evaluator.h"
 #include "support/random_graphs.h"
+#include "support/special_values.h"
 
 namespace outpace::cpu {
 
@@ -68,13 +69,14 @@ class Case {
   std::vector<Tensor> expected() const { return evaluate(graph_, inputs_); }
 
   // Outputs start as NaN, so that an element that nobody writes shows.
-  std::vector<Tensor> run(Context& context) const {
+  std::vector<Tensor> run(Context& context) const { return run(context, inputs_); }
+  std::vector<Tensor> run(Context& context, const std::vector<Tensor>& inputs) const {
     std::vector<Tensor> outputs;
     for (const TensorInfo& output : program_->plan().outputs) {
       outputs.emplace_back(output.dtype, output.shape);
       std::memset(outputs.back().bytes(), 0xff, outputs.back().byte_size());
     }
-    context.run(inputs_, outputs);
+    context.run(inputs, outputs);
     return outputs;
   }
   std::vector<Tensor> run() const { return run(*program_->make_context()); }
@@ -100,6 +102,15 @@ class Case {
                                            << to_text(graph_) << to_text(program_->plan()) << tactics();
     }
     return ::testing::AssertionSuccess();
+  }
+
+  // Runs what was last built on inputs with NaN, infinities, outliers or zeros among them.
+  ::testing::AssertionResult confines_special_values(int seed, double tolerance = 1e-4) const {
+    const testing::SpecialValues special(graph_, inputs_, seed);
+    const std::string mismatch =
+        special.mismatch(run(*program_->make_context(), special.inputs()), tolerance);
+    if (mismatch.empty()) return ::testing::AssertionSuccess();
+    return ::testing::AssertionFailure() << mismatch << "\n" << to_text(graph_) << tactics();
   }
 
  private:

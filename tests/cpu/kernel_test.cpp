@@ -34,10 +34,25 @@ TEST(CpuKernels, LargeConvolutionsMatchTheReference) {
       const int64_t taps = std::array{3, 1, 3, 5}[seed % 4];
       ASSERT_TRUE(test.matches({large_convolution(test, taps, seed % 8 == 2 ? 2 : 1)}, 2e-5))
           << "seed " << seed;
+      ASSERT_TRUE(test.confines_special_values(seed / 4)) << "seed " << seed;
       by_winograd += test.tactics().find("winograd") != std::string::npos ? 1 : 0;
     }
   });
   EXPECT_GE(by_winograd, seed / 4);
+}
+
+TEST(CpuKernels, WinogradKeepsSpecialValuesInTheirWindows) {
+  for_each_instruction_set([] {
+    for (const auto& [taps, channels, side] : {std::tuple(3, 32, 22), {5, 20, 13}, {3, 150, 9}}) {
+      Case test(taps);
+      const Value x = test.input({1, channels, side, side});
+      const Value y = conv(x, test.constant({channels, channels, taps, taps}),
+                           {{1, 1}, {1, 1}, {taps / 2, taps / 2}, {taps / 2, taps / 2}});
+      EXPECT_TRUE(test.matches({to_channels_last(y + x)}));
+      EXPECT_NE(test.tactics().find("winograd"), std::string::npos) << test.tactics();
+      for (int seed = 0; seed < 8; ++seed) EXPECT_TRUE(test.confines_special_values(seed)) << seed;
+    }
+  });
 }
 
 TEST(CpuKernels, WideDepthwiseConvolutionsMatchTheReference) {

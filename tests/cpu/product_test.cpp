@@ -92,6 +92,7 @@ TEST(CpuProducts, RandomConvolutionsMatchTheReference) {
     for (const int end = seed + case_count(100); seed < end; ++seed) {
       Case test(seed);
       ASSERT_TRUE(test.matches({random_conv_network(test)}, 2e-5)) << "seed " << seed;
+      ASSERT_TRUE(test.confines_special_values(seed)) << "seed " << seed;
     }
   });
 }
@@ -102,6 +103,7 @@ TEST(CpuProducts, RandomProblemsMatchTheReferenceInOneDnnToo) {
     test.disable("own-products");
     ASSERT_TRUE(test.matches({seed % 3 == 0 ? random_product(test) : random_conv_network(test)}, 2e-5))
         << "seed " << seed;
+    ASSERT_TRUE(test.confines_special_values(seed)) << "seed " << seed;
   }
 }
 
@@ -109,6 +111,7 @@ TEST(CpuProducts, RandomMatrixProductsMatchTheReference) {
   for (int seed = 0; seed < case_count(200); ++seed) {
     Case test(seed);
     ASSERT_TRUE(test.matches({random_product(test)}, 2e-5)) << "seed " << seed;
+    ASSERT_TRUE(test.confines_special_values(seed)) << "seed " << seed;
   }
 }
 
@@ -121,6 +124,7 @@ TEST(CpuProducts, RandomProblemsInBfloat16StayWithinItsRounding) {
     // A few elements that cancel have no small relative error.
     if (element_count(y.shape()) < 32) continue;
     ASSERT_TRUE(test.matches({y}, 4e-2, Precision::bf16)) << "seed " << seed;
+    ASSERT_TRUE(test.confines_special_values(seed, 4e-2)) << "seed " << seed;
   }
 }
 
@@ -185,6 +189,21 @@ TEST(CpuProducts, ChainsThatOneDnnMishandlesAreRight) {
   EXPECT_TRUE(test.matches({map(Op::tanh, {pixel}) + test.input({1, 48, 1}) + test.input({1, 48, 1}),
                             stored(to_channels_last(minimum(summed, 0.5))),
                             maximum(matmul(test.input({4, 8}), test.constant({8, 16})) * 2.0, 0) * 3.0}));
+}
+
+TEST(CpuProducts, NoActivationAfterOneDnnHidesNanOrInfinity) {
+  std::vector<std::function<Value(Value)>> activations = {
+      [](Value y) { return maximum(y, 0); }, [](Value y) { return minimum(maximum(y, 0), 6); },
+      [](Value y) { return minimum(y, 1); }, [](Value y) { return maximum(y, -1); }};
+  for (const Op op : {Op::gelu, Op::gelu_tanh, Op::sigmoid, Op::tanh, Op::abs, Op::neg})
+    activations.emplace_back([op](Value y) { return map(op, {y}); });
+  for (size_t i = 0; i < activations.size(); ++i) {
+    Case test;
+    test.disable("own-products");
+    const Value y = matmul(test.input({12, 32}), test.constant({32, 48})) + test.constant({48});
+    EXPECT_TRUE(test.matches({activations[i](y)}));
+    for (int seed = 0; seed < 16; ++seed) EXPECT_TRUE(test.confines_special_values(seed)) << i;
+  }
 }
 
 TEST(CpuProducts, SharedWeightsAreKeptOnce) {

@@ -44,6 +44,20 @@ TEST(Kernels, CompileForConvolutions) {
   expect_kernels_compile(8, [](int seed) { return random_conv(seed, seed % 2 == 0 ? 1 : 300); });
 }
 
+TEST(Kernels, CompileForNarrowGroups) {
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  const cuda::DeviceSpec device = cuda::DeviceSpec::h100();
+  const Plan plan = plan_for_h100(random_grouped_conv(1, 32, 4));
+  const Step& step = *std::ranges::find(plan.steps, StepKind::conv, &Step::kind);
+  for (const bool by_library : {false, true}) {
+    const auto disabled = by_library ? std::set<std::string>{"wgmma"} : std::set<std::string>{};
+    const cuda::Tactic tactic = cuda::propose(plan, step, device, disabled, by_library)[0].make();
+    const auto& kernel = std::get<cuda::KernelLaunch>(tactic.launches.back());
+    EXPECT_NE(kernel.source.find("kGroupChannels = 4"), std::string::npos);
+    EXPECT_EQ(misfit(kernel, device), "");
+  }
+}
+
 TEST(Kernels, CompileForDepthwiseConvolutions) {
   expect_kernels_compile(4, [](int seed) { return random_depthwise(seed); });
 }

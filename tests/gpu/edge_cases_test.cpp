@@ -18,11 +18,11 @@ class EdgeCases : public ::testing::TestWithParam<std::tuple<Precision, bool>> {
   static void check(const std::vector<EdgeCase>& cases) {
     const auto [precision, flexible] = GetParam();
     for (const EdgeCase& edge_case : cases) {
-      const auto compare = [&](const std::vector<Tensor>& outputs, Precision used) {
-        EXPECT_EQ(mismatches(edge_case, outputs, used), "");
+      const auto compare = [&](const Program& program) {
+        EXPECT_EQ(mismatches(edge_case, run_repeatably(program, edge_case.inputs), program.plan().precision),
+                  "");
       };
-      EXPECT_NO_THROW(run_every_tactic(edge_case.graph, edge_case.inputs, precision, flexible, {}, compare))
-          << edge_case.name;
+      EXPECT_NO_THROW(for_every_tactic(edge_case.graph, precision, flexible, {}, compare)) << edge_case.name;
     }
   }
 };

@@ -29,11 +29,11 @@ inline std::vector<Tensor> run_repeatably(const Program& program, const std::vec
 
 inline std::string mode_name(bool flexible) { return flexible ? "flexible" : "baked"; }
 
-// Round k builds each step with its k-th candidate. `check` gets each round's outputs, and the precision
-// that this GPU came closest with.
-inline void run_every_tactic(const Graph& graph, const std::vector<Tensor>& inputs, Precision precision,
-                             bool flexible, const std::set<std::string>& disabled,
-                             const std::function<void(const std::vector<Tensor>&, Precision)>& check) {
+// Round k builds each step with its k-th candidate. `check` gets each round's program, whose precision is the
+// closest that this GPU has.
+inline void for_every_tactic(const Graph& graph, Precision precision, bool flexible,
+                             const std::set<std::string>& disabled,
+                             const std::function<void(const Program&)>& check) {
   const cuda::DeviceSpec device = cuda::device_spec(0);
   if (device.capability < 80 && precision != Precision::fp32) precision = Precision::fp16;
   const Plan plan = make_plan(graph, cuda::plan_options_for(device, precision));
@@ -55,7 +55,7 @@ inline void run_every_tactic(const Graph& graph, const std::vector<Tensor>& inpu
     SCOPED_TRACE(trace);
     const cuda::ForcedBuild build = cuda::build_forced(0, plan, names, options);
     if (build.program) {
-      check(run_repeatably(*build.program, inputs), precision);
+      check(*build.program);
     } else {
       EXPECT_TRUE(trace.find("[cu") != std::string::npos) << "only a library may refuse: " << build.refusal;
     }

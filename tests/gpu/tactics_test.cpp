@@ -9,6 +9,7 @@
 #include "reference/evaluator.h"
 #include "support/h100_plan.h"
 #include "support/random_graphs.h"
+#include "support/special_values.h"
 
 namespace outpace::testing {
 namespace {
@@ -17,10 +18,16 @@ void expect_every_tactic_right(const Graph& graph, int seed, Precision precision
                                const std::set<std::string>& disabled) {
   SCOPED_TRACE(fmt::format("seed {}", seed));
   const std::vector<Tensor> inputs = random_inputs(graph, seed), expected = evaluate(graph, inputs);
-  run_every_tactic(graph, inputs, precision, flexible, disabled,
-                   [&](const std::vector<Tensor>& outputs, Precision used) {
-                     EXPECT_LE(worst_error(outputs, expected), tolerance_at(used));
-                   });
+  constexpr int64_t kMostSpecialOutputs = 1 << 19;  // larger ones take minutes to compare
+  const auto special = expected.back().size() <= kMostSpecialOutputs
+                           ? std::optional<SpecialValues>(std::in_place, graph, inputs, seed / 2)
+                           : std::nullopt;
+  for_every_tactic(graph, precision, flexible, disabled, [&](const Program& program) {
+    const double tolerance = tolerance_at(program.plan().precision);
+    EXPECT_LE(worst_error(run_repeatably(program, inputs), expected), tolerance);
+    if (!special) return;
+    EXPECT_EQ(special->mismatch(run_repeatably(program, special->inputs()), tolerance), "");
+  });
 }
 
 class Tactics : public ::testing::TestWithParam<std::tuple<int, bool>> {
@@ -54,6 +61,13 @@ TEST_P(Tactics, VolumeConvolutions) {
 TEST_P(Tactics, GroupsThatCannotBeBundled) {
   check(2, [](int seed) { return random_grouped_conv(seed, 37, seed == 0 ? 24 : 4); });
 }
+TEST_P(Tactics, NarrowGroups) {
+  const auto narrow = [](int seed) {
+    return random_grouped_conv(seed, 32, std::array{4, 8, 2, 16}[seed / 4 % 4]);
+  };
+  check(16, narrow);
+  check(16, narrow, {"wgmma"});
+}
 TEST_P(Tactics, GroupNorms) {
   check(10, [](int seed) { return random_group_norm(seed, seed % 4 == 0 ? 9 : 1); });
 }
@@ -81,11 +95,11 @@ TEST_P(Tactics, KeptInFloat32) {
     const Graph graph =
         keeping_float32(std::array{random_conv, random_matmul, random_attention}[seed % 3](seed, 1), 1);
     const std::vector<Tensor> inputs = random_inputs(graph, seed), expected = evaluate(graph, inputs);
-    run_every_tactic(graph, inputs, seed % 2 == 0 ? Precision::fp16 : Precision::tf32, flexible, {},
-                     [&](const std::vector<Tensor>& outputs, Precision) {
-                       EXPECT_LE(worst_error(outputs, expected), tolerance_at(Precision::fp32))
-                           << "seed " << seed;
-                     });
+    for_every_tactic(
+        graph, seed % 2 == 0 ? Precision::fp16 : Precision::tf32, flexible, {}, [&](const Program& program) {
+          EXPECT_LE(worst_error(run_repeatably(program, inputs), expected), tolerance_at(Precision::fp32))
+              << "seed " << seed;
+        });
   }
 }
 

@@ -67,14 +67,39 @@ TEST(Algebra, KeepsAProductWithZero) {
 
 TEST(Algebra, SpellsSmallPowersOut) {
   Model m;
-  const Value x = call(Op::abs, m.input({9}));
-  EXPECT_EQ(m.optimized({power(x, 2), power(x, 0.5), power(x, -0.5), power(x, 1.5)}), "abs mul sqrt div pow");
+  const Value x = m.input(Tensor::of(DType::f32, {6}, {0.3, 2, -1, -0.0, -kInfinity, kInfinity}));
+  const std::string outline = m.optimized({power(x, 2), power(x, 0.5), power(x, -0.5), power(x, 1.5)});
+  EXPECT_TRUE(outline.starts_with("mul ") && outline.ends_with(" select sqrt div pow")) << outline;
 }
 
-TEST(Algebra, MergesScalesAndShifts) {
+TEST(Algebra, MergesScales) {
   Model m;
-  const Value x = m.input({1, 3, 2, 2});
-  EXPECT_EQ(m.optimized({m.batch_norm(m.batch_norm(x / 255.0) - 0.5) * 2.0}), "mul add");
+  EXPECT_EQ(m.optimized({m.batch_norm(m.input({1, 3, 2, 2}) / 255.0 * 2.0)}), "mul add");
+}
+
+TEST(Algebra, MergesTheBiasesOfAProduct) {
+  Model m;
+  EXPECT_EQ(m.optimized({m.batch_norm(m.batch_norm(m.convolve(m.input({1, 3, 2, 2}), 4)))}), "conv add");
+}
+
+TEST(Algebra, KeepsShiftsThatMayCancel) {
+  Model m;
+  m.tolerance = 0;
+  const Value x = m.input(Tensor::of(DType::f32, {1}, {-1}));
+  m.optimized({x + 1.0 + 1e-8, (x * 0.5 + 0.5) * 3.0 + 1e-8, x * 0.1 + 1e6 - 1e6});
+}
+
+TEST(Algebra, RoundsAsWrittenBeforeAPoleOrTheEndOfADomain) {
+  Model m;
+  const auto tensor = [](const Shape& shape, const std::vector<double>& numbers) {
+    return Tensor::of(DType::f32, shape, numbers);
+  };
+  const Value x = m.input(tensor({1, 2}, {41, -0.0}));
+  const Value product = matmul(x, m.builder.constant(tensor({2, 2}, {1, 2, 0, 0})));
+  const Value biased = product + m.builder.constant(tensor({2}, {-41, -82}));
+  m.optimized({call(Op::log, biased + m.builder.constant(tensor({2}, {1e-8, 2e-8}))),
+               call(Op::log, 1.0 - (x + 0.0) / 41.0), 1.0 / (x * 2.0 + 0.0),
+               select(map(Op::less, {x * 3.0 / 123.0 - 1.0, m.number(0)}), m.number(5), m.number(7))});
 }
 
 TEST(Algebra, RoundsAsWrittenBeforeAStepFunction) {

@@ -143,10 +143,10 @@ TEST(Optimize, AChainThatCollapsesKeepsBoundedOrigins) {
   Model m;
   Value x = m.input({4});
   for (int link = 0; link < 1000; ++link) {
-    m.builder.set_origins({m.builder.add_origin({"link", "Add"})});
-    x = x + 0.25;
+    m.builder.set_origins({m.builder.add_origin({"link", "Mul"})});
+    x = x * (1 + 0x1p-10);
   }
-  EXPECT_EQ(m.optimized({x}), "add");
+  EXPECT_EQ(m.optimized({x}), "mul");
   for (const RewriteNote& note : m.notes) EXPECT_LE(note.origins.size(), 128);
 }
 

@@ -170,10 +170,10 @@ struct ThinCase {
 };
 
 TEST(TensorCores, ThinConvolutionsGetDeepChannels) {
-  const ThinCase cases[] = {{3, 7, 2, 3, {4, 16, 4, 4}}, {3, 4, 4, 0, {4, 48, 1, 1}},
-                            {1, 5, 1, 0, {4, 8, 5, 5}},  {3, 3, 2, 0, {4, 16, 2, 2}},
+  const ThinCase cases[] = {{3, 7, 2, 3, {4, 32, 3, 3}}, {3, 4, 4, 0, {4, 48, 1, 1}},
+                            {1, 5, 1, 0, {4, 8, 5, 5}},  {3, 3, 2, 0, {4, 32, 1, 1}},
                             {4, 2, 3, 1, {4, 16, 1, 1}}, {9, 2, 2, 0, {4, 40, 1, 1}},
-                            {2, 4, 3, 1, {4, 24, 2, 2}}};
+                            {2, 4, 3, 1, {4, 32, 1, 1}}};
   for (const auto& [channels, taps, stride, margin, deep_weights] : cases) {
     Model m;
     m.options.tensor_cores = true;
@@ -181,6 +181,19 @@ TEST(TensorCores, ThinConvolutionsGetDeepChannels) {
     m.optimized({conv(m.input({2, channels, 13, 14}), m.weights({4, channels, taps, taps}), geometry)});
     EXPECT_EQ(m.first(Kind::conv).as<Conv>(), kValid);
     EXPECT_EQ(m.result[m.first(Kind::conv).inputs[1]].shape, deep_weights);
+  }
+}
+
+TEST(TensorCores, ThinConvolutionsReadNoPixelBeyondTheirWindows) {
+  for (const auto& [taps, stride] : {std::pair(7, 2), {3, 2}, {11, 4}, {5, 3}}) {
+    Model m;
+    m.options.tensor_cores = true;
+    std::vector<double> pixels(23UL * 23, 0.5);
+    pixels[23 * taps + taps] = NAN;
+    pixels[23 * 20 + 4] = kInfinity;
+    const Value x = m.input(Tensor::of(DType::f32, {1, 1, 23, 23}, pixels));
+    m.optimized({conv(x, m.weights({4, 1, taps, taps}), {{stride, stride}, {1, 1}, {0, 0}, {0, 0}})});
+    EXPECT_EQ(m.first(Kind::conv).as<Conv>(), kValid);
   }
 }
 

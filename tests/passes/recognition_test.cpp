@@ -98,6 +98,12 @@ TEST(Recognition, Softmax) {
                              [&](Value x) { return (1.0 / reduce(Op::add, powers(x), {1})) * powers(x); }});
 }
 
+TEST(Recognition, LeavesASoftmaxThatOverflowsAsWritten) {
+  Model m;
+  const Value powers = call(Op::exp, m.input(Tensor::of(DType::f32, {2, 2}, {100, 1, 2, 3})));
+  EXPECT_EQ(m.optimized({powers / reduce(Op::add, powers, {1})}), "exp reduce broadcast div");
+}
+
 class AttentionTest : public testing::Test {
  protected:
   Value scores() const { return matmul(q, permute(k, {0, 1, 3, 2})); }
@@ -113,7 +119,7 @@ class AttentionTest : public testing::Test {
 TEST_F(AttentionTest, CollectsScalesFromEverywhere) {
   const Value keys = reshape(permute(reshape(k * 0.5, {6, 5, 8}), {0, 2, 1}), {2, 3, 8, 5});
   EXPECT_EQ(m.optimized({attend(matmul(q * 0.5, keys) / 2.0)}), "attention");
-  EXPECT_EQ(found(), (Attention{0.125, false}));
+  EXPECT_EQ(found(), (Attention{0.125}));
 }
 
 TEST_F(AttentionTest, AddsUpBiasesCompactly) {
@@ -128,30 +134,38 @@ TEST_F(AttentionTest, ZeroesMaskedRowsOnlyIfTheModelDoes) {
   const Value p = softmax(scores() + select(mask(), m.number(0), m.number(-kInfinity)), 3);
   EXPECT_EQ(m.optimized({matmul(select(call(Op::is_nan, p), m.number(0), p), v)}),
             "select broadcast attention");
-  EXPECT_TRUE(found().zero_masked_rows);
+  EXPECT_EQ(found().zeroed, Attention::Zeroed::nan_rows);
 }
 
-TEST_F(AttentionTest, TurnsASelectingMaskIntoABias) {
+TEST_F(AttentionTest, TakesASelectingMaskWithAnyFill) {
   std::vector<Value> outputs;
   const Value keep = mask();
-  for (const double fill : {-kInfinity, -3e38, -1e4}) {
+  for (const double fill : {-kInfinity, -3e38, -1e4, -2.0}) {
     outputs.push_back(
         attend(select(keep, matmul(q * (outputs.size() + 2.0), permute(k, {0, 1, 3, 2})), m.number(fill))));
   }
   m.optimized(outputs);
-  EXPECT_EQ(m.count(Kind::attention), 3);
+  EXPECT_EQ(m.count(Kind::attention), 4);
 }
 
-TEST_F(AttentionTest, DeclinesAMaskThatLeavesWeight) {
-  m.optimized({attend(select(mask(), scores(), m.number(-2)))});
-  EXPECT_EQ(m.count(Kind::attention), 0);
-  EXPECT_NE(m.why_declined("recognize-attention").find("fill value"), std::string::npos);
-}
-
-TEST_F(AttentionTest, DeclinesMasksWhoseLevelsCompete) {
+TEST_F(AttentionTest, CombinesMasksAndBiasesInAnyOrder) {
   const Value keep = mask(), early = m.builder.constant(Tensor::of(DType::boolean, {5}, {1, 1, 1, 0, 0}));
-  m.optimized({attend(select(early, select(keep, scores(), m.number(-1e4)), m.number(-1e9)))});
-  EXPECT_EQ(m.count(Kind::attention), 0);
+  const Value bias = m.input({4, 5});
+  const auto own = [&](double scale) { return matmul(q * scale, permute(k, {0, 1, 3, 2})); };
+  m.optimized({attend(select(early, select(keep, own(2), m.number(-1e4)), m.number(-1e9))),
+               attend(select(early, select(keep, own(3), m.number(-5)), m.number(-5))),
+               attend(select(keep, m.number(-3), own(4) + bias) * 0.5),
+               attend(select(early, select(keep, own(5), m.number(-3)) * 0.5 + bias, m.number(-1)) - bias)});
+  EXPECT_EQ(m.count(Kind::attention), 4);
+}
+
+TEST_F(AttentionTest, AMaskHidesWhateverAKeyHolds) {
+  std::vector<double> numbers(2UL * 3 * 5 * 8, 0.5);
+  numbers[2UL * 8] = NAN;
+  numbers[4UL * 8] = 1e30;
+  const Value keys = permute(m.input(Tensor::of(DType::f32, {2, 3, 5, 8}, numbers)), {0, 1, 3, 2});
+  m.optimized({attend(select(mask(), matmul(q, keys), m.number(-1e4)) + m.input({4, 5}))});
+  EXPECT_EQ(m.count(Kind::attention), 1);
 }
 
 TEST_F(AttentionTest, FindsItsHeadsInRankThree) {

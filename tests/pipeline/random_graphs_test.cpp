@@ -8,6 +8,7 @@
 #include "engine/pipeline.h"
 #include "reference/evaluator.h"
 #include "support/h100_plan.h"
+#include "support/special_values.h"
 
 namespace outpace::testing {
 namespace {
@@ -38,6 +39,9 @@ TEST_P(Pipeline, RandomGraphsMatchTheReference) {
                               outputs = allocate_outputs(program->plan());
     program->make_context_in(workspace)->run(inputs, outputs);
     EXPECT_LE(worst_error(outputs, evaluate(graph, inputs)), tolerance_at(precision)) << "seed " << seed;
+    const SpecialValues special(graph, inputs, seed / kShares);
+    program->make_context_in(workspace)->run(special.inputs(), outputs);
+    EXPECT_EQ(special.mismatch(outputs, tolerance_at(precision)), "") << "seed " << seed;
   }
 }
 

@@ -6,6 +6,7 @@
 #include "support/h100_plan.h"
 #include "support/host_plan.h"
 #include "support/random_graphs.h"
+#include "support/special_values.h"
 
 namespace outpace::testing {
 namespace {
@@ -52,6 +53,17 @@ TEST(RandomPlans, MatchTheReferenceAfterRewriting) {
   expect_plans_match_reference(400, random_graph, [](const Graph& graph) {
     return plan_for_h100(optimize(graph, {.tensor_cores = true}), Precision::fp32);
   });
+}
+
+TEST(RandomPlans, SpecialValuesLandWhereTheyShould) {
+  for (int seed = 0; seed < case_count(400); ++seed) {
+    const Graph graph = seed % 21 == 0 ? random_attention(seed) : random_graph(seed);
+    const SpecialValues special(graph, random_inputs(graph, seed), seed);
+    const Plan plan = plan_for_h100(optimize(graph, {.tensor_cores = true}), Precision::fp32);
+    ASSERT_EQ(special.mismatch(run_on_host(plan, special.inputs()), tolerance_at(plan.precision)), "")
+        << "seed " << seed << "\n"
+        << to_text(graph) << to_text(plan);
+  }
 }
 
 TEST(RandomPlans, MatchTheReferenceWithFusionOff) {

@@ -1,6 +1,7 @@
 #include "support/random_graphs.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdlib>
 #include <numeric>
@@ -283,8 +284,15 @@ Graph random_attention(int seed, int scale) {
   };
   const Value query = make.chance(6) ? make.constant({batch, heads, queries, depth}) : tokens(queries, depth);
   const Value key = tokens(keys, depth);
-  return make.finish_with_epilogue(attention(query, key, tokens(keys, width), bias, {4 / std::sqrt(depth)}),
-                                   3);
+  const Value value = tokens(keys, width);
+  Attention attributes{4 / std::sqrt(depth), static_cast<Attention::Zeroed>(seed % 3)};
+  std::optional<Value> mask;
+  if (seed / 2 % 2 == 1) {
+    const Value flags = make.either(make.chance(2) ? Shape{batch, 1, 1, keys} : Shape{1, 1, queries, keys});
+    mask = map(Op::less, {flags, flags.builder->scalar(DType::f32, 0.3)});
+    attributes.fill = std::array{-1e4, -3.0, double{-INFINITY}}[make.below(3)];
+  }
+  return make.finish_with_epilogue(attention(query, key, value, bias, attributes, mask), 3);
 }
 
 Graph random_reduction(int seed, int scale) {

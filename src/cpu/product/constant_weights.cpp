@@ -5,6 +5,7 @@
 #include "cpu/onednn.h"
 #include "cpu/product/methods.h"
 #include "cpu/product/panels.h"
+#include "cpu/product/tile_balance.h"
 #include "plan/strides.h"
 #include "region/writer.h"
 
@@ -81,31 +82,39 @@ Region storing_in(const View& view) {
   return writer.finish();
 }
 
-// Packs the job's weights for the method that suits it.
-Kernel kernel_for(Lowering& lowering, const Step& step, ConvJob& job, bool may_use_winograd) {
-  const Geometry& geometry = job.geometry;
+// Packs the weights for the method that suits the job, and adds them to what it accesses.
+Kernel kernel_for(Lowering& lowering, const Step& step, ConvJob job, bool may_use_winograd,
+                  std::vector<View>& accessed) {
+  const Geometry geometry = job.geometry, given = Geometry::of(step);
   const ProductLoops& loops = *job.loops;
+  const auto pack = [&](const char* form, const std::function<Tensor(const Filters&)>& make) {
+    return accessed.emplace_back(
+        packed(lowering, step, fmt::format("{} {} {}", form, given.groups, loops.lanes), make));
+  };
   if (suits_depthwise(geometry, loops)) {
-    job.weights = packed(lowering, step, "taps",
-                         [&](const Filters& filters) { return packed_taps(filters, geometry); });
-    return depthwise_kernel(job);
+    job.weights = pack("taps", [&](const Filters& filters) { return packed_taps(filters, geometry); });
+    return depthwise_kernel(std::move(job));
   }
-  std::optional<WinogradFilters> winograd = choose_winograd(job);
-  if (winograd &&
-      (!may_use_winograd || holds_only_integers(lowering.plan().buffers[step.operands[1].buffer].data))) {
-    winograd.reset();
+  const auto panels = [&](const Filters& filters) {
+    return panels_of(filters, given, geometry, loops.lanes);
+  };
+  const std::optional<WinogradFilters> winograd = may_use_winograd ? choose_winograd(job) : std::nullopt;
+  if (!winograd || holds_only_integers(lowering.plan().buffers[step.operands[1].buffer].data)) {
+    const auto pairs = [&](const Filters& filters) {
+      return paired_panels(panels(filters), geometry, loops.lanes);
+    };
+    job.weights = job.input.in_pairs ? pack("pairs", pairs) : pack("panels", panels);
+    return direct_kernel(std::move(job));
   }
-  const bool transforms = winograd == WinogradFilters::transformed;
-  const bool pairs = !winograd && job.input.in_pairs;
-  const char* const plain = pairs ? "pairs" : "panels";
-  const std::string form =
-      fmt::format("{} {} {}", transforms ? "planes" : plain, Geometry::of(step).groups, loops.lanes);
-  job.weights = packed(lowering, step, form, [&](const Filters& filters) {
-    const Tensor panels = panels_of(filters, Geometry::of(step), geometry, loops.lanes);
-    if (pairs) return paired_panels(panels, geometry, loops.lanes);
-    return transforms ? transformed_filters(panels, geometry, loops) : panels;
-  });
-  return winograd ? winograd_kernel(job, *winograd) : direct_kernel(job);
+  job.weights = pack("panels", panels);
+  WinogradWeights weights{
+      pack("strengths", [&](const Filters& filters) { return channel_strengths(filters, geometry); })};
+  if (winograd == WinogradFilters::transformed) {
+    weights.transformed = pack("planes", [&](const Filters& filters) {
+      return transformed_filters(panels(filters), geometry, loops);
+    });
+  }
+  return winograd_kernel(std::move(job), std::move(weights));
 }
 
 }  // namespace
@@ -137,10 +146,11 @@ bool lower_with_constant_weights(Lowering& lowering, const Step& step, bool may_
               .input = in_pairs ? *Image::of_pairs(input) : Image::of(input),
               .epilogue = *compile(scratch ? storing_in(*scratch) : step.region),
               .loops = &loops,
-              .threads = lowering.threads_for_step()};
-  Kernel kernel = kernel_for(lowering, step, job, may_use_winograd);
+              .threads = lowering.threads_for_step(),
+              .bundle = Geometry::of(step).groups / geometry.groups};
   std::vector<View> accessed = job.epilogue.accessed;
-  accessed.insert(accessed.end(), {input, job.weights});
+  accessed.push_back(input);
+  Kernel kernel = kernel_for(lowering, step, std::move(job), may_use_winograd, accessed);
   lowering.add_kernel(std::move(kernel), accessed);
   if (scratch) lowering.add_epilogue(*scratch);
   return true;

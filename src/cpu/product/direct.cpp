@@ -1,3 +1,4 @@
+#include "cpu/product/bundles.h"
 #include "cpu/product/finisher.h"
 #include "cpu/product/methods.h"
 #include "cpu/product/panels.h"
@@ -60,6 +61,8 @@ class Direct {
  public:
   explicit Direct(ConvJob job)
       : geometry_(job.input.in_pairs ? job.geometry.paired() : job.geometry),
+        bundle_{job.geometry.channels / job.bundle, job.geometry.filters / job.bundle, job.bundle,
+                job.input.in_pairs},
         pixel_stride_(job.input.column_stride * geometry_.across.stride),
         weights_(std::move(job.weights)),
         loops_(*job.loops),
@@ -72,7 +75,7 @@ class Direct {
                   partition_.most_rows(),
                   int64_t{loops_.panel_width()} * (geometry_.pixels() == 1 ? kPanelsAtOnce : 1)) {
     windows_.reserve(layout_, partition_.most_rows());
-    if (stretches_.size() > 1)
+    if (stretches_.size() > 1 || bundle_.groups > 1)
       sums_ =
           layout_.reserve<float>(partition_.most_rows() * partition_.most_panels() * loops_.panel_width());
   }
@@ -88,6 +91,7 @@ class Direct {
     const Operands operands{starts, memory.floats(weights_), sums_.in(workspace), block};
     if (geometry_.pixels() == 1) multiply_row(operands, task);
     multiply(operands, task, partition_[(index + 1) % tasks()]);
+    if (bundle_.groups > 1) finish_bundle(operands, task);
   }
 
  private:
@@ -129,7 +133,7 @@ class Direct {
                                    {ahead.begin - own, static_cast<int>(ahead.size())},
                                    input_ahead(task, i, panel),
                                    sink_ahead(task, panel)};
-        if (i + 1 < stretches_.size()) {
+        if (i + 1 < stretches_.size() || bundle_.groups > 1) {
           words_.multiply(product, {.block = sums, .stride = panels_.width(panel)});
         } else {
           of.block.produce(panels_.first_filter(task.group, panel), panels_.filters(panel),
@@ -137,6 +141,22 @@ class Direct {
         }
       }
     }
+  }
+
+  // A bundle is one panel, whose sums are looked over before they take the epilogue.
+  void finish_bundle(const Operands& of, const Task& task) const {
+    const auto rows = static_cast<int>(task.rows.size());
+    const int64_t width = panels_.width(0);
+    PanelProduct product{{of.starts, rows, windows_.segments(), task.group * geometry_.channels},
+                         static_cast<int>(windows_.depth()),
+                         panels_.vectors(0),
+                         of.weights + panels_.start(task.group, 0),
+                         of.sums};
+    if (loops_.holds_nan(of.sums, static_cast<int>(rows * width)))
+      redo_spoiled_sums(bundle_, product, width, of.sums);
+    product.left.count = 0;  // nothing is left to add
+    of.block.produce(panels_.first_filter(task.group, 0), panels_.filters(0),
+                     [&](const Sink& sink) { words_.multiply(product, sink); });
   }
 
   Range weights_of(int64_t group, size_t stretch, int64_t panel) const {
@@ -178,7 +198,8 @@ class Direct {
     return {first, (panel + 1 < task.panels.end ? 2 * width : width) - first};
   }
 
-  Geometry geometry_;     // in words
+  Geometry geometry_;  // in words
+  Bundle bundle_;
   int64_t pixel_stride_;  // between the inputs of neighbouring outputs
   View weights_;
   const ProductLoops& loops_;

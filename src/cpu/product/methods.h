@@ -13,6 +13,7 @@ struct ConvJob {
   BlockEpilogue epilogue;
   const ProductLoops* loops;
   int threads;
+  int64_t bundle = 1;  // groups of the model that make up each group here, as blocks on its diagonal
 };
 
 // The weights are Panels, in pairs if the input is.
@@ -29,6 +30,12 @@ enum class WinogradFilters : uint8_t { panels, transformed };
 // Nothing unless the method applies, and is expected to beat the direct one. Threads play no part in this.
 std::optional<WinogradFilters> choose_winograd(const ConvJob& job);
 Tensor transformed_filters(const Tensor& panels, const Geometry& geometry, const ProductLoops& loops);
-Kernel winograd_kernel(ConvJob job, WinogradFilters filters);
+
+// The job's weights are Panels. They also serve the tiles that are not balanced, which are computed plainly.
+struct WinogradWeights {
+  View strengths;  // from channel_strengths
+  std::optional<View> transformed;
+};
+Kernel winograd_kernel(ConvJob job, WinogradWeights weights);
 
 }  // namespace outpace::cpu

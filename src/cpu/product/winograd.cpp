@@ -1,4 +1,5 @@
 #include <array>
+#include <span>
 
 #include "base/parallel.h"
 #include "cpu/product/finisher.h"
@@ -6,6 +7,7 @@
 #include "cpu/product/panels.h"
 #include "cpu/product/partition.h"
 #include "cpu/product/tasks.h"
+#include "cpu/product/tile_balance.h"
 
 namespace outpace::cpu {
 namespace {
@@ -14,6 +16,7 @@ namespace {
 constexpr int64_t kSkew = 16;
 // Filters are kept transformed for up to so many pairs of channels, or from so many tiles on.
 constexpr int64_t kFewFilters = 8192, kManyTiles = 128;
+constexpr int kMostTapsOfATile = 4 * 4 * 3 * 3;
 
 // Of a tile of outputs.
 int side_of(const Geometry& geometry) { return kPoints + 1 - static_cast<int>(geometry.across.taps); }
@@ -74,13 +77,16 @@ int64_t transformed_start(const Geometry& geometry, const Panels& panels, int64_
 }
 
 // A task transforms a block of tiles, and then takes one panel at a time through its 36 products and back.
+// Then it computes plainly the tiles that are not balanced.
 class Winograd {
  public:
-  Winograd(ConvJob job, WinogradFilters filters)
+  Winograd(ConvJob job, WinogradWeights weights)
       : geometry_(job.geometry),
         input_(job.input),
-        weights_(std::move(job.weights)),
-        is_transformed_(filters == WinogradFilters::transformed),
+        plain_weights_(std::move(job.weights)),
+        weights_(weights.transformed.value_or(plain_weights_)),
+        strengths_(std::move(weights.strengths)),
+        is_transformed_(weights.transformed.has_value()),
         loops_(*job.loops),
         transforms_(transforms_of(geometry_, loops_)),
         side_(side_of(geometry_)),
@@ -88,7 +94,9 @@ class Winograd {
         columns_(tile_origins(geometry_.across, side_)),
         parts_(channel_parts(geometry_, loops_.lanes)),
         panels_(geometry_, loops_.lanes),
-        partition_(workload_of(geometry_, panels_, filters), job.threads),
+        partition_(workload_of(geometry_, panels_,
+                               is_transformed_ ? WinogradFilters::transformed : WinogradFilters::panels),
+                   job.threads),
         zeros_(geometry_.groups * geometry_.channels),
         finisher_(std::move(job.epilogue), loops_, layout_, geometry_.groups * geometry_.filters,
                   partition_.most_rows() * side_ * side_, loops_.panel_width()),
@@ -97,6 +105,7 @@ class Winograd {
         filter_plane_(tile_stride_ * loops_.panel_width() + kSkew),
         sum_plane_(partition_.most_rows() * loops_.panel_width() + kSkew),
         tile_starts_(layout_.reserve<const float*>(partition_.most_rows())),
+        unbalanced_(layout_.reserve<int64_t>(partition_.most_rows())),
         inputs_(layout_.reserve<float>(std::ssize(parts_) * kPlanes * input_plane_)),
         filters_(layout_.reserve<float>(is_transformed_ ? 0 : kPoints * filter_plane_)),
         sums_(layout_.reserve<float>(kPlanes * sum_plane_)) {}
@@ -108,12 +117,17 @@ class Winograd {
     const Task task = partition_[index];
     const auto tiles = static_cast<int>(task.rows.size());
     const Finisher::Block block(finisher_, memory, workspace, int64_t{tiles} * side_ * side_);
+    int64_t* unbalanced = unbalanced_.in(workspace);
     for (int i = 0; i < tiles; ++i) {
       const Run corner = corner_of(task.rows.begin + i, i * side_ * side_);
       float* const planes = inputs_.in(workspace) + i * tile_stride_;
       tile_starts_.in(workspace)[i] = planes;
-      transform_input(memory, corner, task.group, planes);
-      locate_outputs(block, corner);
+      if (transform_input(memory, corner, task.group, planes)) {
+        locate_outputs(block, corner);
+      } else {
+        block.discard(corner.first, side_ * side_);
+        *unbalanced++ = task.rows.begin + i;
+      }
     }
     const Task next = partition_[(index + 1) % tasks()];
     for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
@@ -127,6 +141,8 @@ class Winograd {
         transforms_.outputs(sums_.in(workspace), sum_plane_, tiles, panels_.vectors(panel), sink);
       });
     }
+    for (const int64_t tile : std::span(unbalanced_.in(workspace), unbalanced))
+      compute_plainly(memory, workspace, task, corner_of(tile, 0));
   }
 
  private:
@@ -142,8 +158,8 @@ class Winograd {
             columns_[tile % std::ssize(columns_)]};
   }
 
-  void transform_input(const Memory& memory, const Run& corner, int64_t group, float* planes) const {
-    std::array<const float*, kPlanes> pixels;
+  TilePixels pixels_of(const Memory& memory, const Run& corner) const {
+    TilePixels pixels;
     for (int y = 0; y < kPoints; ++y) {
       const int64_t row = geometry_.down.position(corner.row, y);
       const float* line = geometry_.down.is_inside(row) ? input_.at(memory, corner.batch, row, 0) : nullptr;
@@ -153,18 +169,63 @@ class Winograd {
         pixels[y * kPoints + x] = is_inside ? line + column * input_.column_stride : zeros_.data();
       }
     }
+    return pixels;
+  }
+
+  // How many of a tile's outputs exist along one axis.
+  int outputs_from(const Sweep& sweep, int64_t first) const {
+    return static_cast<int>(std::min<int64_t>(side_, ceil_div(sweep.output - first, sweep.dilation)));
+  }
+
+  // Returns whether the tile is balanced.
+  bool transform_input(const Memory& memory, const Run& corner, int64_t group, float* planes) const {
+    const TilePixels pixels = pixels_of(memory, corner);
+    const WordLoops& words = loops_.words(input_.in_pairs);
+    const auto weighed = [&](const Range& channels) {
+      return WeighedChannels{group * geometry_.channels + channels.begin, static_cast<int>(channels.size()),
+                             memory.floats(strengths_)};
+    };
+    float energy = 0;
     for (const Range& part : parts_) {
-      loops_.words(input_.in_pairs)
-          .winograd_inputs(pixels.data(), group * geometry_.channels + part.begin,
-                           static_cast<int>(part.size()), planes, input_plane_);
+      energy += words.winograd_inputs(pixels.data(), weighed(part), planes, input_plane_);
       planes += kPlanes * input_plane_;
+    }
+    const TileWindows windows{outputs_from(geometry_.down, corner.row),
+                              outputs_from(geometry_.across, corner.column),
+                              static_cast<int>(geometry_.across.taps)};
+    return is_balanced(pixels, energy, windows, weighed({0, geometry_.channels}), words);
+  }
+
+  // As the direct method would. The task's planes are no longer needed, and take the tile's pixels as floats.
+  void compute_plainly(const Memory& memory, std::byte* workspace, const Task& task,
+                       const Run& corner) const {
+    const auto channels = static_cast<int>(geometry_.channels),
+               size = static_cast<int>(geometry_.across.taps);
+    const int outputs = side_ * side_;
+    loops_.words(input_.in_pairs)
+        .gather(inputs_.in(workspace), pixels_of(memory, corner).data(), kPlanes, task.group * channels,
+                channels);
+    std::array<const float*, kMostTapsOfATile> starts;
+    for (int i = 0; i < size * size * outputs; ++i) {
+      const int tap = i / outputs, output = i % outputs;
+      const int pixel = (output / side_ + tap / size) * kPoints + output % side_ + tap % size;
+      starts[i] = inputs_.in(workspace) + pixel * round_up(channels, loops_.lanes);
+    }
+    const Finisher::Block block(finisher_, memory, workspace, outputs);
+    locate_outputs(block, corner);
+    for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
+      const PanelProduct product{{starts.data(), outputs, size * size, 0},
+                                 channels,
+                                 panels_.vectors(panel),
+                                 memory.floats(plain_weights_) + panels_.start(task.group, panel)};
+      block.produce(panels_.first_filter(task.group, panel), panels_.filters(panel),
+                    [&](const Sink& sink) { loops_.floats.multiply(product, sink); });
     }
   }
 
   void locate_outputs(const Finisher::Block& block, Run run) const {
     const int64_t step = geometry_.across.dilation;
-    const auto columns =
-        static_cast<int>(std::min<int64_t>(side_, ceil_div(geometry_.across.output - run.column, step)));
+    const int columns = outputs_from(geometry_.across, run.column);
     for (int y = 0; y < side_; ++y, run.first += side_, run.row += geometry_.down.dilation) {
       run.count = run.row < geometry_.down.output ? columns : 0;
       if (run.count > 0) block.locate(run, step);
@@ -219,7 +280,7 @@ class Winograd {
 
   Geometry geometry_;
   Image input_;
-  View weights_;
+  View plain_weights_, weights_, strengths_;
   bool is_transformed_;
   const ProductLoops& loops_;
   const WinogradLoops& transforms_;
@@ -233,6 +294,7 @@ class Winograd {
   Finisher finisher_;
   int64_t tile_stride_, input_plane_, filter_plane_, sum_plane_;
   Slot<const float*> tile_starts_;
+  Slot<int64_t> unbalanced_;             // tiles
   Slot<float> inputs_, filters_, sums_;  // inputs have all planes for one part, then for the next
 };
 
@@ -246,6 +308,7 @@ std::optional<WinogradFilters> choose_winograd(const ConvJob& job) {
       geometry.across.stride != 1 || geometry.channels < loops.lanes) {
     return std::nullopt;
   }
+  if (job.bundle > 1) return std::nullopt;  // a tile may be balanced in a bundle, and not in each group
   const int64_t tiles = tile_count(geometry);
   const bool is_kept =
       geometry.groups * geometry.channels * geometry.filters <= kFewFilters || tiles >= kManyTiles;
@@ -288,9 +351,9 @@ Tensor transformed_filters(const Tensor& packed, const Geometry& geometry, const
   return transformed;
 }
 
-Kernel winograd_kernel(ConvJob job, WinogradFilters filters) {
+Kernel winograd_kernel(ConvJob job, WinogradWeights weights) {
   const int threads = job.threads;
-  return kernel_of("winograd", std::make_shared<const Winograd>(std::move(job), filters), threads);
+  return kernel_of("winograd", std::make_shared<const Winograd>(std::move(job), std::move(weights)), threads);
 }
 
 }  // namespace outpace::cpu

@@ -31,7 +31,9 @@ struct Scores {
   int rows, columns;
   float scale;
   const float* const* biases;  // for each row, or null
-  bool zero_masked_rows;
+  const float* const* masks;   // the same; a score gives way to `fill` where its mask is zero
+  float fill;
+  bool zero_masked_rows, zero_nan_rows;
 };
 
 // The hot loops over floats, compiled for several instruction sets. Booleans are 0 and 1.
@@ -59,7 +61,7 @@ struct SimdLoops {
   void (*repeat)(float* tile, const float* values, int rows, int columns);
   void (*add_widened)(double* sums, const float* values, int count);  // padded
 
-  // Turns each row into softmax(scale * row + bias).
+  // Turns each row into softmax(select(mask, scale * row, fill) + bias).
   Softmax softmax;
 };
 

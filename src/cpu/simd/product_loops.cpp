@@ -124,7 +124,8 @@ struct ProductTiles {
 
 template <typename Stored>
 void multiply(const PanelProduct& product, const Sink& sink) {
-  const int64_t steps = int64_t{tile_count(product.left.rows)} * product.left.count * product.depth;
+  const int64_t steps =
+      std::max<int64_t>(int64_t{tile_count(product.left.rows)} * product.left.count * product.depth, 1);
   Ahead ahead = {reinterpret_cast<const char*>(product.weights + product.weights_ahead.offset),
                  (product.weights_ahead.count * int64_t{sizeof(float)} + steps - 1) / steps};
   if (product.vectors == kPanelVectors) {
@@ -268,11 +269,18 @@ void fill(float* block, float value, int count) {
   for (int i = 0; i < count; i += kLanes) write(all(value), block + i);
 }
 
+bool holds_nan(const float* block, int count) {
+  Mask found = hn::FirstN(Floats(), 0);
+  for (int i = 0; i < count; i += kLanes) found = hn::Or(found, hn::IsNaN(read(block + i)));
+  return !hn::AllFalse(Floats(), found);
+}
+
 template <typename Stored>
 std::optional<WordLoops> word_loops() {
   if constexpr (kIsAvx512 || std::is_same_v<Stored, float>) {
-    return WordLoops{multiply<Stored>,         multiply_row<Stored>, depthwise<Stored>,
-                     winograd::inputs<Stored>, gather<Stored>,       scatter<Stored>};
+    return WordLoops{multiply<Stored>,         multiply_row<Stored>,     depthwise<Stored>,
+                     winograd::inputs<Stored>, winograd::energy<Stored>, gather<Stored>,
+                     scatter<Stored>};
   }
   return std::nullopt;
 }
@@ -287,7 +295,8 @@ const ProductLoops* product_table() {
                                      word_loops<uint16_t>(),
                                      {winograd::filters<3>, winograd::outputs<3>},
                                      {winograd::filters<5>, winograd::outputs<5>},
-                                     fill};
+                                     fill,
+                                     holds_nan};
   return &table;
 }
 

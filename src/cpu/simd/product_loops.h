@@ -97,6 +97,14 @@ struct WinogradLoops {
   void (*outputs)(const float* planes, int64_t plane_stride, int tiles, int vectors, const Sink& sink);
 };
 
+// At least `lanes` channels. The energy of a pixel is the sum of their squares, each times its strength.
+// Unless they are whole vectors, some count twice.
+struct WeighedChannels {
+  int64_t first;
+  int count;
+  const float* strengths;  // from channel zero on
+};
+
 // The loops that depend on what a word holds.
 struct WordLoops {
   void (*multiply)(const PanelProduct& product, const Sink& sink);
@@ -105,9 +113,10 @@ struct WordLoops {
   void (*multiply_row)(const Segments& left, int depth, const float* weights, const Sink& sink);
   void (*depthwise)(const DepthwiseProduct& product, const Sink& sink);
 
-  // From the 36 pixels of a tile, a row of floats in each plane. There are at least `lanes` channels.
-  void (*winograd_inputs)(const float* const* pixels, int64_t first_channel, int channels, float* planes,
-                          int64_t plane_stride);
+  // From the 36 pixels of a tile, a row of floats in each plane. Returns the energy of those pixels.
+  float (*winograd_inputs)(const float* const* pixels, const WeighedChannels& channels, float* planes,
+                           int64_t plane_stride);
+  float (*energy)(const float* pixel, const WeighedChannels& channels);
 
   // Between rows[r][first, first + columns) and a block of floats whose rows are rounded up to whole vectors.
   void (*gather)(float* block, const float* const* rows, int count, int64_t first, int columns);
@@ -123,6 +132,7 @@ struct ProductLoops {
   std::optional<WordLoops> pairs;  // only for a processor with bfloat16 instructions
   WinogradLoops winograd_3x3, winograd_5x5;
   void (*fill)(float* block, float value, int count);  // in whole vectors
+  bool (*holds_nan)(const float* block, int count);    // the same
 
   const WordLoops& words(bool in_pairs) const { return in_pairs ? *pairs : floats; }
   int panel_width() const { return kPanelVectors * lanes; }

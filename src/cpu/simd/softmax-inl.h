@@ -13,14 +13,21 @@
 HWY_BEFORE_NAMESPACE();
 namespace outpace::cpu::HWY_NAMESPACE {
 
-// Scales the row, adds the bias and sets the padding to minus infinity. A NaN may go unnoticed in the peak
-// that this returns, but not in the row's total.
-HWY_INLINE float prepare_scores(float* row, const float* bias, int count, float scale) {
+// Scales and masks the row, adds the bias and sets the padding to minus infinity. A NaN may go unnoticed in
+// the peak that this returns, but not in the row's total.
+HWY_INLINE float prepare_scores(const Scores& scores, int number) {
+  float* const row = scores.values + number * scores.stride;
+  const float* const bias = scores.biases != nullptr ? scores.biases[number] : nullptr;
+  const float* const mask = scores.masks != nullptr ? scores.masks[number] : nullptr;
+  const int count = scores.columns;
   Vector peaks = all(-kInfinity);
+  const auto beside = [&](const float* operand, int i) HWY_ATTR {
+    return count < lanes() ? read_some(operand, count) : read(operand + i);
+  };
   const auto score_at = [&](int i) HWY_ATTR {
-    const Vector scaled = hn::Mul(read(row + i), all(scale));
-    if (bias == nullptr) return scaled;
-    return hn::Add(scaled, count < lanes() ? read_some(bias, count) : read(bias + i));
+    Vector score = hn::Mul(read(row + i), all(scores.scale));
+    if (mask != nullptr) score = hn::IfThenElse(hn::Eq(beside(mask, i), all(0)), all(scores.fill), score);
+    return bias != nullptr ? hn::Add(score, beside(bias, i)) : score;
   };
   const int last = std::max(count - lanes(), 0);  // may overlap the vector before, so it is read first
   const Vector ending = hn::IfThenElse(hn::FirstN(Floats(), count - last), score_at(last), all(-kInfinity));
@@ -44,10 +51,7 @@ inline void softmax(const Scores& block) {
     const int rows = std::min(kRowsAtOnce, scores.rows - first);
     float* const values = scores.values + first * scores.stride;
     float peaks[kRowsAtOnce], shares[kRowsAtOnce];
-    for (int r = 0; r < rows; ++r) {
-      const float* bias = scores.biases != nullptr ? scores.biases[first + r] : nullptr;
-      peaks[r] = prepare_scores(values + r * scores.stride, bias, scores.columns, scores.scale);
-    }
+    for (int r = 0; r < rows; ++r) peaks[r] = prepare_scores(scores, first + r);
     for (int r = 0; r < rows; ++r) {
       // Only a row that is masked throughout has a total of zero.
       const Vector peak = all(std::max(peaks[r], std::numeric_limits<float>::lowest()));
@@ -67,7 +71,9 @@ inline void softmax(const Scores& block) {
         totals = hn::Add(totals, last);
       }
       const float total = hn::GetLane(hn::SumOfLanes(Floats(), totals));
-      shares[r] = scores.zero_masked_rows && total == 0 ? 0 : 1 / total;
+      const bool is_zeroed = scores.zero_nan_rows ? !(total > 0) : scores.zero_masked_rows && total == 0;
+      if (is_zeroed) std::fill_n(row, scores.columns, 0.0F);
+      shares[r] = is_zeroed ? 0 : 1 / total;
     }
     for (int r = 0; r < rows; ++r) {
       float* const row = values + r * scores.stride;

@@ -39,16 +39,33 @@ HWY_INLINE void transform_input(const Vector (&in)[kPoints], Vector (&out)[kPoin
   out[5] = plus(minus(in[5], kA2 + kB2, in[3]), kA2 * kB2, in[1]);
 }
 
+HWY_INLINE float sum_of_lanes(Vector sums) { return hn::GetLane(hn::SumOfLanes(Floats(), sums)); }
+
 template <typename Stored>
-void inputs(const float* const* pixels, int64_t first_channel, int channels, float* planes,
-            int64_t plane_stride) {
-  for (int next = 0; next < channels; next += kLanes) {
-    const int channel = std::min(next, channels - kLanes);  // the last vector overlaps the one before
+float energy(const float* pixel, const WeighedChannels& channels) {
+  Vector total = all(0);
+  for (int next = 0; next < channels.count; next += kLanes) {
+    const int64_t channel = channels.first + std::min(next, channels.count - kLanes);
+    const Vector x = read(elements<Stored>(pixel) + channel);
+    total = hn::MulAdd(hn::Mul(x, x), read(channels.strengths + channel), total);
+  }
+  return sum_of_lanes(total);
+}
+
+template <typename Stored>
+float inputs(const float* const* pixels, const WeighedChannels& of, float* planes, int64_t plane_stride) {
+  const WeighedChannels channels = of;  // a copy cannot alias the planes
+  Vector total = all(0);
+  for (int next = 0; next < channels.count; next += kLanes) {
+    const int channel = std::min(next, channels.count - kLanes);  // the last vector overlaps the one before
     Vector half[kPoints][kPoints];
     for (int x = 0; x < kPoints; ++x) {
       Vector in[kPoints], out[kPoints];
       OUTPACE_UNROLLED_FOR (int y = 0; y < kPoints; ++y)
-        in[y] = read(elements<Stored>(pixels[y * kPoints + x]) + first_channel + channel);
+        in[y] = read(elements<Stored>(pixels[y * kPoints + x]) + channels.first + channel);
+      Vector squares = hn::Mul(in[0], in[0]);
+      OUTPACE_UNROLLED_FOR (int y = 1; y < kPoints; ++y) squares = hn::MulAdd(in[y], in[y], squares);
+      total = hn::MulAdd(squares, read(channels.strengths + channels.first + channel), total);
       transform_input(in, out);
       OUTPACE_UNROLLED_FOR (int y = 0; y < kPoints; ++y) half[y][x] = out[y];
     }
@@ -59,6 +76,7 @@ void inputs(const float* const* pixels, int64_t first_channel, int channels, flo
       OUTPACE_UNROLLED_FOR (int x = 0; x < kPoints; ++x, plane += plane_stride) write(out[x], plane);
     }
   }
+  return sum_of_lanes(total);
 }
 
 // The polynomial whose coefficients are `taps`, at plus and minus `point`.

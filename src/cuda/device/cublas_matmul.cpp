@@ -131,12 +131,12 @@ class ProductCall {
     const auto setter = api.cublasLtMatmulDescSetAttribute;
     set(setter, operation_, CUBLASLT_MATMUL_DESC_TRANSA, a_.operation);
     set(setter, operation_, CUBLASLT_MATMUL_DESC_TRANSB, b_.operation);
-    uint32_t epilogue = product.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
+    uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
     if (const auto& bias = product.bias) {
       if (bias->dtype != product.output.dtype || (bias->shape.back() > 1 && bias->strides.back() != 1)) {
         throw Refusal("cuBLASLt needs a dense bias of the output's type");
       }
-      epilogue = product.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
+      epilogue = CUBLASLT_EPILOGUE_BIAS;
       set(setter, operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, locate(bias->address));
     }
     set(setter, operation_, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);

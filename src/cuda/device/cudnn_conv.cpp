@@ -74,36 +74,35 @@ Descriptor describe_convolution(const CudnnConv& call, const Descriptor& result)
       .finalize("accept this convolution");
 }
 
-// Adds `scale` times `addend` to the running value or, without an addend, applies ReLU.
+// Adds `scale` times `addend` to the running value.
 struct Pointwise {
-  std::optional<Descriptor> addend;
+  Descriptor addend;
   float scale = 1;
 };
 
 Descriptor describe_pointwise(const Pointwise& link, const Descriptor& value, const Descriptor& result) {
-  const Descriptor function = Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-                                  .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE,
-                                       link.addend ? CUDNN_POINTWISE_ADD : CUDNN_POINTWISE_RELU_FWD)
-                                  .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-                                  .finalize("describe an epilogue");
-  Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
-  operation.refer(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, {function})
+  const Descriptor function =
+      Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+          .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, CUDNN_POINTWISE_ADD)
+          .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+          .finalize("describe an epilogue");
+  return Descriptor(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
+      .refer(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, {function})
       .refer(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, {value})
       .refer(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, {result})
       .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, CUDNN_TYPE_FLOAT, 1.0F)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, CUDNN_TYPE_FLOAT, link.scale);
-  if (link.addend) operation.refer(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, {*link.addend});
-  return operation.finalize("accept this epilogue");
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, CUDNN_TYPE_FLOAT, link.scale)
+      .refer(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, {link.addend})
+      .finalize("accept this epilogue");
 }
 
-// The order is that of the precompiled fused kernels: residual, bias, activation. They may insist on a
+// The order is that of the precompiled fused kernels: residual, then bias. They may insist on a
 // residual; `idle_residual` gives them the output scaled by zero, which they do not read.
 std::vector<Descriptor> describe_operations(const CudnnConv& call, bool idle_residual) {
   std::vector<Pointwise> links;
   if (call.residual) links.push_back({describe_tensor(*call.residual, kResidual)});
   if (idle_residual) links.push_back({describe_tensor(call.output, kResidual), 0});
   if (call.bias) links.push_back({describe_tensor(*call.bias, kBias)});
-  if (call.relu) links.emplace_back();
 
   std::vector<Descriptor> values;
   const Strided unstored{{}, DType::f32, call.output.shape, {}};
@@ -118,13 +117,20 @@ std::vector<Descriptor> describe_operations(const CudnnConv& call, bool idle_res
   return operations;
 }
 
+// These methods spread a NaN, or the rounding error of a huge pixel, to outputs that do not read it.
+bool mixes_windows(cudnnBackendNumericalNote_t note) {
+  return note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD ||
+         note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4 || note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6 ||
+         note == CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13;
+}
+
 // Engines that compile at run time are left out too: they would add seconds to every load of a model.
 bool is_acceptable(const Descriptor& configuration, bool allow_tensor_cores) {
   const Descriptor engine = configuration.child(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   for (const auto note : engine.values<cudnnBackendNumericalNote_t>(
            CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
     if (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC || note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-        note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
+        note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION || mixes_windows(note) ||
         (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !allow_tensor_cores)) {
       return false;
     }
@@ -141,10 +147,10 @@ std::string problem_key(const CudnnConv& call) {
     return fmt::format("{} {} {} {}", name_of(tensor->dtype), to_string(tensor->shape),
                        to_string(tensor->strides), alignment_of_start(*tensor));
   };
-  return fmt::format("{};{};{};{};{};{};{};{};{};{};{};{}", text(call.input), text(call.weights),
+  return fmt::format("{};{};{};{};{};{};{};{};{};{};{}", text(call.input), text(call.weights),
                      text(call.output), text(call.bias), text(call.residual), to_string(call.conv.strides),
                      to_string(call.conv.dilations), to_string(call.conv.pads_before),
-                     to_string(call.conv.pads_after), call.relu, call.tf32, call.workspace_bytes);
+                     to_string(call.conv.pads_after), call.tf32, call.workspace_bytes);
 }
 
 Descriptor describe_pointers(const CudnnConv& call, bool idle_residual, const Locator& locate) {

@@ -53,7 +53,7 @@ template <typename C, typename T, typename Bias, typename Products, typename Epi
 class FlashAttention {
  public:
   DEVICE static void run(const C& sizes, const T* query, const T* key, const T* value, const Bias* bias,
-                         const Epilogue& epilogue) {
+                         const bool* mask, const Epilogue& epilogue) {
     extern __shared__ __align__(1024) u8 shared[];
     release_next_kernel();
     const u32 block = in_walking_order(blockIdx.x, gridDim.x, sizes.backwards);
@@ -64,6 +64,7 @@ class FlashAttention {
     key += batch * sizes.key_batch + head * sizes.key_head;
     value += batch * sizes.value_batch + head * sizes.value_head;
     bias += batch * sizes.bias_batch + head * sizes.bias_head;
+    mask += batch * sizes.mask_batch + head * sizes.mask_head;
     T* const queries = reinterpret_cast<T*>(shared);
     const auto keys_at = [&](int tile) {
       return queries + Queries::kElements + tile % 2 * (Keys::kElements + Values::kElements);
@@ -82,10 +83,13 @@ class FlashAttention {
     FlashAttention rows;
     _Pragma("unroll 1") for (int tile = 0; tile < sizes.key_tiles; ++tile) {
       Scores biases;
+      Kept kept;
       if (C::kFewestKeys == 1 && tile + 1 < sizes.key_tiles) {
         read_bias<C::kTileKeys>(sizes, biases, bias, warp_query, tile * C::kTileKeys);
+        read_mask<C::kTileKeys>(sizes, kept, mask, warp_query, tile * C::kTileKeys);
       } else {
         read_bias<C::kFewestKeys>(sizes, biases, bias, warp_query, tile * C::kTileKeys);
+        read_mask<C::kFewestKeys>(sizes, kept, mask, warp_query, tile * C::kTileKeys);
       }
       asm volatile("cp.async.wait_all;" ::: "memory");
       Products::publish_tiles();
@@ -94,7 +98,7 @@ class FlashAttention {
       if (Products::kWarpsAreIndependent && warp_query >= sizes.queries) continue;
       Scores scores;
       Products::score(scores, queries, keys_at(tile));
-      rows.normalize(scores, biases);
+      rows.normalize(scores, biases, kept);
       Products::mix(rows.mixed_, scores, keys_at(tile) + Keys::kElements);
     }
     __syncthreads();
@@ -107,13 +111,14 @@ class FlashAttention {
   using Keys = typename Products::Keys;
   using Values = typename Products::Values;
   using Scores = typename Products::Scores;
+  using Kept = u32[C::kTileKeys / 8][4];  // the mask, laid out as the scores are
   static constexpr int kVector = Products::kVector, kWidth = Products::kWidth, kResultPitch = kWidth + 8;
 
   DEVICE static f32 infinity() { return __uint_as_float(0x7F800000); }
 
   // Without a bias, scores stay unscaled until the exponential, whose argument is then one fused
   // multiply-add. A bias may be too near the largest float to be scaled before the maximum is taken off.
-  static constexpr bool kScalesLate = !C::kHasBias && C::kScaleIsPositive;
+  static constexpr bool kScalesLate = !C::kHasBias && !C::kHasMask && C::kScaleIsPositive;
 
   DEVICE static f32 weight_of(f32 score, f32 base) {
     constexpr f32 kLog2E = 1.4426950408889634F;
@@ -122,6 +127,9 @@ class FlashAttention {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
   }
+
+  // In a row that will be zeroed, only the total may be NaN. A NaN among the values still shows.
+  DEVICE static f32 for_mixing(f32 weight) { return C::kZeroNanRows ? fmaxf(weight, 0.0F) : weight; }
 
   // Fills with zeros what lies beyond the tensor's rows or columns.
   template <typename Tile, int Columns>
@@ -141,33 +149,54 @@ class FlashAttention {
     }
   }
 
-  // Keys beyond the last get a bias of minus infinity. Adding minus zero costs no instruction.
-  template <int FewestKeys>
-  DEVICE static void read_bias(const C& sizes, Scores& biases, const Bias* bias, int warp_query,
-                               int first_key) {
+  // Calls `visit(block, i, row, column, inside)` for each `Lanes` neighbours among this thread's scores.
+  template <int FewestKeys, int Lanes, typename Visit>
+  DEVICE static void for_each_score(const C& sizes, int warp_query, int first_key, const Visit& visit) {
     UNROLL for (int block = 0; block < C::kTileKeys / 8; ++block) {
-      UNROLL for (int i = 0; i < 4; i += C::kBiasLanes) {
+      UNROLL for (int i = 0; i < 4; i += Lanes) {
         const int row = least(warp_query + threadIdx.x % 32 / 4 + i / 2 * 8, sizes.queries - 1);
         const int column = first_key + block * 8 + threadIdx.x % 4 * 2 + i % 2;
-        const bool inside = block * 8 + 8 <= FewestKeys || column < sizes.keys;
-        f32* const lanes = &biases[block][i];
-        UNROLL for (int lane = 0; lane < C::kBiasLanes; ++lane) lanes[lane] = inside ? -0.0F : -infinity();
-        if (C::kHasBias && inside) {
-          const auto pack =
-              load_pack<C::kBiasLanes>(bias + i64{row} * sizes.bias_row + i64{column} * sizes.bias_column);
-          UNROLL for (int lane = 0; lane < C::kBiasLanes; ++lane) lanes[lane] = pack[lane];
-        }
+        visit(block, i, i64{row}, i64{column}, block * 8 + 8 <= FewestKeys || column < sizes.keys);
       }
     }
   }
 
+  // Keys beyond the last get a bias of minus infinity. Adding minus zero costs no instruction.
+  template <int FewestKeys>
+  DEVICE static void read_bias(const C& sizes, Scores& biases, const Bias* bias, int warp_query,
+                               int first_key) {
+    constexpr int kLanes = C::kBiasLanes;
+    const auto read = [&](int block, int i, i64 row, i64 column, bool inside) {
+      UNROLL for (int lane = 0; lane < kLanes; ++lane) biases[block][i + lane] = inside ? -0.0F : -infinity();
+      if (C::kHasBias && inside) {
+        const auto pack = load_pack<kLanes>(bias + row * sizes.bias_row + column * sizes.bias_column);
+        UNROLL for (int lane = 0; lane < kLanes; ++lane) biases[block][i + lane] = pack[lane];
+      }
+    };
+    for_each_score<FewestKeys, kLanes>(sizes, warp_query, first_key, read);
+  }
+
+  template <int FewestKeys>
+  DEVICE static void read_mask(const C& sizes, Kept& kept, const bool* mask, int warp_query, int first_key) {
+    constexpr int kLanes = C::kMaskLanes;
+    const auto read = [&](int block, int i, i64 row, i64 column, bool inside) {
+      const bool* const flags = mask + row * sizes.mask_row + column * sizes.mask_column;
+      u32 bytes = 0;
+      if (inside)
+        bytes = kLanes == 2 ? *reinterpret_cast<const u16*>(flags) : *reinterpret_cast<const u8*>(flags);
+      UNROLL for (int lane = 0; lane < kLanes; ++lane) kept[block][i + lane] = bytes & 0xFFU << 8 * lane;
+    };
+    if constexpr (C::kHasMask) for_each_score<FewestKeys, kLanes>(sizes, warp_query, first_key, read);
+  }
+
   // Turns scores into weights relative to the largest so far, and rescales what was summed before.
-  DEVICE void normalize(Scores& scores, const Scores& biases) {
+  DEVICE void normalize(Scores& scores, const Scores& biases, const Kept& kept) {
     UNROLL for (int row = 0; row < 2; ++row) {
       f32 largest = largest_[row];
       UNROLL for (int block = 0; block < C::kTileKeys / 8; ++block) {
         UNROLL for (int i = 2 * row; i < 2 * row + 2; ++i) {
-          scores[block][i] = scores[block][i] * (kScalesLate ? 1.0F : C::scale()) + biases[block][i];
+          const f32 scaled = scores[block][i] * (kScalesLate ? 1.0F : C::scale());
+          scores[block][i] = (!C::kHasMask || kept[block][i] != 0 ? scaled : C::fill()) + biases[block][i];
           largest = fmaxf(largest, scores[block][i]);
         }
       }
@@ -176,10 +205,14 @@ class FlashAttention {
       const f32 base = largest == -infinity() ? 0.0F : largest, decay = weight_of(largest_[row] - base, 0);
       largest_[row] = largest;
       totals_[row] *= decay;
-      UNROLL for (auto& block : mixed_) block[2 * row] *= decay, block[2 * row + 1] *= decay;
+      UNROLL for (auto& block : mixed_) block[2 * row] *= for_mixing(decay),
+          block[2 * row + 1] *= for_mixing(decay);
       UNROLL for (auto& block : scores) {
-        UNROLL for (int i = 2 * row; i < 2 * row + 2; ++i) totals_[row] += block[i] =
-            weight_of(block[i], base);
+        UNROLL for (int i = 2 * row; i < 2 * row + 2; ++i) {
+          const f32 weight = weight_of(block[i], base);
+          totals_[row] += weight;
+          block[i] = for_mixing(weight);
+        }
       }
     }
   }
@@ -191,7 +224,8 @@ class FlashAttention {
     UNROLL for (int row = 0; row < 2; ++row) {
       f32 total = totals_[row] + __shfl_xor_sync(~0U, totals_[row], 1);
       total += __shfl_xor_sync(~0U, total, 2);
-      const f32 share = C::kZeroMaskedRows && total == 0 ? 0.0F : 1 / total;
+      const bool is_zeroed = C::kZeroNanRows ? !(total > 0) : C::kZeroMaskedRows && total == 0;
+      const f32 share = is_zeroed ? 0.0F : 1 / total;
       UNROLL for (int column = 0; column < kWidth / 8; ++column) {
         const f32 pair[2] = {mixed_[column][2 * row] * share, mixed_[column][2 * row + 1] * share};
         store_pack<2>(results + (lane / 4 + 8 * row) * kResultPitch + column * 8 + lane % 4 * 2, pair);

@@ -9,17 +9,21 @@
 // taps of a row of the filter: each tap starts reading it a few rows further on. The rows that fall in
 // the padding are computed and dropped.
 //
+// With kMixesGroups, a sum also runs over channels of other groups, with weights of zero. A NaN or an
+// infinity there makes it NaN, so sums that come out as NaN are computed again, plainly.
+//
 // `C` holds the problem, the tiling and mma(); see cuda/lower/implicit_gemm.cpp. What is read through
 // an instance of it may be an argument. `Epilogue` is generated.
 #pragma once
 
 #include "hopper.cuh"
+#include "plain_sum.cuh"
 
-template <typename C, typename Epilogue>
+template <typename C, typename T, typename Epilogue>
 class ImplicitGemm {
  public:
   DEVICE static void run(const C& sizes, const TensorMap& input, const TensorMap& weights,
-                         const Epilogue& epilogue) {
+                         const PlainOperands<T>& plain, const Epilogue& epilogue) {
     extern __shared__ __align__(1024) u8 shared[];
     ImplicitGemm gemm(sizes, shared);
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), group = warp / 4;
@@ -37,7 +41,7 @@ class ImplicitGemm {
       if (warp == kConsumers / 32 && is_elected()) gemm.produce(input, weights);
     } else {
       if constexpr (C::kShiftsRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-      gemm.consume(group, epilogue);
+      gemm.consume(group, plain, epilogue);
     }
   }
 
@@ -272,7 +276,28 @@ class ImplicitGemm {
     }
   }
 
-  DEVICE void consume(int group, const Epilogue& epilogue) {
+  // Infinities of both signs also count, which costs only time.
+  DEVICE static bool holds_nan(const f32 (&values)[C::kLanes]) {
+    f32 total = values[0];
+    UNROLL for (int lane = 1; lane < C::kLanes; ++lane) total += values[lane];
+    return total != total;
+  }
+
+  DEVICE void redo_unit(const PlainOperands<T>& plain, const Epilogue& epilogue, int group, u32 position,
+                        int row, int vector) const {
+    f32 values[C::kLanes];
+    UNROLL for (int lane = 0; lane < C::kLanes; ++lane) {
+      const int column = least(vector * C::kLanes + lane, C::kColumns - 1);
+      values[lane] = plain_sum(sizes_, plain, position, group * C::kColumns + column);
+    }
+    typename Epilogue::Columns columns;
+    typename Epilogue::Cells cells;
+    epilogue.fetch(columns, group, vector);
+    epilogue.fetch(cells, group, row, vector);
+    epilogue.finish(values, columns, cells, group, row, vector);
+  }
+
+  DEVICE void consume(int group, const PlainOperands<T>& plain, const Epilogue& epilogue) {
     constexpr int kTurns = C::kTakesTurns ? 2 : 1;
     const int first_row = C::kTakesTurns ? 0 : group * kSlabs * 64;
     int index = blockIdx.x / kCluster;
@@ -329,6 +354,7 @@ class ImplicitGemm {
       release(last_stage);
       if constexpr (C::kSplit > 1) exchange_partials(sums);
 
+      u64 spoiled = 0;  // a bit for each unit
       UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
         fetch_columns(chunk + C::kEarlyColumns);
         fetch_cells(chunk + C::kEarlyCells);
@@ -340,9 +366,18 @@ class ImplicitGemm {
           } else {
             read_unit(sums, chunk, row, values);
           }
+          if (C::kMixesGroups && holds_nan(values)) spoiled |= u64{1} << (chunk * kThreadRows + row);
           epilogue.finish(values, columns[chunk], cells[chunk][row], tile.group, row_at(row),
                           vector_at(chunk));
         }
+      }
+      if constexpr (C::kMixesGroups) {
+        static_assert(kChunks * kThreadRows <= 64);
+        for (; spoiled != 0; spoiled &= spoiled - 1) {
+          const int unit = __ffsll(spoiled) - 1, row = unit % kThreadRows;
+          redo_unit(plain, epilogue, tile.group, position(row), row_at(row), vector_at(unit / kThreadRows));
+        }
+        __syncwarp();
       }
     }
   }

@@ -81,6 +81,17 @@ template <typename T> DEVICE T op_gelu(T x) { return T(0.5) * x * (1 + op_erf(x 
 
 DEVICE bool op_bit_not(bool x) { return !x; }
 
+// The compiler would merge a product into the addition after it and skip its rounding, which makes
+// a * b - a * b the rounding error instead of zero. Only the terms of a long sum may be left to that.
+template <typename T>
+DEVICE T op_term(T a, T b) {
+  return a * b;
+}
+#ifdef __CUDA_ARCH__
+DEVICE f32 op_mul(f32 a, f32 b) { return __fmul_rn(a, b); }
+DEVICE f64 op_mul(f64 a, f64 b) { return __dmul_rn(a, b); }
+#endif
+
 #if OUTPACE_CAPABILITY >= 80
 DEVICE f32 op_min(f32 a, f32 b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

@@ -1,5 +1,6 @@
 // The host side of kernels/attention.cuh.
 #include <algorithm>
+#include <span>
 
 #include "base/error.h"
 #include "cuda/lower/epilogue.h"
@@ -36,16 +37,15 @@ int resident_blocks(const Step& step, const Tiling& tiling) {
   if (!tiling.by_warpgroups) return 0;
   int64_t registers = tiling.keys / 2 + round_up(step.operands[2].shape[3], 16) / 2 + 48 +
                       std::max<int64_t>(step.operands[1].shape[3] - 64, 0) / 4;
-  if (step.operands.size() > 3) registers += tiling.keys / (has_one_row(step.operands[3]) ? 4 : 2);
+  for (const View& view : std::span(step.operands).subspan(3))
+    registers += tiling.keys / (has_one_row(view) ? 4 : 2);
   return static_cast<int>(std::clamp<int64_t>(2048 / (round_up(registers, 8) * tiling.warps), 1, 4));
 }
 
-// A thread's neighbouring biases are one load if they are aligned, which may change with the shape.
-int bias_lanes(const Step& step, bool flexible) {
-  if (flexible || step.operands.size() < 4) return 1;
-  const View& bias = step.operands[3];
-  bool paired = bias.strides[3] == 1 && bias.shape[3] % 2 == 0 && bias.offset % 2 == 0;
-  for (int axis = 0; axis < 3; ++axis) paired &= bias.shape[axis] == 1 || bias.strides[axis] % 2 == 0;
+// A thread's neighbours in a bias or mask are one load if they are aligned, which may change with the shape.
+int lanes_of(const View& view, bool flexible) {
+  bool paired = !flexible && view.strides[3] == 1 && view.shape[3] % 2 == 0 && view.offset % 2 == 0;
+  for (int axis = 0; axis < 3; ++axis) paired &= view.shape[axis] == 1 || view.strides[axis] % 2 == 0;
   return paired ? 2 : 1;
 }
 
@@ -72,9 +72,8 @@ void set_strides(Constants& constants, const std::string& name, const View& view
   };
   stride("_batch", view.strides[0]);
   stride("_head", view.strides[1]);
-  const bool bias = name == "bias";
-  if (bias && has_one_row(view)) {
-    constants.set("bias_row", 0);
+  if ((name == "bias" || name == "mask") && has_one_row(view)) {
+    constants.set(name + "_row", 0);
   } else {
     stride("_row", view.strides[2]);
   }
@@ -89,18 +88,22 @@ Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, boo
   const Shape& shape = step.region.extents;
   const Attention& attention = std::get<Attention>(step.attributes);
   const DType dtype = dtype_of(plan, step.operands[0]);
-  const bool has_bias = step.operands.size() > 3;
   TacticWriter tactic(plan, step, flexible);
   KernelWriter kernel(tactic, "attention");
   Constants constants;
   std::string pointers;
-  const std::string names[] = {"query", "key", "value", "bias"};
-  for (int operand = 0; operand < 4; ++operand) {
-    const View view =
-        operand < 3 ? in_aligned_rows(tactic, step.operands[operand]) : step.operands[has_bias ? 3 : 0];
-    pointers += kernel.pointer(view) + ", ";
-    set_strides(constants, names[operand], view, kernel);
-  }
+  const auto pass = [&](const std::string& name, const std::optional<View>& view) {
+    pointers += (view ? kernel.pointer(*view) : "nullptr") + ", ";
+    if (view) return set_strides(constants, name, *view, kernel);
+    for (const char* axis : {"_batch", "_head", "_row", "_column"}) constants.set(name + axis, 0);
+  };
+  const auto bias = attention.has_bias(step.operands.size()) ? std::optional(step.operands[3]) : std::nullopt;
+  const auto mask = attention.has_mask() ? std::optional(step.operands.back()) : std::nullopt;
+  pass("query", in_aligned_rows(tactic, step.operands[0]));
+  pass("key", in_aligned_rows(tactic, step.operands[1]));
+  pass("value", in_aligned_rows(tactic, step.operands[2]));
+  pass("bias", bias);
+  pass("mask", mask);
   const int64_t keys = step.operands[1].shape[2],
                 query_tiles = ceil_div(shape[2], int64_t{16} * tiling.warps);
   constants.set("kWidth", shape[3]).set("kDepth", step.operands[1].shape[3]);
@@ -108,8 +111,10 @@ Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, boo
   constants.size("queries", shape[2], kernel).divisor("query_tiles", query_tiles, kernel);
   constants.size("keys", keys, kernel).size("key_tiles", ceil_div(keys, tiling.keys), kernel);
   constants.set("kFewestKeys", flexible ? 1 : (keys - 1) % tiling.keys + 1);
-  constants.set("kBiasLanes", bias_lanes(step, flexible));
-  constants.set("kHasBias", has_bias).set("kZeroMaskedRows", attention.zero_masked_rows);
+  constants.set("kHasBias", bias.has_value()).set("kBiasLanes", bias ? lanes_of(*bias, flexible) : 1);
+  constants.set("kHasMask", mask.has_value()).set("kMaskLanes", mask ? lanes_of(*mask, flexible) : 1);
+  constants.set("kZeroMaskedRows", attention.zeroed == Attention::Zeroed::masked_rows)
+      .set("kZeroNanRows", attention.zeroed == Attention::Zeroed::nan_rows);
   constants.set("kScaleIsPositive", attention.scale > 0)
       .set("kWarps", tiling.warps)
       .set("kTileKeys", tiling.keys);
@@ -119,8 +124,9 @@ Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, boo
   const EpilogueCode epilogue =
       emit_epilogue(step.region, extents, {loops[0] / shape[1], loops[0] % shape[1], loops[1], loops[2]},
                     16 / size_of(dtype), kernel);
-  std::string functions =
-      fmt::format("  DEVICE static f32 scale() {{ return {}; }}\n", literal(DType::f32, {attention.scale}));
+  std::string functions = fmt::format(
+      "  DEVICE static f32 scale() {{ return {}; }}\n  DEVICE static f32 fill() {{ return {}; }}\n",
+      literal(DType::f32, {attention.scale}), literal(DType::f32, {attention.fill.value_or(0)}));
   if (tiling.by_warpgroups) {
     functions += wgmma_of_registers("score_step", dtype, tiling.keys, false) +
                  wgmma_of_registers("mix_step", dtype, round_up(shape[3], 16), true);
@@ -129,7 +135,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, boo
       tiling.by_warpgroups ? "attention_warpgroups.cuh" : "attention_warps.cuh",
       constants.as_struct(functions) + epilogue.definition,
       fmt::format("FlashAttention<Config, {0}, {1}, {2}<Config, {0}>, Epilogue>::run({3}, {4}{5});\n",
-                  storage_type(dtype), storage_type(dtype_of(plan, step.operands[has_bias ? 3 : 0])),
+                  storage_type(dtype), storage_type(bias ? dtype_of(plan, *bias) : dtype),
                   tiling.by_warpgroups ? "WarpgroupProducts" : "WarpProducts", constants.instance(), pointers,
                   epilogue.instance),
       {extents[0] * query_tiles, 32 * tiling.warps, resident_blocks(step, tiling),

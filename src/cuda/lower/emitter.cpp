@@ -235,6 +235,11 @@ std::string Emitter::expression(int instruction) {
                        kernel_.size(source.extent, "Index"));
   std::string operands;
   for (const int operand : source.operands) operands += (operands.empty() ? "" : ", ") + value(operand);
+  const auto sums_it = [&](const Instruction& reader) {
+    return reader.code == Code::reduce && reader.operands[0] == instruction;
+  };
+  if (source.op == Op::mul && std::ranges::any_of(region_.code, sums_it))
+    return fmt::format("op_term({})", operands);
   return fmt::format("op_{}{}({})", name_of(source.op),
                      source.op == Op::cast ? "<" + storage_type(source.dtype) + ">" : "", operands);
 }

@@ -173,6 +173,11 @@ void set_fetch_depths(Constants& constants, const GemmTiling& tiling, const Epil
   constants.set("kEarlyCells", cells).set("kEarlyColumns", columns);
 }
 
+// Whether the tensor cores' sums run over channels of more than one group.
+bool mixes_groups(const PlanarConv& conv) {
+  return conv.bundle > 1 || (conv.groups > 1 && conv.channels * size_of(conv.dtype) % kStepBytes != 0);
+}
+
 Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const PlanarConv& conv,
                    const GemmTiling& tiling, bool flexible) {
   const GemmProblem problem = problem_of(conv, tiling.slides);
@@ -203,11 +208,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   const int64_t grid = tiling.grid(problem, device);
   const int cluster = tiling.split * tiling.multicast;
   Constants constants = planar_constants(loaded, kernel);
-  constants.set("kHasDepth", conv.has_depth()).set("kTapsZ", conv.z.taps);
-  if (conv.has_depth()) {
-    constants.set("kStrideZ", conv.z.stride).set("kDilationZ", conv.z.dilation);
-    constants.divisor("depth", conv.z.output, kernel).size("pad_z", conv.z.pad_before, kernel);
-  }
+  set_depth_constants(constants, conv, kernel);
   constants.size("rows", problem.rows, kernel)
       .size("tiles", tiling.tiles(problem) / tiling.multicast, kernel);
   constants.size("tile_step", grid / cluster, kernel);
@@ -227,11 +228,18 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
       .set("kMulticast", tiling.multicast)
       .set("kSlidTaps", problem.slid_taps);
   set_fetch_depths(constants, tiling, epilogue, lanes);
-  kernel.launch("implicit_gemm.cuh",
-                constants.as_struct(wgmma_of_tiles(conv.dtype, tiling.columns)) + epilogue.definition,
-                fmt::format("ImplicitGemm<Config, Epilogue>::run({}, {}, {}, {});\n", constants.instance(),
-                            input_map, weight_map, epilogue.instance),
-                {grid, tiling.threads(), tiling.resident, tiling.shared_bytes(problem), cluster});
+  constants.set("kMixesGroups", mixes_groups(conv));
+  std::string plain = "{}";
+  if (mixes_groups(conv)) {
+    const View own_weights = tactic.packed_in_order(conv.weights, {0, 1, 2, 3, 4}, conv.dtype);
+    plain = set_plain_sums(constants, conv, step.operands[0], own_weights, kernel);
+  }
+  kernel.launch(
+      "implicit_gemm.cuh",
+      constants.as_struct(wgmma_of_tiles(conv.dtype, tiling.columns)) + epilogue.definition,
+      fmt::format("ImplicitGemm<Config, {}, Epilogue>::run({}, {}, {}, {}, {});\n", storage_type(conv.dtype),
+                  constants.instance(), input_map, weight_map, plain, epilogue.instance),
+      {grid, tiling.threads(), tiling.resident, tiling.shared_bytes(problem), cluster});
   return tactic.finish();
 }
 

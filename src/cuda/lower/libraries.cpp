@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "cuda/lower/families.h"
+#include "cuda/lower/grouped_epilogue.h"
+#include "cuda/lower/planar.h"
 #include "cuda/lower/region_kernels.h"
 #include "plan/epilogue.h"
 #include "plan/storage_type.h"
@@ -17,11 +19,11 @@ constexpr int64_t kWorkspaceBytes = int64_t{4} << 20;
 // Each group is a call, and each call a launch.
 constexpr int64_t kMostGroupsApart = 8;
 
-// An epilogue that a library can apply: relu?(result + bias? + residual?).
+// An epilogue that a library can apply: result + bias? + residual?. Their ReLUs are not used, because they
+// may turn NaN into zero, even in cuDNN's engines that claim to propagate it strictly.
 struct Fusible {
   View destination;
   std::optional<View> bias, residual;  // the bias is one axis of a constant
-  bool relu = false;
 };
 
 bool has_strides(const View& view, const Shape& strides) {
@@ -46,9 +48,6 @@ std::optional<Fusible> as_fusible(const Plan& plan, const Step& step, const View
   Fusible fusible{*destination};
   Shape per_channel(dense.shape.size(), 0);
   for (const EpilogueChain::Link& link : chain->links) {
-    if (fusible.relu) return std::nullopt;
-    fusible.relu = link.op == Op::max && link.number == 0.0;
-    if (fusible.relu) continue;
     if (link.op != Op::add || !link.tensor) return std::nullopt;
     const View& tensor = *link.tensor;
     per_channel[channel_axis] = tensor.strides[channel_axis];
@@ -84,6 +83,10 @@ View dense_operand(TacticWriter& tactic, const View& operand, const Axes& order,
   return copy;
 }
 
+bool has_groups(const Step& step) {
+  return step.kind == StepKind::conv && std::get<Conv>(step.attributes).groups > 1;
+}
+
 bool uses_tf32(const Plan& plan, const Step& step) {
   return dtype_of(plan, step.operands[0]) == DType::f32 && suits_tensor_cores(plan, step);
 }
@@ -107,30 +110,30 @@ bool rounds(const Region& epilogue) {
   });
 }
 
-// Adds `call` with its output, epilogue and workspace. `describe` gives a view the call's rank.
+// Adds `call` with its workspace, and returns its output. `describe` gives a view the call's rank.
 template <typename Call, typename Describe>
-Tactic finish_call(TacticWriter& tactic, const Step& step, const DeviceSpec& device, Call call,
-                   const View& dense, const std::optional<Fusible>& fusible, Describe describe) {
+View add_call(TacticWriter& tactic, Call call, const View& dense, const std::optional<Fusible>& fusible,
+              Describe describe) {
+  const Step& step = tactic.step();
   // What is kept in float32 after a product may not fit 16 bits before the epilogue either.
   const bool wide = step.kind == StepKind::matmul &&
                     (keeps_float32(tactic.plan().origins, step.origins) || rounds(step.region) ||
                      std::any_of(step.writes.begin(), step.writes.end(),
                                  [&](BufferId id) { return tactic.memory(id).dtype == DType::f32; }));
   const DType dtype = wide ? DType::f32 : dtype_of(tactic.plan(), step.operands[0]);
-  const View output = fusible ? fusible->destination : scratch_like(tactic, dense, dtype);
+  View output = fusible ? fusible->destination : scratch_like(tactic, dense, dtype);
   call.output = describe(output);
   if (fusible && fusible->residual) call.residual = describe(*fusible->residual);
-  call.relu = fusible && fusible->relu;
   call.tf32 = uses_tf32(tactic.plan(), step);
   call.workspace_bytes = workspace_bytes_for(step);
   call.workspace = tactic.memory(tactic.scratch(DType::u8, call.workspace_bytes)).address;
   tactic.add(std::move(call));
-  if (!fusible)
-    add_region(
-        tactic,
-        reading_result_from(step.region, output.buffer, output.offset_at(loop_variables(output.shape))),
-        device);
-  return tactic.finish();
+  return output;
+}
+
+void add_epilogue(TacticWriter& tactic, const View& result, const DeviceSpec& device) {
+  const Index offset = result.offset_at(loop_variables(result.shape));
+  add_region(tactic, reading_result_from(tactic.step().region, result.buffer, offset), device);
 }
 
 // cuDNN needs two spatial axes at least.
@@ -217,8 +220,10 @@ Tactic cudnn_tactic(TacticWriter tactic, const DeviceSpec& device, const View& d
   const Axes order = order_for(Need::channels_last, rank);
   const auto describe = [&](const View& view) { return as_planar(tactic, view); };
   CudnnConv call{.conv = as_planar(std::get<Conv>(step.attributes)), .choice = choice};
-  call.input = describe(dense_operand(tactic, step.operands[0], order, device));
-  call.weights = describe(dense_operand(tactic, step.operands[1], order, device));
+  const View input = dense_operand(tactic, step.operands[0], order, device);
+  const View weights = dense_operand(tactic, step.operands[1], order, device);
+  call.input = describe(input);
+  call.weights = describe(weights);
   if (fusible && fusible->bias) {
     Shape shape(rank, 1);
     shape[1] = dense.shape[1];
@@ -226,7 +231,13 @@ Tactic cudnn_tactic(TacticWriter tactic, const DeviceSpec& device, const View& d
     bias.buffer = tactic.packed_in_order(*fusible->bias, {0}, dtype).buffer;
     call.bias = describe(bias);
   }
-  return finish_call(tactic, step, device, call, dense, fusible, describe);
+  const View output = add_call(tactic, call, dense, fusible, describe);
+  if (has_groups(step)) {
+    add_grouped_epilogue(tactic, input, weights, output);
+  } else if (!fusible) {
+    add_epilogue(tactic, output, device);
+  }
+  return tactic.finish();
 }
 
 Tactic cublas_tactic(TacticWriter tactic, const DeviceSpec& device, const View& dense,
@@ -253,7 +264,9 @@ Tactic cublas_tactic(TacticWriter tactic, const DeviceSpec& device, const View& 
     const View bias = tactic.packed_in_order(*fusible->bias, {0}, dtype);
     call.bias = Strided{tactic.address_of(bias), dtype, bias.shape, bias.strides};
   }
-  return finish_call(tactic, step, device, call, dense, fusible, describe);
+  const View output = add_call(tactic, call, dense, fusible, describe);
+  if (!fusible) add_epilogue(tactic, output, device);
+  return tactic.finish();
 }
 
 template <typename Make>
@@ -263,7 +276,7 @@ std::vector<Candidate> propose_calls(const Plan& plan, const Step& step, const D
   if (!is_float(dtype) || dtype == DType::f64) return {};
   const Axes order = order_for(layout, step.region.rank());
   const View dense = layout_in_order(step.region.extents, order, 1);
-  const auto fusible = as_fusible(plan, step, dense, order.back());
+  const auto fusible = has_groups(step) ? std::nullopt : as_fusible(plan, step, dense, order.back());
   std::vector<Candidate> candidates;
   const auto offer = [&](const std::optional<Fusible>& fused, int choice) {
     candidates.push_back(
@@ -272,7 +285,7 @@ std::vector<Candidate> propose_calls(const Plan& plan, const Step& step, const D
          }});
   };
   for (int choice = 0; choice < 3; ++choice) offer(fusible, choice);
-  if (fusible && (fusible->bias || fusible->residual || fusible->relu)) offer(std::nullopt, 0);
+  if (fusible && (fusible->bias || fusible->residual)) offer(std::nullopt, 0);
   return candidates;
 }
 
@@ -281,6 +294,7 @@ std::vector<Candidate> propose_calls(const Plan& plan, const Step& step, const D
 std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const DeviceSpec& device,
                                      bool flexible) {
   if (!device.has_cudnn || step.region.rank() < 3 || step.region.rank() > 5) return {};
+  if (has_groups(step) && !has_countable_pixels(planar_form(plan, step))) return {};
   std::vector<Candidate> candidates =
       propose_calls(plan, step, device, flexible, "cudnn", Need::channels_last, cudnn_tactic);
   if (candidates.empty()) return {};

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
+
 namespace outpace::cuda {
 namespace {
 
@@ -23,22 +25,18 @@ PlanarConv::Axis axis_of(const Step& step, int spatial) {
 
 }  // namespace
 
-std::optional<PlanarConv> as_planar_conv(const Plan& plan, const Step& step) {
+PlanarConv planar_form(const Plan& plan, const Step& step) {
   const View& input = step.operands[0];
   const View& weights = step.operands[1];
   const int rank = step.region.rank();
-  if (step.kind == StepKind::attention || is_constant(plan, input) || !is_constant(plan, weights))
-    return std::nullopt;
   PlanarConv conv{.dtype = dtype_of(plan, input), .weights = weights};
   if (step.kind == StepKind::matmul) {
-    if (rank != 2) return std::nullopt;
     conv.x.input = conv.x.output = input.shape[0];
     conv.channels = input.shape[1];
     conv.filters = weights.shape[1];
     conv.pitch = input.strides[0];
     conv.weights.strides = {weights.strides[1], 0, 0, 0, weights.strides[0]};
   } else {
-    if (rank < 3 || rank > 5) return std::nullopt;
     conv.images = input.shape[0];
     conv.groups = std::get<Conv>(step.attributes).groups;
     conv.channels = weights.shape[1];
@@ -52,9 +50,21 @@ std::optional<PlanarConv> as_planar_conv(const Plan& plan, const Step& step) {
     std::copy_backward(weights.strides.begin() + 2, weights.strides.end(), conv.weights.strides.end() - 1);
   }
   conv.weights.shape = {conv.groups * conv.filters, conv.z.taps, conv.y.taps, conv.x.taps, conv.channels};
-  if (conv.pixels() > kMostPixels || conv.images * conv.z.input * conv.y.input * conv.x.input > kMostPixels)
-    return std::nullopt;
   return conv;
+}
+
+bool has_countable_pixels(const PlanarConv& conv) {
+  return std::max(conv.pixels(), conv.images * conv.z.input * conv.y.input * conv.x.input) <= kMostPixels;
+}
+
+std::optional<PlanarConv> as_planar_conv(const Plan& plan, const Step& step) {
+  const int rank = step.region.rank();
+  const bool has_form =
+      step.kind == StepKind::conv ? rank >= 3 && rank <= 5 : step.kind == StepKind::matmul && rank == 2;
+  if (!has_form || is_constant(plan, step.operands[0]) || !is_constant(plan, step.operands[1]))
+    return std::nullopt;
+  PlanarConv conv = planar_form(plan, step);
+  return has_countable_pixels(conv) ? std::optional(std::move(conv)) : std::nullopt;
 }
 
 EpilogueCode emit_planar_epilogue(const Step& step, int64_t groups, int lanes, KernelWriter& kernel) {
@@ -78,6 +88,23 @@ Constants planar_constants(const PlanarConv& conv, KernelWriter& kernel) {
   constants.size("pad_y", conv.y.pad_before, kernel).size("pad_x", conv.x.pad_before, kernel);
   constants.size("backwards", kernel.tactic().step().backwards, kernel);
   return constants;
+}
+
+void set_depth_constants(Constants& constants, const PlanarConv& conv, KernelWriter& kernel) {
+  constants.set("kHasDepth", conv.has_depth()).set("kTapsZ", conv.z.taps);
+  if (!conv.has_depth()) return;
+  constants.set("kStrideZ", conv.z.stride).set("kDilationZ", conv.z.dilation);
+  constants.divisor("depth", conv.z.output, kernel).size("pad_z", conv.z.pad_before, kernel);
+}
+
+std::string set_plain_sums(Constants& constants, const PlanarConv& conv, const View& input,
+                           const View& weights, KernelWriter& kernel) {
+  constants.set("kGroupChannels", conv.channels / conv.bundle)
+      .set("kGroupFilters", conv.filters / conv.bundle);
+  constants.size("input_width", conv.x.input, kernel).size("input_height", conv.y.input, kernel);
+  constants.size("input_depth", conv.z.input, kernel).size("pitch", input.strides.back(), kernel, "i64");
+  const std::string first = kernel.pointer(input);
+  return fmt::format("{{{}, {}}}", first, kernel.pointer(weights));
 }
 
 }  // namespace outpace::cuda

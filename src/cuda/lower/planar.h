@@ -22,14 +22,18 @@ struct PlanarConv {
   int64_t pitch = 0;   // elements from one input pixel to the next
   Axis z, y, x;        // a pointwise depth counts among the images
   DType dtype = DType::f32;
-  View weights;  // [groups * filters, z.taps, y.taps, x.taps, channels / bundle], constant
+  View weights;  // [groups * filters, z.taps, y.taps, x.taps, channels / bundle]
 
   int64_t pixels() const { return images * z.output * y.output * x.output; }
   int64_t taps() const { return z.taps * y.taps * x.taps; }
   bool has_depth() const { return !z.is_pointwise(); }
 };
 
-// Nothing unless the weights are constant, the input is not, and pixels can be counted in 32 bits.
+// Of a convolution with one to three spatial axes, or a product of two matrices.
+PlanarConv planar_form(const Plan& plan, const Step& step);
+bool has_countable_pixels(const PlanarConv& conv);  // in 32 bits
+
+// Nothing unless the weights are constant, the input is not, and the pixels are countable.
 std::optional<PlanarConv> as_planar_conv(const Plan& plan, const Step& step);
 
 // The step's epilogue over [groups][pixels][filters of a group].
@@ -37,5 +41,11 @@ EpilogueCode emit_planar_epilogue(const Step& step, int64_t groups, int lanes, K
 
 // Sets the constants for the geometry that the convolution kernels have in common.
 Constants planar_constants(const PlanarConv& conv, KernelWriter& kernel);
+void set_depth_constants(Constants& constants, const PlanarConv& conv, KernelWriter& kernel);
+
+// Sets what else kernels/plain_sum.cuh needs, and returns its operands. `weights` are dense and
+// channels-last.
+std::string set_plain_sums(Constants& constants, const PlanarConv& conv, const View& input,
+                           const View& weights, KernelWriter& kernel);
 
 }  // namespace outpace::cuda

@@ -137,6 +137,8 @@ std::string tuning_key(const Plan& plan, const Step& step) {
                        to_string(conv->dilations), to_string(conv->pads_before), to_string(conv->pads_after),
                        conv->groups);
   }
+  if (const auto* attention = std::get_if<Attention>(&step.attributes))
+    key += fmt::format(" zeroed {}", static_cast<int>(attention->zeroed));
   Region region = step.region;
   for (Instruction& instruction : region.code) {
     if (instruction.buffer >= 0) instruction.buffer = renumber(instruction.buffer);

@@ -78,26 +78,24 @@ struct Strided {
   Shape shape, strides;  // in elements
 };
 
-// output = relu?(conv(input, weights) + bias? + residual?) through cuDNN, accumulating in float32.
+// output = conv(input, weights) + bias? + residual? through cuDNN, accumulating in float32.
 // Shapes are [N, C, spatial...] with two or three spatial axes, and strides are channels-last.
 struct CudnnConv {
   Strided input, weights, output;
   Conv conv;
   std::optional<Strided> bias, residual;  // [1, F, 1...] and the output's shape
-  bool relu = false;
   bool tf32 = false;
   int choice = 0;  // which of the heuristics' workable deterministic engines, best first
   Address workspace;
   int64_t workspace_bytes = 0;
 };
 
-// output = relu?(left x right + bias? + residual?) through cuBLASLt, accumulating in float32.
+// output = left x right + bias? + residual? through cuBLASLt, accumulating in float32.
 // Shapes are [batch, M, K], [batch, K, N] and [batch, M, N]. Left and right have a stride of one on
 // either of their last two axes; output and residual have it on the last.
 struct CublasMatmul {
   Strided left, right, output;
   std::optional<Strided> bias, residual;  // [N] and the output's shape, both of the output's type
-  bool relu = false;
   bool tf32 = false;
   int choice = 0;  // which of the heuristics' deterministic algorithms, best first
   Address workspace;

@@ -74,8 +74,11 @@ Bindings scaled_dot_product_attention(const OpNode& node) {
   const int64_t exposed = node.integer("qk_matmul_output_mode", 0);
   require(exposed >= 0 && exposed < steps.size(), "qk_matmul_output_mode is out of range");
 
-  const Value y = cap > 0 || in_doubles ? matmul(cast(weights, value.dtype()), value)
-                                        : attention(query, key, value, bias, {scale, bias.has_value()});
+  const Value y =
+      cap > 0 || in_doubles
+          ? matmul(cast(weights, value.dtype()), value)
+          : attention(query, key, value, bias,
+                      {scale, bias ? Attention::Zeroed::masked_rows : Attention::Zeroed::nothing});
   return {node.input(0).rank() == 3 ? merge_heads(y) : y, present(1), present(2),
           cast(steps[exposed], query.dtype())};
 }

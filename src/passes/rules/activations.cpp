@@ -99,7 +99,7 @@ Proposal recognize_gelu(Rewrite& /*rewrite*/, Value root) {
 }
 
 // relu6(x + 3) / 6, alone or times x, becomes the clamp of x / 6 + 1 / 2 that ONNX's own ops give.
-Proposal recognize_hard_sigmoid(Rewrite& /*rewrite*/, Value root) {
+Proposal recognize_hard_sigmoid(Rewrite& rewrite, Value root) {
   if (!is_float(root.dtype())) return std::nullopt;
   const auto [product, factor] = peel_factors(root);
   if (!is_close(factor, 1.0 / 6, root.dtype())) return std::nullopt;
@@ -107,6 +107,7 @@ Proposal recognize_hard_sigmoid(Rewrite& /*rewrite*/, Value root) {
   const Pattern relu6 = call(Op::min, {call(Op::max, {x + 3.0, 0.0}), 6.0});
   const bool swish = match(product, x * relu6);
   if (!swish && !match(product, relu6)) return std::nullopt;
+  if (rewrite.must_round_as_written()) return std::nullopt;
   const Value gate = minimum(maximum(*x * (1.0 / 6) + 0.5, 0), 1);
   return swish ? *x * gate : gate;
 }

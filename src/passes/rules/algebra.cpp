@@ -16,6 +16,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Larger constants may be there to overflow or to round, as in (x + 2^23) - 2^23.
 constexpr double kLargestMergeable = 1 << 20;
+constexpr int kMostViews = 8;
 
 double smallest_normal(DType type) {
   return type == DType::f16 ? 0x1p-14 : std::numeric_limits<float>::min();
@@ -67,9 +68,11 @@ std::optional<double> neutral_operand(Op op, DType type) {
   }
 }
 
-Proposal neutral_element(Rewrite& /*rewrite*/, Value root) {
+Proposal neutral_element(Rewrite& rewrite, Value root) {
   const std::optional<double> neutral = neutral_operand(attributes_of<Op>(root), root.dtype());
   if (!neutral || number_of(root.input(1)) != neutral) return std::nullopt;
+  // -0 + 0 is 0, and a division tells the two apart.
+  if (neutral == 0.0 && is_float(root.dtype()) && rewrite.must_round_as_written()) return std::nullopt;
   return root.input(0);
 }
 
@@ -91,7 +94,16 @@ Proposal divide_by_constant(Rewrite& rewrite, Value root) {
   if (rewrite.must_round_as_written() || size_of(root.dtype()) < 4) return std::nullopt;
   const Value reciprocal = 1.0 / compact(root.input(1));
   if (!is_moderate(rewrite, reciprocal, false)) return std::nullopt;
-  return root.input(0) * reciprocal;
+  // A formula that is recognized in this same sweep needs to see the number.
+  const bool is_number = element_count_of(reciprocal) == 1;
+  return root.input(0) * (is_number ? root.builder->constant(rewrite.fold(reciprocal)) : reciprocal);
+}
+
+// pow(x, 0.5). Unlike the square root, it is positive for -0 and -infinity. Norms look for this spelling.
+Value half_power(Value x) {
+  const Value is_negative = map(Op::less, {x, filled_like(x, 0)});
+  const Value is_finite = map(Op::less, {filled_like(x, -kInfinity), x});
+  return map(Op::sqrt, {select(map(Op::bit_and, {is_negative, is_finite}), x, map(Op::abs, {x}))});
 }
 
 Proposal small_power(Rewrite& /*rewrite*/, Value root) {
@@ -101,8 +113,8 @@ Proposal small_power(Rewrite& /*rewrite*/, Value root) {
   if (exponent == 3) return x * x * x;
   if (!is_float(root.dtype())) return std::nullopt;
   if (exponent == -1) return 1.0 / x;
-  if (exponent == 0.5) return map(Op::sqrt, {x});
-  if (exponent == -0.5) return 1.0 / map(Op::sqrt, {x});
+  if (exponent == 0.5) return half_power(x);
+  if (exponent == -0.5) return 1.0 / half_power(x);
   return std::nullopt;
 }
 
@@ -139,7 +151,17 @@ Proposal merged_constant(Rewrite& rewrite, Op op, Value first, Value second, boo
   return merged;
 }
 
-// (x + a) + b, (x * a) * b and (x * a + b) * c each lose an operation.
+// Merging shifts changes what cancels: (x + 1) + 1e-8 is 1e-8 at -1, where x + (1 + 1e-8) is 0. So it is done
+// only for the biases of a product's channels, whose sums have rounding errors of that size anyway.
+bool is_bias(Value sum) {
+  if (number_of(sum.input(1))) return false;
+  Value x = sum.input(0);
+  if (is_map(x, Op::mul)) x = x.input(0);
+  for (int depth = 0; depth < kMostViews && is_view(x.kind()); ++depth) x = x.input(0);
+  return x.kind() == Kind::conv || x.kind() == Kind::matmul;
+}
+
+// (x * a) * b loses an operation, and after a product so do (x + a) + b and (x * a + b) * c.
 Proposal merge_scales_and_shifts(Rewrite& rewrite, Value root) {
   const bool scales = has_constant_second(rewrite, root, Op::mul);
   if (!scales && !has_constant_second(rewrite, root, Op::add)) return std::nullopt;
@@ -147,7 +169,9 @@ Proposal merge_scales_and_shifts(Rewrite& rewrite, Value root) {
   const Value inner = root.input(0), outer = root.input(1);
   if (inner.kind() != Kind::map || rewrite.must_round_as_written() || !rewrite.has_one_use(inner))
     return std::nullopt;
+  if (is_map(inner, Op::add) && !is_bias(inner)) return std::nullopt;
   if (has_constant_second(rewrite, inner, op)) {
+    if (!scales && number_of(outer)) return std::nullopt;
     const Proposal merged = merged_constant(rewrite, op, inner.input(1), outer, !scales);
     return merged ? Proposal(map(op, {inner.input(0), *merged})) : std::nullopt;
   }

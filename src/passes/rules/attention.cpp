@@ -13,11 +13,6 @@ namespace {
 constexpr int64_t kWidestHead = 256;  // beyond this the two products are the better plan
 constexpr int kDeepestScores = 10;
 
-// A score that a mask replaces by kMaskLevel or less has no weight beside any real score. Adding
-// kAbsorbingLevel or less to a score gives exactly that number, as replacing it would.
-constexpr double kMaskLevel = -1e4;
-constexpr double kAbsorbingLevel = -1e30;
-
 // A reshape that only regroups the batch axes.
 bool regroups_batch(Value value) {
   if (value.kind() != Kind::reshape || value.rank() < 2 || value.input(0).rank() < 2) return false;
@@ -30,7 +25,7 @@ bool is_float_cast(Value value) {
 
 struct Probabilities {
   Value softmax;
-  bool zero_masked_rows = false;
+  Attention::Zeroed zeroed = Attention::Zeroed::nothing;
   bool used_elsewhere = false;
 };
 
@@ -45,7 +40,7 @@ std::optional<Probabilities> find_probabilities(Rewrite& rewrite, Value value) {
       value = value.input(0);
     } else if (is_map(value, Op::select) &&
                match(value, call(Op::select, {call(Op::is_nan, {inner}), 0.0, inner}))) {
-      found.zero_masked_rows = true;
+      found.zeroed = Attention::Zeroed::nan_rows;
       found.used_elsewhere |= !rewrite.has_one_use(value.input(0));
       readers = 2;
       value = *inner;
@@ -57,48 +52,58 @@ std::optional<Probabilities> find_probabilities(Rewrite& rewrite, Value value) {
   return found;
 }
 
-// scale * product + bias
+// select(mask, scale * product, fill) + bias
 struct Scores {
   Value product;
-  double scale = 1;
-  std::optional<Value> bias;
+  double scale = 1, fill = 0;
+  std::optional<Value> bias, mask;
 };
+
+// select(keep, scores, fill). Unless one number serves for all that is hidden, the bias holds the fills.
+Scores masked(Scores scores, Value keep, double fill) {
+  if (scores.bias || (scores.mask && scores.fill != fill)) {
+    const auto number = [&](double value) { return keep.builder->scalar(scores.product.dtype(), value); };
+    if (scores.mask && scores.fill != 0) {
+      const Value earlier = select(*scores.mask, number(0), number(scores.fill));
+      scores.bias = scores.bias ? earlier + *scores.bias : earlier;
+    }
+    scores.bias = select(keep, scores.bias.value_or(number(0)), number(fill));
+    fill = 0;
+  }
+  scores.mask = scores.mask ? map(Op::bit_and, {*scores.mask, keep}) : keep;
+  scores.fill = fill;
+  return scores;
+}
 
 class ScoreParser {
  public:
   explicit ScoreParser(Rewrite& rewrite) : rewrite_(rewrite) {}
 
-  // What the nodes between a value and the softmax do to it.
-  struct Above {
-    double scale = 1;
-    bool biased = false;  // by a sum or another mask
-    int depth = 0;
-  };
-
-  std::optional<Scores> parse(Value value, Above above) {
-    if (++above.depth > kDeepestScores || rewrite_.is_constant(value)) return std::nullopt;
-    std::optional<Scores> scores = parse_node(value, above);
+  // `depth` counts the nodes between the value and the softmax.
+  std::optional<Scores> parse(Value value, int depth) {
+    if (depth >= kDeepestScores || rewrite_.is_constant(value)) return std::nullopt;
+    std::optional<Scores> scores = parse_node(value, depth + 1);
     if (scores && !rewrite_.has_one_use(value)) return rewrite_.decline("the scores are used elsewhere");
     return scores;
   }
 
  private:
-  std::optional<Scores> parse_node(Value value, const Above& above) {
+  std::optional<Scores> parse_node(Value value, int depth) {
     if (value.kind() == Kind::matmul) return Scores{value};
-    if (is_map(value, Op::add) || is_map(value, Op::sub)) return parse_sum(value, above);
-    if (is_map(value, Op::mul) || is_map(value, Op::div)) return parse_scaling(value, above);
-    if (is_map(value, Op::select)) return parse_mask(value, above);
+    if (is_map(value, Op::add) || is_map(value, Op::sub)) return parse_sum(value, depth);
+    if (is_map(value, Op::mul) || is_map(value, Op::div)) return parse_scaling(value, depth);
+    if (is_map(value, Op::select)) return parse_mask(value, depth);
     if (!regroups_batch(value)) return std::nullopt;
-    std::optional<Scores> scores = parse(value.input(0), above);
+    std::optional<Scores> scores = parse(value.input(0), depth);
     if (scores && scores->bias) scores->bias = reshape(*scores->bias, value.shape());
+    if (scores && scores->mask) scores->mask = reshape(*scores->mask, value.shape());
     return scores;
   }
 
-  std::optional<Scores> parse_sum(Value sum, Above above) {
-    above.biased = true;
+  std::optional<Scores> parse_sum(Value sum, int depth) {
     const bool subtracts = is_map(sum, Op::sub);
     for (int side = 0; side < (subtracts ? 1 : 2); ++side) {
-      std::optional<Scores> scores = parse(sum.input(side), above);
+      std::optional<Scores> scores = parse(sum.input(side), depth);
       if (!scores) continue;
       const Value term = subtracts ? -sum.input(1) : sum.input(1 - side);
       scores->bias = scores->bias ? *scores->bias + term : term;
@@ -107,40 +112,25 @@ class ScoreParser {
     return std::nullopt;
   }
 
-  std::optional<Scores> parse_scaling(Value scaled, Above above) {
+  std::optional<Scores> parse_scaling(Value scaled, int depth) {
     const std::optional<double> number = number_of(scaled.input(1));
     const double factor = is_map(scaled, Op::div) ? 1 / number.value_or(1) : number.value_or(1);
-    above.scale *= factor;
-    std::optional<Scores> scores = parse(scaled.input(0), above);
+    std::optional<Scores> scores = parse(scaled.input(0), depth);
     if (!scores) return std::nullopt;
     if (!number) return rewrite_.decline("the scale is not one number known at build time");
     if (!std::isnormal(factor) || factor < 0) return rewrite_.decline("the scale is not positive and finite");
     scores->scale *= factor;
+    scores->fill = Tensor::of(scaled.dtype(), {}, {scores->fill * factor}).real_at(0);
     if (scores->bias) scores->bias = *scores->bias * factor;
     return scores;
   }
 
-  // The bias that has the effect of replacing a score by `fill`, also in a row that is masked throughout.
-  static std::optional<double> masking_bias(double fill, DType type, const Above& above) {
-    if (fill <= kAbsorbingLevel) return fill;
-    if (fill * above.scale > kMaskLevel || above.biased || type == DType::f16) return std::nullopt;
-    return kAbsorbingLevel;
-  }
-
-  std::optional<Scores> parse_mask(Value masked, const Above& above) {
-    const Above below{above.scale, true, above.depth};
-    const int kept = number_of(masked.input(1)) ? 2 : 1;
-    const std::optional<double> fill = number_of(masked.input(3 - kept));
-    std::optional<Scores> scores = fill ? parse(masked.input(kept), below) : std::nullopt;
+  std::optional<Scores> parse_mask(Value selection, int depth) {
+    const int kept = number_of(selection.input(1)) ? 2 : 1;
+    const std::optional<double> fill = number_of(selection.input(3 - kept));
+    const std::optional<Scores> scores = fill ? parse(selection.input(kept), depth) : std::nullopt;
     if (!scores) return std::nullopt;
-    const std::optional<double> level =
-        std::isnan(*fill) ? std::nullopt : masking_bias(*fill, masked.dtype(), above);
-    if (!level) return rewrite_.decline("the mask's fill value is not low enough to be added instead");
-    std::vector<Value> operands = inputs_of(masked);
-    operands[kept] = scores->bias ? *scores->bias : filled_like(masked, 0);
-    operands[3 - kept] = filled_like(masked, *level);
-    scores->bias = remap(masked, operands);
-    return scores;
+    return masked(*scores, kept == 1 ? selection.input(0) : map(Op::bit_not, {selection.input(0)}), *fill);
   }
 
   Rewrite& rewrite_;
@@ -157,9 +147,10 @@ Scaled without_scale(Value value) {
   return peeled.factor > 0 ? peeled : Scaled{value};
 }
 
-// The batch and head counts: the model's own if a bias or the query has them, so that no view is lost.
-Shape batch_and_heads(Value query, const std::optional<Value>& bias) {
-  for (Value value : {bias.value_or(query), query}) {
+// The batch and head counts: the model's own if a bias, a mask or the query has them, so that no view is
+// lost.
+Shape batch_and_heads(Value query, const Scores& scores) {
+  for (Value value : {scores.bias.value_or(query), scores.mask.value_or(query), query}) {
     while (value.rank() != 4 && regroups_batch(value)) value = value.input(0);
     if (value.rank() == 4) return {value.extent(0), value.extent(1)};
   }
@@ -168,13 +159,16 @@ Shape batch_and_heads(Value query, const std::optional<Value>& bias) {
   return {matrices / heads, heads};
 }
 
-Value build_attention(const Scores& scores, Value values, bool zero_masked_rows) {
+Value build_attention(const Scores& scores, Value values, Attention::Zeroed zeroed) {
   const Scaled query = without_scale(scores.product.input(0)), key = without_scale(scores.product.input(1));
-  const Shape lead = batch_and_heads(query.base, scores.bias);
+  const Shape lead = batch_and_heads(query.base, scores);
   const auto by_head = [&](Value x) { return reshape(x, {lead[0], lead[1], x.extent(-2), x.extent(-1)}); };
   const std::optional<Value> bias = scores.bias ? Proposal(by_head(*scores.bias)) : std::nullopt;
+  const std::optional<Value> mask = scores.mask ? Proposal(by_head(*scores.mask)) : std::nullopt;
+  const Attention attributes{scores.scale * query.factor * key.factor, zeroed,
+                             mask ? std::optional(scores.fill) : std::nullopt};
   return attention(by_head(query.base), permute(by_head(key.base), {0, 1, 3, 2}), by_head(values), bias,
-                   {scores.scale * query.factor * key.factor, zero_masked_rows});
+                   attributes, mask);
 }
 
 Proposal recognize_attention(Rewrite& rewrite, Value root) {
@@ -182,7 +176,7 @@ Proposal recognize_attention(Rewrite& rewrite, Value root) {
   if (!probabilities) return std::nullopt;
   Value logits = probabilities->softmax.input(0);
   if (is_float_cast(logits) && rewrite.has_one_use(logits)) logits = logits.input(0);
-  const std::optional<Scores> scores = ScoreParser(rewrite).parse(logits, {});
+  const std::optional<Scores> scores = ScoreParser(rewrite).parse(logits, 0);
   if (!scores || logits.dtype() != root.dtype() || element_count_of(scores->product.input(0)) == 0)
     return std::nullopt;
   if (attributes_of<Softmax>(probabilities->softmax).axis != logits.rank() - 1) {
@@ -192,7 +186,7 @@ Proposal recognize_attention(Rewrite& rewrite, Value root) {
   if (std::max(scores->product.input(0).extent(-1), root.extent(-1)) > kWidestHead) {
     return rewrite.decline("a head is wider than " + std::to_string(kWidestHead) + " elements");
   }
-  return reshape(build_attention(*scores, root.input(1), probabilities->zero_masked_rows), root.shape());
+  return reshape(build_attention(*scores, root.input(1), probabilities->zeroed), root.shape());
 }
 
 // `operand` with `group` heads in each batch, unless that would expand what it repeats.
@@ -221,12 +215,14 @@ Proposal share_grouped_heads(Rewrite& rewrite, Value root) {
   std::vector<Value> operands;
   for (const Value operand : inputs_of(root)) {
     const Proposal grouped = regrouped(operand, group);
-    if (!grouped) return rewrite.decline("the bias would have to be repeated for each group of heads");
+    if (!grouped)
+      return rewrite.decline("the bias or mask would have to be repeated for each group of heads");
     operands.push_back(*grouped);
   }
-  const Proposal bias = operands.size() > 3 ? Proposal(operands[3]) : std::nullopt;
-  return reshape(attention(operands[0], operands[1], operands[2], bias, attributes_of<Attention>(root)),
-                 root.shape());
+  const auto attributes = attributes_of<Attention>(root);
+  const Proposal bias = attributes.has_bias(operands.size()) ? Proposal(operands[3]) : std::nullopt;
+  const Proposal mask = attributes.has_mask() ? Proposal(operands.back()) : std::nullopt;
+  return reshape(attention(operands[0], operands[1], operands[2], bias, attributes, mask), root.shape());
 }
 
 }  // namespace

@@ -68,8 +68,18 @@ Proposal from_moments(Value numerator, Value variance, double epsilon) {
   return norm(mean->operand, {mean->axes, epsilon});
 }
 
+// The x of pow(x, 0.5), which the algebra's rules spell as the root of a selection.
+Value base_of_half_power(Value radicand) {
+  Capture x;
+  Number lowest;
+  const Pattern is_negative = call(Op::bit_and, {call(Op::less, {x, 0.0}), call(Op::less, {lowest, x})});
+  const bool found = match(radicand, call(Op::select, {is_negative, x, call(Op::abs, {x})}));
+  return found && std::isinf(*lowest) && *lowest < 0 ? *x : radicand;
+}
+
 // numerator / sqrt(radicand) as a norm.
 Proposal as_norm(Value numerator, Value radicand) {
+  radicand = base_of_half_power(radicand);
   Capture variance;
   Number epsilon;
   if (!match(radicand, variance + epsilon)) {
@@ -123,25 +133,33 @@ bool reduces_one_axis_of(Value reduced, Op op, Value x) {
   return is_reduce(reduced, op) && reduced.input(0) == x && reduced.node().as<Reduce>().axes.size() == 1;
 }
 
-Proposal recognize_softmax(Rewrite& /*rewrite*/, Value root) {
+// The x of x - max(x), with the maximum taken along `axis`.
+Proposal without_peak(Value shifted, int axis) {
+  Capture x, peak;
+  if (!match(shifted, x - spread(peak)) || !reduces_one_axis_of(*peak, Op::max, *x)) return std::nullopt;
+  return attributes_of<Reduce>(*peak).axes[0] == axis ? x.value : std::nullopt;
+}
+
+Proposal recognize_softmax(Rewrite& rewrite, Value root) {
   if (!is_map(root.input(0), Op::exp) && !is_map(root.input(1), Op::exp)) return std::nullopt;
-  Capture x, powers, sum;
-  const Pattern numerator = named(powers, call(Op::exp, {x}));
+  Capture exponent, powers, sum;
+  const Pattern numerator = named(powers, call(Op::exp, {exponent}));
   const auto is_total = [&] { return reduces_one_axis_of(*sum, Op::add, *powers); };
   if (!match(root, numerator / spread(sum), is_total) &&
       !match(root, numerator * spread(1.0 / sum), is_total)) {
     return std::nullopt;
   }
-  return softmax(*x, attributes_of<Reduce>(*sum).axes[0]);
+  const int axis = attributes_of<Reduce>(*sum).axes[0];
+  const Proposal x = without_peak(*exponent, axis);
+  if (!x) return rewrite.decline("the maximum is not subtracted, so it overflows where a softmax would not");
+  return softmax(*x, axis);
 }
 
 // Softmax subtracts the maximum itself.
 Proposal softmax_of_shifted(Rewrite& /*rewrite*/, Value root) {
   const int axis = attributes_of<Softmax>(root).axis;
-  Capture x, peak;
-  if (!match(root.input(0), x - spread(peak)) || !reduces_one_axis_of(*peak, Op::max, *x))
-    return std::nullopt;
-  return attributes_of<Reduce>(*peak).axes[0] == axis ? Proposal(softmax(*x, axis)) : std::nullopt;
+  const Proposal x = without_peak(root.input(0), axis);
+  return x ? Proposal(softmax(*x, axis)) : std::nullopt;
 }
 
 }  // namespace

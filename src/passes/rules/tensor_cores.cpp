@@ -1,5 +1,8 @@
 // Tensor cores read channels eight at a time, so a convolution over a few channels wastes most of them.
-// Moving each stride-sized block of pixels into the channels gives a deeper one with fewer taps.
+// Moving a block of pixels at each stride into the channels gives a deeper one with fewer taps.
+//
+// The blocks cover a window exactly, because a weight of zero beyond it would let a NaN in. Where the stride
+// does not divide the window they overlap, and share the weights of their common pixels.
 
 #include <algorithm>
 
@@ -38,6 +41,16 @@ Value blocks_as_channels(Value x, const Shape& block, const Shape& strides, cons
   return pad(blocks, Shape(4, 0), {0, round_up(channels, kChannelMultiple) - channels, 0, 0}, zero);
 }
 
+// The share of each tap's weight that each of the blocks over it gets, laid along `axis` of the weights.
+Value shares_of_taps(Value weights, int axis, int64_t block, int64_t stride) {
+  Shape shape(4, 1);
+  shape[axis] = weights.extent(axis);
+  std::vector<double> shares(shape[axis], 1);
+  for (int64_t start = stride; start + block <= shape[axis]; start += stride)
+    std::fill_n(shares.begin() + start, block - stride, 0.5);
+  return weights.builder->constant(Tensor::of(weights.dtype(), shape, shares));
+}
+
 Proposal deepen_thin_conv(Rewrite& rewrite, Value root) {
   if (root.rank() != 4 || !is_float(root.dtype())) return std::nullopt;
   const Value x = root.input(0), weights = root.input(1);
@@ -47,13 +60,16 @@ Proposal deepen_thin_conv(Rewrite& rewrite, Value root) {
     return std::nullopt;
   if (!rewrite.is_constant(weights)) return std::nullopt;
   Shape block(2), block_taps(2), positions(2);
+  Value shared = weights;
   for (int axis = 0; axis < 2; ++axis) {
-    block[axis] = std::min(geometry.strides[axis], taps[axis]);
-    block_taps[axis] = ceil_div(taps[axis], geometry.strides[axis]);
+    const int64_t stride = geometry.strides[axis];
+    block_taps[axis] = std::max<int64_t>(taps[axis] / stride, 1);
+    block[axis] = taps[axis] - (block_taps[axis] - 1) * stride;
+    if (block[axis] > stride) shared = shared * shares_of_taps(weights, 2 + axis, block[axis], stride);
     positions[axis] = root.extent(2 + axis) + block_taps[axis] - 1;
   }
   const Value deep_x = blocks_as_channels(x, block, geometry.strides, geometry.pads_before, positions);
-  const Value deep_weights = blocks_as_channels(weights, block, geometry.strides, {0, 0}, block_taps);
+  const Value deep_weights = blocks_as_channels(shared, block, geometry.strides, {0, 0}, block_taps);
   return conv(deep_x, deep_weights, {{1, 1}, {1, 1}, {0, 0}, {0, 0}});
 }
 

@@ -8,9 +8,13 @@
 namespace outpace::passes {
 namespace {
 
-bool is_finite(const Tensor& tensor) {
-  for (int64_t index = 0; index < tensor.size(); ++index) {
-    if (!std::isfinite(tensor.real_at(index))) return false;
+// Whether ordinary weights neither overflow nor, in float16, lose digits when they are scaled by this.
+bool keeps_weights_in_range(const Tensor& scale) {
+  const bool is_narrow = scale.dtype() == DType::f16;
+  const double least = is_narrow ? 0x1p-5 : 0, most = is_narrow ? 0x1p8 : 0x1p20;
+  for (int64_t index = 0; index < scale.size(); ++index) {
+    const double size = std::abs(scale.real_at(index));
+    if (size != 0 && !(size >= least && size <= most)) return false;
   }
   return true;
 }
@@ -47,7 +51,8 @@ Proposal scale_into_weights(Rewrite& rewrite, Value root) {
                                   : "the weights are computed at run time");
   }
   if (rewrite.must_round_as_written()) return std::nullopt;
-  if (!rewrite.satisfies(scale, "finite", is_finite)) return rewrite.decline("the scale is not finite");
+  if (!rewrite.satisfies(scale, "keeps weights in range", keeps_weights_in_range))
+    return rewrite.decline("the scaled weights might leave the range of their type");
   const Value folded = scaled_product(product, scale);
   return biased ? folded + combine(Op::mul, scaled.input(1), root.input(1)) : folded;
 }

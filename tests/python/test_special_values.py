@@ -1,0 +1,214 @@
+"""A NaN, an infinity or a huge number reaches only the outputs that read it, as in onnxruntime."""
+
+import itertools
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import TensorProto
+from onnx.helper import make_node
+
+import outpace
+from small_models import FLOAT, model_of, scaled_count
+
+TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}
+
+
+def as_written(model, feed):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)[0]
+
+
+def model_for(nodes, feed, constants):
+    types = {np.dtype(bool): TensorProto.BOOL, np.dtype(np.float32): FLOAT}
+    inputs = [(name, types[array.dtype], array.shape) for name, array in feed.items()]
+    return model_of(nodes, inputs, [("y", FLOAT, None)], constants)
+
+
+def results(model, feed, device):
+    """From Outpace's kernels and from the libraries', at each precision, with its tolerance."""
+    precisions, own = (TOLERANCES, "wgmma") if device == "cuda" else (["fp32"], "own-products")
+    for precision, disable in itertools.product(precisions, [[], [own]]):
+        options = {"precision": precision, "disable": disable, "tune": False, "check": False}
+        engine = outpace.compile(model, device=device, **options)
+        yield engine.run(feed)[0], TOLERANCES[precision]
+
+
+def assert_as_written(nodes, feed, constants, device):
+    model = model_for(nodes, feed, constants)
+    expected = as_written(model, feed)
+    for actual, tolerance in results(model, feed, device):
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+    return expected
+
+
+def filters(random, *shape):
+    return (random.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
+
+
+def spoiled(random, *shape):
+    x = random.standard_normal(shape, np.float32)
+    x.flat[random.choice(x.size, 3, replace=False)] = np.nan, np.inf, -np.inf
+    return x
+
+
+@pytest.mark.parametrize(
+    ("channels", "taps", "stride", "groups"),
+    [
+        (64, 3, 1, 1),
+        (32, 5, 1, 1),
+        (64, 3, 1, 16),
+        (128, 3, 2, 32),
+        (3, 7, 2, 1),
+        (3, 3, 2, 1),
+        (1, 11, 4, 1),
+    ],
+)
+def test_a_convolution_confines_what_is_not_finite(device, channels, taps, stride, groups):
+    random = np.random.default_rng(taps)
+    nodes = [
+        make_node("Conv", ["x", "w", "b"], ["c"], group=groups, pads=[taps // 2] * 4, strides=[stride] * 2),
+        make_node("Relu", ["c"], ["y"]),
+    ]
+    constants = {"w": filters(random, 64, channels // groups, taps, taps), "b": filters(random, 64)}
+    expected = assert_as_written(nodes, {"x": spoiled(random, 1, channels, 32, 32)}, constants, device)
+    assert 0 < np.isnan(expected).mean() < 0.2
+
+
+@pytest.mark.parametrize("no_data", [-9999, 1e9, -3.4e38])
+@pytest.mark.parametrize("channels", [slice(None), 5])
+def test_a_no_data_pixel_leaves_other_windows_alone(device, no_data, channels):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((1, 64, 32, 32), np.float32)
+    w = filters(random, 64, 64, 3, 3)
+    # A channel in large units must not make the pixel look ordinary.
+    x[:, 0] *= 500
+    w[:, 0] /= 500
+    x[0, channels, 13, 13] = no_data
+    model = model_for([make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)], {"x": x}, {"w": w})
+    far = np.ones((32, 32), bool)
+    far[12:15, 12:15] = False
+    expected = as_written(model, {"x": x})[0][:, far]
+    for actual, tolerance in results(model, {"x": x}, device):
+        np.testing.assert_allclose(actual[0][:, far], expected, rtol=tolerance, atol=tolerance)
+
+
+def test_a_window_of_zeros_gives_zero(device):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((1, 64, 32, 32), np.float32)
+    x[..., 9:22, 6:19] = 0
+    nodes = [make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)]
+    model = model_for(nodes, {"x": x}, {"w": filters(random, 64, 64, 3, 3)})
+    for actual, _ in results(model, {"x": x}, device):
+        assert not actual[..., 10:21, 7:18].any()
+
+
+def test_a_transposed_convolution_has_no_taps_but_its_own(device):
+    for seed in range(scaled_count(40 if device == "cpu" else 10)):
+        random = np.random.default_rng(seed)
+        rank, groups = random.choice([1, 2, 2, 3]), random.choice([1, 1, 2, 8])
+        taps, strides = random.integers(1, 6, rank), random.integers(1, 5, rank)
+        dilations = random.choice([1, 1, 1, 2, 3], rank)
+        node = make_node(
+            "ConvTranspose",
+            ["x", "w", "b"],
+            ["y"],
+            group=groups,
+            strides=strides,
+            dilations=dilations,
+            pads=random.integers(0, 2, 2 * rank),
+            output_padding=random.integers(0, strides),
+        )
+        constants = {"w": filters(random, 8, 16 // groups, *taps), "b": filters(random, 16)}
+        assert_as_written([node], {"x": spoiled(random, 2, 8, *[5] * rank)}, constants, device)
+
+
+def attention_inputs(random):
+    feed = {name: random.standard_normal((2, 2, 24, 32), np.float32) for name in "qkv"}
+    feed["m"] = np.tril(np.ones((1, 1, 24, 24), bool)) & (np.arange(24) < 18)
+    return feed
+
+
+SCORES = [make_node("Transpose", ["k"], ["kt"], perm=[0, 1, 3, 2]), make_node("MatMul", ["q", "kt"], ["s"])]
+
+
+@pytest.mark.parametrize("fill", [-np.inf, np.finfo(np.float32).min, -1e4])
+@pytest.mark.parametrize("biased", [False, True])
+def test_a_selecting_mask_hides_an_uninitialized_cache(device, fill, biased):
+    random = np.random.default_rng(0)
+    feed = attention_inputs(random)
+    feed["k"] *= 0.2
+    feed["k"][:, :, 18:] = np.float32([np.nan, np.inf, 1e30, 6e4, -6e4, 0])[:, None]
+    nodes = [
+        *SCORES,
+        make_node("Where", ["m", "s", "fill"], ["hidden"]),
+        make_node("Add", ["hidden", "b"], ["w"]) if biased else make_node("Identity", ["hidden"], ["w"]),
+        make_node("Softmax", ["w"], ["p"]),
+        make_node("MatMul", ["p", "v"], ["y"]),
+    ]
+    constants = {"fill": np.float32(fill), "b": filters(random, 2, 1, 1, 24)}
+    assert np.isfinite(assert_as_written(nodes, feed, constants, device)).all()
+
+
+def test_attention_that_zeroes_nan_weights_does_so_whatever_their_cause(device):
+    feed = attention_inputs(np.random.default_rng(0))
+    feed["k"] *= 0.2
+    feed["q"][0, 0, 3, 0] = feed["q"][1, 1, 5, 0] = feed["v"][1, 1, 7, 2] = np.nan
+    nodes = [
+        *SCORES,
+        make_node("Where", ["m", "zero", "lowest"], ["bias"]),
+        make_node("Add", ["s", "bias"], ["w"]),
+        make_node("Softmax", ["w"], ["p"]),
+        make_node("IsNaN", ["p"], ["undefined"]),
+        make_node("Where", ["undefined", "zero", "p"], ["safe"]),
+        make_node("MatMul", ["safe", "v"], ["y"]),
+    ]
+    expected = assert_as_written(nodes, feed, {"zero": np.float32(0), "lowest": np.float32(-np.inf)}, device)
+    assert not expected[0, 0, 3].any()
+    assert np.isnan(expected[1, 1, 5, 2])
+
+
+def chain(*steps):
+    """Applies each (operator, second operand) to x in turn. A name is a tensor, and None is no operand."""
+    names = ["x", *(f"t{index}" for index in range(len(steps) - 1)), "y"]
+    nodes, constants = [], {}
+    for (op_type, operand), source, result in zip(steps, names, names[1:], strict=False):
+        if not isinstance(operand, str | None):
+            constants[f"{result}_constant"] = np.float32(operand)
+            operand = f"{result}_constant"
+        nodes.append(make_node(op_type, [source, operand] if operand else [source], [result]))
+    return nodes, constants
+
+
+LOG = ("Log", None)
+FORMULAS = {
+    "epsilon": [("Add", 1), ("Add", 1e-8), LOG],
+    "epsilon after a scale": [("Add", 1), ("Div", 2), ("Add", 1e-8), LOG],
+    "epsilon after a product": [
+        ("MatMul", np.eye(8)),
+        ("Add", [1] * 8),
+        ("Add", np.linspace(1e-8, 2e-8, 8)),
+        LOG,
+    ],
+    "epsilon alone": [("Mul", 0.5), ("Add", 0.5), ("Add", 1e-8), ("Mul", 1e8)],
+    "rounding by a shift": [("Add", 1e6), ("Sub", 1e6)],
+    "quotient at a pole": [("Div", 41), ("Sub", 1), ("Reciprocal", None)],
+    "difference of equal products": [
+        ("Mul", 0.1),
+        ("Sub", np.float32(41) * np.float32(0.1)),
+        ("Reciprocal", None),
+    ],
+    "signed zero": [("Add", 0), ("Reciprocal", None)],
+    "half power": [("Pow", -0.5)],
+}
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_rewrites_change_no_more_than_the_last_bits(device, formula):
+    nodes, constants = chain(*FORMULAS[formula])
+    feed = {"x": np.float32([[-1, 41, -0.0, 0.01, 0.3, 2, 5, -np.inf if "power" in formula else 7]])}
+    model = model_for(nodes, feed, constants)
+    actual = outpace.compile(model, device=device, precision="fp32").run(feed)[0]
+    np.testing.assert_allclose(actual, as_written(model, feed), rtol=1e-5)
