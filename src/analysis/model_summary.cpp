@@ -6,6 +6,7 @@
 #include "analysis/table.h"
 #include "base/model_limits.h"
 #include "engine/custom_operators.h"
+#include "engine/failure.h"
 #include "engine/outline.h"
 #include "engine/signature.h"
 #include "engine/spelling.h"
@@ -125,7 +126,7 @@ std::string describe_support(const onnx::Source& source, const InputShapes& shap
     throw;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unsupported) throw;
-    return fmt::format("Unsupported nodes\n  {}\n", printable(error.what()));
+    return fmt::format("Unsupported nodes\n  {}\n", as_error(error).what());
   }
   return cuts.empty() ? "Every node is supported.\n" : "Every operator is known.\n" + describe_cuts(cuts);
 }

@@ -16,19 +16,6 @@ size_t characters_in(std::string_view utf8) {
 
 }  // namespace
 
-std::string printable(std::string_view text) {
-  std::string result;
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    if ((byte < 0x20 && letter != '\n') || byte == 0x7f) {
-      result += fmt::format("\\x{:02x}", byte);
-    } else {
-      result += letter;
-    }
-  }
-  return result;
-}
-
 void Table::add_row(const std::vector<std::string>& cells) {
   ensure(cells.size() <= alignment_.size(), "a row fits its table");
   std::vector<std::string>& row = rows_.emplace_back();

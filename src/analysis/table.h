@@ -6,11 +6,9 @@
 #include <vector>
 
 #include "base/memory.h"
+#include "base/printable.h"
 
 namespace outpace::analysis {
-
-// `text` with its control characters other than line ends escaped, so that a name cannot steer a terminal.
-std::string printable(std::string_view text);
 
 // Indented columns of text.
 class Table {

@@ -162,7 +162,7 @@ std::string text_report(const std::vector<Component>& components) {
     table.add_row({component.name, has_version ? component.version : "missing", component.location});
     if (!component.remedy.empty()) remedies += fmt::format("  {}: {}\n", component.name, component.remedy);
   }
-  return table.text() + (remedies.empty() ? "" : "\nTo get what is missing\n" + printable(remedies));
+  return table.text() + (remedies.empty() ? "" : "\nTo get what is missing\n" + printable_lines(remedies));
 }
 
 }  // namespace outpace::analysis

@@ -6,6 +6,7 @@
 #include "analysis/baseline.h"
 #include "analysis/sample_inputs.h"
 #include "analysis/test_folder.h"
+#include "base/printable.h"
 #include "engine/execution_context.h"
 #include "engine/failure.h"
 #include "engine/spelling.h"
@@ -31,7 +32,7 @@ void diagnose_first_failure(const std::shared_ptr<const Engine>& engine, const S
   try {
     result.diagnosis = diagnose(engine, inputs, expected, tolerance);
   } catch (const Error& error) {
-    result.notes.push_back(fmt::format("the search for the cause stopped: {}", error.what()));
+    result.notes.push_back(fmt::format("the search for the cause stopped: {}", in_one_line(error)));
   }
 }
 
