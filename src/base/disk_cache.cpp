@@ -1,11 +1,15 @@
 #include "base/disk_cache.h"
 
+#include <sys/stat.h>
+
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/cache_size.h"
 #include "base/error.h"
-#include "base/files.h"
 #include "base/hash.h"
+#include "base/private_copy.h"
+#include "base/staged_file.h"
 
 namespace outpace {
 namespace {
@@ -17,14 +21,30 @@ std::string environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-// It covers the key too, so that an entry under the wrong name is a miss.
-std::string checksum(std::string_view key, std::string_view value) {
-  return digest(digest(key) + digest(value));
+// It covers the entry's name too, so that one under the wrong name is a miss.
+std::string checksum(const std::string& name, std::string_view value) { return digest(name + digest(value)); }
+
+// Nothing, unless the file is a whole entry of that name.
+std::optional<std::string> value_in(const std::string& folder, const std::string& name) {
+  const std::string path = folder + "/" + name;
+  const Descriptor file(path, O_RDONLY);
+  if (file.number() < 0) return std::nullopt;
+  try {
+    const Bytes entry = private_copy(file, path);
+    if (entry.view.size() < kChecksumSize) return std::nullopt;
+    const std::string_view value = entry.view.substr(kChecksumSize);
+    if (!entry.view.starts_with(checksum(name, value))) return std::nullopt;
+    return std::string(value);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace
 
-DiskCache::DiskCache(std::string folder) : folder_(std::move(folder)) {}
+DiskCache::DiskCache(std::string folder) : folder_(std::move(folder)) {
+  cache_size_limit();  // a wrong one is reported before any work
+}
 
 std::string DiskCache::default_folder() {
   if (std::string folder = environment("OUTPACE_CACHE_DIR"); !folder.empty()) return folder;
@@ -35,23 +55,25 @@ std::string DiskCache::default_folder() {
 
 std::optional<std::string> DiskCache::find(std::string_view key) const {
   if (folder_.empty()) return std::nullopt;
-  try {
-    const Bytes entry = map_file(folder_ + "/" + digest(key));
-    if (entry.view.size() < kChecksumSize) return std::nullopt;
-    const std::string_view value = entry.view.substr(kChecksumSize);
-    if (!entry.view.starts_with(checksum(key, value))) return std::nullopt;
-    return std::string(value);
-  } catch (const Error&) {
-    return std::nullopt;
-  }
+  const std::string name = digest(key);
+  std::optional<std::string> value = value_in(folder_, name);
+  // The time of modification stands for the last use, since few file systems keep that of access.
+  if (value) utimensat(AT_FDCWD, (folder_ + "/" + name).c_str(), nullptr, 0);
+  return value;
 }
 
 void DiskCache::store(std::string_view key, std::string_view value) const {
   if (folder_.empty()) return;
   std::error_code ignored;
   std::filesystem::create_directories(folder_, ignored);
+  const auto is_entry = [&](const std::string& name) { return value_in(folder_, name).has_value(); };
+  if (!make_room_in_cache(folder_, static_cast<int64_t>(kChecksumSize + value.size()), is_entry)) return;
+  const std::string name = digest(key);
   try {
-    write_file(folder_ + "/" + digest(key), {checksum(key, value), value});
+    StagedFile entry(folder_ + "/" + name);
+    entry.append(checksum(name, value));
+    entry.append(value);
+    entry.publish_unsynced();
   } catch (const Error&) {
     // The value will be computed again next time.
   }

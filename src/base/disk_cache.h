@@ -6,8 +6,9 @@
 
 namespace outpace {
 
-// Checksummed values in files named by the digest of their key. Processes and threads may share a
-// folder. A damaged entry is a miss, and a folder that cannot be written only costs time.
+// Checksummed values in files named by the digest of their key, the least recently used of which make room.
+// Processes and threads may share a folder. A damaged entry is a miss, and an unusable folder only costs
+// time.
 class DiskCache {
  public:
   DiskCache() = default;  // holds nothing

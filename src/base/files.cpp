@@ -1,7 +1,6 @@
 #include "base/files.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,15 +11,12 @@
 #include <system_error>
 
 #include "base/error.h"
-#include "base/mappings.h"
+#include "base/private_copy.h"
+#include "base/read_log.h"
 #include "base/staged_file.h"
-#include "base/tensor.h"
 
 namespace outpace {
 namespace {
-
-// A smaller file is copied, which costs little and lets it be overwritten afterwards.
-constexpr off_t kLeastMappedBytes = 1 << 20;
 
 std::string read_stream(const Descriptor& file, const std::string& path) {
   std::string content;
@@ -31,12 +27,6 @@ std::string read_stream(const Descriptor& file, const std::string& path) {
     if (count > 0) content.append(block.data(), count);
     if (count < 0 && errno != EINTR) fail_on("read", path);
   }
-}
-
-Bytes aligned_copy(const std::string& content) {
-  const auto copy = std::make_shared<const Tensor>(DType::u8, Shape{std::ssize(content)});
-  content.copy(copy->data<char>(), content.size());
-  return {{copy->data<char>(), content.size()}, copy};
 }
 
 }  // namespace
@@ -64,13 +54,8 @@ Bytes map_file(const std::string& path) {
   const Descriptor file(path, O_RDONLY);
   struct stat status = {};
   if (file.number() < 0 || fstat(file.number(), &status) != 0) fail_on("read", path);
-  if (!S_ISREG(status.st_mode)) return Bytes::from(read_stream(file, path));
-  if (status.st_size < kLeastMappedBytes) return aligned_copy(read_stream(file, path));
-  const auto size = static_cast<size_t>(status.st_size);
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
-  if (address == MAP_FAILED) fail_on("map", path);
-  return {{static_cast<const char*>(address), size},
-          own_file_mapping(address, {with_links_followed(path), status})};
+  ReadLog::note(path);
+  return S_ISREG(status.st_mode) ? private_copy(file, path) : Bytes::from(read_stream(file, path));
 }
 
 void write_file(const std::string& path, const std::vector<std::string_view>& pieces) {

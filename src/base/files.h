@@ -15,9 +15,9 @@ struct Bytes {
   static Bytes from(std::string content);
 };
 
-Bytes map_file(const std::string& path);
+Bytes map_file(const std::string& path);  // a private copy, which later writes to the file do not reach
 
-// Writes beside `path` and renames, so that a failure leaves what was there whole.
+// Writes to disk beside `path` and renames, so that a failure or a power cut leaves what was there whole.
 void write_file(const std::string& path, const std::vector<std::string_view>& pieces);
 
 }  // namespace outpace

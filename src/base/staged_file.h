@@ -3,7 +3,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/descriptor.h"
 
@@ -19,10 +18,14 @@ class StagedFile {
   ~StagedFile();
 
   void append(std::string_view bytes);
-  void publish();
+  void sync();     // waits until the content is on disk
+  void publish();  // does that too, and also waits until the new name is on disk
+  // For content that has a checksum and can be made again, so that a power cut does no harm.
+  void publish_unsynced();
 
  private:
   std::string path_, target_;  // as given, and with links followed
+  std::string folder_;         // of the target
   std::string temporary_;      // empty for a stream, which is written directly
   bool is_named_ = false;
   std::optional<Descriptor> file_;

@@ -36,7 +36,7 @@ struct ModelFile {
 constexpr const char* kModelInFolder = "model.onnx";
 
 // Reads an ONNX file or an engine file, told apart by content, or the model.onnx of a folder.
-// Weights stay in the mapped file.
+// Weights stay in private copies of their files.
 ModelFile read_model_file(const std::string& path);
 
 // The same from memory. External data is looked for under `folder`, and refused if that is empty.

@@ -277,6 +277,7 @@ void write_model(const Source& source, const std::string& path) {
   StagedFile model(path), data(path + ".data");
   model.append(message);
   for (const Bytes& piece : writer.external_data()) data.append(piece.view);
+  model.sync();
   data.publish();
   model.publish();
 }

@@ -5,12 +5,14 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 #include <thread>
 
 #include "base/disk_cache.h"
 #include "base/hash.h"
 #include "base/helpers.h"
 #include "base/mappings.h"
+#include "base/read_log.h"
 
 namespace outpace::basic_testing {
 namespace {
@@ -75,6 +77,58 @@ TEST(Files, WritingThroughALinkKeepsTheLink) {
   write_file(folder / "link", {"new"});
   EXPECT_EQ(map_file(folder / "target").view, "new");
   EXPECT_TRUE(std::filesystem::is_symlink(folder / "link"));
+}
+
+TEST(Files, ALoggedInputCannotBeReplaced) {
+  const ScratchFolder folder;
+  write_file(folder / "input", {"old"});
+  ReadLog log;
+  map_file(folder / "input");
+  EXPECT_TRUE(
+      fails_with(ErrorKind::bad_input, "would destroy", [&] { write_file(folder / "./input", {"new"}); }));
+  log.forget(folder / "input");
+  write_file(folder / "input", {"new"});
+  EXPECT_EQ(map_file(folder / "input").view, "new");
+}
+
+class BoundedCache : public ::testing::Test {
+ protected:
+  void SetUp() override { setenv("OUTPACE_CACHE_SIZE", "64K", 1); }
+  void TearDown() override { unsetenv("OUTPACE_CACHE_SIZE"); }
+
+  // The clock of files is too coarse to order a test's steps.
+  void age_files() const {
+    for (const auto& file : std::filesystem::directory_iterator(folder_.path()))
+      std::filesystem::last_write_time(file, file.last_write_time() - std::chrono::seconds(1));
+  }
+
+  ScratchFolder folder_;
+};
+
+TEST_F(BoundedCache, DropsTheLeastRecentlyUsedEntriesAndNoOtherFile) {
+  const std::vector<std::string> foreign = {folder_ / "notes", folder_ / digest("someone else's")};
+  for (const std::string& path : foreign) std::ofstream(path) << std::string(100, 'x');
+  const DiskCache cache(folder_.path());
+  for (int key = 0; key < 40; ++key) {
+    cache.store(std::to_string(key), std::string(4000, 'x'));
+    age_files();
+    EXPECT_TRUE(cache.find("0"));
+    EXPECT_LE(std::distance(std::filesystem::directory_iterator(folder_.path()), {}), 16 + foreign.size());
+  }
+  EXPECT_FALSE(cache.find("1"));
+  EXPECT_TRUE(cache.find("30"));
+  for (const std::string& path : foreign) EXPECT_TRUE(std::filesystem::exists(path));
+  cache.store("huge", std::string(100'000, 'x'));
+  EXPECT_FALSE(cache.find("huge"));
+  EXPECT_TRUE(cache.find("39"));
+}
+
+TEST_F(BoundedCache, RefusesALimitThatIsNoSize) {
+  for (const char* limit : {"lots", "-1", "5T", "1.5G", "9999999999999G"}) {
+    setenv("OUTPACE_CACHE_SIZE", limit, 1);
+    EXPECT_TRUE(
+        fails_with(ErrorKind::bad_input, "OUTPACE_CACHE_SIZE", [&] { DiskCache(folder_.path()).find(""); }));
+  }
 }
 
 TEST(DiskCache, IsSharedThroughItsFolder) {

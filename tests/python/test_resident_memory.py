@@ -15,10 +15,11 @@ from small_models import FLOAT, model_of
 LAYERS, WIDTH = 8, 256
 
 
-def resident_kibibytes(file):
-    """Of each mapping of the file."""
-    pattern = re.escape(str(file.resolve())) + r"\n(?:.*\n)*?Rss: +(\d+)"
-    return [int(size) for size in re.findall(pattern, Path("/proc/self/smaps").read_text())]
+def resident_kibibytes(size):
+    """Of each mapping of a file without a name that has this size."""
+    pattern = r"/#\d+ \(deleted\)\nSize: +(\d+) kB\n(?:.*\n)*?Rss: +(\d+)"
+    mappings = re.findall(pattern, Path("/proc/self/smaps").read_text())
+    return [int(resident) for mapped, resident in mappings if int(mapped) * 1024 == size]
 
 
 @pytest.mark.parametrize("folds", [False, True])
@@ -43,4 +44,4 @@ def test_a_file_of_packed_weights_and_biases_is_not_resident(tmp_path, device, f
     engine = outpace.compile(tmp_path / "model.onnx", device=device)
 
     assert_allclose(engine(x)[0], y, atol=1e-4)
-    assert resident_kibibytes(tmp_path / "weights") == [0]
+    assert resident_kibibytes((tmp_path / "weights").stat().st_size) == [0]
