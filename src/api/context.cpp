@@ -9,13 +9,9 @@
 
 // NOLINTBEGIN(readability-identifier-naming)
 struct outpace_context {
-  explicit outpace_context(const outpace_engine& handle)
-      : engine(handle.engine),
-        files_read(handle.runs_read_weights ? handle.files_of_weights : outpace::FileWatch()),
-        execution(engine) {}
+  explicit outpace_context(const outpace_engine& handle) : engine(handle.engine), execution(engine) {}
 
   std::shared_ptr<const outpace::Engine> engine;
-  outpace::FileWatch files_read;
   outpace::ExecutionContext execution;
   outpace::api::Allocator allocator;
   std::unique_ptr<outpace::Queue> queue;  // on the stream of the last run
@@ -94,7 +90,6 @@ outpace_status outpace_context_set_allocator(outpace_context* context, outpace_a
 outpace_status outpace_context_run(outpace_context* context, const outpace_tensor* inputs, size_t input_count,
                                    const outpace_tensor* outputs, size_t output_count) {
   return exclusively(context, [&] {
-    context->files_read.require_unchanged();
     const Engine& engine = *context->engine;
     Call call(engine, span_of(inputs, input_count), span_of(outputs, output_count), context->allocator);
     if (engine.device_kind() == DeviceKind::cuda && !call.touches_gpu()) {
@@ -111,7 +106,6 @@ outpace_status outpace_context_enqueue(outpace_context* context, const outpace_t
                                        size_t input_count, const outpace_tensor* outputs, size_t output_count,
                                        void* stream) {
   return exclusively(context, [&] {
-    context->files_read.require_unchanged();
     Call call(*context->engine, span_of(inputs, input_count), span_of(outputs, output_count),
               context->allocator);
     std::vector<Result> results = call.enqueue(context->execution, queue_on(*context, stream));
@@ -131,10 +125,8 @@ outpace_status outpace_context_wait(outpace_context* context) {
 
 outpace_status outpace_context_infer_outputs(outpace_context* context, const outpace_tensor* inputs,
                                              size_t input_count) {
-  return exclusively(context, [&] {
-    context->files_read.require_unchanged();
-    publish(*context, infer_outputs(*context->engine, span_of(inputs, input_count)));
-  });
+  return exclusively(
+      context, [&] { publish(*context, infer_outputs(*context->engine, span_of(inputs, input_count))); });
 }
 
 const outpace_tensor* outpace_context_output(const outpace_context* context, size_t index) {

@@ -7,9 +7,9 @@
 #include "api/options.h"
 #include "api/status.h"
 #include "api/tensors.h"
+#include "base/printable.h"
 #include "cuda/device/interop.h"
 #include "engine/release.h"
-#include "onnx/weights.h"
 
 namespace outpace::api {
 namespace {
@@ -39,11 +39,6 @@ void require_tensor(const onnx::ValueInfo& input) {
        input.other_type.empty() ? "of type " + onnx::name_of(input.type) : "a sequence, map or optional");
 }
 
-bool has_all_weights_on_gpu(const Engine& engine) {
-  return engine.device_kind() == DeviceKind::cuda && !engine.signature().is_dynamic() &&
-         engine.program_unless_cut(engine.default_shapes()) != nullptr;
-}
-
 std::unique_ptr<outpace_engine> describe(std::shared_ptr<const Engine> built) {
   auto handle = std::make_unique<outpace_engine>();
   const Engine& engine = *(handle->engine = std::move(built));
@@ -52,14 +47,11 @@ std::unique_ptr<outpace_engine> describe(std::shared_ptr<const Engine> built) {
     handle->inputs.emplace_back(input);
   }
   for (const onnx::ValueInfo& output : engine.source().graph.outputs) handle->outputs.emplace_back(output);
-  handle->notes = engine.notes();
+  for (const std::string& note : engine.notes()) handle->notes.push_back(printable(note));
   handle->device = name_of(engine.device_kind());
   if (engine.device_kind() == DeviceKind::cuda)
     handle->device += fmt::format(":{}", cuda::ordinal_of(engine.backend()));
   handle->precision = name_of(engine.precision());
-  for (const Tensor& weight : onnx::stored_tensors(engine.source()))
-    handle->files_of_weights.add({weight.data<char>(), static_cast<size_t>(weight.byte_size())});
-  handle->runs_read_weights = !has_all_weights_on_gpu(engine);
   return handle;
 }
 
@@ -73,6 +65,17 @@ std::unique_ptr<outpace_engine> build(ModelFile model, const outpace_options* ch
   settings.progress = std::ref(relay);
   return describe(
       analysis::build_checked_engine(std::move(model), std::move(settings), options.samples).engine);
+}
+
+template <typename Read>
+std::unique_ptr<outpace_engine> read_and_build(const Read& read, const outpace_options* options) {
+  std::optional<ReadLog> log(std::in_place);
+  ModelFile model = read();
+  std::vector<InputFile> onnx_files = model.saved ? std::vector<InputFile>() : log->files();
+  log.reset();
+  std::unique_ptr<outpace_engine> handle = build(std::move(model), options);
+  handle->onnx_files = std::move(onnx_files);
+  return handle;
 }
 
 const outpace_port* port_at(const std::deque<Port>& ports, size_t index) {
@@ -109,21 +112,25 @@ outpace_status outpace_check_device(const char* device) {
 
 outpace_status outpace_engine_from_file(const char* path, const outpace_options* options,
                                         outpace_engine** engine) {
-  return create(engine, [&] { return build(read_model_file(given(path, "the path")), options); });
+  return create(engine, [&] {
+    return read_and_build([&] { return read_model_file(given(path, "the path")); }, options);
+  });
 }
 
 outpace_status outpace_engine_from_memory(const void* bytes, size_t size, const char* folder,
                                           const outpace_options* options, outpace_engine** engine) {
   return create(engine, [&] {
     std::string copy(static_cast<const char*>(given(bytes, "the model")), size);
-    return build(read_model_bytes(Bytes::from(std::move(copy)), folder != nullptr ? folder : ""), options);
+    return read_and_build(
+        [&] { return read_model_bytes(Bytes::from(std::move(copy)), folder != nullptr ? folder : ""); },
+        options);
   });
 }
 
 outpace_status outpace_engine_save(const outpace_engine* engine, const char* path) {
   return guarded([&] {
-    given(engine, "the engine")->files_of_weights.require_unchanged();
-    engine->engine->save(given(path, "the path"));
+    require_apart(given(path, "the path"), given(engine, "the engine")->onnx_files);
+    engine->engine->save(path);
   });
 }
 

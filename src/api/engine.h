@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/mappings.h"
+#include "base/read_log.h"
 #include "engine/engine.h"
 
 namespace outpace::api {
@@ -35,6 +35,5 @@ struct outpace_engine {
   std::deque<outpace::api::Port> inputs, outputs;
   std::vector<std::string> notes;
   std::string device, precision;
-  outpace::FileWatch files_of_weights;
-  bool runs_read_weights = true;  // on the host, to compute or to plan
+  std::vector<outpace::InputFile> onnx_files;  // that it was built from, which saving must not replace
 };
