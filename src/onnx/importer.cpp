@@ -100,7 +100,7 @@ class Importer final : public TracingContext {
     try {
       results = run_in(scope, source_.graph);
     } catch (const Blocked&) {
-      throw Error(ErrorKind::unsupported, refusals_.message());
+      throw MultilineError(ErrorKind::unsupported, refusals_.message());
     } catch (const TraceEnded&) {
       return false;
     }

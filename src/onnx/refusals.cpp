@@ -56,7 +56,9 @@ std::string Refusals::message() const {
   for (const Group& group : groups) {
     const std::string more =
         group.count > kNamesPerLine ? fmt::format(" and {} more", group.count - kNamesPerLine) : "";
-    text += fmt::format("  {} {}{}: {}\n", group.first->op_type, group.names, more, group.first->reason);
+    text +=
+        printable(fmt::format("  {} {}{}: {}", group.first->op_type, group.names, more, group.first->reason));
+    text += '\n';
   }
   return text +
          "Express them with other operators, or supply them as custom operators, as with --plugin FILE.";
@@ -71,7 +73,7 @@ std::vector<UnsupportedNode> unsupported_nodes(const Source& source) {
 void require_known_operators(const Source& source) {
   Refusals refusals(source);
   refusals.add_unknown_operators(source.graph);
-  if (!refusals.nodes().empty()) throw Error(ErrorKind::unsupported, refusals.message());
+  if (!refusals.nodes().empty()) throw MultilineError(ErrorKind::unsupported, refusals.message());
 }
 
 }  // namespace outpace::onnx

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/printable.h"
 #include "onnx/importer.h"
 
 namespace outpace::onnx {

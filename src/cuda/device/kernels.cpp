@@ -4,9 +4,18 @@
 
 #include "base/hash.h"
 #include "base/parallel.h"
+#include "base/printable.h"
 #include "cuda/device/compiler.h"
 
 namespace outpace::cuda {
+namespace {
+
+// The message holds the compiler's log.
+[[noreturn]] void fail_to_compile(const Error& failure) {
+  throw MultilineError(failure.kind(), failure.what());
+}
+
+}  // namespace
 
 Tactics pointers_to(const std::vector<Tactic>& tactics) {
   Tactics pointers;
@@ -87,7 +96,7 @@ void Kernels::compile(const Tactics& tactics, const BuildOptions& options) {
 
 CUfunction Kernels::function(const KernelLaunch& launch) const {
   const std::string key = key_of(launch.source);
-  if (const auto failure = failures_.find(key); failure != failures_.end()) throw Error(failure->second);
+  if (const auto failure = failures_.find(key); failure != failures_.end()) fail_to_compile(failure->second);
   return kernels_.at(key)->function(launch, device_);
 }
 
@@ -98,7 +107,8 @@ void Kernels::settle_on(std::vector<Tactic>& tactics) {
       auto* kernel = std::get_if<KernelLaunch>(&launch);
       if (kernel == nullptr) continue;
       std::string key = key_of(kernel->source);
-      if (const auto failure = failures_.find(key); failure != failures_.end()) throw Error(failure->second);
+      if (const auto failure = failures_.find(key); failure != failures_.end())
+        fail_to_compile(failure->second);
       used[key] = kernels_.at(key);
       kernel->source.swap(key);
     }

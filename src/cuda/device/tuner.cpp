@@ -144,7 +144,7 @@ class Tuner {
   [[noreturn]] void refuse(const Group& group) const {
     std::string reasons;
     for (const Option& option : group.options)
-      reasons += fmt::format("\n  {}: {}", option.candidate.name, option.refusal);
+      reasons += fmt::format(" ({}: {})", option.candidate.name, option.refusal);
     throw Refusal(fmt::format("{} cannot run on this GPU; see `outpace env`, or use --device cpu{}",
                               step_label(build_.plan, group.step), reasons));
   }
