@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <mutex>
 
+#include "base/read_log.h"
 #include "plugin/bound_node.h"
+#include "plugin/library_pages.h"
 
 namespace outpace::plugin {
 namespace {
@@ -57,8 +60,15 @@ void* open_library(const std::string& path) {
   if (!std::filesystem::is_regular_file(path, unreadable))
     fail(ErrorKind::bad_input, "there is no such file");
   // A name without a slash would be looked for in the system's folders.
-  void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL);
+  const std::string file = std::filesystem::absolute(path);
+  ReadLog::note(path);
+  static std::mutex loading;
+  const std::lock_guard lock(loading);
+  // One that is loaded already may be running.
+  if (void* loaded = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD)) return loaded;
+  void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) fail(ErrorKind::bad_input, "{}", dlerror());  // NOLINT(concurrency-mt-unsafe)
+  detach_from_file(library);
   return library;
 }
 

@@ -61,6 +61,14 @@ def test_the_example_computes_its_formula(with_gain, example, device):
         np.testing.assert_allclose(engine(x)[0], rms_norm(x, 0.25) * gain, rtol=1e-5)
 
 
+def test_an_engine_outlives_the_file_of_its_plug_in(example, device, tmp_path):
+    plug_in = shutil.copy(example, tmp_path)
+    engine = outpace.compile(with_custom_node("RmsNorm", epsilon=0.25), device=device, plugins=plug_in)
+    Path(plug_in).write_bytes(b"")
+    x = noise(3, 50)
+    np.testing.assert_allclose(engine(x)[0], rms_norm(np.maximum(x, 0), 0.25) + x, atol=1e-5)
+
+
 def test_the_example_refuses_what_it_cannot_do(example):
     with pytest.raises(outpace.InvalidModelError, match=r"node 'it'.*attribute 'epsilon' has the wrong type"):
         outpace.compile(with_custom_node("RmsNorm", shape=(2, 3), epsilon=1), plugins=example)
