@@ -6,8 +6,9 @@
 #include "analysis/precision/comparison.h"
 #include "analysis/precision/promotion.h"
 #include "analysis/precision/samples.h"
-#include "base/error.h"
+#include "analysis/precision/tf32.h"
 #include "base/hash.h"
+#include "base/printable.h"
 #include "base/stopwatch.h"
 #include "engine/configuration.h"
 #include "engine/custom_operators.h"
@@ -72,10 +73,9 @@ std::string cache_key(const ModelFile& model, const EngineOptions& options,
   return key.str();
 }
 
-bool needs_checking(const ModelFile& model, const EngineOptions& options) {
-  return options.check_precision &&
-         (options.precision == Precision::fp16 || options.precision == Precision::bf16) &&
-         !(model.saved && model.saved->precision == name_of(*options.precision));
+// An engine file at its own precision was checked when it was built, if that was wanted.
+bool needs_checking(const std::optional<SavedBuild>& saved, Precision precision) {
+  return precision != Precision::fp32 && !(saved && saved->precision == name_of(precision));
 }
 
 std::string describe_samples(const std::vector<Sample>& samples, bool generated) {
@@ -87,19 +87,24 @@ std::string describe_samples(const std::vector<Sample>& samples, bool generated)
 
 class CheckedBuild {
  public:
-  CheckedBuild(ModelFile model, EngineOptions options)
-      : model_(std::move(model)), options_(std::move(options)) {}
+  // `unpromoted` is the engine, if it has been built already.
+  CheckedBuild(ModelFile model, EngineOptions options, std::shared_ptr<Engine> unpromoted = nullptr)
+      : model_(std::move(model)), options_(std::move(options)), engine_(std::move(unpromoted)) {
+    if (model_.saved) inherit_options(*model_.saved, options_);
+    if (options_.operators) model_.source.operators = options_.operators;
+  }
 
   CheckedEngine run(const std::vector<Sample>& samples) && {
     const Stopwatch stopwatch;
+    const double earlier_seconds = engine_ ? engine_->build_seconds() : 0;
     const std::string key = cache_key(model_, options_, samples);
     // No key can tell whether the code of a custom operator has changed.
     const DiskCache cache = custom_operator_names(model_.source).empty() ? options_.cache : DiskCache();
     if (const auto stored = cache.find(key)) verdict_ = verdict_from(*stored);
-    build();
+    if (!engine_ || !verdict_.promoted.empty()) build();
     if (verdict_.check.empty() && check(samples)) cache.store(key, to_text(verdict_));
     note_promotions();
-    engine_->set_build_seconds(stopwatch.seconds());
+    engine_->set_build_seconds(earlier_seconds + stopwatch.seconds());
     return {std::move(engine_), std::move(verdict_.check)};
   }
 
@@ -118,7 +123,7 @@ class CheckedBuild {
                                  samples.empty());
     } catch (const Error& error) {
       if (engine_ == nullptr) throw;
-      engine_->add_note(fmt::format("the engine was not checked against float32: {}", error.what()));
+      engine_->add_note(fmt::format("the engine was not checked against float32: {}", in_one_line(error)));
       return false;
     }
   }
@@ -168,11 +173,17 @@ class CheckedBuild {
 
 CheckedEngine build_checked_engine(ModelFile model, EngineOptions options,
                                    const std::vector<Sample>& samples) {
-  if (!needs_checking(model, options))
-    return {std::make_shared<const Engine>(std::move(model), std::move(options))};
-  if (model.saved) inherit_options(*model.saved, options);
-  if (options.operators) model.source.operators = options.operators;
-  return CheckedBuild(std::move(model), std::move(options)).run(samples);
+  const std::optional<SavedBuild> saved = model.saved;
+  const bool has_16_bits = options.precision == Precision::fp16 || options.precision == Precision::bf16;
+  if (options.check_precision && has_16_bits && needs_checking(saved, *options.precision))
+    return CheckedBuild(std::move(model), std::move(options)).run(samples);
+  // Only the built engine tells whether its device takes TF32 by default, and whether any step uses it.
+  auto engine = std::make_shared<Engine>(std::move(model), options);
+  options.precision = engine->precision();
+  if (!options.check_precision || !needs_checking(saved, engine->precision()) || !may_round_to_tf32(*engine))
+    return {std::move(engine)};
+  ModelFile same{engine->source(), saved};
+  return CheckedBuild(std::move(same), std::move(options), std::move(engine)).run(samples);
 }
 
 }  // namespace outpace::analysis

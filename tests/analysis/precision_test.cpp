@@ -27,6 +27,7 @@ class TestBackend : public EmulatedBackend {
 
   explicit TestBackend(Fault fault = {}) : EmulatedBackend(testing::h100_target), fault_(std::move(fault)) {}
 
+  Precision default_precision() const override { return Precision::tf32; }
   std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const override {
     ++builds;
     if (fault_) fault_(plan, options);
@@ -238,6 +239,49 @@ TEST_F(Precise, CancellationIsTracedToAFewNodes) {
   EXPECT_FALSE(nodes.promoted.contains("first") || nodes.promoted.contains("last"));
 }
 
+TEST_F(Precise, TheDefaultOfTf32IsCheckedCachedAndSaved) {
+  options_ = {.cache = DiskCache(path("cache")), .check_precision = false, .backend = backend_};
+  ASSERT_GT(error_of(build_checked_engine(cancelling_model(), options_).engine), 0.1);
+  options_.check_precision = true;
+  const auto engine = build_checked_engine(cancelling_model(), options_).engine;
+  EXPECT_EQ(engine->precision(), Precision::tf32);
+  EXPECT_LT(error_of(engine), 1e-2);
+  EXPECT_EQ(exact_products(*engine), std::set<std::string>{"product"});
+
+  backend_->builds = 0;
+  EXPECT_LT(error_of(build_checked_engine(cancelling_model(), options_).engine), 1e-2);
+  EXPECT_EQ(backend_->builds, 2);  // without and with the promotion
+  engine->save(path("engine"));
+  EXPECT_LT(error_of(build_checked_engine(read_model_file(path("engine")), options_).engine), 1e-2);
+  EXPECT_EQ(backend_->builds, 3);
+}
+
+TEST_F(Precise, Tf32PromotesNothingInAnOrdinaryNetwork) {
+  options_.precision.reset();
+  for (const ModelFile& model : {residual_blocks(1), residual_blocks(1e5, "rows")}) {
+    backend_->builds = 0;
+    const auto [engine, check] = build_checked_engine(model, options_);
+    EXPECT_EQ(backend_->builds, 2);
+    EXPECT_TRUE(mentions(check, {"against float32"}));
+    EXPECT_TRUE(engine->notes().empty());
+    EXPECT_GT(error_of(engine), 1e-5);
+    EXPECT_LT(error_of(engine), 2e-3);
+  }
+}
+
+TEST_F(Precise, Tf32IsNotCheckedWhereNothingRounds) {
+  options_.precision.reset();
+  for (const onnx::Dim& rows : {onnx::Dim(128), onnx::Dim("rows")}) {
+    Network net;
+    const ModelFile model = net.finish(net.norm("norm", net.model.input("x", DType::f32, {rows, 64})));
+    backend_->builds = 0;
+    EXPECT_EQ(build_checked_engine(model, options_).check, "");
+    EXPECT_EQ(backend_->builds, rows.is_fixed() ? 1 : 0);
+  }
+  options_.float32.pinned = {"*"};
+  EXPECT_EQ(build_checked_engine(residual_blocks(1), options_).check, "");
+}
+
 TEST_F(Precise, AChoiceThatRoundingFlipsIsNoDivergence) {
   Network net;
   const std::string scores =
@@ -289,6 +333,7 @@ TEST(PreciseOnAGpu, PromotionsAndPinsCureTheSameModels) {
   EngineOptions options{.device = {DeviceKind::cuda}, .precision = Precision::fp16};
   for (const ModelFile& model : {residual_blocks(1e5), huge_operand(), cancelling_model()})
     EXPECT_LT(error_of(build_checked_engine(model, options).engine), 1e-2);
+  EXPECT_LT(error_of(build_checked_engine(cancelling_model(), {.device = options.device}).engine), 1e-2);
   options.float32.pinned = {"*"};
   EXPECT_LT(error_of(build_checked_engine(residual_blocks(1e5), options).engine), 1e-5);
 }

@@ -50,7 +50,9 @@ Float32Comparison::Float32Comparison(const Engine& engine, std::vector<Sample> s
 
 Deviation Float32Comparison::of_engine(const std::shared_ptr<const Engine>& engine) {
   if (chosen_.empty()) {
-    Deviation plain = deviation_of(run_samples(engine, samples_));
+    // For shapes that it has not declared, the engine would only build the same, and keep that for nothing.
+    Deviation plain = options_.shapes.empty() ? with(engine->options().float32.promoted)
+                                              : deviation_of(run_samples(engine, samples_));
     if (plain.passes()) return plain;
     Selections selections = selections_in(source_);
     if (selections.consequences.empty()) return plain;

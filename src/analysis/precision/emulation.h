@@ -6,8 +6,8 @@
 
 namespace outpace::analysis {
 
-// A back end that plans as another device does and runs the plan on the CPU. It rounds to 16 bits where that
-// device would, though not to TF32, and shares no kernel with it.
+// A back end that plans as another device does and runs the plan on the CPU. It rounds to 16 bits and TF32
+// where that device would, and shares no kernel with it.
 class EmulatedBackend : public Backend {
  public:
   // Fails in a build without the CPU back end.

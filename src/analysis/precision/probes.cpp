@@ -21,16 +21,32 @@ void add_results(const SourceNode& node, ValueNames& values) {
 
 bool reads_only_shapes(const SourceNode& node) { return node.op_type == "Shape" || node.op_type == "Size"; }
 
-bool contains_operator(const onnx::Source& source, const SourceNode& node, const ValueNames& op_types) {
+bool contains_operator(const onnx::Source& source, const SourceNode& node,
+                       bool (*is_wanted)(const std::string& op_type)) {
   const auto is_in = [&](const onnx::SourceGraph& graph) {
     return std::ranges::any_of(
-        graph.nodes, [&](const SourceNode& inner) { return contains_operator(source, inner, op_types); });
+        graph.nodes, [&](const SourceNode& inner) { return contains_operator(source, inner, is_wanted); });
   };
   if (const onnx::Function* function = onnx::find_function(source, node)) return is_in(function->body);
-  return op_types.contains(node.op_type) || std::ranges::any_of(node.attributes, [&](const auto& attribute) {
+  return is_wanted(node.op_type) || std::ranges::any_of(node.attributes, [&](const auto& attribute) {
            const auto* subgraph = std::get_if<onnx::Subgraph>(&attribute.second);
            return subgraph != nullptr && is_in(**subgraph);
          });
+}
+
+// By parts of names, which the fused and quantized operators share with the plain ones.
+bool is_product(const std::string& op_type) {
+  constexpr std::string_view kParts[] = {"Attention", "Conv", "Einsum", "Gemm",
+                                         "GRU",       "LSTM", "MatMul", "RNN"};
+  return std::ranges::any_of(kParts,
+                             [&](std::string_view part) { return op_type.find(part) != op_type.npos; });
+}
+
+bool is_selection(const std::string& op_type) {
+  static const ValueNames kSelecting = {"ArgMax",  "ArgMin",      "Compress",
+                                        "Hardmax", "Multinomial", "NonMaxSuppression",
+                                        "NonZero", "TopK",        "Unique"};
+  return kSelecting.contains(op_type);
 }
 
 // Sequences and optionals, known by the operators that make or read them.
@@ -62,6 +78,10 @@ std::vector<const SourceNode*> computing_nodes(const onnx::Source& source) {
     nodes.push_back(&node);
   }
   return nodes;
+}
+
+bool contains_product(const onnx::Source& source, const SourceNode& node) {
+  return contains_operator(source, node, is_product);
 }
 
 onnx::Source truncated(const onnx::Source& source, size_t count) {
@@ -101,19 +121,14 @@ RangeProbe range_probe(const onnx::Source& source) {
 }
 
 Selections selections_in(const onnx::Source& source) {
-  static const ValueNames kRounding = {"Attention", "Conv", "ConvTranspose", "DeformConv", "Einsum",
-                                       "Gemm",      "GRU",  "LSTM",          "MatMul",     "RNN"};
-  static const ValueNames kSelecting = {"ArgMax",  "ArgMin",      "Compress",
-                                        "Hardmax", "Multinomial", "NonMaxSuppression",
-                                        "NonZero", "TopK",        "Unique"};
   ValueNames rounded;
   Selections selections;
   for (const int index : onnx::needed_nodes(source.graph)) {
     const SourceNode& node = source.graph.nodes[index];
     const bool is_rounded =
-        !reads_only_shapes(node) && (reads_any(node, rounded) || contains_operator(source, node, kRounding));
+        !reads_only_shapes(node) && (reads_any(node, rounded) || contains_product(source, node));
     if (reads_any(node, selections.consequences) ||
-        (is_rounded && contains_operator(source, node, kSelecting))) {
+        (is_rounded && contains_operator(source, node, is_selection))) {
       add_results(node, selections.consequences);
       for (const std::string& name : onnx::names_read_by(node)) {
         if (rounded.contains(name)) selections.candidates.insert(name);

@@ -15,6 +15,9 @@ using ValueNames = std::set<std::string>;
 // run.
 std::vector<const onnx::SourceNode*> computing_nodes(const onnx::Source& source);
 
+// Whether the node, or one inside it, is a convolution, a product or attention, or is made of them.
+bool contains_product(const onnx::Source& source, const onnx::SourceNode& node);
+
 // The model up to the first `count` of its computing nodes. Its outputs are the tensors that the rest would
 // read, so what comes before them is fused as it is in the whole model.
 onnx::Source truncated(const onnx::Source& source, size_t count);

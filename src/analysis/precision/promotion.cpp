@@ -125,7 +125,11 @@ class PromotionSearch {
 
   // Whatever else float32 cures, such as cancellation or underflow: first the operators, then their nodes.
   void promote_for_digits() {
-    const std::vector<const SourceNode*> nodes = computing_nodes(comparison_.source());
+    std::vector<const SourceNode*> nodes = computing_nodes(comparison_.source());
+    const bool is_tf32 = comparison_.precision() == Precision::tf32;  // where nothing but products rounds
+    std::erase_if(nodes, [&](const SourceNode* node) {
+      return is_tf32 && !contains_product(comparison_.source(), *node);
+    });
     const Promotion promotion{
         fmt::format("rounding to {} there spoils the outputs", name_of(comparison_.precision())), true};
     std::map<std::string, Group> by_operator;
@@ -141,7 +145,7 @@ class PromotionSearch {
     const Group exact = merged({}, fewest_within(aim, single));
     Group rounded = exact;
     for (auto& [name, relaxed] : rounded) relaxed.exact = false;
-    found_ = merged(found_, {excess_with({rounded}) <= aim ? rounded : exact});
+    found_ = merged(found_, {!is_tf32 && excess_with({rounded}) <= aim ? rounded : exact});
   }
 
   const Float32Comparison& comparison_;
