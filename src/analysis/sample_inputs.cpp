@@ -1,7 +1,6 @@
 #include "analysis/sample_inputs.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -16,18 +15,16 @@ namespace {
 constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
 constexpr int64_t kSmallestVocabulary = 1024;
 
-// Open extents to try: one for an input's first axis, and one for the others.
-constexpr std::array<int64_t, 2> kGuessedExtents[] = {{2, 64},  {1, 37}, {3, 32}, {1, 224},
-                                                      {1, 256}, {2, 2},  {1, 1}};
-
 // What a node's readers need of its elements.
 struct Demand {
   int64_t below = kUnbounded;  // the extent of the shortest axis that they index
   bool positive = false;
+  bool divides = false;
 
   void include(const Demand& other) {
     below = std::min(below, other.below);
     positive = positive || other.positive;
+    divides = divides || other.divides;
   }
 };
 
@@ -70,6 +67,8 @@ std::vector<Demand> demands_of(const Graph& graph) {
     if (node.kind == Kind::map && (node.as<Op>() == Op::log || node.as<Op>() == Op::sqrt)) {
       demands[node.inputs[0]].positive = true;
     }
+    if (node.kind == Kind::map && (node.as<Op>() == Op::div || node.as<Op>() == Op::rem))
+      demands[node.inputs[1]].divides = true;
   }
   return demands;
 }
@@ -110,6 +109,11 @@ Tensor sample(const std::string& name, const Node& input, const Demand& demand, 
     const bool tokens = demand.below >= kSmallestVocabulary && size_of(input.dtype) >= 4;
     return (tokens ? zipf_integers : uniform_integers)(input, demand.below, random);
   }
+  if (demand.divides) {
+    // Near zero, a rate such as a speed would blow up whatever it divides, which may be a length.
+    std::uniform_real_distribution<double> from_one(1, 2);
+    return generated(input.dtype, input.shape, [&](int64_t) { return from_one(random); });
+  }
   if (lowercase(name).find("mask") != std::string::npos) return padding_mask(input);
   if (input.dtype == DType::u8) return uniform_integers(input, 256, random);
   if (!is_float(input.dtype)) return uniform_integers(input, 2, random);
@@ -138,25 +142,6 @@ std::vector<NamedTensor> sample_inputs(const Graph& graph) {
 
 std::vector<NamedTensor> sample_inputs(const onnx::Source& source, const InputShapes& shapes) {
   return sample_inputs(onnx::import_until_read(source, Signature(source).checked(shapes)));
-}
-
-std::vector<InputShapes> guessed_shapes(const onnx::Source& source) {
-  std::vector<InputShapes> guesses;
-  for (const auto& [first, other] : kGuessedExtents) {
-    InputShapes shapes;
-    std::map<std::string, int64_t> symbols;
-    for (const onnx::ValueInfo& input : onnx::declared_inputs(source)) {
-      if (!input.dims) continue;
-      Shape& shape = shapes[input.name];
-      for (const onnx::Dim& dim : *input.dims) {
-        symbols.erase("");
-        const int64_t guess = symbols.emplace(dim.symbol, shape.empty() ? first : other).first->second;
-        shape.push_back(dim.is_fixed() ? dim.extent : guess);
-      }
-    }
-    if (std::ranges::count(guesses, shapes) == 0) guesses.push_back(std::move(shapes));
-  }
-  return guesses;
 }
 
 }  // namespace outpace::analysis

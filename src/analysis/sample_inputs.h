@@ -14,11 +14,9 @@ Tensor normal_tensor(DType dtype, Shape shape, double deviation, std::mt19937_64
 // - an integer input that indexes a table is in that table's range, bytes span theirs as pixels do, and any
 // other holds zeros and ones;
 // - a boolean input, or one with "mask" in its name, holds ones with the last quarter of each row zero;
-// - a float input is normal, and positive if its logarithm or root is taken.
+// - a divisor is from 1 to 2;
+// - any other float input is normal, and positive if its logarithm or root is taken.
 std::vector<NamedTensor> sample_inputs(const Graph& graph);
 std::vector<NamedTensor> sample_inputs(const onnx::Source& source, const InputShapes& shapes);
-
-// Shapes to try for a model with open extents, the likeliest first. The model may refuse any of them.
-std::vector<InputShapes> guessed_shapes(const onnx::Source& source);
 
 }  // namespace outpace::analysis

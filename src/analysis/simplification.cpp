@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "analysis/guessed_shapes.h"
 #include "analysis/sample_inputs.h"
 #include "analysis/table.h"
 #include "base/model_limits.h"
@@ -40,17 +41,21 @@ Verification check_simplified(const onnx::Source& original, const onnx::Source& 
                               const std::vector<InputShapes>& shapes, std::optional<double> tolerance) {
   Verification result;
   std::string first_obstacle;
-  for (const InputShapes& candidate : shapes.empty() ? guessed_shapes(original) : shapes) {
+  size_t tried = 0;
+  for (InputShapes candidate : shapes.empty() ? guessed_shapes(original) : shapes) {
     if (shapes.empty() && result.data_sets.size() == kGuessedDataSets) break;
     std::vector<NamedTensor> inputs;
     std::vector<Tensor> expected;
     try {
+      // Later guesses stay long, in case the short ones fail beyond a cut.
+      if (shapes.empty() && tried++ < kGuessedDataSets) candidate = shortened_if_cut(original, candidate);
+      if (shapes.empty()) candidate = affordable_shapes(original, candidate);
       inputs = sample_inputs(original, candidate);
       for (const NamedTensor& output : run_unoptimized(original, inputs)) expected.push_back(output.tensor);
     } catch (const Error& error) {
       const bool is_beyond_limit = dynamic_cast<const BeyondLimit*>(&error) != nullptr;
       if (!shapes.empty() || (is_beyond_limit && !Signature(original).is_dynamic())) throw;
-      if (first_obstacle.empty()) first_obstacle = error.what();
+      if (first_obstacle.empty()) first_obstacle = in_one_line(error);
       continue;
     }
     std::vector<std::string> extents;

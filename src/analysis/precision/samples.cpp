@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "analysis/guessed_shapes.h"
 #include "analysis/sample_inputs.h"
-#include "base/error.h"
+#include "base/printable.h"
 
 namespace outpace::analysis {
 namespace {
@@ -32,16 +33,16 @@ Tensor repeated(const Tensor& tensor, int axis, int64_t times) {
 Sample generated_sample(const Engine& engine) {
   const std::vector<InputShapes>& declared = engine.options().shapes;
   if (!declared.empty()) return sample_inputs(engine.source(), declared.front());
-  std::optional<Error> first_obstacle;
+  std::string first_obstacle;
   for (const InputShapes& shapes : guessed_shapes(engine.source())) {
     try {
-      return sample_inputs(engine.source(), shapes);
+      return sample_inputs(engine.source(), affordable_shapes(engine.source(), shapes));
     } catch (const Error& error) {
-      if (!first_obstacle) first_obstacle = error;
+      if (first_obstacle.empty()) first_obstacle = in_one_line(error);
     }
   }
   fail(ErrorKind::bad_input, "no inputs could be generated for it, so give samples or shapes. {}",
-       first_obstacle->what());
+       first_obstacle);
 }
 
 Sample enlarged_if_small(const Sample& sample, const Engine& engine) {
