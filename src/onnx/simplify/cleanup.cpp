@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "onnx/simplify/rules.h"
@@ -12,15 +13,29 @@ bool keeps_all(const Cut& cut, const Dim& dim) {
   return cut.step == 1 && cut.start == 0 && cut.end >= (dim.is_fixed() ? dim.extent : INT32_MAX);
 }
 
+// Adding +0, or subtracting -0, turns -0 into +0, and so 1 / x from -infinity to infinity. A sum of products
+// has no fixed sign of zero to begin with.
+bool adds_nothing(const Editor& editor, const SourceNode& node, size_t index) {
+  if (!holds_only(editor, input_name(node, index), 0)) return false;
+  const Tensor& zeros = *editor.operand(node, index).constant();
+  const SourceNode* other = editor.producer(input_name(node, 1 - index));
+  if (!is_float(zeros.dtype()) || is_op(other, {"Conv", "ConvTranspose", "Gemm", "MatMul"})) return true;
+  for (int64_t at = 0; at < zeros.size(); ++at) {
+    if (std::signbit(zeros.real_at(at)) != (node.op_type == "Add")) return false;
+  }
+  return true;
+}
+
 // The operand that equals the node's result, provided that their shapes agree.
 std::optional<size_t> unchanged_operand(const Editor& editor, const SourceNode& node) {
   const auto holds = [&](size_t index, double value) {
     return holds_only(editor, input_name(node, index), value);
   };
   if (only_reshapes(&node) || is_op(&node, {"Expand", "Tile"})) return 0;
-  if (is_op(&node, {"Add", "Sub"}) && holds(1, 0)) return 0;
+  if (is_op(&node, {"Add", "Sub"}) && adds_nothing(editor, node, 1)) return 0;
   if (is_op(&node, {"Mul", "Div", "Pow", "And"}) && holds(1, 1)) return 0;
-  if ((node.op_type == "Add" && holds(0, 0)) || (is_op(&node, {"Mul", "And", "Where"}) && holds(0, 1)))
+  if ((node.op_type == "Add" && adds_nothing(editor, node, 0)) ||
+      (is_op(&node, {"Mul", "And", "Where"}) && holds(0, 1)))
     return 1;
   if (node.op_type == "Where" && holds(0, 0)) return 2;
   return std::nullopt;

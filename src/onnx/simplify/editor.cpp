@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "onnx/importer.h"
+#include "onnx/simplify/simplify.h"
 
 namespace outpace::onnx::simplify {
 namespace {
@@ -41,16 +41,17 @@ bool append_attribute(std::string& key, const T& value) {
 
 Editor::Editor(const Source& source) : source_(source), inference_(source), visited_(nodes_.end()) {
   if (const auto found = source.opsets.find(""); found != source.opsets.end()) opset_ = found->second;
-  source_.graph.inputs = declared_inputs(source);
+  if (source.ir_version < kFirstIrWithUnlistedWeights) source_ = freeze_initializers(std::move(source_));
   std::unordered_set<std::string_view> given;
   reserve_names(source.graph);
-  for (const ValueInfo& input : source_.graph.inputs) {
-    slots_[input.name].fact = inference_.declared(input);
-    given.insert(input.name);
-  }
   for (const StoredTensor& weight : source.graph.initializers) {
     slots_[weight.name].fact = Fact::of(weight);
     given.insert(weight.name);
+  }
+  // An input's initializer is only its default, so nothing may be derived from it.
+  for (const ValueInfo& input : source_.graph.inputs) {
+    slots_[input.name].fact = inference_.declared(input);
+    given.insert(input.name);
   }
   const auto require_given = [&](const std::string& name) {
     if (given.contains(name)) return;
@@ -214,6 +215,7 @@ bool Editor::replace(const std::string& result, const std::string& replacement) 
 // Equal for nodes that compute the same, and empty for one that must not be merged.
 std::string Editor::merge_key(const SourceNode& node) const {
   if (!node.domain.empty() || is_random(node) || node.op_type == "Identity") return "";
+  if (find_function(source_, node) != nullptr) return "";  // its body may draw random numbers
   std::string key = node.op_type;
   for (const std::string& name : node.outputs) key += name.empty() ? '-' : '+';
   for (const std::string& name : node.inputs) {
@@ -267,6 +269,9 @@ Source Editor::finish() {
   SourceGraph& graph =
       result.graph = {source_.graph.name, {}, {}, source_.graph.inputs, source_.graph.outputs};
   std::unordered_set<std::string> declared, node_names;
+  for (const StoredTensor& weight : source_.graph.initializers) {
+    if (!fact(weight.name).stored) graph.initializers.push_back(weight);  // an input's default
+  }
   for (const ValueInfo& output : graph.outputs) {
     // Some runtimes want every output to come from a node.
     if (declared.insert(output.name).second && fact(output.name).stored && producer(output.name) == nullptr) {

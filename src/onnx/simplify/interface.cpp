@@ -37,6 +37,13 @@ std::vector<ValueInfo> declare_tensors(Source source, const std::vector<std::str
 
 }  // namespace
 
+Source freeze_initializers(Source source) {
+  std::unordered_set<std::string_view> stored;
+  for (const StoredTensor& weight : source.graph.initializers) stored.insert(weight.name);
+  std::erase_if(source.graph.inputs, [&](const ValueInfo& input) { return stored.contains(input.name); });
+  return source;
+}
+
 Source pin_shapes(Source source, const std::map<std::string, Shape>& shapes) {
   if (shapes.empty()) return source;
   std::map<std::string, int64_t> symbols;
@@ -83,10 +90,12 @@ Source cut_model(Source source, const std::vector<std::string>& from, const std:
     if (!read.contains(name))
       fail(ErrorKind::bad_input, "no output depends on '{}'; cut at an earlier tensor", name);
   }
-  for (const ValueInfo& input : declared_inputs(source)) {
+  for (const ValueInfo& input : graph.inputs) {
     if (read.contains(input.name) && !is_cut(input.name)) inputs.push_back(input);
   }
-  std::erase_if(graph.initializers, [&](const StoredTensor& weight) { return is_cut(weight.name); });
+  std::erase_if(graph.initializers, [&](const StoredTensor& weight) {
+    return is_cut(weight.name) || !read.contains(weight.name);
+  });
   graph.nodes = std::move(nodes);
   graph.inputs = std::move(inputs);
   return source;

@@ -21,6 +21,9 @@ Simplified simplify_model(const Source& source, const std::set<std::string>& dis
 // What can be disabled.
 std::vector<std::string> simplification_names();
 
+// Makes plain constants of the inputs that have an initializer, which a caller could otherwise replace.
+Source freeze_initializers(Source source);
+
 // Fixes the shapes of inputs, and with them the extents of other inputs that share a symbol.
 Source pin_shapes(Source source, const std::map<std::string, Shape>& shapes);
 

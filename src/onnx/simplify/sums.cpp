@@ -47,6 +47,8 @@ bool unroll_short_sum(Editor& editor, const SourceNode& node) {
   const int axis = axes && axes->size() == 1 ? axis_within(axes->front(), data.rank()) : -1;
   const int64_t count = axis < 0 ? 0 : (*data.dims)[axis].extent;
   if (count < 1 || count > kLongestUnrolledSum) return false;
+  // Runtimes sum 16-bit numbers in float32, whereas a chain of Adds would round and overflow on its way.
+  if (count > 2 && bits_of(data.type) < 32) return false;
   const bool is_private = editor.private_producer(node, 0) != nullptr;
   std::string sum = add_term(editor, node.inputs[0], axis, 0, is_private);
   for (int64_t index = 1; index < count; ++index) {

@@ -68,23 +68,42 @@ int channel_axis_of(const SourceNode* layer) {
   return -1;
 }
 
-// Nothing, if a product is not finite in the weights' type.
+// Nothing, if a product is not finite in the weights' type, or if a channel sinks to where it loses digits.
 std::optional<Tensor> scaled_weights(const Tensor& weights, int axis, const PerChannel& scale) {
   const Tensor wide = weights.converted(DType::f32);
   const Tensor scaled(DType::f32, weights.shape());
-  const float largest = weights.dtype() == DType::f16 ? 65504.0F : 3e38F;
+  const bool is_f16 = weights.dtype() == DType::f16;
+  const float largest = is_f16 ? 65504.0F : 3e38F, least_normal = is_f16 ? 0x1p-14F : 0x1p-126F;
   const int64_t run = row_major_strides(weights.shape())[axis];
   const float* from = wide.data<float>();
   float* to = scaled.data<float>();
+  std::vector<float> peaks(scale.size());  // of each channel, before scaling
   bool fits = true;
   for (int64_t start = 0; start < weights.size(); start += run) {
-    const auto factor = static_cast<float>(scale[start / run % scale.size()]);
+    const size_t channel = start / run % scale.size();
     for (int64_t index = start; index < start + run; ++index) {
-      to[index] = from[index] * factor;
+      to[index] = static_cast<float>(from[index] * scale[channel]);
       fits &= std::abs(to[index]) <= largest;
+      peaks[channel] = std::max(peaks[channel], std::abs(from[index]));
     }
   }
+  for (size_t channel = 0; channel < scale.size(); ++channel) {
+    const double peak = peaks[channel] * std::abs(scale[channel]);
+    fits &= peak == 0 || peak >= std::min(least_normal, peaks[channel]);
+  }
   return fits ? std::optional(scaled.converted(weights.dtype())) : std::nullopt;
+}
+
+// Where y + 1 is zero, y + 1 + 1e-8 is not, but y + (1 + 1e-8) is. So one number, such as an epsilon, never
+// joins a bias. A learned shift, which differs between channels, does if that rounds as the layer's own sum
+// does: the bias neither swamps it nor cancels against it.
+bool may_join_bias(const PerChannel& shift, const PerChannel& bias, DType dtype) {
+  const bool is_learned = std::ranges::count(shift, shift.front()) != shift.size();
+  const double half_the_digits = dtype == DType::f32 ? 0x1p-12 : 0x1p-4;
+  return std::ranges::equal(bias, shift, [&](double first, double second) {
+    const double least = std::min(std::abs(second), std::abs(first + second));
+    return first == 0 || second == 0 || (is_learned && least >= half_the_digits * std::abs(first));
+  });
 }
 
 bool fold_into_layer(Editor& editor, const SourceNode& node, size_t data) {
@@ -101,6 +120,9 @@ bool fold_into_layer(Editor& editor, const SourceNode& node, size_t data) {
                                        ? PerChannel(channels)
                                        : per_channel(editor.operand(*layer, 2), channels, 0);
   if (!map || !bias) return false;
+  // A BatchNormalization is one operator, whose order of additions ONNX leaves open.
+  if (node.op_type != "BatchNormalization" && !may_join_bias(map->shift, *bias, weights->dtype()))
+    return false;
   for (int64_t index = 0; index < channels; ++index) {
     (*bias)[index] = (*bias)[index] * map->scale[index] + map->shift[index];
   }
