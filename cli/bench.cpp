@@ -25,10 +25,10 @@ class BenchCommand : public Command {
   }
 
   ExitStatus run() override {
+    const Destinations destinations({json_});
     const EngineOptions options = common_.engine_options();
-    check_destination(json_);
     benchmark_.seconds = seconds_.value_or(benchmark_.seconds);
-    const LoadedModel loaded = load_with_data(model_, inputs_, options);
+    const LoadedModel loaded = load_with_data(model_, inputs_, options, destinations);
 
     show_progress("timing", 0, 1);
     const analysis::Benchmark result =

@@ -1,11 +1,10 @@
-#include <filesystem>
-
 #include "analysis/checked_engine.h"
 #include "analysis/table.h"
 #include "analysis/test_folder.h"
 #include "analysis/text_report.h"
 #include "common_arguments.h"
 #include "console.h"
+#include "destinations.h"
 #include "engine/configuration.h"
 
 namespace outpace::cli {
@@ -26,7 +25,7 @@ class BuildCommand : public Command {
             {model_argument(model_),
              {"-o,--output", "ENGINE", "The engine file to write", &output_, true},
              {"-i,--input", "[NAME=]FILE",
-              "A sample input on which to check an fp16 or bf16 engine; repeatable", &inputs_}},
+              "A sample input on which to check the engine against float32; repeatable", &inputs_}},
             common_.for_building(),
             {"outpace build resnet.onnx -o resnet.engine --precision fp16",
              "outpace build t5.onnx -o t5.engine --precision fp16 --input ids.npy --input mask.npy",
@@ -34,10 +33,14 @@ class BuildCommand : public Command {
   }
 
   ExitStatus run() override {
+    if (output_.empty()) fail(ErrorKind::bad_input, "the engine's name is empty. Give one with -o.");
+    Destinations destinations({output_});
     EngineOptions options = common_.engine_options();
     ModelFile model = read_model_file(model_);
-    check_output(model);
+    if (model.saved) destinations.allow_in_place(model_, output_);
     const std::vector<analysis::Sample> samples = read_samples(model.source);
+    note_data_sets(model_);
+    destinations.check();
     if (model.saved && !samples.empty()) check_again(model, options);
     const auto [built, check] = analysis::build_checked_engine(std::move(model), options, samples);
     const Engine& engine = *built;
@@ -50,8 +53,8 @@ class BuildCommand : public Command {
     show_progress("saving", 0, 1);
     engine.save(output_);
     print(analysis::text_report(engine));
-    if (!check.empty()) print(fmt::format("Checked {}\n", analysis::printable(check)));
-    print(fmt::format("Wrote {}\n", analysis::printable(output_)));
+    if (!check.empty()) print(fmt::format("Checked {}\n", printable(check)));
+    print(fmt::format("Wrote {}\n", printable(output_)));
     return ExitStatus::done;
   }
 
@@ -63,18 +66,6 @@ class BuildCommand : public Command {
     for (const std::string& path : analysis::data_sets_in(model_))
       samples.push_back(analysis::read_data_set(path, source).inputs);
     return samples;
-  }
-
-  void check_output(const ModelFile& model) const {
-    if (output_.empty()) fail(ErrorKind::bad_input, "the engine's name is empty. Give one with -o.");
-    check_destination(output_);
-    const auto is_output = [&](const std::filesystem::path& path) {
-      std::error_code missing;
-      return std::filesystem::equivalent(path, output_, missing);
-    };
-    if (!model.saved && (is_output(model_) || is_output(std::filesystem::path(model_) / kModelInFolder))) {
-      fail(ErrorKind::bad_input, "{} is the ONNX model itself. Give the engine another name.", output_);
-    }
   }
 
   std::string model_, output_;

@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <cmath>
 
-#include "base/error.h"
+#include "base/printable.h"
 #include "command.h"
 #include "engine/options.h"
 #include "engine/release.h"
@@ -107,7 +107,7 @@ Command* parse_command_line(int argc, const char* const* argv,
     app.exit(request);
     return nullptr;
   } catch (const CLI::ParseError& error) {
-    if (argc < 2) fail(ErrorKind::bad_input, "a command is needed.\n\n{}", app.help());
+    if (argc < 2) throw MultilineError(ErrorKind::bad_input, "a command is needed.\n\n" + app.help());
     check_spelling(app, argc, argv);
     const std::string command = argv[1][0] == '-' ? "" : std::string(argv[1]) + " ";
     fail(ErrorKind::bad_input, "{}. See 'outpace {}--help'.", error.what(), command);

@@ -1,7 +1,5 @@
 #include "common_arguments.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <sstream>
@@ -66,7 +64,7 @@ std::vector<Argument> CommonArguments::for_building() {
       arguments.end(),
       {{"--threads", "N", "CPU threads; by default all usable cores", &threads_},
        {"--no-tune", "", "Take the first guess for each step instead of timing the candidates", &no_tune_},
-       {"--no-check", "", "Do not compare an fp16 or bf16 engine with float32, nor promote nodes",
+       {"--no-check", "", "Do not compare a tf32, fp16 or bf16 engine with float32, nor promote nodes",
         &no_check_},
        {"--no-cache", "", "Neither read nor write the cache of kernels and tactics", &no_cache_},
        {"--cache-dir", "DIR", "Where that cache is; 'outpace env' shows the default", &cache_folder_}});
@@ -135,23 +133,6 @@ std::vector<NamedTensor> read_inputs(const std::vector<std::string>& arguments, 
     }
   }
   return inputs;
-}
-
-void check_destination(const std::string& path) {
-  if (path.empty()) return;
-  std::error_code unreadable;
-  const fs::file_status status = fs::status(path, unreadable);
-  if (fs::is_directory(status))
-    fail(ErrorKind::bad_input, "cannot write {}: it is a folder. Name a file.", path);
-  if (fs::is_other(status) || path.starts_with("/dev/")) return;  // a stream, which needs no folder
-  const std::string folder = fs::absolute(path).parent_path().string();
-  if (!fs::is_directory(folder, unreadable)) {
-    fail(ErrorKind::bad_input, "cannot write {}: there is no folder {}. Create it first.", path, folder);
-  }
-  if (access(folder.c_str(), W_OK) != 0) {
-    fail(ErrorKind::bad_input, "cannot write {}: the folder {} is not writable. Choose another.", path,
-         folder);
-  }
 }
 
 }  // namespace outpace::cli

@@ -37,7 +37,4 @@ Argument tolerance_argument(std::optional<double>& tolerance);
 // Reads each [NAME=]FILE.
 std::vector<NamedTensor> read_inputs(const std::vector<std::string>& arguments, const Signature& signature);
 
-// Fails, before any long work, if a file could not be written at `path`. An empty path passes.
-void check_destination(const std::string& path);
-
 }  // namespace outpace::cli

@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <mutex>
 
-#include "analysis/table.h"
+#include "base/printable.h"
 
 namespace outpace::cli {
 namespace {
@@ -38,22 +38,23 @@ void replace_progress(const std::string& text) {
 
 void print_aside(std::string_view label, std::string_view message) {
   replace_progress("");
-  write_all(stderr, fmt::format("{}: {}\n", label, analysis::printable(message)));
+  write_all(stderr, fmt::format("{}: {}\n", label, message));
 }
 
 }  // namespace
 
 void print(std::string_view text) {
   replace_progress("");
-  if (!write_all(stdout, text)) fail(ErrorKind::device, "cannot write to standard output. Is the disk full?");
+  if (!write_all(stdout, printable_lines(text)))
+    fail(ErrorKind::device, "cannot write to standard output. Is the disk full?");
 }
 
 void print_notes(const std::vector<std::string>& notes) {
-  for (const std::string& note : notes) print_aside("note", note);
+  for (const std::string& note : notes) print_aside("note", printable(note));
 }
 
 ExitStatus report_error(const Error& error) {
-  print_aside("error", error.what());
+  print_aside("error", printable_lines(error.what()));
   const bool fault = error.kind() == ErrorKind::device || error.kind() == ErrorKind::internal;
   return fault ? ExitStatus::fault : ExitStatus::bad_input;
 }

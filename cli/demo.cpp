@@ -3,6 +3,7 @@
 #include "analysis/text_report.h"
 #include "common_arguments.h"
 #include "console.h"
+#include "destinations.h"
 #include "onnx/writer.h"
 
 namespace outpace::cli {
@@ -21,12 +22,13 @@ class DemoCommand : public Command {
   }
 
   ExitStatus run() override {
+    const Destinations destinations({output_});
     const EngineOptions options = common_.engine_options();
-    check_destination(output_);
+    destinations.check();
     const onnx::Source source = analysis::demo_network();
     if (!output_.empty()) {
       onnx::write_model(source, output_);
-      print(fmt::format("Wrote {}\n\n", analysis::printable(output_)));
+      print(fmt::format("Wrote {}\n\n", printable(output_)));
     }
     const auto engine = std::make_shared<const Engine>(ModelFile{source}, options);
     print_notes(engine->notes());

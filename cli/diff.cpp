@@ -25,11 +25,12 @@ class DiffCommand : public Command {
   }
 
   ExitStatus run() override {
+    const Destinations destinations({json_, html_});
     const EngineOptions options = common_.engine_options();
-    for (const std::string& path : {json_, html_}) check_destination(path);
     comparing_.seconds = seconds_.value_or(comparing_.seconds);
     ModelFile second = read_model_file(b_);  // a wrong path should not wait for A's build
-    const LoadedModel a = load_with_data(a_, inputs_, options);
+    note_data_sets(b_);
+    const LoadedModel a = load_with_data(a_, inputs_, options, destinations);
     EngineOptions second_options = with_shapes_of(*a.engine, second, options);
     const auto b = analysis::build_checked_engine(std::move(second), std::move(second_options)).engine;
     print_notes(b->notes());

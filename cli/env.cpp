@@ -18,8 +18,7 @@ class EnvCommand : public Command {
 
   ExitStatus run() override {
     print(fmt::format("Outpace {}\n\nDevices and libraries\n{}\nCache folder\n  {}\n", release(),
-                      analysis::text_report(all_components()),
-                      analysis::printable(DiskCache::default_folder())));
+                      analysis::text_report(all_components()), printable(DiskCache::default_folder())));
     return ExitStatus::done;
   }
 };

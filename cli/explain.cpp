@@ -29,9 +29,10 @@ class ExplainCommand : public Command {
   }
 
   ExitStatus run() override {
+    const Destinations destinations({json_, html_, trace_});
     const EngineOptions options = common_.engine_options();
-    for (const std::string& path : {json_, html_, trace_}) check_destination(path);
-    const analysis::Explanation result = profile_.empty() ? measure(options) : read_profile(options);
+    const analysis::Explanation result =
+        profile_.empty() ? measure(options, destinations) : read_profile(options, destinations);
     print_notes(result.notes);
     print(analysis::text_report(result, all_));
     if (!json_.empty()) write_file(json_, {analysis::json_report(result)});
@@ -41,8 +42,8 @@ class ExplainCommand : public Command {
   }
 
  private:
-  analysis::Explanation measure(const EngineOptions& options) const {
-    const LoadedModel loaded = load_with_data(model_, inputs_, options);
+  analysis::Explanation measure(const EngineOptions& options, const Destinations& destinations) const {
+    const LoadedModel loaded = load_with_data(model_, inputs_, options, destinations);
     show_progress("timing", 0, 1);
     analysis::ExplainOptions explaining{.time_unoptimized = !no_baseline_};
     explaining.seconds = seconds_.value_or(explaining.seconds);
@@ -52,9 +53,11 @@ class ExplainCommand : public Command {
     return result;
   }
 
-  analysis::Explanation read_profile(const EngineOptions& options) const {
+  analysis::Explanation read_profile(const EngineOptions& options, const Destinations& destinations) const {
     const std::vector<analysis::ProfiledLayer> layers = analysis::read_trt_profile(profile_);
     ModelFile model = read_model_file(model_);
+    note_data_sets(model_);
+    destinations.check();
     model.source.operators = options.operators;
     const InputShapes shapes =
         Signature(model.source).checked(options.shapes.empty() ? InputShapes() : options.shapes.front());

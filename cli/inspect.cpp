@@ -14,6 +14,13 @@
 namespace outpace::cli {
 namespace {
 
+Graph with_printable_ports(Graph graph) {
+  for (std::vector<Port>* ports : {&graph.inputs, &graph.outputs}) {
+    for (Port& port : *ports) port.name = printable(port.name);
+  }
+  return graph;
+}
+
 class InspectCommand : public Command {
  public:
   Usage usage() override {
@@ -81,11 +88,11 @@ class InspectCommand : public Command {
   void print_stages(const OutlinedSegment& segment, const PlanTarget& target,
                     const EngineOptions& options) const {
     const Graph optimized = optimize_for(segment.graph, target, options.disabled);
-    if (graph_) print(analysis::printable(to_text(optimized)));
+    if (graph_) print(to_text(with_printable_ports(optimized)));
     if (!plan_) return;
     Plan plan = plan_for(optimized, target, options.disabled);
     adopt_checks(plan, segment.checks);
-    print(analysis::printable(to_text(plan)) + analysis::count_steps(plan) + "\n");
+    print(to_text(plan) + analysis::count_steps(plan) + "\n");
   }
 
   std::string model_, target_;

@@ -9,7 +9,7 @@
 namespace outpace::cli {
 
 LoadedModel load_with_data(const std::string& path, const std::vector<std::string>& inputs,
-                           EngineOptions options) {
+                           EngineOptions options, const Destinations& destinations) {
   ModelFile model = read_model_file(path);
   const std::vector<std::string> data_sets = analysis::data_sets_in(path);
   std::optional<analysis::DataSet> data;
@@ -18,6 +18,8 @@ LoadedModel load_with_data(const std::string& path, const std::vector<std::strin
   } else if (!data_sets.empty() && options.shapes.empty()) {
     data = analysis::read_data_set(data_sets.front(), model.source);
   }
+  note_data_sets(path);
+  destinations.check();
   std::vector<analysis::Sample> samples;
   if (data) {
     options = analysis::declaring_shapes_of(data->inputs, model, options);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "analysis/test_folder.h"
+#include "destinations.h"
 #include "engine/engine.h"
 
 namespace outpace::cli {
@@ -19,8 +20,9 @@ struct LoadedModel {
 };
 
 // Builds the engine and prints its notes. The data comes from the --input arguments, else from a test
-// folder's first data set unless shapes are given, else it is generated.
+// folder's first data set unless shapes are given, else it is generated. The destinations are checked
+// before the build.
 LoadedModel load_with_data(const std::string& path, const std::vector<std::string>& inputs,
-                           EngineOptions options);
+                           EngineOptions options, const Destinations& destinations);
 
 }  // namespace outpace::cli

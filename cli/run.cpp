@@ -5,6 +5,7 @@
 #include "base/npy.h"
 #include "common_arguments.h"
 #include "console.h"
+#include "destinations.h"
 #include "engine/execution_context.h"
 
 namespace outpace::cli {
@@ -25,19 +26,25 @@ class RunCommand : public Command {
   }
 
   ExitStatus run() override {
+    Destinations destinations;
     const EngineOptions options = common_.engine_options();
     ModelFile model = read_model_file(model_);
     const Signature signature(model.source);
     const std::vector<NamedTensor> inputs = read_inputs(inputs_, signature);
     signature.bind(inputs);  // a wrong input should not cost a build
+    std::vector<std::string> paths(model.source.graph.outputs.size());
+    for (size_t i = 0; i < paths.size(); ++i)
+      paths[i] = std::filesystem::path(folder_) / fmt::format("output_{}.npy", i);
+    destinations.add_in_folder(folder_, paths);
+    destinations.check();
     const auto engine = analysis::build_checked_engine(std::move(model), options, {inputs}).engine;
     print_notes(engine->notes());
-    write_outputs(ExecutionContext(engine).run(inputs));
+    write_outputs(ExecutionContext(engine).run(inputs), paths);
     return ExitStatus::done;
   }
 
  private:
-  void write_outputs(const std::vector<NamedTensor>& outputs) const {
+  void write_outputs(const std::vector<NamedTensor>& outputs, const std::vector<std::string>& paths) const {
     std::error_code error;
     std::filesystem::create_directories(folder_, error);
     if (error) {
@@ -48,9 +55,8 @@ class RunCommand : public Command {
     for (size_t i = 0; i < outputs.size(); ++i) {
       const std::string& name = outputs[i].name;
       const Tensor& tensor = outputs[i].tensor;
-      const std::string path = (std::filesystem::path(folder_) / fmt::format("output_{}.npy", i)).string();
-      write_npy(path, tensor);
-      table.add_row({path, name, std::string(name_of(tensor.dtype())), to_string(tensor.shape())});
+      write_npy(paths[i], tensor);
+      table.add_row({paths[i], name, std::string(name_of(tensor.dtype())), to_string(tensor.shape())});
     }
     print("Wrote\n" + table.text());
   }

@@ -5,6 +5,8 @@
 #include "analysis/table.h"
 #include "common_arguments.h"
 #include "console.h"
+#include "destinations.h"
+#include "engine/failure.h"
 #include "engine/spelling.h"
 #include "onnx/writer.h"
 #include "plugin/registry.h"
@@ -25,6 +27,7 @@ class SimplifyCommand : public Command {
          {"--to", "TENSOR", "Make these tensors the only outputs; repeatable", &to_},
          {"--argmax", "OUTPUT[:AXIS]", "Replace an output by its ArgMax along AXIS, by default 1",
           &argmaxes_},
+         {"--freeze-initializers", "", "Turn inputs that have an initializer into constants", &freezes_},
          {"--disable", "NAME[,NAME]", "Switch rewrites off; an unknown name lists them all", &disabled_},
          {"--check-shape", "NAME:1x3x224x224", "A shape to check a dynamic model at; repeatable",
           &check_shapes_},
@@ -41,9 +44,14 @@ class SimplifyCommand : public Command {
   ExitStatus run() override {
     const std::set<std::string> disabled = disabled_rewrites();
     if (output_.empty()) fail(ErrorKind::bad_input, "the result's name is empty. Give one with -o.");
-    check_destination(output_);
+    Destinations destinations({output_});
     onnx::Source original = read_model_file(model_).source;
     original.operators = plugin::load_plugins(plugins_);
+    // In place, a model of over 2 GB also replaces the weights that it keeps where write_model does.
+    if (destinations.allow_in_place(model_, output_)) destinations.allow_replacing(output_ + ".data");
+    note_data_sets(model_);
+    destinations.check();
+    if (freezes_) original = onnx::freeze_initializers(std::move(original));
     check_tensor_names(original.graph);
     const onnx::Source wanted = onnx::cut_model(pinned(original), from_, to_);
     show_progress("simplifying", 0, 1);
@@ -52,9 +60,16 @@ class SimplifyCommand : public Command {
     const onnx::Source with_scores = result.source;
     for (const std::string& argmax : argmaxes_) result.source = with_argmax(result.source, argmax);
     print(analysis::describe_simplification(original, result));
+    if (const size_t kept = result.source.graph.inputs.size() -
+                            onnx::freeze_initializers(result.source).graph.inputs.size()) {
+      print_notes(
+          {fmt::format("a caller may replace the initializers of {}, so nothing was folded into them. "
+                       "Give --freeze-initializers to make them constants.",
+                       counted(kept, "input"))});
+    }
     if (!no_check_ && !matches(wanted, with_scores)) return ExitStatus::check_failed;
     onnx::write_model(result.source, output_);
-    print(fmt::format("Wrote {}\n", analysis::printable(output_)));
+    print(fmt::format("Wrote {}\n", printable(output_)));
     return ExitStatus::done;
   }
 
@@ -111,11 +126,11 @@ class SimplifyCommand : public Command {
       for (const analysis::OutputCheck& output : data_set.outputs) {
         largest = std::max(largest, output.relative_l2_error);
         if (output.passed()) continue;
-        report_error(
-            {ErrorKind::internal,
-             fmt::format("nothing was written, because output '{}' differs from the original's at {}: {}. "
-                         "Find the rewrite with --disable, or allow it with --tolerance.",
-                         output.name, data_set.name, output.problem)});
+        report_error(as_error(Error{
+            ErrorKind::internal,
+            fmt::format("nothing was written, because output '{}' differs from the original's at {}: {}. "
+                        "Find the rewrite with --disable, or allow it with --tolerance.",
+                        output.name, data_set.name, output.problem)}));
         return false;
       }
       print(fmt::format("Matches the original at {}, with a relative L2 error of {:.1e}\n", data_set.name,
@@ -127,7 +142,7 @@ class SimplifyCommand : public Command {
   std::string model_, output_;
   std::vector<std::string> shapes_, from_, to_, argmaxes_, disabled_, check_shapes_, plugins_;
   std::optional<double> tolerance_;
-  bool no_check_ = false;
+  bool freezes_ = false, no_check_ = false;
 };
 
 }  // namespace

@@ -1,13 +1,14 @@
 #include <algorithm>
 #include <cstdio>
 #include <ctime>
-#include <filesystem>
+#include <sstream>
 
 #include "analysis/checked_engine.h"
 #include "analysis/sample_inputs.h"
 #include "analysis/table.h"
 #include "common_arguments.h"
 #include "console.h"
+#include "destinations.h"
 #include "engine/chained_program.h"
 #include "engine/engine.h"
 #include "engine/failure.h"
@@ -23,13 +24,6 @@ namespace {
 
 constexpr int kMostStreams = 64, kMostIterations = 100'000'000, kMostGpus = 1024;
 
-// Names may hold line ends, and every line of the log must carry its prefix.
-std::string on_one_line(const std::string& text) {
-  std::string line;
-  for (const char letter : analysis::printable(text)) line += letter == '\n' ? "\\n" : std::string(1, letter);
-  return line;
-}
-
 // Errors and warnings go to standard error, as trtexec's do.
 void log_lines(char level, const Lines& lines) {
   const std::time_t now = std::time(nullptr);
@@ -37,13 +31,17 @@ void log_lines(char level, const Lines& lines) {
   char stamp[32] = "";
   std::strftime(stamp, sizeof stamp, "%m/%d/%Y-%H:%M:%S", localtime_r(&now, &local));
   std::string text;
-  for (const std::string& line : lines)
-    text += fmt::format("[{}] [{}] {}\n", stamp, level, on_one_line(line));
+  for (const std::string& line : lines) text += fmt::format("[{}] [{}] {}\n", stamp, level, printable(line));
   if (level == 'E' || level == 'W') {
     std::fputs(text.c_str(), stderr);
   } else {
     print(text);
   }
+}
+
+void log_error(const Error& error) {
+  std::istringstream message(error.what());
+  for (std::string line; std::getline(message, line);) log_lines('E', {line});
 }
 
 // The shapes to tune for. Any other shape is planned when it is first used, so the bounds are only checked.
@@ -95,15 +93,20 @@ std::optional<Precision> permitted_precision(const Flags& flags, DeviceChoice de
   }
 }
 
-std::shared_ptr<const Engine> make_engine(const Flags& flags) {
+std::shared_ptr<const Engine> make_engine(const Flags& flags, Destinations& destinations) {
   if (!flags.has("onnx") && !flags.has("loadEngine")) {
     fail(ErrorKind::bad_input,
          "a model is needed. Give --onnx=FILE or --loadEngine=FILE; --help lists the flags.");
   }
-  ModelFile model = read_model_file(flags.text(flags.has("loadEngine") ? "loadEngine" : "onnx"));
+  const std::string path = flags.text(flags.has("loadEngine") ? "loadEngine" : "onnx");
+  ReadLog::note(flags.text("onnx"));  // even if an engine is loaded instead
+  ModelFile model = read_model_file(path);
+  if (model.saved) destinations.allow_in_place(path, flags.text("saveEngine"));
   const Signature signature(model.source);
   EngineOptions options{.tune = flags.count("builderOptimizationLevel", 3, 0, 5) > 0};
   options.operators = plugin::load_plugins(flags.plugins());
+  for (const auto& [input, file] : flags.by_input("loadInputs", signature)) ReadLog::note(file);
+  destinations.check();
   if (const int gpu = flags.count("device", 0, 0, kMostGpus); gpu > 0)
     options.device = {DeviceKind::cuda, gpu};
   if (!flags.has("noBuilderCache")) options.cache = DiskCache(DiskCache::default_folder());
@@ -167,18 +170,14 @@ TimingOptions timing_options(const Flags& flags) {
 
 void build_and_time(const Flags& flags) {
   log_lines('I', flags.notes());
-  for (const char* file : {"saveEngine", "exportTimes", "exportProfile", "exportOutput", "exportLayerInfo"}) {
-    check_destination(flags.text(file));
-    std::error_code missing;
-    if (std::filesystem::equivalent(flags.text(file), flags.text("onnx"), missing)) {
-      fail(ErrorKind::bad_input, "--{} names the ONNX model itself. Give it another file.", file);
-    }
-  }
+  Destinations destinations;
+  for (const char* flag : {"saveEngine", "exportTimes", "exportProfile", "exportOutput", "exportLayerInfo"})
+    destinations.add(flags.text(flag));
   TimingOptions timing = timing_options(flags);
   const std::vector<double> percentiles = flags.percentiles();
   const int queries_per_line = flags.count("avgRuns", 10, 1, kMostIterations);
 
-  const std::shared_ptr<const Engine> engine = make_engine(flags);
+  const std::shared_ptr<const Engine> engine = make_engine(flags, destinations);
   if (flags.has("saveEngine")) engine->save(flags.text("saveEngine"));
   InputShapes shapes = flags.shapes("shapes", engine->signature());
   shapes.merge(engine->default_shapes());
@@ -238,7 +237,7 @@ std::optional<ExitStatus> run_if_trtexec(int argc, const char* const* argv) {
   if (!is_named && (argc < 2 || words[1] != "trtexec")) return std::nullopt;
   const auto print_status = [&](std::string_view status) {
     print(fmt::format("&&&& {} Outpace.trtexec [Outpace v{}] # {}\n", status, release(),
-                      trtexec::on_one_line(joined(words, " "))));
+                      printable(joined(words, " "))));
   };
   try {
     const trtexec::Flags flags({words.begin() + (is_named ? 1 : 2), words.end()});
@@ -246,7 +245,7 @@ std::optional<ExitStatus> run_if_trtexec(int argc, const char* const* argv) {
     print_status("RUNNING");
     trtexec::build_and_time(flags);
   } catch (const std::exception& exception) {
-    trtexec::log_lines('E', {as_error(exception).what()});
+    trtexec::log_error(as_error(exception));
     print_status("FAILED");
     return ExitStatus::check_failed;
   }

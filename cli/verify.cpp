@@ -1,12 +1,28 @@
 #include <algorithm>
+#include <filesystem>
 
 #include "analysis/json_report.h"
+#include "analysis/test_folder.h"
 #include "analysis/text_report.h"
 #include "common_arguments.h"
 #include "console.h"
+#include "destinations.h"
 
 namespace outpace::cli {
 namespace {
+
+// Reads a model and its data ahead of their turn, since only that tells which files they refer to.
+void note_files_of(const std::string& path) {
+  if (std::error_code unreadable; std::filesystem::is_other(path, unreadable)) return;  // a pipe is read once
+  note_data_sets(path);
+  try {
+    const ModelFile model = read_model_file(path);
+    for (const std::string& data_set : analysis::data_sets_in(path))
+      analysis::read_data_set(data_set, model.source);
+  } catch (const Error&) {
+    // Its verification will report that.
+  }
+}
 
 class VerifyCommand : public Command {
  public:
@@ -23,8 +39,11 @@ class VerifyCommand : public Command {
   }
 
   ExitStatus run() override {
+    const Destinations destinations({json_});
     const EngineOptions options = common_.engine_options();
-    check_destination(json_);
+    // Only a file that exists can be an input.
+    if (InputFile::at(json_)) std::ranges::for_each(paths_, note_files_of);
+    destinations.check();
     std::vector<analysis::Verification> results;
     ExitStatus worst = ExitStatus::done;
     const auto on_failure = no_diagnosis_ ? analysis::OnFailure::report : analysis::OnFailure::diagnose;

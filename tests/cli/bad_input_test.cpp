@@ -46,7 +46,7 @@ TEST_F(Cli, RefusesBadUsage) {
   EXPECT_TRUE(fails(2, "bench conv.onnx --disable wgmma,nothing", {"'nothing'", "epilogues"}));
   EXPECT_TRUE(fails(2, "inspect conv.onnx --plan --target h1000", {"Did you mean 'h100'?"}));
   EXPECT_TRUE(fails(2, "build conv.onnx -o absent/conv.engine", {"no folder"}));
-  EXPECT_TRUE(fails(2, "build conv.onnx -o ./conv.onnx", {"the ONNX model itself"}));
+  EXPECT_TRUE(fails(2, "build conv.onnx -o ./conv.onnx", {"would destroy the input"}));
 }
 
 TEST_F(Cli, ListsAllUnsupportedNodesBeforeLookingForTheGpu) {

@@ -149,7 +149,7 @@ def test_exports_keep_names_as_text(trtexec: Run) -> None:
         ("--shapes=image:1x3", "not an input"),
         ("--shapes=*:9x3 --maxShapes=*:8x3", "wrong order"),
         ("--loadInputs=in:0:m.onnx", "needs 12"),
-        ("--saveEngine=m.onnx", "the ONNX model itself"),
+        ("--saveEngine=m.onnx", "would destroy the input"),
         ("--loadEngine=missing.trt", "missing.trt"),
     ],
 )
