@@ -11,6 +11,7 @@
 #include "destinations.h"
 #include "engine/chained_program.h"
 #include "engine/engine.h"
+#include "engine/execution_context.h"
 #include "engine/failure.h"
 #include "engine/release.h"
 #include "engine/spelling.h"
@@ -196,6 +197,13 @@ void build_and_time(const Flags& flags) {
   if (flags.has("exportLayerInfo")) write_file(flags.text("exportLayerInfo"), {layers_json(*program)});
   if (!runs) return;
 
+  // Timed runs report no index that is out of range, and the user's own inputs may hold one.
+  if (flags.has("loadInputs")) {
+    std::vector<NamedTensor> named;
+    for (const onnx::ValueInfo& input : engine->signature().inputs())
+      named.push_back({input.name, inputs[named.size()]});
+    ExecutionContext(engine).run(named);
+  }
   timing.overlaps_copies = engine->device_kind() == DeviceKind::cuda;
   const Trace trace = time_queries(*program, inputs, timing);
   log_lines(

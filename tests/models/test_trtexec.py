@@ -155,3 +155,12 @@ def test_exports_keep_names_as_text(trtexec: Run) -> None:
 )
 def test_fails_with_the_reason(flags: str, message: str, trtexec: Run) -> None:
     assert message in trtexec("--onnx=m.onnx", *flags.split(), status=1).stderr
+
+
+def test_a_loaded_index_that_is_out_of_range_fails(trtexec: Run) -> None:
+    g = Graph("table")
+    g.output(g.op("Gather", g.input("table", [4, 3]), g.input("ids", [2], onnx.TensorProto.INT64)), [2, 3])
+    onnx.save(helper.make_model(g.proto(), opset_imports=[helper.make_opsetid("", 17)]), "table.onnx")
+    np.int64([1, 4]).tofile("ids.bin")
+    done = trtexec("--onnx=table.onnx", "--loadInputs=ids:ids.bin", "--dumpOutput", *QUICK, status=1)
+    assert "index 4 is out of range" in done.stdout + done.stderr
