@@ -98,6 +98,24 @@ Action ring_loop(Op op) {
   }
 }
 
+struct ShiftLeft {
+  uint64_t operator()(uint64_t bits, uint64_t places) const { return places < 64 ? bits << places : 0; }
+};
+
+struct ShiftRight {
+  uint64_t operator()(uint64_t bits, uint64_t places) const { return places < 64 ? bits >> places : 0; }
+};
+
+// Random numbers are made of these.
+Action uint64_loop(Op op) {
+  switch (op) {
+    case Op::bit_xor: return combine<uint64_t, std::bit_xor<>>;
+    case Op::shift_left: return combine<uint64_t, ShiftLeft>;
+    case Op::shift_right: return combine<uint64_t, ShiftRight>;
+    default: return ring_loop<uint64_t>(op);
+  }
+}
+
 // A function of 64 bits, wrapped to a narrower integer.
 template <typename Narrow, typename Function>
 struct Wrapped {
@@ -192,7 +210,8 @@ Action plain_loop(Op op, DType operand_type, DType result_type) {
     if (from == DType::f32) return float_library_loop(op);
     if (from == DType::f64) return ring_loop<double>(op);
     if (from == DType::i32) return int32_loop(op);
-    return from == DType::i64 || from == DType::u64 ? ring_loop<uint64_t>(op) : nullptr;
+    if (from == DType::u64) return uint64_loop(op);
+    return from == DType::i64 ? ring_loop<uint64_t>(op) : nullptr;
   }
   if (from == DType::f32 && result_type == DType::f64) return convert<float, double>;
   if (Action loop = from == DType::f32 ? truncation_loop(result_type) : nullptr) return loop;
