@@ -110,6 +110,9 @@ outpace_status outpace_options_set_precision(outpace_options* options, const cha
 /* Of one run on the CPU; 0 for all usable cores. */
 outpace_status outpace_options_set_threads(outpace_options* options, int threads);
 outpace_status outpace_options_set_tuning(outpace_options* options, int tune);
+/* Makes the random numbers of the engine's first, second and later runs the same as those of any other
+ * engine of this model and seed. Without a seed they never repeat. An engine file does not hold it. */
+outpace_status outpace_options_set_seed(outpace_options* options, uint64_t seed);
 /* Where kernels and tactics are cached; NULL for nowhere. */
 outpace_status outpace_options_set_cache_folder(outpace_options* options, const char* folder);
 outpace_status outpace_options_set_progress(outpace_options* options, outpace_progress progress, void* user);

@@ -57,6 +57,7 @@ void bind_options(nb::module_& module) {
       .def("precision", &Options::precision, kSelf)
       .def("threads", &Options::threads, kSelf)
       .def("tuning", &Options::tuning, kSelf)
+      .def("seed", &Options::seed, kSelf)
       .def("shape", &Options::shape, kSelf)
       .def("disable", &Options::disable, kSelf)
       .def("precision_check", &Options::precision_check, kSelf)

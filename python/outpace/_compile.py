@@ -1,4 +1,5 @@
 import logging
+import numbers
 import operator
 import os
 import pathlib
@@ -39,6 +40,7 @@ class Options(TypedDict, total=False):
     precision: str | None
     shapes: Shapes | Sequence[Shapes] | None
     threads: int
+    seed: int | None
     tune: bool
     check: bool
     pins: Iterable[str]
@@ -59,6 +61,7 @@ def compile(
     precision: str | None = None,
     shapes: Shapes | Sequence[Shapes] | None = None,
     threads: int = 0,
+    seed: int | None = None,
     tune: bool = True,
     check: bool = True,
     pins: Iterable[str] = (),
@@ -80,6 +83,7 @@ def compile(
         precision: "fp32", "tf32", "fp16" or "bf16". By default tf32 from Ampere on, and otherwise fp32.
         shapes: Shapes to tune for, by input name, or a list of such sets. Any other shape runs too.
         threads: Of one call on the CPU, or 0 for all cores.
+        seed: Makes the random numbers of the engine's calls reproducible. Without it they never repeat.
         tune: Whether to time the ways to carry out each step on a GPU.
         check: Whether to compare an fp16 or bf16 engine with float32, and promote the nodes that diverge.
         pins: Nodes or modules to keep in float32, by name. "*" and "?" are wildcards.
@@ -101,6 +105,7 @@ def compile(
             precision=precision,
             shapes=shapes,
             threads=threads,
+            seed=seed,
             tune=tune,
             check=check,
             pins=pins,
@@ -123,6 +128,8 @@ def compile(
     options.device("auto" if device is None else str(device))
     if precision is not None:
         options.precision(str(precision))
+    if seed is not None:
+        options.seed(checked_seed(seed))
     for pattern in each_name(pins):
         options.pin(pattern)
     for name in each_name(disable):
@@ -168,6 +175,12 @@ def is_tensorflow_model(model: object) -> bool:
         path = pathlib.Path(os.fsdecode(model))
         return path.suffix in (".h5", ".keras") or os.path.isfile(path / "saved_model.pb")  # noqa: PTH113
     return any(kind.__module__.partition(".")[0] in ("keras", "tensorflow") for kind in type(model).__mro__)
+
+
+def checked_seed(seed: object) -> int:
+    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**64:
+        raise BadInputError(f"`seed` is a whole number from 0 to 2**64 - 1, not {seed!r}.")
+    return int(seed)
 
 
 def each_name(names: Iterable[str]) -> Iterable[str]:

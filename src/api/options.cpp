@@ -66,6 +66,10 @@ outpace_status outpace_options_set_tuning(outpace_options* options, int tune) {
   return change(options, [&] { options->engine.tune = tune != 0; });
 }
 
+outpace_status outpace_options_set_seed(outpace_options* options, uint64_t seed) {
+  return change(options, [&] { options->engine.seed = seed; });
+}
+
 outpace_status outpace_options_set_cache_folder(outpace_options* options, const char* folder) {
   return change(options,
                 [&] { options->engine.cache = folder != nullptr ? DiskCache(folder) : DiskCache(); });

@@ -11,7 +11,7 @@ namespace outpace {
 
 // For a model with cuts, the plan joins the steps of the segments and is for reports only: a step that runs
 // several times is there once, with all its work. Its contexts take only inputs that lead the same way.
-// The engine must outlive the result.
+// The contexts take inputs_for_plan(). The engine must outlive the result.
 std::shared_ptr<const Program> program_for_inputs(const Engine& engine, const std::vector<Tensor>& inputs);
 
 // The unoptimized graph, with the same origins as that program's plan.

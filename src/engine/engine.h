@@ -10,6 +10,7 @@
 #include "engine/model_file.h"
 #include "engine/outline.h"
 #include "engine/pipeline.h"
+#include "engine/random_keys.h"
 #include "engine/recent_cache.h"
 #include "engine/signature.h"
 #include "ir/constant_cache.h"
@@ -49,6 +50,8 @@ class Engine {
   std::shared_ptr<const Program> program_for(const InputShapes& shapes) const;  // fails instead
   const DeclaredBuild& declared_build(const InputShapes& shapes) const { return declared_.at(shapes); }
 
+  RandomKeys& random_keys() const { return random_keys_; }
+
   SegmentStore& segments() const { return segments_; }
   // Plans a segment that the store does not hold, without tuning.
   std::shared_ptr<const Program> program_for_segment(const std::string& key, onnx::Segment segment) const;
@@ -75,6 +78,7 @@ class Engine {
   std::vector<std::string> notes_;
   double build_seconds_ = 0;
   mutable BuildCounters counters_;
+  mutable RandomKeys random_keys_{options_.seed};
   std::map<InputShapes, DeclaredBuild> declared_;
 
   mutable std::mutex planning_;  // held through a build, so a shape in `recent_` has a lock of its own

@@ -4,8 +4,8 @@
 
 namespace outpace {
 
-ExecutionContext::ExecutionContext(std::shared_ptr<const Engine> engine, OnFault on_fault)
-    : engine_(std::move(engine)), faults_(on_fault) {}
+ExecutionContext::ExecutionContext(std::shared_ptr<const Engine> engine, OnFault on_fault, Draws draws)
+    : engine_(std::move(engine)), faults_(on_fault), draws_(draws) {}
 
 const Prepared& ExecutionContext::prepared_for(const InputShapes& shapes) {
   if (const Prepared* found = recent_.find(shapes)) return *found;
@@ -19,9 +19,11 @@ void ExecutionContext::begin_call() {
 
 std::vector<NamedTensor> ExecutionContext::run(const std::vector<NamedTensor>& inputs) {
   const ExclusiveUse use(running_);
-  const std::vector<Tensor> bound = engine_->signature().bind(inputs);
+  std::vector<Tensor> bound = engine_->signature().bind(inputs);
   const Prepared& prepared = prepared_for(engine_->signature().shapes_of(bound));
   begin_call();
+  if (prepared.program && takes_random_key(prepared.program->plan(), bound.size()))
+    bound.push_back(engine_->random_keys().next(draws_));
   const std::vector<Tensor> outputs =
       prepared.program ? allocate_outputs(prepared.program->plan()) : segments_.run(bound);
   if (prepared.program) prepared.context->run(bound, outputs);
@@ -29,11 +31,13 @@ std::vector<NamedTensor> ExecutionContext::run(const std::vector<NamedTensor>& i
   return named_outputs(engine_->source(), outputs);
 }
 
-std::vector<DeviceTensor> ExecutionContext::enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
+std::vector<DeviceTensor> ExecutionContext::enqueue(std::vector<DeviceTensor> inputs, Queue& queue,
                                                     const OutputAllocator& allocate) {
   const ExclusiveUse use(running_);
   const Prepared& prepared = prepared_for(engine_->signature().shapes_of(inputs));
   begin_call();
+  if (prepared.program && takes_random_key(prepared.program->plan(), inputs.size()))
+    inputs.push_back(segments_.to_device(engine_->random_keys().next(draws_), queue));
   std::vector<DeviceTensor> outputs = prepared.program
                                           ? allocate_outputs(prepared.program->plan(), queue, allocate)
                                           : segments_.enqueue(inputs, queue, allocate);

@@ -11,7 +11,8 @@ namespace outpace {
 // The memory and streams with which one thread at a time runs an Engine.
 class ExecutionContext {
  public:
-  explicit ExecutionContext(std::shared_ptr<const Engine> engine, OnFault on_fault = OnFault::fail);
+  explicit ExecutionContext(std::shared_ptr<const Engine> engine, OnFault on_fault = OnFault::fail,
+                            Draws draws = Draws::anew);
 
   // Takes inputs as Signature::bind does. The outputs are new tensors, in graph order.
   std::vector<NamedTensor> run(const std::vector<NamedTensor>& inputs);
@@ -19,7 +20,7 @@ class ExecutionContext {
   // Takes every input on the engine's device, in graph order and in the model's types. Returns without
   // waiting for the queue, unless the model has cuts. By default the queue provides the outputs' memory.
   // On a GPU, an index out of range may therefore fail only `finish` or a later call.
-  std::vector<DeviceTensor> enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
+  std::vector<DeviceTensor> enqueue(std::vector<DeviceTensor> inputs, Queue& queue,
                                     const OutputAllocator& allocate = {});
   // Waits for the queue of the last `enqueue`.
   void finish(Queue& queue);
@@ -30,8 +31,9 @@ class ExecutionContext {
 
   std::shared_ptr<const Engine> engine_;
   FaultWatch faults_;
+  Draws draws_;
   ContextCache<InputShapes> recent_{&faults_};
-  SegmentRunner segments_{*engine_, {}, &faults_};
+  SegmentRunner segments_{*engine_, {}, &faults_, draws_};
   std::atomic<bool> running_ = false;
 };
 

@@ -66,6 +66,15 @@ Precision parse_precision(std::string_view text) {
   fail(ErrorKind::bad_input, "unknown precision '{}'. {}", text, suggest_among(text, names));
 }
 
+uint64_t parse_seed(std::string_view text) {
+  uint64_t seed = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, seed);
+  if (error != std::errc() || stop != end)
+    fail(ErrorKind::bad_input, "a seed is a whole number from 0 to 2^64 - 1, not '{}'.", text);
+  return seed;
+}
+
 Shape parse_shape(std::string_view text) {
   const std::string lower = lowercase(trimmed(text));
   if (lower == "scalar" || lower == "[]" || lower == "()") return {};

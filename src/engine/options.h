@@ -42,6 +42,7 @@ struct EngineOptions {
   bool check_precision = true;                // for analysis::build_checked_engine
   std::shared_ptr<const Backend> backend;     // if set, it is used and no device is opened
   std::shared_ptr<const onnx::CustomOperators> operators;  // if set, they replace the Source's
+  std::optional<uint64_t> seed;  // of the calls' random numbers; without one, they never repeat
 };
 
 // The parsers take any letter case, and fail with the accepted forms.
@@ -49,6 +50,7 @@ struct EngineOptions {
 DeviceChoice parse_device(std::string_view text);  // auto, cpu, cuda or cuda:N
 Precision parse_precision(std::string_view text);
 std::optional<Precision> find_precision(std::string_view name);
+uint64_t parse_seed(std::string_view text);
 Shape parse_shape(std::string_view text);  // 1x3x224x224, 1,3,224,224, [1, 3, 224, 224] or scalar
 
 // Each text is [NAME:]SHAPE. The k-th shape given for a name belongs to the k-th set, and a name that

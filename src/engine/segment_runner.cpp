@@ -70,11 +70,18 @@ class SegmentRunner::Run {
 
   // An input from the host goes to the device when a segment first needs it.
   DeviceTensor fetch(const onnx::SegmentInput& input, const TensorInfo& info) {
+    if (input.is_random_key) return random_key();
     if (input.known) return runner_.to_device(*input.known, queue_);
     if (input.slot < std::ssize(host_inputs_) && !slots_.contains(input.slot))
       slots_[input.slot] = runner_.to_device(host_inputs_[input.slot], queue_);
     const std::shared_ptr<std::byte>& whole = slots_.at(input.slot).data;
     return {info.dtype, info.shape, {whole, whole.get() + input.offset}};
+  }
+
+  const DeviceTensor& random_key() {
+    if (!random_key_)
+      random_key_ = runner_.to_device(runner_.engine_.random_keys().next(runner_.draws_), queue_);
+    return *random_key_;
   }
 
   std::vector<DeviceTensor> allocate_results(const Plan& plan, bool is_last) {
@@ -109,12 +116,13 @@ class SegmentRunner::Run {
   const OutputAllocator& allocate_;
   std::span<const Tensor> host_inputs_;
   std::unordered_map<onnx::Slot, DeviceTensor> slots_;
+  std::optional<DeviceTensor> random_key_;
   std::vector<onnx::Answers> history_;
   std::vector<DeviceTensor> outputs_;
 };
 
-SegmentRunner::SegmentRunner(const Engine& engine, Observer observer, FaultWatch* faults)
-    : engine_(engine), observer_(std::move(observer)), faults_(faults), prepared_(faults) {}
+SegmentRunner::SegmentRunner(const Engine& engine, Observer observer, FaultWatch* faults, Draws draws)
+    : engine_(engine), observer_(std::move(observer)), faults_(faults), draws_(draws), prepared_(faults) {}
 
 Queue& SegmentRunner::own_queue() {
   if (!queue_) queue_ = engine_.backend().make_queue(std::nullopt);

@@ -20,7 +20,8 @@ class SegmentRunner {
                                       std::span<const DeviceTensor> inputs, const onnx::Answers&)>;
 
   // Without `faults`, a run goes on whatever its checks find.
-  explicit SegmentRunner(const Engine& engine, Observer observer = {}, FaultWatch* faults = nullptr);
+  explicit SegmentRunner(const Engine& engine, Observer observer = {}, FaultWatch* faults = nullptr,
+                         Draws draws = Draws::fixed);
 
   // Both take the inputs in graph order and in the model's types.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
@@ -39,6 +40,7 @@ class SegmentRunner {
   const Engine& engine_;
   Observer observer_;
   FaultWatch* faults_;
+  Draws draws_;
   std::unique_ptr<Queue> queue_;
   ContextCache<std::string> prepared_;
 };

@@ -308,7 +308,7 @@ Graph import_model(const Source& source, const std::map<std::string, Shape>& sha
   const Tracer none;
   Importer importer(source, none);
   importer.trace(shapes);
-  return importer.builder().finish();
+  return importer.segmenter().whole_graph();
 }
 
 void trace_model(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,

@@ -19,7 +19,7 @@ std::map<std::string, Shape> resolve_shapes(const Source& source, const std::map
 
 // The model's computation for inputs of the given shapes (see resolve_shapes). The graph's inputs are the
 // declared inputs and its outputs are the model's, in order. One error lists every unsupported node.
-// It refuses a model that needs a cut: see trace.h.
+// Random numbers are those of the fixed key. It refuses a model that needs a cut: see trace.h.
 Graph import_model(const Source& source, const std::map<std::string, Shape>& shapes);
 
 struct UnsupportedNode {

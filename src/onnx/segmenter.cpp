@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "onnx/random_key.h"
 #include "reference/evaluator.h"
 #include "reference/work.h"
 
@@ -92,6 +93,14 @@ Value Segmenter::variable(Tensor elements) {
   return value;
 }
 
+Value Segmenter::random_key() {
+  if (!random_key_) {
+    random_key_ = builder_.input("random key", DType::u64, fixed_random_key().shape()).id;
+    state(*random_key_).resident = true;
+  }
+  return {&builder_, *random_key_};
+}
+
 Tensor Segmenter::known_elements(Value value) {
   if (state(value.id).given) return given_.at(value.id);
   const Segment segment = extract({value.id}, Place::host);
@@ -123,12 +132,13 @@ void Segmenter::walk(std::vector<NodeId> pending, Enter enter) {
 std::optional<SegmentInput> Segmenter::as_input(NodeId id, Place place) {
   if (has_no_elements(node(id))) return std::nullopt;
   if (state(id).given) return SegmentInput{.known = given_.at(id)};
+  if (id == random_key_) return SegmentInput{.is_random_key = true};
   if (state(id).resident) return SegmentInput{id};
   if (place != Place::device_in_loop || node(id).kind != Kind::slice) return std::nullopt;
   NodeId whole = node(id).inputs[0];
   const std::optional<int64_t> offset = contiguous_offset(node(id), node(whole).shape);
   while (node(whole).kind == Kind::reshape && !state(whole).resident) whole = node(whole).inputs[0];
-  if (!offset || !state(whole).resident || state(whole).given) return std::nullopt;
+  if (!offset || !state(whole).resident || state(whole).given || whole == random_key_) return std::nullopt;
   return SegmentInput{whole, *offset * size_of(node(id).dtype)};
 }
 
@@ -253,6 +263,7 @@ Segment Segmenter::last_segment() {
   if (cuts_ == 0) {
     segment.graph = without_unused_nodes(builder_.release());
     for (Slot slot = 0; slot < model_inputs_; ++slot) segment.wiring.inputs.push_back({slot});
+    if (random_key_) segment.wiring.inputs.push_back({.is_random_key = true});
   } else {
     std::vector<NodeId> outputs;
     for (const Port& port : builder_.graph().outputs) outputs.push_back(port.node);
@@ -274,9 +285,10 @@ Graph Segmenter::whole_graph() {
     for (NodeId& input : copy.inputs) input = values[input].id;
     if (copy.kind != Kind::input) {
       values[id] = whole.add(std::move(copy));
+    } else if (id < model_inputs_) {
+      values[id] = whole.input(traced.inputs[id].name, copy.dtype, copy.shape);
     } else {
-      values[id] = id < model_inputs_ ? whole.input(traced.inputs[id].name, copy.dtype, copy.shape)
-                                      : whole.constant(given_.at(id));
+      values[id] = whole.constant(id == random_key_ ? fixed_random_key() : given_.at(id));
     }
   }
   for (const Port& port : traced.outputs) whole.output(port.name, values[port.node]);

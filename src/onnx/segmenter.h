@@ -31,7 +31,6 @@ class Segmenter {
   Segmenter(Builder& builder, const Tracer& tracer, int model_inputs)
       : builder_(builder), tracer_(tracer), model_inputs_(model_inputs) {}
 
-  int model_inputs() const { return model_inputs_; }
   int cuts() const { return cuts_; }
   bool has_answers() const { return has_answers_; }
   bool is_resident(Value value) { return state(value.id).resident; }
@@ -40,6 +39,8 @@ class Segmenter {
 
   // A known value that segments take as an input, so that they do not depend on its elements.
   Value variable(Tensor elements);
+  // An input that any segment may take. The graph has it from the first time that it is asked for.
+  Value random_key();
 
   // The next segment makes them all, so a fault is known before any size that follows from it.
   PendingChecks& checks() { return checks_; }
@@ -49,7 +50,7 @@ class Segmenter {
 
   // These two take the builder's outputs.
   Segment last_segment();  // which may empty the builder
-  Graph whole_graph();
+  Graph whole_graph();     // in which variables and the fixed random key are constants
 
  private:
   struct State {
@@ -82,6 +83,7 @@ class Segmenter {
   std::vector<State> states_;
   std::unordered_map<NodeId, Tensor> given_;
   std::vector<NodeId> resident_;  // without the model's inputs
+  std::optional<NodeId> random_key_;
   int cuts_ = 0, walks_ = 0;
   bool has_answers_ = false;
 };

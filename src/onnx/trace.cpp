@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "onnx/importer.h"
+#include "onnx/random_key.h"
 
 namespace outpace::onnx {
 namespace {
@@ -37,7 +38,11 @@ Graph import_for_inputs(const Source& source, const std::vector<Tensor>& inputs,
     std::vector<Tensor> operands;
     for (const SegmentInput& input : wiring.inputs) {
       const Node& node = graph[graph.inputs[operands.size()].node];
-      operands.push_back(input.known ? *input.known : part_of(slots.at(input.slot), input.offset, node));
+      if (input.is_random_key) {
+        operands.push_back(fixed_random_key());
+      } else {
+        operands.push_back(input.known ? *input.known : part_of(slots.at(input.slot), input.offset, node));
+      }
     }
     const std::vector<Tensor> results = graph.outputs.empty() ? Answers() : evaluator(graph, operands);
     for (size_t port = 0; port < results.size(); ++port) slots[wiring.outputs[port]] = results[port];

@@ -22,6 +22,7 @@ struct SegmentInput {
   Slot slot = -1;
   int64_t offset = 0;           // bytes into the slot's tensor
   std::optional<Tensor> known;  // in place of a slot
+  bool is_random_key = false;   // likewise. All segments of a call take the same one
 };
 
 struct Reading {
@@ -56,12 +57,14 @@ using Tracer = std::function<std::optional<Answers>(Segment)>;
 // Which of a model's indices must be in range. The others are clamped or skipped.
 enum class Checked : uint8_t { constants, all };
 
-// A model with no cut is one segment: the graph of import_model, and any checks.
+// A model with no cut is one segment: the graph of import_model, and any checks. If it draws random
+// numbers, their key is its last input.
 void trace_model(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,
                  Checked checked = Checked::constants);
 
 // All that the model computes under the tracer's answers, as one graph. The tracer does not get the last
-// segment. If it ends the trace, the graph's outputs are what had been computed by then.
+// segment. If it ends the trace, the graph's outputs are what had been computed by then. Random numbers are
+// those of the fixed key.
 Graph whole_trace(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer);
 
 // As much of the model as needs no values of the inputs, which for most models is import_model's graph.

@@ -49,7 +49,7 @@ class TracingContext : public ControlContext {
   int cuts() const override { return segmenter_.cuts(); }
   int64_t imported_nodes() const override { return imported_nodes_; }
   bool is_known(Value value) override { return segmenter_.is_known(value); }
-  int model_inputs() const override { return segmenter_.model_inputs(); }
+  Value random_key() override { return segmenter_.random_key(); }
   Value per_iteration(Tensor elements) override;
   Value variable(Tensor elements) override { return segmenter_.variable(std::move(elements)); }
   void flush(const std::vector<Value>& values) override;

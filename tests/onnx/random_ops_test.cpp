@@ -54,18 +54,17 @@ TEST(OnnxRandomOps, DropoutInTrainingScalesWhatItKeeps) {
   EXPECT_TRUE(holds(node.result(), {kDraws}, Numbers(kDraws, 3)));
 }
 
-TEST(OnnxRandomOps, OnlyTheSameNodeWithTheSameSeedAndInputsRepeatsItsNumbers) {
-  const auto noises = [](float seed, double step) {
+TEST(OnnxRandomOps, UnderOneKeyOnlyTheSameNodeWithTheSameSeedRepeatsItsNumbers) {
+  const auto noises = [](float seed) {
     SourceBuilder model;
-    model.input("step", DType::f32, {});
     for (const char* name : {"first", "second"})
       model.output(name, model.op("RandomNormal", {}, {{"shape", Shape{kDraws}}, {"seed", seed}}));
-    return run(model.finish(), {reals({}, {step})});
+    return run(model.finish(), {});
   };
-  const Tensor noise = noises(1, 0)[0];
-  EXPECT_EQ(mean_product(noise, noises(1, 0)[0]), mean_product(noise, noise));
+  const Tensor noise = noises(1)[0];
+  EXPECT_EQ(mean_product(noise, noises(1)[0]), mean_product(noise, noise));
   EXPECT_NEAR(mean_product(noise, noise), 1, 1.5 * kFourErrors);
-  for (const Tensor& other : {noises(1, 0)[1], noises(2, 0)[0], noises(1, 0.001)[0]})
+  for (const Tensor& other : {noises(1)[1], noises(2)[0]})
     EXPECT_NEAR(mean_product(noise, other), 0, kFourErrors);
 }
 

@@ -27,7 +27,7 @@ class ControlContext : public ImportContext {
   int64_t operations() { return std::max<int64_t>(imported_nodes(), builder().graph().size()); }
   virtual bool is_known(Value value) = 0;  // whether `read` needs no cut
 
-  virtual int model_inputs() const = 0;  // the builder's first; its other inputs are variables
+  virtual Value random_key() = 0;  // of the call: see onnx/random_key.h
   // A constant, or a variable where the iterations of a loop are to share a program.
   virtual Value per_iteration(Tensor elements) = 0;
 

@@ -5,66 +5,48 @@
 #include "onnx/ops/bits.h"
 #include "onnx/ops/control_context.h"
 #include "onnx/ops/helpers.h"
-#include "onnx/ops/positions.h"
 #include "onnx/ops/table.h"
+#include "onnx/random_key.h"
 
-// A random number is a hash of the node's seed, of how many draws came before, of the model's inputs and of
-// the element's position. A run thus needs no state and repeats on any device, and yet a sampler that is
-// called step by step does not meet the same noise twice.
+// Each evaluation of a random operator takes a run of SplitMix64's numbers. Where the run starts follows from
+// the call's key, the node's seed and how many draws came before, so every element is computed by itself.
 namespace outpace::onnx {
 namespace {
 
-constexpr uint64_t kGoldenRatio = 0x9E37'79B9'7F4A'7C15;
-constexpr int64_t kMostHashedElements = 4096;  // of one input
-
-// The output function of SplitMix64.
-Value scrambled(Value x) {
-  x = (x ^ (x >> 30)) * bits_like(x, 0xBF58'476D'1CE4'E5B9);
-  x = (x ^ (x >> 27)) * bits_like(x, 0x94D0'49BB'1331'11EB);
-  return x ^ (x >> 31);
-}
-
-Value random_words(Value key, const Shape& shape) {
-  const Value positions = cast(flat_positions(*key.builder, shape), DType::u64);
-  return scrambled(key + (positions + 1) * bits_like(key, kGoldenRatio));
-}
-
-// Of a large input, evenly spaced elements that end with the last.
-Value with_input(Value key, Value input) {
-  const int64_t size = element_count(input.shape());
-  if (size == 0) return key;
-  const int64_t step = ceil_div(size, kMostHashedElements);
-  const Shape shape = {ceil_div(size, step)};
-  Value elements = slice(reshape(input, {size}), {(size - 1) % step}, {step}, shape);
-  if (is_float(input.dtype())) elements = cast(cast(elements, DType::f64) * 0x1p40, DType::i64);
-  const Value terms = scrambled(cast(elements, DType::u64) ^ random_words(key, shape));
-  return reshape(reduce(Op::add, terms, {0}), {});
-}
-
-Value random_words(const OpNode& node, const Shape& shape, uint64_t seed) {
-  Builder& builder = node.builder();
-  const Value zero = builder.scalar(DType::u64, 0);
-  Value key = zero;
+Value start_of_draw(const OpNode& node, std::optional<uint64_t> seed) {
   ControlContext& context = ControlContext::of(node);
-  for (int index = 0; index < context.model_inputs(); ++index) {
-    const Value input = {&builder, builder.graph().inputs[index].node};
-    key = key + with_input(scrambled(bits_like(zero, index + 1)), input);
+  const Tensor offset(DType::u64, {});
+  *offset.data<uint64_t>() = random_word(seed.value_or(0), context.count_draw());
+  const Value word = element_at(context.random_key(), 0, seed ? kWordForSeededNodes : kWordForUnseededNodes);
+  return word + context.per_iteration(offset);
+}
+
+// The generator's last shift is left out, because it serves only the low bits, which are hardly used.
+Value random_words(const OpNode& node, const Shape& shape, std::optional<uint64_t> seed) {
+  element_count(shape);  // fails on negative and overflowing extents
+  const Shape strides = row_major_strides(shape);
+  const int rank = static_cast<int>(shape.size());
+  Value x = start_of_draw(node, seed);
+  // An axis at a time, so that no constant is as large as the result.
+  for (int axis = 0; axis < rank; ++axis) {
+    const Value positions = cast(iota(node.builder(), shape[axis], axis, rank), DType::u64);
+    x = x + positions * bits_like(x, static_cast<uint64_t>(strides[axis]) * kRandomStep);
   }
-  key = scrambled(key + bits_like(key, seed));
-  const Value draw =
-      context.per_iteration(Tensor::of_integers({}, {context.count_draw()}).converted(DType::u64));
-  return random_words(scrambled(key + draw), shape);
+  x = (x ^ (x >> 30)) * bits_like(x, kFirstRandomFactor);
+  return (x ^ (x >> 27)) * bits_like(x, kSecondRandomFactor);
 }
 
 Value random_words(const OpNode& node, const Shape& shape) {
-  return random_words(node, shape, std::bit_cast<uint64_t>(node.real("seed", 0)));
+  const auto* seed = node.find<float>("seed");
+  if (seed == nullptr) return random_words(node, shape, std::nullopt);
+  return random_words(node, shape, std::bit_cast<uint32_t>(*seed));
 }
 
 // Strictly between zero and one, from the words' top bits, in float32 unless `dtype` is float64.
-Value fraction_of(Value words, DType dtype = DType::f32) {
+Value fraction_of(Value words, DType dtype) {
   const bool is_double = dtype == DType::f64;
   const int bits = is_double ? 52 : 23;
-  const Value whole = cast(words >> (64 - bits), is_double ? DType::i64 : DType::i32);
+  const Value whole = cast(words >> (64 - bits), DType::i64);
   return (cast(whole, is_double ? DType::f64 : DType::f32) + 0.5) * std::ldexp(1, -bits);
 }
 
@@ -73,12 +55,24 @@ Value uniform(const OpNode& node, const Shape& shape, DType dtype) {
   return fraction_of(random_words(node, shape), dtype) * (node.real("high", 1) - low) + low;
 }
 
-// The Box-Muller transform.
+// From -pi/2 to pi/2. Taylor's series to the 11th power has float32's precision there, and unlike the sine
+// of any angle it needs no branch.
+Value sine_of_small(Value angle) {
+  if (angle.dtype() == DType::f64) return map(Op::sin, {angle});
+  const Value square = angle * angle;
+  Value series = square * (-1.0 / 39'916'800);
+  for (const double factorial : {362'880, -5040, 120, -6}) series = (series + 1 / factorial) * square;
+  return (series + 1) * angle;
+}
+
+// The Box-Muller transform, for which half a turn is as good as a whole one. In float32, one word has
+// enough bits for the radius and the angle.
 Value normal(const OpNode& node, const Shape& shape, DType dtype) {
   const Value words = random_words(node, shape);
+  const Value others = dtype == DType::f64 ? random_words(node, shape) : words << 23;
   const Value radius = map(Op::sqrt, {map(Op::log, {fraction_of(words, dtype)}) * -2});
-  const Value angle = fraction_of(scrambled(words), dtype) * (2 * std::numbers::pi);
-  return radius * map(Op::cos, {angle}) * node.real("scale", 1) + node.real("mean", 0);
+  const Value angle = (fraction_of(others, dtype) - 0.5) * std::numbers::pi;
+  return radius * sine_of_small(angle) * node.real("scale", 1) + node.real("mean", 0);
 }
 
 using Distribution = Value (*)(const OpNode& node, const Shape& shape, DType dtype);
@@ -105,19 +99,31 @@ Value bernoulli(const OpNode& node) {
   return cast(hit, node.dtype("dtype", node.input(0).dtype()));
 }
 
-// The class whose log-probability is the largest once Gumbel noise is added.
+// A sample's class is the number of running totals of the weights that lie below a random share of their
+// sum. The totals are float64, or else the many small weights of a vocabulary would vanish in them.
 Value multinomial(const OpNode& node) {
   require_rank(node.input(0), 2, "the input");
-  const Value logits = insert_axis(widened(node.input(0)), 1);
-  const Shape shape = {logits.extent(0), node.integer("sample_size", 1), logits.extent(2)};
-  const Value fraction = fraction_of(random_words(node, shape), logits.dtype());
-  const Value scores = logits - map(Op::log, {-map(Op::log, {fraction})});
-  return cast(drop_axes(first_extreme(Op::max, scores, 2), {2}), node.dtype("dtype", DType::i32));
+  const Value given = insert_axis(widened(node.input(0)), 1);
+  // As in onnxruntime, a class whose logit is NaN is not chosen.
+  const Value logits = select(map(Op::is_nan, {given}), scalar_like(given, -INFINITY), given);
+  const int64_t classes = logits.extent(2);
+  require(classes > 0, "it has no class to choose");
+  const Value largest = reduce(Op::max, logits, {2});
+  // The largest logit may be infinite.
+  const Value weights = map(Op::exp, {zero_unless(less(logits, largest), logits - largest)});
+  const Value totals = scan(Op::add, cast(weights, DType::f64), 2);
+  const Value words = random_words(node, {logits.extent(0), node.integer("sample_size", 1), 1});
+  const Value shares = fraction_of(words, DType::f64) * slice_axis(totals, 2, classes - 1, 1);
+  const Value is_below = less(cast(totals - shares, DType::f32), 0);
+  const DType counted_in = classes <= 1 << 24 ? DType::f32 : DType::i64;  // floats add up faster
+  const Value chosen = reduce(Op::add, cast(is_below, counted_in), {2});
+  return cast(drop_axes(chosen, {2}), node.dtype("dtype", DType::i32));
 }
 
 Bindings dropout(const OpNode& node) {
   node.ignore("ratio");  // of the opsets that have no training mode
-  const auto seed = static_cast<uint64_t>(node.integer("seed", 0));
+  std::optional<uint64_t> seed;
+  if (const auto* given = node.find<int64_t>("seed")) seed = *given;
   const Value x = node.input(0);
   const auto is_zero = [&](int index) {
     const std::optional<Tensor> known = node.context().fold(node.input(index));

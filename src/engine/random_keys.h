@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace outpace {
+
+// Whether each call draws new random numbers, or all draw the same so that their results can be compared.
+enum class Draws : uint8_t { anew, fixed };
+
+// Gives each call of an engine its key for random numbers. Any number of threads may share it.
+class RandomKeys {
+ public:
+  explicit RandomKeys(std::optional<uint64_t> seed) : seed_(seed) {}
+
+  Tensor next(Draws draws);
+
+ private:
+  std::optional<uint64_t> seed_;
+  std::atomic<uint64_t> calls_ = 0;
+};
+
+// Of the plan of a whole model, which is given so many inputs. The key follows them.
+inline bool takes_random_key(const Plan& plan, size_t inputs) { return plan.inputs.size() > inputs; }
+
+// What that plan takes for the model's `inputs`, with the fixed key.
+std::vector<Tensor> inputs_for_plan(const Plan& plan, std::vector<Tensor> inputs);
+
+}  // namespace outpace
