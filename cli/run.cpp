@@ -18,14 +18,16 @@ class RunCommand : public Command {
         "Run a model on tensors from files",
         {model_argument(model_),
          input_argument(inputs_),
-         {"-o,--output", "DIR", "The folder for output_N.npy, in graph order", &folder_, true}},
+         {"-o,--output", "DIR", "The folder for output_N.npy, in graph order", &folder_, true},
+         {"--seed", "N", "Make random operators draw the same numbers in every run", &seed_}},
         common_.for_building(),
         {"outpace run resnet.engine --input image.npy --output results",
          "outpace run bert.onnx --input input_ids=ids.npy --input attention_mask=mask.npy --output results"}};
   }
 
   ExitStatus run() override {
-    const EngineOptions options = common_.engine_options();
+    EngineOptions options = common_.engine_options();
+    if (!seed_.empty()) options.seed = parse_seed(seed_);
     ModelFile model = read_model_file(model_);
     const Signature signature(model.source);
     const std::vector<NamedTensor> inputs = read_inputs(inputs_, signature);
@@ -55,7 +57,7 @@ class RunCommand : public Command {
     print("Wrote\n" + table.text());
   }
 
-  std::string model_, folder_;
+  std::string model_, folder_, seed_;
   std::vector<std::string> inputs_;
   CommonArguments common_;
 };

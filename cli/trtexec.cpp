@@ -187,7 +187,7 @@ void build_and_time(const Flags& flags) {
       flags.has("dumpLayerInfo") || flags.has("verbose") || flags.has("exportLayerInfo");
   std::shared_ptr<const Program> program = engine->program_unless_cut(shapes);
   if (!runs && !lists_layers) return;
-  const std::vector<Tensor> inputs =
+  std::vector<Tensor> inputs =
       runs || !program ? query_inputs(flags, *engine, shapes) : std::vector<Tensor>();
   if (!program) program = program_for_inputs(*engine, inputs);
   const Plan& plan = program->plan();
@@ -197,6 +197,7 @@ void build_and_time(const Flags& flags) {
   if (flags.has("exportLayerInfo")) write_file(flags.text("exportLayerInfo"), {layers_json(*program)});
   if (!runs) return;
 
+  inputs = inputs_for_plan(plan, std::move(inputs));
   timing.overlaps_copies = engine->device_kind() == DeviceKind::cuda;
   const Trace trace = time_queries(*program, inputs, timing);
   log_lines(

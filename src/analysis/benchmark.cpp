@@ -117,13 +117,14 @@ Benchmark run_benchmark(const std::string& name, const Engine& engine, const std
   Benchmark result = describe(name, engine, *program);
   result.build_seconds += planning.seconds();
 
+  const std::vector<Tensor> operands = inputs_for_plan(program->plan(), bound);
   const std::vector<Tensor> outputs = allocate_outputs(program->plan());
   const Stopwatch first_call;
   const std::unique_ptr<Context> context = program->make_context();
-  context->run(bound, outputs);
+  context->run(operands, outputs);
   result.first_call = first_call.seconds() * 1e3;
 
-  Timer timer(*context, bound, outputs);
+  Timer timer(*context, operands, outputs);
   timer.time_compute(options.seconds * kWarmUpShare, 1);
   result.compute = timer.time_compute(options.seconds * kComputeShare, kFewestSamples);
   timer.time_latency(options.seconds * kLatencyShare, result);

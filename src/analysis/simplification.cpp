@@ -20,7 +20,8 @@ std::vector<NamedTensor> run_unoptimized(const onnx::Source& source, const std::
                               .precision = Precision::fp32,
                               .disabled = {names.begin(), names.end()},
                               .tune = false};
-  return ExecutionContext(std::make_shared<const Engine>(ModelFile{source}, options)).run(inputs);
+  const auto engine = std::make_shared<const Engine>(ModelFile{source}, options);
+  return ExecutionContext(engine, OnFault::fail, Draws::fixed).run(inputs);
 }
 
 int64_t weight_bytes_of(const onnx::SourceGraph& graph) {

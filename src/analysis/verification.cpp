@@ -51,7 +51,7 @@ void verify_folder(const std::string& folder, const EngineOptions& options, std:
   const EngineOptions declared = declaring_shapes_of(samples.front(), model, options);
   const auto engine = build_checked_engine(std::move(model), declared, samples).engine;
   result = begin_verification(folder, *engine);
-  ExecutionContext context(engine);
+  ExecutionContext context(engine, OnFault::fail, Draws::fixed);
   for (const std::string& path : paths) {
     const DataSet data = read_data_set(path, engine->source());
     result.data_sets.push_back(
@@ -74,7 +74,7 @@ Verification verify_engine(const std::string& name, const std::shared_ptr<const 
   Verification result = begin_verification(name, *engine);
   std::vector<InputShapes> shape_sets = engine->options().shapes;
   if (shape_sets.empty()) shape_sets.push_back(engine->default_shapes());
-  ExecutionContext context(engine, OnFault::ignore);
+  ExecutionContext context(engine, OnFault::ignore, Draws::fixed);
   for (const InputShapes& shapes : shape_sets) {
     const std::vector<NamedTensor> inputs = sample_inputs(onnx::import_until_read(engine->source(), shapes));
     const std::vector<Tensor> bound = engine->signature().bind(inputs);

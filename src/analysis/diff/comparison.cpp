@@ -18,9 +18,10 @@ struct Contender {
       : engine(compiled),
         inputs(std::move(bound)),
         program(program_for_inputs(engine, inputs)),
+        operands(inputs_for_plan(program->plan(), inputs)),
         outputs(allocate_outputs(program->plan())),
         context(program->make_context()) {
-    context->run(inputs, outputs);
+    context->run(operands, outputs);
   }
 
   ComparedModel describe(const std::string& name, double run_ms, int runs) const {
@@ -34,7 +35,7 @@ struct Contender {
   const Engine& engine;
   std::vector<Tensor> inputs;
   std::shared_ptr<const Program> program;
-  std::vector<Tensor> outputs;
+  std::vector<Tensor> operands, outputs;
   std::unique_ptr<Context> context;
 };
 

@@ -22,7 +22,7 @@ EngineOptions trial_options(const Engine& engine, const std::vector<Sample>& sam
 
 std::vector<NamedTensor> run_samples(const std::shared_ptr<const Engine>& engine,
                                      const std::vector<Sample>& samples) {
-  ExecutionContext context(engine, OnFault::ignore);
+  ExecutionContext context(engine, OnFault::ignore, Draws::fixed);
   std::vector<NamedTensor> outputs;
   for (const Sample& sample : samples) std::ranges::move(context.run(sample), std::back_inserter(outputs));
   return outputs;
