@@ -133,6 +133,11 @@ outpace_status outpace_options_pin(outpace_options* options, const char* pattern
 outpace_status outpace_options_add_sample(outpace_options* options, size_t sample, const char* name,
                                           const outpace_tensor* tensor);
 
+/* Replaces the elements of the initializer `name`, in subgraphs too. The tensor is on the host, and has the
+ * initializer's type and shape. */
+outpace_status outpace_options_set_initializer(outpace_options* options, const char* name,
+                                               const outpace_tensor* tensor);
+
 /* outpace/operator.h defines it. */
 typedef struct outpace_operator outpace_operator;
 
@@ -161,6 +166,12 @@ size_t outpace_engine_input_count(const outpace_engine* engine);
 size_t outpace_engine_output_count(const outpace_engine* engine);
 const outpace_port* outpace_engine_input(const outpace_engine* engine, size_t index);
 const outpace_port* outpace_engine_output(const outpace_engine* engine, size_t index);
+/* The inputs that have an initializer as their default, which a run may override. They are not among the
+ * inputs above. A model of IR version 3 or earlier has none. */
+size_t outpace_engine_overridable_input_count(const outpace_engine* engine);
+const outpace_port* outpace_engine_overridable_input(const outpace_engine* engine, size_t index);
+/* The names that outpace_options_set_initializer takes. */
+const char* outpace_engine_initializer_name(const outpace_engine* engine, size_t index);
 /* What the user should know about the build. */
 const char* outpace_engine_note(const outpace_engine* engine, size_t index);
 
@@ -192,6 +203,9 @@ outpace_status outpace_context_set_allocator(outpace_context* context, outpace_a
                                              void* user);
 
 /* Runs the model and waits. Inputs and outputs are in graph order.
+ *
+ * The inputs may be followed by a tensor for each overridable input. One of type OUTPACE_UNDEFINED keeps its
+ * default. The first run that overrides a set of them is planned as a new shape is.
  *
  * An output that has data is written there. It must be dense, of exactly the result's type and shape, and
  * apart from the other tensors. One whose data is NULL is allocated in its `memory`, and its other fields

@@ -115,6 +115,10 @@ class Options {
     const outpace_tensor tensor = view.get();
     return set(outpace_options_add_sample(get(), sample_number, input.c_str(), &tensor));
   }
+  Options& initializer(const std::string& name, const TensorView& view) {
+    const outpace_tensor tensor = view.get();
+    return set(outpace_options_set_initializer(get(), name.c_str(), &tensor));
+  }
   // outpace/operator.hpp makes a definition from C++ functions.
   Options& custom_operator(const outpace_operator& definition) {
     return set(outpace_options_add_operator(get(), &definition));
@@ -166,15 +170,13 @@ class Engine {
   void save(const std::string& path) const { check(outpace_engine_save(get(), path.c_str())); }
 
   std::vector<outpace_port> inputs() const { return ports(outpace_engine_input); }
+  std::vector<outpace_port> overridable_inputs() const { return ports(outpace_engine_overridable_input); }
   std::vector<outpace_port> outputs() const { return ports(outpace_engine_output); }
   std::string device() const { return outpace_engine_device(get()); }
   std::string precision() const { return outpace_engine_precision(get()); }
   int64_t counter(outpace_counter which) const { return outpace_engine_counter(get(), which); }
-  std::vector<std::string> notes() const {
-    std::vector<std::string> notes;
-    while (const char* note = outpace_engine_note(get(), notes.size())) notes.emplace_back(note);
-    return notes;
-  }
+  std::vector<std::string> notes() const { return texts(outpace_engine_note); }
+  std::vector<std::string> initializer_names() const { return texts(outpace_engine_initializer_name); }
 
   outpace_engine* get() const { return handle_.get(); }
 
@@ -191,6 +193,12 @@ class Engine {
     std::vector<outpace_port> ports;
     while (const outpace_port* port = port_at(get(), ports.size())) ports.push_back(*port);
     return ports;
+  }
+
+  std::vector<std::string> texts(const char* (*text_at)(const outpace_engine*, size_t)) const {
+    std::vector<std::string> texts;
+    while (const char* text = text_at(get(), texts.size())) texts.emplace_back(text);
+    return texts;
   }
 
   std::shared_ptr<outpace_engine> handle_;

@@ -69,6 +69,10 @@ void bind_options(nb::module_& module) {
       .def("cache_folder",
            [](Options& options, const nb::bytes& folder) { options.cache_folder(folder.c_str()); })
       .def("no_cache", [](Options& options) { options.cache_folder(nullptr); })
+      .def("initializer",
+           [](Options& options, const std::string& name, nb::handle value, int type) {
+             options.initializer(name, require_array(value, static_cast<outpace_type>(type)).view);
+           })
       .def("sample",
            [](Options& options, const std::string& name, nb::handle value, int type, size_t number) {
              options.sample(name, require_array(value, static_cast<outpace_type>(type)).view, number);
@@ -86,9 +90,10 @@ Runner* from_file(const nb::bytes& path, const Options& options) {
   return new Runner(without_gil([&] { return Engine::from_file(text, options); }));
 }
 
-Runner* from_memory(const nb::bytes& bytes, const Options& options) {
+Runner* from_memory(const nb::bytes& bytes, const nb::bytes& folder, const Options& options) {
   const std::string_view view(bytes.c_str(), bytes.size());
-  return new Runner(without_gil([&] { return Engine::from_memory(view, options); }));
+  const char* data_folder = folder.size() > 0 ? folder.c_str() : nullptr;
+  return new Runner(without_gil([&] { return Engine::from_memory(view, options, data_folder); }));
 }
 
 void save(const Runner& runner, const nb::bytes& path) {
@@ -101,10 +106,10 @@ nb::object run(Runner& runner, const nb::tuple& values, const nb::tuple& types, 
   return runner.run(values, types, {reinterpret_cast<void*>(stream), std::move(owner), wait});
 }
 
-nb::list notes_of(const Runner& runner) {
-  nb::list notes;
-  for (const std::string& note : runner.engine().notes()) notes.append(text_of(note));
-  return notes;
+nb::list texts_of(const std::vector<std::string>& texts) {
+  nb::list decoded;
+  for (const std::string& text : texts) decoded.append(text_of(text));
+  return decoded;
 }
 
 void bind_runner(nb::module_& module) {
@@ -115,7 +120,11 @@ void bind_runner(nb::module_& module) {
       .def("run", run)
       .def("wait", &Runner::wait)
       .def("save", save)
-      .def("notes", notes_of)
+      .def("notes", [](const Runner& runner) { return texts_of(runner.engine().notes()); })
+      .def("initializer_names",
+           [](const Runner& runner) { return texts_of(runner.engine().initializer_names()); })
+      .def("overridable_inputs",
+           [](const Runner& runner) { return described(runner.engine().overridable_inputs()); })
       .def("inputs", [](const Runner& runner) { return described(runner.engine().inputs()); })
       .def("outputs", [](const Runner& runner) { return described(runner.engine().outputs()); })
       .def("device", [](const Runner& runner) { return runner.engine().device(); })

@@ -44,6 +44,8 @@ nb::object Runner::try_run(const nb::tuple& values) {
       std::optional<Input> input = read_array(value);
       if (!input) return nb::none();
       inputs.push_back(std::move(*input));
+    } else if (value.is_none() && inputs.size() >= outpace_engine_input_count(engine_.get())) {
+      inputs.push_back({.view = {.type = OUTPACE_UNDEFINED}});
     } else {
       torch = Torch::if_tensor(value);
       if (torch == nullptr) return nb::none();
@@ -57,7 +59,9 @@ nb::object Runner::run(const nb::tuple& values, const nb::tuple& types, const St
   std::vector<Input> inputs;
   const Torch* torch = nullptr;
   for (const nb::handle value : values) {
-    if (const Torch* found = Torch::if_tensor(value)) {
+    if (value.is_none()) {
+      inputs.push_back({.view = {.type = OUTPACE_UNDEFINED}});
+    } else if (const Torch* found = Torch::if_tensor(value)) {
       inputs.push_back((torch = found)->read(value));
     } else {
       const auto type = static_cast<outpace_type>(nb::cast<int>(types[inputs.size()]));
@@ -101,7 +105,8 @@ nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, Strea
   TensorViews views;
   views.reserve(inputs.size());
   for (Input& input : inputs) {
-    stream.wait = stream.wait || input.gpu < 0;  // pinned memory would be read after the call has returned
+    // Pinned memory would be read after the call has returned.
+    stream.wait = stream.wait || (input.gpu < 0 && input.view.type != OUTPACE_UNDEFINED);
     views.push_back(std::move(input.view));
   }
 

@@ -24,6 +24,9 @@ class Runner {
 
   const Engine& engine() const { return engine_; }
 
+  // The values of these two are as the C API's inputs, with None for an overridable one that keeps its
+  // default.
+
   // For NumPy's own types of array and for PyTorch's tensors. With anything else it returns None.
   nb::object try_run(const nb::tuple& values);
   // For values that `_arrays.prepare` has made readable, and with their types where it had to hide them.

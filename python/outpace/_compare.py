@@ -57,6 +57,7 @@ class Contest(NamedTuple):
     baseline: str
     run_baseline: Work
     expected: Sequence[Any]
+    overridden: Sequence[str] = ()  # the names of the last inputs
 
 
 def compare(
@@ -86,13 +87,17 @@ def compare(
 
 
 def measure(contest: Contest, duration: float) -> Comparison:
-    engine, inputs = contest.engine, contest.inputs
+    engine, count = contest.engine, len(contest.engine.inputs)
+    inputs, overrides = (
+        contest.inputs[:count],
+        dict(zip(contest.overridden, contest.inputs[count:], strict=True)),
+    )
 
     def run_engine() -> tuple[Any, ...]:
-        return Engine.__call__(engine, *inputs)
+        return Engine.__call__(engine, *inputs, **overrides)
 
     def wait() -> None:
-        for device in {value.device for value in inputs if _arrays.is_on_gpu(value)}:
+        for device in {value.device for value in contest.inputs if _arrays.is_on_gpu(value)}:
             importlib.import_module("torch").cuda.synchronize(device)
 
     engine_ms, baseline_ms = _measure.milliseconds_of_each([run_engine, contest.run_baseline], wait, duration)
@@ -130,10 +135,15 @@ def beside_onnxruntime(model: Any, inputs: Any, options: Options) -> Contest:
     except ImportError as error:
         raise ImportError("comparing an ONNX model needs onnxruntime: pip install onnxruntime") from error
 
+    if options.get("initializers") or options.get("data_folder"):
+        raise BadInputError(
+            "`compare` runs the model as it is stored, without `initializers` or `data_folder`."
+        )
     options.setdefault("samples", [inputs])
     engine = compile(model, **options)
     given = engine._in_graph_order(*by_position_and_name(inputs))
-    feed = {port.name: as_array(value, port.dtype) for port, value in zip(engine.inputs, given, strict=True)}
+    ports = zip(engine.inputs + engine.overridable_inputs, given, strict=False)
+    feed = {port.name: as_array(value, port.dtype) for port, value in ports if value is not None}
     gpu = None if engine.device == "cpu" else int(engine.device.partition(":")[2])
 
     def session_of(optimized: bool) -> Any:
@@ -153,9 +163,9 @@ def beside_onnxruntime(model: Any, inputs: Any, options: Options) -> Contest:
     placed = on_gpu_if_possible(list(feed.values()), engine.device)
     on_gpu = CUDA_PROVIDER in session.get_providers()
     baseline = f"onnxruntime on {engine.device if on_gpu else 'cpu'}"
-    if on_gpu and any(map(_arrays.is_on_gpu, placed)):
-        return Contest(engine, placed, baseline, bound_to_gpu(session, feed, gpu), expected)
-    return Contest(engine, placed, baseline, lambda: session.run(None, feed), expected)
+    bound = on_gpu and any(map(_arrays.is_on_gpu, placed))
+    run_baseline = bound_to_gpu(session, feed, gpu) if bound else lambda: session.run(None, feed)
+    return Contest(engine, placed, baseline, run_baseline, expected, list(feed)[len(engine.inputs) :])
 
 
 def as_array(value: Any, dtype: str) -> Any:

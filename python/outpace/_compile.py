@@ -45,6 +45,8 @@ class Options(TypedDict, total=False):
     check: bool
     pins: Iterable[str]
     samples: Iterable[Any]
+    initializers: Mapping[str, Any] | None
+    data_folder: Path | None
     disable: Iterable[str]
     operators: Iterable[Operator]
     plugins: Iterable[Path] | Path
@@ -66,6 +68,8 @@ def compile(
     check: bool = True,
     pins: Iterable[str] = (),
     samples: Iterable[Any] = (),
+    initializers: Mapping[str, Any] | None = None,
+    data_folder: Path | None = None,
     disable: Iterable[str] = (),
     operators: Iterable[Operator] = (),
     plugins: Iterable[Path] | Path = (),
@@ -88,6 +92,8 @@ def compile(
         check: Whether to compare an fp16 or bf16 engine with float32, and promote the nodes that diverge.
         pins: Nodes or modules to keep in float32, by name. "*" and "?" are wildcards.
         samples: Real inputs for that check, each as `Engine.run` takes them.
+        initializers: Arrays to take the place of the model's initializers of those names.
+        data_folder: Where an ONNX model's external data is, if not beside its file.
         disable: Optimizations to switch off.
         operators: Custom operators, which take the place of a plug-in's of the same domain and name.
         plugins: Shared libraries of custom operators.
@@ -110,6 +116,8 @@ def compile(
             check=check,
             pins=pins,
             samples=samples,
+            initializers=initializers,
+            data_folder=data_folder,
             disable=disable,
             operators=operators,
             plugins=plugins,
@@ -140,13 +148,15 @@ def compile(
         options.cache_folder(encoded_path(cache))
     add_shapes(options, shapes)
     add_samples(options, samples)
+    for name, value in (initializers or {}).items():
+        options.initializer(name, *_arrays.readable(_arrays.on_host(value), name))
     for path in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
         options.plugin(encoded_path(path))
     definitions = tuple(operators) if isinstance(operators, Iterable) else (operators,)
     for definition in definitions:
         register(options, definition)
 
-    engine = Engine(build_interruptibly(builder_of(model), options, progress), definitions)
+    engine = Engine(build_interruptibly(builder_of(model, data_folder), options, progress), definitions)
     for note in engine.notes:
         logging.getLogger("outpace").warning("%s", note)
     return engine
@@ -213,10 +223,16 @@ def add_samples(options: _core.Options, samples: Iterable[Any]) -> None:
             options.sample(name, *_arrays.readable(_arrays.on_host(value), name), number)
 
 
-def builder_of(model: Model) -> Callable[[_core.Options], _core.Runner]:
+def builder_of(model: Model, data_folder: Path | None) -> Callable[[_core.Options], _core.Runner]:
+    folder = b"" if data_folder is None else encoded_path(pathlib.Path(data_folder))
     if isinstance(model, str | os.PathLike):
         path = encoded_path(model)
-        return lambda options: _core.Runner.from_file(path, options)
+        if not folder:
+            return lambda options: _core.Runner.from_file(path, options)
+        try:
+            model = pathlib.Path(model).read_bytes()
+        except OSError as error:
+            raise BadInputError(f"cannot read {error.filename}: {error.strerror}.") from None
     if isinstance(model, bytes | bytearray | memoryview):
         content = bytes(model)
     elif hasattr(model, "SerializeToString"):
@@ -225,7 +241,7 @@ def builder_of(model: Model) -> Callable[[_core.Options], _core.Runner]:
         raise BadInputError(
             f"a model is a path, bytes, an onnx.ModelProto or a module, not a {type(model).__name__}."
         )
-    return lambda options: _core.Runner.from_memory(content, options)
+    return lambda options: _core.Runner.from_memory(content, folder, options)
 
 
 def build_interruptibly(

@@ -37,16 +37,19 @@ class Engine:
         self._runner = runner
         self._operators = operators  # the runner refers to them weakly
         self.inputs = tuple(Port(*port) for port in runner.inputs())
+        self.overridable_inputs = tuple(Port(*port) for port in runner.overridable_inputs())
         self.outputs = tuple(Port(*port) for port in runner.outputs())
         self.device = runner.device()
         self.precision = runner.precision()
         self.notes = tuple(runner.notes())
         self._names = tuple(port.name for port in self.inputs)
+        self._overridable = {port.name: port for port in self.overridable_inputs}
 
     def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
         """Runs the model, and returns new tensors in graph order, of the inputs' kind and on their device.
 
-        Inputs without a name fill, in order, those that no other names.
+        Inputs without a name fill, in order, those that no other names. One of `overridable_inputs` is
+        given by name, and keeps its initializer's value in a call that leaves it out.
         """
         if named or len(inputs) != len(self._names):
             inputs = self._in_graph_order(inputs, named)
@@ -55,7 +58,7 @@ class Engine:
     def run(self, inputs: Inputs, *, stream: object = None) -> tuple[Any, ...]:
         """A call with a list or a dictionary of inputs, and the CUDA stream for those on the GPU."""
         ordered = self._in_graph_order(*by_position_and_name(inputs))
-        return Engine.__call__(self, *ordered) if stream is None else self._run(ordered, stream)
+        return (stream is None and self._runner.try_run(ordered)) or self._run(ordered, stream)
 
     def wait(self) -> None:
         """Waits for the calls that did not, and raises if one of them met an index out of range."""
@@ -75,22 +78,33 @@ class Engine:
     def _run(self, inputs: tuple[Any, ...], given_stream: object) -> tuple[Any, ...]:
         stream, wait = _arrays.choose_stream(inputs, given_stream)
         handle = _arrays.handle_of(stream)
-        pairs = [_arrays.readable(*pair, handle) for pair in zip(inputs, self._names, strict=True)]
+        pairs = [
+            (None, _arrays.OWN_TYPE)
+            if value is None and name not in self._names
+            else _arrays.readable(value, name, handle)
+            for value, name in zip(inputs, (*self._names, *self._overridable), strict=False)
+        ]
         values, types = tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
         return self._runner.run(values, types, handle, stream, wait)
 
     def _in_graph_order(self, unnamed: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        """The inputs and, if any is named, all the overridable ones, with None for those that are not."""
+        overrides: tuple[Any, ...] = ()
+        if not self._overridable.keys().isdisjoint(named):
+            overrides = tuple(map(named.get, self._overridable))
+            named = {name: value for name, value in named.items() if name not in self._overridable}
         vacant = [name for name in self._names if name not in named]
         if len(unnamed) != len(vacant) or len(named) + len(vacant) != len(self._names):
             raise BadInputError(
                 f"{self._mismatch(len(unnamed), named)} The inputs are: {', '.join(self._names)}."
             )
         given = {**dict(zip(vacant, unnamed, strict=True)), **named}
-        return tuple([given[name] for name in self._names])
+        return tuple([given[name] for name in self._names]) + overrides
 
     def _mismatch(self, unnamed: int, named: Mapping[str, Any]) -> str:
         if unknown := [name for name in named if name not in self._names]:
-            return f"the model has no input '{unknown[0]}'.{guess_among(unknown[0], self._names)}"
+            guess = guess_among(unknown[0], (*self._names, *self._overridable))
+            return f"the model has no input '{unknown[0]}'.{guess}"
         if missing := [name for name in self._names if name not in named][unnamed:]:
             return f"input '{missing[0]}' is missing."
         return f"too many inputs: the model takes {len(self._names)} and was given {unnamed + len(named)}."

@@ -24,6 +24,8 @@ class BackendRep(onnx.backend.base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list, a dictionary or a single array. The result takes positions and names as indices."""
+        if kwargs:
+            raise BadInputError(f"`run` takes no options, so give them to `prepare`: {', '.join(kwargs)}.")
         outputs: tuple[Any, ...] = self._outputs(*self.engine.run(inputs))
         return outputs
 

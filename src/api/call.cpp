@@ -10,17 +10,32 @@
 namespace outpace::api {
 namespace {
 
-std::vector<CallerTensor> checked_inputs(const Engine& engine, std::span<const outpace_tensor> inputs) {
-  const std::vector<onnx::ValueInfo>& ports = engine.signature().inputs();
-  if (inputs.size() != ports.size()) {
-    fail(ErrorKind::bad_input, "the model takes {} ({}) and was given {}.", counted(ports.size(), "input"),
-         joined(engine.signature().input_names()), inputs.size());
+std::vector<size_t> overridden_by(const Signature& signature, std::span<const outpace_tensor> inputs) {
+  const size_t plain = signature.inputs().size(), overridable = signature.overridable_inputs().size();
+  if (inputs.size() != plain && inputs.size() != plain + overridable) {
+    fail(ErrorKind::bad_input, "the model takes {} ({}){} and was given {}.", counted(plain, "input"),
+         joined(signature.input_names()),
+         overridable > 0 ? fmt::format(", or {} with the overridable ones,", plain + overridable) : "",
+         inputs.size());
   }
+  std::vector<size_t> positions;
+  for (size_t port = plain; port < inputs.size(); ++port) {
+    if (inputs[port].type != OUTPACE_UNDEFINED) positions.push_back(port - plain);
+  }
+  return positions;
+}
+
+std::vector<CallerTensor> checked_inputs(const Signature& signature, std::span<const outpace_tensor> inputs,
+                                         const std::vector<size_t>& overridden) {
+  const std::vector<onnx::ValueInfo>& ports = signature.inputs();
   std::vector<CallerTensor> checked;
-  checked.reserve(ports.size());
-  for (size_t port = 0; port < ports.size(); ++port) {
-    checked.emplace_back(inputs[port], "input", ports[port].name).require_compatible(ports[port]);
-  }
+  checked.reserve(ports.size() + overridden.size());
+  const auto add = [&](const outpace_tensor& tensor, const onnx::ValueInfo& port) {
+    checked.emplace_back(tensor, "input", port.name).require_compatible(port);
+  };
+  for (size_t port = 0; port < ports.size(); ++port) add(inputs[port], ports[port]);
+  for (const size_t position : overridden)
+    add(inputs[ports.size() + position], signature.overridable_inputs()[position]);
   return checked;
 }
 
@@ -52,7 +67,8 @@ Call::Call(const Engine& engine, std::span<const outpace_tensor> inputs,
            std::span<const outpace_tensor> outputs, Allocator allocator)
     : engine_(engine),
       output_ports_(engine.source().graph.outputs),
-      inputs_(checked_inputs(engine, inputs)),
+      overridden_(overridden_by(engine.signature(), inputs)),
+      inputs_(checked_inputs(engine.signature(), inputs, overridden_)),
       outputs_(outputs),
       allocator_(allocator) {
   for (const CallerTensor& input : inputs_) {
@@ -104,7 +120,10 @@ outpace_memory Call::memory_of_output(size_t port) const {
 std::vector<NamedTensor> Call::host_inputs() const {
   std::vector<NamedTensor> tensors;
   tensors.reserve(inputs_.size());
-  for (const CallerTensor& input : inputs_) tensors.push_back({"", input.dense_on_host()});
+  for (const CallerTensor& input : inputs_) {
+    const bool overrides = tensors.size() >= engine_.signature().inputs().size();
+    tensors.push_back({std::string(overrides ? input.name : ""), input.dense_on_host()});
+  }
   return tensors;
 }
 
@@ -128,7 +147,10 @@ std::vector<DeviceTensor> Call::inputs_in(Queue& queue) const {
   std::vector<DeviceTensor> tensors;
   tensors.reserve(inputs_.size());
   if (!any_input_on_gpu_) {
-    for (const Tensor& bound : engine_.signature().bind(host_inputs())) tensors.push_back(from_host(bound));
+    const std::vector<NamedTensor> given = host_inputs();
+    for (const Tensor& bound : engine_.signature().bind(given)) tensors.push_back(from_host(bound));
+    for (const NamedTensor& bound : engine_.signature().bind_overrides(given))
+      tensors.push_back(from_host(bound.tensor));
     return tensors;
   }
   for (const CallerTensor& input : inputs_) {
@@ -194,7 +216,8 @@ std::vector<Result> Call::enqueue(ExecutionContext& context, Queue& queue) {
     if (!in_place) return queue.allocate(bytes);
     return {result.owned, static_cast<std::byte*>(result.tensor.data)};
   };
-  const std::vector<DeviceTensor> outputs = context.enqueue(inputs_in(queue), queue, std::cref(allocate));
+  const std::vector<DeviceTensor> outputs =
+      context.enqueue(inputs_in(queue), queue, std::cref(allocate), overridden_);
   for (size_t port = 0; port < outputs.size(); ++port) {
     const outpace_tensor& result = results[port].tensor;
     if (result.memory != native) queue.copy(result.data, outputs[port].data.get(), outputs[port].byte_size());
@@ -203,10 +226,15 @@ std::vector<Result> Call::enqueue(ExecutionContext& context, Queue& queue) {
 }
 
 std::vector<Result> infer_outputs(const Engine& engine, std::span<const outpace_tensor> inputs) {
-  InputShapes shapes;
-  for (const CallerTensor& input : checked_inputs(engine, inputs))
-    shapes[std::string(input.name)] = input.shape;
-  const std::shared_ptr<const Program> program = engine.program_for(engine.signature().checked(shapes));
+  const Signature& signature = engine.signature();
+  InputShapes shapes, overrides;
+  for (const CallerTensor& input : checked_inputs(signature, inputs, overridden_by(signature, inputs))) {
+    const std::string name(input.name);
+    (signature.is_overridable(name) ? overrides : shapes)[name] = input.shape;
+  }
+  shapes = signature.checked(shapes);
+  shapes.merge(overrides);
+  const std::shared_ptr<const Program> program = engine.program_for(shapes);
   std::vector<Result> results;
   for (const TensorInfo& output : program->plan().outputs) {
     results.push_back(

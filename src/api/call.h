@@ -48,7 +48,8 @@ class Call {
 
   const Engine& engine_;
   const std::vector<onnx::ValueInfo>& output_ports_;
-  std::vector<CallerTensor> inputs_;
+  std::vector<size_t> overridden_;    // positions among the overridable inputs
+  std::vector<CallerTensor> inputs_;  // with those last
   std::span<const outpace_tensor> outputs_;
   Allocator allocator_;
   bool any_input_on_gpu_ = false;

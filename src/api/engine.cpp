@@ -8,6 +8,7 @@
 #include "api/status.h"
 #include "api/tensors.h"
 #include "cuda/device/interop.h"
+#include "engine/initializers.h"
 #include "engine/release.h"
 #include "onnx/weights.h"
 
@@ -51,6 +52,9 @@ std::unique_ptr<outpace_engine> describe(std::shared_ptr<const Engine> built) {
     require_tensor(input);
     handle->inputs.emplace_back(input);
   }
+  for (const onnx::ValueInfo& input : engine.signature().overridable_inputs())
+    handle->overridable_inputs.emplace_back(input);
+  handle->initializer_names = initializer_names(engine.source());
   for (const onnx::ValueInfo& output : engine.source().graph.outputs) handle->outputs.emplace_back(output);
   handle->notes = engine.notes();
   handle->device = name_of(engine.device_kind());
@@ -65,6 +69,7 @@ std::unique_ptr<outpace_engine> describe(std::shared_ptr<const Engine> built) {
 
 std::unique_ptr<outpace_engine> build(ModelFile model, const outpace_options* chosen) {
   const outpace_options& options = chosen != nullptr ? *chosen : outpace_options();
+  for (const auto& [name, tensor] : options.initializers) replace_initializer(model.source, {name, tensor});
   ProgressRelay relay(options);
   EngineOptions settings = options.engine;
   if (!options.samples.empty() && settings.shapes.empty()) {
@@ -77,6 +82,10 @@ std::unique_ptr<outpace_engine> build(ModelFile model, const outpace_options* ch
 
 const outpace_port* port_at(const std::deque<Port>& ports, size_t index) {
   return index < ports.size() ? ports[index].get() : nullptr;
+}
+
+const char* text_at(const std::vector<std::string>& texts, size_t index) {
+  return index < texts.size() ? texts[index].c_str() : nullptr;
 }
 
 }  // namespace
@@ -145,8 +154,20 @@ const outpace_port* outpace_engine_output(const outpace_engine* engine, size_t i
   return engine != nullptr ? port_at(engine->outputs, index) : nullptr;
 }
 
+size_t outpace_engine_overridable_input_count(const outpace_engine* engine) {
+  return engine != nullptr ? engine->overridable_inputs.size() : 0;
+}
+
+const outpace_port* outpace_engine_overridable_input(const outpace_engine* engine, size_t index) {
+  return engine != nullptr ? port_at(engine->overridable_inputs, index) : nullptr;
+}
+
+const char* outpace_engine_initializer_name(const outpace_engine* engine, size_t index) {
+  return engine != nullptr ? text_at(engine->initializer_names, index) : nullptr;
+}
+
 const char* outpace_engine_note(const outpace_engine* engine, size_t index) {
-  return engine != nullptr && index < engine->notes.size() ? engine->notes[index].c_str() : nullptr;
+  return engine != nullptr ? text_at(engine->notes, index) : nullptr;
 }
 
 const char* outpace_engine_device(const outpace_engine* engine) {

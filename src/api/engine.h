@@ -32,8 +32,8 @@ class Port {
 // NOLINTNEXTLINE(readability-identifier-naming)
 struct outpace_engine {
   std::shared_ptr<const outpace::Engine> engine;
-  std::deque<outpace::api::Port> inputs, outputs;
-  std::vector<std::string> notes;
+  std::deque<outpace::api::Port> inputs, overridable_inputs, outputs;
+  std::vector<std::string> notes, initializer_names;
   std::string device, precision;
   outpace::FileWatch files_of_weights;
   bool runs_read_weights = true;  // on the host, to compute or to plan

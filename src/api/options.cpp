@@ -27,14 +27,14 @@ Item& existing_or_next(std::vector<Item>& items, size_t number, std::string_view
   return number == items.size() ? items.emplace_back() : items[number];
 }
 
-NamedTensor copied_sample(const std::string& name, const outpace_tensor& tensor) {
-  const CallerTensor sample(tensor, "sample", name);
-  sample.require_data();
-  if (tensor.memory != OUTPACE_HOST) sample.refuse("must be on the host");
-  const Tensor dense = sample.dense_on_host();
-  const Tensor copy(dense.dtype(), dense.shape());
+Tensor copy_of(const outpace_tensor& tensor, std::string_view role, const std::string& name) {
+  const CallerTensor original(tensor, role, name);
+  original.require_data();
+  if (tensor.memory != OUTPACE_HOST) original.refuse("must be on the host");
+  const Tensor dense = original.dense_on_host();
+  Tensor copy(dense.dtype(), dense.shape());
   if (copy.size() > 0) std::memcpy(copy.bytes(), dense.bytes(), copy.byte_size());
-  return {name, copy};
+  return copy;
 }
 
 std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
@@ -108,8 +108,17 @@ outpace_status outpace_options_pin(outpace_options* options, const char* pattern
 outpace_status outpace_options_add_sample(outpace_options* options, size_t sample, const char* name,
                                           const outpace_tensor* tensor) {
   return change(options, [&] {
-    NamedTensor copy = copied_sample(text_or_empty(name), *given(tensor, "the sample"));
+    NamedTensor copy = {text_or_empty(name),
+                        copy_of(*given(tensor, "the sample"), "sample", text_or_empty(name))};
     existing_or_next(options->samples, sample, "sample").push_back(std::move(copy));
+  });
+}
+
+outpace_status outpace_options_set_initializer(outpace_options* options, const char* name,
+                                               const outpace_tensor* tensor) {
+  return change(options, [&] {
+    const std::string text = given(name, "the name");
+    options->initializers[text] = copy_of(*given(tensor, "the tensor"), "initializer", text);
   });
 }
 

@@ -10,6 +10,7 @@
 struct outpace_options {
   outpace::EngineOptions engine{.cache = outpace::DiskCache(outpace::DiskCache::default_folder())};
   std::vector<std::vector<outpace::NamedTensor>> samples;
+  std::map<std::string, outpace::Tensor> initializers;
   outpace_progress progress = nullptr;
   void* user = nullptr;
 };

@@ -19,29 +19,43 @@ void ExecutionContext::begin_call() {
 
 std::vector<NamedTensor> ExecutionContext::run(const std::vector<NamedTensor>& inputs) {
   const ExclusiveUse use(running_);
-  std::vector<Tensor> bound = engine_->signature().bind(inputs);
-  const Prepared& prepared = prepared_for(engine_->signature().shapes_of(bound));
+  const Signature& signature = engine_->signature();
+  std::vector<Tensor> bound = signature.bind(inputs);
+  InputShapes shapes = signature.shapes_of(bound);
+  for (const NamedTensor& given : signature.bind_overrides(inputs)) {
+    shapes[given.name] = given.tensor.shape();
+    bound.push_back(given.tensor);
+  }
+  const auto& [program, context] = prepared_for(shapes);
   begin_call();
-  if (prepared.program && takes_random_key(prepared.program->plan(), bound.size()))
-    bound.push_back(engine_->random_keys().next(draws_));
-  const std::vector<Tensor> outputs =
-      prepared.program ? allocate_outputs(prepared.program->plan()) : segments_.run(bound);
-  if (prepared.program) prepared.context->run(bound, outputs);
+  std::vector<Tensor> outputs;
+  if (program) {
+    if (takes_random_key(program->plan(), bound.size())) bound.push_back(engine_->random_keys().next(draws_));
+    outputs = allocate_outputs(program->plan());
+    context->run(bound, outputs);
+  } else {
+    outputs = segments_.run(bound, std::move(shapes));
+  }
   faults_.end_calls();
   return named_outputs(engine_->source(), outputs);
 }
 
 std::vector<DeviceTensor> ExecutionContext::enqueue(std::vector<DeviceTensor> inputs, Queue& queue,
-                                                    const OutputAllocator& allocate) {
+                                                    const OutputAllocator& allocate,
+                                                    std::span<const size_t> overridden) {
   const ExclusiveUse use(running_);
-  const Prepared& prepared = prepared_for(engine_->signature().shapes_of(inputs));
+  InputShapes shapes = engine_->signature().shapes_of(inputs, overridden);
+  const auto& [program, context] = prepared_for(shapes);
   begin_call();
-  if (prepared.program && takes_random_key(prepared.program->plan(), inputs.size()))
-    inputs.push_back(segments_.to_device(engine_->random_keys().next(draws_), queue));
-  std::vector<DeviceTensor> outputs = prepared.program
-                                          ? allocate_outputs(prepared.program->plan(), queue, allocate)
-                                          : segments_.enqueue(inputs, queue, allocate);
-  if (prepared.program) prepared.context->enqueue(inputs, outputs, queue);
+  std::vector<DeviceTensor> outputs;
+  if (program) {
+    if (takes_random_key(program->plan(), inputs.size()))
+      inputs.push_back(segments_.to_device(engine_->random_keys().next(draws_), queue));
+    outputs = allocate_outputs(program->plan(), queue, allocate);
+    context->enqueue(inputs, outputs, queue);
+  } else {
+    outputs = segments_.enqueue(inputs, queue, allocate, std::move(shapes));
+  }
   if (engine_->device_kind() == DeviceKind::cpu) faults_.end_calls();
   return outputs;
 }

@@ -14,14 +14,16 @@ class ExecutionContext {
   explicit ExecutionContext(std::shared_ptr<const Engine> engine, OnFault on_fault = OnFault::fail,
                             Draws draws = Draws::anew);
 
-  // Takes inputs as Signature::bind does. The outputs are new tensors, in graph order.
+  // Takes inputs as Signature::bind and bind_overrides do. The outputs are new tensors, in graph order.
   std::vector<NamedTensor> run(const std::vector<NamedTensor>& inputs);
 
   // Takes every input on the engine's device, in graph order and in the model's types. Returns without
   // waiting for the queue, unless the model has cuts. By default the queue provides the outputs' memory.
-  // On a GPU, an index out of range may therefore fail only `finish` or a later call.
+  // On a GPU, an index out of range may therefore fail only `finish` or a later call. `overridden` is as for
+  // Signature::shapes_of.
   std::vector<DeviceTensor> enqueue(std::vector<DeviceTensor> inputs, Queue& queue,
-                                    const OutputAllocator& allocate = {});
+                                    const OutputAllocator& allocate = {},
+                                    std::span<const size_t> overridden = {});
   // Waits for the queue of the last `enqueue`.
   void finish(Queue& queue);
 

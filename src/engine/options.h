@@ -25,7 +25,8 @@ struct DeviceChoice {
   int ordinal = 0;
 };
 
-// Shapes by input name. The empty name stands for the input of a model that has only one.
+// Shapes by input name. The empty name stands for the input of a model that has only one. Those of a call
+// also tell which overridable inputs it gives, so each choice of them has a plan of its own.
 using InputShapes = std::map<std::string, Shape>;
 
 // What is left unset comes from the engine file, if the model does, and otherwise from the device.

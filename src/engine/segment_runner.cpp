@@ -150,10 +150,10 @@ const Prepared* SegmentRunner::find_prepared(const std::string& key) {
   return program ? &prepared_.insert(key, std::move(program)) : nullptr;
 }
 
-std::vector<Tensor> SegmentRunner::run(const std::vector<Tensor>& inputs) {
+std::vector<Tensor> SegmentRunner::run(const std::vector<Tensor>& inputs, std::optional<InputShapes> shapes) {
   Queue& queue = own_queue();
   const OutputAllocator by_the_queue;
-  Run run(*this, engine_.signature().shapes_of(inputs), queue, by_the_queue);
+  Run run(*this, shapes ? std::move(*shapes) : engine_.signature().shapes_of(inputs), queue, by_the_queue);
   run.set_host_inputs(inputs);
   std::vector<Tensor> outputs;
   for (const DeviceTensor& output : std::move(run).outputs()) outputs.push_back(to_host(output, queue));
@@ -162,8 +162,9 @@ std::vector<Tensor> SegmentRunner::run(const std::vector<Tensor>& inputs) {
 }
 
 std::vector<DeviceTensor> SegmentRunner::enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
-                                                 const OutputAllocator& allocate) {
-  Run run(*this, engine_.signature().shapes_of(inputs), queue, allocate);
+                                                 const OutputAllocator& allocate,
+                                                 std::optional<InputShapes> shapes) {
+  Run run(*this, shapes ? std::move(*shapes) : engine_.signature().shapes_of(inputs), queue, allocate);
   for (onnx::Slot slot = 0; slot < std::ssize(inputs); ++slot) run.set_input(slot, inputs[slot]);
   return std::move(run).outputs();
 }

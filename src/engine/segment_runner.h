@@ -23,10 +23,12 @@ class SegmentRunner {
   explicit SegmentRunner(const Engine& engine, Observer observer = {}, FaultWatch* faults = nullptr,
                          Draws draws = Draws::fixed);
 
-  // Both take the inputs in graph order and in the model's types.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  // Both take the inputs in graph order and in the model's types, with the overridden ones last. They need
+  // `shapes` only to tell which those are.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, std::optional<InputShapes> shapes = {});
   std::vector<DeviceTensor> enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
-                                    const OutputAllocator& allocate = {});
+                                    const OutputAllocator& allocate = {},
+                                    std::optional<InputShapes> shapes = {});
 
   Queue& own_queue();
   DeviceTensor to_device(const Tensor& tensor, Queue& queue) const;  // on the CPU it shares the elements

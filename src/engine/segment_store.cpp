@@ -1,5 +1,7 @@
 #include "engine/segment_store.h"
 
+#include <fmt/core.h>
+
 #include "base/hash.h"
 
 namespace outpace {
@@ -17,7 +19,8 @@ int64_t bytes_of(const onnx::Wiring& wiring) {
 }  // namespace
 
 Path::Path(const InputShapes& shapes) {
-  for (const auto& [name, shape] : shapes) key_ += to_string(shape) + " ";
+  for (const auto& [name, shape] : shapes)
+    key_ += fmt::format("{} {} {} ", name.size(), name, to_string(shape));
   key_ = digest(key_);
 }
 

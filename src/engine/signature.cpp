@@ -99,13 +99,31 @@ Tensor in_model_type(const onnx::ValueInfo& input, const Tensor& tensor) {
   return converted;
 }
 
+Tensor bound_to(const onnx::ValueInfo& input, const NamedTensor& given) {
+  check_shape(input, given.tensor.shape());
+  check_codes(input, given);
+  return in_model_type(input, given.tensor);
+}
+
+[[noreturn]] void fail_as_given_twice(const std::string& name) {
+  fail(ErrorKind::bad_input, "input '{}' is given twice. Give it once.", name);
+}
+
 }  // namespace
 
-Signature::Signature(const onnx::Source& source) : inputs_(onnx::declared_inputs(source)) {
+Signature::Signature(const onnx::Source& source)
+    : inputs_(onnx::declared_inputs(source)), overridable_(onnx::overridable_inputs(source)) {
   for (const onnx::ValueInfo& input : inputs_) {
     positions_.emplace(input.name, names_.size());
     names_.push_back(input.name);
   }
+  for (size_t i = 0; i < overridable_.size(); ++i) overridable_positions_.emplace(overridable_[i].name, i);
+}
+
+std::vector<std::string> Signature::all_names() const {
+  std::vector<std::string> names = names_;
+  for (const onnx::ValueInfo& input : overridable_) names.push_back(input.name);
+  return names;
 }
 
 bool Signature::is_dynamic() const {
@@ -117,10 +135,12 @@ bool Signature::is_dynamic() const {
 
 size_t Signature::position_of(const std::string& name) const {
   const auto found = positions_.find(name);
-  if (found == positions_.end()) {
-    fail(ErrorKind::bad_input, "the model has no input '{}'. {}", name, suggest_among(name, names_));
+  if (found != positions_.end()) return found->second;
+  if (is_overridable(name)) {
+    fail(ErrorKind::bad_input,
+         "input '{}' has an initializer, so only a call can give it a shape or a value.", name);
   }
-  return found->second;
+  fail(ErrorKind::bad_input, "the model has no input '{}'. {}", name, suggest_among(name, all_names()));
 }
 
 InputShapes Signature::checked(const InputShapes& shapes) const {
@@ -146,9 +166,9 @@ InputShapes Signature::checked(const InputShapes& shapes) const {
 std::vector<const NamedTensor*> Signature::in_graph_order(const std::vector<NamedTensor>& tensors) const {
   std::vector<const NamedTensor*> ordered(inputs_.size(), nullptr);
   for (const NamedTensor& given : tensors) {
-    if (given.name.empty()) continue;
+    if (given.name.empty() || is_overridable(given.name)) continue;
     const NamedTensor*& slot = ordered[position_of(given.name)];
-    if (slot != nullptr) fail(ErrorKind::bad_input, "input '{}' is given twice. Give it once.", given.name);
+    if (slot != nullptr) fail_as_given_twice(given.name);
     slot = &given;
   }
   auto vacant = ordered.begin();
@@ -172,10 +192,22 @@ std::vector<Tensor> Signature::bind(const std::vector<NamedTensor>& tensors) con
       fail(ErrorKind::bad_input, "input '{}' is missing. Give a tensor for each of: {}.", names_[i],
            joined(names_));
     }
-    check_shape(inputs_[i], ordered[i]->tensor.shape());
-    check_codes(inputs_[i], *ordered[i]);
-    bound.push_back(in_model_type(inputs_[i], ordered[i]->tensor));
+    bound.push_back(bound_to(inputs_[i], *ordered[i]));
   }
+  return bound;
+}
+
+std::vector<NamedTensor> Signature::bind_overrides(const std::vector<NamedTensor>& tensors) const {
+  std::map<size_t, const NamedTensor*> ordered;
+  for (const NamedTensor& given : tensors) {
+    const auto found = overridable_positions_.find(given.name);
+    if (found != overridable_positions_.end() && !ordered.emplace(found->second, &given).second)
+      fail_as_given_twice(given.name);
+  }
+  std::vector<NamedTensor> bound;
+  bound.reserve(ordered.size());
+  for (const auto& [position, given] : ordered)
+    bound.push_back({given->name, bound_to(overridable_[position], *given)});
   return bound;
 }
 
@@ -185,19 +217,22 @@ InputShapes Signature::shapes_of(const std::vector<Tensor>& bound) const {
   return shapes;
 }
 
-InputShapes Signature::shapes_of(const std::vector<DeviceTensor>& tensors) const {
-  if (tensors.size() != inputs_.size()) {
+InputShapes Signature::shapes_of(const std::vector<DeviceTensor>& tensors,
+                                 std::span<const size_t> overridden) const {
+  if (tensors.size() != inputs_.size() + overridden.size()) {
     fail(ErrorKind::bad_input, "the model takes {} ({}) and was given {}.", counted(inputs_.size(), "input"),
          joined(names_), tensors.size());
   }
   InputShapes shapes;
-  for (size_t i = 0; i < names_.size(); ++i) {
-    check_shape(inputs_[i], tensors[i].shape);
-    if (onnx::port_dtype(inputs_[i].type) != tensors[i].dtype) {
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const onnx::ValueInfo& input =
+        i < inputs_.size() ? inputs_[i] : overridable_[overridden[i - inputs_.size()]];
+    check_shape(input, tensors[i].shape);
+    if (onnx::port_dtype(input.type) != tensors[i].dtype) {
       fail(ErrorKind::bad_input, "input '{0}' is {1}, but the model takes {2}. Convert the data to {2}.",
-           names_[i], name_of(tensors[i].dtype), onnx::name_of(inputs_[i].type));
+           input.name, name_of(tensors[i].dtype), onnx::name_of(input.type));
     }
-    shapes[names_[i]] = tensors[i].shape;
+    shapes[input.name] = tensors[i].shape;
   }
   return shapes;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,8 @@ namespace outpace {
 
 using onnx::NamedTensor;
 
-// The inputs that a model takes. Its checks fail with ErrorKind::bad_input and a hint.
+// The inputs that a model takes. Its checks fail with ErrorKind::bad_input and a hint. Plain "inputs" are
+// those that every call gives. An overridable one has an initializer, and a call may give it by name.
 class Signature {
  public:
   explicit Signature(const onnx::Source& source);
@@ -21,23 +23,31 @@ class Signature {
   size_t position_of(const std::string& name) const;
   bool is_dynamic() const;
 
+  const std::vector<onnx::ValueInfo>& overridable_inputs() const { return overridable_; }
+  bool is_overridable(const std::string& name) const { return overridable_positions_.contains(name); }
+  std::vector<std::string> all_names() const;  // of both kinds
+
   // `shapes`, with the input's name in place of an empty one. Inputs may be left out.
   InputShapes checked(const InputShapes& shapes) const;
 
   // The tensors in graph order and in the model's types. Those without a name fill, in order, the inputs
   // that no other names. Floats convert to floats and integers to integers, if they are in range.
   std::vector<Tensor> bind(const std::vector<NamedTensor>& tensors) const;
+  // The same for the tensors that `bind` leaves out, because they name an overridable input.
+  std::vector<NamedTensor> bind_overrides(const std::vector<NamedTensor>& tensors) const;
 
   InputShapes shapes_of(const std::vector<Tensor>& bound) const;
-  // Checks their count, types and shapes, since nothing is converted on a device.
-  InputShapes shapes_of(const std::vector<DeviceTensor>& tensors) const;
+  // Checks their count, types and shapes, since nothing is converted on a device. The last tensors are for
+  // the overridable inputs at the ascending positions `overridden`.
+  InputShapes shapes_of(const std::vector<DeviceTensor>& tensors,
+                        std::span<const size_t> overridden = {}) const;
 
  private:
   std::vector<const NamedTensor*> in_graph_order(const std::vector<NamedTensor>& tensors) const;
 
-  std::vector<onnx::ValueInfo> inputs_;
+  std::vector<onnx::ValueInfo> inputs_, overridable_;
   std::vector<std::string> names_;
-  std::map<std::string, size_t> positions_;
+  std::map<std::string, size_t> positions_, overridable_positions_;
 };
 
 }  // namespace outpace

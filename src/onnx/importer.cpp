@@ -80,17 +80,18 @@ std::string describe_inputs(const Bindings& inputs) {
 // operator needs it, and subgraphs and functions are inlined.
 class Importer final : public TracingContext {
  public:
-  Importer(const Source& source, const Tracer& tracer)
-      : TracingContext(tracer, static_cast<int>(declared_inputs(source).size())),
+  Importer(const Source& source, const std::map<std::string, Shape>& given, const Tracer& tracer)
+      : TracingContext(tracer, static_cast<int>(supplied_inputs(source, given).size())),
         source_(source),
-        inputs_(declared_inputs(source)),
+        given_shapes_(given),
+        inputs_(supplied_inputs(source, given)),
         refusals_(source) {}
 
   // Returns false if the tracer ended the trace.
-  bool trace(const std::map<std::string, Shape>& given) {
+  bool trace() {
     check_types(inputs_, "input");
     check_types(source_.graph.outputs, "output");
-    const std::map<std::string, Shape> shapes = resolve_shapes(source_, given);
+    const std::map<std::string, Shape> shapes = resolve_shapes(source_, given_shapes_);
     Scope scope{.opset = default_opset(source_.opsets, 0)};
     if (scope.opset != 0) check_opset(scope.opset, 1);
     add_inputs(shapes, scope);
@@ -142,6 +143,7 @@ class Importer final : public TracingContext {
     require_depth_within_limit(scope.depth);
     scope.caller = scope_;
     const Temporarily<Scope*> entered(scope_, &scope);
+    // An input that was supplied has its name already, and keeps it.
     for (const StoredTensor& initializer : graph.initializers)
       scope.names.emplace(initializer.name, &initializer);
 
@@ -293,6 +295,7 @@ class Importer final : public TracingContext {
   }
 
   const Source& source_;
+  const std::map<std::string, Shape>& given_shapes_;
   std::vector<ValueInfo> inputs_;
   Refusals refusals_;
   std::map<const SourceGraph*, Schedule> schedules_;
@@ -306,21 +309,21 @@ class Importer final : public TracingContext {
 
 Graph import_model(const Source& source, const std::map<std::string, Shape>& shapes) {
   const Tracer none;
-  Importer importer(source, none);
-  importer.trace(shapes);
+  Importer importer(source, shapes, none);
+  importer.trace();
   return importer.segmenter().whole_graph();
 }
 
 void trace_model(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,
                  Checked checked) {
-  Importer importer(source, tracer);
+  Importer importer(source, shapes, tracer);
   importer.set_checked(checked);
-  if (importer.trace(shapes)) tracer(importer.segmenter().last_segment());
+  if (importer.trace()) tracer(importer.segmenter().last_segment());
 }
 
 Graph whole_trace(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer) {
-  Importer importer(source, tracer);
-  importer.trace(shapes);
+  Importer importer(source, shapes, tracer);
+  importer.trace();
   return importer.segmenter().whole_graph();
 }
 
@@ -331,8 +334,8 @@ Graph whole_trace_with_reads(const Source& source, const std::map<std::string, S
     for (const Reading& reading : segment.wiring.readings) read.push_back(reading.slot);
     return tracer(std::move(segment));
   };
-  Importer importer(source, noting);
-  importer.trace(shapes);
+  Importer importer(source, shapes, noting);
+  importer.trace();
   for (const Slot slot : read) importer.builder().output("read", {&importer.builder(), slot});
   return importer.segmenter().whole_graph();
 }

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "base/error.h"
 #include "onnx/importer.h"
+#include "onnx/narrow_type.h"
 
 namespace outpace::onnx {
 namespace {
@@ -68,9 +70,31 @@ std::vector<ValueInfo> declared_inputs(const Source& source) {
   return inputs;
 }
 
+std::vector<ValueInfo> overridable_inputs(const Source& source) {
+  constexpr int64_t kFirstIrWithDefaults = 4;
+  if (source.ir_version < kFirstIrWithDefaults) return {};
+  std::unordered_map<std::string_view, ElementType> defaults;
+  for (const StoredTensor& initializer : source.graph.initializers)
+    defaults[initializer.name] = initializer.type;
+  std::vector<ValueInfo> inputs;
+  for (const ValueInfo& input : source.graph.inputs) {
+    const auto found = defaults.extract(input.name);
+    if (found && port_dtype(found.mapped())) inputs.push_back({input.name, found.mapped(), input.dims});
+  }
+  return inputs;
+}
+
+std::vector<ValueInfo> supplied_inputs(const Source& source, const std::map<std::string, Shape>& shapes) {
+  std::vector<ValueInfo> inputs = declared_inputs(source);
+  for (ValueInfo& input : overridable_inputs(source)) {
+    if (shapes.contains(input.name)) inputs.push_back(std::move(input));
+  }
+  return inputs;
+}
+
 std::map<std::string, Shape> resolve_shapes(const Source& source,
                                             const std::map<std::string, Shape>& shapes) {
-  const std::vector<ValueInfo> inputs = declared_inputs(source);
+  const std::vector<ValueInfo> inputs = supplied_inputs(source, shapes);
   Symbols symbols;
   for (const auto& [name, shape] : shapes) bind_symbols(input_named(inputs, name), shape, symbols);
   std::map<std::string, Shape> resolved = shapes;

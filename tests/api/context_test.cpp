@@ -33,6 +33,24 @@ TEST_P(Api, WritesIntoTheCallersOutputs) {
   EXPECT_EQ(memory, (Floats{3, 5, 7, 3, 5, 7, -1}));
 }
 
+TEST_P(Api, AnOverridableInputFollowsTheOthersAndKeepsItsDefaultIfUndefined) {
+  outpace::onnx::Source source = examples::affine_model();
+  for (const outpace::onnx::StoredTensor& stored : source.graph.initializers)
+    source.graph.inputs.push_back({stored.name, stored.type});
+  const api::Engine engine = compile(source);
+  ASSERT_EQ(engine.inputs().size(), 1);
+  ASSERT_EQ(engine.overridable_inputs().size(), 2);
+  api::Context context(engine);
+  const Floats x = {1, 2, 3}, values = {10, 10, 10, 20, 20, 20};
+  api::TensorViews inputs = {rows_of(x), {nullptr, OUTPACE_UNDEFINED}, {nullptr, OUTPACE_UNDEFINED}};
+  EXPECT_EQ(floats_of(context.run(inputs)[0]), (Floats{2, 5, 10}));
+  inputs[engine.overridable_inputs()[0].name == source.graph.nodes[0].inputs[1] ? 1 : 2] = rows_of(values);
+  EXPECT_EQ(floats_of(context.run(inputs)[0]), (Floats{11, 21, 31, 21, 41, 61}));
+  EXPECT_EQ(context.infer_outputs(inputs)[0].shape, (std::vector<int64_t>{2, 3}));
+  inputs.pop_back();
+  EXPECT_TRUE(fails([&] { context.run(inputs); }, OUTPACE_BAD_INPUT, "or 3 with the overridable ones"));
+}
+
 TEST_P(Api, AsksTheAllocatorForOutputs) {
   api::Context context(affine());
   Floats memory;
