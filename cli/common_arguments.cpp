@@ -22,7 +22,8 @@ constexpr int kMostThreads = 4096;
 // bare path.
 size_t end_of_name(const std::string& argument, const Signature& signature) {
   for (size_t at = argument.rfind('='); at != std::string::npos && at > 0; at = argument.rfind('=', at - 1)) {
-    if (signature.has_input(argument.substr(0, at))) return at;
+    const std::string name = argument.substr(0, at);
+    if (signature.has_input(name) || signature.is_overridable(name)) return at;
   }
   std::error_code unreadable;
   if (fs::exists(argument, unreadable)) return std::string::npos;
@@ -126,11 +127,12 @@ std::vector<NamedTensor> read_inputs(const std::vector<std::string>& arguments, 
     const size_t end = end_of_name(argument, signature);
     if (end == std::string::npos) {
       std::vector<std::string> notes;
-      std::ranges::move(read_tensors(argument, signature.input_names(), notes), std::back_inserter(inputs));
+      std::ranges::move(read_tensors(argument, signature.all_names(), notes), std::back_inserter(inputs));
       print_notes(notes);
     } else {
       const std::string name = argument.substr(0, end);
-      signature.position_of(name);  // an archive would be blamed for a mistyped name
+      // An archive would be blamed for a mistyped name.
+      if (!signature.is_overridable(name)) signature.position_of(name);
       inputs.emplace_back(read_tensor_file(argument.substr(end + 1), {name})).name = name;
     }
   }

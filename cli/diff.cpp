@@ -2,6 +2,7 @@
 #include "analysis/explain/reports.h"
 #include "common_arguments.h"
 #include "console.h"
+#include "engine/initializers.h"
 #include "loading.h"
 
 namespace outpace::cli {
@@ -30,6 +31,7 @@ class DiffCommand : public Command {
     comparing_.seconds = seconds_.value_or(comparing_.seconds);
     ModelFile second = read_model_file(b_);  // a wrong path should not wait for A's build
     const LoadedModel a = load_with_data(a_, inputs_, options);
+    require_overrides(second.source, a.data.inputs);
     EngineOptions second_options = with_shapes_of(*a.engine, second, options);
     const auto b = analysis::build_checked_engine(std::move(second), std::move(second_options)).engine;
     print_notes(b->notes());

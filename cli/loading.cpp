@@ -5,6 +5,7 @@
 #include "common_arguments.h"
 #include "console.h"
 #include "engine/execution_context.h"
+#include "engine/initializers.h"
 
 namespace outpace::cli {
 
@@ -20,6 +21,7 @@ LoadedModel load_with_data(const std::string& path, const std::vector<std::strin
   }
   std::vector<analysis::Sample> samples;
   if (data) {
+    require_overrides(model.source, data->inputs);
     options = analysis::declaring_shapes_of(data->inputs, model, options);
     samples = {data->inputs};
   }

@@ -32,6 +32,7 @@ class RunCommand : public Command {
     const Signature signature(model.source);
     const std::vector<NamedTensor> inputs = read_inputs(inputs_, signature);
     signature.bind(inputs);  // a wrong input should not cost a build
+    signature.bind_overrides(inputs);
     const auto engine = analysis::build_checked_engine(std::move(model), options, {inputs}).engine;
     print_notes(engine->notes());
     write_outputs(ExecutionContext(engine).run(inputs));

@@ -65,7 +65,13 @@ std::string cache_key(const ModelFile& model, const EngineOptions& options,
     for (const auto& [name, shape] : shapes) key << std::quoted(name) << to_string(shape);
   }
   for (const Sample& sample : samples) {
-    for (const Tensor& tensor : Signature(source).bind(sample))
+    const Signature signature(source);
+    std::vector<Tensor> tensors = signature.bind(sample);
+    for (const NamedTensor& given : signature.bind_overrides(sample)) {
+      key << std::quoted(given.name);
+      tensors.push_back(given.tensor);
+    }
+    for (const Tensor& tensor : tensors)
       key << ' ' << to_string(tensor.shape())
           << digest({tensor.data<char>(), static_cast<size_t>(tensor.byte_size())});
   }

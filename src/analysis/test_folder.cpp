@@ -57,7 +57,7 @@ std::vector<std::string> data_sets_in(const std::string& folder) {
 }
 
 DataSet read_data_set(const std::string& path, const onnx::Source& source) {
-  return {fs::path(path).filename().string(), read_numbered(path, "input", Signature(source).input_names()),
+  return {fs::path(path).filename().string(), read_numbered(path, "input", Signature(source).all_names()),
           read_outputs(path, source)};
 }
 

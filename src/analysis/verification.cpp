@@ -28,6 +28,10 @@ void diagnose_first_failure(const std::shared_ptr<const Engine>& engine, const S
                             const std::vector<Tensor>& expected, const Tolerance& tolerance,
                             Verification& result) {
   if (result.diagnosis || all_passed(result.data_sets.back().outputs)) return;
+  if (!engine->signature().bind_overrides(inputs).empty()) {
+    result.notes.emplace_back("the cause was not searched for, because the inputs override initializers.");
+    return;
+  }
   try {
     result.diagnosis = diagnose(engine, inputs, expected, tolerance);
   } catch (const Error& error) {

@@ -56,7 +56,7 @@ Sample enlarged_if_small(const Sample& sample, const Engine& engine) {
     most_rows = std::max(most_rows, rows);
   }
   if (!signature.is_dynamic() || most_rows >= kEnoughRows) return sample;
-  Sample larger;
+  Sample larger = signature.bind_overrides(sample);
   InputShapes shapes;
   for (size_t i = 0; i < bound.size(); ++i) {
     const onnx::ValueInfo& input = signature.inputs()[i];
