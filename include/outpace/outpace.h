@@ -100,6 +100,10 @@ typedef struct outpace_options outpace_options;
 /* Called during a build, from any thread but from one at a time. Anything but 0 cancels the build. */
 typedef int (*outpace_progress)(void* user, const char* phase, int done, int total);
 
+/* Called about five times a second during a long build or run, on the thread that started it. Anything but
+ * 0 stops the work with OUTPACE_CANCELLED. */
+typedef int (*outpace_interrupt)(void* user);
+
 outpace_status outpace_options_create(outpace_options** options);
 void outpace_options_destroy(outpace_options* options);
 
@@ -116,6 +120,8 @@ outpace_status outpace_options_set_seed(outpace_options* options, uint64_t seed)
 /* Where kernels and tactics are cached; NULL for nowhere. */
 outpace_status outpace_options_set_cache_folder(outpace_options* options, const char* folder);
 outpace_status outpace_options_set_progress(outpace_options* options, outpace_progress progress, void* user);
+outpace_status outpace_options_set_interrupt(outpace_options* options, outpace_interrupt interrupt,
+                                             void* user);
 /* Declares the shape of an input in set number `set` of the shapes that are tuned ahead of their use. Sets
  * count from 0 without gaps. `name` may be NULL if the model has one input. */
 outpace_status outpace_options_set_shape(outpace_options* options, size_t set, const char* name,
@@ -200,6 +206,10 @@ outpace_status outpace_context_create(const outpace_engine* engine, outpace_cont
 void outpace_context_destroy(outpace_context* context);
 /* NULL restores the context's own. */
 outpace_status outpace_context_set_allocator(outpace_context* context, outpace_allocator allocator,
+                                             void* user);
+/* For its runs, with the planning that they do. The context stays usable after one is stopped. What was
+ * given to a GPU by then still runs. NULL removes it. */
+outpace_status outpace_context_set_interrupt(outpace_context* context, outpace_interrupt interrupt,
                                              void* user);
 
 /* Runs the model and waits. Inputs and outputs are in graph order.

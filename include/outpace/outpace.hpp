@@ -60,6 +60,9 @@ struct TensorView {
 
 using TensorViews = std::vector<TensorView>;
 
+// Returns true, or throws, to stop a long build or run.
+using Interrupt = std::function<bool()>;
+
 namespace detail {
 
 template <typename Object>
@@ -82,6 +85,16 @@ struct Callback {
     if (failure) std::rethrow_exception(std::exchange(failure, nullptr));
   }
 };
+
+inline int ask_for_interrupt(void* user) {
+  Callback<Interrupt>& interrupt = *static_cast<Callback<Interrupt>*>(user);
+  try {
+    return interrupt.function() ? 1 : 0;
+  } catch (...) {
+    interrupt.failure = std::current_exception();
+    return 1;
+  }
+}
 
 inline std::vector<outpace_tensor> unwrapped(const TensorViews& views) {
   std::vector<outpace_tensor> tensors;
@@ -128,6 +141,11 @@ class Options {
     progress_->function = std::move(function);
     return set(outpace_options_set_progress(get(), progress_->function ? report : nullptr, progress_.get()));
   }
+  Options& interrupt(Interrupt function) {
+    interrupt_->function = std::move(function);
+    return set(outpace_options_set_interrupt(
+        get(), interrupt_->function ? detail::ask_for_interrupt : nullptr, interrupt_.get()));
+  }
 
   outpace_options* get() const { return handle_.get(); }
 
@@ -151,6 +169,7 @@ class Options {
 
   detail::Handle<outpace_options> handle_ = detail::make(outpace_options_destroy, outpace_options_create);
   std::unique_ptr<Reporter> progress_ = std::make_unique<Reporter>();
+  std::unique_ptr<detail::Callback<Interrupt>> interrupt_ = std::make_unique<detail::Callback<Interrupt>>();
 };
 
 // Copies share the engine.
@@ -186,6 +205,7 @@ class Engine {
       : handle_(detail::make(outpace_engine_destroy, [&](outpace_engine** engine) {
           const outpace_status status = create(engine);
           if (status != OUTPACE_OK) options.progress_->rethrow();
+          if (status != OUTPACE_OK) options.interrupt_->rethrow();
           return status;
         })) {}
 
@@ -226,6 +246,11 @@ class Context {
     allocator_->function = std::move(function);
     check(outpace_context_set_allocator(get(), allocator_->function ? allocate : nullptr, allocator_.get()));
   }
+  void set_interrupt(Interrupt function) {
+    interrupt_->function = std::move(function);
+    check(outpace_context_set_interrupt(get(), interrupt_->function ? detail::ask_for_interrupt : nullptr,
+                                        interrupt_.get()));
+  }
 
   TensorViews run(const TensorViews& inputs, const TensorViews& outputs = {}) {
     const auto in = detail::unwrapped(inputs), out = detail::unwrapped(outputs);
@@ -263,6 +288,7 @@ class Context {
 
   TensorViews results(outpace_status status) {
     allocator_->rethrow();
+    interrupt_->rethrow();
     check(status);
     TensorViews views;
     while (const outpace_tensor* output = outpace_context_output(get(), views.size())) {
@@ -273,6 +299,7 @@ class Context {
 
   detail::Handle<outpace_context> handle_;
   std::unique_ptr<Provider> allocator_ = std::make_unique<Provider>();
+  std::unique_ptr<detail::Callback<Interrupt>> interrupt_ = std::make_unique<detail::Callback<Interrupt>>();
 };
 
 }  // namespace v1

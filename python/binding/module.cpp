@@ -49,6 +49,13 @@ void report_to(Options& options, nb::callable callback) {
   });
 }
 
+void stop_if(Options& options, nb::callable is_abandoned) {
+  options.interrupt([is_abandoned = std::move(is_abandoned)] {
+    const nb::gil_scoped_acquire acquired;
+    return nb::cast<bool>(is_abandoned());
+  });
+}
+
 void bind_options(nb::module_& module) {
   constexpr auto kSelf = nb::rv_policy::reference;
   nb::class_<Options>(module, "Options")
@@ -66,6 +73,7 @@ void bind_options(nb::module_& module) {
       .def("custom_operator", add_operator, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
            nb::arg().none(), nb::arg().none())
       .def("progress", report_to)
+      .def("interrupt", stop_if)
       .def("cache_folder",
            [](Options& options, const nb::bytes& folder) { options.cache_folder(folder.c_str()); })
       .def("no_cache", [](Options& options) { options.cache_folder(nullptr); })
@@ -102,8 +110,9 @@ void save(const Runner& runner, const nb::bytes& path) {
 }
 
 nb::object run(Runner& runner, const nb::tuple& values, const nb::tuple& types, uintptr_t stream,
-               nb::object owner, bool wait) {
-  return runner.run(values, types, {reinterpret_cast<void*>(stream), std::move(owner), wait});
+               nb::object owner, bool wait, nb::handle poll) {
+  return runner.run(values, types, {reinterpret_cast<void*>(stream), std::move(owner), wait},
+                    poll.is_none() ? nb::handle() : poll);
 }
 
 nb::list texts_of(const std::vector<std::string>& texts) {
@@ -117,7 +126,7 @@ void bind_runner(nb::module_& module) {
       .def_static("from_file", from_file)
       .def_static("from_memory", from_memory)
       .def("try_run", &Runner::try_run)
-      .def("run", run)
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("wait", &Runner::wait)
       .def("save", save)
       .def("notes", [](const Runner& runner) { return texts_of(runner.engine().notes()); })

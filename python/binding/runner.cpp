@@ -1,9 +1,23 @@
 #include "runner.h"
 
+#include <unistd.h>
+
 #include "arrays.h"
 #include "torch.h"
 
 namespace outpace::python {
+
+// Python's handler of a signal only notes it. What it stands for, such as KeyboardInterrupt, is raised when
+// the main thread asks.
+Runner::Pooled::Pooled(const Engine& engine) : context(engine) {
+  context.set_interrupt([this] {
+    if (!poll && gettid() != getpid()) return false;
+    const nb::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (poll) poll();
+    return false;
+  });
+}
 
 // The context that was returned last is taken first, so a single thread keeps to one.
 class Runner::Lease {
@@ -22,6 +36,7 @@ class Runner::Lease {
   }
 
   Context* operator->() const { return &pooled_->context; }
+  void set_poll(nb::handle poll) const { pooled_->poll = poll; }
   std::vector<nb::object>& stream_owners() const { return pooled_->stream_owners; }
 
  private:
@@ -52,10 +67,11 @@ nb::object Runner::try_run(const nb::tuple& values) {
       inputs.push_back(torch->read(value));
     }
   }
-  return execute(inputs, torch, {});
+  return execute(inputs, torch, {}, {});
 }
 
-nb::object Runner::run(const nb::tuple& values, const nb::tuple& types, const StreamChoice& stream) {
+nb::object Runner::run(const nb::tuple& values, const nb::tuple& types, const StreamChoice& stream,
+                       nb::handle poll) {
   std::vector<Input> inputs;
   const Torch* torch = nullptr;
   for (const nb::handle value : values) {
@@ -68,7 +84,7 @@ nb::object Runner::run(const nb::tuple& values, const nb::tuple& types, const St
       inputs.push_back(require_array(value, type));
     }
   }
-  return execute(inputs, torch, stream);
+  return execute(inputs, torch, stream, poll);
 }
 
 // Each level holds a context, so they return to the pool in their order.
@@ -97,7 +113,8 @@ const Input* Runner::leader_among(const std::vector<Input>& inputs) const {
   return leader;
 }
 
-nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, StreamChoice stream) {
+nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, StreamChoice stream,
+                           nb::handle poll) {
   const Input* leader = leader_among(inputs);
   const bool on_gpu = leader != nullptr && leader->gpu >= 0;
   const bool for_torch = leader != nullptr && leader->tensor;
@@ -116,6 +133,7 @@ nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, Strea
     return torch->address_of(outputs[index] = torch->allocate(output, leader->tensor));
   };
   const Lease context(*this);
+  context.set_poll(poll);
   context->set_allocator(for_torch ? Context::Allocator(std::cref(allocate)) : nullptr);
   if (on_gpu) context.stream_owners().push_back(stream.owner);
   {

@@ -30,7 +30,9 @@ class Runner {
   // For NumPy's own types of array and for PyTorch's tensors. With anything else it returns None.
   nb::object try_run(const nb::tuple& values);
   // For values that `_arrays.prepare` has made readable, and with their types where it had to hide them.
-  nb::object run(const nb::tuple& values, const nb::tuple& types, const StreamChoice& stream);
+  // `poll`, unless it is null, is called now and then during a long run, and raises to stop it.
+  nb::object run(const nb::tuple& values, const nb::tuple& types, const StreamChoice& stream,
+                 nb::handle poll);
   // For the calls that have returned.
   void wait();
 
@@ -38,14 +40,15 @@ class Runner {
   class Lease;
 
   struct Pooled {
-    explicit Pooled(const Engine& engine) : context(engine) {}
+    explicit Pooled(const Engine& engine);
 
+    nb::handle poll;  // of the call under way
     // The context waits in the stream of its last call on the GPU, or in that of a later one that failed.
     std::vector<nb::object> stream_owners;
     Context context;
   };
 
-  nb::object execute(std::vector<Input>& inputs, const Torch* torch, StreamChoice stream);
+  nb::object execute(std::vector<Input>& inputs, const Torch* torch, StreamChoice stream, nb::handle poll);
   const Input* leader_among(const std::vector<Input>& inputs) const;
 
   Engine engine_;

@@ -249,7 +249,7 @@ def build_interruptibly(
 ) -> _core.Runner:
     """Builds on another thread, since Python handles signals only on a main thread that is not in C++.
 
-    An interrupted caller does not wait for that thread, which stops at the build's next report.
+    An interrupted caller does not wait for that thread, which stops at the build's next check.
     """
     abandoned = threading.Event()
     outcome: Future[_core.Runner] = Future()
@@ -268,6 +268,7 @@ def build_interruptibly(
     options.progress(report)
     if threading.current_thread() is not threading.main_thread():
         return build(options)
+    options.interrupt(abandoned.is_set)
     try:
         threading.Thread(target=work, name="outpace-build").start()
         return outcome.result()

@@ -1,6 +1,6 @@
 import difflib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _arrays, _core
@@ -75,7 +75,9 @@ class Engine:
         inputs, outputs = ", ".join(self._names), ", ".join(port.name for port in self.outputs)
         return f"<outpace.Engine ({inputs}) -> ({outputs}) on {self.device} at {self.precision}>"
 
-    def _run(self, inputs: tuple[Any, ...], given_stream: object) -> tuple[Any, ...]:
+    def _run(
+        self, inputs: tuple[Any, ...], given_stream: object, poll: Callable[[], None] | None = None
+    ) -> tuple[Any, ...]:
         stream, wait = _arrays.choose_stream(inputs, given_stream)
         handle = _arrays.handle_of(stream)
         pairs = [
@@ -85,7 +87,7 @@ class Engine:
             for value, name in zip(inputs, (*self._names, *self._overridable), strict=False)
         ]
         values, types = tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
-        return self._runner.run(values, types, handle, stream, wait)
+        return self._runner.run(values, types, handle, stream, wait, poll)
 
     def _in_graph_order(self, unnamed: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
         """The inputs and, if any is named, all the overridable ones, with None for those that are not."""

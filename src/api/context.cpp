@@ -4,6 +4,7 @@
 #include "api/call.h"
 #include "api/engine.h"
 #include "api/status.h"
+#include "base/interruption.h"
 #include "cuda/device/interop.h"
 #include "engine/exclusive_use.h"
 
@@ -18,6 +19,7 @@ struct outpace_context {
   outpace::FileWatch files_read;
   outpace::ExecutionContext execution;
   outpace::api::Allocator allocator;
+  outpace::InterruptCallback interrupt;
   std::unique_ptr<outpace::Queue> queue;  // on the stream of the last run
   std::vector<outpace::api::Result> results;
   void* stream_of_results = nullptr;
@@ -39,6 +41,7 @@ template <typename Work>
 outpace_status exclusively(outpace_context* context, const Work& work) {
   return guarded([&] {
     const ExclusiveUse use(given(context, "the context")->in_use);
+    const InterruptionScope interruptible(context->interrupt);
     work();
   });
 }
@@ -89,6 +92,11 @@ void outpace_context_destroy(outpace_context* context) { delete context; }
 outpace_status outpace_context_set_allocator(outpace_context* context, outpace_allocator allocator,
                                              void* user) {
   return exclusively(context, [&] { context->allocator = {allocator, user}; });
+}
+
+outpace_status outpace_context_set_interrupt(outpace_context* context, outpace_interrupt interrupt,
+                                             void* user) {
+  return exclusively(context, [&] { context->interrupt = {interrupt, user}; });
 }
 
 outpace_status outpace_context_run(outpace_context* context, const outpace_tensor* inputs, size_t input_count,

@@ -24,7 +24,7 @@ class ProgressRelay {
     if (options_.progress == nullptr) return;
     const std::lock_guard lock(mutex_);
     cancelled_ = cancelled_ || options_.progress(options_.user, std::string(phase).c_str(), done, total) != 0;
-    if (cancelled_) throw Cancelled();
+    if (cancelled_) throw Interrupted();
   }
 
  private:
@@ -80,6 +80,10 @@ std::unique_ptr<outpace_engine> build(ModelFile model, const outpace_options* ch
       analysis::build_checked_engine(std::move(model), std::move(settings), options.samples).engine);
 }
 
+InterruptCallback interrupt_of(const outpace_options* options) {
+  return options != nullptr ? options->interrupt : InterruptCallback();
+}
+
 const outpace_port* port_at(const std::deque<Port>& ports, size_t index) {
   return index < ports.size() ? ports[index].get() : nullptr;
 }
@@ -118,11 +122,13 @@ outpace_status outpace_check_device(const char* device) {
 
 outpace_status outpace_engine_from_file(const char* path, const outpace_options* options,
                                         outpace_engine** engine) {
+  const InterruptionScope interruptible(interrupt_of(options));
   return create(engine, [&] { return build(read_model_file(given(path, "the path")), options); });
 }
 
 outpace_status outpace_engine_from_memory(const void* bytes, size_t size, const char* folder,
                                           const outpace_options* options, outpace_engine** engine) {
+  const InterruptionScope interruptible(interrupt_of(options));
   return create(engine, [&] {
     std::string copy(static_cast<const char*>(given(bytes, "the model")), size);
     return build(read_model_bytes(Bytes::from(std::move(copy)), folder != nullptr ? folder : ""), options);

@@ -82,6 +82,11 @@ outpace_status outpace_options_set_progress(outpace_options* options, outpace_pr
   });
 }
 
+outpace_status outpace_options_set_interrupt(outpace_options* options, outpace_interrupt interrupt,
+                                             void* user) {
+  return change(options, [&] { options->interrupt = {interrupt, user}; });
+}
+
 outpace_status outpace_options_set_shape(outpace_options* options, size_t set, const char* name,
                                          const int64_t* shape, size_t rank) {
   return change(options, [&] {

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "base/interruption.h"
 #include "engine/signature.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -13,4 +14,5 @@ struct outpace_options {
   std::map<std::string, outpace::Tensor> initializers;
   outpace_progress progress = nullptr;
   void* user = nullptr;
+  outpace::InterruptCallback interrupt;
 };

@@ -1,5 +1,6 @@
 #include "api/status.h"
 
+#include "base/interruption.h"
 #include "engine/failure.h"
 
 namespace outpace::api {
@@ -23,8 +24,8 @@ outpace_status status_of(ErrorKind kind) {
 outpace_status status_of_current_exception() noexcept {
   try {
     throw;
-  } catch (const Cancelled&) {
-    last_message = "the build was cancelled";
+  } catch (const Interrupted&) {
+    last_message = "the work was cancelled by a callback";
     return OUTPACE_CANCELLED;
   } catch (const std::exception& exception) {
     const Error error = as_error(exception);

@@ -6,9 +6,6 @@
 
 namespace outpace::api {
 
-// Not an Error, so that no stage takes it for a failure of its own and tries something else.
-struct Cancelled {};
-
 // Records the message of the exception that is being handled.
 outpace_status status_of_current_exception() noexcept;
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/interruption.h"
 #include "base/stopwatch.h"
 #include "engine/configuration.h"
 #include "engine/custom_operators.h"
@@ -69,6 +70,12 @@ std::optional<onnx::Segment> import_unless_cut(const Engine& engine, const Input
 
 void announce(const decltype(BuildOptions::progress)& progress, std::string_view phase) {
   if (progress) progress(phase, 0, 1);
+}
+
+std::unique_lock<std::recursive_timed_mutex> lock_interruptibly(std::recursive_timed_mutex& mutex) {
+  std::unique_lock lock(mutex, std::defer_lock);
+  while (!lock.try_lock_for(std::chrono::milliseconds(100))) check_interruption();
+  return lock;
 }
 
 }  // namespace
@@ -150,6 +157,10 @@ std::shared_ptr<const Program> Engine::build_ahead(OutlinedSegment segment, Buil
 }
 
 std::shared_ptr<const Program> Engine::build(Graph imported, RangeChecks checks, BuildOptions options) const {
+  options.progress = [report = std::move(options.progress)](std::string_view phase, int done, int total) {
+    check_interruption();
+    if (report) report(phase, done, total);
+  };
   PlanTarget target = target_of(backend(), precision(), options_.float32);
   target.constants = &constants_;
   target.flexible = options.flexible;
@@ -186,7 +197,7 @@ std::shared_ptr<const Program> Engine::program_unless_cut(const InputShapes& sha
     return found->second.cuts.empty() ? found->second.programs[0] : nullptr;
   if (auto program = find_recent(shapes)) return *program;
   if (segments_.find_stage(Path(shapes))) return nullptr;
-  const std::lock_guard planning(planning_);
+  const auto planning = lock_interruptibly(planning_);
   if (auto program = find_recent(shapes)) return *program;  // planned while this thread waited
   std::optional<onnx::Segment> whole = import_unless_cut(*this, shapes);
   auto program =
@@ -203,7 +214,7 @@ std::shared_ptr<const Program> Engine::program_for(const InputShapes& shapes) co
 
 std::shared_ptr<const Program> Engine::program_for_segment(const std::string& key,
                                                            onnx::Segment segment) const {
-  const std::lock_guard planning(planning_);
+  const auto planning = lock_interruptibly(planning_);
   if (auto program = segments_.find_program(key)) return program;  // planned while this thread waited
   auto program =
       build(std::move(segment.graph), std::move(segment.checks), {.tune = false, .flexible = true});

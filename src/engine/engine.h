@@ -81,7 +81,9 @@ class Engine {
   mutable RandomKeys random_keys_{options_.seed};
   std::map<InputShapes, DeclaredBuild> declared_;
 
-  mutable std::mutex planning_;  // held through a build, so a shape in `recent_` has a lock of its own
+  // Held through a build, so a shape in `recent_` has a lock of its own. A signal's handler that runs at a
+  // check for an interruption may call the engine.
+  mutable std::recursive_timed_mutex planning_;
   mutable std::mutex recent_lock_;
   mutable RecentCache<InputShapes, std::shared_ptr<const Program>> recent_;
   mutable SegmentStore segments_{source_};

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/interruption.h"
 
 namespace outpace {
 
@@ -48,6 +49,10 @@ class SegmentRunner::Run {
   }
 
   onnx::Answers execute(const Stage& stage, const Prepared* prepared) {
+    // A run on host tensors waits in the end anyway, and must not get far ahead of a GPU if it is to stop.
+    constexpr int kMostStagesAhead = 16;
+    if (!host_inputs_.empty() && ++stages_run_ % kMostStagesAhead == 0) queue_.finish();
+    check_interruption();
     const onnx::Wiring& wiring = stage.wiring;
     std::vector<DeviceTensor> inputs;
     if (prepared != nullptr) {
@@ -119,6 +124,7 @@ class SegmentRunner::Run {
   std::optional<DeviceTensor> random_key_;
   std::vector<onnx::Answers> history_;
   std::vector<DeviceTensor> outputs_;
+  int64_t stages_run_ = 0;
 };
 
 SegmentRunner::SegmentRunner(const Engine& engine, Observer observer, FaultWatch* faults, Draws draws)

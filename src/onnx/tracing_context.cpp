@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/interruption.h"
 #include "base/memory.h"
 #include "base/model_limits.h"
 #include "onnx/ops/helpers.h"
@@ -42,6 +43,7 @@ void check_now(const Tensor& numbers, const RangeCheck& check, ErrorKind kind) {
 }  // namespace
 
 void TracingContext::import_next() {
+  check_interruption();
   ++imported_nodes_;
   if (on_trial_ && imported_nodes_ > trial_end_) throw Abandoned{};
   import_node((*scope_->schedule)[scope_->position]);

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "base/interruption.h"
 #include "base/parallel.h"
 
 namespace outpace::cuda {
@@ -35,6 +36,7 @@ void Staging::for_each_chunk(const std::vector<Tensor>& tensors,
     std::ranges::for_each(chunks_, work);
     return;
   }
+  const InterruptionScope uninterrupted({});  // or else the next run could overtake these copies
   CUcontext context = current_context();
   std::atomic<size_t> next = 0;
   parallel_for(threads, [&](int64_t) {
