@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/interruption.h"
 #include "base/shape.h"
 #include "base/stopwatch.h"
 
@@ -35,6 +36,11 @@ int64_t quota_cores() {
   return quota > 0 && period > 0 ? ceil_div(quota, period) : 0;
 }
 
+void work_unless_interrupted(const std::function<void(int64_t)>& work, int64_t index) {
+  check_interruption();
+  work(index);
+}
+
 }  // namespace
 
 int usable_cores() {
@@ -45,7 +51,7 @@ int usable_cores() {
 
 void parallel_for(int64_t count, const std::function<void(int64_t)>& work) {
   if (count <= 1 || inside_parallel_work) {
-    for (int64_t index = 0; index < count; ++index) work(index);
+    for (int64_t index = 0; index < count; ++index) work_unless_interrupted(work, index);
     return;
   }
   std::atomic<int64_t> next = 0;
@@ -54,7 +60,8 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& work) {
   const auto take_work = [&] {
     inside_parallel_work = true;
     try {
-      for (int64_t index = next++; index < count && !failed; index = next++) work(index);
+      for (int64_t index = next++; index < count && !failed; index = next++)
+        work_unless_interrupted(work, index);
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
     }

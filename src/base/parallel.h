@@ -8,7 +8,7 @@ namespace outpace {
 int usable_cores();  // respects affinity and container quotas
 
 // Runs `work(0)` to `work(count - 1)` on short-lived threads and rethrows the first failure.
-// For build-time work; a call from inside `work` runs on the calling thread.
+// For build-time work; a call from inside `work` runs on the calling thread. It may be interrupted.
 void parallel_for(int64_t count, const std::function<void(int64_t)>& work);
 
 // The same, but threads start only after the first few milliseconds. For many short items, which often take
