@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/interruption.h"
 #include "base/memory.h"
 #include "plan/fault_record.h"
 
@@ -140,7 +141,10 @@ class CpuContext final : public Context {
 
   void run_step(const std::vector<Kernel>& kernels) const {
     ensure(has_run_, "a context runs before it is timed");
-    for (const Kernel& kernel : kernels) kernel.launch(memory_);
+    for (const Kernel& kernel : kernels) {
+      kernel.launch(memory_);
+      check_interruption();
+    }
   }
 
   double time_run() const {

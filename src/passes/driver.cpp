@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/interruption.h"
 #include "passes/fold.h"
 #include "passes/rebuild.h"
 #include "passes/rule_index.h"
@@ -261,6 +262,7 @@ class Driver::Sweeper final : public Rewrite {
   }
 
   Value simplified(Value root, int readers) {
+    check_interruption();
     for (int round = 0; round < kMostRewritesOfOneNode; ++round) {
       const Proposal better = apply_first_rule(root, readers);
       if (!better) break;
