@@ -72,9 +72,10 @@ class PackedMatrix {
 
 Workload workload_of(const Shape& result) {
   constexpr double kPackingCost = 12;
+  constexpr int64_t kMostRowsOfTask = 4096;  // a task cannot be interrupted
   return {.groups = result[0] * result[1],
           .rows = result[2],
-          .most_rows = result[2],
+          .most_rows = std::min(result[2], kMostRowsOfTask),
           .panel_cost = kPackingCost,
           .by_panels = true};
 }

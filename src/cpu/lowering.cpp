@@ -1,11 +1,13 @@
 #include "cpu/lowering.h"
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 #include <numeric>
 
 #include "base/error.h"
 #include "base/mappings.h"
+#include "cpu/team_interruption.h"
 #include "cpu/threads.h"
 #include "cpu/tile/program.h"
 #include "cpu/tile/reductions.h"
@@ -25,9 +27,14 @@ Kernel region_kernel(const Region& region, const std::vector<Buffer>& buffers, i
   const double instructions =
       static_cast<double>(element_count(region.extents)) * static_cast<double>(region.code.size());
   const int threads = threads_for(instructions / kInstructionsPerCycle, available_threads);
-  const auto launch = [program, threads](const Memory& memory) {
+  constexpr double kInstructionsBetweenChecks = 1e7;
+  const double share = kInstructionsBetweenChecks / std::max(instructions, kInstructionsBetweenChecks);
+  const auto at_once = std::max<int64_t>(std::llround(share * static_cast<double>(program->blocks())), 1);
+  const auto launch = [program, threads, at_once](const Memory& memory) {
+    TeamInterruption interruption;
     share_out(threads, program->blocks(), [&](int thread, int64_t begin, int64_t end) {
-      program->run(memory.buffers.data(), memory.workspaces[thread], begin, end);
+      for (; begin < end && !interruption.is_requested(thread); begin += at_once)
+        program->run(memory.buffers.data(), memory.workspaces[thread], begin, std::min(begin + at_once, end));
     });
   };
   return {"tiles", launch, program->workspace_bytes};

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "cpu/anchors.h"
 #include "cpu/matrices.h"
+#include "cpu/team_interruption.h"
 #include "cpu/threads.h"
 
 namespace outpace::cpu {
@@ -16,8 +17,9 @@ void for_each_block(const Matrices& result, int64_t block_rows, int threads,
   const ThreadLimit limit(threads);
   const int64_t blocks = ceil_div(result.rows(), block_rows);
   std::atomic<bool> failed = false;
-  share_out(threads, result.count() * blocks, [&](int /*thread*/, int64_t begin, int64_t end) {
-    for (int64_t task = begin; task < end; ++task) {
+  TeamInterruption interruption;
+  share_out(threads, result.count() * blocks, [&](int thread, int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end && !interruption.is_requested(thread); ++task) {
       const int64_t first_row = task % blocks * block_rows;
       if (!work(task / blocks, first_row, std::min(block_rows, result.rows() - first_row))) failed = true;
     }
@@ -38,7 +40,12 @@ bool lower_matmul(Lowering& lowering, const Step& step) {
   const Matrices result = Matrices::of_result(lowering, step.region.extents);
   const int threads = lowering.threads_for_step();
   // oneDNN shares out a lone product itself. A few are cut into rows, so that every thread has work.
-  const int64_t blocks = result.count() == 1 ? 1 : ceil_div(threads, result.count());
+  int64_t blocks = result.count() == 1 ? 1 : ceil_div(threads, result.count());
+  // A call of oneDNN cannot be interrupted, so a product that takes seconds is cut too.
+  constexpr int64_t kMostMultiplies = int64_t{1} << 34, kFewestRows = 64;
+  const int64_t most_rows = std::max(kMostMultiplies / (result.columns() * left.columns()), kFewestRows);
+  if (result.rows() > most_rows * (result.count() == 1 ? threads : blocks))
+    blocks = round_up(ceil_div(result.rows(), most_rows), threads);
   const auto launch = [=](const Memory& memory) {
     const auto multiply = [&](int64_t matrix, int64_t first_row, int64_t rows) {
       return onednn::multiply(rows, result.columns(), left.columns(), 1, left.at(memory, matrix, first_row),

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cpu/kernel.h"
+#include "cpu/team_interruption.h"
 #include "cpu/threads.h"
 
 namespace outpace::cpu {
@@ -12,8 +13,10 @@ namespace outpace::cpu {
 template <typename Method>
 Kernel kernel_of(std::string name, std::shared_ptr<const Method> method, int threads) {
   const auto launch = [method, threads](const Memory& memory) {
-    share_tasks(threads, method->tasks(),
-                [&](int thread, int64_t task) { method->run(memory, memory.workspaces[thread], task); });
+    TeamInterruption interruption;
+    share_tasks(threads, method->tasks(), [&](int thread, int64_t task) {
+      if (!interruption.is_requested(thread)) method->run(memory, memory.workspaces[thread], task);
+    });
   };
   return {std::move(name), launch, method->workspace_bytes()};
 }
