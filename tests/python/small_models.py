@@ -62,6 +62,21 @@ def network(channels=8):
     return model_of(nodes, inputs, outputs, constants)
 
 
+def long_loop():
+    """x = tanh(x @ x), as often as `steps` says."""
+    nodes = [
+        helper.make_node("Identity", ["on"], ["still_on"]),
+        helper.make_node("MatMul", ["state", "state"], ["product"]),
+        helper.make_node("Tanh", ["product"], ["next"]),
+    ]
+    inputs = [("step", TensorProto.INT64, []), ("on", TensorProto.BOOL, []), ("state", FLOAT, None)]
+    body = model_of(nodes, inputs, [("still_on", TensorProto.BOOL, []), ("next", FLOAT, None)]).graph
+    loop = helper.make_node("Loop", ["steps", "", "x"], ["y"], body=body)
+    return model_of(
+        [loop], [("steps", TensorProto.INT64, []), ("x", FLOAT, ["n", "n"])], [("y", FLOAT, None)]
+    )
+
+
 def custom_node(op_type, inputs, outputs, **attributes):
     return helper.make_node(op_type, inputs, outputs, "it", domain="com.example", **attributes)
 
