@@ -226,13 +226,17 @@ outpace_status outpace_context_run(outpace_context* context, const outpace_tenso
                                    const outpace_tensor* outputs, size_t output_count);
 /* The same in `stream`, a cudaStream_t, without waiting unless a size or a branch depends on data. The
  * tensors' memory must stay until the work is done, and the stream until the memory that the context
- * allocated in it is released. On the CPU, the stream is ignored and the work is done on return. */
+ * allocated in it is released. On the CPU, the stream is ignored and the work is done on return.
+ * NULL is the legacy default stream, and cudaStreamPerThread is that of the calling thread. */
 outpace_status outpace_context_enqueue(outpace_context* context, const outpace_tensor* inputs,
                                        size_t input_count, const outpace_tensor* outputs, size_t output_count,
                                        void* stream);
 /* Waits for the stream of the last outpace_context_enqueue. An index out of range in an enqueued run fails
  * this call, or a later run on the context, which is then not started. */
 outpace_status outpace_context_wait(outpace_context* context);
+/* The same, but it waits only for the context's runs, and not for what their stream was given since. That
+ * stream may have been destroyed. */
+outpace_status outpace_context_wait_for_runs(outpace_context* context);
 /* Finds the outputs' types and shapes from those of the inputs, whose data is ignored. It gives
  * OUTPACE_UNSUPPORTED for a model in which a size depends on data. */
 outpace_status outpace_context_infer_outputs(outpace_context* context, const outpace_tensor* inputs,

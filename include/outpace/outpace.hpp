@@ -261,6 +261,7 @@ class Context {
     return results(outpace_context_enqueue(get(), in.data(), in.size(), out.data(), out.size(), stream));
   }
   void wait() { check(outpace_context_wait(get())); }
+  void wait_for_runs() { check(outpace_context_wait_for_runs(get())); }
   TensorViews infer_outputs(const TensorViews& inputs) {
     const auto in = detail::unwrapped(inputs);
     return results(outpace_context_infer_outputs(get(), in.data(), in.size()));

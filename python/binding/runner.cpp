@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "arrays.h"
 #include "torch.h"
 
@@ -19,29 +21,39 @@ Runner::Pooled::Pooled(const Engine& engine) : context(engine) {
   });
 }
 
-// The context that was returned last is taken first, so a single thread keeps to one.
 class Runner::Lease {
  public:
+  // Takes the first idle context, so a single thread keeps to one.
   explicit Lease(Runner& runner) : runner_(runner) {
     const std::lock_guard lock(runner_.lock_);
-    if (runner_.idle_.empty()) runner_.idle_.push_back(std::make_unique<Pooled>(runner_.engine_));
-    pooled_ = std::move(runner_.idle_.back());
-    runner_.idle_.pop_back();
+    std::vector<std::unique_ptr<Pooled>>& pool = runner_.pool_;
+    const auto idle = std::ranges::find_if(
+        pool, [](const auto& one) { return one->holder == std::thread::id() && one->waiters == 0; });
+    pooled_ =
+        (idle != pool.end() ? *idle : pool.emplace_back(std::make_unique<Pooled>(runner_.engine_))).get();
+    pooled_->holder = std::this_thread::get_id();
+  }
+  // Waits for a given context, which needs the GIL to be released.
+  Lease(Runner& runner, Pooled& wanted) : runner_(runner), pooled_(&wanted) {
+    std::unique_lock lock(runner_.lock_);
+    ++wanted.waiters;
+    runner_.returned_.wait(lock, [&] { return wanted.holder == std::thread::id(); });
+    --wanted.waiters;
+    wanted.holder = std::this_thread::get_id();
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease() {
     const std::lock_guard lock(runner_.lock_);
-    runner_.idle_.push_back(std::move(pooled_));
+    pooled_->holder = {};
+    if (pooled_->waiters > 0) runner_.returned_.notify_all();
   }
 
-  Context* operator->() const { return &pooled_->context; }
-  void set_poll(nb::handle poll) const { pooled_->poll = poll; }
-  std::vector<nb::object>& stream_owners() const { return pooled_->stream_owners; }
+  Pooled* operator->() const { return pooled_; }
 
  private:
   Runner& runner_;
-  std::unique_ptr<Pooled> pooled_;
+  Pooled* pooled_;
 };
 
 Runner::Runner(Engine engine) : engine_(std::move(engine)) {
@@ -87,15 +99,22 @@ nb::object Runner::run(const nb::tuple& values, const nb::tuple& types, const St
   return execute(inputs, torch, stream, poll);
 }
 
-// Each level holds a context, so they return to the pool in their order.
+// The context of a call that has returned may be in another thread's hands by now. One in this thread's own
+// belongs to a call that is under way, as when a custom operator waits.
 void Runner::wait() {
-  if (const std::lock_guard lock(lock_); idle_.empty()) return;
-  const Lease context(*this);
+  const nb::gil_scoped_release released;
+  std::vector<Pooled*> running;
   {
-    const nb::gil_scoped_release released;
-    context->wait();
+    const std::lock_guard lock(lock_);
+    for (const std::unique_ptr<Pooled>& one : pool_) {
+      if (one->may_be_running && one->holder != std::this_thread::get_id()) running.push_back(one.get());
+    }
   }
-  wait();
+  for (Pooled* one : running) {
+    const Lease lease(*this, *one);
+    lease->context.wait_for_runs();
+    lease->may_be_running = false;
+  }
 }
 
 // The input whose kind the outputs take: one on the GPU if there is any, and PyTorch's if there is a choice.
@@ -132,25 +151,25 @@ nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, Strea
     const nb::gil_scoped_acquire acquired;
     return torch->address_of(outputs[index] = torch->allocate(output, leader->tensor));
   };
-  const Lease context(*this);
-  context.set_poll(poll);
-  context->set_allocator(for_torch ? Context::Allocator(std::cref(allocate)) : nullptr);
-  if (on_gpu) context.stream_owners().push_back(stream.owner);
+  const Lease lease(*this);
+  Context& context = lease->context;
+  lease->poll = poll;
+  context.set_allocator(for_torch ? Context::Allocator(std::cref(allocate)) : nullptr);
+  if (on_gpu) lease->may_be_running = true;
   {
     const nb::gil_scoped_release released;
-    views = on_gpu ? context->enqueue(views, {}, stream.handle) : context->run(views);
-    if (on_gpu && stream.wait) context->wait();
+    views = on_gpu ? context.enqueue(views, {}, stream.handle) : context.run(views);
+    if (on_gpu && stream.wait) context.wait_for_runs();
   }
-  if (on_gpu) context.stream_owners().assign(1, stream.owner);
 
   nb::list results;
   for (size_t index = 0; index < outputs.size(); ++index) {
     if (for_torch) {
       results.append(outputs[index]);
     } else if (on_gpu) {
-      results.append(device_array(views[index], {stream.owner, context->take_output(index)}, gpu_));
+      results.append(device_array(views[index], {stream.owner, context.take_output(index)}, gpu_));
     } else {
-      results.append(numpy_array(views[index], context->take_output(index)));
+      results.append(numpy_array(views[index], context.take_output(index)));
     }
   }
   return nb::tuple(results);

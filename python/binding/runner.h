@@ -1,7 +1,10 @@
 #pragma once
 
+#include <atomic>
+#include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 #include "types.h"
@@ -42,10 +45,13 @@ class Runner {
   struct Pooled {
     explicit Pooled(const Engine& engine);
 
-    nb::handle poll;  // of the call under way
-    // The context waits in the stream of its last call on the GPU, or in that of a later one that failed.
-    std::vector<nb::object> stream_owners;
     Context context;
+    nb::handle poll;                           // of the call under way
+    std::atomic<bool> may_be_running = false;  // on the GPU, for a call that did not wait
+
+    // These two are guarded by the runner's lock.
+    std::thread::id holder;
+    int waiters = 0;  // for whom it is kept once its holder has returned it
   };
 
   nb::object execute(std::vector<Input>& inputs, const Torch* torch, StreamChoice stream, nb::handle poll);
@@ -54,7 +60,8 @@ class Runner {
   Engine engine_;
   int gpu_ = -1;
   std::mutex lock_;
-  std::vector<std::unique_ptr<Pooled>> idle_;
+  std::condition_variable returned_;
+  std::vector<std::unique_ptr<Pooled>> pool_;
 };
 
 }  // namespace outpace::python

@@ -20,16 +20,17 @@ struct outpace_context {
   outpace::ExecutionContext execution;
   outpace::api::Allocator allocator;
   outpace::InterruptCallback interrupt;
-  std::unique_ptr<outpace::Queue> queue;  // on the stream of the last run
+  std::unique_ptr<outpace::Queue> queue;          // on the stream of the last run
+  std::shared_ptr<outpace::cuda::Mark> last_run;  // after all that its runs gave to callers' streams
   std::vector<outpace::api::Result> results;
-  void* stream_of_results = nullptr;
+  std::shared_ptr<const outpace::cuda::Mark> results_ready;  // if it holds GPU memory for any
   std::atomic<bool> in_use = false;
 };
 
 struct outpace_buffer {
   std::shared_ptr<std::byte> memory;
   std::optional<int> gpu;
-  void* stream = nullptr;
+  std::shared_ptr<const outpace::cuda::Mark> ready;  // if it is on a GPU
   std::atomic<bool> shared = false;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -61,10 +62,35 @@ bool owns_gpu_memory(const Result& result) {
   return result.owned != nullptr && result.tensor.memory == OUTPACE_CUDA;
 }
 
-void publish(outpace_context& context, std::vector<Result> results, void* stream = nullptr) {
+// Releases the last results, which a run in the stream `reader` may have taken as inputs.
+void publish(outpace_context& context, std::vector<Result> results,
+             std::optional<void*> reader = std::nullopt) {
+  if (std::ranges::any_of(context.results, owns_gpu_memory))
+    cuda::prepare_release(*context.results_ready, reader);
   context.results = std::move(results);
-  context.stream_of_results = stream;
+  context.results_ready = std::ranges::any_of(context.results, owns_gpu_memory) ? context.last_run : nullptr;
   for (Result& result : context.results) result.tensor.shape = result.shape.data();
+}
+
+// A call that fails may have put work into the stream too.
+std::vector<Result> enqueue_in(outpace_context& context, Call& call, void* stream) {
+  const auto mark_end = [&] {
+    if (context.engine->device_kind() == DeviceKind::cuda)
+      cuda::move_mark(context.last_run, cuda::ordinal_of(context.engine->backend()), stream);
+  };
+  std::vector<Result> results;
+  try {
+    results = call.enqueue(context.execution, queue_on(context, stream));
+  } catch (...) {
+    try {
+      mark_end();
+    } catch (const Error&) {
+      // The call's own failure says more.
+    }
+    throw;
+  }
+  mark_end();
+  return results;
 }
 
 std::unique_ptr<outpace_buffer> take_output(outpace_context& context, size_t index) {
@@ -74,8 +100,10 @@ std::unique_ptr<outpace_buffer> take_output(outpace_context& context, size_t ind
   Result& result = context.results[index];
   auto buffer = std::make_unique<outpace_buffer>();
   buffer->memory = std::move(result.owned);
-  if (result.tensor.memory == OUTPACE_CUDA) buffer->gpu = cuda::ordinal_of(context.engine->backend());
-  buffer->stream = context.stream_of_results;
+  if (result.tensor.memory == OUTPACE_CUDA) {
+    buffer->gpu = cuda::ordinal_of(context.engine->backend());
+    buffer->ready = context.results_ready;
+  }
   return buffer;
 }
 
@@ -87,7 +115,10 @@ outpace_status outpace_context_create(const outpace_engine* engine, outpace_cont
   return create(context, [&] { return std::make_unique<outpace_context>(*given(engine, "the engine")); });
 }
 
-void outpace_context_destroy(outpace_context* context) { delete context; }
+void outpace_context_destroy(outpace_context* context) {
+  if (context != nullptr) guarded([&] { publish(*context, {}); });
+  delete context;
+}
 
 outpace_status outpace_context_set_allocator(outpace_context* context, outpace_allocator allocator,
                                              void* user) {
@@ -108,9 +139,8 @@ outpace_status outpace_context_run(outpace_context* context, const outpace_tenso
     if (engine.device_kind() == DeviceKind::cuda && !call.touches_gpu()) {
       return publish(*context, call.run_from_host(context->execution));
     }
-    Queue& queue = queue_on(*context, nullptr);
-    std::vector<Result> results = call.enqueue(context->execution, queue);
-    context->execution.finish(queue);
+    std::vector<Result> results = enqueue_in(*context, call, nullptr);
+    context->execution.finish(*context->queue);
     publish(*context, std::move(results));
   });
 }
@@ -122,18 +152,23 @@ outpace_status outpace_context_enqueue(outpace_context* context, const outpace_t
     context->files_read.require_unchanged();
     Call call(*context->engine, span_of(inputs, input_count), span_of(outputs, output_count),
               context->allocator);
-    std::vector<Result> results = call.enqueue(context->execution, queue_on(*context, stream));
-    // The last results may be inputs of this run, and are about to be released in their own stream.
-    if (std::ranges::any_of(context->results, owns_gpu_memory)) {
-      cuda::order_streams(cuda::ordinal_of(context->engine->backend()), stream, context->stream_of_results);
-    }
-    publish(*context, std::move(results), stream);
+    publish(*context, enqueue_in(*context, call, stream), stream);
   });
 }
 
 outpace_status outpace_context_wait(outpace_context* context) {
   return exclusively(context, [&] {
+    if (context->last_run)
+      cuda::wait_for(*context->last_run);  // the thread of a per-thread stream may be gone
     if (context->queue) context->execution.finish(*context->queue);
+  });
+}
+
+outpace_status outpace_context_wait_for_runs(outpace_context* context) {
+  return exclusively(context, [&] {
+    if (!context->last_run) return;
+    cuda::wait_for(*context->last_run);
+    context->execution.check_finished_calls();
   });
 }
 
@@ -158,15 +193,17 @@ outpace_status outpace_context_take_output(outpace_context* context, size_t inde
 
 outpace_status outpace_buffer_share(outpace_buffer* buffer, void* stream) {
   return guarded([&] {
-    if (!given(buffer, "the buffer")->gpu || cuda::is_same_stream(buffer->stream, stream)) return;
+    if (!given(buffer, "the buffer")->gpu || cuda::is_in_stream(*buffer->ready, stream)) return;
     buffer->shared = true;
-    cuda::order_streams(*buffer->gpu, buffer->stream, stream);
+    cuda::order_after(*buffer->ready, stream);
   });
 }
 
 void outpace_buffer_destroy(outpace_buffer* buffer) {
+  if (buffer == nullptr) return;
   // The other streams may be gone by now, so there is no waiting for them alone.
-  if (buffer != nullptr && buffer->shared) guarded([&] { cuda::finish_all_streams(*buffer->gpu); });
+  if (buffer->shared) guarded([&] { cuda::finish_all_streams(*buffer->gpu); });
+  if (buffer->gpu) guarded([&] { cuda::prepare_release(*buffer->ready); });
   delete buffer;
 }
 

@@ -66,4 +66,9 @@ void ExecutionContext::finish(Queue& queue) {
   faults_.end_calls();
 }
 
+void ExecutionContext::check_finished_calls() {
+  const ExclusiveUse use(running_);
+  faults_.end_calls();
+}
+
 }  // namespace outpace

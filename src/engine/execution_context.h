@@ -26,6 +26,8 @@ class ExecutionContext {
                                     std::span<const size_t> overridden = {});
   // Waits for the queue of the last `enqueue`.
   void finish(Queue& queue);
+  // In place of that, for a caller who has waited in another way.
+  void check_finished_calls();
 
  private:
   const Prepared& prepared_for(const InputShapes& shapes);  // without a program if the model has cuts

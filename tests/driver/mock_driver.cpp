@@ -1,12 +1,14 @@
-// A libcuda.so.1 for machines without a GPU. It keeps account of memory, recordings and forks as the real one
-// does, and fails on request. It computes nothing: whatever is read back is zero.
+// A libcuda.so.1 for machines without a GPU. It keeps account of memory, recordings, forks and the order of
+// streams as the real one does, and fails on request. It computes nothing: whatever is read back is zero.
 #include <cuda.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -33,6 +35,27 @@ size_t used_bytes = 0;
 std::map<CUdeviceptr, size_t> allocations;
 std::map<CUstream, Recording> recordings;
 std::map<std::string, Failure> failures;
+
+// Launches of graphs are numbered. These hold the latest that comes before something.
+int launch_count = 0, launch_before_host = 0, launch_before_last_release = 0;
+std::map<uintptr_t, int> launch_before;  // the present end of a stream, or an event
+std::set<uintptr_t> destroyed_streams;
+constexpr uintptr_t kLegacyStream = 1, kPerThreadStream = 2;
+
+CUresult follow(int& latest, int launch) {
+  latest = std::max(latest, launch);
+  return CUDA_SUCCESS;
+}
+
+// The legacy stream's order with the per-thread streams is left out, so that no test passes by that alone.
+int& end_of(CUstream stream) {
+  thread_local const uintptr_t of_this_thread = ++last_handle;
+  const auto handle = reinterpret_cast<uintptr_t>(stream);
+  if (destroyed_streams.contains(handle)) std::abort();
+  return launch_before[handle == kPerThreadStream ? of_this_thread : std::max(handle, kLegacyStream)];
+}
+
+int& place_of(CUevent event) { return launch_before[reinterpret_cast<uintptr_t>(event)]; }
 
 int setting(const char* name, int otherwise) {
   const char* text = std::getenv(name);
@@ -127,6 +150,16 @@ extern "C" int mock_cancel_failures() {
   return std::exchange(failures, {}).empty() ? 0 : 1;
 }
 
+// Whether the last launch of a graph comes before something, or is unordered with it.
+extern "C" int mock_stream_follows_last_launch(CUstream stream) {
+  const std::lock_guard lock(mutex);
+  return end_of(stream) == launch_count ? 1 : 0;
+}
+extern "C" int mock_host_follows_last_launch() { return launch_before_host == launch_count ? 1 : 0; }
+extern "C" int mock_last_release_follows_last_launch() {
+  return launch_before_last_release == launch_count ? 1 : 0;
+}
+
 CUresult cuDriverGetVersion(int* version) { return answer(version, setting("MOCK_DRIVER_VERSION", 13000)); }
 CUresult cuGetErrorName(CUresult, const char**) { return CUDA_ERROR_INVALID_VALUE; }
 CUresult cuGetErrorString(CUresult, const char**) { return CUDA_ERROR_INVALID_VALUE; }
@@ -154,7 +187,8 @@ MOCK(cuCtxSynchronize, (),
 MOCK(cuMemAlloc, (CUdeviceptr * address, size_t bytes), return allocate(address, bytes))
 MOCK(cuMemAllocFromPoolAsync, (CUdeviceptr * address, size_t bytes), return allocate(address, bytes))
 MOCK(cuMemFree, (CUdeviceptr address), return release(address))
-MOCK(cuMemFreeAsync, (CUdeviceptr address), return release(address))
+MOCK(cuMemFreeAsync, (CUdeviceptr address, CUstream stream), launch_before_last_release = end_of(stream);
+     return release(address))
 MOCK(cuMemGetInfo, (size_t * free, size_t* total), *total = kMemoryBytes;
      return answer(free, kMemoryBytes - used_bytes))
 MOCK(cuMemHostAlloc, (void** memory, size_t bytes), return answer(memory, std::malloc(bytes)))
@@ -172,14 +206,14 @@ SUCCEEDS(cuMemcpyDtoDAsync)
 SUCCEEDS(cuMemsetD8Async)
 
 MAKES_A_HANDLE(cuStreamCreate)
-SUCCEEDS(cuStreamDestroy)
-SUCCEEDS(cuStreamSynchronize)
-SUCCEEDS(cuStreamWaitEvent)
+MOCK(cuStreamDestroy, (uintptr_t stream), destroyed_streams.insert(stream); return CUDA_SUCCESS)
+MOCK(cuStreamSynchronize, (CUstream stream), return follow(launch_before_host, end_of(stream)))
+MOCK(cuStreamWaitEvent, (CUstream stream, CUevent event), return follow(end_of(stream), place_of(event)))
 MAKES_A_HANDLE(cuEventCreate)
 SUCCEEDS(cuEventDestroy)
-SUCCEEDS(cuEventRecord)
+MOCK(cuEventRecord, (CUevent event, CUstream stream), return answer(&place_of(event), end_of(stream)))
 SUCCEEDS(cuEventRecordWithFlags)
-SUCCEEDS(cuEventSynchronize)
+MOCK(cuEventSynchronize, (CUevent event), return follow(launch_before_host, place_of(event)))
 MOCK(cuEventElapsedTime, (float* milliseconds), return answer(milliseconds, 0.1F))
 
 MAKES_A_HANDLE(cuModuleLoadData)
@@ -214,5 +248,5 @@ SUCCEEDS(cuGraphRemoveDependencies)
 MAKES_A_HANDLE(cuGraphInstantiate)
 SUCCEEDS(cuGraphExecDestroy)
 SUCCEEDS(cuGraphUpload)
-SUCCEEDS(cuGraphLaunch)
+MOCK(cuGraphLaunch, (CUgraphExec, CUstream stream), return follow(end_of(stream), ++launch_count))
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name,bugprone-macro-parentheses)

@@ -1,5 +1,7 @@
 """PyTorch's tensors, and on a GPU those that are known only through DLPack."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from onnx import TensorProto
 
@@ -110,3 +112,36 @@ def test_a_dlpack_result_waits_for_its_stream(gpu, torch):
     assert total.item() == 1000
     with pytest.raises(outpace.BadInputError, match="current stream"):
         engine.run([x], stream=ours)
+
+
+@pytest.mark.parametrize("use", ["export", "call", "wait"])
+def test_a_result_of_one_threads_default_stream_is_finished_for_another(gpu, torch, use):
+    """The handle 2 names another stream in each thread."""
+    engine = outpace.compile(identity(), device=gpu)
+    x, side = torch.zeros(1000, device=gpu), torch.cuda.Stream()
+    engine(Foreign(x.add_(0).fill_(0)))  # loading a kernel would wait for the GPU
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(1)
+        x.sum().item()
+    torch.cuda.synchronize()
+
+    def produce():
+        with torch.cuda.stream(torch.cuda.ExternalStream(2)):
+            torch.cuda._sleep(500_000_000)  # cycles; a stream that is held could not be waited for
+            x.fill_(1)
+            return engine.run([Unordered(x)], stream=2)[0]
+
+    with ThreadPoolExecutor(1) as producer, torch.cuda.stream(side):
+        y = producer.submit(produce).result()
+        if use == "call":
+            (y,) = engine(y)
+        if use == "wait":
+            engine.wait()
+        assert torch.from_dlpack(Unordered(y) if use == "wait" else y).sum().item() == 1000
+
+
+class Unordered(Foreign):
+    """Its export waits for nothing."""
+
+    def __dlpack__(self, **options):
+        return self.tensor.__dlpack__(**options | {"stream": -1})

@@ -46,14 +46,51 @@ CUfunction copy_kernel(int ordinal) {
   return kernel;
 }
 
+// The legacy default stream has two handles.
+CUstream usual_handle(CUstream stream) { return stream == nullptr ? CU_STREAM_LEGACY : stream; }
+
 }  // namespace
 
-void order_streams(int ordinal, void* first, void* then) {
-  if (is_same_stream(first, then)) return;
-  const ContextScope scope(primary_context(ordinal));
-  const Event reached(Event::Use::ordering);
-  Stream(static_cast<CUstream>(first)).record(reached);
-  Stream(static_cast<CUstream>(then)).wait_for(reached);
+struct Mark {
+  CUcontext context;
+  Stream stream;
+  Event reached{Event::Use::ordering};
+};
+
+void move_mark(std::shared_ptr<Mark>& mark, int ordinal, void* stream) {
+  CUcontext context = mark ? mark->context : primary_context(ordinal);
+  const ContextScope scope(context);
+  const Stream borrowed(static_cast<CUstream>(stream));
+  if (borrowed.capture_status() != CU_STREAM_CAPTURE_STATUS_NONE) return;
+  if (mark) order_after(*mark, stream);
+  if (mark.use_count() != 1) mark = std::make_shared<Mark>(Mark{context, borrowed});
+  mark->stream = borrowed;
+  borrowed.record(mark->reached);
+}
+
+bool is_in_stream(const Mark& mark, void* stream) {
+  return !mark.stream.is_another_threads() &&
+         usual_handle(mark.stream.get()) == usual_handle(static_cast<CUstream>(stream));
+}
+
+void order_after(const Mark& mark, void* stream) {
+  if (is_in_stream(mark, stream)) return;
+  const ContextScope scope(mark.context);
+  Stream(static_cast<CUstream>(stream)).wait_for(mark.reached);
+}
+
+void wait_for(const Mark& mark) {
+  const ContextScope scope(mark.context);
+  check(driver().cuEventSynchronize(mark.reached.get()), "run the model");
+}
+
+void prepare_release(const Mark& mark, std::optional<void*> reader) {
+  order_after(mark, mark.stream.get());
+  if (!reader || is_in_stream(mark, *reader)) return;
+  const ContextScope scope(mark.context);
+  const Event read(Event::Use::ordering);
+  Stream(static_cast<CUstream>(*reader)).record(read);
+  mark.stream.wait_for(read);
 }
 
 void finish_all_streams(int ordinal) {

@@ -10,13 +10,21 @@ namespace outpace::cuda {
 // Of a back end from make_backend.
 int ordinal_of(const Backend& backend);
 
-// The legacy default stream has two handles, 0 and 1.
-inline bool is_same_stream(void* first, void* second) {
-  return first == second || (reinterpret_cast<uintptr_t>(first) | reinterpret_cast<uintptr_t>(second)) == 1;
-}
+// A point in a caller's stream. Unlike the stream's handle, it means the same in every thread, and can be
+// waited for once the stream or its thread is gone.
+struct Mark;
 
-// What `then` is given from now on waits for what `first` holds now.
-void order_streams(int ordinal, void* first, void* then);
+// Moves `mark`, which may be null, to the end of `stream`, which first waits for its old place. Other holders
+// of the mark keep that place. A stream that is being captured into a graph is left alone.
+void move_mark(std::shared_ptr<Mark>& mark, int ordinal, void* stream);
+
+bool is_in_stream(const Mark& mark, void* stream);  // as this thread names it
+// What `stream` is given from now on waits for the mark.
+void order_after(const Mark& mark, void* stream);
+void wait_for(const Mark& mark);
+// Call this before releasing memory of the mark's stream. The release then follows the mark, and whatever
+// `reader` holds now.
+void prepare_release(const Mark& mark, std::optional<void*> reader = std::nullopt);
 
 void finish_all_streams(int ordinal);
 

@@ -1,5 +1,7 @@
 #include "cuda/device/resources.h"
 
+#include <atomic>
+
 namespace outpace::cuda {
 namespace {
 
@@ -15,6 +17,13 @@ std::shared_ptr<std::byte> allocate_without_pool(int64_t bytes, const Stream& st
   const DeviceMemory memory(bytes, "a tensor");
   return own(static_cast<std::byte*>(as_pointer(memory.at(0))),
              [memory, stream](std::byte*) { driver().cuStreamSynchronize(stream.get()); });
+}
+
+// Unlike a std::thread::id, it is never given to a later thread.
+uint64_t number_of_this_thread() {
+  static std::atomic<uint64_t> threads = 0;
+  thread_local const uint64_t number = ++threads;
+  return number;
 }
 
 }  // namespace
@@ -65,6 +74,12 @@ Stream::Stream() {
   check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
   stream_ = own(stream, driver().cuStreamDestroy);
 }
+
+Stream::Stream(CUstream borrowed)
+    : stream_(borrowed, [](CUstream) {}),
+      thread_(borrowed == CU_STREAM_PER_THREAD ? number_of_this_thread() : 0) {}
+
+bool Stream::is_another_threads() const { return thread_ != 0 && thread_ != number_of_this_thread(); }
 
 CUstreamCaptureStatus Stream::capture_status() const {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;

@@ -63,9 +63,12 @@ class Event {
 class Stream {
  public:
   Stream();
-  explicit Stream(CUstream borrowed) : stream_(borrowed, [](CUstream) {}) {}
+  explicit Stream(CUstream borrowed);
 
-  CUstream get() const { return stream_.get(); }
+  // The handle of the per-thread default stream names another stream in each thread. Threads other than the
+  // one that gave it get the legacy default stream, whose work is ordered with that of all those streams.
+  CUstream get() const { return is_another_threads() ? CU_STREAM_LEGACY : stream_.get(); }
+  bool is_another_threads() const;
   CUstreamCaptureStatus capture_status() const;
   void record(const Event& event) const;
   void wait_for(const Event& event) const;
@@ -78,6 +81,7 @@ class Stream {
 
  private:
   std::shared_ptr<CUstream_st> stream_;
+  uint64_t thread_ = 0;  // whose per-thread default stream it is, if it is one
 };
 
 // Memory that is taken and released in a stream's order, and kept for the next taker. Where the driver has no

@@ -29,7 +29,11 @@ Component compiler_component() { return {.name = "NVRTC", .remedy = kRemedy}; }
 std::string compile_kernel(const std::string&, const DeviceSpec&) { fail_without_cuda(); }
 
 int ordinal_of(const Backend&) { fail_without_cuda(); }
-void order_streams(int, void*, void*) { fail_without_cuda(); }
+void move_mark(std::shared_ptr<Mark>&, int, void*) { fail_without_cuda(); }
+bool is_in_stream(const Mark&, void*) { fail_without_cuda(); }
+void order_after(const Mark&, void*) { fail_without_cuda(); }
+void wait_for(const Mark&) { fail_without_cuda(); }
+void prepare_release(const Mark&, std::optional<void*>) { fail_without_cuda(); }
 void finish_all_streams(int) { fail_without_cuda(); }
 int current_ordinal() { fail_without_cuda(); }
 void copy_in_stream(void*, const void*, int64_t, void*) { fail_without_cuda(); }
