@@ -13,7 +13,7 @@ from ._compile import Model, Options, compile, is_torch_module
 from ._engine import Engine, by_position_and_name
 from ._errors import BadInputError
 from ._measure import Work
-from ._session import CPU_PROVIDER, CUDA_PROVIDER
+from ._session_options import CPU_PROVIDER, CUDA_PROVIDER
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 #include "engine/configuration.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/error.h"
 #include "cuda/device/backend.h"
@@ -53,6 +54,9 @@ Precision choose_precision(const EngineOptions& options, const std::optional<Sav
   if (options.precision) return backend.plan_options(*options.precision).precision;
   const std::optional<Precision> inherited = saved ? find_precision(saved->precision) : std::nullopt;
   if (inherited && computes_at(backend, *inherited)) return backend.plan_options(*inherited).precision;
+  // NVIDIA's libraries obey this variable, and its users expect that of the whole process.
+  const char* tf32 = std::getenv("NVIDIA_TF32_OVERRIDE");
+  if (tf32 != nullptr && std::string_view(tf32) == "0") return Precision::fp32;
   return backend.default_precision();
 }
 

@@ -1,4 +1,5 @@
 #include <future>
+#include <thread>
 
 #include "api_test.h"
 
@@ -49,6 +50,22 @@ TEST_P(Api, AnOverridableInputFollowsTheOthersAndKeepsItsDefaultIfUndefined) {
   EXPECT_EQ(context.infer_outputs(inputs)[0].shape, (std::vector<int64_t>{2, 3}));
   inputs.pop_back();
   EXPECT_TRUE(fails([&] { context.run(inputs); }, OUTPACE_BAD_INPUT, "or 3 with the overridable ones"));
+}
+
+TEST_P(Api, AnInterruptStopsALongRunAndLeavesTheContextUsable) {
+  if (on_gpu()) GTEST_SKIP() << "one launch of a graph has no place to stop at";
+  api::Context context(affine());
+  const Floats x = {1, 1, 1};
+  Floats memory(3);
+  context.set_interrupt([] { return true; });
+  context.set_allocator([&](size_t, const api::TensorView&) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(250));  // which makes the run a long one
+    return memory.data();
+  });
+  EXPECT_TRUE(fails([&] { context.run({rows_of(x)}); }, OUTPACE_CANCELLED, "cancelled"));
+  context.set_interrupt(nullptr);
+  context.set_allocator(nullptr);
+  EXPECT_EQ(floats_of(context.run({rows_of(x)})[0]), (Floats{2, 3, 4}));
 }
 
 TEST_P(Api, AsksTheAllocatorForOutputs) {

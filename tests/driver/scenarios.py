@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import itertools
 import os
@@ -13,9 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import outpace
+from small_models import with_custom_node
 
 MIB = 1 << 20
 OUT_OF_MEMORY, ILLEGAL_ADDRESS, NOT_SUPPORTED = 2, 700, 801
+PER_THREAD_STREAM = 2
 
 cuda = ctypes.CDLL("libcuda.so.1")
 IS_MOCK = hasattr(cuda, "mock_fail")
@@ -248,6 +251,116 @@ def pytorch_records_meanwhile():
         assert "being captured" in failure_of(lambda: engine(x, x), outpace.BadInputError)
     graph.replay()
     assert doubled.sum().item() == 12
+
+
+def on_mock_gpu(array):
+    """The mock reads no memory, so an array of the host will do once its DLPack record names the GPU."""
+
+    class Disguised:
+        def __dlpack_device__(self):
+            return 2, 0
+
+        def __dlpack__(self, **_):
+            capsule = array.__dlpack__()
+            pointer_in = ctypes.pythonapi.PyCapsule_GetPointer
+            pointer_in.argtypes, pointer_in.restype = (ctypes.py_object, ctypes.c_char_p), ctypes.c_void_p
+            ctypes.c_int32.from_address(pointer_in(capsule, b"dltensor") + 8).value = 2
+            return capsule
+
+    return Disguised()
+
+
+def in_new_thread(work):
+    """Its thread's id is likely that of the last one, which is gone."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+def streams_are_ordered_across_threads():
+    engine, x = on_gpu("softmax", shapes=(4, 256), tune=False), on_mock_gpu(noise(4, 256))
+
+    def call(stream=PER_THREAD_STREAM):
+        return engine.run([x], stream=stream)[0]
+
+    def is_exported_in_order(output, stream):
+        output.__dlpack__(stream=stream)
+        return cuda.mock_stream_follows_last_launch(ctypes.c_void_p(stream))
+
+    for stream in (PER_THREAD_STREAM, 1):
+        output = in_new_thread(call)
+        assert in_new_thread(functools.partial(is_exported_in_order, output, stream))
+
+    output = in_new_thread(call)
+    assert not cuda.mock_host_follows_last_launch()
+    engine.wait()
+    assert cuda.mock_host_follows_last_launch()
+
+    output = in_new_thread(call)
+    del output
+    assert cuda.mock_last_release_follows_last_launch()
+
+    # Within its own thread, and between the legacy stream's two handles, nothing waits for the whole GPU.
+    cuda.mock_fail(b"cuCtxSynchronize", 0, NOT_SUPPORTED)
+    assert is_exported_in_order(call(), PER_THREAD_STREAM) and is_exported_in_order(call(0), 1)
+    assert cuda.mock_cancel_failures()
+
+    stream = ctypes.c_void_p()
+    assert cuda.cuStreamCreate(ctypes.byref(stream), 1) == 0
+    call(stream.value)
+    cuda.cuStreamDestroy_v2(stream)
+    engine.wait()
+    assert cuda.mock_host_follows_last_launch()
+    call()
+
+
+def a_wait_covers_a_context_in_other_hands():
+    entered, may_leave = threading.Event(), threading.Event()
+
+    def infer(x):
+        if x.shape == (2, 2):
+            entered.set()
+            assert may_leave.wait(60)
+            raise ValueError("so that this call launches nothing")
+        return x
+
+    operator = outpace.Operator("com.example", "Slow", infer=infer, cuda=lambda *_: None)
+    engine = outpace.compile(with_custom_node("Slow"), device="cuda", tune=False, operators=[operator])
+    output = engine.run([on_mock_gpu(noise(4, 8))], stream=PER_THREAD_STREAM)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(engine, noise(2, 2))
+        assert entered.wait(60)
+        assert not cuda.mock_host_follows_last_launch()
+        threading.Timer(0.1, may_leave.set).start()
+        engine.wait()
+        assert cuda.mock_host_follows_last_launch()
+    del output
+
+
+def provider_options():
+    def session(*providers, **options):
+        return outpace.InferenceSession("sum.onnx", providers=providers, check=False, **options)
+
+    cuda_name, tensorrt = "CUDAExecutionProvider", "TensorrtExecutionProvider"
+    assert session(cuda_name).engine.precision == "tf32"
+    for off in (0, "0", False, "False"):
+        assert session((cuda_name, {"use_tf32": off})).engine.precision == "fp32"
+    for one, precision in [
+        (session(cuda_name, provider_options=[{"use_tf32": "0", "gpu_mem_limit": 9}]), "fp32"),
+        (session(tensorrt, (cuda_name, {"use_tf32": 0})), "fp32"),
+        (session((cuda_name, {"use_tf32": 0}), device="cuda"), "fp32"),
+        (session((cuda_name, {"use_tf32": 0}), precision="bf16"), "bf16"),
+        (session((tensorrt, {"trt_fp16_enable": True, "trt_int8_enable": False})), "fp16"),
+        (session(cuda_name, (tensorrt, {"trt_fp16_enable": True})), "tf32"),
+    ]:
+        assert one.engine.precision == precision
+    for name in ("trt_int8_enable", "use_tf_32"):
+        assert name in failure_of(functools.partial(session, (tensorrt, {name: 1})), outpace.UnsupportedError)
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+    assert session(cuda_name).engine.precision == "fp32"
+    if IS_MOCK:
+        x = on_mock_gpu(noise(2, 3))
+        session((cuda_name, {"user_compute_stream": "1000000"})).run(None, {"a": x, "b": x})
+        assert cuda.mock_stream_follows_last_launch(ctypes.c_void_p(1_000_000))
 
 
 def a_product_of_very_many_matrices():

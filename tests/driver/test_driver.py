@@ -153,6 +153,18 @@ class TestRecording:
         scenario("pytorch_records_meanwhile")
 
 
+class TestStreams:
+    def test_exports_waits_and_releases_follow_a_call_from_any_thread(self, mock_driver, scenario):
+        scenario("streams_are_ordered_across_threads")
+
+    def test_a_wait_covers_a_context_that_another_thread_has_taken(self, mock_driver, scenario):
+        scenario("a_wait_covers_a_context_in_other_hands")
+
+
+def test_a_session_honours_or_refuses_the_options_of_gpu_providers(driver, scenario):
+    scenario("provider_options")
+
+
 class TestTargets:
     def test_an_engine_for_another_target_is_planned_again(self, mock_driver, command, monkeypatch):
         monkeypatch.setenv("OUTPACE_TARGET", "t4")

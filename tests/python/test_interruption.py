@@ -1,4 +1,4 @@
-"""Ctrl-C stops long work, and leaves the engine usable. Each piece of work here would take minutes or more."""
+"""Ctrl-C stops long work, and leaves the engine usable. Each piece of work here would take minutes."""
 
 import signal
 import threading
