@@ -89,7 +89,8 @@ void run_if_tiny(const ModelFile& model, const InputShapes& shapes) {
   const std::optional<Graph> whole = tiny_trace(model.source, inputs);
   if (!whole) return;
   const EngineOptions options{.device = {DeviceKind::cpu}, .threads = 1, .shapes = {shapes}, .tune = false};
-  const auto outputs = ExecutionContext(std::make_shared<const Engine>(model, options)).run(named);
+  const auto engine = std::make_shared<const Engine>(model, options);
+  const auto outputs = ExecutionContext(engine, OnFault::fail, Draws::fixed).run(named);
   const std::vector<Tensor> expected = evaluate(*whole, inputs);
   expect(outputs.size() == expected.size(), "the engine gives every output");
   for (size_t i = 0; i < outputs.size(); ++i) {
