@@ -1,6 +1,6 @@
 """Runs a model whose inputs and outputs all have a row for each sample along their first axis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,17 @@ from ._errors import BadInputError, Error, UnsupportedError
 Columns = dict[str, NDArray[Any]]
 
 
+def refuse_overrides(engine: Engine, names: Container[str]) -> None:
+    for port in engine.overridable_inputs:
+        if port.name in names:
+            raise BadInputError(
+                f"input '{port.name}' has an initializer, and rows cannot override it. Use `initializers`."
+            )
+
+
 def columns_for(engine: Engine, inputs: Mapping[str, Any]) -> Columns:
     """The engine's inputs as arrays with equally many rows."""
+    refuse_overrides(engine, inputs)
     columns = {}
     for port in engine.inputs:
         if port.name not in inputs:

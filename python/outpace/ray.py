@@ -57,6 +57,7 @@ class Predictor:
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         if missing := [column for column in self._columns.values() if column not in batch]:
             raise BadInputError(f"there is no column '{missing[0]}'. The columns are: {', '.join(batch)}.")
+        _rows.refuse_overrides(self.engine, batch)
         inputs = _rows.columns_for(
             self.engine, {name: batch[column] for name, column in self._columns.items()}
         )

@@ -41,3 +41,10 @@ def test_refuses_what_has_no_rows():
     )
     with pytest.raises(outpace.UnsupportedError, match="a row for each"):
         _rows.run_rows(outpace.compile(total), {"x": noise(2)})
+
+
+def test_refuses_a_column_that_would_override_an_initializer():
+    model = sum_and_difference()
+    model.graph.initializer.append(helper.make_tensor("b", FLOAT, [1, 3], [1, 2, 3]))
+    with pytest.raises(outpace.BadInputError, match="'b' has an initializer"):
+        _rows.columns_for(outpace.compile(model), {"a": noise(2, 3), "b": noise(2, 3)})
