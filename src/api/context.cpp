@@ -42,7 +42,14 @@ template <typename Work>
 outpace_status exclusively(outpace_context* context, const Work& work) {
   return guarded([&] {
     const ExclusiveUse use(given(context, "the context")->in_use);
-    const InterruptionScope interruptible(context->interrupt);
+    work();
+  });
+}
+
+template <typename Work>
+outpace_status interruptibly(outpace_context* context, const Work& work) {
+  return exclusively(context, [&] {
+    const InterruptionScope scope(context->interrupt);
     work();
   });
 }
@@ -132,7 +139,7 @@ outpace_status outpace_context_set_interrupt(outpace_context* context, outpace_i
 
 outpace_status outpace_context_run(outpace_context* context, const outpace_tensor* inputs, size_t input_count,
                                    const outpace_tensor* outputs, size_t output_count) {
-  return exclusively(context, [&] {
+  return interruptibly(context, [&] {
     context->files_read.require_unchanged();
     const Engine& engine = *context->engine;
     Call call(engine, span_of(inputs, input_count), span_of(outputs, output_count), context->allocator);
@@ -148,7 +155,7 @@ outpace_status outpace_context_run(outpace_context* context, const outpace_tenso
 outpace_status outpace_context_enqueue(outpace_context* context, const outpace_tensor* inputs,
                                        size_t input_count, const outpace_tensor* outputs, size_t output_count,
                                        void* stream) {
-  return exclusively(context, [&] {
+  return interruptibly(context, [&] {
     context->files_read.require_unchanged();
     Call call(*context->engine, span_of(inputs, input_count), span_of(outputs, output_count),
               context->allocator);
@@ -174,7 +181,7 @@ outpace_status outpace_context_wait_for_runs(outpace_context* context) {
 
 outpace_status outpace_context_infer_outputs(outpace_context* context, const outpace_tensor* inputs,
                                              size_t input_count) {
-  return exclusively(context, [&] {
+  return interruptibly(context, [&] {
     context->files_read.require_unchanged();
     publish(*context, infer_outputs(*context->engine, span_of(inputs, input_count)));
   });

@@ -198,6 +198,7 @@ std::vector<Tensor> Signature::bind(const std::vector<NamedTensor>& tensors) con
 }
 
 std::vector<NamedTensor> Signature::bind_overrides(const std::vector<NamedTensor>& tensors) const {
+  if (overridable_.empty()) return {};
   std::map<size_t, const NamedTensor*> ordered;
   for (const NamedTensor& given : tensors) {
     const auto found = overridable_positions_.find(given.name);
