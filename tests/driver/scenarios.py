@@ -7,6 +7,7 @@ import gc
 import itertools
 import os
 import re
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -334,6 +335,20 @@ def a_wait_covers_a_context_in_other_hands():
         engine.wait()
         assert cuda.mock_host_follows_last_launch()
     del output
+
+
+def compiling_leaves_signals_alone():
+    def handlers_and_flags():
+        actions = [ctypes.create_string_buffer(152) for _ in range(2)]  # each a struct sigaction
+        for number, action in zip((signal.SIGINT, signal.SIGTERM), actions, strict=True):
+            assert ctypes.CDLL(None).sigaction(number, None, action) == 0
+        return [(action[:8], action[136:140]) for action in actions]
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    before = handlers_and_flags()
+    assert on_gpu("sum", shapes={"a": (2, 3)}, cache=False, tune=False).counters.kernels_compiled > 0
+    assert handlers_and_flags() == before
 
 
 def provider_options():

@@ -161,6 +161,10 @@ class TestStreams:
         scenario("a_wait_covers_a_context_in_other_hands")
 
 
+def test_ctrl_c_still_wakes_python_after_nvrtc_has_run(driver, scenario):
+    scenario("compiling_leaves_signals_alone")
+
+
 def test_a_session_honours_or_refuses_the_options_of_gpu_providers(driver, scenario):
     scenario("provider_options")
 

@@ -16,14 +16,16 @@ X = noise(1024, 1024)
 
 
 @contextmanager
-def interrupted():
+def interrupted(at_once=True):
+    """Gives what starts the timer, if that is not to happen at once."""
     main = threading.main_thread().ident
     timer = threading.Timer(0.1, signal.pthread_kill, [main, signal.SIGINT])
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     try:
         with pytest.raises(KeyboardInterrupt):
-            timer.start()
-            yield
+            if at_once:
+                timer.start()
+            yield timer.start
     finally:
         timer.cancel()
         signal.signal(signal.SIGINT, handler)
@@ -93,5 +95,12 @@ def test_the_precision_check(device):
         outpace.compile(long_loop(), device=device, precision="bf16", check=False)
     except outpace.Error as error:
         pytest.skip(str(error))
-    with interrupted():
-        outpace.compile(long_loop(), device=device, precision="bf16", tune=False, samples=[(1_000_000, X)])
+    with interrupted(at_once=False) as start_timer:
+        outpace.compile(
+            long_loop(),
+            device=device,
+            precision="bf16",
+            tune=False,
+            samples=[(1_000_000, X)],
+            progress=lambda phase, *_: phase == "checking" and start_timer(),
+        )

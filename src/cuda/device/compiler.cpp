@@ -2,7 +2,10 @@
 
 #include <nvrtc.h>
 
+#include <array>
+#include <csignal>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "base/error.h"
@@ -59,6 +62,20 @@ std::string log_of(const Nvrtc& api, nvrtcProgram program) {
   return text;
 }
 
+// NVRTC's first compilation in a process installs handlers that exit on SIGINT and SIGTERM, and puts the old
+// ones back with other flags, after which Ctrl-C no longer wakes a waiting Python. So the first is a very
+// short one, during which SIGINT is ignored: NVRTC leaves it so.
+void get_past_nvrtcs_signal_handlers(const Nvrtc& api) {
+  constexpr std::array kSignals = {SIGINT, SIGTERM, SIGXFSZ};
+  const auto program = create_program(api, "#error nothing to compile\n");
+  std::array<struct sigaction, kSignals.size()> actions{};
+  for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], nullptr, &actions[i]);
+  std::signal(SIGINT, SIG_IGN);
+  const char* option = "--no-cache";
+  api.nvrtcCompileProgram(program.get(), 1, &option);
+  for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &actions[i], nullptr);
+}
+
 }  // namespace
 
 bool compiler_available() { return compiler_component().found; }
@@ -74,6 +91,8 @@ Component compiler_component() {
 
 std::string compile_kernel(const std::string& source, const DeviceSpec& device) {
   const Nvrtc& api = nvrtc();
+  static std::once_flag first_compilation;
+  std::call_once(first_compilation, get_past_nvrtcs_signal_handlers, api);
   const auto program = create_program(api, source);
   const std::string architecture = "-arch=" + device.architecture();
   const std::string capability = fmt::format("-DOUTPACE_CAPABILITY={}", device.capability);
