@@ -187,7 +187,7 @@ void build_and_time(const Flags& flags) {
       flags.has("dumpLayerInfo") || flags.has("verbose") || flags.has("exportLayerInfo");
   std::shared_ptr<const Program> program = engine->program_unless_cut(shapes);
   if (!runs && !lists_layers) return;
-  const std::vector<Tensor> inputs =
+  std::vector<Tensor> inputs =
       runs || !program ? query_inputs(flags, *engine, shapes) : std::vector<Tensor>();
   if (!program) program = program_for_inputs(*engine, inputs);
   const Plan& plan = program->plan();
@@ -204,6 +204,7 @@ void build_and_time(const Flags& flags) {
       named.push_back({input.name, inputs[named.size()]});
     ExecutionContext(engine).run(named);
   }
+  inputs = inputs_for_plan(plan, std::move(inputs));
   timing.overlaps_copies = engine->device_kind() == DeviceKind::cuda;
   const Trace trace = time_queries(*program, inputs, timing);
   log_lines(

@@ -100,6 +100,10 @@ typedef struct outpace_options outpace_options;
 /* Called during a build, from any thread but from one at a time. Anything but 0 cancels the build. */
 typedef int (*outpace_progress)(void* user, const char* phase, int done, int total);
 
+/* Called about five times a second during a long build or run, on the thread that started it. Anything but
+ * 0 stops the work with OUTPACE_CANCELLED. */
+typedef int (*outpace_interrupt)(void* user);
+
 outpace_status outpace_options_create(outpace_options** options);
 void outpace_options_destroy(outpace_options* options);
 
@@ -110,9 +114,14 @@ outpace_status outpace_options_set_precision(outpace_options* options, const cha
 /* Of one run on the CPU; 0 for all usable cores. */
 outpace_status outpace_options_set_threads(outpace_options* options, int threads);
 outpace_status outpace_options_set_tuning(outpace_options* options, int tune);
+/* Makes the random numbers of the engine's first, second and later runs the same as those of any other
+ * engine of this model and seed. Without a seed they never repeat. An engine file does not hold it. */
+outpace_status outpace_options_set_seed(outpace_options* options, uint64_t seed);
 /* Where kernels and tactics are cached; NULL for nowhere. */
 outpace_status outpace_options_set_cache_folder(outpace_options* options, const char* folder);
 outpace_status outpace_options_set_progress(outpace_options* options, outpace_progress progress, void* user);
+outpace_status outpace_options_set_interrupt(outpace_options* options, outpace_interrupt interrupt,
+                                             void* user);
 /* Declares the shape of an input in set number `set` of the shapes that are tuned ahead of their use. Sets
  * count from 0 without gaps. `name` may be NULL if the model has one input. */
 outpace_status outpace_options_set_shape(outpace_options* options, size_t set, const char* name,
@@ -129,6 +138,11 @@ outpace_status outpace_options_pin(outpace_options* options, const char* pattern
  * order. */
 outpace_status outpace_options_add_sample(outpace_options* options, size_t sample, const char* name,
                                           const outpace_tensor* tensor);
+
+/* Replaces the elements of the initializer `name`, in subgraphs too. The tensor is on the host, and has the
+ * initializer's type and shape. */
+outpace_status outpace_options_set_initializer(outpace_options* options, const char* name,
+                                               const outpace_tensor* tensor);
 
 /* outpace/operator.h defines it. */
 typedef struct outpace_operator outpace_operator;
@@ -158,6 +172,12 @@ size_t outpace_engine_input_count(const outpace_engine* engine);
 size_t outpace_engine_output_count(const outpace_engine* engine);
 const outpace_port* outpace_engine_input(const outpace_engine* engine, size_t index);
 const outpace_port* outpace_engine_output(const outpace_engine* engine, size_t index);
+/* The inputs that have an initializer as their default, which a run may override. They are not among the
+ * inputs above. A model of IR version 3 or earlier has none. */
+size_t outpace_engine_overridable_input_count(const outpace_engine* engine);
+const outpace_port* outpace_engine_overridable_input(const outpace_engine* engine, size_t index);
+/* The names that outpace_options_set_initializer takes. */
+const char* outpace_engine_initializer_name(const outpace_engine* engine, size_t index);
 /* What the user should know about the build. */
 const char* outpace_engine_note(const outpace_engine* engine, size_t index);
 
@@ -187,8 +207,15 @@ void outpace_context_destroy(outpace_context* context);
 /* NULL restores the context's own. */
 outpace_status outpace_context_set_allocator(outpace_context* context, outpace_allocator allocator,
                                              void* user);
+/* For its runs, with the planning that they do. The context stays usable after one is stopped. What was
+ * given to a GPU by then still runs. NULL removes it. */
+outpace_status outpace_context_set_interrupt(outpace_context* context, outpace_interrupt interrupt,
+                                             void* user);
 
 /* Runs the model and waits. Inputs and outputs are in graph order.
+ *
+ * The inputs may be followed by a tensor for each overridable input. One of type OUTPACE_UNDEFINED keeps its
+ * default. The first run that overrides a set of them is planned as a new shape is.
  *
  * An output that has data is written there. It must be dense, of exactly the result's type and shape, and
  * apart from the other tensors. One whose data is NULL is allocated in its `memory`, and its other fields
@@ -199,13 +226,17 @@ outpace_status outpace_context_run(outpace_context* context, const outpace_tenso
                                    const outpace_tensor* outputs, size_t output_count);
 /* The same in `stream`, a cudaStream_t, without waiting unless a size or a branch depends on data. The
  * tensors' memory must stay until the work is done, and the stream until the memory that the context
- * allocated in it is released. On the CPU, the stream is ignored and the work is done on return. */
+ * allocated in it is released. On the CPU, the stream is ignored and the work is done on return.
+ * NULL is the legacy default stream, and cudaStreamPerThread is that of the calling thread. */
 outpace_status outpace_context_enqueue(outpace_context* context, const outpace_tensor* inputs,
                                        size_t input_count, const outpace_tensor* outputs, size_t output_count,
                                        void* stream);
 /* Waits for the stream of the last outpace_context_enqueue. An index out of range in an enqueued run fails
  * this call, or a later run on the context, which is then not started. */
 outpace_status outpace_context_wait(outpace_context* context);
+/* The same, but it waits only for the context's runs, and not for what their stream was given since. That
+ * stream may have been destroyed. */
+outpace_status outpace_context_wait_for_runs(outpace_context* context);
 /* Finds the outputs' types and shapes from those of the inputs, whose data is ignored. It gives
  * OUTPACE_UNSUPPORTED for a model in which a size depends on data. */
 outpace_status outpace_context_infer_outputs(outpace_context* context, const outpace_tensor* inputs,

@@ -60,6 +60,9 @@ struct TensorView {
 
 using TensorViews = std::vector<TensorView>;
 
+// Returns true, or throws, to stop a long build or run.
+using Interrupt = std::function<bool()>;
+
 namespace detail {
 
 template <typename Object>
@@ -83,6 +86,16 @@ struct Callback {
   }
 };
 
+inline int ask_for_interrupt(void* user) {
+  Callback<Interrupt>& interrupt = *static_cast<Callback<Interrupt>*>(user);
+  try {
+    return interrupt.function() ? 1 : 0;
+  } catch (...) {
+    interrupt.failure = std::current_exception();
+    return 1;
+  }
+}
+
 inline std::vector<outpace_tensor> unwrapped(const TensorViews& views) {
   std::vector<outpace_tensor> tensors;
   tensors.reserve(views.size());
@@ -103,6 +116,7 @@ class Options {
   }
   Options& threads(int count) { return set(outpace_options_set_threads(get(), count)); }
   Options& tuning(bool tune) { return set(outpace_options_set_tuning(get(), tune ? 1 : 0)); }
+  Options& seed(uint64_t number) { return set(outpace_options_set_seed(get(), number)); }
   Options& cache_folder(const char* folder) { return set(outpace_options_set_cache_folder(get(), folder)); }
   Options& shape(const std::string& input, const std::vector<int64_t>& extents, size_t set_number = 0) {
     return set(outpace_options_set_shape(get(), set_number, input.c_str(), extents.data(), extents.size()));
@@ -114,6 +128,10 @@ class Options {
     const outpace_tensor tensor = view.get();
     return set(outpace_options_add_sample(get(), sample_number, input.c_str(), &tensor));
   }
+  Options& initializer(const std::string& name, const TensorView& view) {
+    const outpace_tensor tensor = view.get();
+    return set(outpace_options_set_initializer(get(), name.c_str(), &tensor));
+  }
   // outpace/operator.hpp makes a definition from C++ functions.
   Options& custom_operator(const outpace_operator& definition) {
     return set(outpace_options_add_operator(get(), &definition));
@@ -122,6 +140,11 @@ class Options {
   Options& progress(Progress function) {
     progress_->function = std::move(function);
     return set(outpace_options_set_progress(get(), progress_->function ? report : nullptr, progress_.get()));
+  }
+  Options& interrupt(Interrupt function) {
+    interrupt_->function = std::move(function);
+    return set(outpace_options_set_interrupt(
+        get(), interrupt_->function ? detail::ask_for_interrupt : nullptr, interrupt_.get()));
   }
 
   outpace_options* get() const { return handle_.get(); }
@@ -146,6 +169,7 @@ class Options {
 
   detail::Handle<outpace_options> handle_ = detail::make(outpace_options_destroy, outpace_options_create);
   std::unique_ptr<Reporter> progress_ = std::make_unique<Reporter>();
+  std::unique_ptr<detail::Callback<Interrupt>> interrupt_ = std::make_unique<detail::Callback<Interrupt>>();
 };
 
 // Copies share the engine.
@@ -165,15 +189,13 @@ class Engine {
   void save(const std::string& path) const { check(outpace_engine_save(get(), path.c_str())); }
 
   std::vector<outpace_port> inputs() const { return ports(outpace_engine_input); }
+  std::vector<outpace_port> overridable_inputs() const { return ports(outpace_engine_overridable_input); }
   std::vector<outpace_port> outputs() const { return ports(outpace_engine_output); }
   std::string device() const { return outpace_engine_device(get()); }
   std::string precision() const { return outpace_engine_precision(get()); }
   int64_t counter(outpace_counter which) const { return outpace_engine_counter(get(), which); }
-  std::vector<std::string> notes() const {
-    std::vector<std::string> notes;
-    while (const char* note = outpace_engine_note(get(), notes.size())) notes.emplace_back(note);
-    return notes;
-  }
+  std::vector<std::string> notes() const { return texts(outpace_engine_note); }
+  std::vector<std::string> initializer_names() const { return texts(outpace_engine_initializer_name); }
 
   outpace_engine* get() const { return handle_.get(); }
 
@@ -183,6 +205,7 @@ class Engine {
       : handle_(detail::make(outpace_engine_destroy, [&](outpace_engine** engine) {
           const outpace_status status = create(engine);
           if (status != OUTPACE_OK) options.progress_->rethrow();
+          if (status != OUTPACE_OK) options.interrupt_->rethrow();
           return status;
         })) {}
 
@@ -190,6 +213,12 @@ class Engine {
     std::vector<outpace_port> ports;
     while (const outpace_port* port = port_at(get(), ports.size())) ports.push_back(*port);
     return ports;
+  }
+
+  std::vector<std::string> texts(const char* (*text_at)(const outpace_engine*, size_t)) const {
+    std::vector<std::string> texts;
+    while (const char* text = text_at(get(), texts.size())) texts.emplace_back(text);
+    return texts;
   }
 
   std::shared_ptr<outpace_engine> handle_;
@@ -217,6 +246,11 @@ class Context {
     allocator_->function = std::move(function);
     check(outpace_context_set_allocator(get(), allocator_->function ? allocate : nullptr, allocator_.get()));
   }
+  void set_interrupt(Interrupt function) {
+    interrupt_->function = std::move(function);
+    check(outpace_context_set_interrupt(get(), interrupt_->function ? detail::ask_for_interrupt : nullptr,
+                                        interrupt_.get()));
+  }
 
   TensorViews run(const TensorViews& inputs, const TensorViews& outputs = {}) {
     const auto in = detail::unwrapped(inputs), out = detail::unwrapped(outputs);
@@ -227,6 +261,7 @@ class Context {
     return results(outpace_context_enqueue(get(), in.data(), in.size(), out.data(), out.size(), stream));
   }
   void wait() { check(outpace_context_wait(get())); }
+  void wait_for_runs() { check(outpace_context_wait_for_runs(get())); }
   TensorViews infer_outputs(const TensorViews& inputs) {
     const auto in = detail::unwrapped(inputs);
     return results(outpace_context_infer_outputs(get(), in.data(), in.size()));
@@ -254,6 +289,7 @@ class Context {
 
   TensorViews results(outpace_status status) {
     allocator_->rethrow();
+    interrupt_->rethrow();
     check(status);
     TensorViews views;
     while (const outpace_tensor* output = outpace_context_output(get(), views.size())) {
@@ -264,6 +300,7 @@ class Context {
 
   detail::Handle<outpace_context> handle_;
   std::unique_ptr<Provider> allocator_ = std::make_unique<Provider>();
+  std::unique_ptr<detail::Callback<Interrupt>> interrupt_ = std::make_unique<detail::Callback<Interrupt>>();
 };
 
 }  // namespace v1

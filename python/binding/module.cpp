@@ -49,6 +49,13 @@ void report_to(Options& options, nb::callable callback) {
   });
 }
 
+void stop_if(Options& options, nb::callable is_abandoned) {
+  options.interrupt([is_abandoned = std::move(is_abandoned)] {
+    const nb::gil_scoped_acquire acquired;
+    return nb::cast<bool>(is_abandoned());
+  });
+}
+
 void bind_options(nb::module_& module) {
   constexpr auto kSelf = nb::rv_policy::reference;
   nb::class_<Options>(module, "Options")
@@ -57,6 +64,7 @@ void bind_options(nb::module_& module) {
       .def("precision", &Options::precision, kSelf)
       .def("threads", &Options::threads, kSelf)
       .def("tuning", &Options::tuning, kSelf)
+      .def("seed", &Options::seed, kSelf)
       .def("shape", &Options::shape, kSelf)
       .def("disable", &Options::disable, kSelf)
       .def("precision_check", &Options::precision_check, kSelf)
@@ -65,9 +73,14 @@ void bind_options(nb::module_& module) {
       .def("custom_operator", add_operator, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
            nb::arg().none(), nb::arg().none())
       .def("progress", report_to)
+      .def("interrupt", stop_if)
       .def("cache_folder",
            [](Options& options, const nb::bytes& folder) { options.cache_folder(folder.c_str()); })
       .def("no_cache", [](Options& options) { options.cache_folder(nullptr); })
+      .def("initializer",
+           [](Options& options, const std::string& name, nb::handle value, int type) {
+             options.initializer(name, require_array(value, static_cast<outpace_type>(type)).view);
+           })
       .def("sample",
            [](Options& options, const std::string& name, nb::handle value, int type, size_t number) {
              options.sample(name, require_array(value, static_cast<outpace_type>(type)).view, number);
@@ -85,9 +98,10 @@ Runner* from_file(const nb::bytes& path, const Options& options) {
   return new Runner(without_gil([&] { return Engine::from_file(text, options); }));
 }
 
-Runner* from_memory(const nb::bytes& bytes, const Options& options) {
+Runner* from_memory(const nb::bytes& bytes, const nb::bytes& folder, const Options& options) {
   const std::string_view view(bytes.c_str(), bytes.size());
-  return new Runner(without_gil([&] { return Engine::from_memory(view, options); }));
+  const char* data_folder = folder.size() > 0 ? folder.c_str() : nullptr;
+  return new Runner(without_gil([&] { return Engine::from_memory(view, options, data_folder); }));
 }
 
 void save(const Runner& runner, const nb::bytes& path) {
@@ -96,14 +110,15 @@ void save(const Runner& runner, const nb::bytes& path) {
 }
 
 nb::object run(Runner& runner, const nb::tuple& values, const nb::tuple& types, uintptr_t stream,
-               nb::object owner, bool wait) {
-  return runner.run(values, types, {reinterpret_cast<void*>(stream), std::move(owner), wait});
+               nb::object owner, bool wait, nb::handle poll) {
+  return runner.run(values, types, {reinterpret_cast<void*>(stream), std::move(owner), wait},
+                    poll.is_none() ? nb::handle() : poll);
 }
 
-nb::list notes_of(const Runner& runner) {
-  nb::list notes;
-  for (const std::string& note : runner.engine().notes()) notes.append(text_of(note));
-  return notes;
+nb::list texts_of(const std::vector<std::string>& texts) {
+  nb::list decoded;
+  for (const std::string& text : texts) decoded.append(text_of(text));
+  return decoded;
 }
 
 void bind_runner(nb::module_& module) {
@@ -111,10 +126,14 @@ void bind_runner(nb::module_& module) {
       .def_static("from_file", from_file)
       .def_static("from_memory", from_memory)
       .def("try_run", &Runner::try_run)
-      .def("run", run)
+      .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("wait", &Runner::wait)
       .def("save", save)
-      .def("notes", notes_of)
+      .def("notes", [](const Runner& runner) { return texts_of(runner.engine().notes()); })
+      .def("initializer_names",
+           [](const Runner& runner) { return texts_of(runner.engine().initializer_names()); })
+      .def("overridable_inputs",
+           [](const Runner& runner) { return described(runner.engine().overridable_inputs()); })
       .def("inputs", [](const Runner& runner) { return described(runner.engine().inputs()); })
       .def("outputs", [](const Runner& runner) { return described(runner.engine().outputs()); })
       .def("device", [](const Runner& runner) { return runner.engine().device(); })

@@ -1,32 +1,59 @@
 #include "runner.h"
 
+#include <unistd.h>
+
+#include <algorithm>
+
 #include "arrays.h"
 #include "torch.h"
 
 namespace outpace::python {
 
-// The context that was returned last is taken first, so a single thread keeps to one.
+// Python's handler of a signal only notes it. What it stands for, such as KeyboardInterrupt, is raised when
+// the main thread asks.
+Runner::Pooled::Pooled(const Engine& engine) : context(engine) {
+  context.set_interrupt([this] {
+    if (!poll && gettid() != getpid()) return false;
+    const nb::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (poll) poll();
+    return false;
+  });
+}
+
 class Runner::Lease {
  public:
+  // Takes the first idle context, so a single thread keeps to one.
   explicit Lease(Runner& runner) : runner_(runner) {
     const std::lock_guard lock(runner_.lock_);
-    if (runner_.idle_.empty()) runner_.idle_.push_back(std::make_unique<Pooled>(runner_.engine_));
-    pooled_ = std::move(runner_.idle_.back());
-    runner_.idle_.pop_back();
+    std::vector<std::unique_ptr<Pooled>>& pool = runner_.pool_;
+    const auto idle = std::ranges::find_if(
+        pool, [](const auto& one) { return one->holder == std::thread::id() && one->waiters == 0; });
+    pooled_ =
+        (idle != pool.end() ? *idle : pool.emplace_back(std::make_unique<Pooled>(runner_.engine_))).get();
+    pooled_->holder = std::this_thread::get_id();
+  }
+  // Waits for a given context, which needs the GIL to be released.
+  Lease(Runner& runner, Pooled& wanted) : runner_(runner), pooled_(&wanted) {
+    std::unique_lock lock(runner_.lock_);
+    ++wanted.waiters;
+    runner_.returned_.wait(lock, [&] { return wanted.holder == std::thread::id(); });
+    --wanted.waiters;
+    wanted.holder = std::this_thread::get_id();
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease() {
     const std::lock_guard lock(runner_.lock_);
-    runner_.idle_.push_back(std::move(pooled_));
+    pooled_->holder = {};
+    if (pooled_->waiters > 0) runner_.returned_.notify_all();
   }
 
-  Context* operator->() const { return &pooled_->context; }
-  std::vector<nb::object>& stream_owners() const { return pooled_->stream_owners; }
+  Pooled* operator->() const { return pooled_; }
 
  private:
   Runner& runner_;
-  std::unique_ptr<Pooled> pooled_;
+  Pooled* pooled_;
 };
 
 Runner::Runner(Engine engine) : engine_(std::move(engine)) {
@@ -44,38 +71,50 @@ nb::object Runner::try_run(const nb::tuple& values) {
       std::optional<Input> input = read_array(value);
       if (!input) return nb::none();
       inputs.push_back(std::move(*input));
+    } else if (value.is_none() && inputs.size() >= outpace_engine_input_count(engine_.get())) {
+      inputs.push_back({.view = {.type = OUTPACE_UNDEFINED}});
     } else {
       torch = Torch::if_tensor(value);
       if (torch == nullptr) return nb::none();
       inputs.push_back(torch->read(value));
     }
   }
-  return execute(inputs, torch, {});
+  return execute(inputs, torch, {}, {});
 }
 
-nb::object Runner::run(const nb::tuple& values, const nb::tuple& types, const StreamChoice& stream) {
+nb::object Runner::run(const nb::tuple& values, const nb::tuple& types, const StreamChoice& stream,
+                       nb::handle poll) {
   std::vector<Input> inputs;
   const Torch* torch = nullptr;
   for (const nb::handle value : values) {
-    if (const Torch* found = Torch::if_tensor(value)) {
+    if (value.is_none()) {
+      inputs.push_back({.view = {.type = OUTPACE_UNDEFINED}});
+    } else if (const Torch* found = Torch::if_tensor(value)) {
       inputs.push_back((torch = found)->read(value));
     } else {
       const auto type = static_cast<outpace_type>(nb::cast<int>(types[inputs.size()]));
       inputs.push_back(require_array(value, type));
     }
   }
-  return execute(inputs, torch, stream);
+  return execute(inputs, torch, stream, poll);
 }
 
-// Each level holds a context, so they return to the pool in their order.
+// The context of a call that has returned may be in another thread's hands by now. One in this thread's own
+// belongs to a call that is under way, as when a custom operator waits.
 void Runner::wait() {
-  if (const std::lock_guard lock(lock_); idle_.empty()) return;
-  const Lease context(*this);
+  const nb::gil_scoped_release released;
+  std::vector<Pooled*> running;
   {
-    const nb::gil_scoped_release released;
-    context->wait();
+    const std::lock_guard lock(lock_);
+    for (const std::unique_ptr<Pooled>& one : pool_) {
+      if (one->may_be_running && one->holder != std::this_thread::get_id()) running.push_back(one.get());
+    }
   }
-  wait();
+  for (Pooled* one : running) {
+    const Lease lease(*this, *one);
+    lease->context.wait_for_runs();
+    lease->may_be_running = false;
+  }
 }
 
 // The input whose kind the outputs take: one on the GPU if there is any, and PyTorch's if there is a choice.
@@ -93,7 +132,8 @@ const Input* Runner::leader_among(const std::vector<Input>& inputs) const {
   return leader;
 }
 
-nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, StreamChoice stream) {
+nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, StreamChoice stream,
+                           nb::handle poll) {
   const Input* leader = leader_among(inputs);
   const bool on_gpu = leader != nullptr && leader->gpu >= 0;
   const bool for_torch = leader != nullptr && leader->tensor;
@@ -101,7 +141,8 @@ nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, Strea
   TensorViews views;
   views.reserve(inputs.size());
   for (Input& input : inputs) {
-    stream.wait = stream.wait || input.gpu < 0;  // pinned memory would be read after the call has returned
+    // Pinned memory would be read after the call has returned.
+    stream.wait = stream.wait || (input.gpu < 0 && input.view.type != OUTPACE_UNDEFINED);
     views.push_back(std::move(input.view));
   }
 
@@ -110,24 +151,25 @@ nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, Strea
     const nb::gil_scoped_acquire acquired;
     return torch->address_of(outputs[index] = torch->allocate(output, leader->tensor));
   };
-  const Lease context(*this);
-  context->set_allocator(for_torch ? Context::Allocator(std::cref(allocate)) : nullptr);
-  if (on_gpu) context.stream_owners().push_back(stream.owner);
+  const Lease lease(*this);
+  Context& context = lease->context;
+  lease->poll = poll;
+  context.set_allocator(for_torch ? Context::Allocator(std::cref(allocate)) : nullptr);
+  if (on_gpu) lease->may_be_running = true;
   {
     const nb::gil_scoped_release released;
-    views = on_gpu ? context->enqueue(views, {}, stream.handle) : context->run(views);
-    if (on_gpu && stream.wait) context->wait();
+    views = on_gpu ? context.enqueue(views, {}, stream.handle) : context.run(views);
+    if (on_gpu && stream.wait) context.wait_for_runs();
   }
-  if (on_gpu) context.stream_owners().assign(1, stream.owner);
 
   nb::list results;
   for (size_t index = 0; index < outputs.size(); ++index) {
     if (for_torch) {
       results.append(outputs[index]);
     } else if (on_gpu) {
-      results.append(device_array(views[index], {stream.owner, context->take_output(index)}, gpu_));
+      results.append(device_array(views[index], {stream.owner, context.take_output(index)}, gpu_));
     } else {
-      results.append(numpy_array(views[index], context->take_output(index)));
+      results.append(numpy_array(views[index], context.take_output(index)));
     }
   }
   return nb::tuple(results);

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <atomic>
+#include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 #include "types.h"
@@ -24,10 +27,15 @@ class Runner {
 
   const Engine& engine() const { return engine_; }
 
+  // The values of these two are as the C API's inputs, with None for an overridable one that keeps its
+  // default.
+
   // For NumPy's own types of array and for PyTorch's tensors. With anything else it returns None.
   nb::object try_run(const nb::tuple& values);
   // For values that `_arrays.prepare` has made readable, and with their types where it had to hide them.
-  nb::object run(const nb::tuple& values, const nb::tuple& types, const StreamChoice& stream);
+  // `poll`, unless it is null, is called now and then during a long run, and raises to stop it.
+  nb::object run(const nb::tuple& values, const nb::tuple& types, const StreamChoice& stream,
+                 nb::handle poll);
   // For the calls that have returned.
   void wait();
 
@@ -35,20 +43,25 @@ class Runner {
   class Lease;
 
   struct Pooled {
-    explicit Pooled(const Engine& engine) : context(engine) {}
+    explicit Pooled(const Engine& engine);
 
-    // The context waits in the stream of its last call on the GPU, or in that of a later one that failed.
-    std::vector<nb::object> stream_owners;
     Context context;
+    nb::handle poll;                           // of the call under way
+    std::atomic<bool> may_be_running = false;  // on the GPU, for a call that did not wait
+
+    // These two are guarded by the runner's lock.
+    std::thread::id holder;
+    int waiters = 0;  // for whom it is kept once its holder has returned it
   };
 
-  nb::object execute(std::vector<Input>& inputs, const Torch* torch, StreamChoice stream);
+  nb::object execute(std::vector<Input>& inputs, const Torch* torch, StreamChoice stream, nb::handle poll);
   const Input* leader_among(const std::vector<Input>& inputs) const;
 
   Engine engine_;
   int gpu_ = -1;
   std::mutex lock_;
-  std::vector<std::unique_ptr<Pooled>> idle_;
+  std::condition_variable returned_;
+  std::vector<std::unique_ptr<Pooled>> pool_;
 };
 
 }  // namespace outpace::python

@@ -1,4 +1,5 @@
 import logging
+import numbers
 import operator
 import os
 import pathlib
@@ -39,10 +40,13 @@ class Options(TypedDict, total=False):
     precision: str | None
     shapes: Shapes | Sequence[Shapes] | None
     threads: int
+    seed: int | None
     tune: bool
     check: bool
     pins: Iterable[str]
     samples: Iterable[Any]
+    initializers: Mapping[str, Any] | None
+    data_folder: Path | None
     disable: Iterable[str]
     operators: Iterable[Operator]
     plugins: Iterable[Path] | Path
@@ -59,10 +63,13 @@ def compile(
     precision: str | None = None,
     shapes: Shapes | Sequence[Shapes] | None = None,
     threads: int = 0,
+    seed: int | None = None,
     tune: bool = True,
     check: bool = True,
     pins: Iterable[str] = (),
     samples: Iterable[Any] = (),
+    initializers: Mapping[str, Any] | None = None,
+    data_folder: Path | None = None,
     disable: Iterable[str] = (),
     operators: Iterable[Operator] = (),
     plugins: Iterable[Path] | Path = (),
@@ -80,10 +87,13 @@ def compile(
         precision: "fp32", "tf32", "fp16" or "bf16". By default tf32 from Ampere on, and otherwise fp32.
         shapes: Shapes to tune for, by input name, or a list of such sets. Any other shape runs too.
         threads: Of one call on the CPU, or 0 for all cores.
+        seed: Makes the random numbers of the engine's calls reproducible. Without it they never repeat.
         tune: Whether to time the ways to carry out each step on a GPU.
         check: Whether to compare an fp16 or bf16 engine with float32, and promote the nodes that diverge.
         pins: Nodes or modules to keep in float32, by name. "*" and "?" are wildcards.
         samples: Real inputs for that check, each as `Engine.run` takes them.
+        initializers: Arrays to take the place of the model's initializers of those names.
+        data_folder: Where an ONNX model's external data is, if not beside its file.
         disable: Optimizations to switch off.
         operators: Custom operators, which take the place of a plug-in's of the same domain and name.
         plugins: Shared libraries of custom operators.
@@ -101,10 +111,13 @@ def compile(
             precision=precision,
             shapes=shapes,
             threads=threads,
+            seed=seed,
             tune=tune,
             check=check,
             pins=pins,
             samples=samples,
+            initializers=initializers,
+            data_folder=data_folder,
             disable=disable,
             operators=operators,
             plugins=plugins,
@@ -123,6 +136,8 @@ def compile(
     options.device("auto" if device is None else str(device))
     if precision is not None:
         options.precision(str(precision))
+    if seed is not None:
+        options.seed(checked_seed(seed))
     for pattern in each_name(pins):
         options.pin(pattern)
     for name in each_name(disable):
@@ -133,13 +148,15 @@ def compile(
         options.cache_folder(encoded_path(cache))
     add_shapes(options, shapes)
     add_samples(options, samples)
+    for name, value in (initializers or {}).items():
+        options.initializer(name, *_arrays.readable(_arrays.on_host(value), name))
     for path in [plugins] if isinstance(plugins, str | os.PathLike) else plugins:
         options.plugin(encoded_path(path))
     definitions = tuple(operators) if isinstance(operators, Iterable) else (operators,)
     for definition in definitions:
         register(options, definition)
 
-    engine = Engine(build_interruptibly(builder_of(model), options, progress), definitions)
+    engine = Engine(build_interruptibly(builder_of(model, data_folder), options, progress), definitions)
     for note in engine.notes:
         logging.getLogger("outpace").warning("%s", note)
     return engine
@@ -168,6 +185,12 @@ def is_tensorflow_model(model: object) -> bool:
         path = pathlib.Path(os.fsdecode(model))
         return path.suffix in (".h5", ".keras") or os.path.isfile(path / "saved_model.pb")  # noqa: PTH113
     return any(kind.__module__.partition(".")[0] in ("keras", "tensorflow") for kind in type(model).__mro__)
+
+
+def checked_seed(seed: object) -> int:
+    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**64:
+        raise BadInputError(f"`seed` is a whole number from 0 to 2**64 - 1, not {seed!r}.")
+    return int(seed)
 
 
 def each_name(names: Iterable[str]) -> Iterable[str]:
@@ -200,10 +223,16 @@ def add_samples(options: _core.Options, samples: Iterable[Any]) -> None:
             options.sample(name, *_arrays.readable(_arrays.on_host(value), name), number)
 
 
-def builder_of(model: Model) -> Callable[[_core.Options], _core.Runner]:
+def builder_of(model: Model, data_folder: Path | None) -> Callable[[_core.Options], _core.Runner]:
+    folder = b"" if data_folder is None else encoded_path(pathlib.Path(data_folder))
     if isinstance(model, str | os.PathLike):
         path = encoded_path(model)
-        return lambda options: _core.Runner.from_file(path, options)
+        if not folder:
+            return lambda options: _core.Runner.from_file(path, options)
+        try:
+            model = pathlib.Path(model).read_bytes()
+        except OSError as error:
+            raise BadInputError(f"cannot read {error.filename}: {error.strerror}.") from None
     if isinstance(model, bytes | bytearray | memoryview):
         content = bytes(model)
     elif hasattr(model, "SerializeToString"):
@@ -212,7 +241,7 @@ def builder_of(model: Model) -> Callable[[_core.Options], _core.Runner]:
         raise BadInputError(
             f"a model is a path, bytes, an onnx.ModelProto or a module, not a {type(model).__name__}."
         )
-    return lambda options: _core.Runner.from_memory(content, options)
+    return lambda options: _core.Runner.from_memory(content, folder, options)
 
 
 def build_interruptibly(
@@ -220,7 +249,7 @@ def build_interruptibly(
 ) -> _core.Runner:
     """Builds on another thread, since Python handles signals only on a main thread that is not in C++.
 
-    An interrupted caller does not wait for that thread, which stops at the build's next report.
+    An interrupted caller does not wait for that thread, which stops at the build's next check.
     """
     abandoned = threading.Event()
     outcome: Future[_core.Runner] = Future()
@@ -239,6 +268,7 @@ def build_interruptibly(
     options.progress(report)
     if threading.current_thread() is not threading.main_thread():
         return build(options)
+    options.interrupt(abandoned.is_set)
     try:
         threading.Thread(target=work, name="outpace-build").start()
         return outcome.result()

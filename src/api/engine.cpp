@@ -9,6 +9,7 @@
 #include "api/tensors.h"
 #include "base/printable.h"
 #include "cuda/device/interop.h"
+#include "engine/initializers.h"
 #include "engine/release.h"
 
 namespace outpace::api {
@@ -23,7 +24,7 @@ class ProgressRelay {
     if (options_.progress == nullptr) return;
     const std::lock_guard lock(mutex_);
     cancelled_ = cancelled_ || options_.progress(options_.user, std::string(phase).c_str(), done, total) != 0;
-    if (cancelled_) throw Cancelled();
+    if (cancelled_) throw Interrupted();
   }
 
  private:
@@ -46,6 +47,9 @@ std::unique_ptr<outpace_engine> describe(std::shared_ptr<const Engine> built) {
     require_tensor(input);
     handle->inputs.emplace_back(input);
   }
+  for (const onnx::ValueInfo& input : engine.signature().overridable_inputs())
+    handle->overridable_inputs.emplace_back(input);
+  handle->initializer_names = initializer_names(engine.source());
   for (const onnx::ValueInfo& output : engine.source().graph.outputs) handle->outputs.emplace_back(output);
   for (const std::string& note : engine.notes()) handle->notes.push_back(printable(note));
   handle->device = name_of(engine.device_kind());
@@ -57,6 +61,7 @@ std::unique_ptr<outpace_engine> describe(std::shared_ptr<const Engine> built) {
 
 std::unique_ptr<outpace_engine> build(ModelFile model, const outpace_options* chosen) {
   const outpace_options& options = chosen != nullptr ? *chosen : outpace_options();
+  for (const auto& [name, tensor] : options.initializers) replace_initializer(model.source, {name, tensor});
   ProgressRelay relay(options);
   EngineOptions settings = options.engine;
   if (!options.samples.empty() && settings.shapes.empty()) {
@@ -78,8 +83,16 @@ std::unique_ptr<outpace_engine> read_and_build(const Read& read, const outpace_o
   return handle;
 }
 
+InterruptCallback interrupt_of(const outpace_options* options) {
+  return options != nullptr ? options->interrupt : InterruptCallback();
+}
+
 const outpace_port* port_at(const std::deque<Port>& ports, size_t index) {
   return index < ports.size() ? ports[index].get() : nullptr;
+}
+
+const char* text_at(const std::vector<std::string>& texts, size_t index) {
+  return index < texts.size() ? texts[index].c_str() : nullptr;
 }
 
 }  // namespace
@@ -112,6 +125,7 @@ outpace_status outpace_check_device(const char* device) {
 
 outpace_status outpace_engine_from_file(const char* path, const outpace_options* options,
                                         outpace_engine** engine) {
+  const InterruptionScope interruptible(interrupt_of(options));
   return create(engine, [&] {
     return read_and_build([&] { return read_model_file(given(path, "the path")); }, options);
   });
@@ -119,6 +133,7 @@ outpace_status outpace_engine_from_file(const char* path, const outpace_options*
 
 outpace_status outpace_engine_from_memory(const void* bytes, size_t size, const char* folder,
                                           const outpace_options* options, outpace_engine** engine) {
+  const InterruptionScope interruptible(interrupt_of(options));
   return create(engine, [&] {
     std::string copy(static_cast<const char*>(given(bytes, "the model")), size);
     return read_and_build(
@@ -152,8 +167,20 @@ const outpace_port* outpace_engine_output(const outpace_engine* engine, size_t i
   return engine != nullptr ? port_at(engine->outputs, index) : nullptr;
 }
 
+size_t outpace_engine_overridable_input_count(const outpace_engine* engine) {
+  return engine != nullptr ? engine->overridable_inputs.size() : 0;
+}
+
+const outpace_port* outpace_engine_overridable_input(const outpace_engine* engine, size_t index) {
+  return engine != nullptr ? port_at(engine->overridable_inputs, index) : nullptr;
+}
+
+const char* outpace_engine_initializer_name(const outpace_engine* engine, size_t index) {
+  return engine != nullptr ? text_at(engine->initializer_names, index) : nullptr;
+}
+
 const char* outpace_engine_note(const outpace_engine* engine, size_t index) {
-  return engine != nullptr && index < engine->notes.size() ? engine->notes[index].c_str() : nullptr;
+  return engine != nullptr ? text_at(engine->notes, index) : nullptr;
 }
 
 const char* outpace_engine_device(const outpace_engine* engine) {

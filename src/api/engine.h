@@ -32,8 +32,8 @@ class Port {
 // NOLINTNEXTLINE(readability-identifier-naming)
 struct outpace_engine {
   std::shared_ptr<const outpace::Engine> engine;
-  std::deque<outpace::api::Port> inputs, outputs;
-  std::vector<std::string> notes;
+  std::deque<outpace::api::Port> inputs, overridable_inputs, outputs;
+  std::vector<std::string> notes, initializer_names;
   std::string device, precision;
   std::vector<outpace::InputFile> onnx_files;  // that it was built from, which saving must not replace
 };

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/interruption.h"
 
 namespace outpace {
 
@@ -48,6 +49,10 @@ class SegmentRunner::Run {
   }
 
   onnx::Answers execute(const Stage& stage, const Prepared* prepared) {
+    // A run on host tensors waits in the end anyway, and must not get far ahead of a GPU if it is to stop.
+    constexpr int kMostStagesAhead = 16;
+    if (!host_inputs_.empty() && ++stages_run_ % kMostStagesAhead == 0) queue_.finish();
+    check_interruption();
     const onnx::Wiring& wiring = stage.wiring;
     std::vector<DeviceTensor> inputs;
     if (prepared != nullptr) {
@@ -70,11 +75,18 @@ class SegmentRunner::Run {
 
   // An input from the host goes to the device when a segment first needs it.
   DeviceTensor fetch(const onnx::SegmentInput& input, const TensorInfo& info) {
+    if (input.is_random_key) return random_key();
     if (input.known) return runner_.to_device(*input.known, queue_);
     if (input.slot < std::ssize(host_inputs_) && !slots_.contains(input.slot))
       slots_[input.slot] = runner_.to_device(host_inputs_[input.slot], queue_);
     const std::shared_ptr<std::byte>& whole = slots_.at(input.slot).data;
     return {info.dtype, info.shape, {whole, whole.get() + input.offset}};
+  }
+
+  const DeviceTensor& random_key() {
+    if (!random_key_)
+      random_key_ = runner_.to_device(runner_.engine_.random_keys().next(runner_.draws_), queue_);
+    return *random_key_;
   }
 
   std::vector<DeviceTensor> allocate_results(const Plan& plan, bool is_last) {
@@ -109,12 +121,14 @@ class SegmentRunner::Run {
   const OutputAllocator& allocate_;
   std::span<const Tensor> host_inputs_;
   std::unordered_map<onnx::Slot, DeviceTensor> slots_;
+  std::optional<DeviceTensor> random_key_;
   std::vector<onnx::Answers> history_;
   std::vector<DeviceTensor> outputs_;
+  int64_t stages_run_ = 0;
 };
 
-SegmentRunner::SegmentRunner(const Engine& engine, Observer observer, FaultWatch* faults)
-    : engine_(engine), observer_(std::move(observer)), faults_(faults), prepared_(faults) {}
+SegmentRunner::SegmentRunner(const Engine& engine, Observer observer, FaultWatch* faults, Draws draws)
+    : engine_(engine), observer_(std::move(observer)), faults_(faults), draws_(draws), prepared_(faults) {}
 
 Queue& SegmentRunner::own_queue() {
   if (!queue_) queue_ = engine_.backend().make_queue(std::nullopt);
@@ -142,10 +156,10 @@ const Prepared* SegmentRunner::find_prepared(const std::string& key) {
   return program ? &prepared_.insert(key, std::move(program)) : nullptr;
 }
 
-std::vector<Tensor> SegmentRunner::run(const std::vector<Tensor>& inputs) {
+std::vector<Tensor> SegmentRunner::run(const std::vector<Tensor>& inputs, std::optional<InputShapes> shapes) {
   Queue& queue = own_queue();
   const OutputAllocator by_the_queue;
-  Run run(*this, engine_.signature().shapes_of(inputs), queue, by_the_queue);
+  Run run(*this, shapes ? std::move(*shapes) : engine_.signature().shapes_of(inputs), queue, by_the_queue);
   run.set_host_inputs(inputs);
   std::vector<Tensor> outputs;
   for (const DeviceTensor& output : std::move(run).outputs()) outputs.push_back(to_host(output, queue));
@@ -154,8 +168,9 @@ std::vector<Tensor> SegmentRunner::run(const std::vector<Tensor>& inputs) {
 }
 
 std::vector<DeviceTensor> SegmentRunner::enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
-                                                 const OutputAllocator& allocate) {
-  Run run(*this, engine_.signature().shapes_of(inputs), queue, allocate);
+                                                 const OutputAllocator& allocate,
+                                                 std::optional<InputShapes> shapes) {
+  Run run(*this, shapes ? std::move(*shapes) : engine_.signature().shapes_of(inputs), queue, allocate);
   for (onnx::Slot slot = 0; slot < std::ssize(inputs); ++slot) run.set_input(slot, inputs[slot]);
   return std::move(run).outputs();
 }

@@ -20,12 +20,15 @@ class SegmentRunner {
                                       std::span<const DeviceTensor> inputs, const onnx::Answers&)>;
 
   // Without `faults`, a run goes on whatever its checks find.
-  explicit SegmentRunner(const Engine& engine, Observer observer = {}, FaultWatch* faults = nullptr);
+  explicit SegmentRunner(const Engine& engine, Observer observer = {}, FaultWatch* faults = nullptr,
+                         Draws draws = Draws::fixed);
 
-  // Both take the inputs in graph order and in the model's types.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  // Both take the inputs in graph order and in the model's types, with the overridden ones last. They need
+  // `shapes` only to tell which those are.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, std::optional<InputShapes> shapes = {});
   std::vector<DeviceTensor> enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
-                                    const OutputAllocator& allocate = {});
+                                    const OutputAllocator& allocate = {},
+                                    std::optional<InputShapes> shapes = {});
 
   Queue& own_queue();
   DeviceTensor to_device(const Tensor& tensor, Queue& queue) const;  // on the CPU it shares the elements
@@ -39,6 +42,7 @@ class SegmentRunner {
   const Engine& engine_;
   Observer observer_;
   FaultWatch* faults_;
+  Draws draws_;
   std::unique_ptr<Queue> queue_;
   ContextCache<std::string> prepared_;
 };
