@@ -61,6 +61,7 @@ Shape broadcast_shapes(const Shape& left, const Shape& right);  // as NumPy does
 
 Value map(Op op, std::vector<Value> operands);  // broadcasts as NumPy does
 Value cast(Value x, DType dtype);
+Value bit_cast(Value x, DType dtype);  // between any two numeric types of one width
 Value select(Value condition, Value if_true, Value if_false);
 Value reduce(Op op, Value x, Axes axes);
 Value mean(Value x, const Axes& axes);

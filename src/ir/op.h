@@ -8,9 +8,10 @@
 namespace outpace {
 
 // The scalar functions. Operands share one type, which is also the result's, except that is_nan and
-// the comparisons give booleans, cast gives any type, and select's first operand is a boolean.
+// the comparisons give booleans, the casts give another type, and select's first operand is a boolean.
 enum class Op : uint8_t {
-  cast,  // to an integer: toward zero and saturating from floats (NaN gives 0), wrapping from integers
+  cast,      // to an integer: toward zero and saturating from floats (NaN gives 0), wrapping from integers
+  bit_cast,  // between a float and the unsigned integer of its width
   neg,
   abs,
   sign,
@@ -19,7 +20,9 @@ enum class Op : uint8_t {
   round,  // halves to even
   sqrt,
   exp,
+  expm1,
   log,
+  log1p,
   sin,
   cos,
   tan,
@@ -61,6 +64,9 @@ enum class Op : uint8_t {
 std::string_view name_of(Op op);  // the enumerator's spelling
 int arity(Op op);
 bool commutes(Op op);
+bool is_cast(Op op);  // cast or bit_cast
+
+DType unsigned_like(DType type);  // of the same width
 
 // Whether `op` is defined on operands of `type`. From floor to is_nan they must be floats; the bit_
 // functions and shifts take no floats; arithmetic and shifts take no booleans.

@@ -71,7 +71,7 @@ Shape broadcast_shapes(const Shape& left, const Shape& right) {
 }
 
 Value map(Op op, std::vector<Value> operands) {
-  ensure(op != Op::cast, "a cast is made by cast()");
+  ensure(!is_cast(op), "a cast is made by cast() or bit_cast()");
   Shape shape;
   for (const Value& operand : operands) {
     const Shape& own = operand.node().shape;
@@ -84,6 +84,18 @@ Value map(Op op, std::vector<Value> operands) {
 
 Value cast(Value x, DType dtype) {
   return x.dtype() == dtype ? x : x.builder->add(typed_node(Kind::map, {x}, Op::cast, {}, dtype));
+}
+
+Value bit_cast(Value x, DType dtype) {
+  const auto reinterpreted = [&](Value from, DType to) {
+    return x.builder->add(typed_node(Kind::map, {from}, Op::bit_cast, {}, to));
+  };
+  if (x.dtype() == dtype) return x;
+  if (is_float(x.dtype())) {
+    const bool undoes = x.kind() == Kind::map && x.node().as<Op>() == Op::bit_cast;
+    x = undoes ? x.input(0) : reinterpreted(x, unsigned_like(x.dtype()));
+  }
+  return is_float(dtype) ? reinterpreted(cast(x, unsigned_like(dtype)), dtype) : cast(x, dtype);
 }
 
 Value select(Value condition, Value if_true, Value if_false) {

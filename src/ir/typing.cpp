@@ -126,7 +126,11 @@ class Typer {
     require(op != Op::select || input(0).dtype == DType::boolean, "the condition must be boolean");
     require(accepts(op, last.dtype), "it is not defined on this type");
     for (int i = 0; i < input_count(); ++i) require(input(i).shape == last.shape, "the shapes must be equal");
-    if (op == Op::cast) return {node_.dtype, last.shape};
+    require(op != Op::bit_cast ||
+                (is_float(last.dtype) ? node_.dtype == unsigned_like(last.dtype)
+                                      : is_float(node_.dtype) && last.dtype == unsigned_like(node_.dtype)),
+            "it needs a float and the unsigned integer of its width");
+    if (is_cast(op)) return {node_.dtype, last.shape};
     const bool tests = op == Op::is_nan || op == Op::equal || op == Op::less || op == Op::less_equal;
     return {tests ? DType::boolean : last.dtype, last.shape};
   }

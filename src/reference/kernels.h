@@ -9,6 +9,7 @@ namespace outpace::reference {
 
 // Axes of extent one in the operands are broadcast.
 Tensor map(Op op, const std::vector<Tensor>& operands, DType dtype, const Shape& shape);
+Tensor reinterpreted(const Tensor& x, DType dtype);  // of the same width
 
 Tensor gather(const std::vector<Tensor>& inputs, const Gather& gather, const Shape& shape);
 Tensor permute(const Tensor& x, const Axes& order);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <functional>
 
@@ -53,8 +54,16 @@ Tensor map_scalars(Op op, const std::vector<Tensor>& operands, DType dtype, cons
 
 }  // namespace
 
+Tensor reinterpreted(const Tensor& x, DType dtype) {
+  Tensor result(dtype, x.shape());
+  std::copy_n(x.bytes(), x.byte_size(), result.bytes());
+  return result;
+}
+
 Tensor map(Op op, const std::vector<Tensor>& operands, DType dtype, const Shape& shape) {
   if (op == Op::cast && operands[0].shape() == shape) return operands[0].converted(dtype);
+  if (op == Op::bit_cast)
+    return reinterpreted(operands[0].gathered(shape, broadcast_strides(operands[0].shape()), 0), dtype);
   if (dtype == DType::f32) {
     if (op == Op::add) return map_floats(operands, shape, std::plus<>());
     if (op == Op::sub) return map_floats(operands, shape, std::minus<>());

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "reference/evaluator.h"
+#include "reference/kernels.h"
 
 namespace outpace {
 namespace {
@@ -24,7 +25,9 @@ double real_unary(Op op, double x) {
     case Op::round: return std::nearbyint(x);
     case Op::sqrt: return std::sqrt(x);
     case Op::exp: return std::exp(x);
+    case Op::expm1: return std::expm1(x);
     case Op::log: return std::log(x);
+    case Op::log1p: return std::log1p(x);
     case Op::sin: return std::sin(x);
     case Op::cos: return std::cos(x);
     case Op::tan: return std::tan(x);
@@ -108,10 +111,18 @@ Wide integer_function(Op op, Wide x, Wide y, int width) {
   }
 }
 
+// A Scalar holds a float as a double, which may change the payload of a NaN. Tensors are not cast this way.
+Scalar reinterpreted(Scalar value, DType from, DType to) {
+  Tensor element(from, {});
+  element.set(0, value);
+  return reference::reinterpreted(element, to).get(0);
+}
+
 }  // namespace
 
 Scalar evaluate_scalar(Op op, DType operand_type, DType result_type, const Scalar* operands) {
   if (op == Op::cast) return convert(operands[0], operand_type, result_type);
+  if (op == Op::bit_cast) return reinterpreted(operands[0], operand_type, result_type);
   if (op == Op::select) return operands[0].integer != 0 ? operands[1] : operands[2];
   const bool unary = arity(op) == 1;
   const Scalar x = operands[0];
