@@ -12,8 +12,7 @@ namespace {
 constexpr size_t kMostSteps = 32;
 
 std::optional<ActivationStep> as_step(const Graph& graph, NodeId id, const std::vector<NodeId>& members) {
-  if (id == graph.size() || graph[id].kind != Kind::map || graph[id].as<Op>() == Op::cast)
-    return std::nullopt;
+  if (id == graph.size() || graph[id].kind != Kind::map || is_cast(graph[id].as<Op>())) return std::nullopt;
   ActivationStep step{graph[id].as<Op>(), {}};
   for (const NodeId input : graph[id].inputs) {
     const auto member = std::ranges::find(members, input);

@@ -1,6 +1,8 @@
 #include "plan/step_writer.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <map>
 #include <set>
 
@@ -15,6 +17,30 @@ namespace {
 // Saturates just above the limit, which the plan's total then exceeds.
 int64_t operation_count(int64_t left, int64_t right) {
   return right > 0 && left > kMostPlanTotal / right ? kMostPlanTotal + 1 : left * right;
+}
+
+// Widening or narrowing a half changes the payload of a NaN. So a bit_cast that follows a load or precedes a
+// store becomes part of that access.
+void keep_bits_of_halves(Region& region, const std::vector<Buffer>& buffers) {
+  const auto casts_bits = [](const Instruction& each) {
+    return each.code == Code::apply && each.op == Op::bit_cast;
+  };
+  const auto accesses_halves = [&](const Instruction& each, Code code) {
+    return each.code == code && is_half(each.dtype) && buffers[each.buffer].dtype == each.dtype;
+  };
+  if (std::ranges::none_of(region.code, casts_bits)) return;
+  for (Instruction& instruction : region.code) {
+    if (instruction.operands.empty()) continue;
+    const Instruction& operand = region.code[instruction.operands[0]];
+    if (casts_bits(instruction) && accesses_halves(operand, Code::load)) {
+      instruction = operand;
+      instruction.dtype = DType::u16;
+    } else if (casts_bits(operand) && accesses_halves(instruction, Code::store)) {
+      instruction.operands = operand.operands;
+      instruction.dtype = DType::u16;
+    }
+  }
+  region = without_dead_code(region);
 }
 
 class StepWriter {
@@ -45,6 +71,7 @@ class StepWriter {
     } else {
       describe_loops(head, step);
     }
+    keep_bits_of_halves(step.region, layout_.buffers);
     return step;
   }
 
@@ -150,12 +177,20 @@ class StepWriter {
     return writer_.apply(op, node.dtype, operands);
   }
 
+  // A NaN is spelled by its bits, which a Scalar does not keep.
+  int constant_of(const Tensor& element) {
+    const DType type = element.dtype();
+    if (!std::isnan(element.real_at(0))) return writer_.constant(type, element.get(0));
+    Scalar bits;
+    std::memcpy(&bits.integer, element.bytes(), size_of(type));
+    return writer_.apply(Op::bit_cast, type, {writer_.constant(unsigned_like(type), bits)});
+  }
+
   // One element of a node outside the group: read if it is in memory by now, otherwise computed.
   int value_of(NodeId id, const Point& point) {
     const Node& node = graph_[id];
     if (is_empty(node) || never_holds(point.guard)) return writer_.constant(node.dtype, 0);
-    if (node.kind == Kind::constant && element_count(node.shape) == 1)
-      return writer_.constant(node.dtype, node.as<Tensor>().get(0));
+    if (node.kind == Kind::constant && element_count(node.shape) == 1) return constant_of(node.as<Tensor>());
     for (const Placement& placement : layout_.placements[id]) {
       if (placement.narrow || placement.ready >= fusion_.position[head_]) continue;
       return writer_.load(node.dtype, placement.view.buffer, placement.view.offset_at(point.coordinates),

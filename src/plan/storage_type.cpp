@@ -59,7 +59,9 @@ bool applies_epsilon(const Graph& graph, const Node& node) {
 double growth_of_map(const Graph& graph, const Node& node, double inherited) {
   if (applies_epsilon(graph, node)) return kUnbounded;
   switch (node.as<Op>()) {
+    case Op::bit_cast:
     case Op::exp:
+    case Op::expm1:
     case Op::sinh:
     case Op::cosh:
     case Op::pow: return kUnbounded;
@@ -127,7 +129,7 @@ std::vector<bool> needing_every_digit(const Graph& graph, Precision precision) {
     if (is_anchor(graph, node)) continue;
     const Op op = node.kind == Kind::map ? node.as<Op>() : Op::add;
     const bool rounds = op == Op::equal || op == Op::floor || op == Op::ceil || op == Op::round ||
-                        op == Op::rem || op == Op::sin || op == Op::cos ||
+                        op == Op::rem || op == Op::sin || op == Op::cos || op == Op::bit_cast ||
                         (op == Op::cast && !is_float(node.dtype)) || node.kind == Kind::sort ||
                         node.kind == Kind::suppress ||
                         (node.kind == Kind::norm && precision == Precision::bf16);

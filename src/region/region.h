@@ -22,7 +22,8 @@ enum class Code : uint8_t {
   store,     // writes operands[0], converted to the buffer's type, to buffer[offset] where `guard` holds
 };
 
-// Values of type f16 and bf16 are held and computed as f32. Only a cast to those types rounds.
+// Values of type f16 and bf16 are held and computed as f32. Only a cast to those types rounds. A load
+// or store of u16 moves the bits of a buffer of either type.
 struct Instruction {
   Code code;
   DType dtype;
@@ -34,6 +35,11 @@ struct Instruction {
   Index offset;  // in elements; its value atoms name clamp instructions
   Guard guard;
 };
+
+// The type of what a load or store moves, in a buffer of `stored`.
+inline DType accessed_type(const Instruction& access, DType stored) {
+  return access.dtype == DType::u16 && is_half(stored) ? DType::u16 : stored;
+}
 
 // A fused loop nest. Variable i counts to extents[i]; the last `reduced` loops are those that
 // reductions run over, and the others are independent. Every instruction has a value at every point.

@@ -71,9 +71,18 @@ class RegionRun {
   Scalar applied(const Instruction& instruction) {
     Scalar operands[3];
     for (size_t i = 0; i < instruction.operands.size(); ++i) operands[i] = value(instruction.operands[i]);
-    return evaluate_scalar(instruction.op, computed_as(region_.code[instruction.operands.back()].dtype),
+    const DType from = region_.code[instruction.operands.back()].dtype;
+    if (instruction.op == Op::bit_cast)
+      return evaluate_scalar(Op::bit_cast, from, instruction.dtype, operands);
+    return evaluate_scalar(instruction.op, computed_as(from),
                            instruction.op == Op::cast ? instruction.dtype : computed_as(instruction.dtype),
                            operands);
+  }
+
+  Tensor memory_of(const Instruction& access) const {
+    const Tensor& memory = memory_[access.buffer];
+    const std::shared_ptr<std::byte> borrowed(std::shared_ptr<void>(), memory.bytes());
+    return {accessed_type(access, memory.dtype()), {memory.size()}, borrowed};
   }
 
   Scalar compute(int id) {
@@ -82,7 +91,7 @@ class RegionRun {
       case Code::constant: return instruction.scalar;
       case Code::result: return result_.get(first_);
       case Code::load:
-        return holds(instruction.guard) ? memory_[instruction.buffer].get(offset_of(instruction)) : Scalar{};
+        return holds(instruction.guard) ? memory_of(instruction).get(offset_of(instruction)) : Scalar{};
       case Code::test: return {0, holds(instruction.guard) ? 1 : 0};
       case Code::clamp: {
         const int64_t index = value(instruction.operands[0]).integer;
@@ -93,7 +102,7 @@ class RegionRun {
       case Code::reduce: return at_ == 0 ? reduced(instruction) : values_[id * length_];
       case Code::store:
         if (holds(instruction.guard))
-          memory_[instruction.buffer].set(offset_of(instruction), value(instruction.operands[0]));
+          memory_of(instruction).set(offset_of(instruction), value(instruction.operands[0]));
     }
     return {};
   }

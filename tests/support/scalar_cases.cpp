@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -48,6 +49,21 @@ void add_casts(std::vector<EdgeCase>& cases, DType dtype) {
   cases.push_back(make.finish(fmt::format("casts from {}", name_of(dtype)), {}, 0));
 }
 
+// The outputs are integers or are compared with NaN as one number, so a NaN's payload is checked on its way
+// in.
+void add_bit_casts(std::vector<EdgeCase>& cases, DType dtype) {
+  CaseBuilder make;
+  Tensor patterns(dtype, {64});
+  // No float32 is a signalling NaN, which the interpreter of plans would make quiet.
+  constexpr std::array<uint8_t, 7> kBytes = {0xC5, 0xFF, 0xFF, 0x00, 0x2B, 0xFD, 0x3C};
+  for (int64_t i = 0; i < patterns.byte_size(); ++i) patterns.data<uint8_t>()[i] = kBytes[i % kBytes.size()];
+  const Value x = make.input(patterns), word = bit_cast(x, unsigned_like(dtype));
+  make.output("bits", word);
+  make.output("numbers", bit_cast(map(Op::bit_not, {word}), dtype));
+  make.output("bits of a computed number", bit_cast(cast(make.input({64}, DType::u8), dtype), word.dtype()));
+  cases.push_back(make.finish(fmt::format("bit casts of {}", name_of(dtype)), {}, 0));
+}
+
 void add_reductions(std::vector<EdgeCase>& cases, DType dtype) {
   CaseBuilder make;
   const Value x = make.input({37, 40}, dtype);
@@ -75,6 +91,7 @@ std::vector<EdgeCase> scalar_cases() {
     add_functions(cases, dtype, false);
     if (is_float(dtype)) add_functions(cases, dtype, true);
     add_casts(cases, dtype);
+    if (is_float(dtype)) add_bit_casts(cases, dtype);
     add_reductions(cases, dtype);
   }
   return cases;

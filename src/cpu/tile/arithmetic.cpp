@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -175,7 +176,9 @@ void call_each(const Tile& tile, const Operation& operation) {
 
 Action float_library_loop(Op op) {
   switch (op) {
+    case Op::expm1: return call_each<expm1f>;
     case Op::log: return call_each<logf>;
+    case Op::log1p: return call_each<log1pf>;
     case Op::sin: return call_each<sinf>;
     case Op::cos: return call_each<cosf>;
     case Op::pow: return combine<float, Power>;
@@ -183,9 +186,33 @@ Action float_library_loop(Op op) {
   }
 }
 
+template <typename From, typename Function>
+Action each_element(Function function) {
+  return [function](const Tile& tile, const Operation& operation) {
+    const From* in = tile.read<From>(operation.operands[0]);
+    std::transform(in, in + tile.count(operation.level),
+                   tile.write<std::invoke_result_t<Function, From>>(operation.result), function);
+  };
+}
+
+Action bit_cast_loop(DType from, DType to) {
+  switch (from) {
+    case DType::f16: return each_element<float>([](float x) -> int64_t { return to_f16(x); });
+    case DType::bf16: return each_element<float>([](float x) -> int64_t { return to_bf16(x); });
+    case DType::f32:
+      return each_element<float>([](float x) -> int64_t { return std::bit_cast<uint32_t>(x); });
+    case DType::f64: return each_element<double>([](double x) { return std::bit_cast<int64_t>(x); });
+    case DType::u16: return each_element<int64_t>(to == DType::f16 ? from_f16 : from_bf16);
+    case DType::u32:
+      return each_element<int64_t>([](int64_t x) { return std::bit_cast<float>(static_cast<uint32_t>(x)); });
+    default: return each_element<int64_t>([](int64_t x) { return std::bit_cast<double>(x); });
+  }
+}
+
 // The common functions that have no vector loop, where C++'s own give the defined result.
 Action plain_loop(Op op, DType operand_type, DType result_type) {
   const DType from = computed_as(operand_type);
+  if (op == Op::bit_cast) return bit_cast_loop(operand_type, result_type);
   if (op == Op::select) return from == DType::f64 ? choose<double> : choose<int64_t>;
   if (Action loop = is_ordered_as_i64(from) ? integer_order_loop(op) : nullptr) return loop;
   if (op != Op::cast) {

@@ -242,8 +242,12 @@ class Compiler {
     });
   }
 
+  DType type_in_memory(const Instruction& access) const {
+    return accessed_type(access, buffers_[access.buffer].dtype);
+  }
+
   Access access_of(const Instruction& instruction, const Reach& reach) const {
-    return {instruction.buffer, buffers_[instruction.buffer].dtype, reach.line, reach.whole_rows};
+    return {instruction.buffer, type_in_memory(instruction), reach.line, reach.whole_rows};
   }
 
   Register emit_load(const Instruction& instruction) {
@@ -255,7 +259,7 @@ class Compiler {
 
   void emit_store(const Instruction& instruction) {
     const int operand = instruction.operands[0];
-    Register source = converted(value(operand), code()[operand].dtype, buffers_[instruction.buffer].dtype);
+    Register source = converted(value(operand), code()[operand].dtype, type_in_memory(instruction));
     const Reach reach = reach_of(instruction, registers_[source].level);
     source = at_level(source, reach.level);
     const Scope scope = scope_of(reach.operands, scope_of({source}, std::max(reach.scope, Scope::block)));

@@ -24,6 +24,24 @@ DEVICE auto op_cast(From x) {
   }
 }
 
+// A half is held as an f32, so both types are named.
+template <typename To, typename From, typename Held>
+DEVICE auto op_bit_cast(Held x) {
+  if constexpr (kIsHalf<From>) {
+    return narrow<From>(x).bits;
+  } else if constexpr (kIsHalf<To>) {
+    return widen(To{static_cast<u16>(x)});
+  } else if constexpr (kSame<From, f32>) {
+    return __float_as_uint(x);
+  } else if constexpr (kSame<To, f32>) {
+    return __uint_as_float(x);
+  } else if constexpr (kSame<From, f64>) {
+    return static_cast<u64>(__double_as_longlong(x));
+  } else {
+    return __longlong_as_double(static_cast<i64>(x));
+  }
+}
+
 #define REAL_FUNCTION(name, function)                    \
   DEVICE f32 op_##name(f32 x) { return function##f(x); } \
   DEVICE f64 op_##name(f64 x) { return function(x); }    \
@@ -37,6 +55,7 @@ REAL_FUNCTION(ceil, ceil)
 REAL_FUNCTION(round, rint)
 REAL_FUNCTION(sqrt, sqrt)
 REAL_FUNCTION(exp, exp)
+REAL_FUNCTION(expm1, expm1)
 REAL_FUNCTION(log, log)
 REAL_FUNCTION(log1p, log1p)
 REAL_FUNCTION(sin, sin)

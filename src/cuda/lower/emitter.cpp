@@ -182,10 +182,20 @@ std::string Emitter::value(int instruction) {
   return fmt::format("v{}{}", instruction, has_lanes(instruction) ? "[l]" : "");
 }
 
+DType Emitter::type_in_memory(int instruction) const {
+  const Instruction& access = region_.code[instruction];
+  return accessed_type(access, kernel_.tactic().memory(access.buffer).dtype);
+}
+
+std::string Emitter::pointer_of(int instruction) {
+  const BufferId buffer = region_.code[instruction].buffer;
+  if (type_in_memory(instruction) == kernel_.tactic().memory(buffer).dtype) return kernel_.pointer(buffer);
+  return fmt::format("reinterpret_cast<u16*>({})", kernel_.pointer(buffer));
+}
+
 std::string Emitter::holder_type(int instruction) const {
   return fmt::format("{}<{}, {}>", is_vector_access(instruction) ? "Pack" : "Loose",
-                     storage_type(kernel_.tactic().memory(region_.code[instruction].buffer).dtype),
-                     has_lanes(instruction) ? lanes_ : 1);
+                     storage_type(type_in_memory(instruction)), has_lanes(instruction) ? lanes_ : 1);
 }
 
 // A guarded access: `whole` where a vector fits, and `by_lane` otherwise.
@@ -208,7 +218,7 @@ std::string Emitter::access(int instruction, const std::string& whole, const std
 
 std::string Emitter::load(int instruction, const std::string& destination) {
   const Instruction& source = region_.code[instruction];
-  const std::string pointer = kernel_.pointer(source.buffer);
+  const std::string pointer = pointer_of(instruction);
   return fmt::format("{} = {{}};\n", destination) +
          access(instruction,
                 fmt::format("{} = load_pack<{}>({} + ({}))", destination, lanes_, pointer,
@@ -218,13 +228,13 @@ std::string Emitter::load(int instruction, const std::string& destination) {
 
 std::string Emitter::store(int instruction) {
   const Instruction& target = region_.code[instruction];
-  const std::string pointer = kernel_.pointer(target.buffer), operand = value(target.operands[0]);
+  const std::string pointer = pointer_of(instruction), operand = value(target.operands[0]);
   return access(instruction,
                 fmt::format("{} lanes[{}]; {} lanes[l] = {}; store_pack<{}>({} + ({}), lanes)",
                             value_type(target.dtype), lanes_, for_lanes(), operand, lanes_, pointer,
                             text(in_lane(target.offset, 0), target.buffer)),
                 fmt::format("{}[{}] = narrow<{}>({})", pointer, text(target.offset, target.buffer),
-                            storage_type(kernel_.tactic().memory(target.buffer).dtype), operand));
+                            storage_type(type_in_memory(instruction)), operand));
 }
 
 std::string Emitter::expression(int instruction) {
@@ -235,6 +245,10 @@ std::string Emitter::expression(int instruction) {
                        kernel_.size(source.extent, "Index"));
   std::string operands;
   for (const int operand : source.operands) operands += (operands.empty() ? "" : ", ") + value(operand);
+  if (source.op == Op::bit_cast) {
+    return fmt::format("op_bit_cast<{}, {}>({})", storage_type(source.dtype),
+                       storage_type(region_.code[source.operands[0]].dtype), operands);
+  }
   return fmt::format("op_{}{}({})", name_of(source.op),
                      source.op == Op::cast ? "<" + storage_type(source.dtype) + ">" : "", operands);
 }

@@ -69,6 +69,8 @@ class Emitter {
   std::string text(const Atom& atom, BufferId buffer);
   std::string number(Use use);
   Index in_lane(const Index& index, int lane) const;
+  DType type_in_memory(int instruction) const;
+  std::string pointer_of(int instruction);
   std::string holder_type(int instruction) const;
   std::string access(int instruction, const std::string& whole, const std::string& by_lane);
   std::string load(int instruction, const std::string& destination);
