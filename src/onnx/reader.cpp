@@ -1,6 +1,8 @@
 #include "onnx/reader.h"
 
+#include <algorithm>
 #include <cstring>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "base/model_limits.h"
@@ -119,6 +121,18 @@ std::vector<float> to_floats(const std::string& little_endian) {
   return values;
 }
 
+// Of several of one name, onnxruntime takes the last.
+void drop_superseded(std::vector<StoredTensor>& initializers) {
+  std::unordered_map<std::string, int> remaining;
+  for (const StoredTensor& tensor : initializers) ++remaining[tensor.name];
+  if (remaining.size() == initializers.size()) return;
+  std::vector<StoredTensor> kept;
+  for (StoredTensor& tensor : initializers) {
+    if (--remaining[tensor.name] == 0) kept.push_back(std::move(tensor));
+  }
+  initializers = std::move(kept);
+}
+
 class ModelReader {
  public:
   explicit ModelReader(wire::TensorReader tensors) : tensors_(std::move(tensors)) {}
@@ -168,20 +182,21 @@ class ModelReader {
           count_fields(message, {wire::graph::initializer, wire::graph::sparse_initializer,
                                  wire::graph::input, wire::graph::output, wire::graph::value_info}));
     SourceGraph graph;
+    std::vector<StoredTensor> sparse;  // they count as later than all the dense ones
     for (Fields field(message); field.next();) {
       switch (field.number()) {
         case wire::graph::name: graph.name = field.text(); break;
         case wire::graph::node: graph.nodes.push_back(read_node(field.bytes())); break;
         case wire::graph::initializer: graph.initializers.push_back(tensors_.read(field.bytes())); break;
-        case wire::graph::sparse_initializer:
-          graph.initializers.push_back(tensors_.read_sparse(field.bytes()));
-          break;
+        case wire::graph::sparse_initializer: sparse.push_back(tensors_.read_sparse(field.bytes())); break;
         case wire::graph::input: graph.inputs.push_back(read_value_info(field.bytes())); break;
         case wire::graph::output: graph.outputs.push_back(read_value_info(field.bytes())); break;
         case wire::graph::value_info: graph.value_infos.push_back(read_value_info(field.bytes())); break;
         default: break;
       }
     }
+    std::ranges::move(sparse, std::back_inserter(graph.initializers));
+    drop_superseded(graph.initializers);
     --depth_;
     return graph;
   }

@@ -98,9 +98,11 @@ const Bytes& TensorReader::external_file(const std::string& tensor, const std::s
 }
 
 Bytes TensorReader::external_data(const std::string& tensor, Entries entries, int64_t byte_size) {
+  if (byte_size == 0) return {{}, owner_};  // writers may leave no file for nothing
   const Bytes& file = external_file(tensor, entries["location"]);
   const uint64_t offset = parse_size(tensor, entries["offset"], 0);
-  const uint64_t length = parse_size(tensor, entries["length"], byte_size);
+  const uint64_t stated = parse_size(tensor, entries["length"], 0);
+  const uint64_t length = stated == 0 ? byte_size : stated;  // as onnxruntime reads it
   if (offset > file.view.size() || length > file.view.size() - offset) {
     const std::string reason = why_not_fetched(file.view);
     fail(ErrorKind::invalid_model, "'{}' ends before the data of tensor '{}' does: {}", entries["location"],
@@ -128,7 +130,11 @@ StoredTensor TensorReader::read(std::string_view message) {
       case tensor::int64_data:
       case tensor::uint64_data: field.append_integers(integers); break;
       case tensor::string_data: result.strings.push_back(field.text()); break;
-      case tensor::external_data: entries.insert(read_entry(field.bytes())); break;
+      case tensor::external_data: {
+        auto [key, value] = read_entry(field.bytes());
+        entries[key] = std::move(value);
+        break;
+      }
       case tensor::data_location: external = field.integer() == kExternalLocation; break;
       default: break;
     }
