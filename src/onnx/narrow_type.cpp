@@ -44,12 +44,6 @@ std::optional<FloatFormat> float_format(ElementType type) {
     case ElementType::f8e4m3fnuz: return FloatFormat{8, 3, 8, 240, kNan, 0x80};
     case ElementType::f8e5m2: return FloatFormat{8, 2, 15, 57344, kEndless, 0x7E};
     case ElementType::f8e5m2fnuz: return FloatFormat{8, 2, 16, 57344, kNan, 0x80};
-    case ElementType::f16: return FloatFormat{16, 10, 15, 65504, kEndless, 0x7E00};
-    case ElementType::bf16: return FloatFormat{16, 7, 127, 0x1.FEp127, kEndless, 0x7FC0};
-    case ElementType::f32:
-      return FloatFormat{32, 23, 127, std::numeric_limits<float>::max(), kEndless, 0x7FC0'0000};
-    case ElementType::f64:
-      return FloatFormat{64, 52, 1023, std::numeric_limits<double>::max(), kEndless, 0x7FF8'0000'0000'0000};
     default: return std::nullopt;
   }
 }

@@ -25,7 +25,7 @@ struct FloatFormat {
   int lowest_exponent() const { return 1 - bias; }
 };
 
-// Of any float, narrow or not, except float8e8m0, which is an exponent alone.
+// Of a narrow float, except float8e8m0, which is an exponent alone.
 std::optional<FloatFormat> float_format(ElementType type);
 
 // The number that each code of a narrow type stands for.

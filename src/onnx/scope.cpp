@@ -1,5 +1,6 @@
 #include "onnx/scope.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 namespace outpace::onnx {
@@ -15,6 +16,10 @@ const std::vector<std::pair<std::string, size_t>>& Schedule::last_reads() {
     for (const std::string& name : names_read_by((*this)[position])) add(name, position);
   }
   return last_reads_;
+}
+
+bool Schedule::reads(const std::string& name) {
+  return std::ranges::any_of(last_reads(), [&](const auto& read) { return read.first == name; });
 }
 
 void Scope::move_to(size_t next) {

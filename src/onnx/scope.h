@@ -20,6 +20,7 @@ class Schedule {
 
   // Each name with the last position that reads it, the latest first. Outputs are read at the end.
   const std::vector<std::pair<std::string, size_t>>& last_reads();
+  bool reads(const std::string& name);
 
  private:
   const SourceGraph& graph_;

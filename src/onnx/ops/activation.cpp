@@ -68,6 +68,12 @@ Value gelu_op(const OpNode& node) {
              {node.input(0)});
 }
 
+Value geglu_op(const OpNode& node) {
+  require(node.input(0).shape() == node.input(1).shape(), "the gate and the values differ in shape");
+  const Value gate = gelu_op(node.with_input(0, widened(node.input(0))));
+  return cast(gate * widened(node.input(1)), node.input(0).dtype());
+}
+
 Value shrink_op(const OpNode& node) {
   const DType dtype = node.input(0).dtype();
   const Value x = cast(node.input(0), is_float(dtype) ? dtype : DType::f64);
@@ -82,6 +88,7 @@ OpTable activation_ops() {
   return {
       {"Celu", celu_op},
       {"Elu", elu_op},
+      {"GeGLU", geglu_op},
       {"Gelu", gelu_op},
       {"HardSigmoid", hard_sigmoid_op},
       {"HardSwish", hard_swish_op},

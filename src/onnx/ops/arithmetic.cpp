@@ -1,8 +1,8 @@
-#include <algorithm>
-
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/index_checks.h"
 #include "onnx/ops/narrow.h"
 #include "onnx/ops/table.h"
+#include "onnx/value_bounds.h"
 
 namespace outpace::onnx {
 namespace {
@@ -47,9 +47,18 @@ Value power(const OpNode& node) {
   return cast(map(Op::pow, {cast(base, type), cast(node.input(1), type)}), base.dtype());
 }
 
+// A quotient or remainder, for which an integer divisor may not be zero.
+template <Op op>
+Value divided(const OpNode& node) {
+  const Value result = map(op, node.inputs()), divisor = node.input(1);
+  if (!is_float(divisor.dtype()) && element_count(result.shape()) > 0 &&
+      !is_surely_within(divisor, 1, INT64_MAX))
+    check_never(node, equal(divisor, 0), "an integer is divided by zero");
+  return result;
+}
+
 Value modulo(const OpNode& node) {
-  const Value divisor = node.input(1);
-  const Value remainder = map(Op::rem, {node.input(0), divisor});
+  const Value remainder = divided<Op::rem>(node), divisor = node.input(1);
   if (node.flag("fmod")) return remainder;
   const Value negative = less(divisor, 0);
   const Value signs_differ = map(Op::bit_xor, {less(remainder, 0), negative});
@@ -103,18 +112,8 @@ Bindings cast_as_told(const OpNode& node) {
 
 Bindings cast_like(const OpNode& node) { return cast_input(node, type_of(node.binding(1))); }
 
-Bindings bit_cast(const OpNode& node) {
-  const auto type = static_cast<ElementType>(node.required<int64_t>("to"));
-  const Binding computed = reinterpreted(node.binding(0), type);
-  const auto* x = std::get_if<Value>(&node.binding(0));
-  const auto* y = std::get_if<Value>(&computed);
-  if (x == nullptr || y == nullptr || y->dtype() == DType::boolean) return {computed};
-  // A constant keeps the payloads of its NaNs too.
-  const std::optional<Tensor> known = node.context().fold(*x);
-  if (!known) return {computed};
-  Tensor result(y->dtype(), known->shape());
-  std::copy_n(known->bytes(), known->byte_size(), result.bytes());
-  return {node.builder().constant(result)};
+Bindings cast_bits(const OpNode& node) {
+  return {reinterpreted(node.binding(0), static_cast<ElementType>(node.required<int64_t>("to")))};
 }
 
 }  // namespace
@@ -130,7 +129,7 @@ OpTable arithmetic_ops() {
       {"Asinh", direct<Op::asinh>},
       {"Atan", direct<Op::atan>},
       {"Atanh", direct<Op::atanh>},
-      {"BitCast", bit_cast},
+      {"BitCast", cast_bits},
       {"BitShift", bit_shift},
       {"BitwiseAnd", direct<Op::bit_and>},
       {"BitwiseNot", direct<Op::bit_not>},
@@ -142,10 +141,11 @@ OpTable arithmetic_ops() {
       {"Clip", clip},
       {"Cos", direct<Op::cos>},
       {"Cosh", direct<Op::cosh>},
-      {"Div", direct<Op::div>},
+      {"Div", divided<Op::div>},
       {"Equal", direct<Op::equal>},
       {"Erf", erf},
       {"Exp", direct<Op::exp>},
+      {"Expm1", direct<Op::expm1>},
       {"Floor", direct<Op::floor>},
       {"Greater", swapped<Op::less>},
       {"GreaterOrEqual", swapped<Op::less_equal>},
@@ -154,6 +154,7 @@ OpTable arithmetic_ops() {
       {"Less", direct<Op::less>},
       {"LessOrEqual", direct<Op::less_equal>},
       {"Log", direct<Op::log>},
+      {"Log1p", direct<Op::log1p>},
       {"Max", variadic<Op::max>},
       {"Mean", average},
       {"Min", variadic<Op::min>},

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "onnx/ops/heads.h"
 #include "onnx/ops/helpers.h"
 #include "onnx/ops/index_checks.h"
@@ -6,47 +8,56 @@
 namespace outpace::onnx {
 namespace {
 
-// The conditions, each broadcasting to the scores, that positions put on which keys a query sees.
-std::vector<Value> position_limits(const OpNode& node, int64_t queries, int64_t keys) {
+// Hides the keys that their positions keep from a query.
+void limit_by_position(const OpNode& node, int64_t queries, int64_t keys, Scoring& scoring) {
   const Value key = iota(node.builder(), keys, kKeyAxis, 4);
   Value query = iota(node.builder(), queries, kTimeAxis, 4);
-  std::vector<Value> limits;
   if (node.has_input(6)) {
     const Value lengths = along_axis(node.input(6), 0, 4);
-    limits.push_back(less(key, lengths));
+    scoring.show_only(less(key, lengths));
     query = query + (lengths - static_cast<double>(queries));
   } else if (node.has_input(4)) {
     query = query + static_cast<double>(node.input(4).extent(kTimeAxis));
   }
   const auto left = static_cast<double>(node.integer("left_window_size", -1));
   const auto right = static_cast<double>(node.integer("right_window_size", -1));
-  if (node.flag("is_causal")) limits.push_back(less_equal(key, query));
-  if (left >= 0) limits.push_back(~less(left, query - key));
-  if (right >= 0) limits.push_back(~less(right, key - query));
-  return limits;
+  if (node.flag("is_causal")) scoring.show_only(less_equal(key, query));
+  if (left >= 0) scoring.show_only(~less(left, query - key));
+  if (right >= 0) scoring.show_only(~less(right, key - query));
 }
 
-std::optional<Value> attention_bias(const OpNode& node, Value query, int64_t keys) {
-  std::vector<Value> limits = position_limits(node, query.extent(kTimeAxis), keys);
-  std::optional<Value> bias;
-  if (node.has_input(3)) {
-    Value mask = node.input(3);
-    const bool is_boolean = mask.dtype() == DType::boolean;
-    // From opset 24 a short mask hides the keys beyond it.
-    const bool broadcasts = mask.rank() == 0 || (node.opset() < 24 && mask.extent(-1) == 1);
-    if (!broadcasts && mask.extent(-1) < keys) {
-      mask = pad_axis(mask, mask.rank() - 1, 0, keys - mask.extent(-1), is_boolean ? 0 : -kInfinity);
-    }
-    if (is_boolean) {
-      limits.push_back(mask);
-    } else {
-      bias = cast(mask, query.dtype());
-    }
+Scoring read_scoring(const OpNode& node, Value query, int64_t keys) {
+  Scoring scoring = {node.find<float>("scale") != nullptr ? node.real("scale", 0) : default_scale(query),
+                     node.real("softcap", 0)};
+  limit_by_position(node, query.extent(kTimeAxis), keys, scoring);
+  if (!node.has_input(3)) return scoring;
+  Value mask = node.input(3);
+  const bool is_boolean = mask.dtype() == DType::boolean;
+  // From opset 24 a short mask hides the keys beyond it.
+  const bool broadcasts = mask.rank() == 0 || (node.opset() < 24 && mask.extent(-1) == 1);
+  if (!broadcasts && mask.extent(-1) < keys) {
+    scoring.show_only(less(iota(node.builder(), keys, kKeyAxis, 4), static_cast<double>(mask.extent(-1))));
+    mask = pad_axis(mask, mask.rank() - 1, 0, keys - mask.extent(-1));
   }
-  for (const Value visible : limits) {
-    bias = select(visible, bias.value_or(scalar_like(query, 0)), scalar_like(query, -kInfinity));
+  if (is_boolean) {
+    scoring.show_only(mask);
+  } else {
+    scoring.bias = cast(mask, query.dtype());
   }
-  return bias;
+  return scoring;
+}
+
+// `x` has a row for each query. Those of the queries that see no key become zeros.
+Value without_blind_rows(const OpNode& node, const Scoring& scoring, Value x) {
+  Scoring open = scoring;
+  if (scoring.bias) open.show_only(~equal(*scoring.bias, -kInfinity));
+  if (!open.visible) return x;
+  const int rank = open.visible->rank();
+  const Value sees_any = reduce(Op::max, *open.visible, axes_between(std::max(rank - 1, 0), rank));
+  // A causal mask alone shows each query the first key.
+  const bool is_causal_alone =
+      !node.has_input(3) && !node.has_input(6) && node.integer("left_window_size", -1) < 0;
+  return is_causal_alone ? x : zero_unless(sees_any, x);
 }
 
 Bindings scaled_dot_product_attention(const OpNode& node) {
@@ -57,25 +68,26 @@ Bindings scaled_dot_product_attention(const OpNode& node) {
     return node.has_input(index + 3) ? concat({node.input(index + 3), fresh}, kTimeAxis) : fresh;
   };
   const Value key = repeat_heads(present(1), query.extent(1));
-  const Value value = cast(repeat_heads(present(2), query.extent(1)), query.dtype());
-  const std::optional<Value> bias = attention_bias(node, query, key.extent(kTimeAxis));
-  const double scale = node.find<float>("scale") != nullptr ? node.real("scale", 0) : default_scale(query);
-  const double cap = node.real("softcap", 0);
+  const Value live = node.has_input(6) ? up_to_lengths(present(2), node.input(6)) : present(2);
+  const Value value = repeat_heads(cast(live, query.dtype()), query.extent(1));
+  const Scoring scoring = read_scoring(node, query, key.extent(kTimeAxis));
   const bool in_doubles = node.dtype("softmax_precision", DType::f32) == DType::f64;
 
   // The steps that the last output can expose. Those that nothing reads are dropped from the graph.
-  const Value scores = matmul(widened(query), transposed(widened(key))) * scale;
-  const Value capped = cap > 0 ? map(Op::tanh, {scores / cap}) * cap : scores;
-  const Value biased = bias ? capped + widened(*bias) : capped;
-  const Value sees_any = ~equal(reduce(Op::max, biased, {kKeyAxis}), -kInfinity);
+  const Value logits = scoring.logits(widened(query), widened(key));
   const Value weights =
-      zero_unless(sees_any, softmax(in_doubles ? cast(biased, DType::f64) : biased, kKeyAxis));
-  const std::vector<Value> steps = {scores, capped, biased, weights};
+      without_blind_rows(node, scoring, softmax(in_doubles ? cast(logits, DType::f64) : logits, kKeyAxis));
+  const std::vector<Value> steps = {Scoring{scoring.scale}.capped(widened(query), widened(key)),
+                                    scoring.capped(widened(query), widened(key)), logits, weights};
   const int64_t exposed = node.integer("qk_matmul_output_mode", 0);
   require(exposed >= 0 && exposed < steps.size(), "qk_matmul_output_mode is out of range");
 
-  const Value y = cap > 0 || in_doubles ? matmul(cast(weights, value.dtype()), value)
-                                        : attention(query, key, value, bias, {scale, bias.has_value()});
+  Value y = matmul(cast(weights, value.dtype()), value);
+  if (scoring.cap <= 0 && !in_doubles) {
+    y = scoring.visible
+            ? without_blind_rows(node, scoring, attended(query, key, value, scoring))
+            : attention(query, key, value, scoring.bias, {scoring.scale, scoring.bias.has_value()});
+  }
   return {node.input(0).rank() == 3 ? merge_heads(y) : y, present(1), present(2),
           cast(steps[exposed], query.dtype())};
 }
@@ -94,10 +106,13 @@ Value rotary_embedding(const OpNode& node) {
 
 Bindings linear_attention(const OpNode& node) {
   node.ignore("chunk_size");  // a tuning hint
-  const int64_t heads = node.required<int64_t>("kv_num_heads");
-  const Value query = split_heads(widened(node.input(0)), node.required<int64_t>("q_num_heads"));
-  const Value key = split_heads(widened(node.input(1)), heads);
+  // The state has the heads of the values. Queries and keys may have fewer, and queries also more.
+  const int64_t key_heads = node.required<int64_t>("kv_num_heads");
+  const int64_t heads = node.integer("v_num_heads", 0) == 0 ? key_heads : node.integer("v_num_heads", 0);
   const Value value = split_heads(widened(node.input(2)), heads);
+  const Value key = repeat_heads(split_heads(widened(node.input(1)), key_heads), heads);
+  const Value given = split_heads(widened(node.input(0)), node.required<int64_t>("q_num_heads"));
+  const Value query = repeat_heads(given, std::max(given.extent(1), heads));
   const std::string_view rule = node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
   const double scale = node.real("scale", 0) != 0 ? node.real("scale", 0) : default_scale(query);
   const DType state_type = node.input(node.has_input(3) ? 3 : 0).dtype();
@@ -105,7 +120,7 @@ Bindings linear_attention(const OpNode& node) {
                           {key.extent(0), heads, key.extent(3), value.extent(3)});
 
   require_unrollable(node, query.extent(kTimeAxis));
-  std::vector<Value> outputs;
+  std::vector<Value> outputs, states = {slice_axis(insert_axis(state, 1), 1, 0, 0)};
   for (int64_t time = 0; time < query.extent(kTimeAxis); ++time) {
     const auto now = [&](Value x) { return slice_axis(x, kTimeAxis, time, 1); };
     if (rule.starts_with("gated"))
@@ -117,9 +132,11 @@ Bindings linear_attention(const OpNode& node) {
     }
     state = state + transposed(now(key)) * written;
     outputs.push_back(matmul(now(query), repeat_heads(state, query.extent(1))));
+    states.push_back(insert_axis(state, 1));
   }
   const Value y = outputs.empty() ? repeat_heads(value, query.extent(1)) : concat(outputs, kTimeAxis);
-  return {cast(merge_heads(y * scale), node.input(0).dtype()), cast(state, state_type)};
+  return {cast(merge_heads(y * scale), node.input(0).dtype()), cast(state, state_type),
+          cast(concat(states, 1), state_type)};
 }
 
 Value modified(const OpNode& node, std::string_view attribute, Value x) {

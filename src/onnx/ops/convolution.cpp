@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/model_limits.h"
 #include "onnx/ops/activation.h"
 #include "onnx/ops/helpers.h"
 #include "onnx/ops/sliding.h"
@@ -114,10 +115,14 @@ Value transposed_convolution(const OpNode& node) {
 Bindings causal_convolution(const OpNode& node) {
   const Value x = node.input(0);
   require_rank(x, 3, "the input");
-  const int64_t carried = node.input(1).extent(2) - 1;
+  const int64_t dilation = node.integer("dilation", 1);
+  require(dilation > 0, "the dilation must be positive");
+  require_within_limit(dilation <= 1 << 30, "the dilation is {}, and the limit is 2^30", dilation);
+  const int64_t carried = element_count({node.input(1).extent(2) - 1, dilation});
   const Value history = node.has_input(3) ? concat({node.input(3), x}, 2) : pad_axis(x, 2, carried, 0);
-  const Value y = add_channel_bias(conv(history, node.input(1), {{1}, {1}, {0}, {0}, x.extent(1)}),
-                                   node.optional_input(2));
+  const Value sums =
+      x.extent(2) == 0 ? x : conv(history, node.input(1), {{1}, {dilation}, {0}, {0}, x.extent(1)});
+  const Value y = add_channel_bias(sums, node.optional_input(2));
   const bool activated = node.choice("activation", {"none", "silu", "swish"}) != "none";
   return {activated ? swish(y, 1) : y, slice_axis(history, 2, x.extent(2), carried)};
 }

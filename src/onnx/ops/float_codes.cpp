@@ -28,7 +28,7 @@ Value spacing_at(Value steps, const FloatFormat& format, DType dtype) {
 }
 
 Value float_codes(Value x, const FloatFormat& format) {
-  x = cast(x, format.bits > 8 ? DType::f64 : DType::f32);
+  x = cast(x, DType::f32);
   const Value magnitude = map(Op::abs, {x});
   const Value steps = exponent_steps(magnitude, format.lowest_exponent(), std::ilogb(format.largest));
   // The leading one carries into the exponent, and infinity follows the largest number.
@@ -40,18 +40,6 @@ Value float_codes(Value x, const FloatFormat& format) {
   const Value negative = has_negative_zero ? less(x, 0) | less(1.0 / x, 0) : less(x, 0);
   return select(map(Op::is_nan, {x}), bits_like(code, format.nan_code),
                 select(negative, code | bits_like(code, format.sign_bit()), code));
-}
-
-Value floats_of_codes(Value codes, const FloatFormat& format) {
-  const Value code = low_bits(cast(codes, DType::u64), format.bits - 1);
-  const Value exponent = code >> format.mantissa_bits;
-  const Value steps = maximum(exponent, 1) - 1;
-  const Value significand = cast(code - (steps << format.mantissa_bits), DType::f64);
-  const Value finite = significand * spacing_at(cast(steps, DType::i32), format, DType::f64);
-  const Value special = select(equal(exponent << format.mantissa_bits, code), scalar_like(finite, kInfinity),
-                               scalar_like(finite, std::nan("")));
-  const Value magnitude = select(equal(exponent, 2 * format.bias + 1), special, finite);
-  return select(equal(cast(codes, DType::u64), code), magnitude, -magnitude);
 }
 
 }  // namespace outpace::onnx

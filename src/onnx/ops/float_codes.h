@@ -3,7 +3,7 @@
 #include "ir/builder.h"
 #include "onnx/narrow_type.h"
 
-// Between floats and their bits, by arithmetic, since the graph has no node that reinterprets memory.
+// From the numbers of a narrow float type to their bits, by arithmetic.
 namespace outpace::onnx {
 
 // 2^(lowest + steps) in `dtype`, where `steps` is clamped to give at most 2^highest.
@@ -17,8 +17,5 @@ Value spacing_at(Value steps, const FloatFormat& format, DType dtype);
 
 // The uint64 codes of numbers that the format holds exactly. Every NaN has the same.
 Value float_codes(Value x, const FloatFormat& format);
-
-// The inverse, in float64, for a format that has infinities.
-Value floats_of_codes(Value codes, const FloatFormat& format);
 
 }  // namespace outpace::onnx

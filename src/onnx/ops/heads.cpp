@@ -27,6 +27,29 @@ Value repeat_heads(Value x, int64_t heads) {
 
 double default_scale(Value query) { return 1 / std::sqrt(static_cast<double>(query.extent(3))); }
 
+Value Scoring::capped(Value query, Value key) const {
+  const Value scores = matmul(query, transposed(key)) * scale;
+  return cap > 0 ? map(Op::tanh, {scores / cap}) * cap : scores;
+}
+
+Value Scoring::logits(Value query, Value key) const {
+  Value scores = capped(query, key);
+  if (bias) scores = scores + broadcast(cast(*bias, scores.dtype()), scores.shape());
+  if (!visible) return scores;
+  return select(broadcast(*visible, scores.shape()), scores, scalar_like(scores, -kInfinity));
+}
+
+Value attended(Value query, Value key, Value value, const Scoring& scoring) {
+  if (!scoring.visible && scoring.cap <= 0)
+    return attention(query, key, value, scoring.bias, {scoring.scale});
+  return matmul(softmax(scoring.logits(query, key), kKeyAxis), value);
+}
+
+Value up_to_lengths(Value value, Value lengths) {
+  const Value time = iota(*value.builder, value.extent(kTimeAxis), kTimeAxis, 4, lengths.dtype());
+  return zero_unless(less(time, along_axis(lengths, 0, 4)), value);
+}
+
 Value rotated(Value x, Value cosines, Value sines, bool interleaved) {
   const int64_t count = cosines.extent(-1);
   cosines = insert_axis(cosines, 1);

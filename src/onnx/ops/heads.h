@@ -17,6 +17,25 @@ Value repeat_heads(Value x, int64_t heads);
 
 double default_scale(Value query);
 
+// How the products of queries and keys become the operand of the softmax, in this order.
+struct Scoring {
+  double scale;
+  double cap = 0;  // if positive, a tanh keeps the scores within it
+  std::optional<Value> bias;
+  // Selects the scores that count, so that a hidden key may hold anything. Adding -infinity to NaN would not.
+  std::optional<Value> visible;
+
+  void show_only(Value condition) { visible = visible ? *visible & condition : condition; }
+  Value capped(Value query, Value key) const;
+  Value logits(Value query, Value key) const;
+};
+
+// What is not one attention node here is spelled as the rewrites recognize it.
+Value attended(Value query, Value key, Value value, const Scoring& scoring);
+
+// Zeros from each sequence's length on, where a cache may hold anything. Even a weight of zero passes NaN on.
+Value up_to_lengths(Value value, Value lengths);
+
 // Turns pairs of each head's first elements by angles whose cosines and sines are [batch, time, pair].
 // The members of a pair are neighbours if `interleaved`, and else one is in each half.
 Value rotated(Value x, Value cosines, Value sines, bool interleaved);

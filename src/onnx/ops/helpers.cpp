@@ -76,6 +76,10 @@ Value constant_vector(Builder& builder, DType dtype, const std::vector<double>& 
   return builder.constant(Tensor::of(dtype, {std::ssize(values)}, values));
 }
 
+Value float_vector(Builder& builder, const std::vector<float>& values, DType dtype) {
+  return constant_vector(builder, dtype, {values.begin(), values.end()});
+}
+
 Value integer_vector(Builder& builder, const Shape& values, DType dtype) {
   return builder.constant(Tensor::of_integers({std::ssize(values)}, values).converted(dtype));
 }
@@ -124,6 +128,10 @@ Value move_axis(Value x, int from, int to) {
 }
 
 Value transposed(Value x) { return move_axis(x, x.rank() - 1, x.rank() - 2); }
+
+Value channels_first(Value x) { return move_axis(x, x.rank() - 1, 1); }
+
+Value channels_last(Value x) { return move_axis(x, 1, x.rank() - 1); }
 
 Value as_matrix(Value x, int first_column_axis) {
   return reshape(x, {element_count(extents_between(x, 0, first_column_axis)),
@@ -227,10 +235,15 @@ Value attains(Value x, Value extreme) {
   return is_float(x.dtype()) ? equal(x, extreme) | map(Op::is_nan, {x}) : equal(x, extreme);
 }
 
+// The largest element adds exactly 1 to the sum. It is left out, so that far smaller terms still count.
 Value log_softmax(Value x, int axis) {
   const Value wide = widened(x);
   const Value shifted = wide - reduce(Op::max, wide, {axis});
-  return cast(shifted - map(Op::log, {reduce(Op::add, map(Op::exp, {shifted}), {axis})}), x.dtype());
+  const Value is_largest = equal(shifted, 0);
+  const Value ties = reduce(Op::add, cast(is_largest, wide.dtype()), {axis}) - 1;
+  const Value others =
+      reduce(Op::add, select(is_largest, scalar_like(wide, 0), map(Op::exp, {shifted})), {axis});
+  return cast(shifted - map(Op::log1p, {others + ties}), x.dtype());
 }
 
 }  // namespace outpace::onnx

@@ -26,6 +26,7 @@ Shape joined(std::initializer_list<Shape> parts);
 Value scalar_like(Value x, double value);
 Value filled(Builder& builder, DType dtype, const Shape& shape, double value);
 Value constant_vector(Builder& builder, DType dtype, const std::vector<double>& values);
+Value float_vector(Builder& builder, const std::vector<float>& values, DType dtype = DType::f32);
 Value integer_vector(Builder& builder, const Shape& values, DType dtype = DType::i64);
 // The elements of `vector` laid along one axis of a tensor of `rank`, ready to broadcast.
 Value along_axis(Value vector, int axis, int rank);
@@ -35,7 +36,9 @@ Value iota(Builder& builder, int64_t count, int axis, int rank, DType dtype = DT
 Value insert_axis(Value x, int axis);
 Value drop_axes(Value x, const Axes& axes);  // each of extent one
 Value move_axis(Value x, int from, int to);
-Value transposed(Value x);  // swaps the last two axes
+Value transposed(Value x);      // swaps the last two axes
+Value channels_first(Value x);  // from [N, spatial..., C]
+Value channels_last(Value x);
 Value as_matrix(Value x, int first_column_axis);
 Value flipped(Value x, const Axes& axes);
 Value element_at(Value x, int axis, int64_t index);  // without that axis

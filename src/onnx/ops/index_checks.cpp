@@ -18,6 +18,10 @@ Value checked_indices(const OpNode& node, Value indices, int64_t extent, std::st
   return checked_range(node, indices, -extent, extent - 1, noun);
 }
 
+void check_never(const OpNode& node, Value offends, std::string problem, ErrorKind kind) {
+  ControlContext::of(node).check(cast(offends, DType::i32), {.problem = std::move(problem), .kind = kind});
+}
+
 Value checked_rows(const OpNode& node, Value table, Value indices, std::string_view noun) {
   return take(table, checked_range(node, indices, 0, table.extent(0) - 1, noun), 0);
 }

@@ -14,6 +14,11 @@ Value checked_range(const OpNode& node, Value x, int64_t lowest, int64_t highest
 // Indices into an axis of `extent`, of which negative ones count from the end.
 Value checked_indices(const OpNode& node, Value indices, int64_t extent, std::string_view noun = "index");
 
+// Fails with `problem` if the boolean `offends` is true anywhere: now if it is known, and otherwise in the
+// run.
+void check_never(const OpNode& node, Value offends, std::string problem,
+                 ErrorKind kind = ErrorKind::bad_input);
+
 // The rows of `table` at `indices`, which may not be negative.
 Value checked_rows(const OpNode& node, Value table, Value indices, std::string_view noun);
 

@@ -48,8 +48,7 @@ Value integer_convolution(const OpNode& node, Value x, Value weights) {
   const Value windows = window(padded, {sliding.taps, sliding.strides, sliding.dilations});
   const Value patches = as_matrix(move_axis(windows, 1, windows.rank() - 1), x.rank() - 1);
   const Value filters = as_matrix(move_axis(weights, 1, weights.rank() - 1), 1);
-  const Shape channels_last = move_axis(plain, 1, x.rank() - 1).shape();
-  return move_axis(reshape(integer_matmul(patches, transposed(filters)), channels_last), x.rank() - 1, 1);
+  return channels_first(reshape(integer_matmul(patches, transposed(filters)), channels_last(plain).shape()));
 }
 
 }  // namespace outpace::onnx

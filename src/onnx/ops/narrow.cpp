@@ -1,11 +1,12 @@
 #include "onnx/ops/narrow.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "onnx/ops/bits.h"
-#include "onnx/ops/control_context.h"
 #include "onnx/ops/float_codes.h"
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/index_checks.h"
 
 namespace outpace::onnx {
 namespace {
@@ -30,10 +31,9 @@ void look_up(const Tensor& table, const Tensor& codes, const Tensor& result) {
     result.data<Element>()[index] = table.data<Element>()[codes.data<uint8_t>()[index]];
 }
 
-Tensor unpack(const StoredTensor& packed) {
-  const Tensor codes = unpacked_codes(packed);
-  Tensor result(holder_of(packed.type), packed.shape);
-  (is_float(result.dtype()) ? look_up<float> : look_up<uint8_t>)(code_table(packed.type), codes, result);
+Tensor numbers_of_codes(const Tensor& codes, ElementType type) {
+  Tensor result(holder_of(type), codes.shape());
+  (is_float(result.dtype()) ? look_up<float> : look_up<uint8_t>)(code_table(type), codes, result);
   return result;
 }
 
@@ -66,29 +66,44 @@ double lowest_integer(ElementType type) {
   return holder_of(type) == DType::i8 ? -(1 << (bits_of(type) - 1)) : 0;
 }
 
-DType unsigned_like(DType type) {
-  if (size_of(type) <= 2) return size_of(type) == 1 ? DType::u8 : DType::u16;
-  return size_of(type) == 4 ? DType::u32 : DType::u64;
+// The codes from which from_port has looked `x` up, if it has. They tell NaNs apart, as the numbers do not.
+std::optional<Value> original_codes(Value x, ElementType type) {
+  if (x.kind() == Kind::reshape || x.kind() == Kind::permute) {
+    const std::optional<Value> codes = original_codes(x.input(0), type);
+    if (!codes) return std::nullopt;
+    return x.kind() == Kind::reshape ? reshape(*codes, x.shape())
+                                     : permute(*codes, x.node().as<Permute>().order);
+  }
+  if (x.kind() != Kind::gather || x.input(0) != x.builder->constant(code_table(type))) return std::nullopt;
+  return cast(x.input(1), DType::u8);
 }
 
 // The bits of each element, as an unsigned integer of at least a byte.
 Value codes_of(const Binding& binding) {
   const ElementType type = type_of(binding);
   const Value x = numbers_of(binding);
-  const DType word = is_narrow(type) ? DType::u8 : unsigned_like(x.dtype());
+  if (!is_narrow(type)) return bit_cast(x, unsigned_like(x.dtype()));
+  if (const std::optional<Value> codes = original_codes(x, type)) return *codes;
+  const DType word = DType::u8;
   if (const std::optional<FloatFormat> format = float_format(type))
     return cast(float_codes(x, *format), word);
   if (type == ElementType::f8e8m0)
     return select(map(Op::is_nan, {x}), x.builder->scalar(word, 0xFF), cast(scale_steps(x), word));
-  return is_narrow(type) ? low_bits(cast(x, word), bits_of(type)) : cast(x, word);
+  return low_bits(cast(x, word), bits_of(type));
 }
 
 }  // namespace
 
 Binding constant_of(Builder& builder, const StoredTensor& tensor) {
-  if (is_narrow(tensor.type)) return Narrow{builder.constant(unpack(tensor)), tensor.type};
-  supported_dtype(tensor.type);
-  return builder.constant(tensor.data);
+  if (!is_narrow(tensor.type)) {
+    supported_dtype(tensor.type);
+    return builder.constant(tensor.data);
+  }
+  const Tensor codes = unpacked_codes(tensor);
+  const bool has_unusual_nan = bits_of(tensor.type) == 8 &&
+                               !std::equal(codes.bytes(), codes.bytes() + codes.size(), tensor.data.bytes());
+  if (has_unusual_nan) return from_port(builder.constant(tensor.data.reshaped(tensor.shape)), tensor.type);
+  return Narrow{builder.constant(numbers_of_codes(codes, tensor.type)), tensor.type};
 }
 
 Value numbers_of(const Binding& binding) {
@@ -131,13 +146,11 @@ Binding cast_to(Value x, ElementType type, bool saturate, std::string_view round
 void refuse_undefined_cast(const OpNode& node, Value x, ElementType type) {
   if (!is_float(x.dtype()) || !is_narrow(type) || is_float(holder_of(type))) return;
   const double lowest = lowest_integer(type), end = lowest + (1 << bits_of(type));
-  const Value misfits = cast(~(less(lowest - 1, x) & less(x, end)), DType::i32);
-  ControlContext::of(node).check(
-      misfits,
-      {.problem = fmt::format("its input holds a number that does not fit {}, for which ONNX defines no "
-                              "result; put a Clip before it",
-                              name_of(type)),
-       .kind = ErrorKind::unsupported});
+  check_never(node, ~(less(lowest - 1, x) & less(x, end)),
+              fmt::format("its input holds a number that does not fit {}, for which ONNX defines no result; "
+                          "put a Clip before it",
+                          name_of(type)),
+              ErrorKind::unsupported);
 }
 
 Binding round_to(Value x, ElementType type, bool saturate) {
@@ -153,10 +166,7 @@ Binding reinterpreted(const Binding& binding, ElementType type) {
   const DType holder = holder_of(type);
   require(bits_of(type) == bits_of(type_of(binding)), "the types differ in width");
   if (type == type_of(binding)) return binding;
-  const Value codes = codes_of(binding);
-  if (is_narrow(type)) return from_port(codes, type);
-  const std::optional<FloatFormat> format = float_format(type);
-  return cast(format ? floats_of_codes(codes, *format) : codes, holder);
+  return is_narrow(type) ? from_port(codes_of(binding), type) : bit_cast(codes_of(binding), holder);
 }
 
 }  // namespace outpace::onnx

@@ -28,7 +28,8 @@ Bindings batch_normalization(const OpNode& node) {
   const Value x = given.rank() == 1 ? insert_axis(given, 1) : given;
   const DType wide = widened(x).dtype();
   const double momentum = node.real("momentum", 0.9F);
-  const bool training = node.opset() < 14 ? node.has_output(1) : node.flag("training_mode");
+  const bool is_test = node.opset() < 7 && node.flag("is_test");
+  const bool training = node.opset() < 14 ? node.has_output(1) && !is_test : node.flag("training_mode");
   const bool spatial = node.flag("spatial", true);
   const Axes measured_axes = spatial ? all_but_channels(x) : Axes{0};
 
@@ -86,7 +87,9 @@ Axes trailing_axes(const OpNode& node) {
 Bindings layer_normalization(const OpNode& node) {
   const Value x = node.input(0);
   const Axes axes = trailing_axes(node);
-  Value y = stashed_norm(node, x, {axes, epsilon_of(node)}) * broadcast(node.input(1), x.shape());
+  // Before ONNX had this operator, onnxruntime's own gave its result the type of the gain.
+  const Value normal = cast(stashed_norm(node, x, {axes, epsilon_of(node)}), node.input(1).dtype());
+  Value y = normal * broadcast(node.input(1), x.shape());
   if (node.has_input(2)) y = y + broadcast(node.input(2), x.shape());
   if (node.output_count() == 1) return {y};
   const DType stash = node.dtype("stash_type", DType::f32);
@@ -100,12 +103,27 @@ Value rms_normalization(const OpNode& node) {
   return cast(normal, gain.dtype()) * broadcast(gain, normal.shape());
 }
 
-Value mean_variance_normalization(const OpNode& node) {
-  constexpr double kEpsilon = 1e-9;
+// onnxruntime puts it in this domain.
+Bindings simplified_layer_normalization(const OpNode& node) {
   const Value x = widened(node.input(0));
-  const Axes axes = resolve_axes(node.integers("axes", {0, 2, 3}), x.rank());
-  return cast((x - mean(x, axes)) / (map(Op::sqrt, {variance_of(x, axes)}) + kEpsilon),
-              node.input(0).dtype());
+  const Value magnitude = map(Op::sqrt, {mean(x * x, trailing_axes(node)) + epsilon_of(node)});
+  return {rms_normalization(node), cast(1.0 / magnitude, node.dtype("stash_type", DType::f32))};
+}
+
+Axes normalized_axes(const OpNode& node, Value x) {
+  if (node.opset() < 9) return node.flag("across_channels") ? axes_between(0, x.rank()) : all_but_channels(x);
+  const auto* given = node.find<Shape>("axes");
+  if (node.opset() >= 29 && given != nullptr && given->empty()) return axes_between(0, x.rank());
+  return resolve_axes(node.integers("axes", {0, 2, 3}), x.rank());
+}
+
+Value mean_variance_normalization(const OpNode& node) {
+  const Value x = widened(node.input(0));
+  const Axes axes = normalized_axes(node, x);
+  Value y = x - mean(x, axes);
+  if (node.opset() >= 9 || node.flag("normalize_variance", true))
+    y = y / (map(Op::sqrt, {variance_of(x, axes)}) + node.real("epsilon", 1e-9F));
+  return cast(y, node.input(0).dtype());
 }
 
 Value lp_normalization(const OpNode& node) {
@@ -142,7 +160,7 @@ OpTable normalization_ops() {
       {"LpNormalization", lp_normalization},
       {"MeanVarianceNormalization", mean_variance_normalization},
       {"RMSNormalization", rms_normalization},
-      {"SimplifiedLayerNormalization", rms_normalization},  // onnxruntime puts it in this domain
+      {"SimplifiedLayerNormalization", simplified_layer_normalization},
   };
 }
 

@@ -91,7 +91,7 @@ std::optional<Shape> OpNode::moved_integers(std::string_view name, int since, in
 const Attribute* OpNode::find_attribute(std::string_view name) const {
   const auto found = attributes_.find(name);
   if (found == attributes_.end()) return nullptr;
-  read_.insert(found->first);
+  read_->insert(found->second);
   return found->second;
 }
 
@@ -131,9 +131,44 @@ DType OpNode::dtype(std::string_view name, DType fallback) const {
 
 std::optional<std::string_view> OpNode::first_unread_attribute() const {
   for (const auto& [name, value] : attributes_) {
-    if (!read_.contains(name)) return name;
+    if (!read_->contains(value)) return name;
   }
   return std::nullopt;
+}
+
+OpNode OpNode::with_inputs(Bindings inputs) const {
+  OpNode copy = *this;
+  copy.inputs_ = std::move(inputs);
+  return copy;
+}
+
+OpNode OpNode::with_input(int index, Binding input) const {
+  OpNode copy = *this;
+  if (index >= input_count()) copy.inputs_.resize(index + 1);
+  copy.inputs_[index] = std::move(input);
+  return copy;
+}
+
+OpNode OpNode::with_attribute(std::string_view name, const Attribute& value) const {
+  OpNode copy = *this;
+  ignore(name);
+  copy.attributes_[name] = &value;
+  return copy;
+}
+
+OpNode OpNode::with_attributes_after(std::string_view prefix) const {
+  OpNode copy = *this;
+  copy.attributes_.clear();
+  for (const auto& [name, value] : attributes_) {
+    if (name.starts_with(prefix)) copy.attributes_[name.substr(prefix.size())] = value;
+  }
+  return copy;
+}
+
+OpNode OpNode::at_opset(int opset) const {
+  OpNode copy = *this;
+  copy.opset_ = opset;
+  return copy;
 }
 
 Value tensor_of(const Binding& binding) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -106,6 +107,13 @@ class OpNode {
 
   std::optional<std::string_view> first_unread_attribute() const;
 
+  // Copies, for an operator that is written as another. What a copy reads counts as read by this node.
+  OpNode with_inputs(Bindings inputs) const;
+  OpNode with_input(int index, Binding input) const;
+  OpNode with_attribute(std::string_view name, const Attribute& value) const;  // which must outlive the copy
+  OpNode with_attributes_after(std::string_view prefix) const;  // only those, and without the prefix
+  OpNode at_opset(int opset) const;
+
  private:
   const Attribute* find_attribute(std::string_view name) const;
   [[noreturn]] static void reject_attribute(std::string_view name, std::string_view problem);
@@ -116,7 +124,7 @@ class OpNode {
   int opset_;
   Bindings inputs_;
   AttributeViews attributes_;
-  mutable std::set<std::string_view> read_;
+  std::shared_ptr<std::set<const Attribute*>> read_ = std::make_shared<std::set<const Attribute*>>();
 };
 
 // The importer adds the node's name to the messages of both.

@@ -2,6 +2,7 @@
 
 #include "onnx/ops/einsum.h"
 #include "onnx/ops/helpers.h"
+#include "onnx/ops/index_checks.h"
 #include "onnx/ops/positions.h"
 #include "onnx/ops/table.h"
 
@@ -20,14 +21,40 @@ Value scaled(Value x, double factor) {
 }
 
 Value gemm(const OpNode& node) {
-  require_rank(node.input(0), 2, "A");
+  if (node.opset() < 29) require_rank(node.input(0), 2, "A");
   require_rank(node.input(1), 2, "B");
-  const Value left = node.flag("transA") ? transposed(node.input(0)) : node.input(0);
+  const Value left =
+      node.flag("transA") && node.input(0).rank() > 1 ? transposed(node.input(0)) : node.input(0);
   const Value right = node.flag("transB") ? transposed(node.input(1)) : node.input(1);
   const Value product = scaled(matmul(left, right), node.real("alpha", 1));
   const double beta = node.real("beta", 1);
   if (!node.has_input(2) || beta == 0) return product;
   return product + broadcast(scaled(node.input(2), beta), product.shape());
+}
+
+// With few selections, their matrices are gathered. Otherwise every row meets every matrix in one product,
+// and the results are gathered.
+Value grouped_product(const OpNode& node) {
+  const Value x = node.input(0), groups = node.input(2);
+  require_rank(x, 2, "the input");
+  require_rank(node.input(1), 3, "the weights");
+  require(groups.rank() == 2 && groups.extent(0) == x.extent(0),
+          "the indices need a row for each of the input");
+  const Value weights = node.flag("transB") ? transposed(node.input(1)) : node.input(1);
+  const int64_t count = weights.extent(0);
+  const Shape shape = joined({groups.shape(), {weights.extent(2)}});
+  checked_range(node, groups, 0, count - 1, "group index");
+  Value y;
+  if (element_count(groups.shape()) < count) {
+    y = reshape(matmul(insert_axis(insert_axis(x, 1), 1), take(weights, groups, 0)), shape);
+  } else {
+    const Value all = matmul(x, as_matrix(move_axis(weights, 0, 1), 1));
+    y = gather(reshape(all, {x.extent(0), count, shape[2]}), {insert_axis(groups, 2)},
+               {0, Gather::kIndexed, 2}, shape);
+  }
+  if (!node.has_input(3)) return y;
+  require(node.input(3).shape() == Shape{count, shape[2]}, "the bias needs a row for each group");
+  return y + take(node.input(3), groups, 0);
 }
 
 Value einsum_op(const OpNode& node) { return einsum(node.required<std::string>("equation"), node.inputs()); }
@@ -85,9 +112,7 @@ Value determinant(const OpNode& node) {
 
 OpTable product_ops() {
   return {
-      {"Det", determinant},
-      {"Einsum", einsum_op},
-      {"Gemm", gemm},
+      {"Det", determinant},       {"Einsum", einsum_op}, {"Gemm", gemm}, {"GroupedMatMul", grouped_product},
       {"MatMul", matrix_product},
   };
 }

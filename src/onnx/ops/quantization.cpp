@@ -27,9 +27,15 @@ Quantized quantized_dynamically(Value x) {
   const auto extreme = [&](Op op) { return reshape(reduce(op, x, axes_between(0, x.rank())), {}); };
   const Value lowest = minimum(extreme(Op::min), 0);
   const Value span = maximum(extreme(Op::max), 0) - lowest;
-  const Value scale = select(equal(span, 0), scalar_like(x, 1), span) / 255;
+  const Value scale = select(equal(span, 0), scalar_like(x, 1), span / 255);
   const Value zero_point = cast(map(Op::round, {-lowest / scale}), DType::u8);
   return {tensor_of(quantized(x / scale, zero_point, ElementType::u8, true)), scale, zero_point};
+}
+
+Value dynamically_quantized_matmul(Value x, Value steps, Value scale) {
+  const Quantized left = quantized_dynamically(x);
+  return cast(integer_matmul(centered(left.numbers, left.zero_point), steps), DType::f32) *
+         (left.scale * scale);
 }
 
 namespace {

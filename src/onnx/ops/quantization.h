@@ -17,4 +17,7 @@ struct Quantized {
 // As uint8, over the range of `x` and zero.
 Quantized quantized_dynamically(Value x);
 
+// The product of `x`, so quantized, and of weights that are given as centered `steps` of `scale`.
+Value dynamically_quantized_matmul(Value x, Value steps, Value scale);
+
 }  // namespace outpace::onnx

@@ -5,6 +5,8 @@
 #include "onnx/ops/activation.h"
 #include "onnx/ops/helpers.h"
 #include "onnx/ops/index_checks.h"
+#include "onnx/ops/integer_products.h"
+#include "onnx/ops/quantization.h"
 #include "onnx/ops/repetition.h"
 #include "onnx/ops/slicing.h"
 #include "onnx/ops/table.h"
@@ -50,16 +52,28 @@ Activation activation_named(std::string name, Parameters& alphas, Parameters& be
   refuse("the activation '{}' is not implemented", name);
 }
 
+// One direction's weights, [features, gates * hidden]. With `scales` they are centered integers, and what
+// they multiply is quantized too.
+struct GateWeights {
+  Value matrix;
+  std::optional<Value> scales;
+
+  Value times(Value x) const {
+    return scales ? dynamically_quantized_matmul(x, matrix, *scales) : matmul(x, matrix);
+  }
+};
+
 // One direction's weights and settings.
 struct Cell {
-  Value recurrence, recurrence_bias;  // [hidden, gates * hidden] and [gates * hidden]
+  GateWeights recurrence;
+  Value recurrence_bias;
   std::optional<Value> peepholes;
   std::vector<Activation> activations;
   std::optional<double> clip;
   bool variant = false;  // linear_before_reset or input_forget
 
   Value activate(int index, Value x) const { return activations[index](clip ? clamp(x, -*clip, *clip) : x); }
-  Value recur(Value hidden) const { return matmul(hidden, recurrence) + recurrence_bias; }
+  Value recur(Value hidden) const { return recurrence.times(hidden) + recurrence_bias; }
 };
 
 using State = std::vector<Value>;  // the hidden state, and then an LSTM's memory
@@ -80,7 +94,7 @@ State gru_step(const Cell& cell, Value driven, const State& state) {
     const auto part = [&](Value whole) {
       return slice_axis(whole, whole.rank() - 1, first_gate * size, gates * size);
     };
-    return matmul(x, part(cell.recurrence)) + part(cell.recurrence_bias);
+    return matmul(x, part(cell.recurrence.matrix)) + part(cell.recurrence_bias);
   };
   const std::vector<Value> inputs = gates_of(driven, 3);
   const int direct_gates = cell.variant ? 3 : 2;
@@ -111,6 +125,7 @@ struct CellKind {
   int gates, states;
   std::vector<std::string> default_activations;
   bool variant = false;
+  bool is_quantized = false;
 };
 
 // Steps through a recurrent node. All time steps share one product of the inputs and their weights.
@@ -121,14 +136,14 @@ class Recurrence {
         kind_(std::move(kind)),
         batch_first_(node.flag("layout")),
         x_(swap_if_batch_first(node.input(0))),
-        hidden_size_(node.input(2).extent(-1)) {
+        hidden_size_(all_weights(2).extent(1)) {
     const std::string_view direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
     if (direction != "reverse") runs_backward_.push_back(false);
     if (direction != "forward") runs_backward_.push_back(true);
     const int64_t directions = std::ssize(runs_backward_);
     require(node.integer("hidden_size", hidden_size_) == hidden_size_ &&
-                node.input(1).shape() == Shape{directions, kind_.gates * hidden_size_, x_.extent(2)} &&
-                node.input(2).shape() == Shape{directions, kind_.gates * hidden_size_, hidden_size_},
+                all_weights(1).shape() == Shape{directions, x_.extent(2), kind_.gates * hidden_size_} &&
+                all_weights(2).shape() == Shape{directions, hidden_size_, kind_.gates * hidden_size_},
             "the weights do not fit the input, the hidden size and the direction");
     read_activations();
   }
@@ -165,6 +180,18 @@ class Recurrence {
       activations_.push_back(activation_named(names[index % names.size()], alphas, betas));
   }
 
+  // Input 1 or 2, as [direction, features, gates * hidden].
+  Value all_weights(int index) const {
+    require_rank(node_.input(index), 3, "the weights");
+    return kind_.is_quantized ? node_.input(index) : transposed(node_.input(index));
+  }
+
+  GateWeights weights_of(int index, int direction) const {
+    const auto own = [&](int input) { return element_at(node_.input(input), 0, direction); };
+    if (!kind_.is_quantized) return {transposed(own(index))};
+    return {centered(own(index), own(7 + 2 * index)), own(6 + 2 * index)};
+  }
+
   // The bias of the input's weights (0) or of the recurrence (1).
   Value bias(int direction, int which) const {
     if (!node_.has_input(3)) return filled(node_.builder(), x_.dtype(), {kind_.gates * hidden_size_}, 0);
@@ -172,7 +199,7 @@ class Recurrence {
   }
 
   Cell cell(int direction) const {
-    Cell cell = {transposed(element_at(node_.input(2), 0, direction)), bias(direction, 1)};
+    Cell cell = {weights_of(2, direction), bias(direction, 1)};
     if (node_.has_input(7)) cell.peepholes = element_at(node_.input(7), 0, direction);
     const int64_t count = std::ssize(kind_.default_activations);
     cell.activations.assign(activations_.begin() + direction * count,
@@ -195,13 +222,16 @@ class Recurrence {
 
   // The product of the inputs and their weights and, if lengths are given, whether each item still runs.
   Sequence scanned_inputs(int direction) const {
-    Sequence scanned = {matmul(x_, transposed(element_at(node_.input(1), 0, direction))) +
-                        bias(direction, 0)};
+    Sequence scanned = {x_};
     if (node_.has_input(4)) {
       const Value lengths =
           along_axis(checked_range(node_, node_.input(4), 0, x_.extent(0), "sequence length"), 1, 3);
-      scanned.push_back(less(iota(node_.builder(), x_.extent(0), 0, 3, lengths.dtype()), lengths));
+      const Value time = iota(node_.builder(), x_.extent(0), 0, 3, lengths.dtype());
+      scanned.push_back(less(time, lengths));
+      // The range of the quantized input is that of the steps that some item takes.
+      if (kind_.is_quantized) scanned[0] = zero_unless(less(time, reduce(Op::max, lengths, {1})), x_);
     }
+    scanned[0] = weights_of(1, direction).times(scanned[0]) + bias(direction, 0);
     for (Value& x : scanned) x = in_step_order(direction, x);
     return scanned;
   }
@@ -231,6 +261,9 @@ class Recurrence {
       steps.advance({next.begin(), next.end()}, {shown});
       std::ranges::transform(steps.state(), state.begin(), tensor_of);
     }
+    if (node_.has_input(4)) {  // an empty sequence ends in zeros, as in onnxruntime
+      for (Value& last : state) last = zero_unless(less(0, along_axis(node_.input(4), 0, 2)), last);
+    }
     const std::optional<Value> history = steps.stacked(0);
     state.insert(state.begin(),
                  history ? in_step_order(direction, *history) : slice_axis(scanned[0], 2, 0, hidden_size_));
@@ -252,12 +285,17 @@ Bindings gru(const OpNode& node) {
   return Recurrence(node, {gru_step, 3, 1, {"Sigmoid", "Tanh"}, node.flag("linear_before_reset")}).unroll();
 }
 
+template <bool is_quantized>
 Bindings lstm(const OpNode& node) {
-  return Recurrence(node, {lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, node.flag("input_forget")}).unroll();
+  return Recurrence(node,
+                    {lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, node.flag("input_forget"), is_quantized})
+      .unroll();
 }
 
 }  // namespace
 
-OpTable recurrent_ops() { return {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}}; }
+OpTable recurrent_ops() { return {{"GRU", gru}, {"LSTM", lstm<false>}, {"RNN", rnn}}; }
+
+OpTable microsoft_recurrent_ops() { return {{"DynamicQuantizeLSTM", lstm<true>}}; }
 
 }  // namespace outpace::onnx

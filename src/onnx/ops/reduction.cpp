@@ -82,6 +82,21 @@ Value cumulative(const OpNode& node) {
                  reversed);
 }
 
+Value log_add_exp(Value left, Value right) {
+  const Value high = map(Op::max, {left, right}), low = map(Op::min, {left, right});
+  const Value sum = high + map(Op::log1p, {map(Op::exp, {low - high})});
+  return select(less(map(Op::abs, {high}), kInfinity), sum, high);
+}
+
+// No one shift suits every prefix, so the prefixes double in length from round to round.
+Value cumulative_log_sum_exp(const OpNode& node) {
+  Value x = widened(node.input(0));
+  const int axis = resolve_axis(node.integer("axis", 0), x.rank());
+  for (int64_t length = 1; length < x.extent(axis); length *= 2)
+    x = log_add_exp(x, pad_axis(x, axis, length, -length, -kInfinity));
+  return cast(x, node.input(0).dtype());
+}
+
 }  // namespace
 
 OpTable reduction_ops() {
@@ -91,6 +106,7 @@ OpTable reduction_ops() {
       {"CumProd", cumulative<Op::mul>},
       {"CumSum", cumulative<Op::add>},
       {"Hardmax", along_rows<hardmax_along>},
+      {"LogCumSumExp", cumulative_log_sum_exp},
       {"LogSoftmax", along_rows<log_softmax>},
       {"ReduceL1", reduction<l1>},
       {"ReduceL2", reduction<l2>},

@@ -11,7 +11,7 @@ namespace {
 struct Method {
   std::string_view mode, coordinates = "asymmetric", rounding = "legacy";
   double cubic_coefficient = 0, extrapolation = 0;
-  bool exclude_outside = false, antialias = false, whole_pixels = false;
+  bool exclude_outside = false, antialias = false;
 
   bool crops() const { return coordinates == "tf_crop_and_resize"; }
 };
@@ -92,12 +92,7 @@ double source_coordinate(const Method& method, const Stretch& stretch, double po
   const auto last_from = static_cast<double>(stretch.from - 1);
   const auto last_to = static_cast<double>(stretch.to - 1);
   if (method.coordinates == "asymmetric") return stretch.unscaled(position);
-  if (method.coordinates == "align_corners") {
-    // A length that is whole in float32 was meant to be.
-    const bool is_whole = static_cast<float>(stretch.exact_length()) == static_cast<float>(stretch.to);
-    const double last = method.whole_pixels || is_whole ? last_to : stretch.exact_length() - 1;
-    return stretch.to == 1 ? 0 : position * last_from / last;
-  }
+  if (method.coordinates == "align_corners") return stretch.to == 1 ? 0 : position * last_from / last_to;
   if (method.crops()) {
     const double span = (stretch.crop_end - stretch.crop_start) * last_from;
     return stretch.crop_start * last_from + (stretch.to == 1 ? span / 2 : position * span / last_to);
@@ -138,6 +133,21 @@ struct Tap {
   std::vector<double> weights;
 };
 
+// Zero times an infinity or NaN is NaN, so it matters which pixels are read with no weight. As in
+// onnxruntime, those are the neighbours of a plain interpolation. Any other tap that has no weight at
+// `output` reads what the heaviest one does, and takes half of its weight, which is exact.
+void reassign_weightless(const Method& method, std::vector<Tap>& taps, size_t output) {
+  for (Tap& tap : taps) {
+    if (tap.weights[output] != 0) continue;
+    Tap& heaviest =
+        *std::ranges::max_element(taps, {}, [&](const Tap& each) { return each.weights[output]; });
+    const bool is_past_edge = method.mode == "linear" && tap.positions[output] == heaviest.positions[output];
+    if (!method.antialias && !is_past_edge) continue;
+    tap.positions[output] = heaviest.positions[output];
+    tap.weights[output] = heaviest.weights[output] /= 2;
+  }
+}
+
 std::vector<Tap> filter_taps(const Method& method, const Stretch& stretch,
                              const std::vector<double>& coordinates) {
   const double narrowing = method.antialias ? std::min(stretch.scale(), 1.0) : 1;
@@ -145,7 +155,9 @@ std::vector<Tap> filter_taps(const Method& method, const Stretch& stretch,
   require_few_parts(2 * radius);
   require_short_table(2 * radius * stretch.to);
   std::vector<Tap> taps(2 * radius);
-  for (const double coordinate : coordinates) {
+  for (double coordinate : coordinates) {
+    if (method.mode == "linear" && !method.antialias)
+      coordinate = std::clamp<double>(coordinate, 0, static_cast<double>(stretch.from - 1));
     int64_t position = static_cast<int64_t>(std::floor(coordinate)) - radius + 1;
     double total = 0;
     for (Tap& tap : taps) {
@@ -160,6 +172,7 @@ std::vector<Tap> filter_taps(const Method& method, const Stretch& stretch,
   std::erase_if(taps, [](const Tap& tap) {
     return std::count(tap.weights.begin(), tap.weights.end(), 0) == tap.weights.size();
   });
+  for (size_t output = 0; output < coordinates.size(); ++output) reassign_weightless(method, taps, output);
   return taps;
 }
 
@@ -218,17 +231,10 @@ Value upsample(const OpNode& node) {
   return resize_axes(x, read_method(node, true), stretches);
 }
 
-// Where a scale gives a fractional length, ONNX aligns the corners of that length, and PyTorch those of the
-// whole pixels. Only the model's origin can tell which is meant; onnxruntime's quantizer hides it.
-bool aligns_whole_pixels(const Source& source) {
-  return source.producer_name == "pytorch" || source.producer_name == "onnx.quantize";
-}
-
 Value resize(const OpNode& node) {
   if (node.opset() < 11) return upsample(node);
   const Value x = node.input(0);
-  Method method = read_method(node, false);
-  method.whole_pixels = aligns_whole_pixels(node.context().source());
+  const Method method = read_method(node, false);
   const Shape axes = node.integers("axes", {});
   const std::string_view policy =
       node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});

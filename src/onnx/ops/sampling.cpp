@@ -19,13 +19,15 @@ Value reflected(Value position, int64_t extent, bool aligned) {
 Neighbours grid_neighbours(const OpNode& node, Value normalized, int64_t extent) {
   const bool aligned = node.flag("align_corners");
   const auto size = static_cast<double>(extent);
-  const Value coordinate = aligned ? (normalized + 1) / 2 * (size - 1) : ((normalized + 1) * size - 1) / 2;
+  const std::string_view padding = node.choice("padding_mode", {"zeros", "border", "reflection"});
+  Value coordinate = aligned ? (normalized + 1) / 2 * (size - 1) : ((normalized + 1) * size - 1) / 2;
+  // Further out every neighbour is the border too, and an infinite coordinate would have no weights.
+  if (padding == "border") coordinate = clamp(coordinate, -2.5, size + 1.5);
   const std::string_view mode = node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   Neighbours neighbours = {{map(Op::round, {coordinate})}};
   if (mode.ends_with("linear")) neighbours = linear_neighbours(coordinate);
   if (mode.ends_with("cubic")) neighbours = cubic_neighbours(coordinate);
 
-  const std::string_view padding = node.choice("padding_mode", {"zeros", "border", "reflection"});
   if (padding == "reflection") {
     for (Neighbour& neighbour : neighbours)
       neighbour.position = reflected(neighbour.position, extent, aligned);
@@ -92,8 +94,10 @@ Value deformable_convolution(const OpNode& node) {
     const Value regular = steps(sliding.taps[axis], 3 + axis, sliding.dilations[axis]) +
                           steps(positions[axis], 3 + rank + axis, sliding.strides[axis]) -
                           static_cast<double>(sliding.before[axis]);
-    axes.push_back(with_zeros_outside(linear_neighbours(regular + element_at(offsets, 3 + rank, axis)),
-                                      x.extent(axis + 2)));
+    const Value coordinate = regular + element_at(offsets, 3 + rank, axis);
+    axes.push_back(with_zeros_outside(linear_neighbours(coordinate), x.extent(axis + 2)));
+    // A sample at exactly -1 is outside, and does not read the first pixel with a weight of zero.
+    axes.back()[1].inside = *axes.back()[1].inside & less(-1, coordinate);
   }
   const Shape leading = {batch, sets, x.extent(1) / sets};
   const Sampler sampler = {reshape(x, joined({leading, extents_between(x, 2, x.rank())})),

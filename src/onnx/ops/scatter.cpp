@@ -11,15 +11,6 @@ namespace {
 // A table of each row's update is worth its memory if it is short, or not much longer than the updates.
 constexpr int64_t kShortTable = 4096, kMostRowsPerUpdatedElement = 8;
 
-// How an update combines with what is there. Without an op, it replaces it.
-std::optional<Op> reduction_of(const OpNode& node) {
-  const std::string_view name = node.choice("reduction", {"none", "add", "mul", "min", "max"});
-  for (const Op candidate : {Op::add, Op::mul, Op::min, Op::max}) {
-    if (outpace::name_of(candidate) == name) return candidate;
-  }
-  return std::nullopt;
-}
-
 Value combined(std::optional<Op> op, Value data, Value update) {
   if (!op) return update;
   if (data.dtype() != DType::boolean) return map(*op, {data, update});
@@ -121,7 +112,7 @@ int indexed_depth(Value data, Value indices, int axis) {
   return depth;
 }
 
-Value scatter_elements(const OpNode& node) {
+Value scatter_elements(const OpNode& node, std::optional<Op> op) {
   const Value data = node.input(0);
   const Value indices = node.input(1);
   const int axis = resolve_axis(node.integer("axis", 0), data.rank());
@@ -137,11 +128,10 @@ Value scatter_elements(const OpNode& node) {
     coordinates.push_back(other == axis ? reshape(given, extents_between(given, 0, depth))
                                         : iota(node.builder(), indices.extent(other), other, depth));
   }
-  return scatter_at(node, data, coordinates, extents_between(indices, 0, depth), node.input(2),
-                    reduction_of(node));
+  return scatter_at(node, data, coordinates, extents_between(indices, 0, depth), node.input(2), op);
 }
 
-Value scatter_tuples(const OpNode& node) {
+Value scatter_tuples(const OpNode& node, std::optional<Op> op) {
   const Value data = node.input(0);
   const Value tuples = as_matrix(node.input(1), node.input(1).rank() - 1);
   require(tuples.extent(1) <= data.rank(), "the indices name more axes than the data has");
@@ -151,36 +141,54 @@ Value scatter_tuples(const OpNode& node) {
     if (element_count(node.input(2).shape()) > 0)
       checked_indices(node, coordinates.back(), data.extent(axis));
   }
-  return scatter_at(node, data, coordinates, {tuples.extent(0)}, node.input(2), reduction_of(node));
+  return scatter_at(node, data, coordinates, {tuples.extent(0)}, node.input(2), op);
 }
 
-// A MaxPool's indices count in its input, which output_shape describes. In ONNX's own test, which feeds the
-// indices, they count in the shape that the attributes give, and output_shape pads that.
+// Scatters inputs 0 and 2. Without an op, an update replaces what is there.
+using Scattering = Value (*)(const OpNode& node, std::optional<Op> op);
+
+// What is there counts as one of the terms. The mean of integers is rounded down.
+Value scattered_mean(const OpNode& node, Scattering scattering) {
+  const Value data = node.input(0), updates = node.input(2);
+  require(data.dtype() != DType::boolean, "booleans have no mean");
+  const DType wide =
+      is_float(data.dtype()) || size_of(data.dtype()) == 8 ? widened(data).dtype() : DType::i64;
+  const auto added = [&](Value present, Value terms) {
+    return scattering(node.with_input(0, present).with_input(2, terms), Op::add);
+  };
+  const auto ones_like = [&](Value x) { return filled(node.builder(), DType::i64, x.shape(), 1); };
+  const Value sums = added(cast(data, wide), cast(updates, wide));
+  const Value counts = cast(added(ones_like(data), ones_like(updates)), wide);
+  if (is_float(wide)) return cast(sums / counts, data.dtype());
+  return cast(sums / counts - cast(less(map(Op::rem, {sums, counts}), 0), wide), data.dtype());
+}
+
+template <Scattering scattering>
+Value with_reduction(const OpNode& node) {
+  const std::string_view name = node.choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
+  if (name == "mean") return scattered_mean(node, scattering);
+  for (const Op op : {Op::add, Op::mul, Op::min, Op::max}) {
+    if (outpace::name_of(op) == name) return scattering(node, op);
+  }
+  return scattering(node, std::nullopt);
+}
+
+// The indices are row-major positions in the result.
 Value max_unpool(const OpNode& node) {
   const Value x = node.input(0);
   const Sliding sliding = read_sliding(node, node.required<Shape>("kernel_shape"));
   require_rank(x, sliding.rank() + 2, "the input");
   require(node.input(1).shape() == x.shape(), "the indices do not fit the input");
-  const std::optional<Shape> wanted =
-      node.has_input(2) ? std::optional(node.known_integers(2)) : std::nullopt;
-  require(!wanted || wanted->size() == x.rank(), "output_shape is of another rank than the input");
   Shape shape = x.shape();
-  Shape growth(x.rank(), 0);
   for (int axis = 0; axis < sliding.rank(); ++axis) {
     shape[axis + 2] = element_count({shape[axis + 2], sliding.strides[axis]}) - sliding.strides[axis] +
                       sliding.taps[axis] - sliding.before[axis] - sliding.after[axis];
   }
-  if (wanted && node.input(1).kind() != Kind::input && node.input(1).kind() != Kind::constant)
-    shape = *wanted;
-  for (int axis = 0; wanted && axis < x.rank(); ++axis) {
-    require((*wanted)[axis] >= 0, "output_shape is negative");
-    growth[axis] = (*wanted)[axis] - shape[axis];
-    if (growth[axis] < 0) refuse("output_shape is smaller than {}", outpace::to_string(shape));
-  }
-  checked_range(node, node.input(1), 0, element_count(wanted.value_or(shape)) - 1, "index");
+  if (node.has_input(2)) shape = node.known_integers(2);
+  require(shape.size() == x.rank(), "output_shape is of another rank than the input");
+  checked_range(node, node.input(1), 0, element_count(shape) - 1, "index");
   const Value zeros = filled(node.builder(), x.dtype(), {element_count(shape)}, 0);
-  const Value placed = scatter_at(node, zeros, {node.input(1)}, x.shape(), x, std::nullopt);
-  return pad(reshape(placed, shape), Shape(x.rank(), 0), growth, scalar_like(x, 0));
+  return reshape(scatter_at(node, zeros, {node.input(1)}, x.shape(), x, std::nullopt), shape);
 }
 
 }  // namespace
@@ -188,9 +196,9 @@ Value max_unpool(const OpNode& node) {
 OpTable scatter_ops() {
   return {
       {"MaxUnpool", max_unpool},
-      {"Scatter", scatter_elements},
-      {"ScatterElements", scatter_elements},
-      {"ScatterND", scatter_tuples},
+      {"Scatter", with_reduction<scatter_elements>},
+      {"ScatterElements", with_reduction<scatter_elements>},
+      {"ScatterND", with_reduction<scatter_tuples>},
   };
 }
 

@@ -44,7 +44,10 @@ Value cosine_window(const OpNode& node, double constant, double first, double se
 
 Value hann_window(const OpNode& node) { return cosine_window(node, 0.5, 0.5, 0); }
 
-Value hamming_window(const OpNode& node) { return cosine_window(node, 25.0 / 46, 21.0 / 46, 0); }
+Value hamming_window(const OpNode& node) {
+  if (node.opset() < 29) return cosine_window(node, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(node, node.real("alpha", 0.54F), node.real("beta", 0.46F), 0);
+}
 
 Value blackman_window(const OpNode& node) { return cosine_window(node, 0.42, 0.5, 0.08); }
 

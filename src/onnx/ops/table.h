@@ -8,9 +8,9 @@
 
 namespace outpace::onnx {
 
-// The opsets whose rules every operator follows.
+// The opsets whose rules the operators' functions follow. A node of an older one is respelled for them.
 constexpr int kOldestOpset = 7;
-constexpr int kNewestOpset = 28;
+constexpr int kNewestOpset = 29;
 
 // Builds one node's result or results. A function may return more than the node has outputs.
 using OpFunction = std::variant<Value (*)(const OpNode&), Bindings (*)(const OpNode&)>;
@@ -22,18 +22,26 @@ const std::map<std::string_view, OpTable>& op_tables();
 
 const OpFunction* find_operator(const SourceNode& node);  // null if it is unknown
 
-// The oldest opset whose rules for an operator of the default domain are followed.
-int oldest_opset_of(std::string_view op_type);
+Bindings apply_function(const OpFunction& function, const OpNode& node);
+
+// The first result of an operator of the default domain, for another that is written in it.
+Value as_standard(std::string_view op_type, const OpNode& node);
+
+// Applies an operator of the default domain to a node from before kOldestOpset.
+Bindings apply_respelled(std::string_view op_type, const OpNode& node);
 
 OpTable activation_ops();
 OpTable arithmetic_ops();
 OpTable attention_ops();
 OpTable control_flow_ops();
 OpTable convolution_ops();
+OpTable experimental_ops();
 OpTable gather_ops();
 OpTable generator_ops();
+OpTable gguf_ops();
 OpTable ngram_ops();
 OpTable normalization_ops();
+OpTable packing_ops();
 OpTable pooling_ops();
 OpTable product_ops();
 OpTable quantization_ops();
@@ -49,12 +57,21 @@ OpTable shape_ops();
 OpTable signal_ops();
 OpTable slicing_ops();
 
+// Of ai.onnx.ml.
+OpTable ml_feature_ops();
+OpTable ml_model_ops();
+
 // Of ai.onnx.preview.
 OpTable preview_ops();
 
 // Of com.microsoft.
 OpTable microsoft_attention_ops();
+OpTable microsoft_block_ops();
 OpTable microsoft_fused_ops();
 OpTable microsoft_quantized_ops();
+OpTable microsoft_recurrent_ops();
+
+// Of com.microsoft.nchwc.
+OpTable nchwc_ops();
 
 }  // namespace outpace::onnx

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <cmath>
 
 #include "onnx/ops/heads.h"
 #include "onnx/ops/helpers.h"
 #include "onnx/ops/index_checks.h"
+#include "onnx/ops/integer_products.h"
 #include "onnx/ops/slicing.h"
 #include "onnx/ops/table.h"
 
@@ -15,84 +17,132 @@ void refuse_flags(const OpNode& node, std::initializer_list<std::string_view> na
   }
 }
 
-// `inputs` and `outputs` are the numbers of those that are implemented.
-void refuse_beyond(const OpNode& node, int inputs, int outputs) {
-  for (int index = inputs; index < node.input_count(); ++index) {
-    if (node.has_input(index)) refuse("input {} is not implemented", index);
+void refuse_inputs(const OpNode& node, std::initializer_list<int> indices, std::string_view what) {
+  for (const int index : indices) {
+    if (node.has_input(index)) refuse("{} is not implemented", what);
   }
-  if (node.has_output(outputs)) refuse("output {} is not implemented", outputs);
 }
 
 double scale_of(const OpNode& node, Value query) {
   return node.real("scale", 0) != 0 ? node.real("scale", 0) : default_scale(query);
 }
 
-// From each sequence's end, perhaps followed by each one's start, or from a flag for each key or score.
-Value unpadded_keys(Value mask, int64_t batch, Value key) {
+// From a flag for each key or score, or from each sequence's end, perhaps followed by each one's start or by
+// running totals. A mask of rank 4 is a square for the longest sequence.
+Value unpadded_keys(Value mask, Value query, Value column) {
+  const int64_t batch = query.extent(0), queries = query.extent(kTimeAxis), keys = column.extent(kKeyAxis);
   if (mask.rank() == 2) return less(0, insert_axis(insert_axis(mask, 1), 1));
   if (mask.rank() == 3) return less(0, insert_axis(mask, 1));
-  if (mask.rank() != 1 || (mask.extent(0) != batch && mask.extent(0) != 2 * batch))
-    refuse("a mask of shape {} is not implemented", outpace::to_string(mask.shape()));
+  if (mask.rank() == 4)
+    return less(0, slice_axis(slice_axis(mask, kTimeAxis, keys - queries, queries), kKeyAxis, 0, keys));
+  const int64_t length = mask.rank() == 1 ? mask.extent(0) : -1;
+  require(length == batch || length == 2 * batch || length == 3 * batch + 2, "a mask cannot be of shape {}",
+          outpace::to_string(mask.shape()));
   const auto bound = [&](int64_t first) {
-    return along_axis(cast(slice_axis(mask, 0, first, batch), key.dtype()), 0, 4);
+    return along_axis(cast(slice_axis(mask, 0, first, batch), column.dtype()), 0, 4);
   };
-  const Value before_end = less(key, bound(0));
-  return mask.extent(0) == batch ? before_end : before_end & less_equal(bound(batch), key);
+  const Value before_end = less(column, bound(0));
+  return length == 2 * batch ? before_end & less_equal(bound(batch), column) : before_end;
 }
 
-// Attention and MultiHeadAttention have their bias at the same place, but not their mask.
-Value attend(const OpNode& node, Value query, Value key, Value value, int mask_index) {
-  const int64_t queries = query.extent(kTimeAxis), keys = key.extent(kTimeAxis);
+// Attention and MultiHeadAttention have their bias at the same place, but not their mask, which they define
+// as a number that is added.
+Scoring padded_scoring(const OpNode& node, Value query, int64_t keys, int mask_index) {
+  const int64_t queries = query.extent(kTimeAxis);
   const Value column = iota(node.builder(), keys, kKeyAxis, 4);
-  const Value zero = scalar_like(query, 0);
   const Value penalty = scalar_like(query, node.real("mask_filter_value", -10'000));
-  std::optional<Value> bias = node.optional_input(5);
+  Scoring scoring = {.scale = scale_of(node, query), .bias = node.optional_input(5)};
   if (node.has_input(mask_index)) {
-    const Value mask = select(unpadded_keys(node.input(mask_index), query.extent(0), column), zero, penalty);
-    bias = bias ? *bias + mask : mask;
+    const Value mask =
+        select(unpadded_keys(node.input(mask_index), query, column), scalar_like(query, 0), penalty);
+    scoring.bias = scoring.bias ? *scoring.bias + mask : mask;
   }
-  if (node.flag("unidirectional") && queries > 1) {
-    const Value row = iota(node.builder(), queries, kTimeAxis, 4) + static_cast<double>(keys - queries);
-    bias = select(less_equal(column, row), bias.value_or(zero), scalar_like(query, -kInfinity));
-  }
-  return merge_heads(attention(query, key, value, bias, {scale_of(node, query)}));
+  if (node.flag("unidirectional") && queries > 1)
+    scoring.show_only(less_equal(
+        column, iota(node.builder(), queries, kTimeAxis, 4) + static_cast<double>(keys - queries)));
+  return scoring;
 }
 
-Bindings projected_attention(const OpNode& node) {
-  refuse_flags(node, {"do_rotary", "past_present_share_buffer"});
-  node.ignore("rotary_embedding_dim");
-  refuse_beyond(node, 6, 2);
-  require_rank(node.input(0), 3, "the input");
-  Value packed = matmul(node.input(0), node.input(1));
+// As GPT-NeoX turns the first `width` elements of each head, for positions from `start` on.
+Value rotated_from(Value x, int64_t start, int64_t width) {
+  constexpr double kBase = 10'000;
+  const Value exponents = iota(*x.builder, width / 2, 2, 3, DType::f64) * (-2 / static_cast<double>(width));
+  const Value positions =
+      iota(*x.builder, x.extent(kTimeAxis), 1, 3, DType::f64) + static_cast<double>(start);
+  const Value angles = positions * map(Op::pow, {scalar_like(exponents, kBase), exponents});
+  return rotated(x, cast(map(Op::cos, {angles}), x.dtype()), cast(map(Op::sin, {angles}), x.dtype()), false);
+}
+
+// Attention, given the product of its input and its weights.
+Bindings attention_of_projections(const OpNode& node, Value packed) {
+  refuse_flags(node, {"past_present_share_buffer"});
+  require_rank(packed, 3, "the input");
   if (node.has_input(2)) packed = packed + node.input(2);
   const Shape widths = node.integers("qkv_hidden_sizes", Shape(3, packed.extent(2) / 3));
   require(widths.size() == 3, "qkv_hidden_sizes needs three elements");
   std::vector<Value> parts = split_into(packed, 2, widths);
   for (Value& part : parts) part = split_heads(part, node.required<int64_t>("num_heads"));
+  const int64_t rotary_width = node.integer("rotary_embedding_dim", 0);
+  for (int index = 0; index < 2 && node.flag("do_rotary"); ++index) {
+    parts[index] = rotated_from(parts[index], node.has_input(4) ? node.input(4).extent(3) : 0,
+                                rotary_width > 0 ? rotary_width : parts[index].extent(3));
+  }
   for (int index = 1; index < 3 && node.has_input(4); ++index)
     parts[index] = concat({element_at(node.input(4), 0, index - 1), parts[index]}, kTimeAxis);
-  const Value y = attend(node, parts[0], parts[1], parts[2], 3);
-  if (!node.has_output(1)) return {y};
+  const Scoring scoring = padded_scoring(node, parts[0], parts[1].extent(kTimeAxis), 3);
+  const Value y = merge_heads(attended(parts[0], parts[1], parts[2], scoring));
+  if (parts[1].shape() != parts[2].shape()) return {y};
   return {y, stack({parts[1], parts[2]}, 0)};
 }
 
+Bindings projected_attention(const OpNode& node) {
+  return attention_of_projections(node, matmul(node.input(0), node.input(1)));
+}
+
+Bindings quantized_attention(const OpNode& node) {
+  const Value sums = integer_matmul(centered(node.input(0), node.optional_input(6)),
+                                    centered(node.input(1), node.optional_input(7)));
+  const Value scale = widened(node.input(3)) * widened(node.input(4));
+  const OpNode plain =
+      node.with_inputs({Absent{}, Absent{}, node.binding(2), node.binding(5), node.binding(8)});
+  return attention_of_projections(plain, cast(cast(sums, DType::f32) * scale, node.input(3).dtype()));
+}
+
+// The query, key and value of MultiHeadAttention. Its last input of rank 5 packs those that are missing, as
+// [batch, time, head, part, size].
+std::vector<Value> unpacked_parts(const OpNode& node) {
+  std::vector<Value> parts;
+  for (int index = 0; parts.size() < 3; ++index) {
+    const Value x = node.input(index);
+    if (x.rank() != 5) parts.push_back(x);
+    for (int part = 0; x.rank() == 5 && part < 3 - index; ++part)
+      parts.push_back(reshape(element_at(x, 3, part), {x.extent(0), x.extent(1), x.extent(2) * x.extent(4)}));
+  }
+  require_rank(parts[0], 3, "the query");
+  return parts;
+}
+
 Bindings multi_head_attention(const OpNode& node) {
-  refuse_beyond(node, 8, 3);
-  if (!node.has_input(2)) refuse("packed queries, keys and values are not implemented");
-  require_rank(node.input(0), 3, "the query");
-  const auto heads = [&](int index) {
-    Value x = node.input(index);
+  refuse_inputs(node, {8, 9}, "a buffer that past and present share");
+  std::vector<Value> parts = unpacked_parts(node);
+  const int64_t width = parts[0].extent(2);
+  for (int index = 0; index < 3; ++index) {
+    Value& x = parts[index];
     // Keys and values that come split have their bias already.
-    if (node.has_input(3) && x.rank() == 3)
-      x = x + slice_axis(node.input(3), 0, index * node.input(0).extent(2), x.extent(2));
+    if (node.has_input(3) && x.rank() == 3) x = x + slice_axis(node.input(3), 0, index * width, x.extent(2));
     x = split_heads(x, node.required<int64_t>("num_heads"));
-    return index > 0 && node.has_input(5 + index) ? concat({node.input(5 + index), x}, kTimeAxis) : x;
-  };
-  const Value key = heads(1), value = heads(2);
-  if (node.flag("unidirectional") && node.input(0).extent(1) > 1 &&
-      split_heads(node.input(1), key.extent(1)).extent(kTimeAxis) != node.input(0).extent(1))
+  }
+  const Value query = parts[0];
+  if (node.flag("unidirectional") && query.extent(kTimeAxis) > 1 &&
+      parts[1].extent(kTimeAxis) != query.extent(kTimeAxis))
     refuse("unidirectional attention needs as many new keys as queries");
-  return {attend(node, heads(0), key, value, 4), key, value};
+  const auto present = [&](int index) {
+    return node.has_input(5 + index) ? concat({node.input(5 + index), parts[index]}, kTimeAxis)
+                                     : parts[index];
+  };
+  const Value key = present(1), value = present(2);
+  const Scoring scoring = padded_scoring(node, query, key.extent(kTimeAxis), 4);
+  return {merge_heads(attended(query, key, value, scoring)), key, value, scoring.logits(query, key)};
 }
 
 // `positions` are [batch, time].
@@ -138,48 +188,92 @@ Value appended(const std::optional<Value>& past, Value fresh, Value used, int64_
   return select(less(source, 0), pad_axis(*past, kTimeAxis, 0, length - past->extent(kTimeAxis)), written);
 }
 
-Value grouped_bias(const OpNode& node, Value query, Value row, int64_t keys) {
-  const Value column = iota(node.builder(), keys, kKeyAxis, 4);
-  Value visible = less_equal(column, row);
-  if (const int64_t window = node.integer("local_window_size", -1); window >= 0)
-    visible = visible & less(row - column, static_cast<double>(window));
-  Value bias = scalar_like(query, 0);
+// `row` is the position of each query, and `lengths` the number of keys in each sequence.
+Scoring grouped_scoring(const OpNode& node, Value query, Value row, Value lengths, int64_t keys) {
+  Scoring scoring = {scale_of(node, query), node.real("softcap", 0)};
   if (node.has_input(10))
-    bias = pad_axis(node.input(10), kKeyAxis, 0, keys - node.input(10).extent(kKeyAxis));
-  return select(visible, bias, scalar_like(query, -kInfinity));
+    scoring.bias = pad_axis(node.input(10), kKeyAxis, 0, keys - node.input(10).extent(kKeyAxis));
+  const Value column = iota(node.builder(), keys, kKeyAxis, 4);
+  scoring.show_only(less(column, along_axis(lengths, 0, 4)));
+  if (node.flag("causal", true)) scoring.show_only(less_equal(column, row));
+  // A query in the padding of a prompt keeps the window of the last real one, so that it sees a key.
+  const Value last = map(Op::min, {row, along_axis(lengths, 0, 4) - 1});
+  if (const int64_t window = node.integer("local_window_size", -1); window >= 0)
+    scoring.show_only(less(last - column, static_cast<double>(window)));
+  return scoring;
+}
+
+// A sink is one more score for each head, which has no value. Smoothing is a sink of zero.
+Value weights_beside_sinks(const OpNode& node, Value logits) {
+  const bool smooths = node.integer("smooth_softmax", 0) > 0;
+  if (!smooths && !node.has_input(11)) return softmax(logits, kKeyAxis);
+  const Value sink = node.has_input(11) ? along_axis(node.input(11), 1, 4) : scalar_like(logits, 0);
+  const Value all =
+      concat({logits, broadcast(sink, joined({extents_between(logits, 0, kKeyAxis), {1}}))}, kKeyAxis);
+  return slice_axis(softmax(all, kKeyAxis), kKeyAxis, 0, logits.extent(kKeyAxis));
+}
+
+// The query (0) or the key (1), normalized and rotated as the node says.
+Value positioned(const OpNode& node, Value x, int which, Value row, bool is_prompt) {
+  const double epsilon = node.real("qk_norm_epsilon", 1e-6F);
+  if (node.has_input(14 + which)) x = norm(x, {{3}, epsilon, false}) * node.input(14 + which);
+  const bool interleaved = node.flag("rotary_interleaved");
+  if (!node.flag("do_rotary")) return x;
+  Value positions = drop_axes(row, {1, 3});
+  if (node.has_input(9))
+    positions = is_prompt ? positions + slice_axis(along_axis(node.input(9), 0, 1), 0, 0, 1) : node.input(9);
+  checked_indices(node, positions, node.input(7).extent(0), "position");
+  return rotated_at(x, positions, node.input(7), node.input(8), interleaved);
 }
 
 Bindings group_query_attention(const OpNode& node) {
-  refuse_flags(node, {"smooth_softmax", "qk_output"});
-  refuse_beyond(node, 11, 3);
+  refuse_flags(node, {"sliding_window_cache"});
+  refuse_inputs(node, {12, 13}, "a quantized cache");
+  for (const std::string_view name : {"k_quant_type", "v_quant_type"}) node.choice(name, {"NONE"});
+  node.ignore("kv_cache_bit_width");
   std::vector<Value> parts = grouped_heads(node);
   const int64_t queries = parts[0].extent(kTimeAxis), total = node.known_integer(6);
   const int64_t length = std::max(total, node.has_input(3) ? node.input(3).extent(kTimeAxis) : 0);
-  checked_range(node, node.input(5), 0, length - 1, "entry of seqlens_k");
+  const Value lengths =
+      cast(checked_range(node, node.input(5), 0, length - 1, "entry of seqlens_k"), DType::i64) + 1;
   // A prompt starts the cache, even where it is padded.
+  const bool is_prompt = queries == total;
   const Value used =
-      queries == total ? node.builder().scalar(DType::i64, 0)
-                       : along_axis(cast(node.input(5), DType::i64), 0, 4) + static_cast<double>(1 - queries);
+      is_prompt ? scalar_like(lengths, 0) : along_axis(lengths, 0, 4) - static_cast<double>(queries);
   const Value row = used + iota(node.builder(), queries, kTimeAxis, 4);
 
-  const bool interleaved = node.flag("rotary_interleaved");
-  for (int index = 0; index < 2 && node.flag("do_rotary"); ++index) {
-    const Value positions = node.has_input(9) && queries != total ? node.input(9) : drop_axes(row, {1, 3});
-    const Value offset = node.has_input(9) && queries == total
-                             ? slice_axis(along_axis(node.input(9), 0, 1), 0, 0, 1)
-                             : scalar_like(positions, 0);
-    checked_indices(node, positions + offset, node.input(7).extent(0), "position");
-    parts[index] = rotated_at(parts[index], positions + offset, node.input(7), node.input(8), interleaved);
-  }
+  for (int index = 0; index < 2; ++index)
+    parts[index] = positioned(node, parts[index], index, row, is_prompt);
   for (int index = 1; index < 3; ++index)
     parts[index] = appended(node.optional_input(2 + index), parts[index], used, length);
 
-  const Value query = parts[0], bias = grouped_bias(node, query, row, length);
-  const Value key = repeat_heads(parts[1], query.extent(1)), value = repeat_heads(parts[2], query.extent(1));
-  const double scale = scale_of(node, query), cap = node.real("softcap", 0);
-  if (cap <= 0) return {merge_heads(attention(query, key, value, bias, {scale})), parts[1], parts[2]};
-  const Value scores = map(Op::tanh, {matmul(query, transposed(key)) * (scale / cap)}) * cap;
-  return {merge_heads(matmul(softmax(scores + bias, kKeyAxis), value)), parts[1], parts[2]};
+  const Value query = parts[0], key = repeat_heads(parts[1], query.extent(1));
+  const Value value = repeat_heads(is_prompt ? up_to_lengths(parts[2], lengths) : parts[2], query.extent(1));
+  const Scoring scoring = grouped_scoring(node, query, row, lengths, length);
+  const Value weights = weights_beside_sinks(node, scoring.logits(query, key));
+  const Value exposed = node.integer("qk_output", 0) == 2 ? weights : scoring.logits(query, key);
+  return {merge_heads(matmul(weights, value)), parts[1], parts[2], slice_axis(exposed, kKeyAxis, 0, total)};
+}
+
+// T5's bias by the distance from query to key: the nearer buckets hold one distance each, and the others grow
+// geometrically. The table is declared [bucket, head], but stored head by head.
+Value relative_position_bias(const OpNode& node) {
+  const Value table = node.input(0);
+  require_rank(table, 2, "the table");
+  const bool both_ways = node.flag("is_bidirectional");
+  const int64_t buckets = table.extent(0) / (both_ways ? 2 : 1), exact = buckets / 2;
+  const int64_t farthest = node.required<int64_t>("max_distance");
+  require(exact > 0 && farthest > exact, "the table or max_distance is too small");
+  const Value ahead =
+      iota(node.builder(), node.known_integer(2), 1, 2) - iota(node.builder(), node.known_integer(1), 0, 2);
+  const Value distance = both_ways ? map(Op::abs, {ahead}) : maximum(-ahead, 0);
+  const auto near = static_cast<double>(exact);
+  const Value share =
+      map(Op::log, {cast(distance, DType::f32) / near}) / std::log(static_cast<double>(farthest) / near);
+  const Value far = cast(share * static_cast<double>(buckets - exact), DType::i64) + near;
+  Value bucket = select(less(distance, near), distance, minimum(far, static_cast<double>(buckets - 1)));
+  if (both_ways) bucket = bucket + cast(less(0, ahead), DType::i64) * static_cast<double>(buckets);
+  return take(reshape(table, {1, table.extent(1), table.extent(0)}), bucket, 2);
 }
 
 }  // namespace
@@ -189,6 +283,8 @@ OpTable microsoft_attention_ops() {
       {"Attention", projected_attention},
       {"GroupQueryAttention", group_query_attention},
       {"MultiHeadAttention", multi_head_attention},
+      {"QAttention", quantized_attention},
+      {"RelativePositionBias", relative_position_bias},
       {"RotaryEmbedding", microsoft_rotary_embedding},
   };
 }

@@ -1,6 +1,8 @@
 #include "onnx/ops/activation.h"
 #include "onnx/ops/helpers.h"
 #include "onnx/ops/index_checks.h"
+#include "onnx/ops/slicing.h"
+#include "onnx/ops/sliding.h"
 #include "onnx/ops/table.h"
 
 // What onnxruntime's optimizer fuses, taken apart again.
@@ -18,34 +20,80 @@ Value biased_gelu(const OpNode& node) {
 
 Value quick_gelu(const OpNode& node) { return swish(node.input(0), node.real("alpha", 1.702F)); }
 
-Value as_standard(const OpNode& node, std::string_view op_type) {
-  return std::get<Value (*)(const OpNode&)>(op_tables().at("").at(op_type))(node);
+// The node's `activation` names an operator, and `parameters` holds that one's attributes.
+Value activated(const OpNode& node, const OpNode& parameters, Value x) {
+  const std::string_view name = node.choice(
+      "activation", {"", "Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "ParametricSoftplus", "Relu",
+                     "ScaledTanh", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu"});
+  return name.empty() ? x : as_standard(name, parameters.with_inputs({x}));
 }
 
-Value activated(const OpNode& node, Value x, const std::vector<double>& parameters) {
-  const std::string_view name =
-      node.choice("activation", {"", "Relu", "Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid"});
-  if (name.empty()) return x;
-  if (name == "Relu") return maximum(x, 0);
-  if (name == "Tanh" || name == "Sigmoid") return map(name == "Tanh" ? Op::tanh : Op::sigmoid, {x});
-  require(parameters.size() >= (name == "LeakyRelu" ? 1 : 2), "{} lacks its parameters", name);
-  if (name == "LeakyRelu") return leaky_relu(x, parameters[0]);
-  return (name == "Clip" ? clamp : hard_sigmoid)(x, parameters[0], parameters[1]);
-}
-
+// The activation's parameters are a list here.
 Value fused_convolution(const OpNode& node) {
-  std::vector<double> parameters;
-  if (const auto* given = node.find<std::vector<float>>("activation_params"))
-    parameters.assign(given->begin(), given->end());
-  return activated(node, plus_input(node, as_standard(node, "Conv"), 3), parameters);
+  const Value y = plus_input(node, as_standard("Conv", node), 3);
+  const auto* name = node.find<std::string>("activation");
+  const auto* given = node.find<std::vector<float>>("activation_params");
+  const auto parameter = [&](size_t index) {
+    require(given != nullptr && index < given->size(), "{} lacks its parameters", *name);
+    return (*given)[index];
+  };
+  if (name == nullptr) return y;
+  if (*name == "Clip") return clamp(y, parameter(0), parameter(1));
+  if (*name == "HardSigmoid") return hard_sigmoid(y, parameter(0), parameter(1));
+  if (*name == "LeakyRelu") return leaky_relu(y, parameter(0));
+  node.choice("activation", {"", "HardSwish", "Relu", "Sigmoid", "Tanh"});
+  return activated(node, node, y);
 }
 
 Value fused_gemm(const OpNode& node) {
-  std::vector<double> parameters;
-  for (const std::string_view name : {"activation_alpha", "activation_beta"}) {
-    if (const auto* given = node.find<float>(name)) parameters.push_back(*given);
-  }
-  return activated(node, as_standard(node, "Gemm"), parameters);
+  for (const std::string_view name : {"activation_alpha", "activation_beta", "activation_gamma"})
+    node.ignore(name);
+  return activated(node, node.with_attributes_after("activation_"), as_standard("Gemm", node));
+}
+
+Value product_with_gelu(const OpNode& node) {
+  return map(Op::gelu_tanh, {plus_input(node, matmul(node.input(0), node.input(1)), 2)});
+}
+
+Value biased_sum(const OpNode& node) { return node.input(0) + node.input(1) + node.input(2); }
+
+Value biased_geglu(const OpNode& node) {
+  const Value x = node.input(0) + node.input(1);
+  const std::vector<Value> halves = split_into(x, resolve_axis(-1, x.rank()), Shape(2, x.extent(-1) / 2));
+  return halves[0] * map(Op::gelu, {halves[1]});
+}
+
+// The weights have their channels last too.
+Value channels_last_convolution(const OpNode& node) {
+  return channels_last(as_standard(
+      "Conv",
+      node.with_input(0, channels_first(node.input(0))).with_input(1, channels_first(node.input(1)))));
+}
+
+// `x` has its channels first, and the result has them where the node's input does.
+Value activated_group_norm(const OpNode& node, Value x) {
+  const Attribute groups = node.required<int64_t>("groups");
+  const OpNode standard =
+      node.with_inputs({x, cast(node.input(1), x.dtype()), cast(node.input(2), x.dtype())});
+  Value y = as_standard("GroupNormalization", standard.with_attribute("num_groups", groups).at_opset(21));
+  if (node.flag("activation")) y = swish(y, 1);
+  return node.flag("channels_last", true) ? channels_last(y) : y;
+}
+
+Value with_channels_first(const OpNode& node, Value x) {
+  return node.flag("channels_last", true) ? channels_first(x) : x;
+}
+
+Value group_norm(const OpNode& node) {
+  return activated_group_norm(node, with_channels_first(node, node.input(0)));
+}
+
+Bindings skip_group_norm(const OpNode& node) {
+  const Value x = with_channels_first(node, node.input(0)), skip = node.input(3);
+  Value sum = x + (skip.rank() == 2 ? reshape(skip, joined({skip.shape(), {1, 1}}))
+                                    : with_channels_first(node, skip));
+  sum = add_channel_bias(sum, node.optional_input(4));
+  return {activated_group_norm(node, sum), node.flag("channels_last", true) ? channels_last(sum) : sum};
 }
 
 Value fused_product(const OpNode& node) {
@@ -66,9 +114,13 @@ Value normalized(const OpNode& node, Value x, int gain_index, bool centered) {
 
 template <bool centered>
 Bindings skip_normalization(const OpNode& node) {
-  if (node.has_output(1) || node.has_output(2)) refuse("the statistics for training are not implemented");
   const Value sum = plus_input(node, node.input(0), centered ? 4 : 3) + node.input(1);
-  return {normalized(node, sum, 2, centered), Absent{}, Absent{}, sum};
+  const Axes last = {resolve_axis(-1, sum.rank())};
+  const Value wide = cast(sum, DType::f32), center = mean(wide, last);
+  const Value deviation = centered ? wide - center : wide;
+  const Value magnitude = map(Op::sqrt, {mean(deviation * deviation, last) + node.real("epsilon", 1e-12F)});
+  return {normalized(node, sum, 2, centered),
+          centered ? center : broadcast(scalar_like(wide, 0), center.shape()), 1.0 / magnitude, sum};
 }
 
 Bindings embedding_normalization(const OpNode& node) {
@@ -88,16 +140,23 @@ Bindings embedding_normalization(const OpNode& node) {
 
 OpTable microsoft_fused_ops() {
   return {
+      {"BiasAdd", biased_sum},
       {"BiasGelu", biased_gelu<Op::gelu>},
+      {"BiasSplitGelu", biased_geglu},
       {"EmbedLayerNormalization", embedding_normalization},
       {"FastGelu", biased_gelu<Op::gelu_tanh>},
       {"FusedConv", fused_convolution},
       {"FusedGemm", fused_gemm},
       {"FusedMatMul", fused_product},
       {"Gelu", biased_gelu<Op::gelu>},
+      {"GemmFastGelu", product_with_gelu},
+      {"GroupNorm", group_norm},
+      {"NhwcConv", channels_last_convolution},
       {"QuickGelu", quick_gelu},
+      {"SkipGroupNorm", skip_group_norm},
       {"SkipLayerNormalization", skip_normalization<true>},
       {"SkipSimplifiedLayerNormalization", skip_normalization<false>},
+      {"TransposeMatMul", fused_product},
   };
 }
 

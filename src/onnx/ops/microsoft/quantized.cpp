@@ -1,92 +1,27 @@
-#include <cmath>
-
 #include "onnx/ops/activation.h"
-#include "onnx/ops/bits.h"
 #include "onnx/ops/helpers.h"
-#include "onnx/ops/index_checks.h"
 #include "onnx/ops/integer_products.h"
-#include "onnx/ops/narrow.h"
 #include "onnx/ops/quantization.h"
 #include "onnx/ops/table.h"
 
-// What onnxruntime's quantizers write.
+// Operators on 8-bit numbers, as onnxruntime's quantizers and optimizer write them.
 namespace outpace::onnx {
 namespace {
 
-int bits_per_weight(const OpNode& node) {
-  const int64_t bits = node.integer("bits", 4);
-  if (bits != 2 && bits != 4 && bits != 8) refuse("weights of {} bits are not implemented", bits);
-  return static_cast<int>(bits);
-}
-
-// The first `count` numbers in the bytes of each row, from the low bits up.
-Value unpacked(Value bytes, int bits, int64_t count) {
-  const int axis = bytes.rank() - 1;
-  const Value places = iota(*bytes.builder, 8 / bits, 0, 1, DType::u8) * bits;
-  const Value numbers = low_bits(map(Op::shift_right, {insert_axis(bytes, axis + 1), places}), bits);
-  const Shape shape = joined({extents_between(bytes, 0, axis), {bytes.extent(axis) * (8 / bits)}});
-  return slice_axis(reshape(numbers, shape), axis, 0, count);
-}
-
-// `zero_points` is a scalar, or has the shape of `scales`.
-Value dequantized_blocks(Value x, Value scales, Value zero_points, int axis, int64_t block) {
-  const auto covering = [&](Value parameter) {
-    return repeated_in_blocks(broadcast(cast(parameter, DType::f32), scales.shape()), x, axis, block);
-  };
-  return cast((cast(x, DType::f32) - covering(zero_points)) * covering(scales), scales.dtype());
-}
-
-Value rows_of(Value x, int64_t rows) { return reshape(x, {rows, element_count(x.shape()) / rows}); }
-
-Value product_with_blocks(const OpNode& node) {
-  node.ignore("accuracy_level");  // permits rounding the activations
-  if (node.has_input(4)) refuse("g_idx is not implemented");
-  const int bits = bits_per_weight(node);
-  const int64_t columns = node.required<int64_t>("N");
-  require(columns > 0, "N must be positive");
-  const Value scales = rows_of(node.input(2), columns);
-  Value zero_points = node.builder().scalar(DType::f32, std::ldexp(1, bits - 1));
-  if (node.has_input(3)) zero_points = rows_of(node.input(3), columns);
-  if (zero_points.dtype() == DType::u8) zero_points = unpacked(zero_points, bits, scales.extent(1));
-  const Value numbers = unpacked(rows_of(node.input(1), columns), bits, node.required<int64_t>("K"));
-  const Value weights =
-      dequantized_blocks(numbers, scales, zero_points, 1, node.required<int64_t>("block_size"));
-  const Value y = matmul(node.input(0), transposed(weights));
-  return node.has_input(5) ? y + node.input(5) : y;
-}
-
-Value gather_from_blocks(const OpNode& node) {
-  const bool is_packed = type_of(node.binding(0)) == ElementType::u8;
-  const int bits = bits_per_weight(node);
-  const Value scales = node.input(2);
-  Value numbers = numbers_of(node.binding(0));
-  Value zero_points = node.has_input(3)
-                          ? numbers_of(node.binding(3))
-                          : node.builder().scalar(DType::f32, is_packed ? std::ldexp(1, bits - 1) : 0);
-  if (is_packed) numbers = unpacked(numbers, bits, numbers.extent(-1) * (8 / bits));
-  if (is_packed && node.has_input(3)) zero_points = unpacked(zero_points, bits, scales.extent(-1));
-  const int axis = resolve_axis(node.integer("quantize_axis", 1), numbers.rank());
-  const Value table = dequantized_blocks(numbers, scales, zero_points, axis, node.integer("block_size", 128));
-  const int gathered = resolve_axis(node.integer("gather_axis", 0), table.rank());
-  return take(table, checked_indices(node, node.input(1), table.extent(gathered)), gathered);
-}
-
-Value scaled_product(Value left, Value right, Value scale, const std::optional<Value>& bias) {
-  const Value y = cast(cast(integer_matmul(left, right), DType::f32) * widened(scale), scale.dtype());
-  return bias ? y + *bias : y;
+Value plus_bias(const OpNode& node, Value y, int index) {
+  return node.has_input(index) ? y + node.input(index) : y;
 }
 
 Value product_to_floats(const OpNode& node) {
-  return scaled_product(centered(node.input(0), node.optional_input(4)),
-                        centered(node.input(1), node.optional_input(5)), node.input(2) * node.input(3),
-                        node.optional_input(6));
+  const Value sums = integer_matmul(centered(node.input(0), node.optional_input(4)),
+                                    centered(node.input(1), node.optional_input(5)));
+  const Value scale = node.input(2) * node.input(3);
+  return plus_bias(node, cast(cast(sums, DType::f32) * widened(scale), scale.dtype()), 6);
 }
 
 Value dynamically_quantized_product(const OpNode& node) {
-  const Quantized left = quantized_dynamically(node.input(0));
-  return scaled_product(centered(left.numbers, left.zero_point),
-                        centered(node.input(1), node.optional_input(3)), left.scale * node.input(2),
-                        node.optional_input(4));
+  const Value steps = centered(node.input(1), node.optional_input(3));
+  return plus_bias(node, dynamically_quantized_matmul(node.input(0), steps, node.input(2)), 4);
 }
 
 // The QLinear operators follow a tensor with its scale and its zero point, and give those of the result.
@@ -121,6 +56,47 @@ Value global_average_of(const OpNode& node, Value x) {
   return mean(x, node.flag("channels_last") ? axes_between(1, x.rank() - 1) : axes_between(2, x.rank()));
 }
 
+// Applies a standard operator, for which the channels of `x` come first.
+Value in_layout(std::string_view op_type, const OpNode& node, Value x, bool is_channels_last) {
+  const Value y = as_standard(op_type, node.with_input(0, is_channels_last ? channels_first(x) : x));
+  return is_channels_last ? channels_last(y) : y;
+}
+
+Value window_average_of(const OpNode& node, Value x) {
+  return in_layout("AveragePool", node, x, node.flag("channels_last"));
+}
+
+Value channels_last_max_pool(const OpNode& node) { return in_layout("MaxPool", node, node.input(0), true); }
+
+Value quantized_convolution_in_any_layout(const OpNode& node) {
+  return in_layout("QLinearConv", node, node.input(0), node.flag("channels_last"));
+}
+
+// onnxruntime takes the result to have a whole number of steps.
+Bindings quantized_softmax(const OpNode& node) {
+  const int opset = node.required<int64_t>("opset") < 13 ? 12 : 13;
+  const Value shares = as_standard("Softmax", node.with_inputs({real_input(node, 0)}).at_opset(opset));
+  const Value steps = shares * map(Op::floor, {1.0 / reshape(node.input(3), {})});
+  return quantized_result(node.with_input(3, scalar_like(steps, 1)), steps, 3, node.input(0).dtype());
+}
+
+Bindings quantized_selection(const OpNode& node) {
+  return quantized_result(node, select(node.input(0), real_input(node, 1), real_input(node, 4)), 7,
+                          node.input(1).dtype());
+}
+
+// Inputs 2 to 6 are the tables, the gain and the bias. Their scales follow the mask, and then their zero
+// points.
+Bindings quantized_embedding(const OpNode& node) {
+  Bindings inputs;
+  for (int index = 0; index < 8; ++index) inputs.push_back(node.binding(index));
+  for (int index = 2; index < 7; ++index) {
+    if (node.has_input(index))
+      inputs[index] = centered(node.input(index), node.optional_input(index + 11)) * node.input(index + 6);
+  }
+  return apply_function(microsoft_fused_ops().at("EmbedLayerNormalization"), node.with_inputs(inputs));
+}
+
 Bindings quantized_concat(const OpNode& node) {
   std::vector<Value> parts = {real_input(node, 2)};
   for (int index = 5; index < node.input_count(); index += 3) parts.push_back(real_input(node, index));
@@ -146,16 +122,20 @@ OpTable microsoft_quantized_ops() {
   return {
       {"DequantizeLinear", quantization_ops().at("DequantizeLinear")},
       {"DynamicQuantizeMatMul", dynamically_quantized_product},
-      {"GatherBlockQuantized", gather_from_blocks},
       {"MatMulIntegerToFloat", product_to_floats},
-      {"MatMulNBits", product_with_blocks},
+      {"NhwcMaxPool", channels_last_max_pool},
+      {"QEmbedLayerNormalization", quantized_embedding},
       {"QGemm", quantized_gemm},
       {"QLinearAdd", quantized_binary<Op::add>},
+      {"QLinearAveragePool", quantized_unary<window_average_of>},
       {"QLinearConcat", quantized_concat},
+      {"QLinearConv", quantized_convolution_in_any_layout},
       {"QLinearGlobalAveragePool", quantized_unary<global_average_of>},
       {"QLinearLeakyRelu", quantized_unary<leaky_relu_of>},
       {"QLinearMul", quantized_binary<Op::mul>},
       {"QLinearSigmoid", quantized_unary<sigmoid_of>},
+      {"QLinearSoftmax", quantized_softmax},
+      {"QLinearWhere", quantized_selection},
       {"QuantizeLinear", quantization_ops().at("QuantizeLinear")},
   };
 }
