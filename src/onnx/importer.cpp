@@ -29,16 +29,15 @@ int64_t version_of(const Source& source, const std::string& domain) {
   return 0;
 }
 
-void check_opset(int64_t opset, int oldest) {
+void check_opset(int64_t opset) {
   if (opset == 0)
     fail(ErrorKind::invalid_model,
          "the model does not say which ONNX opset it uses; its file may be cut short");
-  if (opset < oldest || opset > kNewestOpset) {
+  if (opset < 1 || opset > kNewestOpset) {
     fail(ErrorKind::unsupported,
-         "the model uses opset {}, and opsets {} to {} are supported; export it for one of those, or convert "
-         "it "
-         "with onnx.version_converter",
-         opset, kOldestOpset, kNewestOpset);
+         "the model uses opset {}, and opsets 1 to {} are supported; export it for one of those, or convert "
+         "it with onnx.version_converter",
+         opset, kNewestOpset);
   }
 }
 
@@ -92,7 +91,7 @@ class Importer final : public TracingContext {
     check_types(source_.graph.outputs, "output");
     const std::map<std::string, Shape> shapes = resolve_shapes(source_, given);
     Scope scope{.opset = default_opset(source_.opsets, 0)};
-    if (scope.opset != 0) check_opset(scope.opset, 1);
+    if (scope.opset != 0) check_opset(scope.opset);
     add_inputs(shapes, scope);
     require(!source_.graph.outputs.empty(), "the model has no outputs");
 
@@ -210,9 +209,10 @@ class Importer final : public TracingContext {
                            ? call(*function, node, inputs)
                            : as_current(node, inputs, [&] { return apply_operator(node, inputs); });
     for (size_t index = results.size(); index < node.outputs.size(); ++index) {
-      require(node.outputs[index].empty(), "it names {} outputs but has {}", node.outputs.size(),
-              results.size());
+      require(node.outputs[index].empty() || !scope_->schedule->reads(node.outputs[index]),
+              "it names {} outputs but has {}", node.outputs.size(), results.size());
     }
+    if (results.size() < node.outputs.size()) results.resize(node.outputs.size());
     return results;
   }
 
@@ -221,9 +221,10 @@ class Importer final : public TracingContext {
       return apply_custom(*custom, node, inputs);
     const OpFunction* entry = find_operator(node);
     if (entry == nullptr) throw Blocked{};
-    if (node.domain.empty()) check_opset(scope_->opset, oldest_opset_of(node.op_type));
+    if (node.domain.empty()) check_opset(scope_->opset);
     const OpNode op_node(*this, node, static_cast<int>(scope_->opset), inputs, attributes_of(node));
-    Bindings results = std::visit([&](auto function) { return Bindings{function(op_node)}; }, *entry);
+    const bool is_old = node.domain.empty() && scope_->opset < kOldestOpset;
+    Bindings results = is_old ? apply_respelled(node.op_type, op_node) : apply_function(*entry, op_node);
     if (const std::optional<std::string_view> name = op_node.first_unread_attribute()) {
       refuse("attribute '{}' is not implemented for opset {}", *name, scope_->opset);
     }
