@@ -95,6 +95,8 @@ bool fold_into_layer(Editor& editor, const SourceNode& node, size_t data) {
       weights->shape().size() < 2 || weights->size() == 0) {
     return false;
   }
+  // From opset 29 a Gemm takes any rank, and its columns are then not axis 1.
+  if (is_op(layer, {"Gemm"}) && editor.opset() >= 29 && editor.operand(*layer, 0).rank() != 2) return false;
   const int64_t channels = weights->shape()[axis];
   const auto map = channel_map_of(editor, node, data, channels, static_cast<int>(weights->shape().size()));
   std::optional<PerChannel> bias = input_name(*layer, 2).empty()
