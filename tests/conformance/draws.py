@@ -12,7 +12,7 @@ from onnx import defs, helper, numpy_helper
 T = TypeVar("T")
 Array = np.typing.NDArray[Any]
 
-MICROSOFT = "com.microsoft"
+MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
 OLDEST_OPSET, NEWEST_OPSET = 7, 25  # of those that onnxruntime knows too
 TYPES = {"float": "f4", "double": "f8", "float16": "f2", "bool": "?"} | {
     f"{sign}int{8 * size}": f"{sign or 'i'}{size}" for sign in ("", "u") for size in (1, 2, 4, 8)
@@ -134,7 +134,11 @@ class Draw:
             [helper.make_empty_tensor_value_info(name) for name in results if name],
             constants,
         )
-        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(MICROSOFT, 1)]
+        opsets = [
+            helper.make_opsetid("", self.opset),
+            helper.make_opsetid(MICROSOFT, 1),
+            helper.make_opsetid(ML, 3),
+        ]
         return Drawn(helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds)
 
 

@@ -28,6 +28,8 @@ def gemm(d: Draw) -> Drawn:
 def einsum(d: Draw) -> Drawn:
     extents, dots, dtype = dict(zip("aBcd", d.shape(4, 4), strict=True)), d.pick("", "..."), d.dtype()
     terms = ["".join(d.pick(*extents) for _ in range(d.integer(1, 3))) for _ in range(d.integer(1, 3))]
+    if any(len(set(term)) < len(term) for term in terms):  # onnxruntime crashes on an empty diagonal
+        extents = {label: max(extent, 1) for label, extent in extents.items()}
     kept = "".join(d.rng.permutation(sorted(set("".join(terms))))[: d.integer(0, 3)])
     equation = ",".join(dots + term for term in terms) + d.pick("", f"->{dots}{kept}")
     shapes = [[d.pick(1, 3)] * bool(dots) + [extents[label] for label in term] for term in terms]
@@ -97,6 +99,26 @@ def global_pool(d: Draw) -> Drawn:
     return d.node(image(d, d.integer(1, 3), d.integer(1, 3), d.dtype()), p=d.pick(None, 1, 3))
 
 
+@recipe("MaxUnpool")
+def unpool(d: Draw) -> Drawn:
+    x, shape = d.tensor([1, 2, 3, 3]), d.maybe([1, 2, *d.integers(6, 7, 2)])
+    indices = d.rng.permutation(np.prod(shape or [72]))[: x.size].reshape(x.shape)
+    return d.node(x, indices, shape and known(shape), kernel_shape=[2, 2], strides=[2, 2])
+
+
+@recipe("Affine Crop DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh")
+def experimental(d: Draw) -> Drawn:
+    d.opset, x = d.integer(7, 9), image(d, 3, 2)
+    if d.op_type == "DynamicSlice":
+        return d.node(x, known(d.integers(-3, 2, 2)), known(d.integers(1, 9, 2)), d.maybe(known([3, 1])))
+    attributes = {
+        "Crop": {"border": d.integers(0, 2, 4), "scale": d.maybe(d.integers(1, 3, 2))},
+        "ImageScaler": {"scale": d.real(0, 2), "bias": d.tensor([3]).tolist()},
+        "Scale": {"scale": d.real(0, 2)},
+    }
+    return d.node(x, **attributes.get(d.op_type, {"alpha": d.real(-2, 2), "beta": d.real(-2, 2)}))
+
+
 @recipe("Col2Im")
 def columns_to_image(d: Draw) -> Drawn:
     size, taps, pads = d.integers(5, 9, 2), d.integers(1, 3, 2), d.integers(0, 2, 4)
@@ -133,12 +155,22 @@ def layer_normalization(d: Draw) -> Drawn:
     x = d.tensor([*d.shape(0, 3), d.integer(3, 9)])
     axis, centered = d.axis(x.ndim), d.op_type == "LayerNormalization"
     gain, bias = d.tensor(x.shape[axis:]), d.maybe(d.tensor(x.shape[axis:])) if centered else None
-    return d.node(x, gain, bias, outputs=d.integer(1, 3 if centered else 1), axis=axis, epsilon=d.maybe(0.1))
+    return d.node(
+        x,
+        gain,
+        bias,
+        outputs=d.integer(1, d.schema.max_output if d.schema else 2),
+        axis=axis,
+        epsilon=d.maybe(0.1),
+    )
 
 
 @recipe("LRN MeanVarianceNormalization")
 def other_normalization(d: Draw) -> Drawn:
     reals = {name: d.maybe(d.real(0.5, 2)) for name in ("alpha", "beta", "bias")}
+    if d.op_type != "LRN" and d.chance(0.3):  # before ONNX had it
+        d.opset, d.schema = 8, None
+        return d.node(image(d, 6, 2), across_channels=d.integer(0, 1), normalize_variance=d.integer(0, 1))
     return d.node(image(d, 6, 2), size=d.pick(1, 3, 5), axes=d.maybe([1, 2, 3]), **reals)
 
 
@@ -163,7 +195,7 @@ def resize(d: Draw) -> Drawn:
     if d.opset >= 19 and d.chance(0.2):
         coordinates = "half_pixel_symmetric"
     region = [0, 0, d.real(-0.1, 0.4), d.real(0, 0.4), 1, 1, d.real(0.6, 1), d.real(0.6, 1.1)]
-    by_sizes = coordinates in ("align_corners", "tf_crop_and_resize") or d.chance()
+    by_sizes = coordinates == "tf_crop_and_resize" or d.chance()
     return d.node(
         x,
         known(region if coordinates == "tf_crop_and_resize" else [], "f4"),
@@ -260,7 +292,8 @@ def quantization(d: Draw) -> Drawn:
 
 @recipe("DynamicQuantizeLinear")
 def dynamic_quantization(d: Draw) -> Drawn:
-    return d.node(d.tensor([*d.shape(0, 2, empty=False), 7]) + np.float32(d.pick(0, 9, -9)), outputs=3)
+    x = d.tensor([*d.shape(0, 2, empty=False), 7]) + np.float32(d.pick(0, 9, -9))
+    return d.node(d.pick(x, x, 0 * x), outputs=3)
 
 
 @recipe("ConvInteger MatMulInteger QLinearConv QLinearMatMul")
@@ -291,6 +324,7 @@ def attention(d: Draw) -> Drawn:
         *parts,
         mask,
         *(past and d.tensor([2, shared, past, 4]) for _ in range(2)),
+        None if past else d.maybe(d.between(1, keys, [2])),
         outputs=3 if past else 1,
         q_num_heads=heads[0] if parts[0].ndim == 3 else None,
         kv_num_heads=shared if parts[0].ndim == 3 else None,
@@ -307,7 +341,7 @@ def recurrence(d: Draw) -> Drawn:
     optional = [[ways, 2 * rows], None, [ways, batch, size], [ways, batch, size], [ways, 3 * size]]
     return d.node(
         *(d.tensor(shape) / 2 for shape in ([time, batch, width], [ways, rows, width], [ways, rows, size])),
-        *(d.maybe(d.tensor(shape) if shape else d.between(1, time, [batch], "i4")) for shape in optional),
+        *(d.maybe(d.tensor(shape) if shape else d.between(0, time, [batch], "i4")) for shape in optional),
         outputs=d.schema.max_output,
         hidden_size=size,
         direction=direction,

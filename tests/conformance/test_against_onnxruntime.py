@@ -7,28 +7,24 @@ from collections.abc import Callable
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 import outpace
 import recipes_of_microsoft  # noqa: F401  importing registers the recipes
+import recipes_of_ml  # noqa: F401
 import recipes_of_tensors  # noqa: F401
 from draws import RECIPES, Array, Draw, Drawn
 from outpace import backend
+from small_graphs import onnxruntime_results
 
 DRAWS = max(round(4 * float(os.environ.get("OUTPACE_TEST_CASES", "1"))), 1)
 TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-6}  # attributes are float32
 
 
 def by_onnxruntime(drawn: Drawn) -> list[Array] | None:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
     try:
-        model = drawn.model.SerializeToString()
-        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]).run(None, drawn.feeds)
+        return onnxruntime_results(drawn.model, drawn.feeds)
     except Exception:  # it lacks the type, or the draw is not a valid model
         return None
 

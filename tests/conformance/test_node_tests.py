@@ -1,12 +1,13 @@
 """Runs the node tests of the installed onnx package through ONNX's backend API, with ONNX's tolerances."""
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.case.test_case import TestCase as OnnxCase
@@ -18,7 +19,7 @@ import outpace
 from outpace import backend
 
 SHARDS = 16  # for pytest-xdist, since a GPU compiles kernels for every test
-LEAST_SHARE = 0.95
+LEAST_SHARE = 0.95  # of each shard, which may hold more than its part of the refusals
 
 TYPES_OUT_OF_SCOPE = {TensorProto.STRING, TensorProto.FLOAT4E2M1, TensorProto.FLOAT8E8M0}
 DOMAINS_OUT_OF_SCOPE = {"ai.onnx.ml", "ai.onnx.preview.training"}
@@ -75,6 +76,22 @@ def exact_outputs(case: OnnxCase, inputs: list[Any], expected: list[Any]) -> lis
     return [result.astype(array.dtype) for result, array in zip(results, expected, strict=True)]
 
 
+def onnxruntime_outputs(case: OnnxCase, inputs: list[Any], _: list[Any]) -> list[Any]:
+    session = onnxruntime.InferenceSession(case.model.SerializeToString(), providers=["CPUExecutionProvider"])
+    return session.run(
+        None, {port.name: array for port, array in zip(case.model.graph.input, inputs, strict=True)}
+    )
+
+
+# Tests that are at fault, as docs/conformance.md explains. Each has a witness, which must fail the test too,
+# and with which Outpace must agree.
+FAULTY_TESTS = {
+    "test_dft_inverse(_opset19)?": exact_outputs,
+    "test_logsoftmax_small_log_probability_float(32|64)_axis_.*_expanded.*": onnxruntime_outputs,
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": onnxruntime_outputs,
+}
+
+
 def mismatch(case: OnnxCase, found: Any, expected: list[Any]) -> str:
     try:
         Runner.assert_similar_outputs(expected, found, case.rtol, case.atol)
@@ -93,11 +110,11 @@ def outcome_of(case: OnnxCase, device: str) -> tuple[str, str]:
     message = mismatch(case, found, expected)
     if not message:
         return "passed", ""
-    # A test may expect a rounding error of NumPy's, beyond its tolerance. That is neither pass nor fault.
-    with suppress(Exception):
-        exact = exact_outputs(case, inputs, expected)
-        if mismatch(case, exact, expected) and not mismatch(case, found, exact):
-            return "right where the test is not", message
+    for pattern, witness in FAULTY_TESTS.items():
+        if re.fullmatch(pattern, case.name):
+            right = witness(case, inputs, expected)
+            if mismatch(case, right, expected) and not mismatch(case, found, right):
+                return "right where the test is not", message
     return "wrong", message
 
 

@@ -96,18 +96,19 @@ TEST(OnnxImporter, AllUnsupportedNodesAreListedAtOnce) {
 }
 
 TEST(OnnxImporter, OpsetsOutsideTheKnownRangeAreRefused) {
-  for (const int opset : {6, 99}) {
+  for (const int opset : {-1, 99}) {
     EXPECT_TRUE(fails_with(ErrorKind::unsupported, {"opset " + std::to_string(opset)}, [&] {
       OneNode{"Dropout", {counting({1})}, {}, opset}.result();
     }));
   }
 }
 
-TEST(OnnxImporter, AnOlderOpsetServesWhereItsRulesAreTheSame) {
-  OneNode node{"Add", {counting({2}), counting({2})}, {}, 6};
-  EXPECT_TRUE(holds(node.result(), {2}, {0, 2}));
-  node.attributes["broadcast"] = int64_t{1};
-  EXPECT_TRUE(fails_with(ErrorKind::unsupported, {"'broadcast'", "opset 6"}, [&] { node.result(); }));
+TEST(OnnxImporter, AnOldAttributeServesOnlyInItsOwnOpsets) {
+  const auto sum = [](int opset) {
+    return OneNode{"Add", {counting({2}), counting({2})}, {{"broadcast", int64_t{1}}}, opset}.result();
+  };
+  EXPECT_TRUE(holds(sum(6), {2}, {0, 2}));
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, {"'broadcast'", "opset 7"}, [&] { sum(7); }));
 }
 
 TEST(OnnxImporter, OnlyTheTakenBranchOfAKnownConditionIsImported) {

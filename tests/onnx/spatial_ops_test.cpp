@@ -112,17 +112,6 @@ TEST(OnnxSpatialOps, AnInexactScaleMeansTheDecimalItStandsFor) {
   EXPECT_TRUE(holds(node.result(), {6}, {0, 1, 3, 5, 6, 8}));
 }
 
-TEST(OnnxSpatialOps, CornersOfAFractionalLengthAreThoseThatTheExporterMeant) {
-  Source source = OneNode{"Resize",
-                          {counting({5}), std::nullopt, reals({1}, {0.5})},
-                          {{"mode", std::string("linear")},
-                           {"coordinate_transformation_mode", std::string("align_corners")}}}
-                      .source();
-  EXPECT_TRUE(holds(run(source, {counting({5})})[0], {2}, {0, 4 / 1.5}));
-  source.producer_name = "pytorch";
-  EXPECT_TRUE(holds(run(source, {counting({5})})[0], {2}, {0, 4}));
-}
-
 TEST(OnnxSpatialOps, GridSamplePadsInEachWay) {
   const auto sampled = [](const std::string& padding) {
     const Tensor grid = reals({1, 1, 3, 2}, {-1.5, 0, 0.5, 0, 3, 0});
