@@ -128,7 +128,7 @@ outpace_status outpace_options_set_shape(outpace_options* options, size_t set, c
                                          const int64_t* shape, size_t rank);
 /* Switches an optimization off by name. */
 outpace_status outpace_options_disable(outpace_options* options, const char* optimization);
-/* At fp16 and bf16, a build compares the engine with float32 and keeps the nodes that diverge in float32.
+/* Below fp32, a build compares the engine with float32 and keeps the nodes that diverge in float32.
  * 0 switches that off. */
 outpace_status outpace_options_set_precision_check(outpace_options* options, int check);
 /* Keeps a node, or a module of them, in float32. '*' and '?' are wildcards. */

@@ -89,7 +89,7 @@ def compile(
         threads: Of one call on the CPU, or 0 for all cores.
         seed: Makes the random numbers of the engine's calls reproducible. Without it they never repeat.
         tune: Whether to time the ways to carry out each step on a GPU.
-        check: Whether to compare an fp16 or bf16 engine with float32, and promote the nodes that diverge.
+        check: Whether to compare a tf32, fp16 or bf16 engine with float32, and promote nodes that diverge.
         pins: Nodes or modules to keep in float32, by name. "*" and "?" are wildcards.
         samples: Real inputs for that check, each as `Engine.run` takes them.
         initializers: Arrays to take the place of the model's initializers of those names.

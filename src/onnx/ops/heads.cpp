@@ -40,9 +40,13 @@ Value Scoring::logits(Value query, Value key) const {
 }
 
 Value attended(Value query, Value key, Value value, const Scoring& scoring) {
-  if (!scoring.visible && scoring.cap <= 0)
-    return attention(query, key, value, scoring.bias, {scoring.scale});
-  return matmul(softmax(scoring.logits(query, key), kKeyAxis), value);
+  if (scoring.cap > 0) return matmul(softmax(scoring.logits(query, key), kKeyAxis), value);
+  if (!scoring.visible) return attention(query, key, value, scoring.bias, {scoring.scale});
+  // The node adds its bias after it has masked the scores.
+  const auto bias = scoring.bias
+                        ? std::optional(zero_unless(*scoring.visible, cast(*scoring.bias, query.dtype())))
+                        : std::nullopt;
+  return attention(query, key, value, bias, {.scale = scoring.scale, .fill = -kInfinity}, scoring.visible);
 }
 
 Value up_to_lengths(Value value, Value lengths) {

@@ -30,7 +30,7 @@ struct Scoring {
   Value logits(Value query, Value key) const;
 };
 
-// What is not one attention node here is spelled as the rewrites recognize it.
+// One attention node, unless the scores are capped.
 Value attended(Value query, Value key, Value value, const Scoring& scoring);
 
 // Zeros from each sequence's length on, where a cache may hold anything. Even a weight of zero passes NaN on.
