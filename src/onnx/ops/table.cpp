@@ -25,6 +25,7 @@ const std::map<std::string_view, OpTable>& op_tables() {
                      region_ops,     resize_ops,       sampling_ops,  scatter_ops,       selection_ops,
                      sequence_ops,   shape_ops,        signal_ops,    slicing_ops})},
       {"ai.onnx.preview", preview_ops()},
+      {"ai.outpace", assertion_ops()},
       {"com.microsoft", union_of({microsoft_attention_ops, microsoft_fused_ops, microsoft_quantized_ops})},
   };
   return kTables;

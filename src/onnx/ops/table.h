@@ -52,6 +52,9 @@ OpTable slicing_ops();
 // Of ai.onnx.preview.
 OpTable preview_ops();
 
+// Of ai.outpace.
+OpTable assertion_ops();
+
 // Of com.microsoft.
 OpTable microsoft_attention_ops();
 OpTable microsoft_fused_ops();
