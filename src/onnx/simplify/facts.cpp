@@ -31,6 +31,7 @@ bool may_have_entries(const Fact& fact) {
 // Quantized weights stay as they are, since runtimes look for the pattern, and so do large fills.
 bool should_fold(const SourceNode& node, const Graph& graph) {
   if (node.op_type == "QuantizeLinear" || node.op_type == "DequantizeLinear") return false;  // in any domain
+  if (node.domain == "ai.outpace" && node.op_type == "After") return false;  // it keeps assertions alive
   if (std::ranges::any_of(graph.origins, [](const Origin& origin) { return is_random({origin.op_type}); }))
     return false;
   const auto is_input = [&](NodeId id) { return graph[id].kind == Kind::input; };
