@@ -89,7 +89,7 @@ def measure(contest: Contest, duration: float) -> Comparison:
     engine, inputs = contest.engine, contest.inputs
 
     def run_engine() -> tuple[Any, ...]:
-        return Engine.__call__(engine, *inputs)
+        return Engine.__call__(engine, *inputs)[: len(engine.outputs)]  # less a module's writes to inputs
 
     def wait() -> None:
         for device in {value.device for value in inputs if _arrays.is_on_gpu(value)}:
