@@ -77,7 +77,7 @@ class Blame:
             probe = Probe(nodes, self._effects)
             examples = probe.examples()
             device = next((one.device for one in examples if one.is_cuda), "cpu")
-            _torch_export.build(_torch_export.export(probe, examples), device=device, tune=False)
+            _torch_export.build(_torch_export.export(probe, examples).model, device=device, tune=False)
         except Exception as error:  # the exporter's are of any type
             return reason_of(error)
         return None

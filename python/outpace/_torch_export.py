@@ -8,9 +8,10 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import torch
+from torch.export.graph_signature import OutputKind
 
 from ._compile import Options, compile
 from ._engine import Engine
@@ -18,68 +19,110 @@ from ._errors import Error, UnsupportedError
 from ._torch_precision import legible_tf32
 
 try:
-    from onnxscript import optimizer
+    from onnxscript import ir, optimizer, version_converter
     from torch.onnx._internal.exporter import _core as exporter
+    from torch.onnx._internal.exporter import _fx_passes as passes
     from torch.onnx._internal.exporter._dynamic_shapes import convert_str_to_export_dim
     from torch.onnx._internal.exporter._flags import set_onnx_exporting_flag
-    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    from . import _torch_assertions as assertions
+    from ._torch_guards import Guards
+    from ._torch_indices import add_index_checks
+    from ._torch_translations import OPSET, decompositions, translations
 except ImportError as error:
     raise ImportError(f"{error}. PyTorch's exporter needs it: pip install 'outpace[torch]'") from error
-
-OPSET = 20
 
 # The exporter, and the settings that are changed around it, belong to the whole process.
 EXPORTER_LOCK = threading.RLock()
 
 
-def export(module: Any, tensors: Sequence[Any], axes: Sequence[Mapping[int, str]] = ()) -> Any:
-    """The `ONNXProgram` of `module(*tensors)`, where `axes` names the dynamic axes of each tensor."""
-    # The exporter would take one tensor that is given twice for one input.
-    distinct = tuple(tensor.detach() for tensor in tensors)
-    named = (tuple(dict(one) or None for one in axes),) if any(axes) else None
+class Export(NamedTuple):
+    """The model's last outputs are the new values of the inputs at the places `written`."""
+
+    model: Any
+    written: list[int]
+
+
+def export(
+    module: Any, tensors: Sequence[Any], axes: Sequence[Mapping[int, str]] = (), names: Sequence[str] = ()
+) -> Export:
+    """The ONNX model of `module(*tensors)`. `axes` names the dynamic axes of the tensors called `names`."""
     with EXPORTER_LOCK, quiet_exporter(), legible_tf32(), torch.inference_mode(False), torch.no_grad():
+        # The exporter would count on it that two examples share their memory.
+        distinct = tuple(tensor.detach().clone() for tensor in tensors)
         try:
-            program = exporter.export(
-                capture(module, distinct, convert_str_to_export_dim(named)[0]),
-                registry=translations(),
-                opset_version=OPSET,
-                optimize=False,  # it takes long, and does nothing that Outpace does not
-                verbose=False,
-            )
+            # With that setting, an axis can be dynamic although its example has an extent of 1.
+            with torch.fx.experimental._config.patch(backed_size_oblivious=True):
+                return convert(module, distinct, axes, names)
         except Error:
             raise
         except Exception as error:  # the module's own code runs here too
             raise UnsupportedError(f"PyTorch cannot export this: {root_cause(error)}") from error
-        if named:
-            program._rename_dynamic_axes(named)
-    optimizer.remove_unused_nodes(program.model)
-    return program
+
+
+@set_onnx_exporting_flag
+def convert(
+    module: Any, tensors: tuple[Any, ...], axes: Sequence[Mapping[int, str]], names: Sequence[str]
+) -> Export:
+    """The stages of `torch.onnx.export`, which would drop the guards, assertions and writes.
+
+    Its optimizer is left out: it takes long, and does nothing that Outpace does not.
+    """
+    named = (tuple(dict(one) or None for one in axes),) if any(axes) else None
+    dynamic_shapes = convert_str_to_export_dim(named)[0]
+    captured = functools.partial(capture, module, tensors, dynamic_shapes)
+    guards = Guards(captured, lower, module, tensors) if named else None
+    program = guards.program if guards else lower(captured())
+    assertions.drop_assertions_on_shapes(program)
+    written = return_writes(program.graph_signature)
+    onnx = exporter._exported_program_to_onnx_program(program, registry=translations())
+    outputs = onnx.model.graph.outputs
+    outputs[:] = [*outputs[len(written) :], *outputs[: len(written)]]
+    if guards:
+        assertions.add_guards(onnx.model.graph, guards, names)
+    assertions.make_assertions_needed(onnx.model)
+    version_converter.convert_version(onnx.model, OPSET, fallback=True)
+    if named:
+        onnx._rename_dynamic_axes(named)
+    optimizer.remove_unused_nodes(onnx.model)
+    return Export(onnx.model, written)
+
+
+def return_writes(signature: Any) -> list[int]:
+    """Makes the new values of inputs the first outputs, and gives the places of those inputs."""
+    if changed := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
+        names = ", ".join(name.removeprefix("module.") for name in changed)
+        raise UnsupportedError(f"the module changes {names} as it runs, and an engine keeps no state.")
+    writes = [spec for spec in signature.output_specs if spec.kind is OutputKind.USER_INPUT_MUTATION]
+    for spec in writes:
+        spec.kind = OutputKind.USER_OUTPUT
+    return [signature.user_inputs.index(spec.target) for spec in writes]
 
 
 def capture(module: Any, tensors: tuple[Any, ...], dynamic_shapes: Any) -> Any:
     """After a failure, the exporter would try again through Dynamo, which disturbs `torch.compile`."""
-    # With that setting, an axis can be dynamic although its example has an extent of 1.
-    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
-        return set_onnx_exporting_flag(torch.export.export)(
-            module,
-            tensors,
-            dynamic_shapes=dynamic_shapes,
-            strict=False,
-            prefer_deferred_runtime_asserts_over_guards=True,
-        )
+    return torch.export.export(
+        module,
+        tensors,
+        dynamic_shapes=dynamic_shapes,
+        strict=False,
+        prefer_deferred_runtime_asserts_over_guards=True,
+    )
 
 
-@functools.cache
-def translations() -> Any:
-    """`torch.onnx.export` would make these anew for each piece, which takes longer than most pieces do."""
-    return ONNXRegistry.from_torchlib(opset_version=OPSET)
+def lower(program: Any) -> Any:
+    """To the ops that have translations."""
+    add_index_checks(program)
+    lowered = program.run_decompositions(decompositions())
+    passes.insert_type_promotion_nodes(lowered.graph_module)
+    return lowered
 
 
-def build(program: Any, **options: Unpack[Options]) -> Engine:
+def build(model: Any, **options: Unpack[Options]) -> Engine:
     """Goes through a file with external data, since one ONNX message cannot exceed 2 GB."""
     with tempfile.TemporaryDirectory(prefix="outpace-") as folder:
         path = Path(folder, "model.onnx")
-        program.save(path, external_data=True)
+        ir.save(model, path, external_data="model.onnx.data")
         return compile(path, **options)
 
 

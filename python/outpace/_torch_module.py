@@ -1,6 +1,7 @@
 """`outpace.compile` for a `torch.nn.Module`."""
 
 import ast
+import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,10 +10,11 @@ from typing import Any, Unpack
 import torch
 from torch.utils import _pytree as pytree
 
-from . import _torch_export
+from . import _torch_export, _torch_writes
 from ._compile import DynamicAxes, Options
-from ._engine import Engine, by_position_and_name
+from ._engine import Engine, Inputs, Path, by_position_and_name
 from ._errors import BadInputError, UnsupportedError
+from ._torch_state import Snapshot, attributes_of, require_stateless
 
 PLAIN_TYPES = (type(None), bool, int, float, str, torch.dtype, torch.device)
 
@@ -48,7 +50,7 @@ class Structure:
         for place in self._places:
             leaves[place] = None
         for path, given, fixed in zip(self._paths, leaves, self._leaves, strict=True):
-            if type(given) is not type(fixed) or given != fixed:
+            if type(given) is not type(fixed) or repr(given) != repr(fixed):  # which tells -0.0 from 0.0
                 raise BadInputError(f"input '{path}' is not a tensor, so it is fixed at {fixed!r}.")
         return tensors
 
@@ -88,10 +90,18 @@ def split_inputs(inputs: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
     return ((inputs,), {}) if hasattr(inputs, "_fields") else by_position_and_name(inputs)
 
 
-class FlatModule(torch.nn.Module):
-    """Takes and returns only tensors, and notes how the module arranged its results."""
+@dataclasses.dataclass
+class Observed:
+    """What a call of the module showed."""
 
-    def __init__(self, module: Any, arguments: Arguments, note: Callable[[Structure], None]) -> None:
+    results: Structure
+    changed_attributes: list[str]
+
+
+class FlatModule(torch.nn.Module):
+    """Takes and returns only tensors."""
+
+    def __init__(self, module: Any, arguments: Arguments, note: Callable[[Observed], None]) -> None:
         super().__init__()
         self.training = False
         self.module = module
@@ -100,9 +110,29 @@ class FlatModule(torch.nn.Module):
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         bound = self.arguments.bound(tensors)
+        arguments, attributes = Snapshot(bound.arguments), Snapshot(attributes_of(self.module))
+        layouts = list(map(layout_of, tensors))
         result = self.module(*bound.args, **bound.kwargs)
-        self.note(structure := Structure(result, "output"))
+        if changed := arguments.changes_in(bound.arguments):
+            raise UnsupportedError(
+                f"the module adds, removes or replaces an item of its argument '{changed[0]}', which an "
+                "engine cannot do. Wrap it in a module that gives it a copy, and returns what is needed."
+            )
+        for name, tensor, layout in zip(self.arguments.names, tensors, layouts, strict=True):
+            if layout_of(tensor) != layout:
+                raise UnsupportedError(
+                    f"the module changes the shape or the storage of input '{name}', which an engine "
+                    "cannot do. Wrap it in a module that gives it a clone."
+                )
+        structure = Structure(result, "output")
+        self.note(Observed(structure, attributes.changes_in(attributes_of(self.module))))
         return tuple(structure.tensors_of(result))
+
+
+def layout_of(tensor: Any) -> object:
+    """Dynamic numbers go by their formulas, because comparing them would be a branch."""
+    numbers = [one if isinstance(one, int) else one.node._expr for one in (*tensor.shape, *tensor.stride())]
+    return numbers, tensor.untyped_storage()._cdata
 
 
 class ModuleEngine(Engine):
@@ -123,6 +153,32 @@ class ModuleEngine(Engine):
         return self._results.filled(self(*inputs, **named))
 
 
+class WritingEngine(ModuleEngine):
+    """Of a module that writes to its arguments. The new values are further outputs, which it copies back."""
+
+    def __init__(self, engine: Engine, arguments: Arguments, results: Structure, written: list[int]) -> None:
+        super().__init__(engine, arguments, results)
+        self.outputs = self.outputs[: -len(written)]
+        self._written = written
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
+        return self.run(self._arguments.tensors_of(inputs, named))
+
+    def run(self, inputs: Inputs, *, stream: object = None) -> tuple[Any, ...]:
+        ordered = self._in_graph_order(*by_position_and_name(inputs))
+        _torch_writes.require_writable(ordered, self._written, self._arguments.names)
+        outputs = super().run(ordered, stream=stream)
+        for place, value in zip(self._written, outputs[len(self.outputs) :], strict=True):
+            _torch_writes.write(ordered[place], value)
+        return outputs[: len(self.outputs)]
+
+    def save(self, path: Path) -> None:
+        raise UnsupportedError(
+            f"the module writes to input '{self._arguments.names[self._written[0]]}', which a saved engine "
+            "cannot do. Wrap it in a module that gives it a clone, and returns the clone if that is needed."
+        )
+
+
 def compile_module(
     module: Any, examples: Any, dynamic_axes: DynamicAxes | None, **options: Unpack[Options]
 ) -> ModuleEngine:
@@ -132,21 +188,25 @@ def compile_module(
     arguments = Arguments(module, examples)
     tensors = arguments.tensors_of(*split_inputs(examples))
     axes = axes_of_each(dict(zip(arguments.names, tensors, strict=True)), dynamic_axes or {})
-    results: list[Structure] = []
+    calls: list[Observed] = []
     with evaluating(module), unfused_transformers():
-        flat = FlatModule(module, arguments, results.append)
-        program = _torch_export.export(flat, tensors, axes)
-    if changed := program.exported_program.graph_signature.buffers_to_mutate.values():
-        names = ", ".join(name.removeprefix("module.") for name in changed)
-        raise UnsupportedError(f"the module changes {names} as it runs, and an engine keeps no state.")
-    name_nodes_by_module(program.model.graph)
-    name_ports(program.model.graph, arguments.names, results[-1].names)
+        flat = FlatModule(module, arguments, calls.append)
+        model, written = _torch_export.export(flat, tensors, axes, arguments.names)
+        if calls[0].changed_attributes:
+            require_stateless(flat, tensors, calls[0].changed_attributes)
+    results = calls[0].results
+    name_nodes_by_module(model.graph)
+    outputs = [f"output.{path}" if path else "output" for path in results.names]
+    name_ports(model.graph, arguments.names, outputs + [arguments.names[place] for place in written])
 
     if options.get("device") in (None, "auto") and tensors:
         options["device"] = device_of(tensors)
     samples = [arguments.tensors_of(*split_inputs(sample)) for sample in options.get("samples", ())]
     options["samples"] = samples or [tensors]
-    return ModuleEngine(_torch_export.build(program, **options), arguments, results[-1])
+    engine = _torch_export.build(model, **options)
+    if written:
+        return WritingEngine(engine, arguments, results, written)
+    return ModuleEngine(engine, arguments, results)
 
 
 def device_of(tensors: Sequence[Any]) -> str:
@@ -192,9 +252,8 @@ def unfused_transformers() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
-def name_ports(graph: Any, inputs: Sequence[str], results: Sequence[str]) -> None:
-    """Outputs get names such as output.logits. Whatever else has the name of a port makes way."""
-    outputs = [f"output.{path}" if path else "output" for path in results]
+def name_ports(graph: Any, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    """Whatever else has the name of a port makes way."""
     outputs = [f"{name}:result" if name in inputs else name for name in outputs]
     for node in graph.all_nodes():
         for value in node.outputs:

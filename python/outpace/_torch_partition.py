@@ -1,6 +1,7 @@
 """Decides, during a graph's first run, which of its nodes go to engines."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,9 +13,9 @@ from ._compile import Options
 from ._errors import DeviceError
 from ._torch_blame import Blame, reason_of
 from ._torch_effects import Effects, Node, storages_in, tensors_in
-from ._torch_piece import Converted, Piece
+from ._torch_piece import Converted, Piece, Watched
 from ._torch_precision import without_tf32
-from ._torch_weights import Watch
+from ._torch_weights import are_watchable
 
 FEWEST_OPS = 2  # a single op has nothing to fuse with
 LEAST_SPEEDUP = 1.1  # beyond the noise of so short a measurement
@@ -39,14 +40,15 @@ class Partition(torch.fx.Interpreter):
         self.extra_traceback = False
         self._effects = effects
         written = set().union(*(one.written for one in effects.values()))
-        self._weights = {
-            node: one for node, one in weights.items() if not storages_in(effects[node].value) & written
-        }
+        unwritten = [node for node in weights if not storages_in(effects[node].value) & written]
+        watchable = are_watchable([weights[node] for node in unwritten])
+        self._weights = {node: weights[node] for node in itertools.compress(unwritten, watchable)}
+        self._live_weights = weights.keys() - self._weights.keys()  # engines take them as inputs
         self._options = options
         self._measure = measure
         self._decided: set[Node] = set()
         self._blame = Blame(effects)
-        self.converted: list[tuple[Piece, Converted]] = []
+        self.converted: list[tuple[Piece, Watched]] = []
         self.report: list[_torch_report.Piece] = []
 
     def run_node(self, node: Node) -> Any:
@@ -67,8 +69,9 @@ class Partition(torch.fx.Interpreter):
                 self._write_call(*by_last_node[node], graph, copies)
         return torch.fx.GraphModule(self.module, graph).forward
 
-    def _write_call(self, piece: Piece, converted: Converted, graph: Any, copies: dict[Node, Any]) -> None:
-        results = torch.fx.Proxy(graph.call_function(converted, tuple(copies[one] for one in piece.inputs)))
+    def _write_call(self, piece: Piece, converted: Watched, graph: Any, copies: dict[Node, Any]) -> None:
+        arguments = tuple(copies[one] for one in (*piece.weights, *piece.inputs))
+        results = torch.fx.Proxy(graph.call_function(converted, arguments))
         for index, node in enumerate(piece.outputs):
             copies[node] = results[index].node
         for node in piece.remade:
@@ -134,32 +137,31 @@ class Partition(torch.fx.Interpreter):
         self._decided.update(piece.nodes)
         self.report.append(entry)
 
-    def _trial(self, piece: Piece, inputs: list[Any]) -> tuple[_torch_report.Piece, Converted]:
+    def _trial(self, piece: Piece, inputs: list[Any]) -> tuple[_torch_report.Piece, Watched]:
         function, weights = piece.as_function(), list(piece.weights.values())
         with without_tf32():
             expected = function(*weights, *inputs)
         converted = Converted(piece, inputs, expected, self._options)
-        entry = dataclasses.replace(self._entry(piece.nodes), precision=converted.engine.precision)
+        watched = Watched(piece, converted)
+        entry = dataclasses.replace(
+            self._entry(piece.nodes),
+            precision=converted.engine.precision,
+            live_weights=len(self._live_weights.intersection(piece.inputs)),
+        )
         types = [tensor.dtype for node in piece.nodes for tensor in tensors_in(self._effects[node].value)]
         tolerance = _measure.tolerance_of(entry.precision, *types)
         if problem := difference(converted(*inputs), expected, tolerance):
-            return dataclasses.replace(entry, reason=problem), converted
+            return dataclasses.replace(entry, reason=problem), watched
         if not self._measure:
-            return entry, converted
-
-        def run_engine() -> None:
-            watch.signs_of(weights)  # what each call pays for having them as constants
-            converted(*inputs)
-
-        watch = Watch(weights)
+            return entry, watched
         device = expected[0].device
         ours, theirs = _measure.milliseconds_of_each(
-            [run_engine, lambda: function(*weights, *inputs)],
+            [lambda: watched(*weights, *inputs), lambda: function(*weights, *inputs)],
             lambda: getattr(torch, device.type).synchronize(device),
             MEASURING_SECONDS,
         )
         reason = None if ours * LEAST_SPEEDUP <= theirs else "no gain"
-        return dataclasses.replace(entry, reason=reason, engine_ms=ours, pytorch_ms=theirs), converted
+        return dataclasses.replace(entry, reason=reason, engine_ms=ours, pytorch_ms=theirs), watched
 
     def _computing(self, nodes: Sequence[Node]) -> list[Node]:
         return [node for node in nodes if self._effects[node].computes]

@@ -9,6 +9,7 @@ from . import _torch_export, _torch_precision
 from ._compile import Options
 from ._engine import Engine
 from ._torch_effects import Effects, Node
+from ._torch_weights import Watch
 
 Order = tuple[int, ...] | None
 
@@ -94,20 +95,44 @@ class Converted:
     """Does what a piece does. Its results have the strides of PyTorch's, which later views rely on."""
 
     def __init__(self, piece: Piece, inputs: Sequence[Any], outputs: Sequence[Any], options: Options) -> None:
-        self.__name__ = "outpace_engine"
         self._input_orders = [memory_order(tensor) for tensor in inputs]
         orders = [memory_order(tensor) for tensor in outputs]
         self._output_orders = [inverse(order) for order in orders]
         tensors = permuted(inputs, self._input_orders)
-        program = _torch_export.export(Exported(piece, self._input_orders, orders), tensors)
+        model = _torch_export.export(Exported(piece, self._input_orders, orders), tensors).model
         device = next(
             (tensor.device for tensor in (*outputs, *inputs) if tensor.is_cuda), torch.device("cpu")
         )
-        chosen: Options = {"device": device, "threads": torch.get_num_threads(), "samples": [tensors]}
+        sample = [
+            tensor.clone() for tensor in tensors
+        ]  # NumPy leaves a tensor that it read unfit for resizing
+        chosen: Options = {"device": device, "threads": torch.get_num_threads(), "samples": [sample]}
         if "precision" not in options:
-            chosen |= _torch_precision.as_exact_as_pytorch(program.model.graph, device)
+            chosen |= _torch_precision.as_exact_as_pytorch(model.graph, device)
         chosen |= options
-        self.engine: Engine = _torch_export.build(program, **chosen)
+        self.engine: Engine = _torch_export.build(model, **chosen)
 
     def __call__(self, *inputs: Any) -> list[Any]:
         return permuted(self.engine(*permuted(inputs, self._input_orders)), self._output_orders)
+
+
+class Watched:
+    """Takes a piece's weights, then its inputs. Once the weights have changed, it runs the piece in PyTorch.
+
+    It looks right before the engine runs, since the graph itself may write to them, through an argument
+    that shares their memory.
+    """
+
+    def __init__(self, piece: Piece, converted: Converted) -> None:
+        self.__name__ = "outpace_engine"
+        self._converted = converted
+        self._function = piece.as_function()
+        self._count = len(piece.weights)
+        self._watch = Watch(list(piece.weights.values()))
+        self.is_stale = False
+
+    def __call__(self, *tensors: Any) -> Sequence[Any]:
+        if not self.is_stale and self._watch.are_unchanged(tensors[: self._count]):
+            return self._converted(*tensors[self._count :])
+        self.is_stale = True
+        return self._function(*tensors)

@@ -16,6 +16,7 @@ class Piece:
     precision: str | None = None
     engine_ms: float | None = None
     pytorch_ms: float | None = None
+    live_weights: int = 0  # those that an engine reads anew at each call
 
     @property
     def in_outpace(self) -> bool:
@@ -28,6 +29,8 @@ class Piece:
         text = (
             f"Outpace  {text}: at {self.precision}" if self.in_outpace else f"PyTorch  {text}: {self.reason}"
         )
+        if self.live_weights:
+            text += f", with {self.live_weights} of its weights read live"
         if self.engine_ms is not None:
             text += f", {self.engine_ms:.3g} ms against PyTorch's {self.pytorch_ms:.3g}"
         return text if self.in_outpace or not self.source else f"{text} ({self.source})"

@@ -19,8 +19,8 @@ from ._torch_blame import reason_of
 from ._torch_effects import NEEDS_GRADIENT, effects_of, is_plain
 from ._torch_export import EXPORTER_LOCK
 from ._torch_partition import Partition, name_of
+from ._torch_piece import Watched
 from ._torch_report import Graph, Piece, Report
-from ._torch_weights import Watch
 
 __all__ = ["Graph", "Piece", "Report", "backend", "report"]
 
@@ -70,15 +70,14 @@ class _Variant:
 
     report: Graph
     function: Callable[..., Any] | None = None
-    constants: Sequence[int] = ()
-    watch: Watch | None = None
+    engines: Sequence[Watched] = ()
     build_seconds: float = 0.0
     builds: int = 1
     patience: float = float("inf")  # the seconds still to spend in PyTorch before it is built again
 
     def retire(self) -> None:
         """Weights that change may do so at every call, so the builds must cost ever less than the runs."""
-        self.function = None
+        self.function, self.engines = None, ()
         self.patience = self.build_seconds * (2 ** (self.builds - 1) - 1)
         pieces = [
             Piece(piece.ops, "its weights keep changing", piece.source) if piece.in_outpace else piece
@@ -136,10 +135,11 @@ class _CompiledGraph:
                 if instance.deserves_variant(key)
                 else self._module.forward(*inputs)
             )
-        if (function := variant.function) and variant.watch:
-            if variant.watch.are_unchanged([inputs[place] for place in variant.constants]):
-                return function(*inputs)
-            variant.retire()
+        if function := variant.function:
+            outputs = function(*inputs)
+            if any(engine.is_stale for engine in variant.engines):
+                variant.retire()
+            return outputs
         if variant.patience <= 0:
             return self._build(instance, key, inputs)
         start = time.perf_counter()
@@ -182,9 +182,7 @@ class _CompiledGraph:
         outputs = partition.run(*inputs)
         variant = _Variant(Graph(shapes, tuple(partition.report)))
         if partition.converted:
-            taken = {node for piece, _ in partition.converted for node in piece.weights}
-            variant.constants = [place for place in self._weights if self._placeholders[place] in taken]
-            variant.watch = Watch([inputs[place] for place in variant.constants])
+            variant.engines = [watched for _, watched in partition.converted]
             variant.function = partition.rewritten()
         return variant, outputs
 

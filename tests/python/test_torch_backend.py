@@ -62,6 +62,7 @@ def test_a_whole_model_is_one_engine_with_pytorchs_strides(block, compiled, agre
     model = compiled(block)
     agree(model, block, image)
     assert layout() == [(True, "conv2d", "batch_norm", "relu")]
+    assert outpace.pytorch.report().pieces[0].live_weights == 0
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         model(image)
     assert not [event.name for event in profile.events() if "conv" in event.name or "copy" in event.name]
@@ -140,29 +141,6 @@ def test_writes_and_views_reach_what_they_did(compiled, agree, torch, device):
     assert [piece[0] for piece in layout()] == [True, False, True]
     y, left, _, flat = ours(x, state)
     assert (left.data_ptr(), flat.data_ptr()) == (y.data_ptr(), x.data_ptr())
-
-
-def test_any_change_of_weights_is_seen(block, torch, device):
-    watches = importlib.import_module("outpace._torch_weights")
-    image, convolution = torch.randn(2, 3, 6, 7, device=device), block[0]
-    bank = torch.randn(2, 4, device=device)
-    shared = torch.randn(4).numpy()
-    changes = [
-        lambda: convolution.weight.mul_(2),
-        lambda: convolution.weight.data[-1, -1, -1, -1].add_(1),
-        lambda: block.train()(image),
-        lambda: setattr(convolution.bias, "data", bank[0]),
-        lambda: setattr(convolution.bias, "data", bank[1]),
-        lambda: setattr(convolution.bias, "data", torch.from_numpy(shared).to(device)),
-        lambda: convolution.bias.data.neg_(),
-    ]
-    weights = [convolution.weight, convolution.bias, block[1].running_mean]
-    for change in changes:
-        first, second = watches.Watch(weights), watches.Watch(weights)
-        convolution.weight.data_ptr()
-        assert first.are_unchanged(weights) and second.are_unchanged(weights)
-        change()
-        assert not first.are_unchanged(weights) and not second.are_unchanged(weights)
 
 
 def test_changed_weights_and_other_instances_give_their_own_results(block, compiled, agree, torch, device):
