@@ -65,6 +65,19 @@ def test_torch_compile_rejects_it_too(torch, device):
             compiled(torch.tensor([1, 2], device=device))  # on a GPU, the next call tells
 
 
+def test_an_integer_divisor_of_zero_is_rejected(torch, device):
+    def divide(x, by):
+        return x // by[0], x % by[1], x.fmod(by[2]), x.div(by[3], rounding_mode="trunc")
+
+    x, divisors = torch.tensor([7, -7], device=device), torch.full((4,), 2, device=device)
+    engine = compile_function(torch, divide, x, divisors)
+    torch.testing.assert_close(engine(x, divisors), divide(x, divisors))
+    for zero in torch.eye(4, dtype=torch.bool, device=device):
+        with pytest.raises(outpace.BadInputError, match="zero"):
+            engine(x, divisors.masked_fill(zero, 0))
+            engine.wait()
+
+
 def assert_same_results(torch, device, functions, *inputs, **tolerances):
     """PyTorch's kernels for the CPU are the reference."""
     engine = compile_function(
