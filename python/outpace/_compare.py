@@ -94,7 +94,8 @@ def measure(contest: Contest, duration: float) -> Comparison:
     )
 
     def run_engine() -> tuple[Any, ...]:
-        return Engine.__call__(engine, *inputs, **overrides)
+        # Less what a module writes to its inputs.
+        return Engine.__call__(engine, *inputs, **overrides)[: len(engine.outputs)]
 
     def wait() -> None:
         for device in {value.device for value in contest.inputs if _arrays.is_on_gpu(value)}:

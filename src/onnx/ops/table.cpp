@@ -27,6 +27,7 @@ const std::map<std::string_view, OpTable>& op_tables() {
                      signal_ops,        slicing_ops})},
       {"ai.onnx.ml", union_of({ml_feature_ops, ml_model_ops})},
       {"ai.onnx.preview", preview_ops()},
+      {"ai.outpace", assertion_ops()},
       {"com.microsoft", union_of({microsoft_attention_ops, microsoft_block_ops, microsoft_fused_ops,
                                   microsoft_quantized_ops, microsoft_recurrent_ops})},
       {"com.microsoft.nchwc", nchwc_ops()},

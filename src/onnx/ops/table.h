@@ -64,6 +64,9 @@ OpTable ml_model_ops();
 // Of ai.onnx.preview.
 OpTable preview_ops();
 
+// Of ai.outpace.
+OpTable assertion_ops();
+
 // Of com.microsoft.
 OpTable microsoft_attention_ops();
 OpTable microsoft_block_ops();
