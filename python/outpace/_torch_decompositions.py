@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.ao.quantization.fx._decomposed  # defines the ops of quantized_decomposed
 
 from ._errors import UnsupportedError
 
@@ -235,6 +236,27 @@ def antialiased(x: Any, size: Sequence[int], align_corners: bool, *scales: float
                 "with antialias, a scale_factor must give whole extents. Give the size instead."
             )
     return NotImplemented
+
+
+def clamped(quantize: Any) -> Decomposition:
+    """The exporter saturates at the limits of the type, and ignores narrower ones."""
+
+    def within_limits(*arguments: Any) -> Any:
+        *operands, least, most, dtype = arguments
+        limits = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype)
+        if not torch.is_tensor(least) and (least, most) == (limits.min, limits.max):
+            return NotImplemented
+        return quantize(*operands, int(limits.min), int(limits.max), dtype).clamp(least, most)
+
+    return within_limits
+
+
+per_tensor = torch.ops.quantized_decomposed.quantize_per_tensor
+per_channel = torch.ops.quantized_decomposed.quantize_per_channel
+DECOMPOSITIONS.update(
+    {op: clamped(op) for op in (per_tensor.default, per_tensor.tensor, per_channel.default)}
+)
+DECOMPOSITIONS[per_tensor.tensor2] = clamped(per_tensor.tensor)
 
 
 @decomposes(aten.special_erfcx.default)

@@ -101,7 +101,9 @@ class Marks:
     def _mark(self, weight: Any) -> None:
         storage = weight.untyped_storage()
         self._checksums.pop(storage, None)
-        if storage in self._bypassed or not self._is_private(weight):
+        # A recorded CUDA graph leaves no trace when it trains a weight, apart from the gradient.
+        is_trained = weight.is_cuda and weight.is_leaf and weight.grad is not None
+        if is_trained or storage in self._bypassed or not self._is_private(weight):
             return
         content = torch.empty(0, dtype=torch.uint8, device=weight.device).set_(storage)
         checksum = zlib.crc32(content.to("cpu", copy=True).numpy())

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analysis/guessed_shapes.h"
 #include "analysis/model_summary.h"
 #include "analysis/sample_inputs.h"
 #include "base/compare.h"

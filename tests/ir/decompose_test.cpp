@@ -53,12 +53,14 @@ TEST_F(DecomposeTest, AttentionWithMaskedRows) {
   const Value bias =
       builder.constant(Tensor::of(DType::f32, {2, 3}, {-INFINITY, -INFINITY, -INFINITY, 1, -INFINITY, 0}));
   EXPECT_LT(error_of(attention(query, key, value, std::nullopt, {0.5})), 1e-6);
-  const Value undefined = attention(query, key, value, bias, {0.5, false});
-  const Value zeroed = attention(query, key, value, bias, {0.5, true});
+  const Value undefined = attention(query, key, value, bias, {0.5});
+  const Value zeroed = attention(query, key, value, bias, {0.5, Attention::Zeroed::masked_rows});
   EXPECT_LT(error_of(undefined), 1e-6);
   EXPECT_LT(error_of(zeroed), 1e-6);
   EXPECT_TRUE(std::isnan(folder.fold(undefined)->real_at(0)));
   EXPECT_EQ(folder.fold(zeroed)->real_at(0), 0);
+  const Value mask = builder.constant(Tensor::of(DType::boolean, {3}, {1, 0, 1}));
+  EXPECT_LT(error_of(attention(query, key, value, bias, {0.5, Attention::Zeroed::nan_rows, -2}, mask)), 1e-6);
 }
 
 }  // namespace

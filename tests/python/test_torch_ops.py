@@ -112,6 +112,9 @@ def test_extreme_numbers_give_pytorchs_results(torch, device):
 def test_no_argument_of_an_op_is_ignored(torch, device):
     functional = torch.nn.functional
 
+    def quantize(*arguments):
+        return torch.ops.quantized_decomposed.quantize_per_tensor(*arguments)
+
     def attend(x, mask):
         return functional.scaled_dot_product_attention(*[x[None, None]] * 3, attn_mask=mask)
 
@@ -126,6 +129,7 @@ def test_no_argument_of_an_op_is_ignored(torch, device):
         "logcumsumexp": lambda x, i: (x + 200 * i).logcumsumexp(1),
         "mean": lambda x, i: x[0].scatter_reduce(0, i, x[1], "mean"),
         "mean of updates": lambda x, i: x[0].scatter_reduce(0, i, x[1], "mean", include_self=False),
+        "narrow range": lambda x, _: quantize(x, 0.01, 3, -15, 15, torch.int8),
         "smoothing": lambda x, i: functional.cross_entropy(x, i, label_smoothing=0.2),
         "trunc": lambda _, i: (i - 2**40).div(7, rounding_mode="trunc"),
     }

@@ -51,6 +51,12 @@ def test_any_write_by_pytorch_is_seen(watches, torch, device):
         assert not first.are_unchanged(weights) and not second.are_unchanged(weights)
 
 
+def test_a_weight_that_a_cuda_graph_may_train_is_not_watched(watches, torch, device):
+    weight = torch.nn.Parameter(torch.ones(LARGE, device=device))
+    weight.grad = torch.zeros_like(weight)
+    assert watches.are_watchable([weight]) == [device == "cpu"]
+
+
 def test_memory_that_others_can_write_is_not_watched(watches, torch, device):
     loans = [
         lambda weight: torch.from_dlpack(weight.detach()),

@@ -27,6 +27,8 @@ Value repeat_heads(Value x, int64_t heads) {
 
 double default_scale(Value query) { return 1 / std::sqrt(static_cast<double>(query.extent(3))); }
 
+void Scoring::show_only(Value condition) { visible = visible ? *visible & condition : condition; }
+
 Value Scoring::capped(Value query, Value key) const {
   const Value scores = matmul(query, transposed(key)) * scale;
   return cap > 0 ? map(Op::tanh, {scores / cap}) * cap : scores;

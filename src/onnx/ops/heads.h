@@ -25,7 +25,7 @@ struct Scoring {
   // Selects the scores that count, so that a hidden key may hold anything. Adding -infinity to NaN would not.
   std::optional<Value> visible;
 
-  void show_only(Value condition) { visible = visible ? *visible & condition : condition; }
+  void show_only(Value condition);
   Value capped(Value query, Value key) const;
   Value logits(Value query, Value key) const;
 };
