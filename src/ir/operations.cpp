@@ -112,8 +112,8 @@ Value reduce(Op op, Value x, Axes axes) {
 Value mean(Value x, const Axes& axes) {
   if (axes.empty()) return x;
   // Neither the sum nor the count need fit a narrow type.
-  DType wide = x.dtype();
-  if (size_of(wide) < 4) wide = is_float(wide) ? DType::f32 : DType::i64;
+  const DType least = is_float(x.dtype()) ? DType::f32 : DType::i64;
+  const DType wide = size_of(x.dtype()) < size_of(least) ? least : x.dtype();
   const Value sum = reduce(Op::add, cast(x, wide), axes);
   return cast(sum / static_cast<double>(element_count(permuted(x.shape(), axes))), x.dtype());
 }

@@ -67,6 +67,8 @@ Value filled_like(Value like, double number) {
 
 Value scaled_by(Value value, double factor) { return factor == 1 ? value : value * factor; }
 
+bool is_ordinary_factor(double factor) { return std::abs(factor) >= 0x1p-40 && std::abs(factor) <= 0x1p40; }
+
 Scaled peel_factors(Value value) {
   Scaled scaled{value};
   constexpr int kMostFactors = 16;
@@ -75,8 +77,9 @@ Scaled peel_factors(Value value) {
     const bool divides = is_map(scaled.base, Op::div);
     const int side = divides || number_of(scaled.base.input(1)) ? 1 : 0;
     const std::optional<double> number = number_of(scaled.base.input(side));
-    if (!number || !std::isnormal(*number)) break;
-    scaled = {scaled.base.input(1 - side), divides ? scaled.factor / *number : scaled.factor * *number};
+    const double factor = divides ? scaled.factor / number.value_or(0) : scaled.factor * number.value_or(0);
+    if (!is_ordinary_factor(factor)) break;
+    scaled = {scaled.base.input(1 - side), factor};
   }
   return scaled;
 }

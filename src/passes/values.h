@@ -39,7 +39,11 @@ Value combine(Op op, Value left, Value right);
 Value filled_like(Value like, double number);
 Value scaled_by(Value value, double factor);  // adds no node for a factor of one
 
-// A value as `factor * base`, with its multiplications and divisions by numbers peeled off.
+// Whether a factor is near enough to one that applying it elsewhere will not overflow or underflow.
+bool is_ordinary_factor(double factor);
+
+// A value as `factor * base`, with its multiplications and divisions by numbers peeled off while their
+// product is ordinary.
 struct Scaled {
   Value base;
   double factor = 1;

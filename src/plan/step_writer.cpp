@@ -153,8 +153,9 @@ class StepWriter {
       const int power = writer_.apply(Op::exp, node.dtype, {writer_.apply(Op::sub, x, reduce(Op::max, x))});
       return divide(power, reduce(Op::add, power));
     }
+    // With a reciprocal in place of the division, a flat row would not centre to zero.
     const auto mean = [&](int value) {
-      return writer_.apply(Op::mul, reduce(Op::add, value), number(1.0 / static_cast<double>(length)));
+      return writer_.apply(Op::div, reduce(Op::add, value), number(static_cast<double>(length)));
     };
     const int centered = node.as<Norm>().centered ? writer_.apply(Op::sub, x, mean(x)) : x;
     const int variance = writer_.apply(Op::add, mean(writer_.apply(Op::mul, centered, centered)),

@@ -72,9 +72,10 @@ TEST(Algebra, SpellsSmallPowersOut) {
   EXPECT_TRUE(outline.starts_with("mul ") && outline.ends_with(" select sqrt div pow")) << outline;
 }
 
-TEST(Algebra, MergesScales) {
+TEST(Algebra, MergesScalesOnlyAfterASum) {
   Model m;
-  EXPECT_EQ(m.optimized({m.batch_norm(m.input({1, 3, 2, 2}) / 255.0 * 2.0)}), "mul add");
+  const Value x = m.input({3, 20});
+  EXPECT_EQ(m.optimized({reduce(Op::add, x / 255.0 * 3.0, {1}) / 20.0 * 7.0}), "div mul reduce mul");
 }
 
 TEST(Algebra, MergesTheBiasesOfAProduct) {

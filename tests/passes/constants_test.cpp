@@ -141,12 +141,12 @@ TEST(SharedConstants, OperationsThatDifferOnlyInAttributesAreToldApart) {
 
 TEST(Optimize, AChainThatCollapsesKeepsBoundedOrigins) {
   Model m;
-  Value x = m.input({4});
+  Value x = reduce(Op::add, m.input({4}), {0});
   for (int link = 0; link < 1000; ++link) {
     m.builder.set_origins({m.builder.add_origin({"link", "Mul"})});
     x = x * (1 + 0x1p-10);
   }
-  EXPECT_EQ(m.optimized({x}), "mul");
+  EXPECT_EQ(m.optimized({x}), "reduce mul");
   for (const RewriteNote& note : m.notes) EXPECT_LE(note.origins.size(), 128);
 }
 

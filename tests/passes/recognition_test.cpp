@@ -35,14 +35,14 @@ TEST(Recognition, TanhGelu) {
 
 TEST(Recognition, LookalikesOfGeluKeepTheirValues) {
   expect_outline("mul gelu mul", {[](Value x) { return x * (call(Op::erf, x) + 1.0); }});
-  expect_outline("mul erf add mul", {[](Value x) { return x * (erf_gate(x) + 2.0); }});
+  expect_outline("div erf add mul", {[](Value x) { return x * (erf_gate(x) + 2.0); }});
   expect_outline("sigmoid mul", {[](Value x) { return x * call(Op::sigmoid, x); }});
 }
 
 Value relu6_gate(Value x) { return minimum(relu(x + 3.0), 6); }
 
 TEST(Recognition, HardSwish) {
-  expect_outline("mul add max min mul", {[](Value x) { return x * minimum(relu(x / 6.0 + 0.5), 1); },
+  expect_outline("mul add max min mul", {[](Value x) { return x * minimum(relu(x * (1.0 / 6) + 0.5), 1); },
                                          [](Value x) { return x * relu6_gate(x) / 6.0; },
                                          [](Value x) { return relu6_gate(x) / 6.0 * x; }});
 }

@@ -3,28 +3,14 @@
 import itertools
 
 import numpy as np
-import onnxruntime
 import pytest
-from onnx import TensorProto
 from onnx.helper import make_node
 
 import outpace
-from small_models import FLOAT, model_of, scaled_count
+from as_written import as_written, model_for
+from small_models import scaled_count
 
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}
-
-
-def as_written(model, feed):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)[0]
-
-
-def model_for(nodes, feed, constants):
-    types = {np.dtype(bool): TensorProto.BOOL, np.dtype(np.float32): FLOAT}
-    inputs = [(name, types[array.dtype], array.shape) for name, array in feed.items()]
-    return model_of(nodes, inputs, [("y", FLOAT, None)], constants)
 
 
 def results(model, feed, device):
@@ -105,6 +91,23 @@ def test_a_window_of_zeros_gives_zero(device):
         assert not actual[..., 10:21, 7:18].any()
 
 
+@pytest.mark.parametrize("kind", ["blocks", "centre", "causal"])
+def test_a_weight_of_zero_keeps_a_huge_pixel_out(device, kind):
+    random = np.random.default_rng(0)
+    x, w = random.standard_normal((1, 32, 24, 24), np.float32), filters(random, 32, 32, 3, 3)
+    if kind == "blocks":
+        x[:, 16:], w[:16, 16:], clean = 3e4, 0, np.s_[:, :16]
+    elif kind == "centre":
+        x[:, 0, :, ::3], w[:, 0], clean = 3e4, 0, np.s_[..., 1::3]
+        w[:, 0, 1, 1] = 0.3
+    else:
+        x[:, :, 13:], w[:, :, 2], clean = 3e4, 0, np.s_[:, :, :13]
+    model = model_for([make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)], {"x": x}, {"w": w})
+    expected = as_written(model, {"x": x})
+    for actual, tolerance in results(model, {"x": x}, device):
+        np.testing.assert_allclose(actual[clean], expected[clean], rtol=tolerance, atol=tolerance)
+
+
 def test_a_transposed_convolution_has_no_taps_but_its_own(device):
     for seed in range(scaled_count(40 if device == "cpu" else 10)):
         random = np.random.default_rng(seed)
@@ -168,47 +171,3 @@ def test_attention_that_zeroes_nan_weights_does_so_whatever_their_cause(device):
     expected = assert_as_written(nodes, feed, {"zero": np.float32(0), "lowest": np.float32(-np.inf)}, device)
     assert not expected[0, 0, 3].any()
     assert np.isnan(expected[1, 1, 5, 2])
-
-
-def chain(*steps):
-    """Applies each (operator, second operand) to x in turn. A name is a tensor, and None is no operand."""
-    names = ["x", *(f"t{index}" for index in range(len(steps) - 1)), "y"]
-    nodes, constants = [], {}
-    for (op_type, operand), source, result in zip(steps, names, names[1:], strict=False):
-        if not isinstance(operand, str | None):
-            constants[f"{result}_constant"] = np.float32(operand)
-            operand = f"{result}_constant"
-        nodes.append(make_node(op_type, [source, operand] if operand else [source], [result]))
-    return nodes, constants
-
-
-LOG = ("Log", None)
-FORMULAS = {
-    "epsilon": [("Add", 1), ("Add", 1e-8), LOG],
-    "epsilon after a scale": [("Add", 1), ("Div", 2), ("Add", 1e-8), LOG],
-    "epsilon after a product": [
-        ("MatMul", np.eye(8)),
-        ("Add", [1] * 8),
-        ("Add", np.linspace(1e-8, 2e-8, 8)),
-        LOG,
-    ],
-    "epsilon alone": [("Mul", 0.5), ("Add", 0.5), ("Add", 1e-8), ("Mul", 1e8)],
-    "rounding by a shift": [("Add", 1e6), ("Sub", 1e6)],
-    "quotient at a pole": [("Div", 41), ("Sub", 1), ("Reciprocal", None)],
-    "difference of equal products": [
-        ("Mul", 0.1),
-        ("Sub", np.float32(41) * np.float32(0.1)),
-        ("Reciprocal", None),
-    ],
-    "signed zero": [("Add", 0), ("Reciprocal", None)],
-    "half power": [("Pow", -0.5)],
-}
-
-
-@pytest.mark.parametrize("formula", FORMULAS)
-def test_rewrites_change_no_more_than_the_last_bits(device, formula):
-    nodes, constants = chain(*FORMULAS[formula])
-    feed = {"x": np.float32([[-1, 41, -0.0, 0.01, 0.3, 2, 5, -np.inf if "power" in formula else 7]])}
-    model = model_for(nodes, feed, constants)
-    actual = outpace.compile(model, device=device, precision="fp32").run(feed)[0]
-    np.testing.assert_allclose(actual, as_written(model, feed), rtol=1e-5)

@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "base/error.h"
 #include "cpu/anchors.h"
 #include "cpu/onednn.h"
@@ -15,14 +13,6 @@ namespace {
 bool has_two_dimensions(const Step& step) {
   const size_t rank = step.operands[1].shape.size();
   return step.kind == StepKind::matmul ? rank == 2 : rank == 3 || rank == 4;
-}
-
-// Such filters count or select, as those for a mask do, and their sums may be expected to be exact.
-bool holds_only_integers(const Tensor& weights) {
-  for (int64_t i = 0; i < weights.size(); ++i) {
-    if (weights.real_at(i) != std::round(weights.real_at(i))) return false;
-  }
-  return true;
 }
 
 Filters filters_of(const View& view, const float* data, StepKind kind) {
@@ -99,7 +89,9 @@ Kernel kernel_for(Lowering& lowering, const Step& step, ConvJob job, bool may_us
     return panels_of(filters, given, geometry, loops.lanes);
   };
   const std::optional<WinogradFilters> winograd = may_use_winograd ? choose_winograd(job) : std::nullopt;
-  if (!winograd || holds_only_integers(lowering.plan().buffers[step.operands[1].buffer].data)) {
+  const auto weigh = [&](const Filters& filters) { return channel_strengths(filters, geometry); };
+  const View strengths = winograd ? pack("strengths", weigh) : View();
+  if (!winograd || element_count(strengths.shape) == 0) {
     const auto pairs = [&](const Filters& filters) {
       return paired_panels(panels(filters), geometry, loops.lanes);
     };
@@ -107,8 +99,7 @@ Kernel kernel_for(Lowering& lowering, const Step& step, ConvJob job, bool may_us
     return direct_kernel(std::move(job));
   }
   job.weights = pack("panels", panels);
-  WinogradWeights weights{
-      pack("strengths", [&](const Filters& filters) { return channel_strengths(filters, geometry); })};
+  WinogradWeights weights{strengths};
   if (winograd == WinogradFilters::transformed) {
     weights.transformed = pack("planes", [&](const Filters& filters) {
       return transformed_filters(panels(filters), geometry, loops);

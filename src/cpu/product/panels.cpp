@@ -9,10 +9,6 @@
 namespace outpace::cpu {
 namespace {
 
-int64_t tap_offset(const Filters& filters, const Geometry& geometry, int64_t tap) {
-  return tap / geometry.across.taps * filters.row_stride + tap % geometry.across.taps * filters.column_stride;
-}
-
 // Four floats at any address, which every processor has registers for.
 using Quad = float __attribute__((vector_size(16)));
 constexpr int64_t kQuad = 4;

@@ -31,6 +31,10 @@ struct Filters {
   int64_t filter_stride, channel_stride, row_stride, column_stride;
 };
 
+inline int64_t tap_offset(const Filters& filters, const Geometry& geometry, int64_t tap) {
+  return tap / geometry.across.taps * filters.row_stride + tap % geometry.across.taps * filters.column_stride;
+}
+
 void pack_panel(const Filters& filters, const Geometry& geometry, const Panels& panels, int64_t group,
                 int64_t panel, float* packed);
 Tensor packed_panels(const Filters& filters, const Geometry& geometry, int lanes);

@@ -14,6 +14,8 @@ namespace outpace::cpu {
 using TilePixels = std::array<const float*, kPlanes>;  // in row-major order
 
 // For each channel, how much the filters make of it, so that the units of a channel do not matter.
+// It is empty for filters that no tile suits: sparse ones, which read less than their windows, and those of
+// whole numbers or coarse fractions, which count or select and may be expected to give exact sums.
 Tensor channel_strengths(const Filters& filters, const Geometry& geometry);
 
 struct TileWindows {

@@ -35,15 +35,19 @@ Value average(const OpNode& node) { return variadic<Op::add>(node) / node.input_
 Value reciprocal(const OpNode& node) { return 1.0 / node.input(0); }
 
 // The type in which a base and an exponent of different types both keep their values.
-DType power_type(DType base, DType exponent) {
-  if (base == exponent) return base;
-  if (!is_float(base)) return is_float(exponent) ? DType::f64 : DType::i64;
-  return base == DType::f64 ? DType::f64 : DType::f32;
+DType power_type(DType base, Value exponent) {
+  constexpr int64_t kLargestExactInFloat = 1 << 24;
+  const DType own = exponent.dtype();
+  if (base == own) return base;
+  if (!is_float(base)) return is_float(own) ? DType::f64 : DType::i64;
+  const bool fits_float =
+      is_float(own) || is_surely_within(exponent, -kLargestExactInFloat, kLargestExactInFloat);
+  return base != DType::f64 && fits_float ? DType::f32 : DType::f64;
 }
 
 Value power(const OpNode& node) {
   const Value base = node.input(0);
-  const DType type = power_type(base.dtype(), node.input(1).dtype());
+  const DType type = power_type(base.dtype(), node.input(1));
   return cast(map(Op::pow, {cast(base, type), cast(node.input(1), type)}), base.dtype());
 }
 

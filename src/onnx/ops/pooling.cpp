@@ -30,8 +30,8 @@ class Pool {
 
   Value reduced(Op op, Value windows) const { return drop_axes(reduce(op, windows, tap_axes()), tap_axes()); }
 
-  // One over the number of elements in each window of `pooled`: a scalar if they are all alike.
-  Value reciprocal_counts(Value pooled, bool count_padding) const {
+  // The number of elements in each window of `pooled`, and at least one: a scalar if they are all alike.
+  Value divisors(Value pooled, bool count_padding) const {
     std::vector<Shape> by_axis;
     for (int axis = 0; axis < sliding_.rank(); ++axis)
       by_axis.push_back(counts(axis, pooled.extent(axis + 2), count_padding));
@@ -46,7 +46,7 @@ class Pool {
       std::vector<double> longer;
       for (const double outer : table) {
         for (const int64_t count : along)
-          longer.push_back(count == 0 ? 0 : outer / static_cast<double>(count));
+          longer.push_back(outer * static_cast<double>(std::max<int64_t>(count, 1)));
       }
       table = std::move(longer);
     }
@@ -121,7 +121,7 @@ Bindings max_pool(const OpNode& node) {
 Value average_pool(const OpNode& node) {
   const Pool pool(node);
   const Value sums = pool.reduced(Op::add, pool.windows(widened(node.input(0)), 0));
-  return cast(sums * pool.reciprocal_counts(sums, node.flag("count_include_pad")), node.input(0).dtype());
+  return cast(sums / pool.divisors(sums, node.flag("count_include_pad")), node.input(0).dtype());
 }
 
 double order_of(const OpNode& node) {

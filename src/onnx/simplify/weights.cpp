@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "onnx/simplify/rules.h"
+#include "onnx/simplify/sensitivity.h"
 
 namespace outpace::onnx::simplify {
 namespace {
@@ -125,6 +126,9 @@ bool fold_into_layer(Editor& editor, const SourceNode& node, size_t data) {
   // A BatchNormalization is one operator, whose order of additions ONNX leaves open.
   if (node.op_type != "BatchNormalization" && !may_join_bias(map->shift, *bias, weights->dtype()))
     return false;
+  const bool scales = std::ranges::count(map->scale, 1.0) != channels;
+  const bool is_first_bias = !scales && std::ranges::count(*bias, 0.0) == channels;
+  if (!is_first_bias && is_sensitive(editor, node.outputs[0])) return false;
   for (int64_t index = 0; index < channels; ++index) {
     (*bias)[index] = (*bias)[index] * map->scale[index] + map->shift[index];
   }
@@ -133,7 +137,7 @@ bool fold_into_layer(Editor& editor, const SourceNode& node, size_t data) {
     if (!std::isfinite(new_bias.real_at(index))) return false;
   }
   SourceNode folded = *layer;
-  if (std::ranges::count(map->scale, 1.0) != channels) {
+  if (scales) {
     const std::optional<Tensor> scaled = scaled_weights(*weights, axis, map->scale);
     if (!scaled) return false;
     folded.inputs[1] = editor.constant(StoredTensor::of(layer->inputs[1], *scaled));

@@ -64,7 +64,7 @@ std::optional<Gate> as_gate(Value gate, Value x) {
   const bool logistic = is_map(curve, Op::sigmoid);
   if (!logistic && !is_map(curve, Op::erf) && !is_map(curve, Op::tanh)) return std::nullopt;
   const std::optional<Cubic> outer = as_cubic(gate, curve), inner = as_cubic(curve.input(0), x);
-  if (!outer || !inner || (*inner)[0] != 0 || (*inner)[2] != 0 || !std::isnormal((*inner)[1]))
+  if (!outer || !inner || (*inner)[0] != 0 || (*inner)[2] != 0 || !is_ordinary_factor((*inner)[1]))
     return std::nullopt;
   if (!is_close((*outer)[0], logistic ? 0 : (*outer)[1], x.dtype())) return std::nullopt;
   const double height = logistic ? (*outer)[1] : 2 * (*outer)[1];
@@ -98,6 +98,14 @@ Proposal recognize_gelu(Rewrite& /*rewrite*/, Value root) {
   return as_gelu(*half, *curve + 1.0);
 }
 
+// A formula's last factor may come after the GELU has been recognized, and cancels the one that it left.
+Proposal rescale_gelu(Rewrite& /*rewrite*/, Value root) {
+  const auto [base, factor] = peel_factors(root);
+  if (!is_map(base, Op::gelu) && !is_map(base, Op::gelu_tanh)) return std::nullopt;
+  if (base == root || base == root.input(0)) return std::nullopt;
+  return scaled_by(base, is_close(factor, 1, root.dtype()) ? 1 : factor);
+}
+
 // relu6(x + 3) / 6, alone or times x, becomes the clamp of x / 6 + 1 / 2 that ONNX's own ops give.
 Proposal recognize_hard_sigmoid(Rewrite& rewrite, Value root) {
   if (!is_float(root.dtype())) return std::nullopt;
@@ -117,6 +125,7 @@ Proposal recognize_hard_sigmoid(Rewrite& rewrite, Value root) {
 Family activation_rules() {
   return {"activations",
           {{"recognize-gelu", recognize_gelu, Roots(Op::add, Op::mul)},
+           {"rescale-gelu", rescale_gelu, Roots(Op::mul, Op::div)},
            {"recognize-hard-sigmoid", recognize_hard_sigmoid, Roots(Op::mul, Op::div)}}};
 }
 

@@ -1,5 +1,5 @@
 // Identities of the scalar functions. The canonical form has a constant as the second operand, no
-// subtraction of or division by one, and a scale before a shift.
+// subtraction of one, and after a sum no division by one and a scale before a shift.
 
 #include <algorithm>
 #include <cmath>
@@ -16,18 +16,13 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Larger constants may be there to overflow or to round, as in (x + 2^23) - 2^23.
 constexpr double kLargestMergeable = 1 << 20;
-constexpr int kMostViews = 8;
-
-double smallest_normal(DType type) {
-  return type == DType::f16 ? 0x1p-14 : std::numeric_limits<float>::min();
-}
 
 template <bool kAllowsZero>
 bool has_ordinary_sizes(const Tensor& tensor) {
-  const double smallest = smallest_normal(tensor.dtype());
-  const auto is_ordinary = [&](double number) {
+  const auto is_ordinary = [](double number) {
     const double size = std::abs(number);
-    return (size >= smallest && size <= kLargestMergeable) || (kAllowsZero && size == 0);
+    return (size >= std::numeric_limits<float>::min() && size <= kLargestMergeable) ||
+           (kAllowsZero && size == 0);
   };
   const Tensor numbers = tensor.converted(tensor.dtype() == DType::f64 ? DType::f64 : DType::f32);
   return numbers.dtype() == DType::f64
@@ -44,6 +39,29 @@ bool is_moderate(Rewrite& rewrite, Value constant, bool allow_zero) {
 
 bool has_constant_second(Rewrite& rewrite, Value value, Op op) {
   return is_map(value, op) && is_float(value.dtype()) && rewrite.is_constant(value.input(1));
+}
+
+// What a value is computed from by views, and by maps with a constant.
+Value source_of(Rewrite& rewrite, Value value) {
+  constexpr int kMostLinks = 12;
+  for (int link = 0; link < kMostLinks; ++link) {
+    const auto by_constant = [&](Op op) { return has_constant_second(rewrite, value, op); };
+    if (!is_view(value.kind()) && !by_constant(Op::add) && !by_constant(Op::mul) && !by_constant(Op::div))
+      break;
+    value = value.input(0);
+  }
+  return value;
+}
+
+bool is_product(Value value) { return value.kind() == Kind::conv || value.kind() == Kind::matmul; }
+
+// ONNX fixes every bit of plain arithmetic, and leaves the order of a sum open. So constants are regrouped
+// only after a sum, whose last bits are uncertain anyway, and never in 16 bits, where those are too much.
+bool may_regroup(Rewrite& rewrite, Value root) {
+  if (size_of(root.dtype()) < 4) return false;
+  const Value source = source_of(rewrite, root);
+  const bool is_sum = source.kind() == Kind::reduce && source.node().as<Reduce>().op == Op::add;
+  return (is_sum || is_product(source)) && !rewrite.must_round_as_written();
 }
 
 Proposal constant_operand_last(Rewrite& rewrite, Value root) {
@@ -90,8 +108,10 @@ Proposal subtract_constant(Rewrite& rewrite, Value root) {
 
 Proposal divide_by_constant(Rewrite& rewrite, Value root) {
   if (!has_constant_second(rewrite, root, Op::div)) return std::nullopt;
-  // 41 * (1 / 41) is below one, and a 16-bit reciprocal is far from exact.
-  if (rewrite.must_round_as_written() || size_of(root.dtype()) < 4) return std::nullopt;
+  // 41 * (1 / 41) is below one, but the reciprocal of a power of two is exact.
+  int exponent = 0;
+  const bool is_exact = std::abs(std::frexp(number_of(root.input(1)).value_or(0), &exponent)) == 0.5;
+  if (is_exact ? size_of(root.dtype()) < 4 : !may_regroup(rewrite, root)) return std::nullopt;
   const Value reciprocal = 1.0 / compact(root.input(1));
   if (!is_moderate(rewrite, reciprocal, false)) return std::nullopt;
   // A formula that is recognized in this same sweep needs to see the number.
@@ -153,12 +173,8 @@ Proposal merged_constant(Rewrite& rewrite, Op op, Value first, Value second, boo
 
 // Merging shifts changes what cancels: (x + 1) + 1e-8 is 1e-8 at -1, where x + (1 + 1e-8) is 0. So it is done
 // only for the biases of a product's channels, whose sums have rounding errors of that size anyway.
-bool is_bias(Value sum) {
-  if (number_of(sum.input(1))) return false;
-  Value x = sum.input(0);
-  if (is_map(x, Op::mul)) x = x.input(0);
-  for (int depth = 0; depth < kMostViews && is_view(x.kind()); ++depth) x = x.input(0);
-  return x.kind() == Kind::conv || x.kind() == Kind::matmul;
+bool is_bias(Rewrite& rewrite, Value sum) {
+  return !number_of(sum.input(1)) && is_product(source_of(rewrite, sum));
 }
 
 // (x * a) * b loses an operation, and after a product so do (x + a) + b and (x * a + b) * c.
@@ -167,9 +183,9 @@ Proposal merge_scales_and_shifts(Rewrite& rewrite, Value root) {
   if (!scales && !has_constant_second(rewrite, root, Op::add)) return std::nullopt;
   const Op op = scales ? Op::mul : Op::add;
   const Value inner = root.input(0), outer = root.input(1);
-  if (inner.kind() != Kind::map || rewrite.must_round_as_written() || !rewrite.has_one_use(inner))
+  if (inner.kind() != Kind::map || !may_regroup(rewrite, root) || !rewrite.has_one_use(inner))
     return std::nullopt;
-  if (is_map(inner, Op::add) && !is_bias(inner)) return std::nullopt;
+  if (is_map(inner, Op::add) && !is_bias(rewrite, inner)) return std::nullopt;
   if (has_constant_second(rewrite, inner, op)) {
     if (!scales && number_of(outer)) return std::nullopt;
     const Proposal merged = merged_constant(rewrite, op, inner.input(1), outer, !scales);
@@ -191,9 +207,10 @@ Proposal reduce_over_one_element(Rewrite& /*rewrite*/, Value root) {
 }
 
 // A product over one element needs no tensor cores, which would round the positions of a rotary embedding.
+// A sum starts from zero, and so is never -0.
 Proposal outer_product(Rewrite& /*rewrite*/, Value root) {
   if (root.input(0).extent(-1) != 1) return std::nullopt;
-  return root.input(0) * root.input(1);
+  return root.input(0) * root.input(1) + 0.0;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Recognizes norms and softmax that are spelled out with reductions.
 
 #include <cmath>
+#include <limits>
 
 #include "passes/pattern.h"
 #include "passes/rule.h"
@@ -49,6 +50,7 @@ std::optional<Mean> subtracted_mean(Value difference) {
 Proposal from_squares(Value numerator, Value variance, double epsilon) {
   const std::optional<Mean> squares = as_mean(variance);
   if (!squares || !is_square_of(squares->operand, numerator)) return std::nullopt;
+  if (epsilon > 0 && epsilon / squares->weight < std::numeric_limits<float>::min()) return std::nullopt;
   const std::optional<Mean> mean = subtracted_mean(numerator);
   const bool centered = mean && mean->axes == squares->axes;
   const Value result =

@@ -1,6 +1,8 @@
 // Folds the constant scale of each output channel, such as a BatchNorm's, into the weights before it.
 
-#include <cmath>
+#include <algorithm>
+#include <bit>
+#include <span>
 
 #include "passes/rule.h"
 #include "passes/values.h"
@@ -8,15 +10,19 @@
 namespace outpace::passes {
 namespace {
 
-// Whether ordinary weights neither overflow nor, in float16, lose digits when they are scaled by this.
-bool keeps_weights_in_range(const Tensor& scale) {
-  const bool is_narrow = scale.dtype() == DType::f16;
-  const double least = is_narrow ? 0x1p-5 : 0, most = is_narrow ? 0x1p8 : 0x1p20;
-  for (int64_t index = 0; index < scale.size(); ++index) {
-    const double size = std::abs(scale.real_at(index));
-    if (size != 0 && !(size >= least && size <= most)) return false;
-  }
-  return true;
+// Whether the largest element is zero, or so far within float32's range that the product of two such is too.
+bool has_ordinary_peak(const Tensor& tensor) {
+  const Tensor floats = tensor.converted(DType::f32);
+  int32_t bits = 0;  // magnitudes are in the order of their bits, with NaN last
+  for (const float value : std::span(floats.data<float>(), floats.size()))
+    bits = std::max(bits, std::bit_cast<int32_t>(value) & INT32_MAX);
+  const auto peak = std::bit_cast<float>(bits);
+  return peak == 0 || (peak >= 0x1p-50F && peak <= 0x1p50F);
+}
+
+bool is_ordinary(Rewrite& rewrite, Value constant) {
+  while (constant.kind() == Kind::permute || constant.kind() == Kind::broadcast) constant = constant.input(0);
+  return rewrite.satisfies(constant, "ordinary peak", has_ordinary_peak);
 }
 
 // weights * scale, leaving transposed weights as they are stored.
@@ -50,9 +56,12 @@ Proposal scale_into_weights(Rewrite& rewrite, Value root) {
     return rewrite.decline(shared ? "the unscaled result is used elsewhere"
                                   : "the weights are computed at run time");
   }
-  if (rewrite.must_round_as_written()) return std::nullopt;
-  if (!rewrite.satisfies(scale, "keeps weights in range", keeps_weights_in_range))
+  // Weights of 16 bits would be rounded twice.
+  if (size_of(root.dtype()) < 4 || rewrite.must_round_as_written()) return std::nullopt;
+  if (!is_ordinary(rewrite, scale) || !is_ordinary(rewrite, product.input(1)) ||
+      (biased && !is_ordinary(rewrite, scaled.input(1)))) {
     return rewrite.decline("the scaled weights might leave the range of their type");
+  }
   const Value folded = scaled_product(product, scale);
   return biased ? folded + combine(Op::mul, scaled.input(1), root.input(1)) : folded;
 }
