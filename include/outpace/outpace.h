@@ -119,6 +119,8 @@ outpace_status outpace_options_set_tuning(outpace_options* options, int tune);
 outpace_status outpace_options_set_seed(outpace_options* options, uint64_t seed);
 /* Where kernels and tactics are cached; NULL for nowhere. */
 outpace_status outpace_options_set_cache_folder(outpace_options* options, const char* folder);
+/* Where an ONNX model's external data is; NULL for beside its file. */
+outpace_status outpace_options_set_data_folder(outpace_options* options, const char* folder);
 outpace_status outpace_options_set_progress(outpace_options* options, outpace_progress progress, void* user);
 outpace_status outpace_options_set_interrupt(outpace_options* options, outpace_interrupt interrupt,
                                              void* user);
@@ -139,8 +141,8 @@ outpace_status outpace_options_pin(outpace_options* options, const char* pattern
 outpace_status outpace_options_add_sample(outpace_options* options, size_t sample, const char* name,
                                           const outpace_tensor* tensor);
 
-/* Replaces the elements of the initializer `name`, in subgraphs too. The tensor is on the host, and has the
- * initializer's type and shape. */
+/* Replaces the elements of the initializer or Constant `name`, in subgraphs too. The tensor is on the host,
+ * and has the initializer's type and shape. */
 outpace_status outpace_options_set_initializer(outpace_options* options, const char* name,
                                                const outpace_tensor* tensor);
 
@@ -160,7 +162,8 @@ typedef struct outpace_engine outpace_engine;
 /* Compiles an ONNX file or loads an engine file, told apart by content. `options` may be NULL. */
 outpace_status outpace_engine_from_file(const char* path, const outpace_options* options,
                                         outpace_engine** engine);
-/* The same from bytes, which it copies. External data is looked for in `folder`, unless that is NULL. */
+/* The same from bytes, which it copies. External data is looked for in `folder`, or if that is NULL
+ * in the options' data folder. */
 outpace_status outpace_engine_from_memory(const void* bytes, size_t size, const char* folder,
                                           const outpace_options* options, outpace_engine** engine);
 outpace_status outpace_engine_save(const outpace_engine* engine, const char* path);

@@ -118,6 +118,7 @@ class Options {
   Options& tuning(bool tune) { return set(outpace_options_set_tuning(get(), tune ? 1 : 0)); }
   Options& seed(uint64_t number) { return set(outpace_options_set_seed(get(), number)); }
   Options& cache_folder(const char* folder) { return set(outpace_options_set_cache_folder(get(), folder)); }
+  Options& data_folder(const char* folder) { return set(outpace_options_set_data_folder(get(), folder)); }
   Options& shape(const std::string& input, const std::vector<int64_t>& extents, size_t set_number = 0) {
     return set(outpace_options_set_shape(get(), set_number, input.c_str(), extents.data(), extents.size()));
   }

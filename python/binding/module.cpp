@@ -76,6 +76,8 @@ void bind_options(nb::module_& module) {
       .def("interrupt", stop_if)
       .def("cache_folder",
            [](Options& options, const nb::bytes& folder) { options.cache_folder(folder.c_str()); })
+      .def("data_folder",
+           [](Options& options, const nb::bytes& folder) { options.data_folder(folder.c_str()); })
       .def("no_cache", [](Options& options) { options.cache_folder(nullptr); })
       .def("initializer",
            [](Options& options, const std::string& name, nb::handle value, int type) {
@@ -98,10 +100,9 @@ Runner* from_file(const nb::bytes& path, const Options& options) {
   return new Runner(without_gil([&] { return Engine::from_file(text, options); }));
 }
 
-Runner* from_memory(const nb::bytes& bytes, const nb::bytes& folder, const Options& options) {
+Runner* from_memory(const nb::bytes& bytes, const Options& options) {
   const std::string_view view(bytes.c_str(), bytes.size());
-  const char* data_folder = folder.size() > 0 ? folder.c_str() : nullptr;
-  return new Runner(without_gil([&] { return Engine::from_memory(view, options, data_folder); }));
+  return new Runner(without_gil([&] { return Engine::from_memory(view, options); }));
 }
 
 void save(const Runner& runner, const nb::bytes& path) {

@@ -159,7 +159,6 @@ nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, Strea
   {
     const nb::gil_scoped_release released;
     views = on_gpu ? context.enqueue(views, {}, stream.handle) : context.run(views);
-    if (on_gpu && stream.wait) context.wait_for_runs();
   }
 
   nb::list results;
@@ -171,6 +170,11 @@ nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, Strea
     } else {
       results.append(numpy_array(views[index], context.take_output(index)));
     }
+  }
+  // Only now, since the wait can fail, and results that stayed in the context would outlive their stream.
+  if (on_gpu && stream.wait) {
+    const nb::gil_scoped_release released;
+    context.wait_for_runs();
   }
   return nb::tuple(results);
 }

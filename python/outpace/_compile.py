@@ -146,6 +146,8 @@ def compile(
         options.no_cache()
     elif cache is not True:
         options.cache_folder(encoded_path(cache))
+    if data_folder is not None:
+        options.data_folder(encoded_path(pathlib.Path(data_folder)))
     add_shapes(options, shapes)
     add_samples(options, samples)
     for name, value in (initializers or {}).items():
@@ -156,7 +158,7 @@ def compile(
     for definition in definitions:
         register(options, definition)
 
-    engine = Engine(build_interruptibly(builder_of(model, data_folder), options, progress), definitions)
+    engine = Engine(build_interruptibly(builder_of(model), options, progress), definitions)
     for note in engine.notes:
         logging.getLogger("outpace").warning("%s", note)
     return engine
@@ -223,16 +225,10 @@ def add_samples(options: _core.Options, samples: Iterable[Any]) -> None:
             options.sample(name, *_arrays.readable(_arrays.on_host(value), name), number)
 
 
-def builder_of(model: Model, data_folder: Path | None) -> Callable[[_core.Options], _core.Runner]:
-    folder = b"" if data_folder is None else encoded_path(pathlib.Path(data_folder))
+def builder_of(model: Model) -> Callable[[_core.Options], _core.Runner]:
     if isinstance(model, str | os.PathLike):
         path = encoded_path(model)
-        if not folder:
-            return lambda options: _core.Runner.from_file(path, options)
-        try:
-            model = pathlib.Path(model).read_bytes()
-        except OSError as error:
-            raise BadInputError(f"cannot read {error.filename}: {error.strerror}.") from None
+        return lambda options: _core.Runner.from_file(path, options)
     if isinstance(model, bytes | bytearray | memoryview):
         content = bytes(model)
     elif hasattr(model, "SerializeToString"):
@@ -241,7 +237,7 @@ def builder_of(model: Model, data_folder: Path | None) -> Callable[[_core.Option
         raise BadInputError(
             f"a model is a path, bytes, an onnx.ModelProto or a module, not a {type(model).__name__}."
         )
-    return lambda options: _core.Runner.from_memory(content, folder, options)
+    return lambda options: _core.Runner.from_memory(content, options)
 
 
 def build_interruptibly(

@@ -87,6 +87,10 @@ InterruptCallback interrupt_of(const outpace_options* options) {
   return options != nullptr ? options->interrupt : InterruptCallback();
 }
 
+std::string data_folder_of(const outpace_options* options) {
+  return options != nullptr ? options->data_folder : std::string();
+}
+
 const outpace_port* port_at(const std::deque<Port>& ports, size_t index) {
   return index < ports.size() ? ports[index].get() : nullptr;
 }
@@ -127,7 +131,10 @@ outpace_status outpace_engine_from_file(const char* path, const outpace_options*
                                         outpace_engine** engine) {
   const InterruptionScope interruptible(interrupt_of(options));
   return create(engine, [&] {
-    return read_and_build([&] { return read_model_file(given(path, "the path")); }, options);
+    const std::string file = given(path, "the path"), folder = data_folder_of(options);
+    return read_and_build(
+        [&] { return folder.empty() ? read_model_file(file) : read_model_bytes(map_file(file), folder); },
+        options);
   });
 }
 
@@ -136,9 +143,9 @@ outpace_status outpace_engine_from_memory(const void* bytes, size_t size, const 
   const InterruptionScope interruptible(interrupt_of(options));
   return create(engine, [&] {
     std::string copy(static_cast<const char*>(given(bytes, "the model")), size);
-    return read_and_build(
-        [&] { return read_model_bytes(Bytes::from(std::move(copy)), folder != nullptr ? folder : ""); },
-        options);
+    const std::string data_folder = folder != nullptr ? folder : data_folder_of(options);
+    return read_and_build([&] { return read_model_bytes(Bytes::from(std::move(copy)), data_folder); },
+                          options);
   });
 }
 

@@ -75,6 +75,10 @@ outpace_status outpace_options_set_cache_folder(outpace_options* options, const 
                 [&] { options->engine.cache = folder != nullptr ? DiskCache(folder) : DiskCache(); });
 }
 
+outpace_status outpace_options_set_data_folder(outpace_options* options, const char* folder) {
+  return change(options, [&] { options->data_folder = text_or_empty(folder); });
+}
+
 outpace_status outpace_options_set_progress(outpace_options* options, outpace_progress progress, void* user) {
   return change(options, [&] {
     options->progress = progress;

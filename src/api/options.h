@@ -12,6 +12,7 @@ struct outpace_options {
   outpace::EngineOptions engine{.cache = outpace::DiskCache(outpace::DiskCache::default_folder())};
   std::vector<std::vector<outpace::NamedTensor>> samples;
   std::map<std::string, outpace::Tensor> initializers;
+  std::string data_folder;
   outpace_progress progress = nullptr;
   void* user = nullptr;
   outpace::InterruptCallback interrupt;

@@ -13,6 +13,7 @@ namespace {
 void add_initializer_names(const onnx::SourceGraph& graph, std::set<std::string>& names) {
   for (const onnx::StoredTensor& initializer : graph.initializers) names.insert(initializer.name);
   for (const onnx::SourceNode& node : graph.nodes) {
+    if (onnx::stored_constant(node)) names.insert(node.outputs[0]);
     for (const auto& [name, attribute] : node.attributes) {
       if (const auto* subgraph = std::get_if<onnx::Subgraph>(&attribute))
         add_initializer_names(**subgraph, names);
@@ -44,6 +45,11 @@ bool replace_initializer_in(onnx::SourceGraph& graph, const NamedTensor& replace
     found = true;
   }
   for (onnx::SourceNode& node : graph.nodes) {
+    if (auto constant = onnx::stored_constant(node); constant && constant->name == replacement.name) {
+      replace_elements(*constant, replacement.tensor);
+      node.attributes = {{"value", std::move(*constant)}};
+      found = true;
+    }
     for (auto& [name, attribute] : node.attributes) {
       auto* subgraph = std::get_if<onnx::Subgraph>(&attribute);
       if (subgraph == nullptr) continue;

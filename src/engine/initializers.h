@@ -5,7 +5,8 @@
 
 #include "engine/signature.h"
 
-// Edits of a model's initializers, before an engine is built from it.
+// Edits of a model's initializers, before an engine is built from it. As in onnxruntime, a Constant
+// node counts as one, by the name of its output.
 namespace outpace {
 
 // Those of the main graph and of its subgraphs, each once and in ascending order.

@@ -115,6 +115,31 @@ std::string to_string(const std::vector<Dim>& dims) {
   return "[" + text + "]";
 }
 
+std::optional<StoredTensor> stored_constant(const SourceNode& node) {
+  if (node.op_type != "Constant" || !node.domain.empty() || node.outputs.size() != 1 ||
+      node.attributes.size() != 1) {
+    return std::nullopt;
+  }
+  const std::string& name = node.outputs[0];
+  const Attribute& value = node.attributes.begin()->second;
+  const auto of = [&]<typename T>(DType dtype, const Shape& shape, const T* elements) {
+    Tensor tensor(dtype, shape);
+    std::copy_n(elements, tensor.size(), tensor.data<T>());
+    return StoredTensor::of(name, tensor);
+  };
+  if (const auto* real = std::get_if<float>(&value)) return of(DType::f32, {}, real);
+  if (const auto* integer = std::get_if<int64_t>(&value)) return of(DType::i64, {}, integer);
+  if (const auto* reals = std::get_if<std::vector<float>>(&value))
+    return of(DType::f32, {std::ssize(*reals)}, reals->data());
+  if (const auto* integers = std::get_if<std::vector<int64_t>>(&value))
+    return of(DType::i64, {std::ssize(*integers)}, integers->data());
+  const auto* tensor = std::get_if<StoredTensor>(&value);
+  if (tensor == nullptr) return std::nullopt;
+  StoredTensor named = *tensor;
+  named.name = name;
+  return named;
+}
+
 std::string display_name(const SourceNode& node) {
   if (!node.name.empty()) return node.name;
   for (const std::string& output : node.outputs) {

@@ -109,6 +109,9 @@ std::string to_string(const std::vector<Dim>& dims);  // "[batch, 3, ?, 224]"
 // The node's name, or else that of its first output.
 std::string display_name(const SourceNode& node);
 
+// What a Constant node of numbers holds, under the name of its output.
+std::optional<StoredTensor> stored_constant(const SourceNode& node);
+
 // The names that a node reads, including those that its subgraphs take from around it.
 std::vector<std::string> names_read_by(const SourceNode& node);
 

@@ -314,6 +314,27 @@ def streams_are_ordered_across_threads():
     call()
 
 
+def a_failed_call_leaves_nothing_in_its_stream():
+    class Stream:
+        def __init__(self):
+            handle = ctypes.c_void_p()
+            assert cuda.cuStreamCreate(ctypes.byref(handle), 1) == 0
+            self.ptr = handle.value
+
+        def __del__(self):
+            cuda.cuStreamDestroy_v2(ctypes.c_void_p(self.ptr))
+
+    engine, x = on_gpu("sum", tune=False), noise(2, 3)
+    inputs = [on_mock_gpu(x), x]  # one on the host makes the call wait
+    engine.run(inputs, stream=Stream())
+    cuda.mock_fail(b"cuEventSynchronize", 0, NOT_SUPPORTED)
+    cuda.mock_fail(b"cuStreamSynchronize", 0, NOT_SUPPORTED)
+    failure_of(lambda: engine.run(inputs, stream=Stream()))
+    cuda.mock_cancel_failures()
+    gc.collect()
+    expect_a_sum(engine)  # the mock aborts if a destroyed stream is used
+
+
 def a_wait_covers_a_context_in_other_hands():
     entered, may_leave = threading.Event(), threading.Event()
 

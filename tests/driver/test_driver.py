@@ -157,6 +157,9 @@ class TestStreams:
     def test_exports_waits_and_releases_follow_a_call_from_any_thread(self, mock_driver, scenario):
         scenario("streams_are_ordered_across_threads")
 
+    def test_a_failed_call_leaves_nothing_in_a_stream_that_may_go(self, mock_driver, scenario):
+        scenario("a_failed_call_leaves_nothing_in_its_stream")
+
     def test_a_wait_covers_a_context_that_another_thread_has_taken(self, mock_driver, scenario):
         scenario("a_wait_covers_a_context_in_other_hands")
 

@@ -46,6 +46,14 @@ def test_added_initializers_replace_the_models(session, options):
     assert_array_equal(session().run(None, FEED)[0], X + 10 * W)
 
 
+@pytest.mark.parametrize("value", [{"value": onnx.numpy_helper.from_array(W)}, {"value_floats": W.tolist()}])
+def test_an_added_initializer_replaces_a_constant_node(session, options, value):
+    nodes = [helper.make_node("Constant", [], ["w"], **value), helper.make_node("Add", ["x", "w"], ["y"])]
+    model = model_of(nodes, [("x", FLOAT, [2, 3])], [("y", FLOAT, [2, 3])]).SerializeToString()
+    options.add_initializer("w", added := ort.OrtValue.ortvalue_from_numpy(10 * W))
+    assert_array_equal(session(model).run(None, FEED)[0], X + added.numpy())
+
+
 def test_an_added_initializer_of_a_type_that_numpy_lacks(session, options):
     nodes = [helper.make_node("Cast", ["w"], ["y"], to=FLOAT)]
     model = model_of(nodes, [], [("y", FLOAT, [2])], {"w": np.zeros(2, ml_dtypes.bfloat16)})
@@ -98,6 +106,11 @@ def test_the_folder_of_external_data(session, options, tmp_path):
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(elsewhere))
     for model in (str(path), path.read_bytes()):
         assert_array_equal(session(model).run(None, FEED)[0], X + 2 * W)
+    for read in (path, elsewhere / "w.bin"):
+        content = read.read_bytes()
+        with pytest.raises(outpace.BadInputError, match=read.name):
+            session(str(path)).engine.save(read)
+        assert read.read_bytes() == content
 
 
 def test_a_free_dimension_override_fixes_the_extent(session, options):

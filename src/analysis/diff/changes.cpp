@@ -18,9 +18,7 @@ std::map<std::string, Tensor> float_weights(const onnx::SourceGraph& graph) {
   };
   for (const onnx::StoredTensor& stored : graph.initializers) add(stored.name, stored);
   for (const onnx::SourceNode& node : graph.nodes) {
-    const auto value = node.attributes.find("value");
-    if (node.op_type != "Constant" || node.outputs.empty() || value == node.attributes.end()) continue;
-    if (const auto* stored = std::get_if<onnx::StoredTensor>(&value->second)) add(node.outputs[0], *stored);
+    if (const auto stored = onnx::stored_constant(node)) add(stored->name, *stored);
   }
   return weights;
 }

@@ -111,10 +111,7 @@ bool never_breaks(const SourceGraph& body) {
   for (auto index = order.rbegin(); index != order.rend(); ++index) {
     const SourceNode& node = body.nodes[*index];
     if (!node.domain.empty() || node.outputs != std::vector{name}) continue;
-    if (node.op_type == "Constant" && node.attributes.size() == 1) {
-      const auto* stored = std::get_if<StoredTensor>(&node.attributes.begin()->second);
-      return stored != nullptr && holds_true(*stored);
-    }
+    if (const auto stored = stored_constant(node)) return holds_true(*stored);
     if ((node.op_type != "Identity" && node.op_type != "Cast") || node.inputs.size() != 1) return false;
     name = node.inputs[0];
   }
