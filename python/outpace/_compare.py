@@ -114,7 +114,7 @@ def measure(contest: Contest, duration: float) -> Comparison:
 def beside_pytorch(module: Any, inputs: Any, options: Options) -> Contest:
     from . import _torch_module, _torch_precision
 
-    engine = _torch_module.compile_module(module, inputs, None, **options)
+    engine = _torch_module.compile_module(module, inputs, None, verify=False, **options)
     tensors = engine._arguments.tensors_of(*_torch_module.split_inputs(inputs))
 
     # The module may write to its inputs, so it never sees the caller's.

@@ -19,6 +19,7 @@ except ImportError as error:
 
 OPSET = 18
 SIGNATURE = "serving_default"
+UPDATES = ("AssignAddVariableOp", "AssignSubVariableOp", "AssignVariableOp", "ResourceStridedSliceAssign")
 
 # A function of a flat list of tensors, and their descriptions.
 Flat = tuple[Callable[..., Any], Sequence[Any]]
@@ -36,15 +37,28 @@ def to_onnx(model: Any, examples: Any) -> ModelProto:
         return [tf.identity(result) for result in tf.nest.flatten(results)]
 
     try:
-        converted, _ = tf2onnx.convert.from_function(tf.function(flat), specs, opset=OPSET)
+        traced = tf.function(flat)
+        definition = traced.get_concrete_function(*specs).graph.as_graph_def()
+        converted, _ = tf2onnx.convert.from_function(traced, specs, opset=OPSET)
     except Exception as error:  # the model's own code runs here too
         raise UnsupportedError(f"tf2onnx cannot convert this: {error}") from error
+    require_stateless(definition)
     ports = [*converted.graph.input, *converted.graph.output]
     inputs = [spec.name for spec in specs]
     wanted = inputs + [f"{name}_output" if name in inputs else name for name in names]
     displaced = {name: f"{name}:inner" for name in wanted}
     rename(converted.graph, displaced | {port.name: name for port, name in zip(ports, wanted, strict=True)})
     return converted
+
+
+def require_stateless(definition: Any) -> None:
+    """tf2onnx makes constants of the variables, and drops their updates."""
+    called = [node for function in definition.library.function for node in function.node_def]
+    for node in (*definition.node, *called):
+        if node.op in UPDATES or node.op.startswith("ResourceScatter"):
+            raise UnsupportedError(
+                f"the model changes a variable as it runs, in '{node.name}', and an engine keeps no state."
+            )
 
 
 def load(path: Path) -> Any:

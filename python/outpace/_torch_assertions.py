@@ -11,8 +11,8 @@ from onnxscript import ir, opset18
 from torch.utils._sympy.printers import PythonPrinter
 
 from ._errors import UnsupportedError
-from ._torch_branches import Condition, Expression
-from ._torch_guards import Guards, expression_of, nodes_of
+from ._torch_branches import Condition, Expression, expression_of
+from ._torch_guards import Guards, nodes_of
 
 DOMAIN = "ai.outpace"
 aten = torch.ops.aten

@@ -89,6 +89,7 @@ class Branches:
         with (
             mock.patch.multiple(SymNode, guard_bool=decide, guard_size_oblivious=decide, **comparisons),
             mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", attend),
+            mock.patch.object(torch.Tensor, "contiguous", contiguous),
         ):
             yield
 
@@ -125,6 +126,19 @@ class Branches:
         holds = question if answer else sympy.Not(question)
         self._taken.setdefault(holds, Condition(holds, calling_line()))
         return answer if is_small else None
+
+
+def contiguous(tensor: Any, **named: Any) -> Any:
+    """Leaves a node also where it copies nothing, since at another extent it may."""
+    result = torch._C.TensorBase.contiguous(tensor, **named)
+    caller = next(frame for frame in stack() if frame.f_code.co_filename != __file__)
+    if result is tensor and not is_pytorchs(caller):
+        return torch.ops.aten.contiguous(torch.ops.aten.alias(tensor), **named)
+    return result
+
+
+def expression_of(number: Any) -> Expression:
+    return number.node.expr if isinstance(number, torch.types.py_sym_types) else sympy.sympify(number)
 
 
 def is_asked_by_module(comparison: str) -> bool:
@@ -175,7 +189,15 @@ def stack() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def is_pytorchs(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith((TORCH_FOLDER, __file__))
+
+
 def is_indifferent(is_native: bool) -> bool:
+    # A module may branch on `is_contiguous`, though mostly that is only to call `contiguous`.
+    caller = next(frame.f_code for frame in stack() if not is_pytorchs(frame))
+    if "is_contiguous" in caller.co_names and {*running_ops()} & INDIFFERENT == {"is_contiguous"}:
+        return "contiguous" in caller.co_names
     # `contiguous` asks from C++ before it dispatches any op, so only its caller is on the stack.
     asking = next(frame.f_code for frame in stack() if frame.f_code.co_filename != __file__)
     if is_native and asking.co_filename.startswith(TORCH_FOLDER) and "contiguous" in asking.co_names:

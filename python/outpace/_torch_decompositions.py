@@ -149,10 +149,31 @@ def divide(x: Any, divisor: Any, *, rounding_mode: str | None = None) -> Any:
     return torch.floor_divide(x if rounding_mode == "floor" else x - x.fmod(divisor), divisor)
 
 
-@decomposes(aten.baddbmm.default)
-def baddbmm(_: Any, left: Any, right: Any, *, beta: float = 1, alpha: float = 1) -> Any:
+def added_product(product: Decomposition) -> Decomposition:
     """With a `beta` of 0, the first operand is often uninitialized."""
-    return torch.bmm(left, right) * alpha if beta == 0 else NotImplemented
+
+    def add(_: Any, left: Any, right: Any, *, beta: float = 1, alpha: float = 1) -> Any:
+        return product(left, right) * alpha if beta == 0 else NotImplemented
+
+    return add
+
+
+DECOMPOSITIONS[aten.addbmm.default] = added_product(lambda left, right: torch.bmm(left, right).sum(0))
+DECOMPOSITIONS[aten.addmm.default] = added_product(torch.mm)
+DECOMPOSITIONS[aten.addmv.default] = added_product(torch.mv)
+DECOMPOSITIONS[aten.baddbmm.default] = added_product(torch.bmm)
+
+
+@decomposes(aten.scaled_dot_product_attention.default)
+def attention(
+    query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0, *more: Any, **named: Any
+) -> Any:
+    """The exporter's dropout is never on."""
+    if not dropout_p:
+        return NotImplemented
+    if attn_mask is not None and attn_mask.dtype is torch.bool:
+        attn_mask = attn_mask.to(query.dtype).log()
+    return aten._scaled_dot_product_attention_math(query, key, value, attn_mask, dropout_p, *more, **named)[0]
 
 
 @decomposes(aten.cross_entropy_loss.default)

@@ -88,10 +88,8 @@ class Recorder(TorchDispatchMode):
         self._effects = effects
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        parameters = op._schema.arguments
-        given = {one.name: one.default_value for one in parameters}
-        given |= dict(zip(given, args, strict=False)) | (kwargs or {})
-        written = [given[one.name] for one in parameters if one.alias_info and one.alias_info.is_write]
+        given = arguments_of(op, args, kwargs)
+        written = written_by(op, given)
         if given.get("training") or given.get("use_input_stats"):  # which the schemas of norms do not admit
             written += [given.get("running_mean"), given.get("running_var")]
         self._effects.written |= storages_in(written)
@@ -99,9 +97,23 @@ class Recorder(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
-def obstacle_of_op(op: Any, given: Mapping[str, Any]) -> str | None:
+def arguments_of(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
+    """All of them, by name."""
+    defaults = {one.name: one.default_value for one in op._schema.arguments}
+    return {**defaults, **dict(zip(defaults, args, strict=False)), **(kwargs or {})}
+
+
+def written_by(op: Any, given: Mapping[str, Any]) -> list[Any]:
+    return [given[one.name] for one in op._schema.arguments if one.alias_info and one.alias_info.is_write]
+
+
+def draws(op: Any, given: Mapping[str, Any]) -> bool:
     switches = [given[name] for name in ("train", "training", "dropout_p", "dropout") if name in given]
-    if torch.Tag.nondeterministic_seeded in op.tags and all(on is None or on for on in switches):
+    return torch.Tag.nondeterministic_seeded in op.tags and all(on is None or on for on in switches)
+
+
+def obstacle_of_op(op: Any, given: Mapping[str, Any]) -> str | None:
+    if draws(op, given):
         return "it draws random numbers"
     if torch.Tag.inplace_view in op.tags:
         return "it changes a tensor's shape in place"

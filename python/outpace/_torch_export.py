@@ -17,6 +17,8 @@ from ._compile import Options, compile
 from ._engine import Engine
 from ._errors import Error, UnsupportedError
 from ._torch_precision import legible_tf32
+from ._torch_snapshot import restored
+from ._torch_state import refuse_state
 
 try:
     from onnxscript import ir, optimizer, version_converter
@@ -72,6 +74,10 @@ def convert(
     dynamic_shapes = convert_str_to_export_dim(named)[0]
     captured = functools.partial(capture, module, tensors, dynamic_shapes)
     guards = Guards(captured, lower, module, tensors) if named else None
+    if guards and guards.squeezed:
+        fixed = {axes[place][axis] for place, axis in guards.squeezed}
+        others = [{axis: name for axis, name in one.items() if name not in fixed} for one in axes]
+        return convert(module, tensors, others, names)
     program = guards.program if guards else lower(captured())
     assertions.drop_assertions_on_shapes(program)
     written = return_writes(program.graph_signature)
@@ -91,8 +97,7 @@ def convert(
 def return_writes(signature: Any) -> list[int]:
     """Makes the new values of inputs the first outputs, and gives the places of those inputs."""
     if changed := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
-        names = ", ".join(name.removeprefix("module.") for name in changed)
-        raise UnsupportedError(f"the module changes {names} as it runs, and an engine keeps no state.")
+        refuse_state(changed)
     writes = [spec for spec in signature.output_specs if spec.kind is OutputKind.USER_INPUT_MUTATION]
     for spec in writes:
         spec.kind = OutputKind.USER_OUTPUT
@@ -101,13 +106,14 @@ def return_writes(signature: Any) -> list[int]:
 
 def capture(module: Any, tensors: tuple[Any, ...], dynamic_shapes: Any) -> Any:
     """After a failure, the exporter would try again through Dynamo, which disturbs `torch.compile`."""
-    return torch.export.export(
-        module,
-        tensors,
-        dynamic_shapes=dynamic_shapes,
-        strict=False,
-        prefer_deferred_runtime_asserts_over_guards=True,
-    )
+    with restored(module):  # which would be left with tensors that have no data
+        return torch.export.export(
+            module,
+            tensors,
+            dynamic_shapes=dynamic_shapes,
+            strict=False,
+            prefer_deferred_runtime_asserts_over_guards=True,
+        )
 
 
 def lower(program: Any) -> Any:

@@ -9,7 +9,9 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.numbers import int_oo
 
-from ._torch_branches import Branches, Condition, Expression, Extents, asks_for_smallness
+from ._torch_branches import Branches, Condition, Expression, Extents, asks_for_smallness, expression_of
+from ._torch_copies import conditions_of_copies
+from ._torch_snapshot import restored
 
 Capture = Callable[[], Any]  # gives an `ExportedProgram`
 Axes = dict[Expression, tuple[int, int]]  # the input and the axis that each symbol stands for
@@ -35,6 +37,10 @@ class Guards:
         }
         self._not_empty = early.not_empty
         squeezes = list(self._of_squeezes(module, tensors))
+        # The axes that a squeeze removes from the examples. The trace has kept them, so they must be static.
+        broken = [one.holds for one in squeezes if not one.holds.xreplace(self.examples)]
+        self.squeezed = [self.axes[symbol] for holds in broken for symbol in holds.free_symbols]
+        copies = list(conditions_of_copies(self._captured.graph, self.examples))
         captured_outline = outline(self._captured)
         with late.noted():
             self.program = lower(self._captured)
@@ -50,7 +56,7 @@ class Guards:
             Condition(sympy.Ne(symbol, 0, evaluate=False), source)
             for symbol, source in self._not_empty.items()
         ]
-        found += [*squeezes, *map(Condition, assumptions(self._shapes))]
+        found += [*squeezes, *copies, *map(Condition, assumptions(self._shapes))]
         self.conditions = [
             one for one in dict.fromkeys(found) if sympy.Or(one.holds, one.unless) is not sympy.true
         ]
@@ -108,15 +114,12 @@ class Guards:
                 cut[place] = cut[place].split(1, axis)[0]
         try:
             traced = self._captured.module(check_guards=False)
-            ours, theirs = (function(*map(torch.clone, cut)) for function in (traced, module))
+            with restored(module):
+                ours, theirs = (function(*map(torch.clone, cut)) for function in (traced, module))
             torch.testing.assert_close(ours, theirs, equal_nan=True)
         except Exception:  # of the module's own code too
             return False
         return True
-
-
-def expression_of(number: Any) -> Expression:
-    return number.node.expr if isinstance(number, torch.types.py_sym_types) else sympy.sympify(number)
 
 
 def nodes_of(program: Any) -> list[Any]:

@@ -78,6 +78,13 @@ def unpooling(given: Arguments) -> Arguments:
     return {"indices": checked(given["indices"], math.prod(given["output_size"]))}
 
 
+def probabilities(given: Arguments) -> Arguments:
+    for tensor in (given["self"], given["target"]):
+        is_sound = ((tensor >= 0) & (tensor <= 1)).all()
+        aten._assert_async.msg(is_sound, "binary_cross_entropy takes only numbers from 0 to 1")
+    return {}
+
+
 def not_negative(name: str, message: str) -> Callable[[Arguments], Arguments]:
     def check(given: Arguments) -> Arguments:
         if isinstance(given[name], Proxy) and torch.is_tensor(example_of(given[name])):
@@ -96,6 +103,7 @@ CHECKS: dict[str, Callable[[Arguments], Arguments]] = {
         ["cross_entropy_loss", "multi_margin_loss", "nll_loss", "nll_loss2d", "nll_loss_nd"], loss
     ),
     **dict.fromkeys(["max_unpool2d", "max_unpool3d"], unpooling),
+    "binary_cross_entropy": probabilities,
     "bincount": not_negative("self", "bincount takes no negative number"),
     "embedding": embedding,
     "one_hot": one_hot,

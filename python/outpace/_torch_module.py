@@ -14,7 +14,9 @@ from . import _torch_export, _torch_writes
 from ._compile import DynamicAxes, Options
 from ._engine import Engine, Inputs, Path, by_position_and_name
 from ._errors import BadInputError, UnsupportedError
-from ._torch_state import Snapshot, attributes_of, require_stateless
+from ._torch_agreement import require_agreement
+from ._torch_snapshot import Snapshot
+from ._torch_state import pythons_generators, refuse_state, require_no_frozen_draws, require_stateless
 
 PLAIN_TYPES = (type(None), bool, int, float, str, torch.dtype, torch.device)
 
@@ -96,6 +98,7 @@ class Observed:
 
     results: Structure
     changed_attributes: list[str]
+    draws_in_python: bool
 
 
 class FlatModule(torch.nn.Module):
@@ -110,10 +113,11 @@ class FlatModule(torch.nn.Module):
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         bound = self.arguments.bound(tensors)
-        arguments, attributes = Snapshot(bound.arguments), Snapshot(attributes_of(self.module))
+        arguments, attributes = Snapshot(bound.arguments), Snapshot(self.module)
+        storages, generators = storages_of(attributes.tensors), pythons_generators()
         layouts = list(map(layout_of, tensors))
         result = self.module(*bound.args, **bound.kwargs)
-        if changed := arguments.changes_in(bound.arguments):
+        if changed := [name.partition(".")[0] for name in arguments.changes()]:
             raise UnsupportedError(
                 f"the module adds, removes or replaces an item of its argument '{changed[0]}', which an "
                 "engine cannot do. Wrap it in a module that gives it a copy, and returns what is needed."
@@ -124,9 +128,18 @@ class FlatModule(torch.nn.Module):
                     f"the module changes the shape or the storage of input '{name}', which an engine "
                     "cannot do. Wrap it in a module that gives it a clone."
                 )
+        if replaced := [
+            name for name, one in storages_of(attributes.tensors).items() if one != storages[name]
+        ]:
+            refuse_state(replaced)
         structure = Structure(result, "output")
-        self.note(Observed(structure, attributes.changes_in(attributes_of(self.module))))
+        self.note(Observed(structure, list(attributes.changes()), generators != pythons_generators()))
         return tuple(structure.tensors_of(result))
+
+
+def storages_of(tensors: Mapping[str, Any]) -> dict[str, int]:
+    """The exporter misses an assignment to `.data`, which changes these."""
+    return {name: one.untyped_storage()._cdata for name, one in tensors.items() if torch._C._has_storage(one)}
 
 
 def layout_of(tensor: Any) -> object:
@@ -180,8 +193,13 @@ class WritingEngine(ModuleEngine):
 
 
 def compile_module(
-    module: Any, examples: Any, dynamic_axes: DynamicAxes | None, **options: Unpack[Options]
+    module: Any,
+    examples: Any,
+    dynamic_axes: DynamicAxes | None,
+    verify: bool = True,
+    **options: Unpack[Options],
 ) -> ModuleEngine:
+    """`verify` is false for a caller that compares the engine with the module itself."""
     if examples is None:
         raise BadInputError("a module needs example inputs: outpace.compile(module, (image,)).")
     module = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
@@ -189,11 +207,13 @@ def compile_module(
     tensors = arguments.tensors_of(*split_inputs(examples))
     axes = axes_of_each(dict(zip(arguments.names, tensors, strict=True)), dynamic_axes or {})
     calls: list[Observed] = []
-    with evaluating(module), unfused_transformers():
+    with _torch_export.EXPORTER_LOCK, evaluating(module), unfused_transformers():
         flat = FlatModule(module, arguments, calls.append)
         model, written = _torch_export.export(flat, tensors, axes, arguments.names)
         if calls[0].changed_attributes:
             require_stateless(flat, tensors, calls[0].changed_attributes)
+        if calls[0].draws_in_python:
+            require_no_frozen_draws(flat, tensors)
     results = calls[0].results
     name_nodes_by_module(model.graph)
     outputs = [f"output.{path}" if path else "output" for path in results.names]
@@ -204,6 +224,9 @@ def compile_module(
     samples = [arguments.tensors_of(*split_inputs(sample)) for sample in options.get("samples", ())]
     options["samples"] = samples or [tensors]
     engine = _torch_export.build(model, **options)
+    if verify and options.get("check", True) and not options.get("initializers"):
+        with _torch_export.EXPORTER_LOCK, evaluating(module), unfused_transformers():
+            require_agreement(engine, flat, tensors)
     if written:
         return WritingEngine(engine, arguments, results, written)
     return ModuleEngine(engine, arguments, results)

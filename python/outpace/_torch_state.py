@@ -1,72 +1,140 @@
-"""Finds modules that keep state in ordinary attributes, which the exporter takes as constants."""
+"""Finds modules that depend on earlier calls or on Python's random numbers, which a trace freezes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+import contextlib
+import pickle
+import random
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
 
+import numpy as np
 import torch
-from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ._errors import UnsupportedError
+from ._torch_effects import arguments_of, draws, tensors_in
+from ._torch_snapshot import MISSING, Slot, Snapshot, restored
 
-PYTORCHS_OWN = frozenset(vars(torch.nn.Module()))
-
-
-class Snapshot:
-    """What some nests of lists, dictionaries and the like hold, by name."""
-
-    def __init__(self, nests: dict[str, Any]) -> None:
-        self._flat = {name: pytree.tree_flatten(nest) for name, nest in nests.items()}
-
-    def changes_in(self, nests: dict[str, Any]) -> list[str]:
-        return [name for name, nest in nests.items() if not self._still_holds(name, nest)]
-
-    def _still_holds(self, name: str, nest: Any) -> bool:
-        leaves, layout = pytree.tree_flatten(nest)
-        old_leaves, old_layout = self._flat.get(name, ((), None))
-        return bool(layout == old_layout) and list(map(id, leaves)) == list(map(id, old_leaves))
+DRAWS = 16
+LONG_HISTORY = 1 << 12
 
 
-def attributes_of(module: Any) -> dict[str, Any]:
-    return {
-        f"{path}.{name}".removeprefix("."): value
-        for path, part in module.named_modules()
-        for name, value in vars(part).items()
-        if name not in PYTORCHS_OWN
-    }
+def refuse_state(names: Iterable[str]) -> NoReturn:
+    """The names may be those within the flat module."""
+    listed = ", ".join(name.removeprefix("module.") for name in names)
+    raise UnsupportedError(f"the module changes {listed} as it runs, and an engine keeps no state.")
 
 
-def require_stateless(module: Callable[..., Any], tensors: Sequence[Any], changed: Sequence[str]) -> None:
-    """Many modules only keep a table or a note in the attributes that they change. Running them tells."""
+def forked_generators(tensors: Sequence[Any]) -> Any:
+    return torch.random.fork_rng({tensor.get_device() for tensor in tensors if tensor.is_cuda})
 
-    def results_of(inputs: Sequence[Any]) -> Any:
-        with torch.random.fork_rng({tensor.get_device() for tensor in tensors if tensor.is_cuda}):
-            return pytree.tree_map(torch.clone, module(*map(torch.clone, inputs)))
 
-    with torch.no_grad(), restored_attributes(module):
-        first = results_of(tensors)
-        results_of([tensor / 2 + 0.25 if tensor.is_floating_point() else tensor for tensor in tensors])
-        later = results_of(tensors)
+def results_of(module: Any, tensors: Sequence[Any]) -> list[Any]:
+    """Of a flat module. It leaves the inputs and PyTorch's generators as they were.
+
+    Dynamo stays off. Under a dispatch mode it would give up for good on what it met, `torch.cond` included.
+    """
+    with torch.no_grad(), forked_generators(tensors), torch.compiler.set_stance("force_eager"):
+        return [result.clone() for result in module(*map(torch.clone, tensors))]
+
+
+def are_close(first: Any, second: Any) -> bool:
     try:
-        torch.testing.assert_close(later, first, equal_nan=True)
-    except AssertionError:
-        raise UnsupportedError(
-            f"the module changes {', '.join(changed)} as it runs, and an engine keeps no state."
-        ) from None
+        if first is not second:
+            torch.testing.assert_close(first, second, equal_nan=True)
+    except (AssertionError, TypeError):  # the latter for what holds no numbers
+        return False
+    return True
 
 
-@contextmanager
-def restored_attributes(module: Any) -> Iterator[None]:
-    """Within it the module has copies of its lists and dictionaries."""
-    originals = [(part, dict(vars(part))) for part in module.modules()]
-    try:
-        for part, attributes in originals:
-            for name, value in attributes.items():
-                is_table = name in ("_buffers", "_parameters")
-                if is_table or name not in PYTORCHS_OWN:
-                    vars(part)[name] = pytree.tree_map(lambda leaf: leaf, value)
-        yield
-    finally:
-        for part, attributes in originals:
-            vars(part).clear()
-            vars(part).update(attributes)
+def pythons_generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
+def require_no_frozen_draws(module: Any, tensors: Sequence[Any]) -> None:
+    """Some modules draw a number that only training uses. Running them tells."""
+    with restored(module):
+        first = results_of(module, tensors)
+        if not all(are_close(results_of(module, tensors), first) for _ in range(DRAWS)):
+            raise UnsupportedError(
+                "the module draws from `random` or `numpy.random`, and an engine would repeat one draw. "
+                "Use PyTorch's random functions, or make the numbers an argument."
+            )
+
+
+class Unreadable:
+    """Stands in for a value that a module may add to or replace. Any other use raises."""
+
+    def __add__(self, _: object) -> "Unreadable":
+        return self
+
+    def __bool__(self, *_: object) -> bool:
+        raise TypeError("the module reads its state")
+
+    __radd__ = __sub__ = __add__
+    __eq__ = __ne__ = __bool__
+    __hash__ = None  # type: ignore[assignment]
+
+
+class Flow(TorchDispatchMode):
+    """Follows the values of the inputs, and random numbers, through a call."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, inputs: Sequence[Any]) -> None:
+        super().__init__()
+        self._reached = weakref.WeakSet(storages_of(inputs))
+
+    def reaches(self, tensors: Iterable[Any]) -> bool:
+        return any(storage in self._reached for storage in storages_of(tensors))
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        results, name = op(*args, **(kwargs or {})), op.__name__.partition(".")[0]
+        reads_values = not name.startswith("new_") and not name.endswith("_like")
+        is_random = isinstance(op, torch._ops.OpOverload) and draws(op, arguments_of(op, args, kwargs))
+        if is_random or (reads_values and self.reaches(tensors_in([args, kwargs]))):
+            self._reached.update(storages_of(tensors_in(results)))
+        return results
+
+
+def storages_of(tensors: Iterable[Any]) -> list[Any]:
+    return [tensor.untyped_storage() for tensor in tensors if torch._C._has_storage(tensor)]
+
+
+def require_stateless(module: Any, tensors: Sequence[Any], changed: Sequence[str]) -> None:
+    """A module may keep tables, which are the same after any calls, and notes, which it never reads."""
+    others = [tensor / 2 + 0.25 if tensor.is_floating_point() else tensor for tensor in tensors]
+    with restored(module) as snapshot:
+        with Flow(tensors) as flow:
+            first = results_of(module, tensors)
+        after_first = snapshot.changes()
+        with contextlib.suppress(Exception):  # the module may reject those inputs
+            results_of(module, others)
+        after_others = snapshot.changes()
+        if not are_close(results_of(module, tensors), first):
+            refuse_state(changed)
+        notes = {
+            name: slot
+            for name, slot in snapshot.changes().items()
+            if not all(
+                name in one and are_close(one[name].value, slot.value) for one in (after_first, after_others)
+            )
+            or flow.reaches(Snapshot(after_first[name].value).tensors.values())
+        }
+        for name, slot in notes.items():
+            make_unreadable(name, slot, is_new=name not in after_first)
+        try:
+            is_same = are_close(results_of(module, tensors), first)
+        except Exception:  # whatever the module's code makes of such a value
+            is_same = False
+    if not is_same:
+        refuse_state(notes or changed)
+
+
+def make_unreadable(name: str, slot: Slot, is_new: bool) -> None:
+    if isinstance(slot.container, np.ndarray | set):
+        refuse_state([name])
+    if slot.value is not MISSING:
+        slot.container[slot.key] = Unreadable()
+    if is_new and isinstance(slot.container, list):  # it grows with each call, and its length may matter
+        slot.container.extend([Unreadable()] * LONG_HISTORY)

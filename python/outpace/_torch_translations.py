@@ -14,6 +14,7 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 from . import _torch_indices  # noqa: F401 (it defines outpace::index)
 from ._torch_assertions import ASSERTIONS, own_node
 from ._torch_decompositions import DECOMPOSITIONS
+from ._torch_numbers import NUMBERS
 
 OPSET = 20
 aten = torch.ops.aten
@@ -49,12 +50,14 @@ def attention(
 
     Outpace takes that at any opset. The exporter's own translation would give the mean of the values, or NaN.
     """
-    if attn_mask is None or dropout_p or is_causal or any(len(one.shape) != 4 for one in (query, key, value)):
+    if isinstance(scale, ir.Value) or (scale or 0) < 0:  # the exporter would take its root
+        scaled = op.Mul(query, op.CastLike(scale, query))
+        scaled.shape, scaled.type = query.shape, query.type
+        query, scale = scaled, 1.0
+    if attn_mask is None or is_causal or any(len(one.shape) != 4 for one in (query, key, value)):
         return aten_scaled_dot_product_attention(
             query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
         )
-    if isinstance(scale, ir.Value):
-        query, scale = op.Mul(query, op.CastLike(scale, query)), 1.0
     batch = op.Max(*(op.Shape(one, end=1) for one in (query, key, value)))
     shape = op.Concat(batch, op.Constant(value_ints=[1, 1, 1]), axis=0)
     broadcast = [op.Expand(one, shape) for one in (query, key, value)]
@@ -63,6 +66,7 @@ def attention(
 
 
 OURS = {
+    **NUMBERS,
     aten.scaled_dot_product_attention.default: attention,
     **dict.fromkeys(ASSERTIONS, assert_true),
     torch.ops.outpace.index.default: index,

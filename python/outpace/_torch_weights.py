@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 
 # An address that is kept as a mere number leaves no trace. Against that, each call compares this much of a
 # piece's weights on the host, which takes a few microseconds.
@@ -120,6 +121,22 @@ MARKS = Marks()
 
 def are_watchable(weights: Sequence[Any]) -> list[bool]:
     return [checksum is not None for checksum in MARKS.checksums_of(weights)]
+
+
+class Layouts:
+    """Numbers the layouts of some weights. An assignment to `.data` can change one unseen by Dynamo."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[object, int] = {}
+        self._latest: tuple[Any, int] = (None, 0)
+
+    def number_of(self, weights: Sequence[Any]) -> int:
+        guards, number = self._latest
+        if guards is None or not guards.check(*weights):  # which is several times as fast as the layouts
+            layouts = tuple((one.shape, one.stride(), one.dtype, one.is_neg()) for one in weights)
+            number = self._numbers.setdefault(layouts, len(self._numbers))
+            self._latest = TensorGuards(*weights, dynamic_dims_sizes=None, dynamic_dims_strides=None), number
+        return number
 
 
 class Watch:

@@ -21,6 +21,7 @@ from ._torch_export import EXPORTER_LOCK
 from ._torch_partition import Partition, name_of
 from ._torch_piece import Watched
 from ._torch_report import Graph, Piece, Report
+from ._torch_weights import Layouts
 
 __all__ = ["Graph", "Piece", "Report", "backend", "report"]
 
@@ -92,6 +93,7 @@ class _Instance:
 
     references: list[Any]  # weak ones to its weights, which drop it when one of them goes
     builds_at_once: bool
+    layouts: Layouts = dataclasses.field(default_factory=Layouts)
     variants: dict[object, _Variant] = dataclasses.field(default_factory=dict)
     calls: Counter[object] = dataclasses.field(default_factory=Counter)
 
@@ -122,8 +124,10 @@ class _CompiledGraph:
     def run(self, *inputs: Any) -> Any:
         if self._on_gpu and torch.cuda.is_current_stream_capturing():
             return self._module.forward(*inputs)
-        instance = self._instance_of([inputs[place] for place in self._weights])
+        weights = [inputs[place] for place in self._weights]
+        instance = self._instance_of(weights)
         key = (
+            instance.layouts.number_of(weights),
             *[(inputs[place].shape, inputs[place].stride()) for place in self._tensors],
             *[inputs[place] for place in self._numbers],
             self._on_gpu and _torch_precision.tf32_allowed(),

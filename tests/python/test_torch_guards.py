@@ -1,5 +1,6 @@
 """An engine of a module with dynamic axes gives the module's result, or refuses the shape."""
 
+import math
 import subprocess
 
 import numpy as np
@@ -32,6 +33,20 @@ def keep_a_rank(x):
     return y if y.dim() else y[None]
 
 
+def clear_a_slice(how):
+    def function(x):
+        y = (x.T * 2).repeat(1, 2)
+        how(y[:, :2]).zero_()
+        return y
+
+    return function
+
+
+def write_to_a_copy(x):
+    y = (x * 2).T.contiguous().relu_()
+    return y if y.is_contiguous() else y.contiguous()
+
+
 # The function, its example's extent, those that it must take, and those that it must refuse.
 BRANCHES = {
     "remainder": (pad_to_windows, 8, [4, 12], [1, 5]),
@@ -47,6 +62,13 @@ BRANCHES = {
     "last squeeze": (lambda x: x.sum(0).squeeze().sigmoid(), 1, [4], []),
     "inner squeeze": (lambda x: x[..., None].expand(-1, -1, 3).squeeze().softmax(1), 4, [2], [1]),
     "rank after a squeeze": (keep_a_rank, 4, [2], [1]),
+    "copy, or not at one": (clear_a_slice(lambda y: y.contiguous()), 4, [2], [1]),
+    "no copy at one": (clear_a_slice(lambda y: y.contiguous()), 1, [], [2]),
+    "flattened copy": (clear_a_slice(lambda y: y.flatten()), 4, [2], [1]),
+    "reshaped at one": (clear_a_slice(lambda y: y.reshape(-1)), 1, [], [2]),
+    "copy of no consequence": (write_to_a_copy, 4, [1, 2], []),
+    "none of no consequence": (write_to_a_copy, 1, [2], []),
+    "layout": (lambda x: x * 2 if x.T.is_contiguous() else x + 0, 4, [2], [1]),
     "constant result": (lambda x: x.new_tensor(2 if x.shape[1] > 1 else 3), 4, [2], [1]),
 }
 
@@ -62,6 +84,32 @@ def test_a_branch_on_an_extent_is_followed_or_refused(torch, device, case):
     for extent in (example, *taken):
         x = torch.randn(2, extent, device=device)
         torch.testing.assert_close(engine(x), (function(x),))
+
+
+def test_an_axis_that_a_squeeze_removes_becomes_static(torch, device):
+    x = torch.randn(1, 3, 2, device=device)
+    engine = compile_function(torch, lambda x: x.squeeze(0).sum(0), x, dynamic_axes={"x": [0, 1]})
+    assert engine.inputs[0].shape == (1, "x_1", 2)
+    torch.testing.assert_close(engine(x[:, :2]), (x[0, :2].sum(0),))
+    with pytest.raises(outpace.BadInputError, match="'x'"):
+        engine(x.repeat(2, 1, 1))
+
+
+def test_arithmetic_on_extents_is_pythons(torch, device):
+    def numbers(n):
+        whole = [-(-n // 4), (n - 5) // 2, n // -3, (n - 7) % 3, n % -4, n**2, abs(n - 6), n * 2**40 // 3]
+        whole += [math.ceil(n / 10 * 3), math.floor(-n / 4), math.trunc((n - 9) / 2), round(n / 2)]
+        whole += [math.floor(n * 0.7), math.ceil(n * 1.1), torch.sym_max(n - 5, 1), torch.sym_min(3 - n, -2)]
+        return whole, [n**-0.5, 1.5**n, n * 0.5, 0.5 - n, (n - 7) // 1.5, torch.sym_max(n / 4, 1.5), 1 / n]
+
+    def function(x):
+        whole, real = numbers(x.shape[0])
+        return [x[0].long() * one for one in whole], [x[0].double() * one for one in real]
+
+    engine = compile_function(torch, function, torch.ones(8, device=device), dynamic_axes={"x": [0]})
+    for extent in (1, 2, 5, 9, 10, 50):
+        x = torch.ones(extent, device=device)
+        torch.testing.assert_close(engine.forward(x), function(x), rtol=1e-13, atol=0)
 
 
 @pytest.mark.usefixtures("cpu_back_end")

@@ -1,10 +1,12 @@
 """`outpace.compile` and `outpace.compare` on PyTorch's modules."""
 
+import itertools
 from typing import NamedTuple
 
 import pytest
 
 import outpace
+from torch_functions import as_module, compile_function
 
 pytestmark = pytest.mark.usefixtures("exporter")
 
@@ -88,6 +90,28 @@ def test_says_why_a_module_cannot_be_compiled(torch):
     ]:
         with pytest.raises(error, match=complaint):
             outpace.compile(*arguments, **options)
+
+
+def test_an_engine_that_differs_from_its_module_is_refused(torch, device):
+    x, calls = torch.randn(4, 64, device=device), itertools.count(1)
+    for function in (
+        lambda x: x * (1.2 if torch.onnx.is_in_onnx_export() else 1),
+        lambda x: x * next(calls),
+        lambda x: (x > 0) & isinstance(x.shape[0], int),
+    ):
+        with pytest.raises(outpace.UnsupportedError, match="'output' differs from the module's"):
+            outpace.compile(as_module(torch, function), x, dynamic_axes={"x": [0]}, tune=False)
+    assert not compile_function(torch, function, x, dynamic_axes={"x": [0]}, check=False)(x)[0].any()
+
+
+def test_rounding_and_ties_are_no_difference(torch, device):
+    def fragile(x):
+        rest = torch.nn.functional.layer_norm(x, [64]).sum(1) * 1e4
+        return rest, rest > 0, x.new_empty(9), x.softmax(1).sum(1).floor()
+
+    x = torch.randn(32, 64, device=device)
+    assert len(compile_function(torch, fragile, x)(x)) == 4
+    assert len(compile_function(torch, lambda x: x.topk(5), x * 0)(x)) == 2
 
 
 def test_compares_with_the_module(small_cnn, torch, device, capsys):

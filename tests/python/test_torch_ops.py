@@ -78,6 +78,28 @@ def test_an_integer_divisor_of_zero_is_rejected(torch, device):
             engine.wait()
 
 
+def test_a_probability_out_of_range_is_rejected(torch, device):
+    loss, x = torch.nn.functional.binary_cross_entropy, torch.tensor([0, 0.3, 1], device=device)
+    engine = compile_function(torch, lambda x, target: loss(x, target), x, x)
+    torch.testing.assert_close(engine(x, 1 - x), (loss(x, 1 - x),))
+    for inputs in ((x + 1, x), (x, x - 1)):
+        with pytest.raises(outpace.BadInputError, match="from 0 to 1"):
+            engine(*inputs)
+            engine.wait()
+
+
+def test_attention_drops_weights_anew_in_each_call(torch, device):
+    def attend(x, mask):
+        return torch.nn.functional.scaled_dot_product_attention(x * 0, x, x, mask, dropout_p=0.5)
+
+    x = torch.eye(16, device=device)[None, None]
+    mask = (torch.arange(16, device=device) < 8).expand(16, 16)
+    engine = compile_function(torch, attend, x, mask)
+    (weights,) = engine(x, mask)
+    assert weights.unique().tolist() == pytest.approx([0, 2 / 8]) and not weights[..., 8:].any()
+    assert not torch.equal(engine(x, mask)[0], weights)
+
+
 def assert_same_results(torch, device, functions, *inputs, **tolerances):
     """PyTorch's kernels for the CPU are the reference."""
     engine = compile_function(
@@ -115,10 +137,14 @@ def test_no_argument_of_an_op_is_ignored(torch, device):
     def quantize(*arguments):
         return torch.ops.quantized_decomposed.quantize_per_tensor(*arguments)
 
-    def attend(x, mask):
-        return functional.scaled_dot_product_attention(*[x[None, None]] * 3, attn_mask=mask)
+    def attend(x, mask, **more):
+        return functional.scaled_dot_product_attention(*[x[None, None]] * 3, attn_mask=mask, **more)
 
     functions = {
+        "addbmm": lambda x, _: (x / 0).addbmm(x[None], x[None], beta=0, alpha=2),
+        "addmm": lambda x, _: (x / 0).addmm(x, x, beta=0),
+        "addmv": lambda x, _: (x[0] / 0).addmv(x, x[1], beta=0),
+        "addr": lambda x, _: (x / 0).addr(x[0], x[1], beta=0),
         "as_strided": lambda x, _: (x.t().as_strided((2, 2), (1, 2)), x[1:].as_strided((2,), (3,), 5)),
         "blocked query": lambda x, i: attend(x, (i > 0)[:, None] & (i < 2)),
         "blocked by infinity": lambda x, i: attend(x, i.log()[:, None].expand(4, 4)),
@@ -130,6 +156,7 @@ def test_no_argument_of_an_op_is_ignored(torch, device):
         "mean": lambda x, i: x[0].scatter_reduce(0, i, x[1], "mean"),
         "mean of updates": lambda x, i: x[0].scatter_reduce(0, i, x[1], "mean", include_self=False),
         "narrow range": lambda x, _: quantize(x, 0.01, 3, -15, 15, torch.int8),
+        "negative scale": lambda x, _: (attend(x, None, scale=-0.5), attend(x, x > -1, scale=-0.5)),
         "smoothing": lambda x, i: functional.cross_entropy(x, i, label_smoothing=0.2),
         "trunc": lambda _, i: (i - 2**40).div(7, rounding_mode="trunc"),
     }

@@ -122,6 +122,15 @@ def test_a_write_to_a_bare_address_makes_the_weight_live(torch):
     assert live == [0, 1]
 
 
+def test_a_weight_may_become_another_view_of_its_memory(torch, device):
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8, bias=False), torch.nn.Tanh()).to(device)
+    ours, x = compiled(torch, model), torch.randn(2, 8, device=device)
+    for view in (torch.detach, torch.t, torch._neg_view, lambda weight: weight[:3]):
+        model[0].weight.data = view(model[0].weight.data)
+        for _ in range(4):
+            torch.testing.assert_close(ours(x), model(x))
+
+
 def test_the_graph_may_write_to_a_weight_through_an_argument(torch, device):
     layer = torch.nn.Linear(4, LARGE // 4).to(device)
 

@@ -70,25 +70,3 @@ def test_other_changes_of_arguments_are_refused(torch):
     ]:
         with pytest.raises(outpace.UnsupportedError, match=complaint):
             compile_function(torch, function, example)
-
-
-@pytest.mark.usefixtures("cpu_back_end")
-def test_state_is_refused_and_a_cached_table_is_not(torch):
-    class Keeping(torch.nn.Module):
-        def __init__(self, update):
-            super().__init__()
-            self.update, self.kept = update, None
-
-        def forward(self, x):
-            self.kept = self.update(self.kept, x)
-            return x + self.kept
-
-    x = torch.zeros(2)
-    for update in (lambda kept, _: (kept or 0) + 1, lambda kept, x: x if kept is None else kept + x):
-        with pytest.raises(outpace.UnsupportedError, match="changes kept as it runs"):
-            outpace.compile(Keeping(update), x)
-    module = Keeping(lambda kept, _: torch.arange(2) if kept is None else kept)
-    assert outpace.compile(module, x)(x + 1)[0].tolist() == [1, 2]
-    assert module.kept is None
-    with pytest.raises(outpace.UnsupportedError, match="changes weight as it runs"):
-        outpace.compile(torch.nn.Embedding(3, 2, max_norm=1), torch.tensor([0, 1]))
