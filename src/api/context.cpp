@@ -175,9 +175,8 @@ outpace_status outpace_context_wait_for_runs(outpace_context* context) {
 
 outpace_status outpace_context_infer_outputs(outpace_context* context, const outpace_tensor* inputs,
                                              size_t input_count) {
-  return interruptibly(context, [&] {
-    publish(*context, infer_outputs(*context->engine, span_of(inputs, input_count)));
-  });
+  return interruptibly(
+      context, [&] { publish(*context, infer_outputs(*context->engine, span_of(inputs, input_count))); });
 }
 
 const outpace_tensor* outpace_context_output(const outpace_context* context, size_t index) {
