@@ -108,6 +108,19 @@ def test_a_weight_of_zero_keeps_a_huge_pixel_out(device, kind):
         np.testing.assert_allclose(actual[clean], expected[clean], rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.parametrize(("rank", "channels"), [(1, 1), (2, 3), (2, 16), (3, 4)])
+def test_a_convolution_keeps_minus_infinity(device, rank, channels):
+    random = np.random.default_rng(rank)
+    x = random.standard_normal((2, channels, *[9] * rank), np.float32)
+    x.flat[x.size // 4] = -np.inf
+    nodes = [
+        make_node("Conv", ["x", "w", "b"], ["c"], pads=[1] * 2 * rank),
+        make_node("AveragePool", ["c"], ["y"], kernel_shape=[2] * rank),
+    ]
+    constants = {"w": abs(filters(random, 8, channels, *[3] * rank)) + 0.01, "b": filters(random, 8)}
+    assert np.isneginf(assert_as_written(nodes, {"x": x}, constants, device)).any()
+
+
 def test_a_transposed_convolution_has_no_taps_but_its_own(device):
     for seed in range(scaled_count(40 if device == "cpu" else 10)):
         random = np.random.default_rng(seed)
