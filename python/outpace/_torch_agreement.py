@@ -25,13 +25,16 @@ RANKINGS = ("sort", "argsort", "topk", "kthvalue", "median", "mode", "nms")
 
 
 class Witness(TorchDispatchMode):
-    """Notes whether a run may rightly give several results, by drawing numbers or by ranking."""
+    """Notes whether a run may rightly give several results, by drawing numbers or by ranking.
+
+    An op of `torch.onnx.ops.symbolic` counts too: in PyTorch it only stands in, and gives zeros.
+    """
 
     is_open = False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_random = draws(op, arguments_of(op, args, kwargs))
-        self.is_open |= is_random or op.overloadpacket.__name__ in RANKINGS
+        self.is_open |= is_random or op.overloadpacket.__name__ in RANKINGS or op.namespace == "onnx_symbolic"
         return op(*args, **(kwargs or {}))
 
 

@@ -108,17 +108,28 @@ def test_a_weight_of_zero_keeps_a_huge_pixel_out(device, kind):
         np.testing.assert_allclose(actual[clean], expected[clean], rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize(("rank", "channels"), [(1, 1), (2, 3), (2, 16), (3, 4)])
-def test_a_convolution_keeps_minus_infinity(device, rank, channels):
+def convolution_of_minus_infinity(rank, channels, addends):
+    """The pools keep the convolution's result and residual in 16 bits, so that a library may fuse them."""
     random = np.random.default_rng(rank)
-    x = random.standard_normal((2, channels, *[9] * rank), np.float32)
-    x.flat[x.size // 4] = -np.inf
-    nodes = [
-        make_node("Conv", ["x", "w", "b"], ["c"], pads=[1] * 2 * rank),
-        make_node("AveragePool", ["c"], ["y"], kernel_shape=[2] * rank),
-    ]
-    constants = {"w": abs(filters(random, 8, channels, *[3] * rank)) + 0.01, "b": filters(random, 8)}
-    assert np.isneginf(assert_as_written(nodes, {"x": x}, constants, device)).any()
+    feed = {"x": random.standard_normal((2, channels, *[9] * rank), np.float32)}
+    feed["x"].flat[feed["x"].size // 4] = -np.inf
+    constants = {"w": abs(filters(random, 8, channels, *[3] * rank)) + 0.01}
+    if "bias" in addends:
+        constants["b"] = filters(random, 8)
+    nodes = [make_node("Conv", ["x", *constants], ["c"], pads=[1] * 2 * rank)]
+    if "residual" in addends:
+        feed["z"] = random.standard_normal((2, 8, *[17] * rank), np.float32)
+        nodes.insert(0, make_node("AveragePool", ["z"], ["r"], kernel_shape=[9] * rank))
+        nodes.append(make_node("Add", ["c", "r"], ["s"]))
+    nodes.append(make_node("AveragePool", nodes[-1].output, ["y"], kernel_shape=[2] * rank))
+    return nodes, feed, constants
+
+
+@pytest.mark.parametrize("addends", ["none", "bias", "residual", "bias and residual"])
+@pytest.mark.parametrize(("rank", "channels"), [(1, 1), (2, 16), (3, 4)])
+def test_a_convolution_keeps_minus_infinity(device, rank, channels, addends):
+    expected = assert_as_written(*convolution_of_minus_infinity(rank, channels, addends), device)
+    assert np.isneginf(expected).any()
 
 
 def test_a_transposed_convolution_has_no_taps_but_its_own(device):

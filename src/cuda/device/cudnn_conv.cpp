@@ -125,18 +125,19 @@ bool mixes_windows(cudnnBackendNumericalNote_t note) {
 }
 
 // The kernels "implicit_gemm_indexed_wo_smem" for float16 store a sum of minus infinity as zero. No note
-// tells of it, so they are known by their engine's index, which is the same in cuDNN 9.14 and 9.19.
-bool drops_minus_infinity(const Descriptor& engine, DType dtype) {
-  constexpr int64_t kIndexedWithoutSharedMemory = 47;
-  return dtype == DType::f16 && engine.value<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64) ==
-                                    kIndexedWithoutSharedMemory;
+// tells of it, so they are known by their engine's index. Fused graphs number their engines apart from plain
+// ones. Both numbers are the same in cuDNN 9.14 and 9.19.
+bool drops_minus_infinity(const Descriptor& engine, const CudnnConv& call) {
+  constexpr int64_t kPlainIndex = 47, kFusedIndex = 32;
+  const auto index = engine.value<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64);
+  return call.input.dtype == DType::f16 && index == (call.bias || call.residual ? kFusedIndex : kPlainIndex);
 }
 
 // Engines that compile at run time are left out too: they would add seconds to every load of a model.
 bool is_acceptable(const Descriptor& configuration, const CudnnConv& call) {
   const bool allow_tensor_cores = call.tf32 || call.input.dtype != DType::f32;
   const Descriptor engine = configuration.child(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
-  if (drops_minus_infinity(engine, call.input.dtype)) return false;
+  if (drops_minus_infinity(engine, call)) return false;
   for (const auto note : engine.values<cudnnBackendNumericalNote_t>(
            CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
     if (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC || note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
