@@ -3,7 +3,7 @@
 # make install  installs the program, the library and its headers under PREFIX
 # make wheel    makes a wheel of the build in build/wheel
 # make demo     the same, then optimizes, verifies and benchmarks a built-in network
-# make test     builds everything, runs the tests, then the linters
+# make test     the quick linters, a build of everything, the tests, then clang-tidy
 # make lint     the linters alone; with -k, all of them even if one fails
 # make format   formats the C++ and Python sources
 # CMAKE_ARGS passes options on, as in `make CMAKE_ARGS=-DOUTPACE_CUDA=OFF`.
@@ -45,7 +45,7 @@ wheel: compile
 demo: all
 	$(BUILD)/bin/outpace demo
 
-test: run-tests lint
+test: lint-layers lint-format lint-python run-tests lint-tidy
 
 configure-tests:
 	@tools/setup.sh test

@@ -38,11 +38,10 @@ def to_onnx(model: Any, examples: Any) -> ModelProto:
 
     try:
         traced = tf.function(flat)
-        definition = traced.get_concrete_function(*specs).graph.as_graph_def()
+        require_stateless(traced.get_concrete_function(*specs).graph.as_graph_def())
         converted, _ = tf2onnx.convert.from_function(traced, specs, opset=OPSET)
     except Exception as error:  # the model's own code runs here too
         raise UnsupportedError(f"tf2onnx cannot convert this: {error}") from error
-    require_stateless(definition)
     ports = [*converted.graph.input, *converted.graph.output]
     inputs = [spec.name for spec in specs]
     wanted = inputs + [f"{name}_output" if name in inputs else name for name in names]
@@ -52,7 +51,7 @@ def to_onnx(model: Any, examples: Any) -> ModelProto:
 
 
 def require_stateless(definition: Any) -> None:
-    """tf2onnx makes constants of the variables, and drops their updates."""
+    """tf2onnx makes constants of the variables. It drops their updates, or fails obscurely."""
     called = [node for function in definition.library.function for node in function.node_def]
     for node in (*definition.node, *called):
         if node.op in UPDATES or node.op.startswith("ResourceScatter"):

@@ -65,6 +65,14 @@ def check_refusals():
         outpace.compile("broken.keras")
     with assert_raises_regex(outpace.UnsupportedError, "Lgamma"):
         outpace.compile(tf.function(lambda x: tf.math.lgamma(x)), BIAS)
+    total = tf.Variable(BIAS)
+    for update in (
+        lambda x: total.assign_add(x) * 2,
+        lambda x: total.assign(x) * 2,
+        lambda x: total[0].assign(x[0]) * 2,
+    ):
+        with assert_raises_regex(outpace.UnsupportedError, "changes a variable"):
+            outpace.compile(tf.function(update), BIAS)
 
 
 check_a_network_in_every_form()
