@@ -29,12 +29,6 @@ constexpr const char* kPromotedExact = "promoted-exact";
 constexpr const char* kPromotedRange = "promoted-range";
 constexpr const char* kCustomOperator = "custom-operator";
 
-// A reader of version 1 would skip the nodes kept in float32 and the custom operators, and compute wrong
-// numbers.
-int format_version_for(const SavedBuild& build) {
-  return build.float32.empty() && build.custom_operators.empty() ? 1 : 2;
-}
-
 SectionToWrite text_section(const char* tag, std::string text) {
   return {tag, {Bytes::from(std::move(text))}};
 }
@@ -145,7 +139,7 @@ void write_engine_file(const std::string& path, const onnx::Source& source, cons
     for (const Bytes& seal : program.segment_seals) sections.push_back({kSegmentSeal, {seal}});
   }
   sections.push_back({kSource, onnx::pack_model(source)});
-  write_sections(path, sections, format_version_for(build));
+  write_sections(path, sections);
 }
 
 }  // namespace outpace

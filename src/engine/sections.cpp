@@ -88,8 +88,7 @@ bool starts_as_engine_file(std::string_view bytes) {
   return bytes.starts_with(std::string_view(kMagic.data(), kMagic.size()));
 }
 
-void write_sections(const std::string& path, const std::vector<SectionToWrite>& sections,
-                    int format_version) {
+void write_sections(const std::string& path, const std::vector<SectionToWrite>& sections) {
   std::deque<SectionHeader> headers;  // `pieces` points into it
   std::vector<std::string_view> pieces;
   for (const SectionToWrite& section : sections) {
@@ -103,9 +102,7 @@ void write_sections(const std::string& path, const std::vector<SectionToWrite>& 
     }
     pieces.emplace_back(kZeros.data(), padding_after(header.size));
   }
-  FileHeader header{.format_version = static_cast<uint64_t>(format_version),
-                    .file_size = kBlock,
-                    .checksum = checksum_of(pieces)};
+  FileHeader header{.file_size = kBlock, .checksum = checksum_of(pieces)};
   for (const std::string_view piece : pieces) header.file_size += piece.size();
   pieces.insert(pieces.begin(), bytes_of(header));
   write_file(path, pieces);

@@ -8,7 +8,7 @@
 // The container of an engine file: tagged, aligned sections under one checksum. See docs/engine-file.md.
 namespace outpace {
 
-constexpr int kEngineFormatVersion = 2;  // the newest
+constexpr int kEngineFormatVersion = 2;  // which is written; every earlier one is read
 
 struct SectionToWrite {
   std::string tag;
@@ -27,8 +27,7 @@ struct SectionFile {
 
 bool starts_as_engine_file(std::string_view bytes);
 
-void write_sections(const std::string& path, const std::vector<SectionToWrite>& sections,
-                    int format_version = kEngineFormatVersion);
+void write_sections(const std::string& path, const std::vector<SectionToWrite>& sections);
 
 // The sections are views of `file`. `path` is for messages.
 SectionFile read_sections(const Bytes& file, const std::string& path);

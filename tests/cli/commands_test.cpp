@@ -43,7 +43,7 @@ TEST_F(Cli, ASavedEngineGivesTheSameBitsInANewProcess) {
 TEST_F(Cli, BuildsInspectsAndVerifiesAnEngineWithSeveralShapes) {
   ASSERT_TRUE(prints("build --shape x:1x3 --shape 'x:[4, 3]' affine.onnx -o a.engine --precision FP32"));
   EXPECT_TRUE(
-      prints("inspect a.engine", {"format version  1", "fp32", "x:1x3", "x:4x3", "[batch, 3]", "Mul"}));
+      prints("inspect a.engine", {"format version  2", "fp32", "x:1x3", "x:4x3", "[batch, 3]", "Mul"}));
   EXPECT_TRUE(prints("verify a.engine", {"PASS", "generated 1x3", "generated 4x3"}));
   EXPECT_TRUE(prints("bench a.engine --shape 7x3 --duration 0", {"x float32 7x3"}));
 }
