@@ -1,4 +1,5 @@
-// Every kernel that a build of real models could try, compiled for each target. It needs no GPU.
+// Every kernel that a build could try, compiled for each target. It needs no GPU. The models are the ONNX
+// files that OUTPACE_TEST_MODELS lists, or else a small one.
 #include "cuda/lower/targets.h"
 
 #include <gtest/gtest.h>
@@ -8,11 +9,13 @@
 #include <sstream>
 
 #include "base/parallel.h"
+#include "cuda/device/compiler.h"
 #include "cuda/lower/repeats.h"
 #include "engine/model_file.h"
 #include "engine/pipeline.h"
 #include "onnx/importer.h"
 #include "support/kernel_fit.h"
+#include "support/random_graphs.h"
 
 namespace outpace::testing {
 namespace {
@@ -33,22 +36,29 @@ void add_kernels(const Plan& plan, const cuda::DeviceSpec& device, KernelsBySour
   }
 }
 
+std::vector<Graph> graphs_to_compile() {
+  const char* models = std::getenv("OUTPACE_TEST_MODELS");
+  if (models == nullptr) return {random_conv(1)};
+  std::vector<Graph> graphs;
+  std::istringstream list(models);
+  for (std::string path; list >> path;)
+    graphs.push_back(onnx::import_model(read_model_file(path).source, {}));
+  return graphs;
+}
+
 class ModelKernels : public ::testing::TestWithParam<std::tuple<std::string, bool>> {};
 
 TEST_P(ModelKernels, CompileAndFit) {
-  const char* models = std::getenv("OUTPACE_TEST_MODELS");
-  if (models == nullptr) GTEST_SKIP() << "OUTPACE_TEST_MODELS lists no ONNX files";
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
   const cuda::DeviceSpec device = cuda::find_target(std::get<0>(GetParam())).value();
   const Precision precision = std::get<1>(GetParam()) ? Precision::fp16 : cuda::default_precision_of(device);
   const PlanTarget target{cuda::plan_options_for(device, precision), true};
   KernelsBySource found;
-  std::istringstream list(models);
-  for (std::string path; list >> path;) {
-    const ModelFile model = read_model_file(path);
-    const Graph graph = onnx::import_model(model.source, {});
+  for (const Graph& graph : graphs_to_compile()) {
     add_kernels(plan_for(optimize_for(graph, target, {}), target, {}), device, found);
   }
   const std::vector<KernelsBySource::value_type> kernels(found.begin(), found.end());
+  EXPECT_FALSE(kernels.empty());
   parallel_for(std::ssize(kernels),
                [&](int64_t index) { EXPECT_EQ(misfit(kernels[index].second, device), ""); });
   fmt::print("{} kernels for {} at {}\n", kernels.size(), device.architecture(), name_of(precision));

@@ -324,11 +324,14 @@ int case_count(int usual) {
 }
 
 double worst_error(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected) {
+  constexpr double kNegligible = 1e-6;  // what cancellation in float32 leaves of numbers near 1
+  const auto is_all_zero = [](const Tensor& tensor) { return difference(tensor, tensor).max_magnitude == 0; };
   double worst = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
     const Difference found = difference(actual.at(i), expected[i]);
-    worst =
-        std::max(worst, found.same_shape_and_type ? std::min(found.relative_l2, found.max_abs) : INFINITY);
+    if (!found.same_shape_and_type) return INFINITY;
+    const bool is_lost = found.max_magnitude > kNegligible && is_all_zero(actual[i]);
+    worst = std::max(worst, is_lost ? found.relative_l2 : std::min(found.relative_l2, found.max_abs));
   }
   return worst;
 }

@@ -30,7 +30,7 @@ std::vector<Tensor> random_inputs(const Graph& graph, int seed);
 int case_count(int usual);
 
 // The worst error among the outputs: relative in L2, or absolute where that is smaller, because
-// cancellation leaves some random outputs near zero.
+// cancellation leaves some random outputs near zero. That does not excuse one that is all zeros.
 double worst_error(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected);
 
 }  // namespace outpace::testing
