@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node, Proxy
 
+from ._torch_effects import arguments_of
 from ._torch_guards import nodes_of
 
 aten = torch.ops.aten
@@ -124,8 +125,7 @@ def add_index_checks(program: Any) -> None:
 
 
 def apply(check: Callable[[Arguments], Arguments], node: Node) -> None:
-    defaults = {one.name: one.default_value for one in node.target._schema.arguments}
-    given = defaults | dict(zip(defaults, node.args, strict=False)) | node.kwargs
+    given = arguments_of(node.target, node.args, node.kwargs)
     tracer = torch.fx.proxy.GraphAppendingTracer(node.graph)
     with node.graph.inserting_before(node):
         replaced = check(torch.fx.node.map_arg(given, lambda one: Proxy(one, tracer)))
@@ -134,4 +134,4 @@ def apply(check: Callable[[Arguments], Arguments], node: Node) -> None:
         if name in node.kwargs:
             node.update_kwarg(name, value.node)
         else:
-            node.update_arg(list(defaults).index(name), value.node)
+            node.update_arg(list(given).index(name), value.node)

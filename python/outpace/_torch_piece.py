@@ -103,9 +103,8 @@ class Converted:
         device = next(
             (tensor.device for tensor in (*outputs, *inputs) if tensor.is_cuda), torch.device("cpu")
         )
-        sample = [
-            tensor.clone() for tensor in tensors
-        ]  # NumPy leaves a tensor that it read unfit for resizing
+        # NumPy leaves a tensor that it read unfit for resizing.
+        sample = [tensor.clone() for tensor in tensors]
         chosen: Options = {"device": device, "threads": torch.get_num_threads(), "samples": [sample]}
         if "precision" not in options:
             chosen |= _torch_precision.as_exact_as_pytorch(model.graph, device)

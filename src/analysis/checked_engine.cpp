@@ -65,8 +65,8 @@ std::string cache_key(const ModelFile& model, const EngineOptions& options,
   for (const InputShapes& shapes : options.shapes) {
     for (const auto& [name, shape] : shapes) key << std::quoted(name) << to_string(shape);
   }
+  const Signature signature(source);
   for (const Sample& sample : samples) {
-    const Signature signature(source);
     std::vector<Tensor> tensors = signature.bind(sample);
     for (const NamedTensor& given : signature.bind_overrides(sample)) {
       key << std::quoted(given.name);

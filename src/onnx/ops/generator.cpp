@@ -15,9 +15,8 @@ Bindings constant(const OpNode& node) {
   if (const auto* integer = node.find<int64_t>("value_int"))
     return {builder.constant(Tensor::of_integers({}, {*integer}))};
   if (const auto* integers = node.find<Shape>("value_ints")) return {integer_vector(builder, *integers)};
-  if (const auto* reals = node.find<std::vector<float>>("value_floats")) {
-    return {constant_vector(builder, DType::f32, {reals->begin(), reals->end()})};
-  }
+  if (const auto* reals = node.find<std::vector<float>>("value_floats"))
+    return {float_vector(builder, *reals)};
   require(node.first_unread_attribute().has_value(), "it has no value");
   refuse("only numeric constants are supported");
 }

@@ -38,9 +38,7 @@ std::vector<ValueInfo> declare_tensors(Source source, const std::vector<std::str
 }  // namespace
 
 Source freeze_initializers(Source source) {
-  std::unordered_set<std::string_view> stored;
-  for (const StoredTensor& weight : source.graph.initializers) stored.insert(weight.name);
-  std::erase_if(source.graph.inputs, [&](const ValueInfo& input) { return stored.contains(input.name); });
+  source.graph.inputs = declared_inputs(source);
   return source;
 }
 

@@ -11,8 +11,6 @@ namespace {
 
 // Every sweep leaves a valid model, so stopping early only costs a few rewrites.
 constexpr int kMostSweeps = 200;
-// Before this one, operators broadcast by rules that the rewrites do not know.
-constexpr int kOldestSimplifiedOpset = 7;
 
 struct Simplification {
   std::string_view name;
@@ -49,11 +47,12 @@ std::vector<std::string> simplification_names() {
 Simplified simplify_model(const Source& source, const std::set<std::string>& disabled) {
   if (source.graph.outputs.empty()) fail(ErrorKind::invalid_model, "the model has no outputs");
   simplify::Editor editor(source);
-  if (editor.opset() < kOldestSimplifiedOpset || editor.opset() > kNewestOpset) {
+  // Older operators broadcast by rules that only the importer's respelling knows.
+  if (editor.opset() < kOldestOpset || editor.opset() > kNewestOpset) {
     fail(ErrorKind::unsupported,
          "the model uses opset {}, and opsets {} to {} can be simplified; convert it with "
          "onnx.version_converter",
-         editor.opset(), kOldestSimplifiedOpset, kNewestOpset);
+         editor.opset(), kOldestOpset, kNewestOpset);
   }
   Simplified result;
   const auto visit = [&](const SourceNode& node) {
