@@ -25,7 +25,9 @@ include(cmake/sanitizers.cmake)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
-foreach(folder src/base src/ir src/reference src/onnx src/passes src/region src/plan src/cpu src/cuda/lower
-               src/cuda/device src/engine src/plugin src/analysis cli src/api python tests/support tests/fuzz)
+foreach(folder base ir reference onnx simplify passes region plan cpu cuda engine plugin build verify measure report)
+  add_subdirectory(src/${folder})
+endforeach()
+foreach(folder cli src/api python tests/support tests/fuzz)
   add_subdirectory(${folder})
 endforeach()

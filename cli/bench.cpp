@@ -1,8 +1,8 @@
-#include "analysis/json_report.h"
-#include "analysis/text_report.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "loading.h"
+#include "report/json_report.h"
+#include "report/text_report.h"
 
 namespace outpace::cli {
 namespace {
@@ -31,19 +31,19 @@ class BenchCommand : public Command {
     const LoadedModel loaded = load_with_data(model_, inputs_, options, destinations);
 
     show_progress("timing", 0, 1);
-    const analysis::Benchmark result =
-        analysis::run_benchmark(model_, *loaded.engine, loaded.data.inputs, loaded.data.outputs, benchmark_);
+    const Benchmark result =
+        run_benchmark(model_, *loaded.engine, loaded.data.inputs, loaded.data.outputs, benchmark_);
     loaded.check_indices();
-    print(analysis::text_report(result));
-    if (!json_.empty()) write_file(json_, {analysis::json_report(result)});
-    return analysis::all_passed(result.outputs) ? ExitStatus::done : ExitStatus::check_failed;
+    print(text_report(result));
+    if (!json_.empty()) write_file(json_, {json_report(result)});
+    return all_passed(result.outputs) ? ExitStatus::done : ExitStatus::check_failed;
   }
 
  private:
   std::string model_, json_;
   std::vector<std::string> inputs_;
   std::optional<double> seconds_;
-  analysis::BenchmarkOptions benchmark_;
+  BenchmarkOptions benchmark_;
   CommonArguments common_;
 };
 

@@ -1,11 +1,11 @@
-#include "analysis/checked_engine.h"
-#include "analysis/table.h"
-#include "analysis/test_folder.h"
-#include "analysis/text_report.h"
+#include "build/checked_engine.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "destinations.h"
 #include "engine/configuration.h"
+#include "report/table.h"
+#include "report/text_report.h"
+#include "verify/test_folder.h"
 
 namespace outpace::cli {
 namespace {
@@ -38,11 +38,11 @@ class BuildCommand : public Command {
     EngineOptions options = common_.engine_options();
     ModelFile model = read_model_file(model_);
     if (model.saved) destinations.allow_in_place(model_, output_);
-    const std::vector<analysis::Sample> samples = read_samples(model.source);
+    const std::vector<Sample> samples = read_samples(model.source);
     note_data_sets(model_);
     destinations.check();
     if (model.saved && !samples.empty()) check_again(model, options);
-    const auto [built, check] = analysis::build_checked_engine(std::move(model), options, samples);
+    const auto [built, check] = build_checked_engine(std::move(model), options, samples);
     const Engine& engine = *built;
     print_notes(engine.notes());
     if (engine.options().shapes.empty()) {
@@ -52,7 +52,7 @@ class BuildCommand : public Command {
     }
     show_progress("saving", 0, 1);
     engine.save(output_);
-    print(analysis::text_report(engine));
+    print(text_report(engine));
     if (!check.empty()) print(fmt::format("Checked {}\n", printable(check)));
     print(fmt::format("Wrote {}\n", printable(output_)));
     return ExitStatus::done;
@@ -60,11 +60,11 @@ class BuildCommand : public Command {
 
  private:
   // The --input arguments, or else a test folder's data sets.
-  std::vector<analysis::Sample> read_samples(const onnx::Source& source) const {
+  std::vector<Sample> read_samples(const onnx::Source& source) const {
     if (!inputs_.empty()) return {read_inputs(inputs_, Signature(source))};
-    std::vector<analysis::Sample> samples;
-    for (const std::string& path : analysis::data_sets_in(model_))
-      samples.push_back(analysis::read_data_set(path, source).inputs);
+    std::vector<Sample> samples;
+    for (const std::string& path : data_sets_in(model_))
+      samples.push_back(read_data_set(path, source).inputs);
     return samples;
   }
 

@@ -2,10 +2,10 @@
 #include <cmath>
 
 #include "base/printable.h"
+#include "base/spelling.h"
 #include "command.h"
 #include "engine/options.h"
 #include "engine/release.h"
-#include "engine/spelling.h"
 
 namespace outpace::cli {
 namespace {

@@ -1,10 +1,10 @@
-#include "analysis/demo_network.h"
-#include "analysis/table.h"
-#include "analysis/text_report.h"
 #include "common_arguments.h"
 #include "console.h"
+#include "demo_network.h"
 #include "destinations.h"
-#include "onnx/writer.h"
+#include "onnx/format/writer.h"
+#include "report/table.h"
+#include "report/text_report.h"
 
 namespace outpace::cli {
 namespace {
@@ -25,23 +25,22 @@ class DemoCommand : public Command {
     const Destinations destinations({output_});
     const EngineOptions options = common_.engine_options();
     destinations.check();
-    const onnx::Source source = analysis::demo_network();
+    const onnx::Source source = demo_network();
     if (!output_.empty()) {
       onnx::write_model(source, output_);
       print(fmt::format("Wrote {}\n\n", printable(output_)));
     }
     const auto engine = std::make_shared<const Engine>(ModelFile{source}, options);
     print_notes(engine->notes());
-    print(analysis::text_report(*engine) + "\n");
+    print(text_report(*engine) + "\n");
 
     show_progress("verifying", 0, 1);
-    const analysis::Verification verification = analysis::verify_engine(kName, engine, std::nullopt);
-    print(analysis::text_report(verification) + "\n");
+    const Verification verification = verify_engine(kName, engine, std::nullopt);
+    print(text_report(verification) + "\n");
     if (!verification.passed()) return ExitStatus::check_failed;
 
     show_progress("timing", 0, 1);
-    print(analysis::text_report(
-        analysis::run_benchmark(kName, *engine, analysis::sample_inputs_for(*engine), {}, {})));
+    print(text_report(run_benchmark(kName, *engine, sample_inputs_for(*engine), {}, {})));
     return ExitStatus::done;
   }
 

@@ -4,8 +4,8 @@
 
 #include <filesystem>
 
-#include "analysis/test_folder.h"
 #include "base/error.h"
+#include "verify/test_folder.h"
 
 namespace outpace::cli {
 namespace {
@@ -76,7 +76,7 @@ void Destinations::check() const {
 }
 
 void note_data_sets(const std::string& folder) {
-  for (const std::string& data_set : analysis::data_sets_in(folder)) {
+  for (const std::string& data_set : data_sets_in(folder)) {
     std::error_code unreadable;
     for (const auto& file : std::filesystem::directory_iterator(data_set, unreadable)) {
       if (file.path().extension() == ".pb") ReadLog::note(file.path());

@@ -1,9 +1,9 @@
-#include "analysis/checked_engine.h"
-#include "analysis/explain/reports.h"
+#include "build/checked_engine.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "engine/initializers.h"
 #include "loading.h"
+#include "report/explain/reports.h"
 
 namespace outpace::cli {
 namespace {
@@ -34,16 +34,15 @@ class DiffCommand : public Command {
     const LoadedModel a = load_with_data(a_, inputs_, options, destinations);
     require_overrides(second.source, a.data.inputs);
     EngineOptions second_options = with_shapes_of(*a.engine, second, options);
-    const auto b = analysis::build_checked_engine(std::move(second), std::move(second_options)).engine;
+    const auto b = build_checked_engine(std::move(second), std::move(second_options)).engine;
     print_notes(b->notes());
 
     show_progress("timing", 0, 1);
-    const analysis::Comparison result =
-        analysis::compare_engines(a_, *a.engine, b_, *b, a.data.inputs, comparing_);
+    const Comparison result = compare_engines(a_, *a.engine, b_, *b, a.data.inputs, comparing_);
     a.check_indices();
-    print(analysis::text_report(result, all_));
-    if (!json_.empty()) write_file(json_, {analysis::json_report(result)});
-    if (!html_.empty()) write_file(html_, {analysis::html_page(analysis::json_report(result))});
+    print(text_report(result, all_));
+    if (!json_.empty()) write_file(json_, {json_report(result)});
+    if (!html_.empty()) write_file(html_, {html_page(json_report(result))});
     return result.is_equivalent() ? ExitStatus::done : ExitStatus::check_failed;
   }
 
@@ -66,7 +65,7 @@ class DiffCommand : public Command {
   std::vector<std::string> inputs_;
   std::optional<double> seconds_;
   bool all_ = false;
-  analysis::CompareOptions comparing_;
+  CompareOptions comparing_;
   CommonArguments common_;
 };
 

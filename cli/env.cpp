@@ -1,7 +1,7 @@
-#include "analysis/table.h"
-#include "analysis/text_report.h"
 #include "console.h"
 #include "engine/release.h"
+#include "report/table.h"
+#include "report/text_report.h"
 
 namespace outpace::cli {
 namespace {
@@ -18,7 +18,7 @@ class EnvCommand : public Command {
 
   ExitStatus run() override {
     print(fmt::format("Outpace {}\n\nDevices and libraries\n{}\nCache folder\n  {}\n", release(),
-                      analysis::text_report(all_components()), printable(DiskCache::default_folder())));
+                      text_report(all_components()), printable(DiskCache::default_folder())));
     return ExitStatus::done;
   }
 };

@@ -1,8 +1,8 @@
-#include "analysis/explain/reports.h"
-#include "analysis/explain/trt_profile.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "loading.h"
+#include "report/explain/reports.h"
+#include "report/explain/trt_profile.h"
 
 namespace outpace::cli {
 namespace {
@@ -31,38 +31,37 @@ class ExplainCommand : public Command {
   ExitStatus run() override {
     const Destinations destinations({json_, html_, trace_});
     const EngineOptions options = common_.engine_options();
-    const analysis::Explanation result =
+    const Explanation result =
         profile_.empty() ? measure(options, destinations) : read_profile(options, destinations);
     print_notes(result.notes);
-    print(analysis::text_report(result, all_));
-    if (!json_.empty()) write_file(json_, {analysis::json_report(result)});
-    if (!html_.empty()) write_file(html_, {analysis::html_page(analysis::json_report(result))});
-    if (!trace_.empty()) write_file(trace_, {analysis::trace_report(result)});
+    print(text_report(result, all_));
+    if (!json_.empty()) write_file(json_, {json_report(result)});
+    if (!html_.empty()) write_file(html_, {html_page(json_report(result))});
+    if (!trace_.empty()) write_file(trace_, {trace_report(result)});
     return ExitStatus::done;
   }
 
  private:
-  analysis::Explanation measure(const EngineOptions& options, const Destinations& destinations) const {
+  Explanation measure(const EngineOptions& options, const Destinations& destinations) const {
     const LoadedModel loaded = load_with_data(model_, inputs_, options, destinations);
     show_progress("timing", 0, 1);
-    analysis::ExplainOptions explaining{.time_unoptimized = !no_baseline_};
+    ExplainOptions explaining{.time_unoptimized = !no_baseline_};
     explaining.seconds = seconds_.value_or(explaining.seconds);
-    analysis::Explanation result =
-        analysis::explain_engine(model_, *loaded.engine, loaded.data.inputs, explaining);
+    Explanation result = explain_engine(model_, *loaded.engine, loaded.data.inputs, explaining);
     loaded.check_indices();
     return result;
   }
 
-  analysis::Explanation read_profile(const EngineOptions& options, const Destinations& destinations) const {
-    const std::vector<analysis::ProfiledLayer> layers = analysis::read_trt_profile(profile_);
+  Explanation read_profile(const EngineOptions& options, const Destinations& destinations) const {
+    const std::vector<ProfiledLayer> layers = read_trt_profile(profile_);
     ModelFile model = read_model_file(model_);
     note_data_sets(model_);
     destinations.check();
     model.source.operators = options.operators;
     const InputShapes shapes =
         Signature(model.source).checked(options.shapes.empty() ? InputShapes() : options.shapes.front());
-    return analysis::explain_trt_profile(model_, model.source, shapes,
-                                         options.precision.value_or(Precision::fp32), layers);
+    return explain_trt_profile(model_, model.source, shapes, options.precision.value_or(Precision::fp32),
+                               layers);
   }
 
   std::string model_, profile_, json_, html_, trace_;

@@ -1,5 +1,4 @@
-#include "analysis/model_summary.h"
-#include "analysis/table.h"
+#include "base/spelling.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "cuda/lower/targets.h"
@@ -7,9 +6,10 @@
 #include "engine/custom_operators.h"
 #include "engine/outline.h"
 #include "engine/pipeline.h"
-#include "engine/spelling.h"
-#include "onnx/importer.h"
+#include "onnx/import/importer.h"
 #include "plan/fault_record.h"
+#include "report/model_summary.h"
+#include "report/table.h"
 
 namespace outpace::cli {
 namespace {
@@ -55,10 +55,10 @@ class InspectCommand : public Command {
         if (!outline.cuts.empty()) print(fmt::format("Segment {}\n", index + 1));
         print_stages(outline.segments[index], target, options);
       }
-      print(analysis::describe_cuts(outline.cuts));
+      print(describe_cuts(outline.cuts));
     } else {
-      print(analysis::describe_model(model) + "\n");
-      print(analysis::describe_support(model.source, shapes));
+      print(describe_model(model) + "\n");
+      print(describe_support(model.source, shapes));
     }
     return ExitStatus::done;
   }
@@ -92,7 +92,7 @@ class InspectCommand : public Command {
     if (!plan_) return;
     Plan plan = plan_for(optimized, target, options.disabled);
     adopt_checks(plan, segment.checks);
-    print(to_text(plan) + analysis::count_steps(plan) + "\n");
+    print(to_text(plan) + count_steps(plan) + "\n");
   }
 
   std::string model_, target_;

@@ -1,35 +1,35 @@
 #include "loading.h"
 
-#include "analysis/benchmark.h"
-#include "analysis/checked_engine.h"
+#include "build/checked_engine.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "engine/execution_context.h"
 #include "engine/initializers.h"
+#include "measure/benchmark.h"
 
 namespace outpace::cli {
 
 LoadedModel load_with_data(const std::string& path, const std::vector<std::string>& inputs,
                            EngineOptions options, const Destinations& destinations) {
   ModelFile model = read_model_file(path);
-  const std::vector<std::string> data_sets = analysis::data_sets_in(path);
-  std::optional<analysis::DataSet> data;
+  const std::vector<std::string> data_sets = data_sets_in(path);
+  std::optional<DataSet> data;
   if (!inputs.empty()) {
     data = {.inputs = read_inputs(inputs, Signature(model.source))};
   } else if (!data_sets.empty() && options.shapes.empty()) {
-    data = analysis::read_data_set(data_sets.front(), model.source);
+    data = read_data_set(data_sets.front(), model.source);
   }
   note_data_sets(path);
   destinations.check();
-  std::vector<analysis::Sample> samples;
+  std::vector<Sample> samples;
   if (data) {
     require_overrides(model.source, data->inputs);
-    options = analysis::declaring_shapes_of(data->inputs, model, options);
+    options = declaring_shapes_of(data->inputs, model, options);
     samples = {data->inputs};
   }
-  auto engine = analysis::build_checked_engine(std::move(model), std::move(options), samples).engine;
+  auto engine = build_checked_engine(std::move(model), std::move(options), samples).engine;
   print_notes(engine->notes());
-  if (!data) data = {.inputs = analysis::sample_inputs_for(*engine)};
+  if (!data) data = {.inputs = sample_inputs_for(*engine)};
   return {std::move(engine), std::move(*data), samples.empty()};
 }
 

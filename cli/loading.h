@@ -4,15 +4,15 @@
 #include <string>
 #include <vector>
 
-#include "analysis/test_folder.h"
 #include "destinations.h"
 #include "engine/engine.h"
+#include "verify/test_folder.h"
 
 namespace outpace::cli {
 
 struct LoadedModel {
   std::shared_ptr<const Engine> engine;
-  analysis::DataSet data;
+  DataSet data;
   bool is_generated = false;
 
   // Timed runs report no index out of range. This one comes after them, so that theirs is the first call.

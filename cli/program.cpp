@@ -1,8 +1,8 @@
 #include <outpace/outpace.h>
 
+#include "base/failure.h"
 #include "command.h"
 #include "console.h"
-#include "engine/failure.h"
 
 namespace outpace::cli {
 namespace {

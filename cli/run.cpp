@@ -1,12 +1,12 @@
 #include <filesystem>
 
-#include "analysis/checked_engine.h"
-#include "analysis/table.h"
 #include "base/npy.h"
+#include "build/checked_engine.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "destinations.h"
 #include "engine/execution_context.h"
+#include "report/table.h"
 
 namespace outpace::cli {
 namespace {
@@ -40,7 +40,7 @@ class RunCommand : public Command {
       paths[i] = std::filesystem::path(folder_) / fmt::format("output_{}.npy", i);
     destinations.add_in_folder(folder_, paths);
     destinations.check();
-    const auto engine = analysis::build_checked_engine(std::move(model), options, {inputs}).engine;
+    const auto engine = build_checked_engine(std::move(model), options, {inputs}).engine;
     print_notes(engine->notes());
     write_outputs(ExecutionContext(engine).run(inputs), paths);
     return ExitStatus::done;
@@ -54,7 +54,7 @@ class RunCommand : public Command {
       fail(ErrorKind::bad_input, "cannot make the folder {}: {}. Choose another --output.", folder_,
            error.message());
     }
-    analysis::Table table("llll");
+    Table table("llll");
     for (size_t i = 0; i < outputs.size(); ++i) {
       const std::string& name = outputs[i].name;
       const Tensor& tensor = outputs[i].tensor;

@@ -1,15 +1,15 @@
 #include <algorithm>
 #include <charconv>
 
-#include "analysis/simplification.h"
-#include "analysis/table.h"
+#include "base/failure.h"
+#include "base/spelling.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "destinations.h"
-#include "engine/failure.h"
-#include "engine/spelling.h"
-#include "onnx/writer.h"
+#include "onnx/format/writer.h"
 #include "plugin/registry.h"
+#include "report/simplification.h"
+#include "report/table.h"
 
 namespace outpace::cli {
 namespace {
@@ -59,7 +59,7 @@ class SimplifyCommand : public Command {
     // The scores are checked, since rounding may swap the positions of two that nearly tie.
     const onnx::Source with_scores = result.source;
     for (const std::string& argmax : argmaxes_) result.source = with_argmax(result.source, argmax);
-    print(analysis::describe_simplification(original, result));
+    print(describe_simplification(original, result));
     if (const size_t kept = result.source.graph.inputs.size() -
                             onnx::freeze_initializers(result.source).graph.inputs.size()) {
       print_notes(
@@ -118,12 +118,12 @@ class SimplifyCommand : public Command {
 
   bool matches(const onnx::Source& original, const onnx::Source& simplified) const {
     show_progress("checking", 0, 1);
-    const analysis::Verification check =
-        analysis::check_simplified(original, simplified, parse_shape_sets(check_shapes_), tolerance_);
+    const Verification check =
+        check_simplified(original, simplified, parse_shape_sets(check_shapes_), tolerance_);
     print_notes(check.notes);
-    for (const analysis::DataSetCheck& data_set : check.data_sets) {
+    for (const DataSetCheck& data_set : check.data_sets) {
       double largest = 0;
-      for (const analysis::OutputCheck& output : data_set.outputs) {
+      for (const OutputCheck& output : data_set.outputs) {
         largest = std::max(largest, output.relative_l2_error);
         if (output.passed()) continue;
         report_error(as_error(Error{

@@ -3,20 +3,20 @@
 #include <ctime>
 #include <sstream>
 
-#include "analysis/checked_engine.h"
-#include "analysis/sample_inputs.h"
-#include "analysis/table.h"
+#include "base/failure.h"
+#include "base/spelling.h"
+#include "build/checked_engine.h"
+#include "build/sample_inputs.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "destinations.h"
 #include "engine/chained_program.h"
 #include "engine/engine.h"
 #include "engine/execution_context.h"
-#include "engine/failure.h"
 #include "engine/release.h"
-#include "engine/spelling.h"
 #include "engine/tensor_file.h"
 #include "plugin/registry.h"
+#include "report/table.h"
 #include "trtexec_flags.h"
 #include "trtexec_reports.h"
 
@@ -117,7 +117,7 @@ std::shared_ptr<const Engine> make_engine(const Flags& flags, Destinations& dest
   if (!model.saved) options.precision = permitted_precision(flags, options.device);
   if (!model.saved) options.float32.pinned = flags.float32_layers();
   const std::string_view verb = model.saved ? "loaded" : "built";
-  auto engine = analysis::build_checked_engine(std::move(model), options).engine;
+  auto engine = build_checked_engine(std::move(model), options).engine;
   log_lines('W', engine->notes());
   log_lines('I', {fmt::format("Selected Device: {}", engine->backend().device_name()),
                   fmt::format("Precision: {}", name_of(engine->precision())),
@@ -140,7 +140,7 @@ Tensor loaded_like(const NamedTensor& sample, const std::string& path) {
 
 std::vector<Tensor> query_inputs(const Flags& flags, const Engine& engine, const InputShapes& shapes) {
   const std::map<std::string, std::string> files = flags.by_input("loadInputs", engine.signature());
-  std::vector<NamedTensor> inputs = analysis::sample_inputs(engine.source(), shapes);
+  std::vector<NamedTensor> inputs = sample_inputs(engine.source(), shapes);
   for (NamedTensor& input : inputs) {
     const bool is_given = files.contains(input.name);
     log_lines('I', {fmt::format("Input '{}' is {} {}, from {}", input.name, name_of(input.tensor.dtype()),

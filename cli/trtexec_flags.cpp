@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "engine/spelling.h"
+#include "base/spelling.h"
 
 namespace outpace::cli::trtexec {
 namespace {

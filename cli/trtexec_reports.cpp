@@ -3,15 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/json_report.h"
-#include "analysis/statistics.h"
 #include "base/error.h"
-#include "engine/spelling.h"
+#include "base/spelling.h"
+#include "measure/statistics.h"
+#include "report/json_report.h"
 
 namespace outpace::cli::trtexec {
 namespace {
-
-using analysis::json_quoted;
 
 constexpr double kEnqueueBoundShare = 0.8, kUnstableVariation = 0.025;
 constexpr size_t kMostTraceLines = 1000;
@@ -24,14 +22,14 @@ std::vector<double> sorted_column(const Trace& trace, double Query::*field) {
   return samples;
 }
 
-analysis::Distribution spread_of(const Trace& trace, double Query::*field) {
-  return analysis::distribution_of(sorted_column(trace, field));
+Distribution spread_of(const Trace& trace, double Query::*field) {
+  return distribution_of(sorted_column(trace, field));
 }
 
 std::string summary_row(std::string_view label, const Trace& trace, double Query::*field,
                         const std::vector<double>& percentiles) {
   const std::vector<double> sorted = sorted_column(trace, field);
-  const analysis::Distribution spread = analysis::distribution_of(sorted);
+  const Distribution spread = distribution_of(sorted);
   std::string row = fmt::format("{}: min = {:g} ms, max = {:g} ms, mean = {:g} ms, median = {:g} ms", label,
                                 spread.min, spread.max, spread.mean, spread.median);
   for (const double percent : percentiles) {
@@ -125,7 +123,7 @@ Lines summary_lines(const Trace& trace, const std::vector<double>& percentiles) 
 
 Lines warning_lines(const Trace& trace) {
   Lines lines;
-  const analysis::Distribution compute = spread_of(trace, &Query::compute);
+  const Distribution compute = spread_of(trace, &Query::compute);
   if (spread_of(trace, &Query::enqueue).median > kEnqueueBoundShare * compute.median) {
     lines.emplace_back(
         "* Throughput may be bound by Enqueue Time. A larger batch would use the device better.");

@@ -5,9 +5,9 @@
 #include <future>
 #include <thread>
 
-#include "analysis/statistics.h"
 #include "base/stopwatch.h"
 #include "engine/execution_context.h"
+#include "measure/statistics.h"
 
 namespace outpace::cli::trtexec {
 namespace {
@@ -120,7 +120,7 @@ LayerProfile profile_layers(const Program& program, const std::vector<Tensor>& i
   LayerProfile profile{runs * kProfileBatches};
   double total = 0;
   for (const std::vector<double>& times : samples) {
-    const analysis::Distribution distribution = analysis::distribution_of(times);
+    const Distribution distribution = distribution_of(times);
     profile.layers.push_back({distribution.mean, distribution.median});
     total += distribution.mean;
   }

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "analysis/json_report.h"
-#include "analysis/test_folder.h"
-#include "analysis/text_report.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "destinations.h"
+#include "report/json_report.h"
+#include "report/text_report.h"
+#include "verify/test_folder.h"
 
 namespace outpace::cli {
 namespace {
@@ -17,8 +17,7 @@ void note_files_of(const std::string& path) {
   note_data_sets(path);
   try {
     const ModelFile model = read_model_file(path);
-    for (const std::string& data_set : analysis::data_sets_in(path))
-      analysis::read_data_set(data_set, model.source);
+    for (const std::string& data_set : data_sets_in(path)) read_data_set(data_set, model.source);
   } catch (const Error&) {
     // Its verification will report that.
   }
@@ -44,15 +43,14 @@ class VerifyCommand : public Command {
     // Only a file that exists can be an input.
     if (InputFile::at(json_)) std::ranges::for_each(paths_, note_files_of);
     destinations.check();
-    std::vector<analysis::Verification> results;
+    std::vector<Verification> results;
     ExitStatus worst = ExitStatus::done;
-    const auto on_failure = no_diagnosis_ ? analysis::OnFailure::report : analysis::OnFailure::diagnose;
+    const auto on_failure = no_diagnosis_ ? OnFailure::report : OnFailure::diagnose;
     int passed = 0;
     for (const std::string& path : paths_) {
-      const analysis::Verification& result =
-          results.emplace_back(analysis::verify_path(path, options, tolerance_, on_failure));
+      const Verification& result = results.emplace_back(verify_path(path, options, tolerance_, on_failure));
       print_notes(result.notes);
-      print(analysis::text_report(result));
+      print(text_report(result));
       if (result.passed()) {
         ++passed;
       } else {
@@ -60,7 +58,7 @@ class VerifyCommand : public Command {
       }
     }
     if (results.size() > 1) print(fmt::format("{} of {} passed\n", passed, results.size()));
-    if (!json_.empty()) write_file(json_, {analysis::json_report(results)});
+    if (!json_.empty()) write_file(json_, {json_report(results)});
     return worst;
   }
 

@@ -12,21 +12,29 @@ BELOW: dict[str, list[str]] = {
     "src/base": [],
     "src/ir": ["src/base"],
     "src/reference": ["src/ir"],
-    "src/onnx": ["src/reference"],
+    "src/onnx/format": ["src/base"],
+    "src/onnx/import": ["src/onnx/format", "src/reference"],
+    "src/simplify": ["src/onnx/import"],
     "src/passes": ["src/reference"],
     "src/region": ["src/ir"],
     "src/plan": ["src/region"],
     "src/cpu": ["src/plan", "src/reference"],
     "src/cuda/kernels": [],
     "src/cuda/lower": ["src/plan"],
-    "src/cuda/device": ["src/cuda/lower"],
-    "src/engine": ["src/onnx", "src/passes", "src/cpu", "src/cuda/device"],
-    "src/analysis": ["src/engine"],
+    "src/cuda/driver": ["src/cuda/lower"],
+    "src/cuda/libraries": ["src/cuda/driver"],
+    "src/cuda/tune": ["src/cuda/libraries"],
+    "src/cuda/runtime": ["src/cuda/tune"],
+    "src/engine": ["src/onnx/import", "src/passes", "src/cpu", "src/cuda/runtime"],
     "src/plugin": ["src/engine"],
-    "src/api": ["src/analysis", "src/plugin"],
-    "cli": ["src/analysis", "src/plugin"],
+    "src/build": ["src/engine"],
+    "src/verify": ["src/build"],
+    "src/measure": ["src/build"],
+    "src/report": ["src/verify", "src/measure", "src/simplify"],
+    "src/api": ["src/build", "src/plugin"],
+    "cli": ["src/report", "src/plugin"],
 }
-NVIDIA_LAYER = "src/cuda/device"
+NVIDIA_LAYERS = ("src/cuda/driver", "src/cuda/libraries")
 NVIDIA_HEADER = re.compile(r"cuda|cublas|cudnn|nvrtc|nvml")
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')
 NAMESPACE = re.compile(r"namespace ?([\w:]*) \{$")
@@ -54,8 +62,8 @@ def violations(source: Path, root: Path) -> Iterator[str]:
         if found := next((path for path in paths if path.is_file()), None):
             if layer_of(found, root) not in allowed_in(layer):
                 yield f"{name}:{number}: {layer} may not include {header}"
-        elif opening == "<" and NVIDIA_HEADER.match(header) and layer != NVIDIA_LAYER:
-            yield f"{name}:{number}: only {NVIDIA_LAYER} may include {header}"
+        elif opening == "<" and NVIDIA_HEADER.match(header) and layer not in NVIDIA_LAYERS:
+            yield f"{name}:{number}: only {' and '.join(NVIDIA_LAYERS)} may include {header}"
 
 
 def types_in(source: Path, anonymous: str) -> Iterator[str]:

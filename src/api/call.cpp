@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "cuda/device/interop.h"
-#include "engine/spelling.h"
+#include "base/spelling.h"
+#include "cuda/driver/interop.h"
 
 namespace outpace::api {
 namespace {

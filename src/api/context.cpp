@@ -5,7 +5,7 @@
 #include "api/engine.h"
 #include "api/status.h"
 #include "base/interruption.h"
-#include "cuda/device/interop.h"
+#include "cuda/driver/interop.h"
 #include "engine/exclusive_use.h"
 
 // NOLINTBEGIN(readability-identifier-naming)

@@ -2,13 +2,12 @@
 
 #include <mutex>
 
-#include "analysis/checked_engine.h"
-#include "analysis/test_folder.h"
 #include "api/options.h"
 #include "api/status.h"
 #include "api/tensors.h"
 #include "base/printable.h"
-#include "cuda/device/interop.h"
+#include "build/checked_engine.h"
+#include "cuda/driver/interop.h"
 #include "engine/initializers.h"
 #include "engine/release.h"
 
@@ -65,11 +64,10 @@ std::unique_ptr<outpace_engine> build(ModelFile model, const outpace_options* ch
   ProgressRelay relay(options);
   EngineOptions settings = options.engine;
   if (!options.samples.empty() && settings.shapes.empty()) {
-    settings = analysis::declaring_shapes_of(options.samples.front(), model, settings);
+    settings = declaring_shapes_of(options.samples.front(), model, settings);
   }
   settings.progress = std::ref(relay);
-  return describe(
-      analysis::build_checked_engine(std::move(model), std::move(settings), options.samples).engine);
+  return describe(build_checked_engine(std::move(model), std::move(settings), options.samples).engine);
 }
 
 template <typename Read>

@@ -1,7 +1,7 @@
 #include "api/status.h"
 
+#include "base/failure.h"
 #include "base/interruption.h"
-#include "engine/failure.h"
 
 namespace outpace::api {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "api/status.h"
 #include "base/strided.h"
-#include "onnx/narrow_type.h"
+#include "onnx/format/narrow_type.h"
 
 namespace outpace::api {
 namespace {

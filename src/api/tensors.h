@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/tensor.h"
-#include "onnx/source.h"
+#include "onnx/format/source.h"
 
 // The caller's tensors, checked and in the engine's terms.
 namespace outpace::api {

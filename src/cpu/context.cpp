@@ -70,8 +70,8 @@ class CpuContext final : public Context {
     }
     memory_.workspaces.resize(program.threads());
     if (!plan_.checks.empty()) {
-      const auto words = std::make_shared<Tensor>(DType::u8, Shape{FaultRecord::bytes_for(plan_)});
-      faults_ = std::make_shared<FaultRecord>(plan_, std::shared_ptr<std::byte>(words, words->bytes()));
+      const auto flags = std::make_shared<Tensor>(DType::u8, Shape{FaultRecord::bytes_for(plan_)});
+      faults_ = std::make_shared<FaultRecord>(plan_, std::shared_ptr<std::byte>(flags, flags->bytes()));
     }
     for (const Buffer& buffer : plan_.buffers)
       memory_.buffers.push_back(buffer.space == Space::faults ? faults_->address_of(buffer)

@@ -7,8 +7,8 @@
 #include "base/stopwatch.h"
 #include "engine/execution_context.h"
 #include "engine/outline.h"
-#include "onnx/importer.h"
-#include "onnx/trace_with_reads.h"
+#include "onnx/import/importer.h"
+#include "onnx/import/trace_with_reads.h"
 
 namespace outpace {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "cuda/device/backend.h"
+#include "cuda/runtime/backend.h"
 #include "engine/pipeline.h"
 
 namespace outpace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "engine/spelling.h"
-#include "onnx/custom_operators.h"
+#include "base/spelling.h"
+#include "onnx/import/custom_operators.h"
 
 namespace outpace {
 

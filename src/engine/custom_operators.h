@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include "onnx/source.h"
+#include "onnx/format/source.h"
 
 // What an engine needs to know about the custom operators that its model uses.
 namespace outpace {

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "cpu/backend.h"
-#include "cuda/device/backend.h"
+#include "cuda/runtime/backend.h"
 
 namespace outpace {
 

@@ -5,13 +5,13 @@
 
 #include "base/error.h"
 #include "base/interruption.h"
+#include "base/spelling.h"
 #include "base/stopwatch.h"
 #include "engine/configuration.h"
 #include "engine/custom_operators.h"
 #include "engine/release.h"
-#include "engine/spelling.h"
-#include "onnx/importer.h"
-#include "onnx/weights.h"
+#include "onnx/format/weights.h"
+#include "onnx/import/importer.h"
 #include "plan/fault_record.h"
 
 namespace outpace {

@@ -6,7 +6,7 @@
 namespace outpace {
 
 bool FaultWatch::Watched::has_fault() const {
-  return std::ranges::any_of(words, [](uint64_t word) { return word != 0; });
+  return std::ranges::any_of(flags, [](uint64_t flag) { return flag != 0; });
 }
 
 // A context waits for its runs before it goes, so a record that only we hold changes no more.
@@ -15,7 +15,7 @@ void FaultWatch::watch(const Context& context) {
   if (!record || on_fault_ == OnFault::ignore) return;
   std::erase_if(watched_,
                 [](const Watched& each) { return each.record.use_count() == 1 && !each.has_fault(); });
-  watched_.push_back({record->words(), std::move(record)});
+  watched_.push_back({record->flags(), std::move(record)});
 }
 
 // One fault may cause others, in any segment, and those must not be laid to a later call.

@@ -30,7 +30,7 @@ class FaultWatch {
 
  private:
   struct Watched {
-    std::span<const volatile uint64_t> words;  // here, because every call reads those of every context
+    std::span<const volatile uint64_t> flags;  // here, because every call reads those of every context
     std::shared_ptr<FaultRecord> record;
 
     bool has_fault() const;

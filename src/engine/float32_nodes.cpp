@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "engine/spelling.h"
-#include "onnx/source.h"
+#include "base/spelling.h"
+#include "onnx/format/source.h"
 
 namespace outpace {
 namespace {

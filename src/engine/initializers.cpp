@@ -4,8 +4,8 @@
 #include <set>
 
 #include "base/error.h"
-#include "engine/spelling.h"
-#include "onnx/narrow_type.h"
+#include "base/spelling.h"
+#include "onnx/format/narrow_type.h"
 
 namespace outpace {
 namespace {

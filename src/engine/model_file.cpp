@@ -5,10 +5,10 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "base/spelling.h"
 #include "engine/signature.h"
-#include "engine/spelling.h"
-#include "onnx/reader.h"
-#include "onnx/writer.h"
+#include "onnx/format/reader.h"
+#include "onnx/format/writer.h"
 
 namespace outpace {
 namespace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "base/sections.h"
 #include "engine/options.h"
-#include "engine/sections.h"
-#include "onnx/source.h"
+#include "onnx/format/source.h"
 
 namespace outpace {
 

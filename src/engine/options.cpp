@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "engine/spelling.h"
+#include "base/spelling.h"
 
 namespace outpace {
 namespace {

@@ -40,7 +40,7 @@ struct EngineOptions {
   DiskCache cache;
   decltype(BuildOptions::progress) progress;  // only called while the engine is being constructed
   Float32Nodes float32;                       // an engine file's are added
-  bool check_precision = true;                // for analysis::build_checked_engine
+  bool check_precision = true;                // for build_checked_engine
   std::shared_ptr<const Backend> backend;     // if set, it is used and no device is opened
   std::shared_ptr<const onnx::CustomOperators> operators;  // if set, they replace the Source's
   std::optional<uint64_t> seed;  // of the calls' random numbers; without one, they never repeat

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "engine/spelling.h"
+#include "base/spelling.h"
 #include "plan/planner.h"
 
 namespace outpace {

@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "onnx/random_key.h"
+#include "onnx/import/random_key.h"
 
 namespace outpace {
 namespace {

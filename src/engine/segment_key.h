@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "ir/graph.h"
-#include "onnx/source.h"
+#include "onnx/format/source.h"
 
 namespace outpace {
 

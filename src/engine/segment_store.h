@@ -8,7 +8,7 @@
 #include "engine/options.h"
 #include "engine/recent_cache.h"
 #include "engine/segment_key.h"
-#include "onnx/trace.h"
+#include "onnx/import/trace.h"
 
 namespace outpace {
 

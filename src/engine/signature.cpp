@@ -5,9 +5,9 @@
 #include <functional>
 
 #include "base/error.h"
-#include "engine/spelling.h"
-#include "onnx/importer.h"
-#include "onnx/narrow_type.h"
+#include "base/spelling.h"
+#include "onnx/format/narrow_type.h"
+#include "onnx/import/importer.h"
 
 namespace outpace {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/options.h"
-#include "onnx/reader.h"
+#include "onnx/format/reader.h"
 
 namespace outpace {
 

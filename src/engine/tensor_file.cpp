@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/npy.h"
+#include "base/spelling.h"
 #include "base/zip_archive.h"
-#include "engine/spelling.h"
-#include "onnx/foreign_file.h"
+#include "onnx/format/foreign_file.h"
 
 namespace outpace {
 namespace {

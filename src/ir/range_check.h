@@ -9,14 +9,14 @@ namespace outpace {
 
 // A demand that the integers of some tensor lie in a range, such as a Gather makes of its indices.
 //
-// A graph computes a uint64 word for each of its checks: zero if it holds, and otherwise an offending number
-// less `lowest`. The words are extra outputs after the model's, with at most kChecksInOutput in each.
+// A graph computes a uint64 flag for each of its checks: zero if it holds, and otherwise an offending number
+// less `lowest`. The flags are extra outputs after the model's, with at most kChecksInOutput in each.
 struct RangeCheck {
   int64_t lowest = 0, highest = 0;
   std::string problem;  // our own text, with {} for the offending number
   ErrorKind kind = ErrorKind::bad_input;
   std::string node;  // as messages name it
-  int word = 0;      // kChecksInOutput times the number of its extra output, plus its place in that
+  int flag = 0;      // kChecksInOutput times the number of its extra output, plus its place in that
 
   std::string problem_with(int64_t number) const { return fmt::format(fmt::runtime(problem), number); }
 };

@@ -12,7 +12,7 @@
 #include "passes/rule_index.h"
 #include "passes/sensitivity.h"
 #include "passes/values.h"
-#include "reference/folder.h"
+#include "reference/constant_folding.h"
 
 namespace outpace::passes {
 namespace {
@@ -49,7 +49,7 @@ void merge_into(std::vector<int>& origins, const std::vector<int>& more, size_t 
 class Driver::Sweeper final : public Rewrite {
  public:
   Sweeper(Graph graph, const OptimizeOptions& options, Notes* notes)
-      : notes_(notes), flexible_(options.flexible), folder_(options.constants), outputs_(graph.outputs) {
+      : notes_(notes), flexible_(options.flexible), folding_(options.constants), outputs_(graph.outputs) {
     const std::vector<NodeId> renamed = move_into(builder_, std::move(graph));
     for (Port& output : outputs_) output.node = renamed[output.node];
     for (NodeId id = 0; id < nodes().size(); ++id) order_.push_back(id);
@@ -78,7 +78,7 @@ class Driver::Sweeper final : public Rewrite {
     }
     for (Port& output : outputs_) output.node = states_[output.node].replacement;
     for (const NodeId id : source) states_[id].stand_in = -1;
-    folder_.forget_large_results();
+    folding_.forget_large_results();
     return changed_;
   }
 
@@ -104,10 +104,10 @@ class Driver::Sweeper final : public Rewrite {
     return gathered(all, [&](NodeId id) { return std::move(all.nodes[id]); });
   }
 
-  bool is_constant(Value value) override { return folder_.is_constant(value); }
-  Tensor fold(Value constant) override { return folder_.fold(constant).value(); }
+  bool is_constant(Value value) override { return folding_.is_constant(value); }
+  Tensor fold(Value constant) override { return folding_.fold(constant).value(); }
   bool satisfies(Value constant, std::string_view question, bool (*test)(const Tensor&)) override {
-    return folder_.satisfies(constant, question, test);
+    return folding_.satisfies(constant, question, test);
   }
   bool is_left_to_run_time(Value constant) override {
     return flexible_ && dependence_.is_likely(nodes(), constant.id);
@@ -265,7 +265,8 @@ class Driver::Sweeper final : public Rewrite {
       if (!computed) computed = !is_constant(root) && !touches_empty_tensor(nodes(), nodes()[root.id]);
       reason_.clear();
       may_answer_otherwise_ = false;
-      const Proposal better = *computed || rule->scope == Scope::everything ? rule->apply(*this, root) : root;
+      const Proposal better =
+          *computed || rule->eligible == Eligible::everything ? rule->apply(*this, root) : root;
       if (better && *better != root) {
         substitute(root, *better, readers, rule->name);
         return better;
@@ -316,7 +317,7 @@ class Driver::Sweeper final : public Rewrite {
   Notes* notes_;
   bool flexible_;
   Builder builder_;
-  ConstantFolder folder_;
+  ConstantFolding folding_;
   ShapeDependence dependence_;
   RuleIndex rules_;
   std::vector<Port> outputs_;

@@ -33,7 +33,7 @@ class Rewrite {
 // A value equal to the root, or nothing. A rule adds nodes freely: those that go unused are dropped.
 using Proposal = std::optional<Value>;
 
-enum class Scope : uint8_t {
+enum class Eligible : uint8_t {
   // Roots that depend on an input, and neither are nor read an empty tensor. Constants are left to fold
   // exactly as written.
   computed,
@@ -72,7 +72,7 @@ struct Rule {
   std::string_view name;
   Proposal (*apply)(Rewrite& rewrite, Value root);
   Roots roots = Roots::all_but_leaves();
-  Scope scope = Scope::computed;
+  Eligible eligible = Eligible::computed;
 };
 
 struct Family {

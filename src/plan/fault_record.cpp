@@ -9,8 +9,8 @@ namespace {
 
 constexpr int64_t kWordBytes = sizeof(uint64_t);
 
-int word_count(const RangeChecks& checks) {
-  return checks.empty() ? 0 : std::ranges::max(checks, {}, &RangeCheck::word).word + 1;
+int flag_count(const RangeChecks& checks) {
+  return checks.empty() ? 0 : std::ranges::max(checks, {}, &RangeCheck::flag).flag + 1;
 }
 
 Region storing_only_faults(const Region& region, const std::vector<Buffer>& buffers) {
@@ -26,11 +26,11 @@ Region storing_only_faults(const Region& region, const std::vector<Buffer>& buff
       writer.append(others, result != region.code.end() ? writer.result(result->dtype) : -1);
   for (const Instruction& original : reports) {
     Instruction store = renumbered(original, numbers);
-    const int word = store.operands[0];
+    const int flag = store.operands[0];
     const int is_fault =
-        writer.apply(Op::less, DType::boolean, {writer.constant(DType::u64, Scalar{}), word});
+        writer.apply(Op::less, DType::boolean, {writer.constant(DType::u64, Scalar{}), flag});
     require_non_negative(store.guard, writer.clamp(writer.apply(Op::cast, DType::i32, {is_fault}), 2) - 1);
-    writer.store(word, store.buffer, store.offset, store.guard);
+    writer.store(flag, store.buffer, store.offset, store.guard);
   }
   return writer.finish();
 }
@@ -39,7 +39,7 @@ Region storing_only_faults(const Region& region, const std::vector<Buffer>& buff
 
 void adopt_checks(Plan& plan, RangeChecks checks) {
   if (checks.empty()) return;
-  const int64_t first_port = std::ssize(plan.outputs) - ceil_div(word_count(checks), kChecksInOutput);
+  const int64_t first_port = std::ssize(plan.outputs) - ceil_div(flag_count(checks), kChecksInOutput);
   plan.outputs.resize(first_port);
   plan.checks = std::move(checks);
   for (Buffer& buffer : plan.buffers) {
@@ -57,24 +57,24 @@ bool writes_faults(const Plan& plan, const Step& step) {
                              [&](BufferId id) { return plan.buffers[id].space == Space::faults; });
 }
 
-int64_t FaultRecord::bytes_for(const Plan& plan) { return word_count(plan.checks) * kWordBytes; }
+int64_t FaultRecord::bytes_for(const Plan& plan) { return flag_count(plan.checks) * kWordBytes; }
 
 FaultRecord::FaultRecord(const Plan& plan, std::shared_ptr<std::byte> memory, std::function<void()> wait)
     : checks_(plan.checks),
       memory_(std::move(memory)),
-      words_(reinterpret_cast<uint64_t*>(memory_.get()), word_count(checks_)),
+      flags_(reinterpret_cast<uint64_t*>(memory_.get()), flag_count(checks_)),
       wait_(std::move(wait)) {
-  for (volatile uint64_t& word : words_) word = 0;
+  for (volatile uint64_t& flag : flags_) flag = 0;
 }
 
 std::optional<Error> FaultRecord::take() {
   if (wait_) wait_();
   std::optional<Error> first;
   for (const RangeCheck& check : checks_) {
-    const uint64_t word = words_[check.word];
-    words_[check.word] = 0;
-    if (word == 0 || first) continue;
-    const auto number = static_cast<int64_t>(word + static_cast<uint64_t>(check.lowest));
+    const uint64_t flag = flags_[check.flag];
+    flags_[check.flag] = 0;
+    if (flag == 0 || first) continue;
+    const auto number = static_cast<int64_t>(flag + static_cast<uint64_t>(check.lowest));
     first.emplace(check.kind, fmt::format("{}: {}", check.node, check.problem_with(number)));
   }
   return first;

@@ -9,12 +9,12 @@
 
 namespace outpace {
 
-// Turns the last outputs of a plan, which are the words of `checks`, into buffers of Space::faults.
+// Turns the last outputs of a plan, which are the flags of `checks`, into buffers of Space::faults.
 void adopt_checks(Plan& plan, RangeChecks checks);
 
 bool writes_faults(const Plan& plan, const Step& step);
 
-// What the runs of one context have found wrong. A run writes only the words of checks that fail, so a
+// What the runs of one context have found wrong. A run writes only the flags of checks that fail, so a
 // fault stays until it is taken, and a sound run touches nothing.
 class FaultRecord {
  public:
@@ -25,7 +25,7 @@ class FaultRecord {
   FaultRecord(const Plan& plan, std::shared_ptr<std::byte> memory, std::function<void()> wait = {});
 
   std::byte* address_of(const Buffer& buffer) const { return memory_.get() + buffer.offset; }
-  std::span<const volatile uint64_t> words() const { return words_; }  // all zero unless there is a fault
+  std::span<const volatile uint64_t> flags() const { return flags_; }  // all zero unless there is a fault
 
   // The first check that failed. It waits, so that no run under way leaves a part of the fault behind.
   std::optional<Error> take();
@@ -33,7 +33,7 @@ class FaultRecord {
  private:
   RangeChecks checks_;
   std::shared_ptr<std::byte> memory_;
-  std::span<volatile uint64_t> words_;
+  std::span<volatile uint64_t> flags_;
   std::function<void()> wait_;
 };
 

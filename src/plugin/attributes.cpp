@@ -1,7 +1,7 @@
 #include "plugin/attributes.h"
 
 #include "base/hash.h"
-#include "onnx/narrow_type.h"
+#include "onnx/format/narrow_type.h"
 
 namespace outpace::plugin {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "onnx/custom_operators.h"
+#include "onnx/import/custom_operators.h"
 
 namespace outpace::plugin {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/hash.h"
-#include "cuda/device/interop.h"
-#include "onnx/narrow_type.h"
+#include "cuda/driver/interop.h"
+#include "onnx/format/narrow_type.h"
 #include "plugin/attributes.h"
 
 namespace outpace::plugin {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "onnx/custom_operators.h"
+#include "onnx/import/custom_operators.h"
 
 namespace outpace::plugin {
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "ir/builder.h"
-#include "reference/folder.h"
+#include "reference/constant_folding.h"
 
 namespace outpace {
 

@@ -1,17 +1,17 @@
 #include <algorithm>
 
-#include "analysis/accuracy.h"
-#include "analysis/baseline.h"
-#include "analysis/demo_network.h"
-#include "analysis/sample_inputs.h"
-#include "analysis/statistics.h"
-#include "analysis/table.h"
 #include "base/compare.h"
+#include "build/accuracy.h"
+#include "build/sample_inputs.h"
+#include "demo_network.h"
 #include "engine/examples.h"
 #include "ir/builder.h"
-#include "onnx/importer.h"
+#include "measure/statistics.h"
+#include "onnx/import/importer.h"
+#include "report/table.h"
+#include "verify/baseline.h"
 
-namespace outpace::analysis {
+namespace outpace {
 namespace {
 
 OutputCheck check_values(DType dtype, const std::vector<double>& actual, const std::vector<double>& expected,
@@ -102,4 +102,4 @@ TEST(Table, AlignsCharactersAndEscapesControls) {
 }
 
 }  // namespace
-}  // namespace outpace::analysis
+}  // namespace outpace

@@ -1,13 +1,13 @@
-#include "analysis/demo_network.h"
-#include "analysis/explain/findings.h"
-#include "analysis/explain/layer_names.h"
-#include "analysis/explain/reports.h"
-#include "analysis/explain/trt_profile.h"
+#include "demo_network.h"
 #include "engine/examples.h"
-#include "onnx/importer.h"
+#include "onnx/import/importer.h"
+#include "report/explain/findings.h"
+#include "report/explain/layer_names.h"
+#include "report/explain/reports.h"
+#include "report/explain/trt_profile.h"
 #include "support/h100_target.h"
 
-namespace outpace::analysis {
+namespace outpace {
 namespace {
 
 using examples::wave;
@@ -263,4 +263,4 @@ TEST(Diff, BlamesOnlyTheStepsThatChanged) {
 }
 
 }  // namespace
-}  // namespace outpace::analysis
+}  // namespace outpace

@@ -1,20 +1,20 @@
 // An H100's plans run on the CPU here, with their real storage types.
-#include "analysis/checked_engine.h"
-#include "analysis/diagnosis.h"
-#include "analysis/explain/explanation.h"
-#include "analysis/precision/emulation.h"
-#include "analysis/precision/trials.h"
-#include "analysis/sample_inputs.h"
-#include "analysis/verification.h"
 #include "base/compare.h"
-#include "cuda/device/backend.h"
+#include "build/checked_engine.h"
+#include "build/sample_inputs.h"
+#include "build/trials.h"
 #include "cuda/lower/tactic.h"
+#include "cuda/runtime/backend.h"
 #include "engine/examples.h"
-#include "onnx/importer.h"
+#include "onnx/import/importer.h"
 #include "reference/evaluator.h"
+#include "report/explain/explanation.h"
 #include "support/h100_target.h"
+#include "verify/diagnosis.h"
+#include "verify/emulation.h"
+#include "verify/verification.h"
 
-namespace outpace::analysis {
+namespace outpace {
 namespace {
 
 using examples::mentions;
@@ -414,4 +414,4 @@ TEST_F(Precise, RoundingAndWrongExpectationsAreNotBlamedOnTheEngine) {
 }
 
 }  // namespace
-}  // namespace outpace::analysis
+}  // namespace outpace

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/examples.h"
-#include "onnx/writer.h"
+#include "onnx/format/writer.h"
 // After those, since its namespace makes `Error` ambiguous.
 #include <outpace/outpace.hpp>
 

@@ -4,7 +4,7 @@
 
 #include "base/npy.h"
 #include "engine/examples.h"
-#include "onnx/writer.h"
+#include "onnx/format/writer.h"
 
 namespace outpace::examples {
 

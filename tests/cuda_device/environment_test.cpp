@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
 #include "base/error.h"
-#include "cuda/device/backend.h"
-#include "cuda/device/compiler.h"
+#include "cuda/driver/compiler.h"
+#include "cuda/runtime/backend.h"
 
 namespace outpace::cuda {
 namespace {

@@ -1,4 +1,4 @@
-#include "cuda/device/limits.h"
+#include "cuda/driver/limits.h"
 
 #include <gtest/gtest.h>
 

@@ -7,8 +7,8 @@
 
 #include "base/compare.h"
 #include "base/error.h"
-#include "cuda/device/backend.h"
-#include "cuda/device/forced.h"
+#include "cuda/runtime/backend.h"
+#include "cuda/runtime/forced.h"
 #include "ir/custom_call.h"
 #include "reference/evaluator.h"
 

@@ -1,4 +1,4 @@
-#include "cuda/device/seal.h"
+#include "cuda/runtime/compiled_blob.h"
 
 #include <gtest/gtest.h>
 

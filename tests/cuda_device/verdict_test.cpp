@@ -1,4 +1,4 @@
-#include "cuda/device/verdict.h"
+#include "cuda/tune/verdict.h"
 
 #include <gtest/gtest.h>
 

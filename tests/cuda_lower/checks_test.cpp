@@ -1,8 +1,8 @@
 // The kernels that check indices, run on the host and compiled for a GPU.
 #include <gtest/gtest.h>
 
-#include "cuda/device/compiler.h"
-#include "onnx/pending_checks.h"
+#include "cuda/driver/compiler.h"
+#include "onnx/import/pending_checks.h"
 #include "plan/fault_record.h"
 #include "support/host_kernels.h"
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "cuda/device/compiler.h"
+#include "cuda/driver/compiler.h"
 #include "cuda/lower/targets.h"
 #include "support/edge_cases.h"
 #include "support/h100_plan.h"

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "cuda/device/compiler.h"
+#include "cuda/driver/compiler.h"
 #include "ir/builder.h"
 #include "support/kernel_fit.h"
 #include "support/random_graphs.h"

@@ -5,7 +5,7 @@
 #include "engine/chained_program.h"
 #include "engine/cut_models.h"
 #include "engine/execution_context.h"
-#include "onnx/importer.h"
+#include "onnx/import/importer.h"
 #include "reference/evaluator.h"
 
 namespace outpace::examples {

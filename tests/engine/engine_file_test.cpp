@@ -1,7 +1,7 @@
 #include "engine/examples.h"
 #include "engine/execution_context.h"
 #include "engine/release.h"
-#include "onnx/writer.h"
+#include "onnx/format/writer.h"
 
 namespace outpace::examples {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/compare.h"
 #include "engine/examples.h"
 #include "engine/execution_context.h"
-#include "onnx/importer.h"
+#include "onnx/import/importer.h"
 #include "reference/evaluator.h"
 #include "support/h100_target.h"
 

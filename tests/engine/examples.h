@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "onnx/source_builder.h"
+#include "onnx/format/source_builder.h"
 
 // Small models and helpers for the tests of the engine and of what is built on it.
 namespace outpace::examples {

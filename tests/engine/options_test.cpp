@@ -1,9 +1,9 @@
 #include "engine/options.h"
 
+#include "base/spelling.h"
 #include "engine/examples.h"
 #include "engine/pipeline.h"
 #include "engine/recent_cache.h"
-#include "engine/spelling.h"
 
 namespace outpace::examples {
 namespace {

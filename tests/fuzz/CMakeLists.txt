@@ -7,7 +7,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(outpace_fuzz STATIC ${sources} programs/fuzz.cpp)
 set_source_files_properties(programs/fuzz.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(outpace_fuzz PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_include_directories(outpace_fuzz PUBLIC ${PROJECT_SOURCE_DIR}/tests PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+target_include_directories(outpace_fuzz PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(outpace_fuzz PUBLIC outpace_cli)
 
 add_executable(fuzz_replay programs/replay.cpp)

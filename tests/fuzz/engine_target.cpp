@@ -5,11 +5,11 @@
 
 #include <cstring>
 
-#include "analysis/model_summary.h"
 #include "base/hash.h"
-#include "cuda/device/seal.h"
+#include "cuda/runtime/compiled_blob.h"
 #include "fuzz/model_target.h"
 #include "fuzz/targets.h"
+#include "report/model_summary.h"
 
 namespace outpace::fuzz {
 namespace {
@@ -54,7 +54,7 @@ void take_engine(std::string_view input) {
     decode_mended_seal(program.seal.view);
     for (const Bytes& seal : program.segment_seals) decode_mended_seal(seal.view);
   }
-  analysis::describe_model(model);
+  describe_model(model);
   for (const SealedProgram& program : model.saved->programs) run_if_tiny(model, program.shapes);
 }
 

@@ -2,12 +2,12 @@
 
 #include <sstream>
 
-#include "analysis/explain/reports.h"
-#include "analysis/explain/trt_profile.h"
 #include "engine/tensor_file.h"
 #include "fuzz/targets.h"
-#include "onnx/importer.h"
-#include "onnx/source_builder.h"
+#include "onnx/format/source_builder.h"
+#include "onnx/import/importer.h"
+#include "report/explain/reports.h"
+#include "report/explain/trt_profile.h"
 #include "trtexec_flags.h"
 
 namespace outpace::fuzz {
@@ -81,11 +81,11 @@ void take_options(std::string_view input) {
 
 void take_profile(std::string_view input) {
   static const onnx::Source source = profiled_model();
-  const analysis::Explanation explanation = analysis::explain_trt_profile(
-      "model", source, {}, Precision::fp16, analysis::read_trt_profile(as_file(input)));
-  analysis::text_report(explanation, input.size() % 2 == 0);
-  analysis::html_page(analysis::json_report(explanation));
-  analysis::trace_report(explanation);
+  const Explanation explanation =
+      explain_trt_profile("model", source, {}, Precision::fp16, read_trt_profile(as_file(input)));
+  text_report(explanation, input.size() % 2 == 0);
+  html_page(json_report(explanation));
+  trace_report(explanation);
 }
 
 }  // namespace outpace::fuzz

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "fuzz/targets.h"
-#include "onnx/ops/table.h"
-#include "onnx/reader.h"
-#include "onnx/writer.h"
+#include "onnx/format/reader.h"
+#include "onnx/format/writer.h"
+#include "onnx/import/ops/table.h"
 
 namespace outpace::fuzz {
 namespace {

@@ -4,19 +4,19 @@
 
 #include <algorithm>
 
-#include "analysis/guessed_shapes.h"
-#include "analysis/model_summary.h"
-#include "analysis/sample_inputs.h"
 #include "base/compare.h"
+#include "build/guessed_shapes.h"
+#include "build/sample_inputs.h"
 #include "cuda/lower/tactic.h"
 #include "engine/execution_context.h"
 #include "fuzz/targets.h"
-#include "onnx/importer.h"
-#include "onnx/simplify/simplify.h"
-#include "onnx/trace.h"
-#include "onnx/writer.h"
+#include "onnx/format/writer.h"
+#include "onnx/import/importer.h"
+#include "onnx/import/trace.h"
 #include "reference/evaluator.h"
 #include "reference/work.h"
+#include "report/model_summary.h"
+#include "simplify/simplify.h"
 #include "support/h100_target.h"
 
 namespace outpace::fuzz {
@@ -85,7 +85,7 @@ Bytes exact_copy(std::string_view bytes) {
 void run_if_tiny(const ModelFile& model, const InputShapes& shapes) {
   const Graph start = onnx::import_until_read(model.source, shapes);
   if (!is_tiny(start)) return;
-  const std::vector<NamedTensor> named = analysis::sample_inputs(start);
+  const std::vector<NamedTensor> named = sample_inputs(start);
   const std::vector<Tensor> inputs = Signature(model.source).bind(named);
   const std::optional<Graph> whole = tiny_trace(model.source, inputs);
   if (!whole) return;
@@ -104,10 +104,9 @@ void run_if_tiny(const ModelFile& model, const InputShapes& shapes) {
 
 void take_model(std::string_view input) {
   const ModelFile model = read_model_bytes(exact_copy(input), "");
-  analysis::describe_model(model);
+  describe_model(model);
   outcome_of([&] { simplify_and_write(model.source); });
-  const InputShapes shapes =
-      onnx::resolve_shapes(model.source, analysis::guessed_shapes(model.source).front());
+  const InputShapes shapes = onnx::resolve_shapes(model.source, guessed_shapes(model.source).front());
   SegmentStore store(model.source);
   for (const OutlinedSegment& segment :
        outline_of(model.source, shapes, store, onnx::Checked::all).segments) {

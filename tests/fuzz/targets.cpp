@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "engine/failure.h"
+#include "base/failure.h"
 
 namespace outpace::fuzz {
 

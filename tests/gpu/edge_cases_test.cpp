@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "cuda/device/backend.h"
+#include "cuda/runtime/backend.h"
 #include "gpu/every_tactic.h"
 
 namespace outpace::testing {

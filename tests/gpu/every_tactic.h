@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "base/error.h"
-#include "cuda/device/forced.h"
+#include "cuda/runtime/forced.h"
 
 namespace outpace::testing {
 

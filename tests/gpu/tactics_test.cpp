@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/error.h"
-#include "cuda/device/backend.h"
+#include "cuda/runtime/backend.h"
 #include "gpu/every_tactic.h"
 #include "reference/evaluator.h"
 #include "support/h100_plan.h"

@@ -21,11 +21,11 @@ class DecomposeTest : public ::testing::Test {
     EXPECT_NE(parts.kind(), value.kind());
     EXPECT_EQ(parts.dtype(), value.dtype());
     verify(builder.graph());
-    return difference(*folder.fold(parts), *folder.fold(value)).relative_l2;
+    return difference(*folding.fold(parts), *folding.fold(value)).relative_l2;
   }
 
   Builder builder;
-  ConstantFolder folder;
+  ConstantFolding folding;
   std::mt19937 random{3};
 };
 
@@ -57,8 +57,8 @@ TEST_F(DecomposeTest, AttentionWithMaskedRows) {
   const Value zeroed = attention(query, key, value, bias, {0.5, Attention::Zeroed::masked_rows});
   EXPECT_LT(error_of(undefined), 1e-6);
   EXPECT_LT(error_of(zeroed), 1e-6);
-  EXPECT_TRUE(std::isnan(folder.fold(undefined)->real_at(0)));
-  EXPECT_EQ(folder.fold(zeroed)->real_at(0), 0);
+  EXPECT_TRUE(std::isnan(folding.fold(undefined)->real_at(0)));
+  EXPECT_EQ(folding.fold(zeroed)->real_at(0), 0);
   const Value mask = builder.constant(Tensor::of(DType::boolean, {3}, {1, 0, 1}));
   EXPECT_LT(error_of(attention(query, key, value, bias, {0.5, Attention::Zeroed::nan_rows, -2}, mask)), 1e-6);
 }

@@ -4,10 +4,10 @@
 #include <filesystem>
 #include <fstream>
 
+#include "onnx/format/reader.h"
+#include "onnx/format/wire/schema.h"
+#include "onnx/format/writer.h"
 #include "onnx/harness.h"
-#include "onnx/reader.h"
-#include "onnx/wire/schema.h"
-#include "onnx/writer.h"
 
 namespace outpace::onnx {
 namespace {

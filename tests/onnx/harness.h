@@ -7,8 +7,8 @@
 #include <random>
 
 #include "base/error.h"
-#include "onnx/importer.h"
-#include "onnx/source_builder.h"
+#include "onnx/format/source_builder.h"
+#include "onnx/import/importer.h"
 #include "reference/evaluator.h"
 
 namespace outpace::onnx {

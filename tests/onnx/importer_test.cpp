@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "onnx/harness.h"
-#include "onnx/ops/table.h"
+#include "onnx/import/ops/table.h"
 
 namespace outpace::onnx {
 namespace {

@@ -1,9 +1,9 @@
 // Types that have no DType, and bit patterns.
 #include <cstring>
 
+#include "onnx/format/narrow_type.h"
 #include "onnx/harness.h"
-#include "onnx/narrow_type.h"
-#include "onnx/trace.h"
+#include "onnx/import/trace.h"
 
 namespace outpace::onnx {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "onnx/importer.h"
-#include "onnx/ops/table.h"
+#include "onnx/import/importer.h"
+#include "onnx/import/ops/table.h"
 
 namespace outpace::onnx {
 namespace {

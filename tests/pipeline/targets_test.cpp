@@ -9,11 +9,11 @@
 #include <sstream>
 
 #include "base/parallel.h"
-#include "cuda/device/compiler.h"
+#include "cuda/driver/compiler.h"
 #include "cuda/lower/repeats.h"
 #include "engine/model_file.h"
 #include "engine/pipeline.h"
-#include "onnx/importer.h"
+#include "onnx/import/importer.h"
 #include "support/kernel_fit.h"
 #include "support/random_graphs.h"
 

@@ -78,7 +78,7 @@ TEST_F(ReferenceTest, EvaluatesAGraphAndChecksItsInputs) {
 TEST_F(ReferenceTest, FoldsOnlyConstantsAndOnlyOnce) {
   const Value constant = count_up({3}) + 1;
   const Value variable = constant + builder.input("x", DType::f32, {3});
-  EXPECT_FALSE(folder.fold(variable).has_value());
+  EXPECT_FALSE(folding.fold(variable).has_value());
   const Tensor first = tensor_of(constant);
   EXPECT_EQ(tensor_of(constant).bytes(), first.bytes());
 }

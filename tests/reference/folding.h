@@ -14,11 +14,11 @@ class ReferenceTest : public ::testing::Test {
     return builder.constant(Tensor::of_integers(shape, values));
   }
   Value count_up(const Shape& shape) { return builder.constant(counting(DType::f32, shape)); }
-  Tensor tensor_of(Value value) { return folder.fold(value).value(); }
+  Tensor tensor_of(Value value) { return folding.fold(value).value(); }
   Reals values_of(Value value) { return reals_of(tensor_of(value)); }
 
   Builder builder;
-  ConstantFolder folder;
+  ConstantFolding folding;
   std::mt19937 random{4};
 };
 

@@ -30,7 +30,7 @@ double convolved_at(const Tensor& x, const Tensor& weights, const Conv& conv, co
 void check_conv(const Tensor& x, const Tensor& weights, const Conv& attributes, int64_t spacing) {
   Builder builder;
   const Tensor result =
-      *ConstantFolder().fold(conv(builder.constant(x), builder.constant(weights), attributes));
+      *ConstantFolding().fold(conv(builder.constant(x), builder.constant(weights), attributes));
   ASSERT_GT(result.size(), 0);
   for (int64_t i = 0; i < result.size(); i += spacing) {
     ASSERT_FLOAT_EQ(result.real_at(i),

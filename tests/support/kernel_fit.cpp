@@ -6,7 +6,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "cuda/device/compiler.h"
+#include "cuda/driver/compiler.h"
 
 namespace outpace::testing {
 namespace {

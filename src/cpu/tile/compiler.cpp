@@ -14,9 +14,9 @@ namespace outpace::cpu {
 namespace {
 
 // How often a register is computed: once for each thread, for each block, or for each tile of a sweep.
-enum class Scope : uint8_t { prologue, block, sweep };
+enum class Frequency : uint8_t { prologue, block, sweep };
 
-// Emits operations on demand, each in the widest scope and at the narrowest level that it allows.
+// Emits operations on demand, each as seldom as it can and at the narrowest level that it allows.
 class Compiler {
  public:
   Compiler(Tiling tiling, const std::vector<Buffer>& buffers)
@@ -28,8 +28,9 @@ class Compiler {
     const bool sweeps_columns = tiles.reduces_columns() && tiles.column_tiles() > 1;
     ensure(!sweeps_columns || tiles.rows == 1, "a tile that sweeps its columns has one row");
     // A sweep of one tile is straight-line code, whose values later stages can use again.
-    sweep_scope_ = sweeps_columns || tiles.region.extents[Tiling::kTurn] > 1 ? Scope::sweep : Scope::block;
-    if (tiles.column_tiles() > 1) column_scope_ = sweeps_columns ? Scope::sweep : Scope::block;
+    sweep_scope_ =
+        sweeps_columns || tiles.region.extents[Tiling::kTurn] > 1 ? Frequency::sweep : Frequency::block;
+    if (tiles.column_tiles() > 1) column_scope_ = sweeps_columns ? Frequency::sweep : Frequency::block;
   }
 
   TileProgram compile() {
@@ -58,7 +59,7 @@ class Compiler {
  private:
   struct RegisterInfo {
     Level level;
-    Scope scope;
+    Frequency frequency;
     DType type;
     int64_t bytes;
   };
@@ -69,8 +70,8 @@ class Compiler {
 
   const std::vector<Instruction>& code() const { return program_.tiling.region.code; }
 
-  Scope scope_of(const std::vector<Register>& operands, Scope least) const {
-    for (const Register operand : operands) least = std::max(least, registers_[operand].scope);
+  Frequency frequency_of(const std::vector<Register>& operands, Frequency least) const {
+    for (const Register operand : operands) least = std::max(least, registers_[operand].frequency);
     return least;
   }
 
@@ -80,21 +81,21 @@ class Compiler {
     return level;
   }
 
-  void append(Scope scope, Operation operation) {
-    if (scope == Scope::prologue) {
+  void append(Frequency frequency, Operation operation) {
+    if (frequency == Frequency::prologue) {
       program_.prologue.push_back(std::move(operation));
     } else {
-      (scope == Scope::block ? before_sweep_ : sweep_).push_back(std::move(operation));
+      (frequency == Frequency::block ? before_sweep_ : sweep_).push_back(std::move(operation));
     }
   }
 
   Register emit(Action action, DType type, Level level, std::vector<Register> operands,
-                Scope least = Scope::prologue) {
+                Frequency least = Frequency::prologue) {
     const int64_t count = int64_t{program_.tiling.rows} * (level == Level::row ? 1 : program_.tiling.columns);
-    const Scope scope = scope_of(operands, least);
+    const Frequency frequency = frequency_of(operands, least);
     const auto result = static_cast<Register>(registers_.size());
-    registers_.push_back({level, scope, type, (count + kMaxLanes) * size_of(held_as(type))});
-    append(scope, {std::move(action), level, result, std::move(operands)});
+    registers_.push_back({level, frequency, type, (count + kMaxLanes) * size_of(held_as(type))});
+    append(frequency, {std::move(action), level, result, std::move(operands)});
     return result;
   }
 
@@ -108,7 +109,9 @@ class Compiler {
   void close_stages() {
     if (!before_sweep_.empty()) program_.stages.push_back({false, std::exchange(before_sweep_, {})});
     if (!sweep_.empty()) program_.stages.push_back({true, std::exchange(sweep_, {})});
-    const auto is_stale = [&](Register id) { return id >= 0 && registers_[id].scope == Scope::sweep; };
+    const auto is_stale = [&](Register id) {
+      return id >= 0 && registers_[id].frequency == Frequency::sweep;
+    };
     std::erase_if(shared_, [&](const auto& entry) { return is_stale(entry.second); });
     std::ranges::replace_if(values_, is_stale, -1);
   }
@@ -128,7 +131,7 @@ class Compiler {
 
   Register counter(int variable) {
     return shared({kCounter, variable}, [&] {
-      if (variable == Tiling::kRow) return emit(count_rows(), DType::i64, Level::row, {}, Scope::block);
+      if (variable == Tiling::kRow) return emit(count_rows(), DType::i64, Level::row, {}, Frequency::block);
       if (variable == Tiling::kTurn) return emit(count_turns(), DType::i64, Level::row, {}, sweep_scope_);
       return emit(count_columns(), DType::i64, Level::element, {}, column_scope_);
     });
@@ -191,7 +194,7 @@ class Compiler {
     Line line;
     Level level = Level::row;
     bool whole_rows = false;
-    Scope scope = Scope::prologue;
+    Frequency frequency = Frequency::prologue;
   };
 
   Reach reach_of(const Instruction& instruction, Level least) {
@@ -204,7 +207,7 @@ class Compiler {
     Reach reach;
     reach.level = scattered || strided ? Level::element : least;
     reach.whole_rows = reach.level == Level::element && !scattered;
-    if (reach.level == Level::element) reach.scope = column_scope_;
+    if (reach.level == Level::element) reach.frequency = column_scope_;
     if (instruction.code != Code::test) {
       reach.line = line_of(instruction.offset, reach);
       reach.operands.push_back(start_of(instruction.offset, reach));
@@ -238,7 +241,7 @@ class Compiler {
     }
     static_assert(sizeof(Span) == sizeof(int64_t));
     return shared(key, [&] {
-      return emit(find_spans(lines, reach.whole_rows), DType::i64, level, starts, reach.scope);
+      return emit(find_spans(lines, reach.whole_rows), DType::i64, level, starts, reach.frequency);
     });
   }
 
@@ -253,7 +256,7 @@ class Compiler {
   Register emit_load(const Instruction& instruction) {
     const Reach reach = reach_of(instruction, Level::row);
     const Access access = access_of(instruction, reach);
-    const Register loaded = emit(load(access), access.stored, reach.level, reach.operands, reach.scope);
+    const Register loaded = emit(load(access), access.stored, reach.level, reach.operands, reach.frequency);
     return converted(loaded, access.stored, instruction.dtype);
   }
 
@@ -262,8 +265,9 @@ class Compiler {
     Register source = converted(value(operand), code()[operand].dtype, type_in_memory(instruction));
     const Reach reach = reach_of(instruction, registers_[source].level);
     source = at_level(source, reach.level);
-    const Scope scope = scope_of(reach.operands, scope_of({source}, std::max(reach.scope, Scope::block)));
-    append(scope, {store(access_of(instruction, reach)), reach.level, source, reach.operands});
+    const Frequency frequency =
+        frequency_of(reach.operands, frequency_of({source}, std::max(reach.frequency, Frequency::block)));
+    append(frequency, {store(access_of(instruction, reach)), reach.level, source, reach.operands});
   }
 
   Register emit_apply(const Instruction& instruction) {
@@ -295,7 +299,7 @@ class Compiler {
     const DType type = accumulator_type(reduction.op, reduction.dtype);
     const Level level = program_.tiling.reduces_columns() ? Level::row : Level::element;
     const Register identity =
-        emit(fill(type, identity_of(reduction.op, type)), type, Level::row, {}, Scope::block);
+        emit(fill(type, identity_of(reduction.op, type)), type, Level::row, {}, Frequency::block);
     const Register accumulator = at_level(identity, level);
     const Register operand = at_level(value(reduction.operands[0]), Level::element);
     append(sweep_scope_, {accumulate(reduction.op, reduction.dtype, level), level, accumulator, {operand}});
@@ -310,7 +314,8 @@ class Compiler {
       case Code::apply: return emit_apply(instruction);
       case Code::test: {
         const Reach reach = reach_of(instruction, Level::row);
-        return emit(mark_spans(reach.whole_rows), DType::boolean, reach.level, reach.operands, reach.scope);
+        return emit(mark_spans(reach.whole_rows), DType::boolean, reach.level, reach.operands,
+                    reach.frequency);
       }
       case Code::clamp: {
         const int operand = instruction.operands[0];
@@ -333,7 +338,7 @@ class Compiler {
   TileProgram program_;
   const std::vector<Buffer>& buffers_;
   std::vector<std::vector<Tap>> taps_;  // by instruction
-  Scope sweep_scope_ = Scope::block, column_scope_ = Scope::prologue;
+  Frequency sweep_scope_ = Frequency::block, column_scope_ = Frequency::prologue;
   std::vector<RegisterInfo> registers_;
   std::vector<Register> values_;  // by instruction; -1 until needed
   std::map<Key, Register> shared_;

@@ -17,7 +17,7 @@ constexpr int64_t kPartialResults = 8192;  // eight full tiles
 constexpr int64_t kMostPartsOfRows = 64;
 
 // A reduced loop, and into how many equal parts to cut it.
-struct Cut {
+struct Split {
   int loop;
   int64_t parts;
 };
@@ -32,16 +32,16 @@ bool has_short_inner_loop(const Region& region) {
          std::count(strides.begin(), strides.begin() + region.parallel_rank(), extent) > 0;
 }
 
-std::optional<Cut> find_cut(const Region& region) {
+std::optional<Split> find_split(const Region& region) {
   if (region.reduced == 0 || element_count(region.extents) < kLeastPointsToSplit) return std::nullopt;
   if (std::ranges::max(reduction_depths(region)) == 0) return std::nullopt;
-  if (has_short_inner_loop(region)) return Cut{region.rank() - 1, region.extents.back()};
+  if (has_short_inner_loop(region)) return Split{region.rank() - 1, region.extents.back()};
   int64_t parts = kPartialResults / region.parallel_size();
   if (is_best_reduced_along_rows(region))
     parts = region.parallel_size() < kEnoughBlocks ? kMostPartsOfRows : 1;
   parts = std::max<int64_t>(std::min(parts, region.reduced_size() / kShortestPart), 1);
   while (region.extents[region.parallel_rank()] % parts != 0) --parts;
-  return parts > 1 ? std::optional(Cut{region.parallel_rank(), parts}) : std::nullopt;
+  return parts > 1 ? std::optional(Split{region.parallel_rank(), parts}) : std::nullopt;
 }
 
 // The row-major position among the parallel loops.
@@ -51,17 +51,17 @@ Index parallel_position(const Region& region) {
 }
 
 // A new outermost parallel loop counts the parts. The region stores nothing yet.
-Region over_parts(Region region, Cut cut) {
+Region over_parts(Region region, Split split) {
   // Dead constants keep the instructions' numbers.
   for (Instruction& instruction : region.code) {
     if (instruction.code == Code::store) instruction = {Code::constant, instruction.dtype};
   }
 
   Shape extents = region.extents;
-  const int64_t length = extents[cut.loop] /= cut.parts;
-  extents.insert(extents.begin(), cut.parts);
+  const int64_t length = extents[split.loop] /= split.parts;
+  extents.insert(extents.begin(), split.parts);
   std::vector<Index> coordinates = loop_variables(extents);
-  coordinates[cut.loop + 1] = coordinates[0] * length + coordinates[cut.loop + 1];
+  coordinates[split.loop + 1] = coordinates[0] * length + coordinates[split.loop + 1];
   coordinates.erase(coordinates.begin());
   return reindexed(region, extents, region.reduced, coordinates);
 }
@@ -80,27 +80,27 @@ void append_store(Region& region, int value, BufferId buffer, const Index& offse
 
 // The reductions that depend on no other become loads. Returns the regions that compute their parts,
 // and that combine those.
-std::pair<Region, Region> peel_first_reductions(Region& region, Cut cut, const AddScratch& add_scratch) {
+std::pair<Region, Region> peel_first_reductions(Region& region, Split split, const AddScratch& add_scratch) {
   const int64_t results = region.parallel_size();
   const std::vector<int> depths = reduction_depths(region);
-  Region partial = over_parts(region, cut);
-  Region total{{results, cut.parts}, 1};
+  Region partial = over_parts(region, split);
+  Region total{{results, split.parts}, 1};
   // Parts lie innermost if their loop did, so that it still merges with its neighbour.
-  const bool is_inner = cut.loop > region.parallel_rank();
+  const bool is_inner = split.loop > region.parallel_rank();
   const auto place = [&](const Index& result, const Index& part) {
-    return is_inner ? result * cut.parts + part : part * results + result;
+    return is_inner ? result * split.parts + part : part * results + result;
   };
-  const Index part = Index::variable(0, cut.parts);
+  const Index part = Index::variable(0, split.parts);
   const Index result = Index::variable(0, results);
   for (int i = 0; i < std::ssize(depths); ++i) {
     Instruction& reduction = region.code[i];
     if (reduction.code != Code::reduce || depths[i] != 1) continue;
     const DType stored = computed_as(reduction.dtype);
-    const BufferId partials = add_scratch(stored, cut.parts * results);
+    const BufferId partials = add_scratch(stored, split.parts * results);
     const BufferId totals = add_scratch(stored, results);
     append_store(partial, i, partials, place(parallel_position(partial) - part * results, part));
     const auto loaded = static_cast<int>(total.code.size());
-    total.code.push_back(load_of(reduction.dtype, partials, place(result, Index::variable(1, cut.parts))));
+    total.code.push_back(load_of(reduction.dtype, partials, place(result, Index::variable(1, split.parts))));
     total.code.push_back({Code::reduce, reduction.dtype, reduction.op, {loaded}});
     append_store(total, loaded + 1, totals, result);
     reduction = load_of(reduction.dtype, totals, parallel_position(region));
@@ -136,9 +136,9 @@ std::vector<Region> with_split_reductions(const Region& region, const AddScratch
   std::vector<Region> regions;
   Region rest = with_simplified_loops(without_dead_code(region));
   if (rest.code.empty()) return regions;
-  while (const std::optional<Cut> cut = find_cut(rest)) {
-    auto [partial, total] = peel_first_reductions(rest, *cut, add_scratch);
-    if (cut->loop > rest.parallel_rank()) {
+  while (const std::optional<Split> split = find_split(rest)) {
+    auto [partial, total] = peel_first_reductions(rest, *split, add_scratch);
+    if (split->loop > rest.parallel_rank()) {
       std::ranges::move(with_split_reductions(partial, add_scratch), std::back_inserter(regions));
     } else {
       regions.push_back(std::move(partial));

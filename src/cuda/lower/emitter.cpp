@@ -24,7 +24,7 @@ Index as_index(const Atom& atom) {
 }
 
 // Any other constant may have been computed from a shape. These let the compiler drop instructions.
-bool is_always_baked(const Instruction& constant) {
+bool is_always_literal(const Instruction& constant) {
   const double value =
       is_float(constant.dtype) ? constant.scalar.real : static_cast<double>(constant.scalar.integer);
   return value == 0 || value == 1 || !std::isfinite(value);
@@ -172,8 +172,8 @@ std::string Emitter::value(int instruction) {
   if (source.code == Code::constant) {
     std::string& known = constants_[instruction];
     if (known.empty())
-      known = is_always_baked(source) ? literal(source.dtype, source.scalar)
-                                      : kernel_.constant(source.dtype, source.scalar);
+      known = is_always_literal(source) ? literal(source.dtype, source.scalar)
+                                        : kernel_.constant(source.dtype, source.scalar);
     return known;
   }
   if (source.code == Code::result) return "result[l]";

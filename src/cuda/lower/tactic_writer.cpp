@@ -9,7 +9,7 @@
 namespace outpace::cuda {
 namespace {
 
-// At 16 bytes each, these take half of what a launch may pass. Any further sizes are baked.
+// At 16 bytes each, these take half of what a launch may pass. Any further sizes are literals.
 constexpr size_t kMostParameters = 1000;
 
 uint64_t bits_of(DType dtype, Scalar value) {
@@ -70,14 +70,16 @@ std::string KernelWriter::parameter(std::string_view type, Argument argument) {
   return parameters_.back().name;
 }
 
-bool KernelWriter::bakes() const { return !tactic_.is_flexible() || parameters_.size() >= kMostParameters; }
+bool KernelWriter::writes_literals() const {
+  return !tactic_.is_flexible() || parameters_.size() >= kMostParameters;
+}
 
 std::string KernelWriter::number(DType dtype, Scalar value) {
   return parameter(value_type(dtype), Number{{bits_of(dtype, value)}});
 }
 
 std::string KernelWriter::size(int64_t value, std::string_view type) {
-  return bakes() ? std::to_string(value) : parameter(type, Number{{static_cast<uint64_t>(value)}});
+  return writes_literals() ? std::to_string(value) : parameter(type, Number{{static_cast<uint64_t>(value)}});
 }
 
 // The layout and the arithmetic are those of Divisor in kernels/common.cuh.
@@ -86,12 +88,12 @@ std::string KernelWriter::divisor(int64_t value) {
   const uint64_t whole = value, narrow = std::min(whole, uint64_t{1} << 31);
   const uint64_t shift = std::bit_width(narrow - 1),
                  multiplier = (((uint64_t{1} << shift) - narrow) << 32) / narrow + 1;
-  if (bakes()) return fmt::format("Divisor{{{}, {}, {}}}", whole, multiplier, shift);
+  if (writes_literals()) return fmt::format("Divisor{{{}, {}, {}}}", whole, multiplier, shift);
   return parameter("Divisor", Number{{whole, multiplier | shift << 32}});
 }
 
 std::string KernelWriter::constant(DType dtype, Scalar value) {
-  return bakes() ? literal(dtype, value) : number(dtype, value);
+  return writes_literals() ? literal(dtype, value) : number(dtype, value);
 }
 
 std::string KernelWriter::pointer(BufferId buffer) {

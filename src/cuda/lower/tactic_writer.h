@@ -83,7 +83,7 @@ class KernelWriter {
 
  private:
   std::string parameter(std::string_view type, Argument argument);
-  bool bakes() const;
+  bool writes_literals() const;
 
   TacticWriter& tactic_;
   KernelLaunch launch_;

@@ -6,7 +6,7 @@
 #include "passes/repetition.h"
 #include "passes/rule.h"
 #include "passes/values.h"
-#include "reference/folder.h"
+#include "reference/constant_folding.h"
 
 namespace outpace::passes {
 namespace {
@@ -67,11 +67,11 @@ Proposal compact_uniform_constant(Rewrite& /*rewrite*/, Value root) {
 
 Family constant_rules() {
   return {"constants",
-          {{"empty-tensor", empty_tensor, Roots::all_but_leaves(), Scope::everything},
-           {"map-before-broadcast", map_before_broadcast, Roots(Kind::map), Scope::everything},
-           {"fold-small-constant", fold_small_constant, Roots::all_but_leaves(), Scope::everything},
+          {{"empty-tensor", empty_tensor, Roots::all_but_leaves(), Eligible::everything},
+           {"map-before-broadcast", map_before_broadcast, Roots(Kind::map), Eligible::everything},
+           {"fold-small-constant", fold_small_constant, Roots::all_but_leaves(), Eligible::everything},
            {"compact-uniform-constant", compact_uniform_constant,
-            Roots(Kind::map, Kind::gather, Kind::attention), Scope::everything}}};
+            Roots(Kind::map, Kind::gather, Kind::attention), Eligible::everything}}};
 }
 
 }  // namespace outpace::passes

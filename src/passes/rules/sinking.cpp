@@ -138,7 +138,7 @@ Proposal reduce_as_slices(Rewrite& rewrite, Value root) {
 Family sinking_rules() {
   return {"sinking",
           {{"permute-after-map", permute_after_map, Roots(Kind::map)},
-           {"permute-after-concat", permute_after_concat, Roots(Kind::concat), Scope::everything},
+           {"permute-after-concat", permute_after_concat, Roots(Kind::concat), Eligible::everything},
            {"permute-after-pad", permute_after_pad, Roots(Kind::pad)},
            {"permute-after-reduce", permute_after_reduce, Roots(Kind::reduce)},
            {"reshape-after-map", reshape_after_map, Roots(Kind::map)},

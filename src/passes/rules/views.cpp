@@ -87,14 +87,14 @@ Proposal window_of_one_tap(Rewrite& /*rewrite*/, Value root) {
 }  // namespace
 
 Family view_rules() {
-  return {
-      "views",
-      {{"merge-rearrangements", merge_rearrangements, Roots(Kind::reshape, Kind::permute), Scope::everything},
-       {"broadcast-last", broadcast_last, Roots(Kind::broadcast, Kind::permute, Kind::reshape, Kind::slice),
-        Scope::everything},
-       {"merge-pads", merge_pads, Roots(Kind::pad)},
-       {"flatten-concat", flatten_concat, Roots(Kind::concat), Scope::everything},
-       {"window-of-one-tap", window_of_one_tap, Roots(Kind::window)}}};
+  return {"views",
+          {{"merge-rearrangements", merge_rearrangements, Roots(Kind::reshape, Kind::permute),
+            Eligible::everything},
+           {"broadcast-last", broadcast_last,
+            Roots(Kind::broadcast, Kind::permute, Kind::reshape, Kind::slice), Eligible::everything},
+           {"merge-pads", merge_pads, Roots(Kind::pad)},
+           {"flatten-concat", flatten_concat, Roots(Kind::concat), Eligible::everything},
+           {"window-of-one-tap", window_of_one_tap, Roots(Kind::window)}}};
 }
 
 }  // namespace outpace::passes

@@ -1,0 +1,1 @@
+outpace_module(build outpace_engine)

@@ -1,0 +1,203 @@
+#include "build/checked_engine.h"
+
+#include <iomanip>
+#include <sstream>
+
+#include "base/hash.h"
+#include "base/printable.h"
+#include "base/spelling.h"
+#include "base/stopwatch.h"
+#include "build/check_samples.h"
+#include "build/float32_comparison.h"
+#include "build/promotion.h"
+#include "build/tf32.h"
+#include "engine/configuration.h"
+#include "engine/custom_operators.h"
+#include "engine/release.h"
+#include "onnx/format/writer.h"
+
+namespace outpace {
+namespace {
+
+// What a check that ended well found, as the cache keeps it.
+struct Verdict {
+  std::string check;
+  Promotions promoted;
+};
+
+std::string to_text(const Verdict& verdict) {
+  std::ostringstream text;
+  text << std::quoted(verdict.check);
+  for (const auto& [name, promotion] : verdict.promoted)
+    text << ' ' << std::quoted(name) << ' ' << std::quoted(promotion.reason) << ' ' << promotion.exact;
+  return text.str();
+}
+
+Verdict verdict_from(const std::string& stored) {
+  std::istringstream text(stored);
+  Verdict verdict;
+  text >> std::quoted(verdict.check);
+  Promotion promotion;
+  for (std::string name; text >> std::quoted(name) >> std::quoted(promotion.reason) >> promotion.exact;)
+    verdict.promoted[name] = promotion;
+  return verdict;
+}
+
+// A device that cannot be opened is for the build to report, after the model's own faults.
+std::string device_name_for(const ModelFile& model, const EngineOptions& options) {
+  try {
+    std::vector<std::string> notes;
+    return choose_device(options, model.saved, notes).backend->device_name();
+  } catch (const Error&) {
+    return "";
+  }
+}
+
+std::string cache_key(const ModelFile& model, const EngineOptions& options,
+                      const std::vector<Sample>& samples) {
+  const onnx::Source& source = model.source;
+  std::ostringstream key;
+  key << "precision check " << release() << ' ' << device_name_for(model, options) << ' '
+      << name_of(*options.precision) << to_text({.promoted = options.float32.promoted});
+  for (const Bytes& piece : onnx::pack_model(source)) key << digest(piece.view);
+  for (const std::string& name : options.disabled) key << " without " << name;
+  for (const std::string& pattern : options.float32.pinned) key << " keeping " << std::quoted(pattern);
+  for (const InputShapes& shapes : options.shapes) {
+    for (const auto& [name, shape] : shapes) key << std::quoted(name) << to_string(shape);
+  }
+  const Signature signature(source);
+  for (const Sample& sample : samples) {
+    std::vector<Tensor> tensors = signature.bind(sample);
+    for (const NamedTensor& given : signature.bind_overrides(sample)) {
+      key << std::quoted(given.name);
+      tensors.push_back(given.tensor);
+    }
+    for (const Tensor& tensor : tensors)
+      key << ' ' << to_string(tensor.shape())
+          << digest({tensor.data<char>(), static_cast<size_t>(tensor.byte_size())});
+  }
+  return key.str();
+}
+
+// An engine file at its own precision was checked when it was built, if that was wanted.
+bool needs_checking(const std::optional<SavedBuild>& saved, Precision precision) {
+  return precision != Precision::fp32 && !(saved && saved->precision == name_of(precision));
+}
+
+std::string describe_samples(const std::vector<Sample>& samples, bool generated) {
+  if (!generated) return counted(samples.size(), "sample");
+  std::vector<std::string> shapes;
+  for (const NamedTensor& input : samples.front()) shapes.push_back(to_string(input.tensor.shape()));
+  return fmt::format("generated inputs ({})", joined(shapes));
+}
+
+class CheckedBuild {
+ public:
+  // `unpromoted` is the engine, if it has been built already.
+  CheckedBuild(ModelFile model, EngineOptions options, std::shared_ptr<Engine> unpromoted = nullptr)
+      : model_(std::move(model)), options_(std::move(options)), engine_(std::move(unpromoted)) {
+    if (model_.saved) inherit_options(*model_.saved, options_);
+    if (options_.operators) model_.source.operators = options_.operators;
+  }
+
+  CheckedEngine run(const std::vector<Sample>& samples) && {
+    const Stopwatch stopwatch;
+    const double earlier_seconds = engine_ ? engine_->build_seconds() : 0;
+    const std::string key = cache_key(model_, options_, samples);
+    // No key can tell whether the code of a custom operator has changed.
+    const DiskCache cache = custom_operator_names(model_.source).empty() ? options_.cache : DiskCache();
+    if (const auto stored = cache.find(key)) verdict_ = verdict_from(*stored);
+    if (!engine_ || !verdict_.promoted.empty()) build();
+    if (verdict_.check.empty() && check(samples)) cache.store(key, to_text(verdict_));
+    note_promotions();
+    engine_->set_build_seconds(earlier_seconds + stopwatch.seconds());
+    return {std::move(engine_), std::move(verdict_.check)};
+  }
+
+ private:
+  void build() {
+    engine_.reset();  // two need not fit the device
+    EngineOptions options = options_;
+    for (const auto& [name, promotion] : verdict_.promoted) options.float32.promoted[name] = promotion;
+    engine_ = std::make_shared<Engine>(model_, std::move(options));
+  }
+
+  // An engine that cannot be checked, as when float32 does not fit the device, is still an engine.
+  bool check(const std::vector<Sample>& samples) {
+    try {
+      return compare_and_promote(samples.empty() ? std::vector<Sample>{generated_sample(*engine_)} : samples,
+                                 samples.empty());
+    } catch (const Error& error) {
+      if (engine_ == nullptr) throw;
+      engine_->add_note(fmt::format("the engine was not checked against float32: {}", in_one_line(error)));
+      return false;
+    }
+  }
+
+  bool compare_and_promote(std::vector<Sample> samples, bool generated) {
+    announce("checking");
+    for (Sample& sample : samples) sample = enlarged_if_small(sample, *engine_);
+    Float32Comparison comparison(*engine_, samples);
+    Deviation deviation = comparison.of_engine(engine_);
+    if (!deviation.passes()) {
+      verdict_.promoted = find_promotions(comparison, deviation, [&] { announce("finding what diverges"); });
+    }
+    if (!verdict_.promoted.empty()) {
+      build();
+      deviation = comparison.of_engine(engine_);
+    }
+    verdict_.check =
+        fmt::format("against float32 on {}, {}", describe_samples(samples, generated), deviation.text);
+    if (deviation.passes()) return true;
+    engine_->add_note(
+        fmt::format("the engine diverges: {}. Keeping nodes in float32 does not cure it. Run 'outpace "
+                    "verify' to find the cause, or use a higher precision.",
+                    verdict_.check));
+    return false;
+  }
+
+  void note_promotions() {
+    std::map<std::string, std::vector<std::string>> by_reason;
+    for (const auto& [name, promotion] : verdict_.promoted) by_reason[promotion.reason].push_back(name);
+    for (const auto& [reason, names] : by_reason) {
+      engine_->add_note(fmt::format("promoted {} to float32, because {}: {}.", counted(names.size(), "node"),
+                                    reason, first_few(names)));
+    }
+  }
+
+  void announce(std::string_view phase) const {
+    if (options_.progress) options_.progress(phase, 0, 1);
+  }
+
+  ModelFile model_;
+  EngineOptions options_;
+  Verdict verdict_;
+  std::shared_ptr<Engine> engine_;
+};
+
+}  // namespace
+
+CheckedEngine build_checked_engine(ModelFile model, EngineOptions options,
+                                   const std::vector<Sample>& samples) {
+  const std::optional<SavedBuild> saved = model.saved;
+  const bool has_16_bits = options.precision == Precision::fp16 || options.precision == Precision::bf16;
+  if (options.check_precision && has_16_bits && needs_checking(saved, *options.precision))
+    return CheckedBuild(std::move(model), std::move(options)).run(samples);
+  // Only the built engine tells whether its device takes TF32 by default, and whether any step uses it.
+  auto engine = std::make_shared<Engine>(std::move(model), options);
+  options.precision = engine->precision();
+  if (!options.check_precision || !needs_checking(saved, engine->precision()) || !may_round_to_tf32(*engine))
+    return {std::move(engine)};
+  ModelFile same{engine->source(), saved};
+  return CheckedBuild(std::move(same), std::move(options), std::move(engine)).run(samples);
+}
+
+EngineOptions declaring_shapes_of(const std::vector<NamedTensor>& inputs, const ModelFile& model,
+                                  EngineOptions options) {
+  const Signature signature(model.source);
+  InputShapes shapes = signature.shapes_of(signature.bind(inputs));
+  if (options.shapes.empty() && !model.saved) options.shapes.push_back(std::move(shapes));
+  return options;
+}
+
+}  // namespace outpace

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/engine.h"
+
+namespace outpace {
+
+// The inputs of one run, as Signature::bind takes them.
+using Sample = std::vector<NamedTensor>;
+
+struct CheckedEngine {
+  std::shared_ptr<const Engine> engine;
+  std::string check;  // a sentence on what was compared and how close it is; empty if nothing was
+};
+
+// How every front end makes an engine. At tf32, fp16 and bf16 it compares the engine with float32 on
+// `samples`, or else on generated inputs, and promotes the nodes that make it diverge. The engine's notes
+// name those, and say so if it could not be checked or still diverges. An engine file at its own precision is
+// only loaded, a tf32 engine that rounds nothing is only built, and `options.check_precision` turns the check
+// off.
+CheckedEngine build_checked_engine(ModelFile model, EngineOptions options,
+                                   const std::vector<Sample>& samples = {});
+
+// `options` with the shapes of `inputs` declared, unless it or an engine file already declares some.
+// Fails if the inputs do not fit the model.
+EngineOptions declaring_shapes_of(const std::vector<NamedTensor>& inputs, const ModelFile& model,
+                                  EngineOptions options);
+
+}  // namespace outpace

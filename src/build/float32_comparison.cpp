@@ -1,0 +1,105 @@
+#include "build/float32_comparison.h"
+
+#include <cmath>
+
+#include "base/compare.h"
+#include "base/error.h"
+#include "build/accuracy.h"
+
+namespace outpace {
+namespace {
+
+// Of integers and booleans, which flip where a computed number lies on a threshold.
+constexpr double kMostFlipped = 0.05;
+
+bool is_finite(const Tensor& tensor) {
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (!std::isfinite(tensor.real_at(i))) return false;
+  }
+  return true;
+}
+
+Deviation not_finite(const std::string& name) {
+  return {HUGE_VAL, fmt::format("'{}' has NaN or infinity", name)};
+}
+
+Deviation deviation_of_output(const std::string& name, const Tensor& actual, const Tensor& expected,
+                              Precision precision) {
+  if (actual.shape() != expected.shape()) return {HUGE_VAL, fmt::format("'{}' has another shape", name)};
+  if (!is_float(actual.dtype())) {
+    double flipped = 0;
+    for (int64_t i = 0; i < actual.size(); ++i)
+      flipped += actual.get(i).integer != expected.get(i).integer ? 1 : 0;
+    return {flipped / std::max(1.0, kMostFlipped * static_cast<double>(actual.size())),
+            fmt::format("'{}' differs in {} of {} elements", name, flipped, actual.size())};
+  }
+  const double error = difference(actual, expected).relative_l2;
+  if (std::isinf(error)) return not_finite(name);
+  const double limit = Tolerance{precision}.for_type(actual.dtype());
+  return {error / limit,
+          fmt::format("the relative L2 error is {:.2e} in '{}' (limit {:g})", error, name, limit)};
+}
+
+}  // namespace
+
+Float32Comparison::Float32Comparison(const Engine& engine, std::vector<Sample> samples)
+    : source_(engine.source()),
+      samples_(std::move(samples)),
+      options_(trial_options(engine, samples_)),
+      expected_(run_in_float32(source_)) {}
+
+Deviation Float32Comparison::of_engine(const std::shared_ptr<const Engine>& engine) {
+  if (chosen_.empty()) {
+    // For shapes that it has not declared, the engine would only build the same, and keep that for nothing.
+    Deviation plain = options_.shapes.empty() ? with(engine->options().float32.promoted)
+                                              : deviation_of(run_samples(engine, samples_));
+    if (plain.passes()) return plain;
+    Selections selections = selections_in(source_);
+    if (selections.consequences.empty()) return plain;
+    chosen_ = std::move(selections.consequences);
+    source_ = with_more_outputs(std::move(source_), selections.candidates);
+    expected_ = run_in_float32(source_);
+  }
+  return with(engine->options().float32.promoted);
+}
+
+Deviation Float32Comparison::with(const Promotions& more) const {
+  EngineOptions options = options_;
+  for (const auto& [name, promotion] : more) options.float32.promoted[name] = promotion;
+  return deviation_of(run_trial(source_, options, samples_));
+}
+
+std::map<std::string, double> Float32Comparison::largest_magnitudes() const {
+  const RangeProbe probe = range_probe(source_);
+  if (probe.measured.empty()) return {};
+  const std::vector<NamedTensor> outputs = run_in_float32(probe.source);
+  std::map<std::string, double> magnitudes;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    double& largest = magnitudes[probe.measured[i % probe.measured.size()]];
+    largest = std::max(largest, outputs[i].tensor.real_at(0));
+  }
+  return magnitudes;
+}
+
+std::vector<NamedTensor> Float32Comparison::run_in_float32(const onnx::Source& source) const {
+  EngineOptions options = options_;
+  options.precision = Precision::fp32;
+  return run_trial(source, options, samples_);
+}
+
+Deviation Float32Comparison::deviation_of(const std::vector<NamedTensor>& outputs) const {
+  Deviation worst;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::string& name = outputs[i].name;
+    const Tensor& actual = outputs[i].tensor;
+    if (chosen_.contains(name)) {
+      if (!is_finite(actual) && is_finite(expected_[i].tensor)) return not_finite(name);
+      continue;
+    }
+    Deviation deviation = deviation_of_output(name, actual, expected_[i].tensor, precision());
+    if (deviation.excess > worst.excess) worst = std::move(deviation);
+  }
+  return worst;
+}
+
+}  // namespace outpace

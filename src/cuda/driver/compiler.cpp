@@ -1,0 +1,123 @@
+#include "cuda/driver/compiler.h"
+
+#include <nvrtc.h>
+
+#include <array>
+#include <csignal>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/error.h"
+#include "cuda/driver/loader.h"
+#include "cuda/driver/log.h"
+
+namespace outpace::cuda {
+namespace {
+
+struct Nvrtc {
+  SharedLibrary library{"libnvrtc.so.13",
+                        "install CUDA 13's NVRTC, as with `pip install 'nvidia-cuda-nvrtc==13.*'`"};
+
+  OUTPACE_IMPORT(nvrtcVersion);
+  OUTPACE_IMPORT(nvrtcGetErrorString);
+  OUTPACE_IMPORT(nvrtcCreateProgram);
+  OUTPACE_IMPORT(nvrtcDestroyProgram);
+  OUTPACE_IMPORT(nvrtcCompileProgram);
+  OUTPACE_IMPORT(nvrtcGetProgramLogSize);
+  OUTPACE_IMPORT(nvrtcGetProgramLog);
+  OUTPACE_IMPORT(nvrtcGetCUBINSize);
+  OUTPACE_IMPORT(nvrtcGetCUBIN);
+
+  Nvrtc() { library.open_siblings("libnvrtc-builtins.so.13"); }
+
+  void check(nvrtcResult result) const {
+    if (result != NVRTC_SUCCESS) fail(ErrorKind::device, "NVRTC failed: {}", nvrtcGetErrorString(result));
+  }
+};
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc api;
+  return api;
+}
+
+std::shared_ptr<_nvrtcProgram> create_program(const Nvrtc& api, const std::string& source) {
+  std::vector<const char*> names, texts;
+  for (const KernelHeader& header : kernel_headers()) {
+    names.push_back(header.name);
+    texts.push_back(header.text);
+  }
+  nvrtcProgram program = nullptr;
+  api.check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()),
+                                   texts.data(), names.data()));
+  return {program, [&api](nvrtcProgram finished) { api.nvrtcDestroyProgram(&finished); }};
+}
+
+std::string log_of(const Nvrtc& api, nvrtcProgram program) {
+  size_t size = 0;
+  api.check(api.nvrtcGetProgramLogSize(program, &size));
+  std::string text(size, '\0');
+  api.check(api.nvrtcGetProgramLog(program, text.data()));
+  text.erase(text.find_last_not_of(std::string_view("\n\0", 2)) + 1);
+  return text;
+}
+
+// NVRTC's first compilation in a process installs handlers that exit on SIGINT and SIGTERM, and puts the old
+// ones back with other flags, after which Ctrl-C no longer wakes a waiting Python. So the first is a very
+// short one, during which SIGINT is ignored: NVRTC leaves it so.
+void get_past_nvrtcs_signal_handlers(const Nvrtc& api) {
+  constexpr std::array kSignals = {SIGINT, SIGTERM, SIGXFSZ};
+  const auto program = create_program(api, "#error nothing to compile\n");
+  std::array<struct sigaction, kSignals.size()> actions{};
+  for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], nullptr, &actions[i]);
+  std::signal(SIGINT, SIG_IGN);
+  const char* option = "--no-cache";
+  api.nvrtcCompileProgram(program.get(), 1, &option);
+  for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &actions[i], nullptr);
+}
+
+}  // namespace
+
+bool compiler_available() { return compiler_component().found; }
+
+Component compiler_component() {
+  return inspect_component("NVRTC", [](Component& component) {
+    int major = 0, minor = 0;
+    nvrtc().check(nvrtc().nvrtcVersion(&major, &minor));
+    component.version = fmt::format("{}.{}", major, minor);
+    component.location = nvrtc().library.path();
+  });
+}
+
+std::string compile_kernel(const std::string& source, const DeviceSpec& device) {
+  const Nvrtc& api = nvrtc();
+  static std::once_flag first_compilation;
+  std::call_once(first_compilation, get_past_nvrtcs_signal_handlers, api);
+  const auto program = create_program(api, source);
+  const std::string architecture = "-arch=" + device.architecture();
+  const std::string capability = fmt::format("-DOUTPACE_CAPABILITY={}", device.capability);
+  // NVRTC's own disk cache would only repeat ours. Generated code may leave a variable unused.
+  const std::vector<const char*> options = {architecture.c_str(), capability.c_str(), "-std=c++17",
+                                            "--no-cache", "--diag-suppress=177,550"};
+  const nvrtcResult result =
+      api.nvrtcCompileProgram(program.get(), static_cast<int>(options.size()), options.data());
+  const std::string messages = log_of(api, program.get());
+  if (result == NVRTC_ERROR_INVALID_OPTION) {
+    fail(ErrorKind::device,
+         "NVRTC {} does not know {}; install a later one, as with `pip install -U 'nvidia-cuda-nvrtc==13.*'`",
+         compiler_component().version, device.architecture());
+  }
+  if (result != NVRTC_SUCCESS) {
+    fail(result == NVRTC_ERROR_COMPILATION ? ErrorKind::internal : ErrorKind::device,
+         "a kernel does not compile for {} ({}):\n{}", device.architecture(), api.nvrtcGetErrorString(result),
+         messages);
+  }
+  if (!messages.empty()) log_line("NVRTC: {}", messages);
+  size_t size = 0;
+  api.check(api.nvrtcGetCUBINSize(program.get(), &size));
+  std::string cubin(size, '\0');
+  api.check(api.nvrtcGetCUBIN(program.get(), cubin.data()));
+  return cubin;
+}
+
+}  // namespace outpace::cuda

@@ -1,0 +1,150 @@
+#include "cuda/runtime/program.h"
+
+#include <mutex>
+
+#include "cuda/driver/log.h"
+#include "cuda/runtime/compiled_blob.h"
+#include "cuda/runtime/context.h"
+#include "cuda/tune/tuner.h"
+#include "plan/arena.h"
+
+namespace outpace::cuda {
+namespace {
+
+class CudaProgram : public Program {
+ public:
+  CudaProgram(std::shared_ptr<const Image> image, Seal decisions, std::unique_ptr<CudaContext> first_context)
+      : image_(std::move(image)), decisions_(std::move(decisions)), spare_(std::move(first_context)) {}
+
+  const Plan& plan() const override { return image_->plan; }
+  const ProgramSummary& summary() const override { return image_->summary; }
+
+  std::unique_ptr<Context> make_context_in(Workspace& workspace) const override {
+    const ContextScope scope(image_->context);
+    if (std::unique_ptr<CudaContext> spare = take_spare(); spare && !workspace) {
+      workspace = spare->workspace();
+      return spare;
+    }
+    if (!workspace) workspace = std::make_shared<CudaWorkspace>(std::make_unique<Launcher>());
+    return std::make_unique<CudaContext>(image_, std::static_pointer_cast<CudaWorkspace>(workspace));
+  }
+
+  std::string seal() const override {
+    return encode_seal({decisions_.device, decisions_.choices, image_->kernels->cubins()});
+  }
+
+ private:
+  std::unique_ptr<CudaContext> take_spare() const {
+    const std::lock_guard lock(mutex_);
+    return std::move(spare_);
+  }
+
+  std::shared_ptr<const Image> image_;
+  Seal decisions_;  // without the cubins
+  mutable std::mutex mutex_;
+  mutable std::unique_ptr<CudaContext> spare_;  // if the build made one
+};
+
+std::string identity_of(const DeviceSpec& device) {
+  return fmt::format("{} ({}, {} multiprocessors)", device.name, device.architecture(),
+                     device.multiprocessors);
+}
+
+// Cubins are keyed by content, so they serve wherever they fit. Choices were measured on one kind of GPU.
+Seal open_seal(std::string_view bytes, const DeviceSpec& device, std::vector<std::string>& notes) {
+  if (bytes.empty()) return {};
+  std::optional<Seal> seal = decode_seal(bytes);
+  if (!seal) {
+    notes.emplace_back(
+        "the saved tactics are for another back end or release, or damaged, and were chosen again");
+    return {};
+  }
+  if (seal->device != identity_of(device)) {
+    notes.push_back(fmt::format("the saved tactics are for {}, and were chosen again for {}", seal->device,
+                                identity_of(device)));
+    seal->choices.clear();
+  }
+  return std::move(*seal);
+}
+
+void upload_weights(Build& build, Image& image) {
+  image.weights = image.gpu->weights.provide(image.plan, pointers_to(image.tactics), build.constants,
+                                             build.launcher->stream());
+  build.summary.weight_bytes = image.weights.bytes;
+  build.summary.weight_bytes_prepared = image.weights.uploaded_bytes;
+  for (Tactic& tactic : image.tactics) {
+    for (PackedConstant& packed : tactic.packed)
+      packed.make = nullptr;  // they refer to the plan as it is now
+  }
+}
+
+void add_scratch_buffers(Image& image) {
+  Plan& plan = image.plan;
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    std::vector<BufferId>& buffers = image.scratch.emplace_back();
+    for (const int64_t bytes : image.tactics[step].scratch_bytes) {
+      buffers.push_back(static_cast<BufferId>(plan.buffers.size()));
+      plan.buffers.push_back({Space::arena, DType::u8, bytes});
+      plan.steps[step].writes.push_back(buffers.back());
+    }
+  }
+}
+
+void schedule(Build& build, Image& image) {
+  const bool branches = !build.options.disabled.contains("branches");
+  add_scratch_buffers(image);
+  const ArenaSize arena = assign_arena(image.plan, branches);
+  build.summary.arena_bytes = arena.bytes;
+  build.summary.peak_live_bytes = arena.peak_live_bytes;
+  if (branches) image.schedule.dependencies = step_dependencies(image.plan);
+  image.schedule.programmatic = build.uses_programmatic_edges();
+}
+
+// A build ahead of use proves its graph, and counts the kernels that the libraries put into it. One that a
+// request waits for leaves the graph to the caller's workspace.
+std::unique_ptr<CudaContext> make_first_context(Build& build, const std::shared_ptr<Image>& image) {
+  ProgramSummary& summary = image->summary;
+  if (build.options.flexible) {
+    for (const Tactic& tactic : image->tactics) summary.launches += static_cast<int>(tactic.launches.size());
+    return nullptr;
+  }
+  auto context =
+      std::make_unique<CudaContext>(image, std::make_shared<CudaWorkspace>(std::move(build.launcher)));
+  summary.launches = context->graph().kernel_count();
+  std::ranges::copy(context->graph().notes(), std::back_inserter(summary.notes));
+  return context;
+}
+
+}  // namespace
+
+std::unique_ptr<Program> build_program(std::shared_ptr<Gpu> gpu, Plan plan, const BuildOptions& options,
+                                       const std::vector<std::string>& forced) {
+  PhaseLog phases;
+  const DeviceSpec& device = gpu->device;
+  CUcontext primary = primary_context(gpu->ordinal);
+  const auto image = std::make_shared<Image>(Image{std::move(gpu), primary, std::move(plan)});
+  const ContextScope scope(image->context);
+  phases.end_phase("start CUDA");
+
+  std::vector<std::string> notes;
+  Seal seal = open_seal(options.seal.view, device, notes);
+  image->kernels = std::make_shared<Kernels>(device, seal.cubins, image->gpu->kernels);
+  Build build{image->plan, device, options, image->kernels};
+  build.summary.notes = std::move(notes);
+  Selection selection = select_tactics(build, {seal.choices, forced});
+  image->tactics = std::move(selection.tactics);
+  image->kernels->settle_on(image->tactics);
+  build.summary.kernels_compiled = image->kernels->compiled_count();
+  phases.end_phase("select tactics, in all");
+
+  upload_weights(build, *image);
+  phases.end_phase("pack and upload weights");
+  schedule(build, *image);
+  image->summary = std::move(build.summary);
+  std::unique_ptr<CudaContext> context = make_first_context(build, image);
+  phases.end_phase("make the graph");
+  return std::make_unique<CudaProgram>(image, Seal{identity_of(device), std::move(selection.choices)},
+                                       std::move(context));
+}
+
+}  // namespace outpace::cuda

@@ -1,0 +1,196 @@
+#include "cuda/tune/trial.h"
+
+#include <cmath>
+#include <random>
+
+#include "base/stopwatch.h"
+#include "cuda/driver/device_graph.h"
+#include "cuda/driver/log.h"
+#include "cuda/tune/verdict.h"
+
+namespace outpace::cuda {
+namespace {
+
+constexpr uint8_t kPoison = 0xff;  // NaN in every floating type
+// A prime, so that the noise never repeats in step with a tensor's rows.
+constexpr int64_t kNoisePeriod = 65537;
+// Beyond this, a launch's overhead is too small to matter, and repeating it would be slow.
+constexpr double kLongMicroseconds = 3000;
+
+// Tensor cores run faster on zeros, so floating values are never zero. Two periods long.
+Tensor make_noise(DType dtype) {
+  std::mt19937 generator(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::uniform_real_distribution<double> magnitude(1.0 / 64, 1);
+  std::vector<double> values(2 * kNoisePeriod);
+  for (int64_t index = 0; index < kNoisePeriod; ++index) {
+    const auto bit = static_cast<double>(generator() % 2);
+    values[index] = values[index + kNoisePeriod] =
+        is_float(dtype) ? (2 * bit - 1) * magnitude(generator) : bit;
+  }
+  return Tensor::of(dtype, {2 * kNoisePeriod}, values);
+}
+
+// Where scratch buffer `index` starts or, for one past the last, how much they all take.
+int64_t scratch_before(const Tactic& tactic, size_t index) {
+  Layout layout;
+  for (size_t earlier = 0; earlier < index; ++earlier) layout.add(tactic.scratch_bytes.at(earlier));
+  return layout.bytes();
+}
+
+}  // namespace
+
+struct TrialGround::Entry {
+  std::string action;  // for messages
+  Commands commands;
+  Outcome outcome;
+  // A single run's time less the host's time to enqueue it, during which the GPU may have been idle.
+  double least_microseconds = 0;
+
+  // Keeps a refusal, but passes on a lack of memory, and a fault of the GPU, after which nothing works.
+  template <typename Work>
+  void attempt(const Stream& stream, Work work) {
+    try {
+      work();
+    } catch (const OutOfMemory&) {
+      stream.finish(action);
+      throw;
+    } catch (const Error& error) {
+      stream.finish(action);
+      outcome.refusal = error.what();
+    }
+  }
+};
+
+void TrialGround::lay_out(const Step& step, const Tactics& tactics) {
+  const Plan& plan = build_.plan;
+  Layout layout;
+  buffer_offsets_.clear();
+  for (const auto* buffers : {&step.reads, &step.writes}) {
+    for (const BufferId id : *buffers) {
+      if (plan.buffers[id].space == Space::constant || buffer_offsets_.contains(id)) continue;
+      buffer_offsets_[id] = layout.add(plan.buffers[id].byte_size());
+    }
+  }
+  constant_offsets_ = build_.constants.place(constants_used_by(plan, tactics), layout);
+  scratch_bytes_ = 0;
+  for (const Tactic* tactic : tactics) {
+    scratch_bytes_ = std::max(scratch_bytes_, scratch_before(*tactic, tactic->scratch_bytes.size()));
+  }
+  scratch_offset_ = layout.add(scratch_bytes_);
+  if (layout.bytes() > memory_.bytes()) {
+    memory_ = {};  // freed first, so that both need not fit
+    memory_ = DeviceMemory(layout.bytes(), "a trial");
+  }
+  build_.constants.upload(constant_offsets_, memory_, stream_);
+  for (const BufferId id : step.reads) {
+    if (buffer_offsets_.contains(id)) fill_with_noise(id);
+  }
+}
+
+Locator TrialGround::locator(const Tactic& tactic) const {
+  return {[this, &tactic](const Address& address) {
+    if (const auto key = constant_key(build_.plan, tactic, address))
+      return memory_.at(constant_offsets_.at(*key));
+    if (address.base == Address::Base::scratch)
+      return memory_.at(scratch_offset_ + scratch_before(tactic, address.index));
+    return memory_.at(buffer_offsets_.at(address.index));
+  }};
+}
+
+void TrialGround::fill_with_noise(BufferId buffer) {
+  const DType dtype = build_.plan.buffers[buffer].dtype;
+  if (!noise_.contains(dtype)) noise_[dtype] = make_noise(dtype);
+  constexpr int64_t kPhaseStep = 7919;  // sets buffers apart
+  const std::byte* noise = noise_[dtype].bytes() + buffer * kPhaseStep % kNoisePeriod * size_of(dtype);
+  const CUdeviceptr start = memory_.at(buffer_offsets_.at(buffer));
+  const int64_t bytes = build_.plan.buffers[buffer].byte_size();
+  int64_t filled = std::min(bytes, kNoisePeriod * size_of(dtype));
+  stream_.upload(start, noise, filled);
+  for (; filled < bytes; filled *= 2) stream_.copy(start + filled, start, std::min(filled, bytes - filled));
+}
+
+// No contender may pass on what an earlier one left behind.
+void TrialGround::reset_written(const Step& step) {
+  stream_.fill(memory_.at(scratch_offset_), kPoison, scratch_bytes_);
+  for (const BufferId id : step.writes) {
+    if (std::ranges::binary_search(step.reads, id)) {
+      fill_with_noise(id);
+    } else {
+      stream_.fill(memory_.at(buffer_offsets_.at(id)), kPoison, build_.plan.buffers[id].byte_size());
+    }
+  }
+}
+
+std::vector<Tensor> TrialGround::sample_written(const Step& step, std::string_view action) const {
+  std::vector<Tensor> samples;
+  for (const BufferId id : step.writes) {
+    const Buffer& buffer = build_.plan.buffers[id];
+    const std::vector<Piece> pieces = sample_pieces(buffer.elements);
+    const int64_t size = size_of(buffer.dtype), count = pieces.front().count;
+    const Tensor& sample = samples.emplace_back(buffer.dtype, Shape{std::ssize(pieces), count});
+    for (int64_t index = 0; index < pieces.size(); ++index) {
+      stream_.download(sample.bytes() + index * count * size,
+                       memory_.at(buffer_offsets_.at(id) + pieces[index].start * size), count * size);
+    }
+  }
+  stream_.finish(action);
+  return samples;
+}
+
+void TrialGround::run_singly(Entry& entry) const {
+  const Stopwatch host;
+  stream_.record(start_);
+  for (const Command& command : entry.commands) command.enqueue(stream_.get());
+  stream_.record(end_);
+  const double enqueuing = host.milliseconds();
+  stream_.finish(entry.action);
+  entry.outcome.microseconds = 1000 * end_.milliseconds_since(start_);
+  entry.least_microseconds = entry.outcome.microseconds - 1000 * enqueuing;
+}
+
+void TrialGround::enter(const Step& step, const Tactic& tactic, double best_microseconds, Entry& entry) {
+  entry.commands = build_.launcher->commands_for(tactic, *build_.kernels, locator(tactic));
+  reset_written(step);
+  log_line("  {}", entry.action);
+  run_singly(entry);
+  entry.outcome.samples = sample_written(step, entry.action);
+  // A first run loads code and warms caches, so it can only show up a cliff.
+  if (entry.least_microseconds < 10 * best_microseconds + kLongMicroseconds) run_singly(entry);
+}
+
+void TrialGround::time_closely(Entry& entry, int repetitions) const {
+  constexpr int kReplays = 3;
+  const DeviceGraph graph(stream_, std::vector<Commands>(repetitions, entry.commands),
+                          {{}, build_.uses_programmatic_edges()});
+  entry.outcome.microseconds =
+      1000 * std::ranges::min(graph.time(stream_, kReplays, entry.action)) / repetitions;
+  entry.outcome.timed_closely = true;
+}
+
+std::vector<Outcome> TrialGround::run(int step, const std::vector<Contender>& contenders) {
+  Tactics tactics;
+  for (const Contender& contender : contenders) tactics.push_back(contender.tactic);
+  lay_out(build_.plan.steps[step], tactics);
+
+  std::vector<Entry> entries(contenders.size());
+  double best = INFINITY;
+  for (size_t index = 0; index < entries.size(); ++index) {
+    Entry& entry = entries[index];
+    entry.action = fmt::format("run {} as '{}'", step_label(build_.plan, step), contenders[index].name);
+    entry.attempt(stream_, [&] { enter(build_.plan.steps[step], *tactics[index], best, entry); });
+    if (entry.outcome.refusal.empty()) best = std::min(best, entry.outcome.microseconds);
+  }
+
+  // Equal repetitions give every contender an equal share of the graph's own launch.
+  const int repetitions = repetitions_for(best);
+  std::vector<Outcome> outcomes;
+  for (Entry& entry : entries) {
+    const bool may_win = entry.outcome.refusal.empty() && entry.least_microseconds < 1.5 * best + 10;
+    if (may_win && best < kLongMicroseconds)
+      entry.attempt(stream_, [&] { time_closely(entry, repetitions); });
+    outcomes.push_back(std::move(entry.outcome));
+  }
+  return outcomes;
+}
+
+}  // namespace outpace::cuda

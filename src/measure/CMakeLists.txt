@@ -1,0 +1,1 @@
+outpace_module(measure outpace_build)

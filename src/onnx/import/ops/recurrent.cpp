@@ -1,0 +1,301 @@
+#include <algorithm>
+#include <cctype>
+#include <functional>
+
+#include "onnx/import/ops/activation.h"
+#include "onnx/import/ops/helpers.h"
+#include "onnx/import/ops/index_checks.h"
+#include "onnx/import/ops/integer_products.h"
+#include "onnx/import/ops/quantization.h"
+#include "onnx/import/ops/repetition.h"
+#include "onnx/import/ops/slicing.h"
+#include "onnx/import/ops/table.h"
+
+namespace outpace::onnx {
+namespace {
+
+using Activation = std::function<Value(Value)>;
+
+// Hands out the values of activation_alpha or activation_beta, in order, to the activations that take one.
+class Parameters {
+ public:
+  explicit Parameters(const std::vector<float>* values) : values_(values) {}
+  double next(float fallback) {
+    return values_ != nullptr && used_ < values_->size() ? (*values_)[used_++] : fallback;
+  }
+
+ private:
+  const std::vector<float>* values_;
+  size_t used_ = 0;
+};
+
+Activation activation_named(std::string name, Parameters& alphas, Parameters& betas) {
+  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  if (name == "sigmoid") return [](Value x) { return map(Op::sigmoid, {x}); };
+  if (name == "tanh") return [](Value x) { return map(Op::tanh, {x}); };
+  if (name == "softplus") return [](Value x) { return map(Op::softplus, {x}); };
+  if (name == "relu") return [](Value x) { return maximum(x, 0); };
+  if (name == "softsign") return softsign;
+  if (name == "elu") return [alpha = alphas.next(1)](Value x) { return elu(x, alpha); };
+  if (name == "leakyrelu") return [alpha = alphas.next(0.01F)](Value x) { return leaky_relu(x, alpha); };
+  if (name == "thresholdedrelu")
+    return [alpha = alphas.next(1)](Value x) { return thresholded_relu(x, alpha); };
+  if (name == "hardsigmoid")
+    return [alpha = alphas.next(0.2F), beta = betas.next(0.5F)](Value x) {
+      return hard_sigmoid(x, alpha, beta);
+    };
+  if (name == "affine")
+    return [alpha = alphas.next(1), beta = betas.next(0)](Value x) { return x * alpha + beta; };
+  if (name == "scaledtanh")
+    return
+        [alpha = alphas.next(1), beta = betas.next(1)](Value x) { return map(Op::tanh, {x * beta}) * alpha; };
+  refuse("the activation '{}' is not implemented", name);
+}
+
+// One direction's weights, [features, gates * hidden]. With `scales` they are centered integers, and what
+// they multiply is quantized too.
+struct GateWeights {
+  Value matrix;
+  std::optional<Value> scales;
+
+  Value times(Value x) const {
+    return scales ? dynamically_quantized_matmul(x, matrix, *scales) : matmul(x, matrix);
+  }
+};
+
+// One direction's weights and settings.
+struct Cell {
+  GateWeights recurrence;
+  Value recurrence_bias;
+  std::optional<Value> peepholes;
+  std::vector<Activation> activations;
+  std::optional<double> clip;
+  bool variant = false;  // linear_before_reset or input_forget
+
+  Value activate(int index, Value x) const { return activations[index](clip ? clamp(x, -*clip, *clip) : x); }
+  Value recur(Value hidden) const { return recurrence.times(hidden) + recurrence_bias; }
+};
+
+using State = std::vector<Value>;  // the hidden state, and then an LSTM's memory
+
+std::vector<Value> gates_of(Value x, int count) {
+  return split_into(x, x.rank() - 1, Shape(count, x.extent(-1) / count));
+}
+
+// In each step, `driven` is the input times its weights, plus their bias.
+State simple_step(const Cell& cell, Value driven, const State& state) {
+  return {cell.activate(0, driven + cell.recur(state[0]))};
+}
+
+State gru_step(const Cell& cell, Value driven, const State& state) {
+  const Value hidden = state[0];
+  const int64_t size = hidden.extent(1);
+  const auto recur = [&](Value x, int first_gate, int gates) {
+    const auto part = [&](Value whole) {
+      return slice_axis(whole, whole.rank() - 1, first_gate * size, gates * size);
+    };
+    return matmul(x, part(cell.recurrence.matrix)) + part(cell.recurrence_bias);
+  };
+  const std::vector<Value> inputs = gates_of(driven, 3);
+  const int direct_gates = cell.variant ? 3 : 2;
+  const std::vector<Value> recurred = gates_of(recur(hidden, 0, direct_gates), direct_gates);
+  const Value update = cell.activate(0, inputs[0] + recurred[0]);
+  const Value reset = cell.activate(0, inputs[1] + recurred[1]);
+  const Value candidate =
+      cell.activate(1, inputs[2] + (cell.variant ? reset * recurred[2] : recur(reset * hidden, 2, 1)));
+  return {(1.0 - update) * candidate + update * hidden};
+}
+
+State lstm_step(const Cell& cell, Value driven, const State& state) {
+  enum Gate { input, output, forget, content };
+  const std::vector<Value> gates = gates_of(driven + cell.recur(state[0]), 4);
+  const auto open = [&](Gate gate, Value memory) {
+    return cell.activate(
+        0, cell.peepholes ? gates[gate] + gates_of(*cell.peepholes, 3)[gate] * memory : gates[gate]);
+  };
+  const Value admitted = open(input, state[1]);
+  const Value retained = cell.variant ? 1.0 - admitted : open(forget, state[1]);
+  const Value memory = retained * state[1] + admitted * cell.activate(1, gates[content]);
+  return {open(output, memory) * cell.activations[2](memory), memory};
+}
+
+// What tells RNN, GRU and LSTM apart.
+struct CellKind {
+  State (*step)(const Cell&, Value, const State&);
+  int gates, states;
+  std::vector<std::string> default_activations;
+  bool variant = false;
+  bool is_quantized = false;
+};
+
+// Steps through a recurrent node. All time steps share one product of the inputs and their weights.
+class Recurrence {
+ public:
+  Recurrence(const OpNode& node, CellKind kind)
+      : node_(node),
+        kind_(std::move(kind)),
+        batch_first_(node.flag("layout")),
+        x_(swap_if_batch_first(node.input(0))),
+        hidden_size_(all_weights(2).extent(1)) {
+    const std::string_view direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
+    if (direction != "reverse") runs_backward_.push_back(false);
+    if (direction != "forward") runs_backward_.push_back(true);
+    const int64_t directions = std::ssize(runs_backward_);
+    require(node.integer("hidden_size", hidden_size_) == hidden_size_ &&
+                all_weights(1).shape() == Shape{directions, x_.extent(2), kind_.gates * hidden_size_} &&
+                all_weights(2).shape() == Shape{directions, hidden_size_, kind_.gates * hidden_size_},
+            "the weights do not fit the input, the hidden size and the direction");
+    read_activations();
+  }
+
+  Bindings unroll() const {
+    std::vector<Sequence> by_output(1 + kind_.states);
+    Held finished(ControlContext::of(node_));
+    for (int direction = 0; direction < runs_backward_.size(); ++direction) {
+      const Sequence results = run(direction);
+      finished.values.insert(finished.values.end(), results.begin(), results.end());
+      for (size_t index = 0; index < results.size(); ++index) by_output[index].push_back(results[index]);
+    }
+    const Value y = stack(by_output[0], 1);
+    Bindings results = {batch_first_ ? move_axis(y, 2, 0) : y};
+    for (int index = 1; index <= kind_.states; ++index)
+      results.emplace_back(swap_if_batch_first(stack(by_output[index], 0)));
+    return results;
+  }
+
+ private:
+  Value swap_if_batch_first(Value x) const {
+    require_rank(x, 3, "the input and the states");
+    return batch_first_ ? permute(x, {1, 0, 2}) : x;
+  }
+
+  void read_activations() {
+    const size_t count = runs_backward_.size() * kind_.default_activations.size();
+    const auto* given = node_.find<std::vector<std::string>>("activations");
+    require(given == nullptr || given->size() >= count, "it needs {} activations", count);
+    const std::vector<std::string>& names = given != nullptr ? *given : kind_.default_activations;
+    Parameters alphas(node_.find<std::vector<float>>("activation_alpha"));
+    Parameters betas(node_.find<std::vector<float>>("activation_beta"));
+    for (size_t index = 0; index < count; ++index)
+      activations_.push_back(activation_named(names[index % names.size()], alphas, betas));
+  }
+
+  // Input 1 or 2, as [direction, features, gates * hidden].
+  Value all_weights(int index) const {
+    require_rank(node_.input(index), 3, "the weights");
+    return kind_.is_quantized ? node_.input(index) : transposed(node_.input(index));
+  }
+
+  GateWeights weights_of(int index, int direction) const {
+    const auto own = [&](int input) { return element_at(node_.input(input), 0, direction); };
+    if (!kind_.is_quantized) return {transposed(own(index))};
+    return {centered(own(index), own(7 + 2 * index)), own(6 + 2 * index)};
+  }
+
+  // The bias of the input's weights (0) or of the recurrence (1).
+  Value bias(int direction, int which) const {
+    if (!node_.has_input(3)) return filled(node_.builder(), x_.dtype(), {kind_.gates * hidden_size_}, 0);
+    return gates_of(element_at(node_.input(3), 0, direction), 2)[which];
+  }
+
+  Cell cell(int direction) const {
+    Cell cell = {weights_of(2, direction), bias(direction, 1)};
+    if (node_.has_input(7)) cell.peepholes = element_at(node_.input(7), 0, direction);
+    const int64_t count = std::ssize(kind_.default_activations);
+    cell.activations.assign(activations_.begin() + direction * count,
+                            activations_.begin() + (direction + 1) * count);
+    if (const auto* clip = node_.find<float>("clip")) cell.clip = *clip;
+    cell.variant = kind_.variant;
+    return cell;
+  }
+
+  State initial_state(int direction) const {
+    State state;
+    for (int index = 5; index < 5 + kind_.states; ++index) {
+      const Value given = node_.has_input(index)
+                              ? element_at(swap_if_batch_first(node_.input(index)), 0, direction)
+                              : scalar_like(x_, 0);
+      state.push_back(broadcast(given, {x_.extent(1), hidden_size_}));
+    }
+    return state;
+  }
+
+  // The product of the inputs and their weights and, if lengths are given, whether each item still runs.
+  Sequence scanned_inputs(int direction) const {
+    Sequence scanned = {x_};
+    if (node_.has_input(4)) {
+      const Value lengths =
+          along_axis(checked_range(node_, node_.input(4), 0, x_.extent(0), "sequence length"), 1, 3);
+      const Value time = iota(node_.builder(), x_.extent(0), 0, 3, lengths.dtype());
+      scanned.push_back(less(time, lengths));
+      // The range of the quantized input is that of the steps that some item takes.
+      if (kind_.is_quantized) scanned[0] = zero_unless(less(time, reduce(Op::max, lengths, {1})), x_);
+    }
+    scanned[0] = weights_of(1, direction).times(scanned[0]) + bias(direction, 0);
+    for (Value& x : scanned) x = in_step_order(direction, x);
+    return scanned;
+  }
+
+  Value in_step_order(int direction, Value x) const {
+    return runs_backward_[direction] ? flipped(x, {0}) : x;
+  }
+
+  // The hidden states of all steps, followed by the last state.
+  Sequence run(int direction) const {
+    const Cell weights = cell(direction);
+    const Sequence scanned = scanned_inputs(direction);
+    const int64_t length = x_.extent(0);
+    State state = initial_state(direction);
+    Repetition steps(
+        node_, {.state = {state.begin(), state.end()}, .scanned = scanned, .collected = 1, .steps = length});
+    while (steps.steps_done() < length) {
+      const Bindings elements = steps.elements();
+      State next = kind_.step(weights, tensor_of(elements[0]), state);
+      Value shown = next[0];
+      if (node_.has_input(4)) {
+        const Value running = tensor_of(elements[1]);
+        shown = zero_unless(running, shown);
+        for (size_t index = 0; index < next.size(); ++index)
+          next[index] = select(running, next[index], state[index]);
+      }
+      steps.advance({next.begin(), next.end()}, {shown});
+      std::ranges::transform(steps.state(), state.begin(), tensor_of);
+    }
+    if (node_.has_input(4)) {  // an empty sequence ends in zeros, as in onnxruntime
+      for (Value& last : state) last = zero_unless(less(0, along_axis(node_.input(4), 0, 2)), last);
+    }
+    const std::optional<Value> history = steps.stacked(0);
+    state.insert(state.begin(),
+                 history ? in_step_order(direction, *history) : slice_axis(scanned[0], 2, 0, hidden_size_));
+    return state;
+  }
+
+  const OpNode& node_;
+  CellKind kind_;
+  bool batch_first_;
+  Value x_;  // [time, batch, features]
+  int64_t hidden_size_;
+  std::vector<bool> runs_backward_;
+  std::vector<Activation> activations_;
+};
+
+Bindings rnn(const OpNode& node) { return Recurrence(node, {simple_step, 1, 1, {"Tanh"}}).unroll(); }
+
+Bindings gru(const OpNode& node) {
+  return Recurrence(node, {gru_step, 3, 1, {"Sigmoid", "Tanh"}, node.flag("linear_before_reset")}).unroll();
+}
+
+template <bool is_quantized>
+Bindings lstm(const OpNode& node) {
+  return Recurrence(node,
+                    {lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, node.flag("input_forget"), is_quantized})
+      .unroll();
+}
+
+}  // namespace
+
+OpTable recurrent_ops() { return {{"GRU", gru}, {"LSTM", lstm<false>}, {"RNN", rnn}}; }
+
+OpTable microsoft_recurrent_ops() { return {{"DynamicQuantizeLSTM", lstm<true>}}; }
+
+}  // namespace outpace::onnx

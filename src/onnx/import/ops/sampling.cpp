@@ -1,0 +1,128 @@
+#include "onnx/import/ops/helpers.h"
+#include "onnx/import/ops/sampler.h"
+#include "onnx/import/ops/sliding.h"
+#include "onnx/import/ops/table.h"
+
+// Operators that read an image at coordinates that are computed at run time.
+namespace outpace::onnx {
+namespace {
+
+// Mirrors about the centres of the outermost pixels if corners are aligned, and else about their edges.
+Value reflected(Value position, int64_t extent, bool aligned) {
+  if (extent == 1) return position;
+  const double margin = aligned ? 0 : 0.5;
+  const auto period = static_cast<double>(2 * (aligned ? extent - 1 : extent));
+  const Value phase = map(Op::rem, {map(Op::abs, {position + margin}), scalar_like(position, period)});
+  return map(Op::min, {phase, period - phase}) - margin;
+}
+
+Neighbours grid_neighbours(const OpNode& node, Value normalized, int64_t extent) {
+  const bool aligned = node.flag("align_corners");
+  const auto size = static_cast<double>(extent);
+  const std::string_view padding = node.choice("padding_mode", {"zeros", "border", "reflection"});
+  Value coordinate = aligned ? (normalized + 1) / 2 * (size - 1) : ((normalized + 1) * size - 1) / 2;
+  // Further out every neighbour is the border too, and an infinite coordinate would have no weights.
+  if (padding == "border") coordinate = clamp(coordinate, -2.5, size + 1.5);
+  const std::string_view mode = node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  Neighbours neighbours = {{map(Op::round, {coordinate})}};
+  if (mode.ends_with("linear")) neighbours = linear_neighbours(coordinate);
+  if (mode.ends_with("cubic")) neighbours = cubic_neighbours(coordinate);
+
+  if (padding == "reflection") {
+    for (Neighbour& neighbour : neighbours)
+      neighbour.position = reflected(neighbour.position, extent, aligned);
+  }
+  return padding == "zeros" ? with_zeros_outside(neighbours, extent) : neighbours;
+}
+
+Value grid_sample(const OpNode& node) {
+  const Value x = node.input(0);
+  const Value grid = widened(node.input(1));
+  const int rank = x.rank() - 2;
+  require(rank >= 1 && grid.rank() == x.rank() && grid.extent(-1) == rank && grid.extent(0) == x.extent(0),
+          "the grid does not fit the input");
+  if (rank > 4) refuse("more than 4 spatial axes are not supported");
+  std::vector<Neighbours> axes;
+  for (int axis = 0; axis < rank; ++axis) {
+    // The grid names the innermost axis first.
+    const Value normalized = insert_axis(element_at(grid, rank + 1, rank - 1 - axis), 1);
+    axes.push_back(grid_neighbours(node, normalized, x.extent(axis + 2)));
+  }
+  const Shape shape = joined({extents_between(x, 0, 2), extents_between(grid, 1, rank + 1)});
+  return cast(Sampler{x, {0, 1}, {}, shape}.sample(axes), x.dtype());
+}
+
+Value affine_grid(const OpNode& node) {
+  const Value theta = widened(node.input(0));
+  const Shape size = node.known_integers(1);
+  const int rank = static_cast<int>(size.size()) - 2;
+  require(rank >= 1 && theta.shape() == Shape{size[0], rank, rank + 1}, "theta does not fit the size");
+  const auto column = [&](int index) {
+    return reshape(element_at(theta, 2, index), joined({{size[0]}, Shape(rank, 1), {rank}}));
+  };
+  Value grid = column(rank);
+  for (int axis = 0; axis < rank; ++axis) {
+    const auto extent = static_cast<double>(size[axis + 2]);
+    const Value doubled = iota(node.builder(), size[axis + 2], axis + 1, rank + 2, theta.dtype()) * 2;
+    const Value normalized =
+        node.flag("align_corners") ? doubled / std::max(extent - 1, 1.0) - 1 : (doubled + 1) / extent - 1;
+    grid = grid + column(rank - 1 - axis) * normalized;
+  }
+  return cast(grid, node.input(0).dtype());
+}
+
+// Samples every tap of every window, as [N, offset group, channel, tap..., position...], and multiplies.
+Value deformable_convolution(const OpNode& node) {
+  const Value x = node.input(0);
+  const Value weights = node.input(1);
+  const Sliding sliding = sliding_over(node, x, taps_of(node, weights));
+  const Shape result_shape = convolve(node, x, weights).shape();
+  const int rank = sliding.rank();
+  if (rank > 3) refuse("more than 3 spatial axes are not supported");
+  const Shape positions(result_shape.begin() + 2, result_shape.end());
+  const int64_t batch = x.extent(0);
+  const int64_t sets = node.integer("offset_group", 1);
+  require(sets > 0 && x.extent(1) % sets == 0, "offset_group does not divide the channels");
+
+  const Value offsets =
+      reshape(widened(node.input(2)), joined({{batch, sets, 1}, sliding.taps, {rank}, positions}));
+  std::vector<Neighbours> axes;
+  for (int axis = 0; axis < rank; ++axis) {
+    const auto steps = [&](int64_t count, int along, int64_t step) {
+      return iota(node.builder(), count, along, 3 + 2 * rank, offsets.dtype()) * static_cast<double>(step);
+    };
+    const Value regular = steps(sliding.taps[axis], 3 + axis, sliding.dilations[axis]) +
+                          steps(positions[axis], 3 + rank + axis, sliding.strides[axis]) -
+                          static_cast<double>(sliding.before[axis]);
+    const Value coordinate = regular + element_at(offsets, 3 + rank, axis);
+    axes.push_back(with_zeros_outside(linear_neighbours(coordinate), x.extent(axis + 2)));
+    // A sample at exactly -1 is outside, and does not read the first pixel with a weight of zero.
+    axes.back()[1].inside = *axes.back()[1].inside & less(-1, coordinate);
+  }
+  const Shape leading = {batch, sets, x.extent(1) / sets};
+  const Sampler sampler = {reshape(x, joined({leading, extents_between(x, 2, x.rank())})),
+                           {0, 1, 2},
+                           {},
+                           joined({leading, sliding.taps, positions})};
+  Value samples = cast(sampler.sample(axes), x.dtype());
+  if (node.has_input(4))
+    samples = samples * reshape(node.input(4), joined({{batch, sets, 1}, sliding.taps, positions}));
+
+  const int64_t groups = node.integer("group", 1);
+  const int64_t inner = as_matrix(weights, 1).extent(1);
+  const Value product = matmul(reshape(weights, {groups, weights.extent(0) / groups, inner}),
+                               reshape(samples, {batch, groups, inner, element_count(positions)}));
+  return add_channel_bias(reshape(product, result_shape), node.optional_input(3));
+}
+
+}  // namespace
+
+OpTable sampling_ops() {
+  return {
+      {"AffineGrid", affine_grid},
+      {"DeformConv", deformable_convolution},
+      {"GridSample", grid_sample},
+  };
+}
+
+}  // namespace outpace::onnx

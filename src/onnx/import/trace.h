@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "ir/range_check.h"
+#include "onnx/format/source.h"
+
+// Importing a model whose sizes or branches depend on data. The import stops at each cut, has a segment of
+// the computation run, and goes on with what was read back. The same shapes and answers give the same
+// segments.
+namespace outpace::onnx {
+
+// Names a tensor that passes between segments. The model's inputs are 0, 1 and so on.
+using Slot = int;
+
+struct SegmentInput {
+  Slot slot = -1;
+  int64_t offset = 0;           // bytes into the slot's tensor
+  std::optional<Tensor> known;  // in place of a slot
+  bool is_random_key = false;   // likewise. All segments of a call take the same one
+};
+
+struct Reading {
+  Slot slot;
+  DType dtype;
+  Shape shape;
+  Origin origin;
+  std::string what;
+};
+
+// What happens at a cut, in this order: the segment runs, tensors are read back, and others are released.
+struct Wiring {
+  std::vector<SegmentInput> inputs;
+  std::vector<Slot> outputs;
+  std::vector<Reading> readings;
+  std::vector<Slot> released;
+  std::optional<Origin> loop;  // whose iterations end here
+  bool is_last = false;        // then the outputs are the model's, and have no slots
+};
+
+struct Segment {
+  Graph graph;  // with no outputs if there is nothing to compute
+  Wiring wiring;
+  RangeChecks checks;  // whose flags follow the graph's other outputs
+};
+
+using Answers = std::vector<Tensor>;  // one for each reading
+
+// Receives the segments in order. Returning nothing ends the trace.
+using Tracer = std::function<std::optional<Answers>(Segment)>;
+
+// Which of a model's indices must be in range. The others are clamped or skipped.
+enum class Checked : uint8_t { constants, all };
+
+// A model with no cut is one segment: the graph of import_model, and any checks. If it draws random
+// numbers, their key is its last input.
+void trace_model(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,
+                 Checked checked = Checked::constants);
+
+// All that the model computes under the tracer's answers, as one graph. The tracer does not get the last
+// segment. If it ends the trace, the graph's outputs are what had been computed by then. Random numbers are
+// those of the fixed key.
+Graph whole_trace(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer);
+
+// As much of the model as needs no values of the inputs, which for most models is import_model's graph.
+Graph import_until_read(const Source& source, const std::map<std::string, Shape>& shapes);
+
+using GraphEvaluator = std::function<std::vector<Tensor>(const Graph&, const std::vector<Tensor>& inputs)>;
+
+// The whole trace for these inputs, which are in graph order. Only a model with cuts calls `evaluator`.
+Graph import_for_inputs(const Source& source, const std::vector<Tensor>& inputs,
+                        const GraphEvaluator& evaluator);
+
+}  // namespace outpace::onnx

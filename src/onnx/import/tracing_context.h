@@ -1,0 +1,107 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <utility>
+
+#include "onnx/import/scope.h"
+#include "onnx/import/segmenter.h"
+#include "reference/evaluator.h"
+
+namespace outpace::onnx {
+
+// Thrown for a node whose operator is unknown, or which needs the result of a refused node.
+struct Blocked {};
+
+// Thrown out of a subgraph that is on trial.
+struct Abandoned {};
+
+// Sets a variable until the end of a block.
+template <typename T>
+class Temporarily {
+ public:
+  Temporarily(T& variable, T value)
+      : variable_(variable), saved_(std::exchange(variable, std::move(value))) {}
+  Temporarily(const Temporarily&) = delete;
+  Temporarily& operator=(const Temporarily&) = delete;
+  ~Temporarily() { variable_ = std::move(saved_); }
+
+ private:
+  T& variable_;
+  T saved_;
+};
+
+// The part of the importer that orders nodes and decides where to cut. With no tracer it refuses to cut.
+class TracingContext : public ControlContext {
+ public:
+  TracingContext(const Tracer& tracer, int model_inputs)
+      : can_cut_(tracer != nullptr), segmenter_(builder_, tracer, model_inputs) {}
+
+  Segmenter& segmenter() { return segmenter_; }
+  void set_checked(Checked checked) { checked_ = checked; }
+
+  Builder& builder() override { return builder_; }
+  std::optional<Tensor> fold(Value value) override { return folding_.fold(value); }
+  Tensor read(Value value, const std::vector<Value>& kept, std::string_view what) override;
+  std::optional<Bindings> run_if_cheap(const SourceGraph& graph, Value is_taken) override;
+  void check(Value x, RangeCheck check) override;
+  bool can_cut() const override { return can_cut_; }
+  int cuts() const override { return segmenter_.cuts(); }
+  int64_t imported_nodes() const override { return imported_nodes_; }
+  bool is_known(Value value) override { return segmenter_.is_known(value); }
+  Value random_key() override { return segmenter_.random_key(); }
+  Value per_iteration(Tensor elements) override;
+  Value variable(Tensor elements) override { return segmenter_.variable(std::move(elements)); }
+  void flush(const std::vector<Value>& values) override;
+
+ protected:
+  virtual void import_node(const SourceNode& node) = 0;
+  virtual bool has_refusals() const = 0;
+
+  // Imports the nodes of the current scope's schedule.
+  void import_nodes();
+  // Applies an operator, whose reads and cuts are then in its name.
+  Bindings as_current(const SourceNode& node, const Bindings& inputs, const std::function<Bindings()>& apply);
+  // For a node that has just been imported: its results, and the builder's nodes from `first` on.
+  void require_within_limits(NodeId first, const Bindings& results);
+  bool is_on_trial() const { return on_trial_; }
+
+  Builder builder_;
+  Scope* scope_ = nullptr;
+
+ private:
+  struct Current {
+    const SourceNode* node = nullptr;
+    const Bindings* inputs = nullptr;
+  };
+
+  // Thrown for a node that has to wait for the first cut.
+  struct Postponed {
+    std::vector<Value> kept;
+  };
+
+  bool is_in_cut_loop() const { return cuts() > 0 && !held().empty(); }
+  void import_next();
+  void import_postponing_reads();
+  void check_may_cut(std::string_view what) const;
+  std::vector<Reading> readings_with(Value value, std::string_view what);
+  std::vector<Value> live_values(const std::vector<Value>& kept, bool with_model_scope);
+  Origin current_origin() const;
+  bool is_costly(const Bindings& inputs, const Bindings& results);
+  Value with_variable_starts(Value value);
+
+  bool can_cut_;
+  ConstantFolding folding_;
+  Segmenter segmenter_;
+  Current current_;
+  int64_t imported_nodes_ = 0, trial_end_ = 0;
+  bool on_trial_ = false;
+  std::optional<Value> is_taken_;  // whether the subgraph on trial is, and those around it
+  Checked checked_ = Checked::constants;
+
+  bool may_postpone_ = false;
+  std::vector<Reading> awaited_;
+  std::map<int, std::vector<Value>> kept_by_postponed_;  // by the node's index
+};
+
+}  // namespace outpace::onnx

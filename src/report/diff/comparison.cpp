@@ -1,0 +1,114 @@
+#include "report/diff/comparison.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/spelling.h"
+#include "engine/chained_program.h"
+#include "engine/execution_context.h"
+#include "report/explain/explanation.h"
+
+namespace outpace {
+namespace {
+
+// An engine that has run once and is ready to be timed.
+struct Contender {
+  Contender(const Engine& compiled, std::vector<Tensor> bound)
+      : engine(compiled),
+        inputs(std::move(bound)),
+        program(program_for_inputs(engine, inputs)),
+        operands(inputs_for_plan(program->plan(), inputs)),
+        outputs(allocate_outputs(program->plan())),
+        context(program->make_context()) {
+    context->run(operands, outputs);
+  }
+
+  ComparedModel describe(const std::string& name, double run_ms, int runs) const {
+    const Graph imported = graph_for_inputs(engine, inputs);
+    ComparedModel model{name, engine.backend().device_name(), std::string(name_of(engine.precision())),
+                        planned_steps(program->plan(), model_nodes(engine.source(), imported), {})};
+    set_times(model.steps, profile_steps(*program, *context, runs), run_ms);
+    return model;
+  }
+
+  const Engine& engine;
+  std::vector<Tensor> inputs;
+  std::shared_ptr<const Program> program;
+  std::vector<Tensor> operands, outputs;
+  std::unique_ptr<Context> context;
+};
+
+std::vector<Tensor> inputs_for_second(const Engine& a, const std::vector<Tensor>& bound, const Engine& b,
+                                      std::string& problem) {
+  const std::vector<std::string>& names = a.signature().input_names();
+  const bool by_name = std::ranges::is_permutation(names, b.signature().input_names());
+  std::vector<NamedTensor> named;
+  for (size_t i = 0; i < bound.size(); ++i) named.push_back({by_name ? names[i] : "", bound[i]});
+  try {
+    return b.signature().bind(named);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::bad_input) throw;
+    problem = fmt::format("B does not take A's inputs: {}", error.what());
+    return b.signature().bind(sample_inputs_for(b));
+  }
+}
+
+// Outputs pair up by name if both have the same names, and otherwise in order.
+std::vector<OutputCheck> compare_outputs(const Contender& a, const Contender& b,
+                                         std::optional<double> tolerance) {
+  const std::vector<NamedTensor> expected = named_outputs(a.engine.source(), a.outputs);
+  const std::vector<NamedTensor> actual = named_outputs(b.engine.source(), b.outputs);
+  const bool by_name =
+      std::ranges::is_permutation(expected, actual, {}, &NamedTensor::name, &NamedTensor::name);
+  const Tolerance limit{std::max(a.engine.precision(), b.engine.precision()), tolerance};
+  std::vector<OutputCheck> checks;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    const NamedTensor& partner =
+        by_name ? *std::ranges::find(expected, actual[i].name, &NamedTensor::name) : expected[i];
+    checks.push_back(check_output(actual[i], partner.tensor, limit));
+  }
+  return checks;
+}
+
+}  // namespace
+
+std::string Comparison::verdict() const {
+  const char* function = !is_equivalent() ? "They compute different functions."
+                         : weights.empty()
+                             ? "They are equivalent."
+                             : "They are equivalent within the tolerance, though some weights differ.";
+  const std::string both = fmt::format("A takes {} ms and B {} ms", rounded(times.a_ms), rounded(times.b_ms));
+  if (is_noise()) {
+    return fmt::format("{} {}: the difference is {}.", function, both,
+                       same_steps ? "noise, as they compile to the same steps" : "within the noise");
+  }
+  return fmt::format("{} {}: B takes {:.1f}% {}.", function, both, 100 * std::abs(times.ratio - 1),
+                     times.ratio > 1 ? "longer" : "less time");
+}
+
+Comparison compare_engines(const std::string& name_a, const Engine& a, const std::string& name_b,
+                           const Engine& b, const std::vector<NamedTensor>& inputs,
+                           const CompareOptions& options) {
+  constexpr int kFewestStepRuns = 5;
+  Comparison result{.weights = changed_weights(a.source(), b.source())};
+  const Contender first(a, a.signature().bind(inputs));
+  const Contender second(b, inputs_for_second(a, first.inputs, b, result.interface_problem));
+  if (result.interface_problem.empty() && first.outputs.size() != second.outputs.size()) {
+    result.interface_problem =
+        fmt::format("A has {} and B has {}.", counted(first.outputs.size(), "output"), second.outputs.size());
+  }
+  if (result.interface_problem.empty()) result.outputs = compare_outputs(first, second, options.tolerance);
+
+  result.times = time_in_alternation(*first.context, *second.context, options.seconds);
+  const int runs = std::max(result.times.runs_per_round, kFewestStepRuns);
+  result.a = first.describe(name_a, result.times.a_ms, runs);
+  result.b = second.describe(name_b, result.times.b_ms, runs);
+  result.changes = changed_steps(result.a.steps, result.b.steps);
+  result.same_steps = result.changes.empty() && result.a.device == result.b.device &&
+                      a.options().disabled == b.options().disabled &&
+                      to_text(first.program->plan()) == to_text(second.program->plan());
+  return result;
+}
+
+}  // namespace outpace

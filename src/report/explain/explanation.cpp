@@ -1,0 +1,124 @@
+#include "report/explain/explanation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/error.h"
+#include "base/spelling.h"
+#include "engine/chained_program.h"
+#include "engine/execution_context.h"
+#include "passes/fold.h"
+#include "report/explain/findings.h"
+
+namespace outpace {
+namespace {
+
+std::vector<RewriteCount> count_rewrites(const std::vector<RewriteNote>& notes) {
+  std::map<std::string, int> counts;
+  for (const RewriteNote& note : notes) {
+    if (note.declined.empty()) ++counts[note.rule];
+  }
+  std::vector<RewriteCount> rewrites;
+  rewrites.reserve(counts.size());
+  for (const auto& [rule, count] : counts) rewrites.push_back({rule, count});
+  std::ranges::stable_sort(rewrites, std::greater(), &RewriteCount::count);
+  return rewrites;
+}
+
+std::string subject_of(const Finding& finding, const std::vector<TimedStep>& steps) {
+  const std::map<std::string_view, const char*> subjects = {{"avoidable_traffic", "avoidable traffic"},
+                                                            {"switched_off", "a disabled optimization"},
+                                                            {"kept_float32", "nodes kept in float32"},
+                                                            {"custom_operator", "a custom operator"},
+                                                            {"near_fusion", "a missed fusion"},
+                                                            {"layout_copy", "layout copies"},
+                                                            {"channels", "idle tensor cores"},
+                                                            {"float32", "float32 tensors"},
+                                                            {"launches", "launches"},
+                                                            {"cuts", "cuts"},
+                                                            {"copies", "copies to and from the device"},
+                                                            {"unstable", "unstable timing"},
+                                                            {"foldable", "nodes that simplify removes"},
+                                                            {"reformat", "reformats"}};
+  const auto found = subjects.find(finding.kind);
+  return found != subjects.end() ? found->second : steps[finding.steps.at(0)].op + " nodes";
+}
+
+// The graph as written, with only its constants folded, and without tuning.
+UnoptimizedRun run_unoptimized(const Graph& imported, const Engine& engine, const std::vector<Tensor>& inputs,
+                               double seconds) {
+  constexpr double kFewestRuns = 3, kMostRuns = 200;
+  const Backend& backend = engine.backend();
+  std::set<std::string> disabled;
+  for (const std::string& name : optimization_names()) disabled.insert(name);
+  const auto program = backend.build(
+      plan_for(passes::fold_constants(imported), target_of(backend, engine.precision()), disabled),
+      {.tune = false, .cache = engine.options().cache});
+  const auto context = program->make_context();
+  const std::vector<Tensor> outputs = allocate_outputs(program->plan());
+  const double first_ms = std::max(context->run(inputs, outputs).compute, 1e-6);
+  const auto runs = static_cast<int>(std::clamp(seconds * 1e3 / first_ms, kFewestRuns, kMostRuns));
+  return {distribution_of(context->time_compute(runs)).median,
+          static_cast<int>(program->plan().steps.size())};
+}
+
+}  // namespace
+
+std::string rounded(double value) {
+  const int digits = value == 0 ? 0 : 2 - static_cast<int>(std::floor(std::log10(std::abs(value))));
+  return fmt::format("{:.{}f}", value, std::clamp(digits, 0, 6));
+}
+
+std::string Explanation::verdict() const {
+  double least_ms = 0;
+  for (const TimedStep& step : steps) least_ms += std::min(step.ms, step.limit_ms);
+  const std::string time =
+      fmt::format("A run takes {} ms in {}, and their work needs at least {} ms.", rounded(ms),
+                  counted(steps.size(), benchmark ? "step" : "layer"), rounded(least_ms));
+  if (findings.empty()) return time + " Nothing stands out.";
+  return fmt::format("{} Most at stake: {} ms in {}.", time, rounded(findings[0].ms),
+                     subject_of(findings[0], steps));
+}
+
+Explanation explain_engine(const std::string& name, const Engine& engine,
+                           const std::vector<NamedTensor>& inputs, const ExplainOptions& options) {
+  constexpr double kUnoptimizedShare = 0.2;
+  constexpr int kMostUnrolledNodes = 20'000;
+  const std::vector<Tensor> bound = engine.signature().bind(inputs);
+  const Graph imported = graph_for_inputs(engine, bound);
+  const auto program = program_for_inputs(engine, bound);
+  const Benchmark benchmark =
+      run_benchmark(name, engine, inputs, {}, {.seconds = options.seconds, .steps = true});
+  Explanation result{.model = name,
+                     .device = benchmark.device,
+                     .precision = benchmark.precision,
+                     .ms = benchmark.compute.median,
+                     .limits = engine.backend().limits(engine.precision()),
+                     .nodes = model_nodes(engine.source(), imported),
+                     .benchmark = benchmark};
+  result.steps = planned_steps(program->plan(), result.nodes, result.limits);
+  result.serial_ms = set_times(result.steps, benchmark.steps, result.ms);
+
+  Compilation compilation{imported, program->plan(),
+                          target_of(engine.backend(), engine.precision(), engine.options().float32),
+                          engine.options().disabled};
+  optimize_for(imported, compilation.target, compilation.disabled, &compilation.notes);
+  result.rewrites = count_rewrites(compilation.notes);
+  result.findings = find_in_plan(result, compilation);
+  if (!options.time_unoptimized) return result;
+  if (!benchmark.summary.cuts.empty() && imported.size() > kMostUnrolledNodes) {
+    result.notes.emplace_back(
+        "the unoptimized graph was not timed, because its loops are too long to unroll");
+    return result;
+  }
+  try {
+    result.unoptimized = run_unoptimized(imported, engine, bound, options.seconds * kUnoptimizedShare);
+  } catch (const Error& error) {
+    // It needs more memory than the engine, and the rest of the report stands without it.
+    result.notes.push_back(fmt::format("the unoptimized graph was not timed: {}", error.what()));
+  }
+  return result;
+}
+
+}  // namespace outpace

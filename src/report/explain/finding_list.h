@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "report/explain/explanation.h"
+
+namespace outpace {
+
+// Collects findings so that no step's time is at stake in two of them.
+class FindingList {
+ public:
+  explicit FindingList(const Explanation& explanation)
+      : explanation_(explanation), taken_(explanation.steps.size()) {}
+
+  // The free steps whose stake is positive, the largest first, with their nodes, the main ones first.
+  Finding gather(std::string kind, const std::function<double(int step)>& stake_ms) const;
+
+  // Drops a finding that is worth less than a hundredth of a run, which leaves its steps free.
+  void add(Finding finding, std::string text, std::string remedy);
+  void insist(Finding finding, std::string text, std::string remedy);  // however little it is worth
+
+  // Adds the groups of like steps, among those that are free, that take several times their limit.
+  void add_slow_steps(const std::function<std::string(const TimedStep&)>& remedy_for);
+
+  void keep_nodes_with_role(Finding& finding, Role role) const;
+
+  std::vector<Finding> ranked() &&;
+
+ private:
+  const Explanation& explanation_;
+  std::vector<bool> taken_;
+  std::vector<Finding> findings_;
+};
+
+}  // namespace outpace

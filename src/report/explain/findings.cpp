@@ -1,0 +1,303 @@
+#include "report/explain/findings.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "base/error.h"
+#include "base/spelling.h"
+#include "ir/custom_call.h"
+#include "plan/storage_type.h"
+#include "report/explain/finding_list.h"
+#include "report/explain/prediction.h"
+#include "report/table.h"
+
+namespace outpace {
+namespace {
+
+// The share of a tensor core's work that is not padding. Depthwise convolutions do not use them.
+double useful_share(const Step& step) {
+  constexpr int64_t kTileChannels = 8;
+  if (step.kind != StepKind::conv && step.kind != StepKind::matmul) return 1;
+  const Shape& weights = step.operands[1].shape;
+  int64_t depth = weights[weights.size() - 2], width = weights.back();
+  if (const auto* conv = std::get_if<Conv>(&step.attributes)) {
+    if (conv->groups > 1 && weights[1] == 1) return 1;
+    depth = weights[1];
+    width = weights[0] / conv->groups;
+  }
+  return static_cast<double>(depth * width) /
+         static_cast<double>(round_up(depth, kTileChannels) * round_up(width, kTileChannels));
+}
+
+int64_t float32_bytes_in_arena(const Plan& plan, const Step& step) {
+  int64_t bytes = 0;
+  for (const Instruction& access : step.region.code) {
+    if (access.buffer < 0) continue;
+    const Buffer& buffer = plan.buffers[access.buffer];
+    if (buffer.space == Space::arena && buffer.dtype == DType::f32)
+      bytes += reach_of(step.region, access) * size_of(DType::f32);
+  }
+  return std::min(bytes, step.bytes);
+}
+
+std::string remedy_for_slow(const TimedStep& step) {
+  if (step.bound == Bound::launch) return "They are too small to fill the device. Run a larger batch.";
+  if (step.bound == Bound::compute)
+    return "These shapes fill the device poorly. Try a larger batch, or fewer and wider groups.";
+  return "They wait for memory. A larger batch or a 16-bit precision helps, as do channels in multiples of "
+         "32.";
+}
+
+std::string remedy_for_custom(const CustomCall& call, bool on_gpu) {
+  if (on_gpu && call.through_host)
+    return "Give it a CUDA function: each run now waits for the GPU, and copies its tensors to the host and "
+           "back.";
+  if (on_gpu && !call.capturable)
+    return "Make it capturable: it now splits the CUDA graph, and keeps branches from overlapping.";
+  return "Speed up its code, or express it in ONNX's operators, which Outpace can fuse.";
+}
+
+class PlanInspector {
+ public:
+  PlanInspector(const Explanation& explanation, const Compilation& compilation)
+      : explanation_(explanation),
+        compilation_(compilation),
+        steps_(explanation.steps),
+        plan_(compilation.plan),
+        list_(explanation) {}
+
+  // A step goes to the first finding that claims it, so the more specific ones come first.
+  std::vector<Finding> run() && {
+    const std::set<std::string> in_backend = disabled_in_backend(compilation_.disabled);
+    for (const std::string& name : compilation_.disabled) {
+      if (!in_backend.contains(name) && name != kIndexChecks) find_switched_off(name);
+    }
+    find_custom_operators();
+    find_kept_nodes();
+    find_near_fusions();
+    find_layout_copies();
+    if (compilation_.target.has_tensor_cores && plan_.precision != Precision::fp32) find_thin_channels();
+    if (plan_.precision == Precision::fp16 || plan_.precision == Precision::bf16) find_float32();
+    find_launches();
+    list_.add_slow_steps(remedy_for_slow);
+    if (explanation_.benchmark) find_cuts(explanation_.benchmark->summary.cuts);
+    if (explanation_.benchmark) find_in_timing(*explanation_.benchmark);
+    return std::move(list_).ranked();
+  }
+
+ private:
+  bool has_role(int step, Role role) const {
+    return std::ranges::any_of(steps_[step].nodes,
+                               [&](int node) { return explanation_.nodes[node].role == role; });
+  }
+
+  // The stake is what a plan with the optimization is predicted to save.
+  void find_switched_off(const std::string& name) {
+    std::set<std::string> others = compilation_.disabled;
+    others.erase(name);
+    const PlanTarget& target = compilation_.target;
+    const Plan better = plan_for(optimize_for(compilation_.imported, target, others), target, others);
+    const double saving_ms = std::max(explanation_.ms - predict_ms(better, plan_, explanation_), 0.0);
+    const std::string remedy = fmt::format("Take '{}' out of --disable.", name);
+    if (name != kShortReductions && name != kTransposes) {
+      return list_.add({.kind = "switched_off", .ms = saving_ms},
+                       fmt::format("'{}' is switched off. With it, the plan has {} instead of {}.", name,
+                                   counted(better.steps.size(), "step"), steps_.size()),
+                       remedy);
+    }
+    const Role role = name == kTransposes ? Role::transpose : Role::short_reduction;
+    Finding finding = list_.gather("avoidable_traffic", [&](int step) {
+      return !plan_.steps[step].is_anchor() && has_role(step, role) ? steps_[step].ms : 0;
+    });
+    list_.keep_nodes_with_role(finding, role);
+    if (finding.nodes.empty()) return;
+    finding.ms = saving_ms;
+    const std::string text = fmt::format(
+        "Avoidable traffic: {} of {} moved through memory by {}, which neighbouring steps can absorb.",
+        byte_count(bytes_of(finding)), role == Role::transpose ? "tensors" : "short sums",
+        counted(finding.nodes.size(), explanation_.nodes[finding.nodes[0]].op_type + " node"));
+    list_.insist(std::move(finding), text, remedy);
+  }
+
+  // The stake is what a plan without them is predicted to save.
+  void find_kept_nodes() {
+    const Float32Nodes& kept = compilation_.target.float32;
+    if (kept.empty() || compilation_.target.options.precision == Precision::fp32) return;
+    Finding finding = list_.gather("kept_float32", [&](int step) {
+      return keeps_float32(plan_.origins, plan_.steps[step].origins) ? steps_[step].ms : 0;
+    });
+    std::erase_if(finding.nodes, [&](int node) {
+      const std::string& name = explanation_.nodes[node].name;
+      return !kept.is_pinned(name) && kept.promotion_of(name) == nullptr;
+    });
+    PlanTarget target = compilation_.target;
+    target.float32 = {};
+    const std::set<std::string>& disabled = compilation_.disabled;
+    const Plan narrow = plan_for(optimize_for(compilation_.imported, target, disabled), target, disabled);
+    finding.ms = std::max(explanation_.ms - predict_ms(narrow, plan_, explanation_), 0.0);
+    std::vector<std::string> promoted, parts;
+    for (const auto& [name, promotion] : kept.promoted) promoted.push_back(name);
+    if (!kept.pinned.empty())
+      parts.push_back("pinned by " + first_few({kept.pinned.begin(), kept.pinned.end()}));
+    if (!promoted.empty()) parts.push_back("promoted by the check of precision: " + first_few(promoted));
+    const std::string text = fmt::format("Nodes are kept in float32 in {}, {}.",
+                                         counted(finding.steps.size(), "step"), joined(parts, "; "));
+    list_.insist(std::move(finding), text,
+                 promoted.empty() ? "Pin fewer nodes: a pinned product cannot use tensor cores."
+                                  : "Scale the model's values into 16 bits, or try another precision.");
+  }
+
+  void find_custom_operators() {
+    std::map<std::string, const CustomCall*> calls;
+    for (const Step& step : plan_.steps) {
+      if (const auto* custom = std::get_if<Custom>(&step.attributes))
+        calls[custom->call->name] = custom->call.get();
+    }
+    for (const auto& entry : calls) {
+      Finding finding = list_.gather("custom_operator", [&](int step) {
+        const auto* custom = std::get_if<Custom>(&plan_.steps[step].attributes);
+        const bool matches = custom != nullptr && custom->call->name == entry.first;
+        return matches ? std::max(steps_[step].ms, std::numeric_limits<double>::min()) : 0;
+      });
+      const std::string text = fmt::format(
+          "The custom operator '{}' runs in {}. Nothing fuses with it, and its tensors keep the model's "
+          "types and layout.",
+          entry.first, counted(finding.steps.size(), "step"));
+      list_.insist(std::move(finding), text,
+                   remedy_for_custom(*entry.second, compilation_.target.has_tensor_cores));
+    }
+  }
+
+  void find_near_fusions() {
+    std::map<std::pair<std::string, std::string>, std::set<int>> declined;
+    for (const RewriteNote& note : compilation_.notes) {
+      if (!note.declined.empty())
+        declined[{note.rule, note.declined}].insert(note.origins.begin(), note.origins.end());
+    }
+    for (const auto& entry : declined) {
+      const auto is_named = [&](int node) { return entry.second.contains(node); };
+      // What a fusion spares is the steps that are not anchors: the one with the node, or the one before it.
+      const Finding finding = list_.gather("near_fusion", [&](int step) {
+        if (plan_.steps[step].is_anchor()) return 0.0;
+        const bool feeds = step + 1 < std::ssize(steps_) && plan_.steps[step + 1].is_anchor() &&
+                           std::ranges::any_of(steps_[step + 1].nodes, is_named);
+        return feeds || std::ranges::any_of(steps_[step].nodes, is_named) ? steps_[step].ms : 0;
+      });
+      list_.add(
+          finding,
+          fmt::format("The rewrite '{}' nearly applied, but {}.", entry.first.first, entry.first.second),
+          "Change that in the model, if it is not needed, and export it again.");
+    }
+  }
+
+  void find_layout_copies() {
+    const Finding finding = list_.gather("layout_copy", [&](int step) {
+      return plan_.steps[step].kind == StepKind::copy ? steps_[step].ms : 0;
+    });
+    list_.add(
+        finding,
+        fmt::format("{} only to change the layout or type of {}.", counted(finding.steps.size(), "step"),
+                    byte_count(bytes_of(finding))),
+        "Convolutions work on channels-last tensors of the engine's precision. Inputs and outputs in that "
+        "form need no copy.");
+  }
+
+  void find_thin_channels() {
+    const Finding finding = list_.gather("channels", [&](int step) {
+      return std::min(steps_[step].excess_ms(), steps_[step].ms * (1 - useful_share(plan_.steps[step])));
+    });
+    if (finding.steps.empty()) return;
+    list_.add(finding,
+              fmt::format("Channel counts leave tensor cores partly idle in {}, the worst on {}.",
+                          counted(finding.steps.size(), "step"), steps_[finding.steps[0]].shapes),
+              "Make the input and output channels of each group multiples of 8.");
+  }
+
+  void find_float32() {
+    const Finding finding = list_.gather("float32", [&](int step) {
+      if (steps_[step].bound != Bound::memory) return 0.0;
+      const auto wide = static_cast<double>(float32_bytes_in_arena(plan_, plan_.steps[step]));
+      return steps_[step].ms * wide / 2 / static_cast<double>(steps_[step].bytes);
+    });
+    list_.add(
+        finding,
+        fmt::format("Tensors stay in float32 in {}, because they need its range or its last digits.",
+                    counted(finding.steps.size(), "step")),
+        "Squares, sums, exponentials and huge masks cause it. Use LayerNormalization or Softmax nodes, and "
+        "masks within 65504.");
+  }
+
+  void find_launches() {
+    constexpr double kBoundPercent = 15;
+    const Finding finding = list_.gather(
+        "launches", [&](int step) { return steps_[step].bound == Bound::launch ? steps_[step].ms : 0; });
+    if (explanation_.percent(finding.ms) < kBoundPercent) return;
+    list_.add(finding,
+              fmt::format("Bound by launches: starting a step costs more than its work in {} of {}.",
+                          finding.steps.size(), counted(steps_.size(), "step")),
+              "Run a larger batch, or several contexts at once: both cost little more time.");
+  }
+
+  // The stake is the time of a run that its steps do not account for.
+  void find_cuts(const std::vector<Cut>& cuts) {
+    if (cuts.empty()) return;
+    Finding finding{.kind = "cuts", .ms = std::max(explanation_.ms - explanation_.serial_ms, 0.0)};
+    for (int node = 0; node < std::ssize(explanation_.nodes); ++node) {
+      const auto is_here = [&](const Cut& cut) { return cut.origin.name == explanation_.nodes[node].name; };
+      if (std::ranges::any_of(cuts, is_here)) finding.nodes.push_back(node);
+    }
+    const std::string text =
+        fmt::format("The run is cut into segments at {}, first at the {} because {}.",
+                    counted(finding.nodes.size(), "node"), cuts[0].origin.op_type, cuts[0].reason);
+    list_.insist(std::move(finding), text,
+                 "Each new size is planned on first use. Fixed sizes with a mask, as TopK and Where give, "
+                 "need no cut.");
+  }
+
+  void find_in_timing(const Benchmark& benchmark) {
+    constexpr double kCopiesPercent = 25, kUnstablePercent = 15, kLaunchesPerStart = 10;
+    const double copies_ms = benchmark.copy_in.median + benchmark.copy_out.median;
+    if (explanation_.percent(copies_ms) > kCopiesPercent) {
+      list_.add(
+          {.kind = "copies", .ms = copies_ms},
+          fmt::format(
+              "{}: inputs take {} ms to reach the device and outputs {} ms to leave it, on top of the run.",
+              copies_ms > explanation_.ms ? "Bound by copies" : "Copies are slow",
+              rounded(benchmark.copy_in.median), rounded(benchmark.copy_out.median)),
+          "Overlap copies with compute, feed 8- or 16-bit inputs, or shrink an output, as an ArgMax does.");
+    }
+    const double spread_ms = benchmark.compute.p90 - benchmark.compute.median;
+    // Overlap makes a run shorter than its steps. Only starting it, at a few launches' cost, makes it longer.
+    const double start_ms = kLaunchesPerStart * explanation_.limits.launch_seconds * 1e3;
+    const double missing_ms =
+        benchmark.summary.cuts.empty() ? explanation_.ms - start_ms - explanation_.serial_ms : 0;
+    if (explanation_.percent(std::max(spread_ms, missing_ms)) > kUnstablePercent) {
+      list_.add({.kind = "unstable", .ms = std::max(spread_ms, missing_ms)},
+                fmt::format(
+                    "Timing is unstable: one run in ten takes {} ms or more, and the steps alone take {} ms.",
+                    rounded(benchmark.compute.p90), rounded(explanation_.serial_ms)),
+                "Stop other work on the device, check that it is not throttled, and raise --duration.");
+    }
+  }
+
+  int64_t bytes_of(const Finding& finding) const {
+    int64_t bytes = 0;
+    for (const int step : finding.steps) bytes += steps_[step].bytes;
+    return bytes;
+  }
+
+  const Explanation& explanation_;
+  const Compilation& compilation_;
+  const std::vector<TimedStep>& steps_;
+  const Plan& plan_;
+  FindingList list_;
+};
+
+}  // namespace
+
+std::vector<Finding> find_in_plan(const Explanation& explanation, const Compilation& compilation) {
+  return PlanInspector(explanation, compilation).run();
+}
+
+}  // namespace outpace

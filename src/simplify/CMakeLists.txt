@@ -1,0 +1,1 @@
+outpace_module(simplify outpace_onnx)

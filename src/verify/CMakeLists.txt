@@ -1,0 +1,1 @@
+outpace_module(verify outpace_build)

@@ -1,0 +1,216 @@
+#include "verify/diagnosis.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/spelling.h"
+#include "build/probes.h"
+#include "build/trials.h"
+#include "engine/chained_program.h"
+#include "engine/custom_operators.h"
+#include "verify/baseline.h"
+#include "verify/emulation.h"
+
+namespace outpace {
+namespace {
+
+constexpr int kMostDiagnosisTrials = 48;
+// Sums in another order explain a miss of up to this many times the default limit.
+constexpr double kNearMiss = 10;
+
+// The search prefers later names, and these two also stand for rules, which say more.
+std::vector<std::string> vaguest_first(std::vector<std::string> names) {
+  std::stable_partition(names.begin(), names.end(), [](const std::string& name) {
+    return name == kShortReductions || name == kTransposes;
+  });
+  return names;
+}
+
+// Without the libraries, nothing rounds as tensor cores do, and mere rounding would be blamed on them.
+std::vector<std::string> own_kernel_choices() {
+  const std::vector<std::string> all = optimization_names();
+  std::set<std::string> names = disabled_in_backend({all.begin(), all.end()});
+  names.erase("libraries");
+  return {names.begin(), names.end()};
+}
+
+class Investigation {
+ public:
+  Investigation(std::shared_ptr<const Engine> engine, const Sample& inputs, const Tolerance& tolerance)
+      : engine_(std::move(engine)),
+        samples_{inputs},
+        bound_(engine_->signature().bind(inputs)),
+        tolerance_(tolerance),
+        options_(trial_options(*engine_, samples_)),
+        reference_(reference_for(engine_->source())),
+        actual_(run_samples(engine_, samples_)) {}
+
+  Diagnosis run(const std::vector<Tensor>& expected) && {
+    std::vector<NamedTensor> reference = actual_;
+    for (size_t i = 0; i < reference.size(); ++i) reference[i].tensor = reference_[i];
+    const bool reference_agrees = all_passed(check_outputs(reference, expected, tolerance_));
+    if (!all_passed(check_outputs(actual_, reference_, tolerance_))) {
+      find_cause();
+      if (!reference_agrees)
+        result_.text += " The unoptimized float32 graph misses the expected outputs too.";
+    } else if (reference_agrees) {
+      conclude(Cause::rounding,
+               "The engine and the expected outputs are both within the limit of the unoptimized float32 "
+               "graph, so they differ by rounding.");
+    } else {
+      conclude(
+          Cause::expected_outputs,
+          "The engine agrees with the unoptimized float32 graph, which misses the expected outputs too. "
+          "Either those do not belong to this model and these inputs, or an operator is imported wrongly.");
+    }
+    return std::move(result_);
+  }
+
+ private:
+  std::vector<Tensor> reference_for(const onnx::Source& source) const {
+    return compute_baseline(source, bound_, *engine_).outputs;
+  }
+
+  bool passes(const EngineOptions& options) const {
+    return all_passed(check_outputs(run_trial(engine_->source(), options, samples_), reference_, tolerance_));
+  }
+
+  void conclude(Cause cause, const std::string& text) {
+    result_.cause = cause;
+    result_.text += text;
+  }
+
+  void find_cause() {
+    const bool only_when_tuned = passes(options_);
+    options_.tune = only_when_tuned;
+    if (only_when_tuned && passes(options_)) {
+      return conclude(Cause::tactic,
+                      "A fresh build passes, so the fault is a race, or lies in the tactics that this engine "
+                      "chose. Try --disable dependent-launch,branches and --no-cache.");
+    }
+    find_first_node();
+    if (only_when_tuned)
+      return conclude(Cause::tactic, "It passes with --no-tune, so tuning chose a wrong tactic.");
+    if (passes_in_float32()) {
+      const std::optional<bool> emulated = passes_emulated();
+      if (emulated ? !*emulated : !find_optimizations(own_kernel_choices())) return blame_rounding();
+      if (!emulated) return;
+    }
+    if (!find_optimizations(vaguest_first(optimization_names()))) blame_step();
+  }
+
+  // Bisects the model by cutting it short. Tapping every tensor instead would undo the fusions under
+  // suspicion.
+  void find_first_node() {
+    const std::vector<const onnx::SourceNode*> nodes = computing_nodes(engine_->source());
+    if (nodes.empty()) return;
+    size_t right = 0, wrong = nodes.size();  // counts of nodes
+    while (wrong - right > 1) {
+      const size_t middle = (right + wrong) / 2;
+      (start_passes(middle) ? right : wrong) = middle;
+    }
+    result_.node = onnx::display_name(*nodes[right]);
+    result_.op_type = nodes[right]->op_type;
+    result_.tactic = tactic_for(result_.node);
+    result_.text = fmt::format(
+        "The first node to diverge is '{}' ({}){}. ", result_.node, result_.op_type,
+        result_.tactic.empty() ? "" : fmt::format(", in a step with the tactic '{}'", result_.tactic));
+  }
+
+  bool start_passes(size_t count) const {
+    const onnx::Source start = truncated(engine_->source(), count);
+    return start.graph.outputs.empty() ||
+           all_passed(check_outputs(run_trial(start, options_, samples_), reference_for(start), tolerance_));
+  }
+
+  std::string tactic_for(const std::string& node) const {
+    const auto program = program_for_inputs(*engine_, bound_);
+    const Plan& plan = program->plan();
+    const std::vector<std::string>& tactics = program->summary().tactics;
+    for (size_t step = 0; step < std::min(plan.steps.size(), tactics.size()); ++step) {
+      if (std::ranges::any_of(plan.steps[step].origins,
+                              [&](int origin) { return plan.origins[origin].name == node; }))
+        return tactics[step];
+    }
+    return "";
+  }
+
+  // With the same rewrites, which another precision would change.
+  bool passes_in_float32() const {
+    if (engine_->precision() == Precision::fp32 || result_.node.empty()) return false;
+    EngineOptions options = options_;
+    options.float32.pinned = {"*"};
+    return passes(options);
+  }
+
+  // Whether the same plan passes with other kernels, where those can round as the device does.
+  std::optional<bool> passes_emulated() const {
+    if (engine_->precision() == Precision::tf32 || !cpu_backend_if_built(0) ||
+        !runs_on_host(engine_->source()))
+      return std::nullopt;
+    EngineOptions options = options_;
+    options.backend = std::make_shared<EmulatedBackend>(
+        [&](Precision precision) { return target_of(engine_->backend(), precision); });
+    return passes(options);
+  }
+
+  bool find_optimizations(const std::vector<std::string>& names) {
+    const auto passes_without = [&](const std::vector<int>& positions) {
+      EngineOptions options = options_;
+      for (const int position : positions) options.disabled.insert(names[position]);
+      return passes(options);
+    };
+    EngineOptions plain = options_;
+    plain.disabled.insert(names.begin(), names.end());
+    if (!passes(plain)) return false;
+    for (const int position :
+         fewest_that_suffice(static_cast<int>(names.size()), kMostDiagnosisTrials, passes_without))
+      result_.optimizations.push_back(names[position]);
+    conclude(Cause::optimization, fmt::format("An optimization is at fault: it passes with --disable {}.",
+                                              joined(result_.optimizations, ",")));
+    return true;
+  }
+
+  void blame_rounding() {
+    conclude(Cause::rounding,
+             fmt::format("The cause is rounding or overflow at {}: it passes with every node in float32. "
+                         "Keep that node or its module so with --keep-fp32, or use a higher precision.",
+                         name_of(engine_->precision())));
+  }
+
+  void blame_step() {
+    const bool near_miss =
+        std::ranges::all_of(check_outputs(actual_, reference_, tolerance_), [](const OutputCheck& check) {
+          return check.passed() || check.relative_l2_error <= kNearMiss * Tolerance().for_type(check.dtype);
+        });
+    if (near_miss && engine_->precision() == Precision::fp32)
+      return conclude(
+          Cause::rounding,
+          "It misses narrowly with every optimization off too, so float32's rounding is the likely cause.");
+    conclude(Cause::tactic,
+             "It fails with every optimization off too, so that node's step is computed wrongly.");
+  }
+
+  std::shared_ptr<const Engine> engine_;
+  std::vector<Sample> samples_;
+  std::vector<Tensor> bound_;
+  Tolerance tolerance_;
+  EngineOptions options_;
+  std::vector<Tensor> reference_;
+  std::vector<NamedTensor> actual_;
+  Diagnosis result_;
+};
+
+}  // namespace
+
+std::string_view cause_name(Cause cause) {
+  constexpr std::string_view kNames[] = {"expected_outputs", "rounding", "optimization", "tactic"};
+  return kNames[static_cast<int>(cause)];
+}
+
+Diagnosis diagnose(const std::shared_ptr<const Engine>& engine, const Sample& inputs,
+                   const std::vector<Tensor>& expected, const Tolerance& tolerance) {
+  return Investigation(engine, inputs, tolerance).run(expected);
+}
+
+}  // namespace outpace

@@ -1,0 +1,112 @@
+#include "verify/verification.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/failure.h"
+#include "base/printable.h"
+#include "base/spelling.h"
+#include "build/sample_inputs.h"
+#include "engine/execution_context.h"
+#include "verify/baseline.h"
+#include "verify/test_folder.h"
+
+namespace outpace {
+namespace {
+
+Verification begin_verification(const std::string& name, const Engine& engine) {
+  return {name, engine.backend().device_name(), std::string(name_of(engine.precision())), engine.notes()};
+}
+
+std::string name_for_generated(const std::vector<Tensor>& inputs) {
+  std::vector<std::string> shapes;
+  shapes.reserve(inputs.size());
+  for (const Tensor& input : inputs) shapes.push_back(to_string(input.shape()));
+  return "generated " + joined(shapes);
+}
+
+void diagnose_first_failure(const std::shared_ptr<const Engine>& engine, const Sample& inputs,
+                            const std::vector<Tensor>& expected, const Tolerance& tolerance,
+                            Verification& result) {
+  if (result.diagnosis || all_passed(result.data_sets.back().outputs)) return;
+  if (!engine->signature().bind_overrides(inputs).empty()) {
+    result.notes.emplace_back("the cause was not searched for, because the inputs override initializers.");
+    return;
+  }
+  try {
+    result.diagnosis = diagnose(engine, inputs, expected, tolerance);
+  } catch (const Error& error) {
+    result.notes.push_back(fmt::format("the search for the cause stopped: {}", in_one_line(error)));
+  }
+}
+
+// Fills `result` as it goes, so that a failure keeps what came before it.
+void verify_folder(const std::string& folder, const EngineOptions& options, std::optional<double> tolerance,
+                   OnFailure on_failure, Verification& result) {
+  ModelFile model = read_model_file(folder);
+  const std::vector<std::string> paths = data_sets_in(folder);
+  if (paths.empty()) {
+    fail(ErrorKind::bad_input,
+         "{} has no test_data_set_K folder. To verify on generated inputs, name its model.onnx instead.",
+         folder);
+  }
+  std::vector<Sample> samples;
+  samples.reserve(paths.size());
+  for (const std::string& path : paths) samples.push_back(read_data_set(path, model.source).inputs);
+  const EngineOptions declared = declaring_shapes_of(samples.front(), model, options);
+  const auto engine = build_checked_engine(std::move(model), declared, samples).engine;
+  result = begin_verification(folder, *engine);
+  ExecutionContext context(engine, OnFault::fail, Draws::fixed);
+  for (const std::string& path : paths) {
+    const DataSet data = read_data_set(path, engine->source());
+    result.data_sets.push_back(
+        {data.name, "",
+         check_outputs(context.run(data.inputs), data.outputs, {engine->precision(), tolerance})});
+    if (on_failure == OnFailure::diagnose)
+      diagnose_first_failure(engine, data.inputs, data.outputs, {engine->precision(), tolerance}, result);
+  }
+}
+
+}  // namespace
+
+bool Verification::passed() const {
+  return !error && std::all_of(data_sets.begin(), data_sets.end(),
+                               [](const DataSetCheck& check) { return all_passed(check.outputs); });
+}
+
+Verification verify_engine(const std::string& name, const std::shared_ptr<const Engine>& engine,
+                           std::optional<double> tolerance, OnFailure on_failure) {
+  Verification result = begin_verification(name, *engine);
+  std::vector<InputShapes> shape_sets = engine->options().shapes;
+  if (shape_sets.empty()) shape_sets.push_back(engine->default_shapes());
+  ExecutionContext context(engine, OnFault::ignore, Draws::fixed);
+  for (const InputShapes& shapes : shape_sets) {
+    const std::vector<NamedTensor> inputs = sample_inputs(onnx::import_until_read(engine->source(), shapes));
+    const std::vector<Tensor> bound = engine->signature().bind(inputs);
+    const Baseline baseline = compute_baseline(engine->source(), bound, *engine);
+    result.data_sets.push_back(
+        {name_for_generated(bound), baseline.computed_by,
+         check_outputs(context.run(inputs), baseline.outputs, {engine->precision(), tolerance})});
+    if (on_failure == OnFailure::diagnose)
+      diagnose_first_failure(engine, inputs, baseline.outputs, {engine->precision(), tolerance}, result);
+  }
+  return result;
+}
+
+Verification verify_path(const std::string& path, const EngineOptions& options,
+                         std::optional<double> tolerance, OnFailure on_failure) {
+  Verification result{.model = path};
+  try {
+    std::error_code unreadable;
+    if (!std::filesystem::is_directory(path, unreadable)) {
+      return verify_engine(path, build_checked_engine(read_model_file(path), options).engine, tolerance,
+                           on_failure);
+    }
+    verify_folder(path, options, tolerance, on_failure, result);
+  } catch (const std::exception& exception) {
+    result.error = as_error(exception);
+  }
+  return result;
+}
+
+}  // namespace outpace

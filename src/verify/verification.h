@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "build/accuracy.h"
+#include "engine/engine.h"
+#include "verify/diagnosis.h"
+
+namespace outpace {
+
+struct DataSetCheck {
+  std::string name;
+  std::string expected_from;  // what computed the expected outputs, unless files held them
+  std::vector<OutputCheck> outputs;
+};
+
+struct Verification {
+  std::string model, device, precision;
+  std::vector<std::string> notes;
+  std::vector<DataSetCheck> data_sets;
+  std::optional<Error> error;          // what stopped it
+  std::optional<Diagnosis> diagnosis;  // of the first data set that failed
+
+  bool passed() const;
+};
+
+// Whether a failure is followed by a search for its cause.
+enum class OnFailure : uint8_t { report, diagnose };
+
+// Compares each declared set of shapes with the unoptimized float32 graph, on generated inputs.
+Verification verify_engine(const std::string& name, const std::shared_ptr<const Engine>& engine,
+                           std::optional<double> tolerance, OnFailure on_failure = OnFailure::report);
+
+// Runs all data sets of a test folder through one engine, or else does as verify_engine does for a model.
+// A failure is returned, not thrown.
+Verification verify_path(const std::string& path, const EngineOptions& options,
+                         std::optional<double> tolerance, OnFailure on_failure = OnFailure::report);
+
+}  // namespace outpace
