@@ -25,7 +25,7 @@ include(cmake/sanitizers.cmake)
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
-foreach(folder base ir reference onnx simplify passes region plan cpu cuda engine plugin build verify measure report)
+foreach(folder base ir reference onnx simplify passes region plan cpu cuda engine plugin build measure verify report)
   add_subdirectory(src/${folder})
 endforeach()
 foreach(folder cli src/api python tests/support tests/fuzz)

@@ -32,7 +32,7 @@ class BenchCommand : public Command {
 
     show_progress("timing", 0, 1);
     const Benchmark result =
-        run_benchmark(model_, *loaded.engine, loaded.data.inputs, loaded.data.outputs, benchmark_);
+        run_benchmark(model_, loaded, loaded.data.inputs, loaded.data.outputs, benchmark_);
     loaded.check_indices();
     print(text_report(result));
     if (!json_.empty()) write_file(json_, {json_report(result)});

@@ -1,4 +1,4 @@
-#include "build/checked_engine.h"
+#include "build/built_engine.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "destinations.h"
@@ -42,9 +42,9 @@ class BuildCommand : public Command {
     note_data_sets(model_);
     destinations.check();
     if (model.saved && !samples.empty()) check_again(model, options);
-    const auto [built, check] = build_checked_engine(std::move(model), options, samples);
-    const Engine& engine = *built;
-    print_notes(engine.notes());
+    const BuiltEngine built = build_engine(std::move(model), options, samples);
+    const Engine& engine = *built.engine;
+    print_notes(built.notes);
     if (engine.options().shapes.empty()) {
       print_notes(
           {"the model has dynamic axes, so each shape will be planned on first use, without tuning. "
@@ -52,8 +52,8 @@ class BuildCommand : public Command {
     }
     show_progress("saving", 0, 1);
     engine.save(output_);
-    print(text_report(engine));
-    if (!check.empty()) print(fmt::format("Checked {}\n", printable(check)));
+    print(text_report(built));
+    if (!built.check.empty()) print(fmt::format("Checked {}\n", printable(built.check)));
     print(fmt::format("Wrote {}\n", printable(output_)));
     return ExitStatus::done;
   }

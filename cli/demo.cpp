@@ -23,24 +23,25 @@ class DemoCommand : public Command {
 
   ExitStatus run() override {
     const Destinations destinations({output_});
-    const EngineOptions options = common_.engine_options();
+    EngineOptions options = common_.engine_options();
+    options.check_precision = false;  // it is verified below
     destinations.check();
     const onnx::Source source = demo_network();
     if (!output_.empty()) {
       onnx::write_model(source, output_);
       print(fmt::format("Wrote {}\n\n", printable(output_)));
     }
-    const auto engine = std::make_shared<const Engine>(ModelFile{source}, options);
-    print_notes(engine->notes());
-    print(text_report(*engine) + "\n");
+    const BuiltEngine built = build_engine({source}, options);
+    print_notes(built.notes);
+    print(text_report(built) + "\n");
 
     show_progress("verifying", 0, 1);
-    const Verification verification = verify_engine(kName, engine, std::nullopt);
+    const Verification verification = verify_engine(kName, built, std::nullopt);
     print(text_report(verification) + "\n");
     if (!verification.passed()) return ExitStatus::check_failed;
 
     show_progress("timing", 0, 1);
-    print(text_report(run_benchmark(kName, *engine, sample_inputs_for(*engine), {}, {})));
+    print(text_report(run_benchmark(kName, built, sample_inputs_for(*built.engine), {}, {})));
     return ExitStatus::done;
   }
 

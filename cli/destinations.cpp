@@ -84,4 +84,15 @@ void note_data_sets(const std::string& folder) {
   }
 }
 
+void note_files_of(const std::string& path) {
+  if (std::error_code unreadable; std::filesystem::is_other(path, unreadable)) return;  // a pipe is read once
+  note_data_sets(path);
+  try {
+    const ModelFile model = read_model_file(path);
+    for (const std::string& data_set : data_sets_in(path)) read_data_set(data_set, model.source);
+  } catch (const Error&) {
+    // Whoever needs the model reports that.
+  }
+}
+
 }  // namespace outpace::cli

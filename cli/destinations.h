@@ -36,4 +36,7 @@ class Destinations {
 // Counts every file of a test folder's data sets as read, though a command may need only the first.
 void note_data_sets(const std::string& folder);
 
+// Reads a model and its data, since only that tells which files they refer to.
+void note_files_of(const std::string& path);
+
 }  // namespace outpace::cli

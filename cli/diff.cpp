@@ -1,4 +1,4 @@
-#include "build/checked_engine.h"
+#include "build/built_engine.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "engine/initializers.h"
@@ -34,11 +34,11 @@ class DiffCommand : public Command {
     const LoadedModel a = load_with_data(a_, inputs_, options, destinations);
     require_overrides(second.source, a.data.inputs);
     EngineOptions second_options = with_shapes_of(*a.engine, second, options);
-    const auto b = build_checked_engine(std::move(second), std::move(second_options)).engine;
-    print_notes(b->notes());
+    const BuiltEngine b = build_engine(std::move(second), std::move(second_options));
+    print_notes(b.notes);
 
     show_progress("timing", 0, 1);
-    const Comparison result = compare_engines(a_, *a.engine, b_, *b, a.data.inputs, comparing_);
+    const Comparison result = compare_engines(a_, *a.engine, b_, *b.engine, a.data.inputs, comparing_);
     a.check_indices();
     print(text_report(result, all_));
     if (!json_.empty()) write_file(json_, {json_report(result)});

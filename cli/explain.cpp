@@ -47,7 +47,7 @@ class ExplainCommand : public Command {
     show_progress("timing", 0, 1);
     ExplainOptions explaining{.time_unoptimized = !no_baseline_};
     explaining.seconds = seconds_.value_or(explaining.seconds);
-    Explanation result = explain_engine(model_, *loaded.engine, loaded.data.inputs, explaining);
+    Explanation result = explain_engine(model_, loaded, loaded.data.inputs, explaining);
     loaded.check_indices();
     return result;
   }

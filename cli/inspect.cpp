@@ -45,17 +45,17 @@ class InspectCommand : public Command {
         options.shapes.empty() ? InputShapes() : Signature(model.source).checked(options.shapes.front());
     if (graph_ || plan_) {
       if (model.saved) require_custom_operators(model.source, model.saved->custom_operators);
-      SegmentStore store(model.source);
+      SegmentStore store;
       const Outline outline =
           outline_of(model.source, onnx::resolve_shapes(model.source, shapes), store, checked_with(options));
       check_pins(model.source, options.float32.pinned);
       PlanTarget target = choose_target(model, options);
       target.float32 = options.float32;
       for (size_t index = 0; index < outline.segments.size(); ++index) {
-        if (!outline.cuts.empty()) print(fmt::format("Segment {}\n", index + 1));
-        print_stages(outline.segments[index], target, options);
+        if (!outline.syncs.empty()) print(fmt::format("Segment {}\n", index + 1));
+        print_stages(outline.segments[index].second, target, options);
       }
-      print(describe_cuts(outline.cuts));
+      print(describe_syncs(outline.syncs));
     } else {
       print(describe_model(model) + "\n");
       print(describe_support(model.source, shapes));
@@ -85,7 +85,7 @@ class InspectCommand : public Command {
     return target_of(*device.backend, choose_precision(options, model.saved, *device.backend));
   }
 
-  void print_stages(const OutlinedSegment& segment, const PlanTarget& target,
+  void print_stages(const onnx::ImportedSegment& segment, const PlanTarget& target,
                     const EngineOptions& options) const {
     const Graph optimized = optimize_for(segment.graph, target, options.disabled);
     if (graph_) print(to_text(with_printable_ports(optimized)));

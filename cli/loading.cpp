@@ -1,6 +1,6 @@
 #include "loading.h"
 
-#include "build/checked_engine.h"
+#include "build/built_engine.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "engine/execution_context.h"
@@ -27,10 +27,10 @@ LoadedModel load_with_data(const std::string& path, const std::vector<std::strin
     options = declaring_shapes_of(data->inputs, model, options);
     samples = {data->inputs};
   }
-  auto engine = build_checked_engine(std::move(model), std::move(options), samples).engine;
-  print_notes(engine->notes());
-  if (!data) data = {.inputs = sample_inputs_for(*engine)};
-  return {std::move(engine), std::move(*data), samples.empty()};
+  BuiltEngine built = build_engine(std::move(model), std::move(options), samples);
+  print_notes(built.notes);
+  if (!data) data = {.inputs = sample_inputs_for(*built.engine)};
+  return {std::move(built), std::move(*data), samples.empty()};
 }
 
 void LoadedModel::check_indices() const {

@@ -4,14 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "build/built_engine.h"
 #include "destinations.h"
-#include "engine/engine.h"
 #include "verify/test_folder.h"
 
 namespace outpace::cli {
 
-struct LoadedModel {
-  std::shared_ptr<const Engine> engine;
+struct LoadedModel : BuiltEngine {
   DataSet data;
   bool is_generated = false;
 

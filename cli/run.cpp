@@ -1,7 +1,7 @@
 #include <filesystem>
 
 #include "base/npy.h"
-#include "build/checked_engine.h"
+#include "build/built_engine.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "destinations.h"
@@ -40,9 +40,9 @@ class RunCommand : public Command {
       paths[i] = std::filesystem::path(folder_) / fmt::format("output_{}.npy", i);
     destinations.add_in_folder(folder_, paths);
     destinations.check();
-    const auto engine = build_checked_engine(std::move(model), options, {inputs}).engine;
-    print_notes(engine->notes());
-    write_outputs(ExecutionContext(engine).run(inputs), paths);
+    const BuiltEngine built = build_engine(std::move(model), options, {inputs});
+    print_notes(built.notes);
+    write_outputs(ExecutionContext(built.engine).run(inputs), paths);
     return ExitStatus::done;
   }
 

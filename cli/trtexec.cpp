@@ -5,16 +5,16 @@
 
 #include "base/failure.h"
 #include "base/spelling.h"
-#include "build/checked_engine.h"
+#include "build/built_engine.h"
 #include "build/sample_inputs.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "destinations.h"
-#include "engine/chained_program.h"
 #include "engine/engine.h"
 #include "engine/execution_context.h"
 #include "engine/release.h"
 #include "engine/tensor_file.h"
+#include "measure/recorded_run.h"
 #include "plugin/registry.h"
 #include "report/table.h"
 #include "trtexec_flags.h"
@@ -100,7 +100,8 @@ std::shared_ptr<const Engine> make_engine(const Flags& flags, Destinations& dest
          "a model is needed. Give --onnx=FILE or --loadEngine=FILE; --help lists the flags.");
   }
   const std::string path = flags.text(flags.has("loadEngine") ? "loadEngine" : "onnx");
-  ReadLog::note(flags.text("onnx"));  // even if an engine is loaded instead
+  // An output must not land on the ONNX file or its weights, even if an engine is loaded instead.
+  if (flags.has("loadEngine") && flags.has("onnx")) note_files_of(flags.text("onnx"));
   ModelFile model = read_model_file(path);
   if (model.saved) destinations.allow_in_place(path, flags.text("saveEngine"));
   const Signature signature(model.source);
@@ -117,11 +118,11 @@ std::shared_ptr<const Engine> make_engine(const Flags& flags, Destinations& dest
   if (!model.saved) options.precision = permitted_precision(flags, options.device);
   if (!model.saved) options.float32.pinned = flags.float32_layers();
   const std::string_view verb = model.saved ? "loaded" : "built";
-  auto engine = build_checked_engine(std::move(model), options).engine;
-  log_lines('W', engine->notes());
+  const auto [engine, check, notes, seconds] = build_engine(std::move(model), options);
+  log_lines('W', notes);
   log_lines('I', {fmt::format("Selected Device: {}", engine->backend().device_name()),
                   fmt::format("Precision: {}", name_of(engine->precision())),
-                  fmt::format("Engine {} in {:g} sec.", verb, engine->build_seconds())});
+                  fmt::format("Engine {} in {:g} sec.", verb, seconds)});
   return engine;
 }
 
@@ -185,16 +186,15 @@ void build_and_time(const Flags& flags) {
   const bool runs = !flags.has("skipInference") && !flags.has("buildOnly");
   const bool lists_layers =
       flags.has("dumpLayerInfo") || flags.has("verbose") || flags.has("exportLayerInfo");
-  std::shared_ptr<const Program> program = engine->program_unless_cut(shapes);
+  engine->first_segment(shapes);  // refuses shapes that the model cannot take
   if (!runs && !lists_layers) return;
-  std::vector<Tensor> inputs =
-      runs || !program ? query_inputs(flags, *engine, shapes) : std::vector<Tensor>();
-  if (!program) program = program_for_inputs(*engine, inputs);
-  const Plan& plan = program->plan();
+  const std::vector<Tensor> inputs = query_inputs(flags, *engine, shapes);
+  const RecordedRun run(*engine, inputs);
+  const Plan& plan = run.plan();
   if (flags.has("dumpLayerInfo") || flags.has("verbose")) {
-    log_lines(flags.has("dumpLayerInfo") ? 'I' : 'V', layer_lines(*program));
+    log_lines(flags.has("dumpLayerInfo") ? 'I' : 'V', layer_lines(run));
   }
-  if (flags.has("exportLayerInfo")) write_file(flags.text("exportLayerInfo"), {layers_json(*program)});
+  if (flags.has("exportLayerInfo")) write_file(flags.text("exportLayerInfo"), {layers_json(run)});
   if (!runs) return;
 
   // Timed runs report no index that is out of range, and the user's own inputs may hold one.
@@ -204,9 +204,8 @@ void build_and_time(const Flags& flags) {
       named.push_back({input.name, inputs[named.size()]});
     ExecutionContext(engine).run(named);
   }
-  inputs = inputs_for_plan(plan, std::move(inputs));
   timing.overlaps_copies = engine->device_kind() == DeviceKind::cuda;
-  const Trace trace = time_queries(*program, inputs, timing);
+  const Trace trace = time_queries(run, timing);
   log_lines(
       'I',
       {fmt::format("Warmup completed {} queries over {:g} ms", trace.warm_up_queries, timing.warm_up_ms),
@@ -218,7 +217,7 @@ void build_and_time(const Flags& flags) {
   if (flags.has("dumpOutput")) log_lines('I', output_lines(plan, trace.outputs));
   if (flags.has("exportOutput")) write_file(flags.text("exportOutput"), {outputs_json(plan, trace.outputs)});
   if (!flags.has("dumpProfile") && !flags.has("exportProfile")) return;
-  const LayerProfile profile = profile_layers(*program, inputs, timing.iterations);
+  const LayerProfile profile = profile_layers(run, timing.iterations);
   if (flags.has("dumpProfile")) log_lines('I', profile_lines(plan, profile));
   if (flags.has("exportProfile")) write_file(flags.text("exportProfile"), {profile_json(plan, profile)});
 }

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/spelling.h"
-#include "measure/statistics.h"
+#include "base/statistics.h"
 #include "report/json_report.h"
 
 namespace outpace::cli::trtexec {
@@ -158,13 +158,13 @@ Lines profile_lines(const Plan& plan, const LayerProfile& profile) {
   return lines;
 }
 
-Lines layer_lines(const Program& program) {
-  const Plan& plan = program.plan();
+Lines layer_lines(const RecordedRun& run) {
+  const Plan& plan = run.plan();
   Lines lines = {"Layer Information:"};
   const Lines names = layer_names(plan);
   for (size_t index = 0; index < names.size(); ++index) {
     lines.push_back(fmt::format("Name: {}, LayerType: {}, TacticName: {}", names[index],
-                                name_of(plan.steps[index].kind), program.summary().tactics[index]));
+                                name_of(plan.steps[index].kind), run.summary().tactics[index]));
   }
   return lines;
 }
@@ -205,8 +205,8 @@ std::string profile_json(const Plan& plan, const LayerProfile& profile) {
   return json_array(items);
 }
 
-std::string layers_json(const Program& program) {
-  const Plan& plan = program.plan();
+std::string layers_json(const RecordedRun& run) {
+  const Plan& plan = run.plan();
   const Lines names = layer_names(plan);
   Lines layers, bindings;
   for (size_t index = 0; index < names.size(); ++index) {
@@ -217,7 +217,7 @@ std::string layers_json(const Program& program) {
     layers.push_back(fmt::format(
         R"({{"Name": {}, "LayerType": "{}", "Inputs": {}, "Outputs": {}, "TacticName": {}, "Metadata": {}}})",
         json_quoted(names[index]), name_of(step.kind), buffers_json(plan, step.reads),
-        buffers_json(plan, step.writes), json_quoted(program.summary().tactics[index]),
+        buffers_json(plan, step.writes), json_quoted(run.summary().tactics[index]),
         json_quoted(joined(origins, "\x1f"))));
   }
   for (const auto* ports : {&plan.inputs, &plan.outputs}) {

@@ -5,9 +5,9 @@
 #include <future>
 #include <thread>
 
+#include "base/statistics.h"
 #include "base/stopwatch.h"
 #include "engine/execution_context.h"
-#include "measure/statistics.h"
 
 namespace outpace::cli::trtexec {
 namespace {
@@ -18,15 +18,14 @@ constexpr int kLargestResidentBatch = 256, kProfileBatches = 5, kLargestProfileB
 // One context, used by one thread at a time.
 class QueryStream {
  public:
-  QueryStream(const Program& program, const std::vector<Tensor>& inputs, const TimingOptions& options)
-      : inputs_(inputs), options_(options), context_(program.make_context()) {
-    trace.outputs = allocate_outputs(program.plan());
-    context_->run(inputs_, trace.outputs);
-  }
+  QueryStream(const RecordedRun& run, const TimingOptions& options)
+      : trace{.outputs = allocate_outputs(run.plan())},
+        options_(options),
+        timer_(run.make_timer(trace.outputs)) {}
 
   void warm_up(const Stopwatch& clock) {
     do {
-      last_ = context_->run(inputs_, trace.outputs);
+      last_ = timer_->time_call();
       ++trace.warm_up_queries;
     } while (clock.seconds() * 1e3 < options_.warm_up_ms);
   }
@@ -42,13 +41,13 @@ class QueryStream {
   }
 
   // The first call allocates, so it must come before any that is timed.
-  void run_overlapped(size_t runs) { context_->time_pipeline(static_cast<int>(runs)); }
+  void run_overlapped(size_t runs) { timer_->time_pipeline(static_cast<int>(runs)); }
 
   Trace trace;
 
  private:
   void add_whole_query(double start) {
-    const RunTiming run = context_->run(inputs_, trace.outputs);
+    const RunTiming run = timer_->time_call();
     trace.queries.push_back({start, run.enqueue, run.copy_in, run.compute, run.copy_out,
                              run.copy_in + run.compute + run.copy_out});
   }
@@ -57,15 +56,14 @@ class QueryStream {
   void add_resident_queries(double start) {
     const double fitting = options_.idle_ms > 0 ? 1 : kResidentBatchMs / std::max(last_.compute, 1e-6);
     for (const double compute :
-         context_->time_compute(static_cast<int>(std::clamp<double>(fitting, 1, kLargestResidentBatch)))) {
+         timer_->time_compute(static_cast<int>(std::clamp<double>(fitting, 1, kLargestResidentBatch)))) {
       trace.queries.push_back({start, last_.enqueue, 0, compute, 0, compute});
       start += compute;
     }
   }
 
-  const std::vector<Tensor>& inputs_;
   const TimingOptions& options_;
-  std::unique_ptr<Context> context_;
+  std::unique_ptr<Timer> timer_;
   RunTiming last_;
 };
 
@@ -82,10 +80,10 @@ double on_every_stream(std::vector<QueryStream>& streams, const std::function<vo
 
 }  // namespace
 
-Trace time_queries(const Program& program, const std::vector<Tensor>& inputs, const TimingOptions& options) {
+Trace time_queries(const RecordedRun& run, const TimingOptions& options) {
   std::vector<QueryStream> streams;
   streams.reserve(options.streams);
-  while (streams.size() < options.streams) streams.emplace_back(program, inputs, options);
+  while (streams.size() < options.streams) streams.emplace_back(run, options);
   const Stopwatch clock;
   on_every_stream(streams, [&](QueryStream& stream) { stream.warm_up(clock); });
   Trace all;
@@ -106,15 +104,13 @@ Trace time_queries(const Program& program, const std::vector<Tensor>& inputs, co
   return all;
 }
 
-LayerProfile profile_layers(const Program& program, const std::vector<Tensor>& inputs, int least_runs) {
-  const std::vector<Tensor> outputs = allocate_outputs(program.plan());
-  const std::unique_ptr<Context> context = program.make_context();
-  context->run(inputs, outputs);
+LayerProfile profile_layers(const RecordedRun& run, int least_runs) {
+  const std::unique_ptr<Timer> timer = run.make_timer(allocate_outputs(run.plan()));
   const int runs =
       std::min<int>(static_cast<int>(ceil_div(least_runs, kProfileBatches)), kLargestProfileBatch);
-  std::vector<std::vector<double>> samples(program.plan().steps.size());
+  std::vector<std::vector<double>> samples(run.plan().steps.size());
   for (int batch = 0; batch < kProfileBatches; ++batch) {
-    const std::vector<double> times = context->time_steps(runs);
+    const std::vector<double> times = timer->time_steps(runs);
     for (size_t step = 0; step < samples.size(); ++step) samples[step].push_back(times.at(step));
   }
   LayerProfile profile{runs * kProfileBatches};

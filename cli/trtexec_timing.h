@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "plan/backend.h"
+#include "measure/recorded_run.h"
 
 namespace outpace::cli::trtexec {
 
@@ -25,7 +25,7 @@ struct Trace {
   std::vector<Tensor> outputs;
 };
 
-Trace time_queries(const Program& program, const std::vector<Tensor>& inputs, const TimingOptions& options);
+Trace time_queries(const RecordedRun& run, const TimingOptions& options);
 
 // The milliseconds of one step of the plan.
 struct LayerTime {
@@ -37,6 +37,6 @@ struct LayerProfile {
   std::vector<LayerTime> layers;
 };
 
-LayerProfile profile_layers(const Program& program, const std::vector<Tensor>& inputs, int least_runs);
+LayerProfile profile_layers(const RecordedRun& run, int least_runs);
 
 }  // namespace outpace::cli::trtexec

@@ -11,18 +11,6 @@
 namespace outpace::cli {
 namespace {
 
-// Reads a model and its data ahead of their turn, since only that tells which files they refer to.
-void note_files_of(const std::string& path) {
-  if (std::error_code unreadable; std::filesystem::is_other(path, unreadable)) return;  // a pipe is read once
-  note_data_sets(path);
-  try {
-    const ModelFile model = read_model_file(path);
-    for (const std::string& data_set : data_sets_in(path)) read_data_set(data_set, model.source);
-  } catch (const Error&) {
-    // Its verification will report that.
-  }
-}
-
 class VerifyCommand : public Command {
  public:
   Usage usage() override {

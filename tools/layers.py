@@ -28,9 +28,9 @@ BELOW: dict[str, list[str]] = {
     "src/engine": ["src/onnx/import", "src/passes", "src/cpu", "src/cuda/runtime"],
     "src/plugin": ["src/engine"],
     "src/build": ["src/engine"],
-    "src/verify": ["src/build"],
     "src/measure": ["src/build"],
-    "src/report": ["src/verify", "src/measure", "src/simplify"],
+    "src/verify": ["src/measure"],
+    "src/report": ["src/verify", "src/simplify"],
     "src/api": ["src/build", "src/plugin"],
     "cli": ["src/report", "src/plugin"],
 }

@@ -6,7 +6,7 @@
 #include "api/status.h"
 #include "api/tensors.h"
 #include "base/printable.h"
-#include "build/checked_engine.h"
+#include "build/built_engine.h"
 #include "cuda/driver/interop.h"
 #include "engine/initializers.h"
 #include "engine/release.h"
@@ -39,9 +39,9 @@ void require_tensor(const onnx::ValueInfo& input) {
        input.other_type.empty() ? "of type " + onnx::name_of(input.type) : "a sequence, map or optional");
 }
 
-std::unique_ptr<outpace_engine> describe(std::shared_ptr<const Engine> built) {
+std::unique_ptr<outpace_engine> describe(const BuiltEngine& built) {
   auto handle = std::make_unique<outpace_engine>();
-  const Engine& engine = *(handle->engine = std::move(built));
+  const Engine& engine = *(handle->engine = built.engine);
   for (const onnx::ValueInfo& input : engine.signature().inputs()) {
     require_tensor(input);
     handle->inputs.emplace_back(input);
@@ -50,7 +50,7 @@ std::unique_ptr<outpace_engine> describe(std::shared_ptr<const Engine> built) {
     handle->overridable_inputs.emplace_back(input);
   handle->initializer_names = initializer_names(engine.source());
   for (const onnx::ValueInfo& output : engine.source().graph.outputs) handle->outputs.emplace_back(output);
-  for (const std::string& note : engine.notes()) handle->notes.push_back(printable(note));
+  for (const std::string& note : built.notes) handle->notes.push_back(printable(note));
   handle->device = name_of(engine.device_kind());
   if (engine.device_kind() == DeviceKind::cuda)
     handle->device += fmt::format(":{}", cuda::ordinal_of(engine.backend()));
@@ -67,7 +67,7 @@ std::unique_ptr<outpace_engine> build(ModelFile model, const outpace_options* ch
     settings = declaring_shapes_of(options.samples.front(), model, settings);
   }
   settings.progress = std::ref(relay);
-  return describe(build_checked_engine(std::move(model), std::move(settings), options.samples).engine);
+  return describe(build_engine(std::move(model), std::move(settings), options.samples));
 }
 
 template <typename Read>

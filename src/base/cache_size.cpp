@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <mutex>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/shape.h"
@@ -61,11 +61,10 @@ void trim_folder(const std::string& folder, int64_t most_bytes,
 }  // namespace
 
 int64_t cache_size_limit() {
-  const char* variable = std::getenv("OUTPACE_CACHE_SIZE");
-  const std::string_view text = variable != nullptr ? variable : "";
+  const std::string text = environment("OUTPACE_CACHE_SIZE");
   if (text.empty()) return kDefaultCacheBytes;
   int64_t count = -1;
-  const std::string_view unit = std::from_chars(text.begin(), text.end(), count).ptr;
+  const std::string_view unit = std::from_chars(text.data(), text.data() + text.size(), count).ptr;
   const std::map<std::string_view, int> shifts = {{"", 0}, {"K", 10}, {"M", 20}, {"G", 30}};
   if (count < 0 || !shifts.contains(unit) || count > (INT64_MAX >> shifts.at(unit))) {
     fail(ErrorKind::bad_input,

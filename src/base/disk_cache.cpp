@@ -2,13 +2,15 @@
 
 #include <sys/stat.h>
 
-#include <cstdlib>
+#include <fcntl.h>
 #include <filesystem>
+#include <fstream>
+#include <sstream>
 
 #include "base/cache_size.h"
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/hash.h"
-#include "base/private_copy.h"
 #include "base/staged_file.h"
 
 namespace outpace {
@@ -16,28 +18,17 @@ namespace {
 
 constexpr size_t kChecksumSize = 32;
 
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 // It covers the entry's name too, so that one under the wrong name is a miss.
 std::string checksum(const std::string& name, std::string_view value) { return digest(name + digest(value)); }
 
 // Nothing, unless the file is a whole entry of that name.
 std::optional<std::string> value_in(const std::string& folder, const std::string& name) {
-  const std::string path = folder + "/" + name;
-  const Descriptor file(path, O_RDONLY);
-  if (file.number() < 0) return std::nullopt;
-  try {
-    const Bytes entry = private_copy(file, path);
-    if (entry.view.size() < kChecksumSize) return std::nullopt;
-    const std::string_view value = entry.view.substr(kChecksumSize);
-    if (!entry.view.starts_with(checksum(name, value))) return std::nullopt;
-    return std::string(value);
-  } catch (const Error&) {
-    return std::nullopt;
-  }
+  std::ostringstream content;
+  content << std::ifstream(folder + "/" + name, std::ios::binary).rdbuf();
+  const std::string_view entry = content.view();
+  if (entry.size() < kChecksumSize) return std::nullopt;
+  const std::string_view value = entry.substr(kChecksumSize);
+  return entry.starts_with(checksum(name, value)) ? std::optional<std::string>(value) : std::nullopt;
 }
 
 }  // namespace

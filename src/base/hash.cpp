@@ -5,11 +5,11 @@
 
 namespace outpace {
 
-uint64_t hash_bytes(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+std::string Fingerprint::text() const { return fmt::format("{:016x}{:016x}", high, low); }
 
-std::string digest(std::string_view bytes) {
+Fingerprint hash_bytes(std::string_view bytes) {
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+  return {hash.high64, hash.low64};
 }
 
 }  // namespace outpace

@@ -126,8 +126,7 @@ void write_npy(const std::string& path, const Tensor& tensor) {
   ensure(header.size() <= 0xffff, "a tensor's shape fits a .npy header");
   const std::string version_and_length = {1, 0, static_cast<char>(header.size() & 0xff),
                                           static_cast<char>(header.size() >> 8)};
-  write_file(path,
-             {kMagic, version_and_length, header, std::string_view(stored.data<char>(), stored.byte_size())});
+  write_file(path, {kMagic, version_and_length, header, stored.content()});
 }
 
 }  // namespace outpace

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -77,18 +78,9 @@ FileHeader checked_header(std::string_view bytes, const std::string& path) {
   return header;
 }
 
-}  // namespace
-
-void fail_as_damaged(const std::string& path, std::string_view symptom) {
-  fail(ErrorKind::invalid_model,
-       "the engine file {} is damaged: {}. Copy it again, or rebuild it from its ONNX file.", path, symptom);
-}
-
-bool starts_as_engine_file(std::string_view bytes) {
-  return bytes.starts_with(std::string_view(kMagic.data(), kMagic.size()));
-}
-
-void write_sections(const std::string& path, const std::vector<SectionToWrite>& sections) {
+// Gives `use` the pieces of the whole, without copying the sections' contents.
+template <typename Use>
+void lay_out(const std::vector<SectionToWrite>& sections, const Use& use) {
   std::deque<SectionHeader> headers;  // `pieces` points into it
   std::vector<std::string_view> pieces;
   for (const SectionToWrite& section : sections) {
@@ -105,7 +97,36 @@ void write_sections(const std::string& path, const std::vector<SectionToWrite>& 
   FileHeader header{.file_size = kBlock, .checksum = checksum_of(pieces)};
   for (const std::string_view piece : pieces) header.file_size += piece.size();
   pieces.insert(pieces.begin(), bytes_of(header));
-  write_file(path, pieces);
+  use(pieces);
+}
+
+}  // namespace
+
+void fail_as_damaged(const std::string& path, std::string_view symptom) {
+  fail(ErrorKind::invalid_model,
+       "the engine file {} is damaged: {}. Copy it again, or rebuild it from its ONNX file.", path, symptom);
+}
+
+bool starts_as_engine_file(std::string_view bytes) {
+  return bytes.starts_with(std::string_view(kMagic.data(), kMagic.size()));
+}
+
+void write_sections(const std::string& path, const std::vector<SectionToWrite>& sections) {
+  lay_out(sections, [&](const auto& pieces) { write_file(path, pieces); });
+}
+
+std::string encode_sections(const std::vector<SectionToWrite>& sections) {
+  std::string bytes;
+  lay_out(sections, [&](const auto& pieces) { bytes = fmt::to_string(fmt::join(pieces, "")); });
+  return bytes;
+}
+
+std::optional<std::vector<Section>> decode_sections(std::string_view bytes) {
+  try {
+    return read_sections({bytes}, "").sections;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 SectionFile read_sections(const Bytes& file, const std::string& path) {

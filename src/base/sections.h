@@ -1,11 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/files.h"
 
-// The container of an engine file: tagged, aligned sections under one checksum. See docs/engine-file.md.
+// Tagged, aligned sections under one checksum: the container of an engine file, and of whatever else is
+// saved. See docs/engine-file.md.
 namespace outpace {
 
 constexpr int kEngineFormatVersion = 2;  // which is written; every earlier one is read
@@ -14,6 +16,10 @@ struct SectionToWrite {
   std::string tag;
   std::vector<Bytes> pieces;
 };
+
+inline SectionToWrite text_section(std::string tag, std::string text) {
+  return {std::move(tag), {Bytes::from(std::move(text))}};
+}
 
 struct Section {
   std::string tag;
@@ -31,6 +37,10 @@ void write_sections(const std::string& path, const std::vector<SectionToWrite>& 
 
 // The sections are views of `file`. `path` is for messages.
 SectionFile read_sections(const Bytes& file, const std::string& path);
+
+// The same in memory. Decoding gives nothing for damaged bytes, and otherwise views of them.
+std::string encode_sections(const std::vector<SectionToWrite>& sections);
+std::optional<std::vector<Section>> decode_sections(std::string_view bytes);
 
 [[noreturn]] void fail_as_damaged(const std::string& path, std::string_view symptom);
 

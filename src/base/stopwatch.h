@@ -15,4 +15,11 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
+template <typename Work>
+double milliseconds_of(const Work& work) {
+  const Stopwatch stopwatch;
+  work();
+  return stopwatch.milliseconds();
+}
+
 }  // namespace outpace

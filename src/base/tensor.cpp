@@ -129,7 +129,17 @@ std::vector<int64_t> Tensor::integers() const {
 
 Tensor Tensor::reshaped(Shape shape) const {
   ensure(element_count(shape) == size_, "reshaping a tensor keeps its element count");
-  return {dtype_, std::move(shape), data_};
+  Tensor result(dtype_, std::move(shape), data_);
+  result.identity_ = identity_;
+  return result;
+}
+
+// Small constants always go by their bytes, so that equal ones merge.
+Tensor Tensor::known_as(const Fingerprint& identity) const {
+  constexpr int64_t kMostHashedBytes = 4096;
+  Tensor result = *this;
+  if (byte_size() > kMostHashedBytes) result.identity_ = identity;
+  return result;
 }
 
 Tensor Tensor::converted(DType dtype) const {

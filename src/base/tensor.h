@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/hash.h"
 #include "base/shape.h"
 
 namespace outpace {
@@ -26,6 +28,7 @@ class Tensor {
   int64_t size() const { return size_; }
   int64_t byte_size() const { return size_ * size_of(dtype_); }
   std::byte* bytes() const { return data_.get(); }
+  std::string_view content() const { return {data<char>(), static_cast<size_t>(byte_size())}; }
   template <typename T>
   T* data() const {
     return reinterpret_cast<T*>(data_.get());
@@ -41,11 +44,18 @@ class Tensor {
   // The dense copy of the elements at `offset + dot(index, strides)`. Strides may be zero or negative.
   Tensor gathered(const Shape& shape, const Shape& strides, int64_t offset) const;
 
+  // How caches and back ends recognize a constant: equal identities mean equal bytes. It is a hash of the
+  // bytes, unless the tensor is large and has been given one, which spares reading it.
+  Fingerprint identity() const { return identity_ ? *identity_ : hash_bytes(content()); }
+  Tensor known_as(const Fingerprint& identity) const;  // the elements must not change from now on
+  Fingerprint fingerprint_fields() const { return identity(); }
+
  private:
   DType dtype_ = DType::f32;
   Shape shape_;
   int64_t size_ = 0;
   std::shared_ptr<std::byte> data_;
+  std::optional<Fingerprint> identity_;
 };
 
 }  // namespace outpace

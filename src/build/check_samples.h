@@ -1,6 +1,6 @@
 #pragma once
 
-#include "build/checked_engine.h"
+#include "build/built_engine.h"
 
 // The inputs on which an engine is checked.
 namespace outpace {

@@ -9,8 +9,6 @@
 
 namespace outpace {
 
-using Promotions = std::map<std::string, Promotion>;
-
 // How far the worst output is from float32.
 struct Deviation {
   double excess = 0;  // the error as a multiple of its limit

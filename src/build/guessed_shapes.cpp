@@ -62,7 +62,7 @@ int64_t largest_tensor_at(const onnx::Source& source, const InputShapes& shapes)
 
 bool is_cut_at(const onnx::Source& source, const InputShapes& shapes) {
   bool is_cut = false;
-  onnx::trace_model(source, Signature(source).checked(shapes), [&](const onnx::Segment& first) {
+  onnx::trace_model(source, Signature(source).checked(shapes), [&](const onnx::ImportedSegment& first) {
     is_cut = !first.wiring.is_last;
     return std::nullopt;
   });

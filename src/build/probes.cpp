@@ -23,15 +23,12 @@ bool reads_only_shapes(const SourceNode& node) { return node.op_type == "Shape" 
 
 bool contains_operator(const onnx::Source& source, const SourceNode& node,
                        bool (*is_wanted)(const std::string& op_type)) {
-  const auto is_in = [&](const onnx::SourceGraph& graph) {
+  const auto is_in = [&](const onnx::SourceGraph* graph) {
     return std::ranges::any_of(
-        graph.nodes, [&](const SourceNode& inner) { return contains_operator(source, inner, is_wanted); });
+        graph->nodes, [&](const SourceNode& inner) { return contains_operator(source, inner, is_wanted); });
   };
-  if (const onnx::Function* function = onnx::find_function(source, node)) return is_in(function->body);
-  return is_wanted(node.op_type) || std::ranges::any_of(node.attributes, [&](const auto& attribute) {
-           const auto* subgraph = std::get_if<onnx::Subgraph>(&attribute.second);
-           return subgraph != nullptr && is_in(**subgraph);
-         });
+  if (const onnx::Function* function = onnx::find_function(source, node)) return is_in(&function->body);
+  return is_wanted(node.op_type) || std::ranges::any_of(onnx::subgraphs_in(node.attributes), is_in);
 }
 
 // By parts of names, which the fused and quantized operators share with the plain ones.

@@ -13,7 +13,7 @@ bool rounds_to_tf32(const Plan& plan, const Step& step) {
 bool may_round_to_tf32(const Engine& engine) {
   if (!engine.signature().is_dynamic()) {
     const DeclaredBuild& only = engine.declared_build(engine.default_shapes());
-    if (only.cuts.empty()) {
+    if (only.syncs.empty()) {
       const Plan& plan = only.programs.front()->plan();
       return std::ranges::any_of(plan.steps, [&](const Step& step) { return rounds_to_tf32(plan, step); });
     }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "build/checked_engine.h"
+#include "build/built_engine.h"
 
 // Experiments on variants of an engine.
 namespace outpace {

@@ -94,7 +94,7 @@ class CpuBackend final : public Backend {
 
  private:
   int threads_;
-  mutable WeightStore weights_;
+  mutable WeightStore<Tensor> weights_;
 };
 
 }  // namespace

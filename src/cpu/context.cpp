@@ -1,14 +1,14 @@
-#include "cpu/context.h"
+// How a CpuProgram is run and timed.
 
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <chrono>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/interruption.h"
 #include "base/memory.h"
+#include "base/statistics.h"
+#include "cpu/program.h"
 #include "plan/fault_record.h"
 
 namespace outpace::cpu {
@@ -23,19 +23,6 @@ std::shared_ptr<std::byte> reserve(int64_t bytes) {
   if (memory == MAP_FAILED) fail_for_host_memory(bytes, "running this model");
   madvise(memory, bytes, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(memory), [bytes](std::byte* start) { munmap(start, bytes); }};
-}
-
-template <typename Work>
-double milliseconds_of(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-}
-
-double median_of(std::vector<double> samples) {
-  const auto middle = samples.begin() + std::ssize(samples) / 2;
-  std::nth_element(samples.begin(), middle, samples.end());
-  return samples.empty() ? 0 : *middle;
 }
 
 // The memory of contexts that are used one after another.
@@ -79,42 +66,30 @@ class CpuContext final : public Context {
     follow_workspace();
   }
 
-  RunTiming run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) override {
-    outputs_ = outputs;
+  void run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) override {
     bind([&](int port) { return inputs[port].bytes(); }, [&](int port) { return outputs[port].bytes(); });
-    const double milliseconds = time_run();
-    return {.compute = milliseconds, .latency = milliseconds};
+    run_steps();
   }
 
   void enqueue(std::span<const DeviceTensor> inputs, std::span<const DeviceTensor> outputs,
                Queue& /*queue*/) override {
     bind([&](int port) { return inputs[port].data.get(); },
          [&](int port) { return outputs[port].data.get(); });
-    for (const std::vector<Kernel>& kernels : steps_) run_step(kernels);
+    run_steps();
   }
 
   std::shared_ptr<FaultRecord> fault_record() const override { return faults_; }
 
-  std::vector<double> time_compute(int runs) override {
-    std::vector<double> samples(runs);
-    for (double& sample : samples) sample = time_run();
-    return samples;
+  // These two use the tensors of the last call.
+  void run_steps() const {
+    for (size_t step = 0; step < steps_.size(); ++step) run_step(step);
   }
 
-  double time_pipeline(int runs) override {
-    const std::vector<double> samples = time_compute(runs);
-    return std::accumulate(samples.begin(), samples.end(), 0.0) / 1000;
-  }
-
-  std::vector<double> time_steps(int runs) override {
-    std::vector<std::vector<double>> samples(steps_.size(), std::vector<double>(runs));
-    for (int run = 0; run < runs; ++run) {
-      for (size_t step = 0; step < steps_.size(); ++step)
-        samples[step][run] = milliseconds_of([&] { run_step(steps_[step]); });
+  void run_step(size_t step) const {
+    for (const Kernel& kernel : steps_[step]) {
+      kernel.launch(memory_);
+      check_interruption();
     }
-    std::vector<double> medians(steps_.size());
-    std::ranges::transform(samples, medians.begin(), median_of);
-    return medians;
   }
 
  private:
@@ -136,21 +111,6 @@ class CpuContext final : public Context {
       if (buffer.space == Space::input) memory_.buffers[id] = input_at(buffer.port);
       if (buffer.space == Space::output) memory_.buffers[id] = output_at(buffer.port);
     }
-    has_run_ = true;
-  }
-
-  void run_step(const std::vector<Kernel>& kernels) const {
-    ensure(has_run_, "a context runs before it is timed");
-    for (const Kernel& kernel : kernels) {
-      kernel.launch(memory_);
-      check_interruption();
-    }
-  }
-
-  double time_run() const {
-    return milliseconds_of([&] {
-      for (const std::vector<Kernel>& kernels : steps_) run_step(kernels);
-    });
   }
 
   const Plan& plan_;
@@ -159,15 +119,51 @@ class CpuContext final : public Context {
   int64_t arena_bytes_, thread_bytes_ = kPage;
   Memory memory_;
   std::shared_ptr<FaultRecord> faults_;
-  std::vector<Tensor> outputs_;  // kept alive for the timed runs, which write them again
-  bool has_run_ = false;
+};
+
+class CpuTimer final : public HostTimer {
+ public:
+  CpuTimer(const CpuProgram& program, std::vector<Tensor> inputs, std::vector<Tensor> outputs)
+      : context_(program, std::make_shared<CpuWorkspace>()),
+        steps_(program.plan().steps.size()),
+        inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)) {
+    context_.run(inputs_, outputs_);
+  }
+
+  RunTiming time_call() override {
+    const double milliseconds = time_compute(1)[0];
+    return {.compute = milliseconds, .latency = milliseconds};
+  }
+
+  std::vector<double> time_steps(int runs) override {
+    std::vector<std::vector<double>> samples(steps_);
+    for (int run = 0; run < runs; ++run) {
+      for (size_t step = 0; step < steps_; ++step)
+        samples[step].push_back(milliseconds_of([&] { context_.run_step(step); }));
+    }
+    std::vector<double> medians(steps_);
+    for (size_t step = 0; step < steps_; ++step) medians[step] = distribution_of(samples[step]).median;
+    return medians;
+  }
+
+ private:
+  void compute() override { context_.run_steps(); }
+
+  CpuContext context_;
+  size_t steps_;
+  std::vector<Tensor> inputs_, outputs_;
 };
 
 }  // namespace
 
-std::unique_ptr<Context> context_for(const CpuProgram& program, Workspace& workspace) {
+std::unique_ptr<Context> CpuProgram::make_context_in(Workspace& workspace) const {
   if (!workspace) workspace = std::make_shared<CpuWorkspace>();
-  return std::make_unique<CpuContext>(program, std::static_pointer_cast<CpuWorkspace>(workspace));
+  return std::make_unique<CpuContext>(*this, std::static_pointer_cast<CpuWorkspace>(workspace));
+}
+
+std::unique_ptr<Timer> CpuProgram::make_timer(std::vector<Tensor> inputs, std::vector<Tensor> outputs) const {
+  return std::make_unique<CpuTimer>(*this, std::move(inputs), std::move(outputs));
 }
 
 }  // namespace outpace::cpu

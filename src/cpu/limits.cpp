@@ -15,10 +15,8 @@ double best_seconds(const Backend& backend, Precision precision, const Graph& gr
   const auto program = backend.build(make_plan(graph, backend.plan_options(precision)), {.tune = false});
   const Tensor input(DType::f32, program->plan().inputs[0].shape);
   std::fill_n(input.data<float>(), input.size(), 1.0F);  // untouched pages would all be one page
-  const std::vector<Tensor> inputs = {input};
-  const auto context = program->make_context();
-  context->run(inputs, {Tensor(DType::f32, program->plan().outputs[0].shape)});
-  return std::ranges::min(context->time_compute(kLimitRuns)) / 1e3;
+  const auto timer = program->make_timer({input}, {Tensor(DType::f32, program->plan().outputs[0].shape)});
+  return std::ranges::min(timer->time_compute(kLimitRuns)) / 1e3;
 }
 
 Graph square_product() {

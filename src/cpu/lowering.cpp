@@ -65,7 +65,7 @@ bool is_dense(const View& view, const Axes& order) {
   return true;
 }
 
-Lowering::Lowering(Plan& plan, int threads, WeightStore& weights, bool keeps_claims)
+Lowering::Lowering(Plan& plan, int threads, WeightStore<Tensor>& weights, bool keeps_claims)
     : plan_(plan),
       threads_(threads),
       users_(plan.buffers.size()),
@@ -123,12 +123,12 @@ View Lowering::add_scratch(DType dtype, const Shape& shape, const Axes& order) {
 
 Tensor Lowering::shared_form(BufferId constant, const std::string& form,
                              const std::function<Tensor()>& make) {
-  return WeightStore::form_of(claims_.emplace_back(weights_.claim(plan_.buffers[constant].data)), form, [&] {
-    Tensor made = make();
-    prepared_bytes_ += made.byte_size();
-    release_pages_after_reading(made.byte_size());
-    return made;
-  });
+  auto& forms = *claims_.emplace_back(weights_.claim(plan_.buffers[constant].data));
+  if (std::optional<Tensor> known = forms.find(form)) return *known;
+  const Tensor made = make();
+  prepared_bytes_ += made.byte_size();
+  release_pages_after_reading(made.byte_size());
+  return forms.keep(form, made);
 }
 
 // A constant may be a folded copy, so the pages that it came from are not known. Releasing all takes longer
@@ -160,11 +160,10 @@ Tensor Lowering::kept(BufferId constant) {
     return shared_form(constant, std::string(name_of(buffer.dtype)),
                        [&] { return data.converted(buffer.dtype); });
   }
-  const std::string_view bytes(data.data<char>(), data.byte_size());
-  if (data.byte_size() >= kFaultBytes || !is_in_mapping(bytes)) return data;
+  if (data.byte_size() >= kFaultBytes || !is_in_mapping(data.content())) return data;
   return shared_form(constant, "copy", [&] {
     Tensor copy(data.dtype(), data.shape());
-    std::ranges::copy(bytes, copy.data<char>());
+    std::ranges::copy(data.content(), copy.data<char>());
     return copy;
   });
 }

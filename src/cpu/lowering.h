@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cpu/kernel.h"
-#include "cpu/weight_store.h"
+#include "plan/weight_store.h"
 
 namespace outpace::cpu {
 
@@ -17,7 +17,7 @@ namespace outpace::cpu {
 class Lowering {
  public:
   // A claim keeps a constant in memory beside its packed form, which only another shape would profit from.
-  Lowering(Plan& plan, int threads, WeightStore& weights, bool keeps_claims);
+  Lowering(Plan& plan, int threads, WeightStore<Tensor>& weights, bool keeps_claims);
 
   void begin_step(Step& step) { step_ = &step; }
   // Also lets go of the constants that are not needed any more, so that they and their packed forms are not
@@ -44,7 +44,7 @@ class Lowering {
   // A constant buffer's elements in the buffer's type. A small one is copied out of a mapped file.
   Tensor kept(BufferId constant);
   int64_t prepared_bytes() const { return prepared_bytes_; }
-  std::vector<WeightStore::Claim> take_claims() { return std::move(claims_); }
+  std::vector<WeightStore<Tensor>::Claim> take_claims() { return std::move(claims_); }
 
   // A dense copy, made now of a constant and otherwise in each run. Broadcast axes stay broadcast,
   // unless they are among the `filled_axes` innermost of the order.
@@ -71,9 +71,9 @@ class Lowering {
   std::vector<Kernel> kernels_;
   std::set<BufferId> read_;
   std::vector<std::vector<Step*>> users_;  // of each buffer that the plan came with, in order
-  WeightStore& weights_;
+  WeightStore<Tensor>& weights_;
   bool keeps_claims_;
-  std::vector<WeightStore::Claim> claims_;
+  std::vector<WeightStore<Tensor>::Claim> claims_;
   std::map<std::pair<BufferId, std::string>, View> prepared_;
   int64_t prepared_bytes_ = 0;
   int64_t unreleased_bytes_ = 0;  // of mapped files, as an estimate

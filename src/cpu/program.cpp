@@ -5,7 +5,6 @@
 #include "base/mappings.h"
 #include "base/memory.h"
 #include "cpu/anchors.h"
-#include "cpu/context.h"
 #include "cpu/routines.h"
 #include "plan/arena.h"
 #include "plan/epilogue.h"
@@ -25,14 +24,13 @@ void lower_as_region(Lowering& lowering, Step step) {
   lowering.add_region(as_region(step));
 }
 
-void lower_step(Lowering& lowering, const Step& step, const std::set<std::string>& disabled) {
+void lower_step(Lowering& lowering, const Step& step, const Switches& switches) {
   if (step.is_routine()) return lower_routine(lowering, step);
   if (!step.is_anchor()) return lowering.add_region(step.region);
   if (step.kind == StepKind::attention) return lower_attention(lowering, step);
   const DType type = lowering.dtype_of(step.operands[0]);
   if (is_float(type) && type != DType::f64) {
-    if (!disabled.contains("own-products") &&
-        lower_with_constant_weights(lowering, step, !disabled.contains("winograd"))) {
+    if (switches.own_products && lower_with_constant_weights(lowering, step, switches.winograd)) {
       return;
     }
     if (step.kind == StepKind::conv && lower_conv(lowering, step)) return;
@@ -63,14 +61,14 @@ void require_room_to_run(const Plan& plan, int64_t arena_bytes) {
 
 }  // namespace
 
-CpuProgram::CpuProgram(Plan plan, int threads, WeightStore& weights, const BuildOptions& options)
+CpuProgram::CpuProgram(Plan plan, int threads, WeightStore<Tensor>& weights, const BuildOptions& options)
     : plan_(std::move(plan)), threads_(threads) {
   const auto steps = static_cast<int>(plan_.steps.size());
   require_room_to_run(plan_, 0);
-  Lowering lowering(plan_, threads, weights, /*keeps_claims=*/options.flexible);
+  Lowering lowering(plan_, threads, weights, /*keeps_claims=*/options.shares_weights);
   for (Step& step : plan_.steps) {
     lowering.begin_step(step);
-    lower_step(lowering, step, options.disabled);
+    lower_step(lowering, step, options.switches);
     kernels_.push_back(lowering.end_step());
     summary_.tactics.push_back(tactic_of(kernels_.back()));
     if (options.progress) options.progress("preparing", static_cast<int>(kernels_.size()), steps);
@@ -84,16 +82,12 @@ CpuProgram::CpuProgram(Plan plan, int threads, WeightStore& weights, const Build
   }
   summary_.weight_bytes_prepared = lowering.prepared_bytes();
   if (summary_.weight_bytes_prepared > 0) release_all_pages();
-  if (options.flexible) claims_ = lowering.take_claims();
+  if (options.shares_weights) claims_ = lowering.take_claims();
   const ArenaSize arena = assign_arena(plan_, /*overlap=*/false);
   require_room_to_run(plan_, arena.bytes);
   summary_.launches = steps;
   summary_.arena_bytes = arena.bytes;
   summary_.peak_live_bytes = arena.peak_live_bytes;
-}
-
-std::unique_ptr<Context> CpuProgram::make_context_in(Workspace& workspace) const {
-  return context_for(*this, workspace);
 }
 
 }  // namespace outpace::cpu

@@ -1,8 +1,8 @@
 #include "engine/configuration.h"
 
 #include <algorithm>
-#include <cstdlib>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "cuda/runtime/backend.h"
 #include "engine/pipeline.h"
@@ -23,7 +23,7 @@ bool computes_at(const Backend& backend, Precision precision) {
 
 void inherit_options(const SavedBuild& saved, EngineOptions& options) {
   if (options.shapes.empty()) {
-    for (const SealedProgram& program : saved.programs) options.shapes.push_back(program.shapes);
+    for (const SavedPrograms& program : saved.programs) options.shapes.push_back(program.shapes);
   }
   // A name that this release does not know has nothing left to switch off.
   for (const std::string& name : optimization_names()) {
@@ -55,8 +55,7 @@ Precision choose_precision(const EngineOptions& options, const std::optional<Sav
   const std::optional<Precision> inherited = saved ? find_precision(saved->precision) : std::nullopt;
   if (inherited && computes_at(backend, *inherited)) return backend.plan_options(*inherited).precision;
   // NVIDIA's libraries obey this variable, and its users expect that of the whole process.
-  const char* tf32 = std::getenv("NVIDIA_TF32_OVERRIDE");
-  if (tf32 != nullptr && std::string_view(tf32) == "0") return Precision::fp32;
+  if (environment("NVIDIA_TF32_OVERRIDE") == "0") return Precision::fp32;
   return backend.default_precision();
 }
 

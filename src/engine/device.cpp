@@ -7,14 +7,15 @@
 namespace outpace {
 
 OpenDevice open_device(DeviceChoice choice, int threads, std::vector<std::string>& notes) {
-  if (choice.kind == DeviceKind::cuda) return {DeviceKind::cuda, cuda::make_backend(choice.ordinal)};
+  if (choice.kind == DeviceKind::cuda)
+    return {DeviceKind::cuda, cuda::make_backend(choice.ordinal, choice.target)};
   const int candidates = choice.kind == DeviceKind::automatic ? cuda::device_count() : 0;
   if (choice.kind == DeviceKind::automatic && candidates == 0) {
     if (std::string trouble = cuda::driver_trouble(); !trouble.empty()) notes.push_back(std::move(trouble));
   }
   for (int ordinal = 0; ordinal < candidates; ++ordinal) {
     try {
-      return {DeviceKind::cuda, cuda::make_backend(ordinal)};
+      return {DeviceKind::cuda, cuda::make_backend(ordinal, choice.target)};
     } catch (const Error& error) {
       notes.push_back(fmt::format("GPU {} is not used: {}", ordinal, error.what()));
     }

@@ -18,10 +18,10 @@ class ExecutionContext {
   std::vector<NamedTensor> run(const std::vector<NamedTensor>& inputs);
 
   // Takes every input on the engine's device, in graph order and in the model's types. Returns without
-  // waiting for the queue, unless the model has cuts. By default the queue provides the outputs' memory.
-  // On a GPU, an index out of range may therefore fail only `finish` or a later call. `overridden` is as for
-  // Signature::shapes_of.
-  std::vector<DeviceTensor> enqueue(std::vector<DeviceTensor> inputs, Queue& queue,
+  // waiting for the queue, unless the model needs a host sync. By default the queue provides the outputs'
+  // memory. On a GPU, an index out of range may therefore fail only `finish` or a later call. `overridden` is
+  // as for Signature::shapes_of.
+  std::vector<DeviceTensor> enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
                                     const OutputAllocator& allocate = {},
                                     std::span<const size_t> overridden = {});
   // Waits for the queue of the last `enqueue`.
@@ -30,14 +30,11 @@ class ExecutionContext {
   void check_finished_calls();
 
  private:
-  const Prepared& prepared_for(const InputShapes& shapes);  // without a program if the model has cuts
   void begin_call();
 
   std::shared_ptr<const Engine> engine_;
   FaultWatch faults_;
-  Draws draws_;
-  ContextCache<InputShapes> recent_{&faults_};
-  SegmentRunner segments_{*engine_, {}, &faults_, draws_};
+  SegmentRunner runner_;
   std::atomic<bool> running_ = false;
 };
 

@@ -43,10 +43,8 @@ void collect_names(const onnx::Source& source, const onnx::SourceGraph& graph, c
       collect_names(source, function->body, names.back() + "/", entered, names);
       entered.erase(function);
     }
-    for (const auto& [name, attribute] : node.attributes) {
-      if (const auto* subgraph = std::get_if<onnx::Subgraph>(&attribute))
-        collect_names(source, **subgraph, prefix, entered, names);
-    }
+    for (const onnx::SourceGraph* subgraph : onnx::subgraphs_in(node.attributes))
+      collect_names(source, *subgraph, prefix, entered, names);
   }
 }
 
@@ -71,10 +69,8 @@ bool matches_node(std::string_view pattern, std::string_view node) {
 
 std::vector<std::string> names_within(const onnx::SourceNode& node) {
   std::vector<std::string> names = {onnx::display_name(node)};
-  for (const auto& [name, attribute] : node.attributes) {
-    const auto* subgraph = std::get_if<onnx::Subgraph>(&attribute);
-    if (subgraph == nullptr) continue;
-    for (const onnx::SourceNode& inner : (*subgraph)->nodes)
+  for (const onnx::SourceGraph* subgraph : onnx::subgraphs_in(node.attributes)) {
+    for (const onnx::SourceNode& inner : subgraph->nodes)
       std::ranges::move(names_within(inner), std::back_inserter(names));
   }
   return names;

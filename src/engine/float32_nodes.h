@@ -21,10 +21,12 @@ struct Promotion {
   bool operator==(const Promotion&) const = default;
 };
 
+using Promotions = std::map<std::string, Promotion>;  // by node name
+
 // The ONNX nodes that read, compute and store float32 at any precision.
 struct Float32Nodes {
-  std::set<std::string> pinned;               // the user's patterns, for matches_node. These are exact
-  std::map<std::string, Promotion> promoted;  // by node name. A call of a function stands for its body
+  std::set<std::string> pinned;  // the user's patterns, for matches_node. These are exact
+  Promotions promoted;           // a call of a function stands for its body
 
   bool empty() const { return pinned.empty() && promoted.empty(); }
   bool is_pinned(std::string_view node) const;

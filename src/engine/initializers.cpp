@@ -14,10 +14,8 @@ void add_initializer_names(const onnx::SourceGraph& graph, std::set<std::string>
   for (const onnx::StoredTensor& initializer : graph.initializers) names.insert(initializer.name);
   for (const onnx::SourceNode& node : graph.nodes) {
     if (onnx::stored_constant(node)) names.insert(node.outputs[0]);
-    for (const auto& [name, attribute] : node.attributes) {
-      if (const auto* subgraph = std::get_if<onnx::Subgraph>(&attribute))
-        add_initializer_names(**subgraph, names);
-    }
+    for (const onnx::SourceGraph* subgraph : onnx::subgraphs_in(node.attributes))
+      add_initializer_names(*subgraph, names);
   }
 }
 
@@ -32,7 +30,7 @@ void replace_elements(onnx::StoredTensor& initializer, const Tensor& tensor) {
          initializer.name, onnx::name_of(initializer.type), to_string(initializer.shape), onnx::name_of(type),
          to_string(tensor.shape()));
   }
-  initializer.data = tensor;
+  initializer.data = tensor.known_as(tensor.identity());
 }
 
 // Returns whether it found one. Subgraphs are shared with copies of the model, so each is replaced as a

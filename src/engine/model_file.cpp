@@ -22,16 +22,11 @@ constexpr const char* kPrecision = "precision";
 constexpr const char* kDisabled = "disabled";
 constexpr const char* kUntuned = "untuned";
 constexpr const char* kShapes = "shapes";
-constexpr const char* kSeal = "seal";
-constexpr const char* kSegmentSeal = "segment-seal";
+constexpr const char* kBlob = "blob";
 constexpr const char* kPinned = "pinned";
 constexpr const char* kPromotedExact = "promoted-exact";
 constexpr const char* kPromotedRange = "promoted-range";
 constexpr const char* kCustomOperator = "custom-operator";
-
-SectionToWrite text_section(const char* tag, std::string text) {
-  return {tag, {Bytes::from(std::move(text))}};
-}
 
 // A line for each input, in graph order, so that no name needs escaping.
 std::string shapes_text(const Signature& signature, const InputShapes& shapes) {
@@ -51,12 +46,6 @@ InputShapes shapes_from(const Signature& signature, std::string_view text, const
   return shapes;
 }
 
-// The reason is one line, and the name may be any text.
-void add_promotion(std::string_view text, bool exact, Float32Nodes& nodes) {
-  const size_t end = text.find('\n');
-  nodes.promoted[std::string(text.substr(end + 1))] = {std::string(text.substr(0, end)), exact};
-}
-
 SavedBuild saved_build_from(const SectionFile& file, const Signature& signature, const std::string& path) {
   SavedBuild build{.format_version = file.format_version};
   for (const auto& [tag, content] : file.sections) {
@@ -68,12 +57,9 @@ SavedBuild saved_build_from(const SectionFile& file, const Signature& signature,
     if (tag == kCustomOperator) build.custom_operators.emplace(content.view);
     if (tag == kUntuned) build.tuned = false;
     if (tag == kPinned) build.float32.pinned.emplace(content.view);
-    if (tag == kPromotedExact || tag == kPromotedRange)
-      add_promotion(content.view, tag == kPromotedExact, build.float32);
+    read_promotion({tag, content}, build.float32.promoted);
     if (tag == kShapes) build.programs.push_back({shapes_from(signature, content.view, path), {}});
-    if (tag == kSeal && !build.programs.empty()) build.programs.back().seal = content;
-    if (tag == kSegmentSeal && !build.programs.empty())
-      build.programs.back().segment_seals.push_back(content);
+    if (tag == kBlob && !build.programs.empty()) build.programs.back().blobs.push_back(content);
   }
   return build;
 }
@@ -119,24 +105,34 @@ ModelFile read_model_bytes(const Bytes& bytes, const std::string& folder) {
   return {onnx::read_model(bytes, folder), std::nullopt};
 }
 
+// The reason is one line, and the name may be any text.
+void write_promotions(const Promotions& promotions, std::vector<SectionToWrite>& sections) {
+  for (const auto& [name, promotion] : promotions)
+    sections.push_back(
+        text_section(promotion.exact ? kPromotedExact : kPromotedRange, promotion.reason + "\n" + name));
+}
+
+void read_promotion(const Section& section, Promotions& promotions) {
+  if (section.tag != kPromotedExact && section.tag != kPromotedRange) return;
+  const std::string text(section.content.view);
+  const size_t end = text.find('\n');
+  promotions[text.substr(end + 1)] = {text.substr(0, end), section.tag == kPromotedExact};
+}
+
 void write_engine_file(const std::string& path, const onnx::Source& source, const SavedBuild& build) {
   std::vector<SectionToWrite> sections = {
       text_section(kRelease, build.release), text_section(kDeviceKind, build.device_kind),
       text_section(kDeviceName, build.device_name), text_section(kPrecision, build.precision)};
   for (const std::string& name : build.disabled) sections.push_back(text_section(kDisabled, name));
   for (const std::string& pattern : build.float32.pinned) sections.push_back(text_section(kPinned, pattern));
-  for (const auto& [name, promotion] : build.float32.promoted) {
-    sections.push_back(
-        text_section(promotion.exact ? kPromotedExact : kPromotedRange, promotion.reason + "\n" + name));
-  }
+  write_promotions(build.float32.promoted, sections);
   for (const std::string& name : build.custom_operators)
     sections.push_back(text_section(kCustomOperator, name));
   if (!build.tuned) sections.push_back({kUntuned, {}});
   const Signature signature(source);
-  for (const SealedProgram& program : build.programs) {
+  for (const SavedPrograms& program : build.programs) {
     sections.push_back(text_section(kShapes, shapes_text(signature, program.shapes)));
-    sections.push_back({kSeal, {program.seal}});
-    for (const Bytes& seal : program.segment_seals) sections.push_back({kSegmentSeal, {seal}});
+    for (const Bytes& blob : program.blobs) sections.push_back({kBlob, {blob}});
   }
   sections.push_back({kSource, onnx::pack_model(source)});
   write_sections(path, sections);

@@ -11,10 +11,9 @@
 
 namespace outpace {
 
-struct SealedProgram {
-  InputShapes shapes;  // of every input
-  Bytes seal;
-  std::vector<Bytes> segment_seals;  // in place of `seal`, for a model with cuts
+struct SavedPrograms {
+  InputShapes shapes;        // of every input
+  std::vector<Bytes> blobs;  // of its segments, from Program::compiled_blob()
 };
 
 // What an engine file holds besides its model. Names are text, since another release may have written them.
@@ -23,7 +22,7 @@ struct SavedBuild {
   std::string release, device_kind, device_name, precision;
   std::set<std::string> disabled;
   bool tuned = true;
-  std::vector<SealedProgram> programs;
+  std::vector<SavedPrograms> programs;
   Float32Nodes float32;
   std::set<std::string> custom_operators;  // the full names of those that the model uses
 };
@@ -41,6 +40,10 @@ ModelFile read_model_file(const std::string& path);
 
 // The same from memory. External data is looked for under `folder`, and refused if that is empty.
 ModelFile read_model_bytes(const Bytes& bytes, const std::string& folder);
+
+// How an engine file holds promotions. A section with another tag is passed over.
+void write_promotions(const Promotions& promotions, std::vector<SectionToWrite>& sections);
+void read_promotion(const Section& section, Promotions& promotions);
 
 void write_engine_file(const std::string& path, const onnx::Source& source, const SavedBuild& build);
 

@@ -37,6 +37,12 @@ std::string_view name_of(DeviceKind kind) {
   return kind == DeviceKind::cpu ? "cpu" : "cuda";
 }
 
+TacticFilter filter_from_environment() {
+  const std::string text = environment("OUTPACE_TACTIC");
+  if (text.empty()) return {};
+  return [text](int /*step*/, const std::string& tactic) { return tactic.find(text) != std::string::npos; };
+}
+
 DeviceChoice parse_device(std::string_view text) {
   const std::string name = lowercase(text);
   for (const DeviceKind kind : {DeviceKind::automatic, DeviceKind::cpu, DeviceKind::cuda}) {

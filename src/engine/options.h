@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/environment.h"
 #include "engine/float32_nodes.h"
 #include "plan/backend.h"
 
@@ -23,11 +24,15 @@ std::string_view name_of(DeviceKind kind);
 struct DeviceChoice {
   DeviceKind kind = DeviceKind::automatic;
   int ordinal = 0;
+  std::string target = environment("OUTPACE_TARGET");  // an older GPU that this one is to stand in for
 };
 
 // Shapes by input name. The empty name stands for the input of a model that has only one. Those of a call
 // also tell which overridable inputs it gives, so each choice of them has a plan of its own.
 using InputShapes = std::map<std::string, Shape>;
+
+// Passes the tactics whose names contain the text of OUTPACE_TACTIC. It is empty if that is not set.
+TacticFilter filter_from_environment();
 
 // What is left unset comes from the engine file, if the model does, and otherwise from the device.
 struct EngineOptions {
@@ -38,12 +43,13 @@ struct EngineOptions {
   std::set<std::string> disabled;   // among optimization_names()
   bool tune = true;
   DiskCache cache;
-  decltype(BuildOptions::progress) progress;  // only called while the engine is being constructed
-  Float32Nodes float32;                       // an engine file's are added
-  bool check_precision = true;                // for build_checked_engine
-  std::shared_ptr<const Backend> backend;     // if set, it is used and no device is opened
+  Progress progress;                       // only called while the engine is being constructed
+  Float32Nodes float32;                    // an engine file's are added
+  bool check_precision = true;             // for build_engine
+  std::shared_ptr<const Backend> backend;  // if set, it is used and no device is opened
   std::shared_ptr<const onnx::CustomOperators> operators;  // if set, they replace the Source's
   std::optional<uint64_t> seed;  // of the calls' random numbers; without one, they never repeat
+  TacticFilter tactic_filter = filter_from_environment();
 };
 
 // The parsers take any letter case, and fail with the accepted forms.

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "base/error.h"
-#include "engine/pipeline.h"
 
 namespace outpace {
 namespace {
@@ -47,17 +46,17 @@ class Guesser {
 
 // Traces the model with true conditions and, if any was asked for, with false ones.
 void explore(const onnx::Source& source, const InputShapes& shapes, bool guesses_sizes, onnx::Checked checked,
-             const std::function<void(const Path&, onnx::Segment&)>& visit) {
+             const std::function<void(const Path&, onnx::ImportedSegment&)>& visit) {
   for (const bool truth : {true, false}) {
     Guesser guesser(truth, guesses_sizes);
-    Path path(shapes);
+    Path path = first_path(shapes);
     try {
       onnx::trace_model(
           source, shapes,
-          [&](onnx::Segment segment) {
-            visit(path, segment);
+          [&](onnx::ImportedSegment segment) {
             std::optional<onnx::Answers> answers = guesser.answers_to(segment.wiring);
-            if (answers) path.extend(*answers);
+            visit(path, segment);
+            if (answers) path = next_path(path, *answers);
             return answers;
           },
           checked);
@@ -70,41 +69,41 @@ void explore(const onnx::Source& source, const InputShapes& shapes, bool guesses
 
 }  // namespace
 
-void list_cuts(const onnx::Wiring& wiring, int next_step, std::vector<Cut>& cuts) {
+void list_syncs(const onnx::Wiring& wiring, int next_step, std::vector<HostSync>& syncs) {
   const auto add = [&](const Origin& origin, const std::string& reason) {
-    const auto is_same = [&](const Cut& cut) {
-      return cut.origin.name == origin.name && cut.reason == reason;
+    const auto is_same = [&](const HostSync& sync) {
+      return sync.origin.name == origin.name && sync.reason == reason;
     };
-    if (std::ranges::none_of(cuts, is_same)) cuts.push_back({origin, reason, next_step});
+    if (std::ranges::none_of(syncs, is_same)) syncs.push_back({origin, reason, next_step});
   };
   if (wiring.loop) add(*wiring.loop, "it runs a part at a time");
   for (const onnx::Reading& reading : wiring.readings) add(reading.origin, reading.what + " depends on data");
 }
 
 onnx::Checked checked_with(const EngineOptions& options) {
-  return options.disabled.contains(kIndexChecks) ? onnx::Checked::constants : onnx::Checked::all;
+  return switches_without(options.disabled).index_checks ? onnx::Checked::all : onnx::Checked::constants;
 }
 
 Outline outline_of(const onnx::Source& source, const InputShapes& shapes, SegmentStore& store,
                    onnx::Checked checked) {
   Outline outline;
-  explore(source, shapes, false, checked, [&](const Path& path, onnx::Segment& segment) {
-    list_cuts(segment.wiring, 0, outline.cuts);
-    if (outline.cuts.empty())
-      return outline.segments.push_back({"", std::move(segment.graph), std::move(segment.checks)});
+  std::set<Fingerprint> keys;
+  explore(source, shapes, false, checked, [&](const Path& path, onnx::ImportedSegment& segment) {
+    list_syncs(segment.wiring, 0, outline.syncs);
     if (outline.segments.size() == kMostSegments) return;
-    const std::string key = store.add_stage(path, segment)->key;
-    if (!key.empty() && std::ranges::count(outline.segments, key, &OutlinedSegment::key) == 0)
-      outline.segments.push_back({key, std::move(segment.graph), std::move(segment.checks)});
+    const ProgramKey key = store.add_path(path, segment);
+    if (key && keys.insert(*key).second) outline.segments.emplace_back(*key, std::move(segment));
   });
   return outline;
 }
 
-std::vector<Cut> likely_cuts(const onnx::Source& source, const InputShapes& shapes) {
-  std::vector<Cut> cuts;
+std::vector<HostSync> likely_syncs(const onnx::Source& source, const InputShapes& shapes) {
+  std::vector<HostSync> syncs;
   explore(source, shapes, true, onnx::Checked::constants,
-          [&](const Path& /*path*/, const onnx::Segment& segment) { list_cuts(segment.wiring, 0, cuts); });
-  return cuts;
+          [&](const Path& /*path*/, const onnx::ImportedSegment& segment) {
+            list_syncs(segment.wiring, 0, syncs);
+          });
+  return syncs;
 }
 
 }  // namespace outpace

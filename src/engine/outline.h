@@ -3,34 +3,35 @@
 #include <string>
 #include <vector>
 
+#include "engine/options.h"
 #include "engine/segment_store.h"
 
 // What can be said of a model for given shapes, without the values of its inputs.
 namespace outpace {
 
-struct OutlinedSegment {
-  std::string key;
-  Graph graph;
-  RangeChecks checks;
+// Where a run waits for the device, to read back a size or a condition that depends on data.
+struct HostSync {
+  Origin origin;
+  std::string reason;
+  int next_step = 0;
 };
 
-// A model with no cuts has one segment.
 struct Outline {
-  std::vector<OutlinedSegment> segments;  // each once
-  std::vector<Cut> cuts;
+  std::vector<std::pair<Fingerprint, onnx::ImportedSegment>> segments;  // by the keys of their programs
+  std::vector<HostSync> syncs;
 };
 
 onnx::Checked checked_with(const EngineOptions& options);
 
 // The segments that do not depend on a size that is read back: those before the first read, both branches of
-// an If, and the iterations of a loop. Their stages go into the store.
+// an If, and the iterations of a loop. Their paths go into the store.
 Outline outline_of(const onnx::Source& source, const InputShapes& shapes, SegmentStore& store,
                    onnx::Checked checked);
 
-// The cuts on a few paths with made-up sizes and conditions. Other values may lead to further ones.
-std::vector<Cut> likely_cuts(const onnx::Source& source, const InputShapes& shapes);
+// The host syncs on a few paths with made-up sizes and conditions. Other values may lead to further ones.
+std::vector<HostSync> likely_syncs(const onnx::Source& source, const InputShapes& shapes);
 
-// Adds those of a stage that are not listed yet.
-void list_cuts(const onnx::Wiring& wiring, int next_step, std::vector<Cut>& cuts);
+// Adds those of a segment that are not listed yet.
+void list_syncs(const onnx::Wiring& wiring, int next_step, std::vector<HostSync>& syncs);
 
 }  // namespace outpace

@@ -4,29 +4,9 @@
 
 #include "base/error.h"
 #include "base/spelling.h"
-#include "plan/planner.h"
 
 namespace outpace {
 namespace {
-
-constexpr const char* kEpilogues = "epilogues";
-constexpr const char* kInPlaceConcat = "in-place-concat";
-constexpr const char* kFusedAttention = "fused-attention";
-constexpr const char* kAlternation = "alternation";
-
-std::vector<std::string> backend_names() {
-  return {"dependent-launch", "branches", "wgmma",     "libraries",    "split-k",
-          "multicast",        "sliding",  "depthwise", "own-products", "winograd"};
-}
-
-std::set<std::string> those_among(const std::set<std::string>& disabled,
-                                  const std::vector<std::string>& names) {
-  std::set<std::string> found;
-  for (const std::string& name : names) {
-    if (disabled.contains(name)) found.insert(name);
-  }
-  return found;
-}
 
 Plan plan_keeping(const Float32Nodes& nodes, Graph graph, const PlanOptions& options,
                   ConstantCache* constants) {
@@ -52,9 +32,7 @@ PlanTarget target_of(const Backend& backend, Precision precision, Float32Nodes f
 
 std::vector<std::string> optimization_names() {
   std::vector<std::string> names = rewrite_names();
-  names.insert(names.end(), {kEpilogues, kInPlaceConcat, kFusedAttention, kAlternation, kShortReductions,
-                             kTransposes, kIndexChecks});
-  for (std::string& name : backend_names()) names.push_back(std::move(name));
+  for (const Switch& each : kSwitches) names.emplace_back(each.name);
   return names;
 }
 
@@ -71,9 +49,11 @@ void check_optimization_names(const std::set<std::string>& names) {
 Graph optimize_for(Graph imported, const PlanTarget& target, const std::set<std::string>& disabled,
                    std::vector<RewriteNote>* notes) {
   const bool tensor_cores = target.has_tensor_cores && target.options.precision != Precision::fp32;
-  std::set<std::string> rules = those_among(disabled, rewrite_names());
-  if (disabled.contains(kShortReductions)) rules.insert("reduce-as-slices");
-  if (disabled.contains(kTransposes)) {
+  const Switches switches = switches_without(disabled);
+  std::set<std::string> rules = disabled;
+  for (const Switch& each : kSwitches) rules.erase(each.name);
+  if (!switches.short_reductions) rules.insert("reduce-as-slices");
+  if (!switches.transposes) {
     rules.insert({"merge-rearrangements", "permute-after-map", "permute-after-concat", "permute-after-pad",
                   "permute-after-reduce", "rearrangement-after-map"});
   }
@@ -81,25 +61,30 @@ Graph optimize_for(Graph imported, const PlanTarget& target, const std::set<std:
                   {.tensor_cores = tensor_cores,
                    .disabled = rules,
                    .constants = target.constants,
-                   .flexible = target.flexible},
+                   .defers_shape_constants = target.defers_shape_constants},
                   notes);
 }
 
 Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<std::string>& disabled) {
+  const Switches switches = switches_without(disabled);
   PlanOptions options = target.options;
-  if (disabled.contains(kEpilogues)) options.fuse_epilogues = false;
-  if (disabled.contains(kInPlaceConcat)) options.write_in_place = false;
-  if (disabled.contains(kFusedAttention)) options.widest_attention = 0;
-  if (disabled.contains(kAlternation)) options.cache_bytes = INT64_MAX;
-  if (disabled.contains(kShortReductions)) options.fuse_short_reductions = false;
-  if (disabled.contains(kTransposes)) options.fuse_transposes = false;
+  if (!switches.epilogues) options.fuse_epilogues = false;
+  if (!switches.in_place_concat) options.write_in_place = false;
+  if (!switches.fused_attention) options.widest_attention = 0;
+  if (!switches.alternation) options.cache_bytes = INT64_MAX;
+  if (!switches.short_reductions) options.fuse_short_reductions = false;
+  if (!switches.transposes) options.fuse_transposes = false;
   if (target.float32.empty() || options.precision == Precision::fp32)
     return make_plan(optimized, options, target.constants);
   return plan_keeping(target.float32, optimized, options, target.constants);
 }
 
-std::set<std::string> disabled_in_backend(const std::set<std::string>& disabled) {
-  return those_among(disabled, backend_names());
+std::set<std::string> disabled_in(Switch::Stage stage, const std::set<std::string>& disabled) {
+  std::set<std::string> found;
+  for (const Switch& each : kSwitches) {
+    if (each.stage == stage && disabled.contains(each.name)) found.insert(each.name);
+  }
+  return found;
 }
 
 }  // namespace outpace

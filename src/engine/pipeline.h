@@ -16,17 +16,11 @@ struct PlanTarget {
   PlanOptions options;
   bool has_tensor_cores = false;
   Float32Nodes float32;
-  ConstantCache* constants = nullptr;  // shared by the builds of one engine
-  bool flexible = false;               // the shapes were not declared
+  ConstantCache* constants = nullptr;   // shared by the builds of one engine
+  bool defers_shape_constants = false;  // as in OptimizeOptions
 };
 
 PlanTarget target_of(const Backend& backend, Precision precision, Float32Nodes float32 = {});
-
-// Disabling one of these keeps each such node as a step of its own, as an engine of layers would.
-constexpr const char* kShortReductions = "short-reductions";
-constexpr const char* kTransposes = "transposes";
-
-constexpr const char* kIndexChecks = "index-checks";
 
 // Everything that can be switched off by name: rewrites, then choices of the planner and the back ends.
 std::vector<std::string> optimization_names();
@@ -39,6 +33,6 @@ void check_optimization_names(const std::set<std::string>& names);
 Graph optimize_for(Graph imported, const PlanTarget& target, const std::set<std::string>& disabled,
                    std::vector<RewriteNote>* notes = nullptr);
 Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<std::string>& disabled);
-std::set<std::string> disabled_in_backend(const std::set<std::string>& disabled);
+std::set<std::string> disabled_in(Switch::Stage stage, const std::set<std::string>& disabled);
 
 }  // namespace outpace

@@ -25,9 +25,4 @@ Tensor RandomKeys::next(Draws draws) {
   return onnx::random_key(seed_ ? *seed_ : seed_from_system(), calls_++);
 }
 
-std::vector<Tensor> inputs_for_plan(const Plan& plan, std::vector<Tensor> inputs) {
-  if (takes_random_key(plan, inputs.size())) inputs.push_back(onnx::fixed_random_key());
-  return inputs;
-}
-
 }  // namespace outpace

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "plan/plan.h"
+#include "base/tensor.h"
 
 namespace outpace {
 
@@ -22,11 +22,5 @@ class RandomKeys {
   std::optional<uint64_t> seed_;
   std::atomic<uint64_t> calls_ = 0;
 };
-
-// Of the plan of a whole model, which is given so many inputs. The key follows them.
-inline bool takes_random_key(const Plan& plan, size_t inputs) { return plan.inputs.size() > inputs; }
-
-// What that plan takes for the model's `inputs`, with the fixed key.
-std::vector<Tensor> inputs_for_plan(const Plan& plan, std::vector<Tensor> inputs);
 
 }  // namespace outpace

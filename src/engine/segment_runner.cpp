@@ -2,133 +2,134 @@
 
 #include <unordered_map>
 
-#include "base/error.h"
 #include "base/interruption.h"
 
 namespace outpace {
 
-// One run. It follows the stages that the engine remembers for as long as it can. Where they end, the
-// importer catches up with the answers so far, and then supplies the remaining segments.
+// One call. It follows the segments that the engine remembers for as long as it can. Where they end, the
+// importer catches up with the answers so far, and then supplies the rest.
 class SegmentRunner::Run {
  public:
-  Run(SegmentRunner& runner, InputShapes shapes, Queue& queue, const OutputAllocator& allocate)
-      : runner_(runner), shapes_(std::move(shapes)), path_(shapes_), queue_(queue), allocate_(allocate) {}
+  // A call gives either host tensors, or device tensors and a queue.
+  Run(SegmentRunner& runner, std::span<const Tensor> inputs) : runner_(runner), host_inputs_(inputs) {}
+  Run(SegmentRunner& runner, std::span<const DeviceTensor> inputs, Queue& queue,
+      const OutputAllocator& allocate)
+      : runner_(runner), device_inputs_(inputs), callers_queue_(&queue), allocate_(&allocate) {}
 
-  void set_input(onnx::Slot slot, const DeviceTensor& tensor) { slots_[slot] = tensor; }
-  void set_host_inputs(std::span<const Tensor> tensors) { host_inputs_ = tensors; }
-
-  std::vector<DeviceTensor> outputs() && {
-    if (!follow_known_stages()) import_the_rest();
-    return std::move(outputs_);
-  }
-
- private:
-  bool follow_known_stages() {
-    while (const std::shared_ptr<const Stage> stage = runner_.engine_.segments().find_stage(path_)) {
-      const Prepared* prepared = stage->key.empty() ? nullptr : runner_.find_prepared(stage->key);
-      if (prepared == nullptr && !stage->key.empty()) return false;
-      history_.push_back(execute(*stage, prepared));
-      if (stage->wiring.is_last) return true;
-    }
-    return false;
-  }
-
-  void import_the_rest() {
+  void complete(const InputShapes& shapes) {
     const Engine& engine = runner_.engine_;
-    size_t replayed = 0;
-    const auto take_over = [&](onnx::Segment segment) {
-      if (replayed < history_.size()) return std::optional(history_[replayed++]);
-      const std::shared_ptr<const Stage> stage = engine.segments().add_stage(path_, segment);
-      const Prepared* prepared = stage->key.empty() ? nullptr : runner_.find_prepared(stage->key);
-      if (prepared == nullptr && !stage->key.empty())
-        prepared =
-            &runner_.prepared_.insert(stage->key, engine.program_for_segment(stage->key, std::move(segment)));
-      return std::optional(execute(*stage, prepared));
-    };
-    onnx::trace_model(engine.source(), shapes_, take_over, checked_with(engine.options()));
-  }
-
-  onnx::Answers execute(const Stage& stage, const Prepared* prepared) {
-    // A run on host tensors waits in the end anyway, and must not get far ahead of a GPU if it is to stop.
-    constexpr int kMostStagesAhead = 16;
-    if (!host_inputs_.empty() && ++stages_run_ % kMostStagesAhead == 0) queue_.finish();
-    check_interruption();
-    const onnx::Wiring& wiring = stage.wiring;
-    std::vector<DeviceTensor> inputs;
-    if (prepared != nullptr) {
-      const Plan& plan = prepared->program->plan();
-      for (const onnx::SegmentInput& input : wiring.inputs)
-        inputs.push_back(fetch(input, plan.inputs[inputs.size()]));
-      std::vector<DeviceTensor> results = allocate_results(plan, wiring.is_last);
-      prepared->context->enqueue(inputs, results, queue_);
-      for (size_t port = 0; port < wiring.outputs.size(); ++port)
-        slots_[wiring.outputs[port]] = results[port];
-      if (wiring.is_last) outputs_ = std::move(results);
+    path_ = first_path(shapes);
+    std::vector<onnx::Answers> history;
+    while (const std::optional<Segment> segment = engine.find_segment(path_)) {
+      onnx::Answers answers = execute(*segment);
+      if (segment->wiring->is_last) return;
+      history.push_back(std::move(answers));
     }
-    onnx::Answers answers = read_back(wiring.readings);
-    for (const onnx::Slot slot : wiring.released) slots_.erase(slot);
-    path_.extend(answers);
-    if (runner_.observer_)
-      runner_.observer_(stage, prepared != nullptr ? prepared->program : nullptr, inputs, answers);
-    return answers;
-  }
-
-  // An input from the host goes to the device when a segment first needs it.
-  DeviceTensor fetch(const onnx::SegmentInput& input, const TensorInfo& info) {
-    if (input.is_random_key) return random_key();
-    if (input.known) return runner_.to_device(*input.known, queue_);
-    if (input.slot < std::ssize(host_inputs_) && !slots_.contains(input.slot))
-      slots_[input.slot] = runner_.to_device(host_inputs_[input.slot], queue_);
-    const std::shared_ptr<std::byte>& whole = slots_.at(input.slot).data;
-    return {info.dtype, info.shape, {whole, whole.get() + input.offset}};
-  }
-
-  const DeviceTensor& random_key() {
-    if (!random_key_)
-      random_key_ = runner_.to_device(runner_.engine_.random_keys().next(runner_.draws_), queue_);
-    return *random_key_;
-  }
-
-  std::vector<DeviceTensor> allocate_results(const Plan& plan, bool is_last) {
-    if (!is_last || !allocate_) return allocate_outputs(plan, queue_, {});
-    return allocate_outputs(plan, queue_, [&](int port, const TensorInfo& info) {
-      return allocate_(port, {runner_.engine_.source().graph.outputs[port].name, info.dtype, info.shape});
+    size_t replayed = 0;
+    engine.trace(shapes, [&](onnx::ImportedSegment imported) {
+      if (replayed < history.size()) return history[replayed++];
+      return execute(engine.add_segment(path_, std::move(imported)));
     });
   }
 
-  // Answers are copies, since stages keep them and the caller may change its inputs.
+  std::vector<Tensor> host_outputs;
+  std::vector<DeviceTensor> device_outputs;
+
+ private:
+  Queue& queue() { return callers_queue_ != nullptr ? *callers_queue_ : runner_.own_queue(); }
+  bool is_on_host(onnx::Slot slot) const { return slot < std::ssize(host_inputs_); }
+
+  onnx::Answers execute(const Segment& segment) {
+    // A run on host tensors waits in the end anyway, and must not get far ahead of a GPU if it is to stop.
+    constexpr int kMostSegmentsAhead = 16;
+    if (callers_queue_ == nullptr && ++segments_run_ % kMostSegmentsAhead == 0) queue().finish();
+    check_interruption();
+    const onnx::Wiring& wiring = *segment.wiring;
+    const auto is_input_on_host = [&](const onnx::SegmentInput& input) { return is_on_host(input.slot); };
+    std::vector<DeviceTensor> inputs;
+    if (callers_queue_ == nullptr && wiring.is_last && std::ranges::all_of(wiring.inputs, is_input_on_host)) {
+      run_from_host(segment);
+    } else if (segment.program) {
+      inputs = enqueue(segment);
+    }
+    onnx::Answers answers = read_back(wiring.readings);
+    for (const onnx::Slot slot : wiring.released) slots_.erase(slot);
+    if (!wiring.is_last) path_ = next_path(path_, answers);
+    if (runner_.observer_) runner_.observer_(segment, inputs, answers);
+    return answers;
+  }
+
+  // A context copies host tensors faster than a queue does.
+  void run_from_host(const Segment& segment) {
+    std::vector<Tensor> inputs;
+    for (const onnx::SegmentInput& input : segment.wiring->inputs) inputs.push_back(host_tensor(input));
+    host_outputs = allocate_outputs(segment.program->plan());
+    runner_.context_of(segment.program).run(inputs, host_outputs);
+  }
+
+  // Returns the segment's inputs.
+  std::vector<DeviceTensor> enqueue(const Segment& segment) {
+    const onnx::Wiring& wiring = *segment.wiring;
+    const Plan& plan = segment.program->plan();
+    std::vector<DeviceTensor> inputs;
+    inputs.reserve(wiring.inputs.size());
+    for (const onnx::SegmentInput& input : wiring.inputs) {
+      const TensorInfo& info = plan.inputs[inputs.size()];
+      const std::shared_ptr<std::byte> whole =
+          input.slot < 0 ? runner_.to_device(host_tensor(input), queue()).data : memory_of(input.slot);
+      inputs.push_back({info.dtype, info.shape, {whole, whole.get() + input.offset}});
+    }
+    Context& context = runner_.context_of(segment.program);
+    std::vector<DeviceTensor> results = allocate_outputs(plan, queue(), wiring.is_last ? allocate_ : nullptr);
+    context.enqueue(inputs, results, queue());
+    for (size_t port = 0; port < wiring.outputs.size(); ++port)
+      slots_[wiring.outputs[port]] = results[port].data;
+    if (wiring.is_last) device_outputs = std::move(results);
+    return inputs;
+  }
+
+  const Tensor& host_tensor(const onnx::SegmentInput& input) {
+    if (!input.is_random_key) return input.known ? *input.known : host_inputs_[input.slot];
+    if (!random_key_) random_key_ = runner_.engine_.random_keys().next(runner_.draws_);
+    return *random_key_;
+  }
+
+  // An input from the host goes to the device when a segment first needs it.
+  const std::shared_ptr<std::byte>& memory_of(onnx::Slot slot) {
+    if (slot < std::ssize(device_inputs_)) return device_inputs_[slot].data;
+    if (is_on_host(slot) && !slots_.contains(slot))
+      slots_[slot] = runner_.to_device(host_inputs_[slot], queue()).data;
+    return slots_.at(slot);
+  }
+
+  // Answers are copies, since the engine keeps them and the caller may change its inputs.
   onnx::Answers read_back(const std::vector<onnx::Reading>& readings) {
     onnx::Answers answers;
     bool waits = false;
     for (const onnx::Reading& reading : readings) {
       const Tensor& answer = answers.emplace_back(reading.dtype, reading.shape);
-      if (reading.slot < std::ssize(host_inputs_)) {
+      if (is_on_host(reading.slot)) {
         std::copy_n(host_inputs_[reading.slot].bytes(), answer.byte_size(), answer.bytes());
       } else {
-        queue_.copy(answer.bytes(), slots_.at(reading.slot).data.get(), answer.byte_size());
+        queue().copy(answer.bytes(), memory_of(reading.slot).get(), answer.byte_size());
         waits = true;
       }
     }
-    if (waits) queue_.finish();
+    if (waits) queue().finish();
     if (waits && runner_.faults_ != nullptr) runner_.faults_->check_call_so_far();
     return answers;
   }
 
   SegmentRunner& runner_;
-  InputShapes shapes_;
-  Path path_;
-  Queue& queue_;
-  const OutputAllocator& allocate_;
   std::span<const Tensor> host_inputs_;
-  std::unordered_map<onnx::Slot, DeviceTensor> slots_;
-  std::optional<DeviceTensor> random_key_;
-  std::vector<onnx::Answers> history_;
-  std::vector<DeviceTensor> outputs_;
-  int64_t stages_run_ = 0;
+  std::span<const DeviceTensor> device_inputs_;
+  Queue* callers_queue_ = nullptr;
+  const OutputAllocator* allocate_ = nullptr;
+  Path path_;
+  std::unordered_map<onnx::Slot, std::shared_ptr<std::byte>> slots_;
+  std::optional<Tensor> random_key_;
+  int64_t segments_run_ = 0;
 };
-
-SegmentRunner::SegmentRunner(const Engine& engine, Observer observer, FaultWatch* faults, Draws draws)
-    : engine_(engine), observer_(std::move(observer)), faults_(faults), draws_(draws), prepared_(faults) {}
 
 Queue& SegmentRunner::own_queue() {
   if (!queue_) queue_ = engine_.backend().make_queue(std::nullopt);
@@ -150,29 +151,27 @@ Tensor SegmentRunner::to_host(const DeviceTensor& tensor, Queue& queue) const {
   return copy;
 }
 
-const Prepared* SegmentRunner::find_prepared(const std::string& key) {
-  if (const Prepared* found = prepared_.find(key)) return found;
-  std::shared_ptr<const Program> program = engine_.segments().find_program(key);
-  return program ? &prepared_.insert(key, std::move(program)) : nullptr;
+Context& SegmentRunner::context_of(const std::shared_ptr<const Program>& program) {
+  if (const auto* found = contexts_.find(program.get())) return *found->second;
+  std::unique_ptr<Context> context = program->make_context_in(workspace_);
+  if (faults_ != nullptr) faults_->watch(*context);
+  return *contexts_.insert(program.get(), {program, std::move(context)}, bytes_to_keep(*program)).second;
 }
 
-std::vector<Tensor> SegmentRunner::run(const std::vector<Tensor>& inputs, std::optional<InputShapes> shapes) {
-  Queue& queue = own_queue();
-  const OutputAllocator by_the_queue;
-  Run run(*this, shapes ? std::move(*shapes) : engine_.signature().shapes_of(inputs), queue, by_the_queue);
-  run.set_host_inputs(inputs);
-  std::vector<Tensor> outputs;
-  for (const DeviceTensor& output : std::move(run).outputs()) outputs.push_back(to_host(output, queue));
-  queue.finish();
-  return outputs;
+std::vector<Tensor> SegmentRunner::run(const std::vector<Tensor>& inputs, const InputShapes& shapes) {
+  Run run(*this, inputs);
+  run.complete(shapes);
+  for (const DeviceTensor& output : run.device_outputs) run.host_outputs.push_back(to_host(output, *queue_));
+  if (!run.device_outputs.empty()) queue_->finish();
+  return std::move(run.host_outputs);
 }
 
-std::vector<DeviceTensor> SegmentRunner::enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
-                                                 const OutputAllocator& allocate,
-                                                 std::optional<InputShapes> shapes) {
-  Run run(*this, shapes ? std::move(*shapes) : engine_.signature().shapes_of(inputs), queue, allocate);
-  for (onnx::Slot slot = 0; slot < std::ssize(inputs); ++slot) run.set_input(slot, inputs[slot]);
-  return std::move(run).outputs();
+std::vector<DeviceTensor> SegmentRunner::enqueue(const std::vector<DeviceTensor>& inputs,
+                                                 const InputShapes& shapes, Queue& queue,
+                                                 const OutputAllocator& allocate) {
+  Run run(*this, inputs, queue, allocate);
+  run.complete(shapes);
+  return std::move(run.device_outputs);
 }
 
 }  // namespace outpace

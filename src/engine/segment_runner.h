@@ -1,34 +1,26 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <span>
-#include <vector>
-
-#include "engine/context_cache.h"
 #include "engine/engine.h"
+#include "engine/fault_watch.h"
 #include "engine/outputs.h"
 
 namespace outpace {
 
-// Runs a model with cuts, a segment at a time. It belongs to one thread at a time, and the engine outlives
-// it.
+// Runs a model, a segment at a time. It belongs to one thread at a time, and the engine outlives it.
 class SegmentRunner {
  public:
-  // Sees each stage after it ran. The program is null if it had nothing to compute.
-  using Observer = std::function<void(const Stage&, const std::shared_ptr<const Program>&,
-                                      std::span<const DeviceTensor> inputs, const onnx::Answers&)>;
+  // Sees each segment after it ran, with its inputs if those were on the device, and what was read back.
+  using Observer = std::function<void(const Segment&, std::span<const DeviceTensor>, const onnx::Answers&)>;
 
   // Without `faults`, a run goes on whatever its checks find.
   explicit SegmentRunner(const Engine& engine, Observer observer = {}, FaultWatch* faults = nullptr,
-                         Draws draws = Draws::fixed);
+                         Draws draws = Draws::fixed)
+      : engine_(engine), observer_(std::move(observer)), faults_(faults), draws_(draws) {}
 
-  // Both take the inputs in graph order and in the model's types, with the overridden ones last. They need
-  // `shapes` only to tell which those are.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs, std::optional<InputShapes> shapes = {});
-  std::vector<DeviceTensor> enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
-                                    const OutputAllocator& allocate = {},
-                                    std::optional<InputShapes> shapes = {});
+  // Both take the inputs in graph order and in the model's types, with the overridden ones last.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, const InputShapes& shapes);
+  std::vector<DeviceTensor> enqueue(const std::vector<DeviceTensor>& inputs, const InputShapes& shapes,
+                                    Queue& queue, const OutputAllocator& allocate = {});
 
   Queue& own_queue();
   DeviceTensor to_device(const Tensor& tensor, Queue& queue) const;  // on the CPU it shares the elements
@@ -37,14 +29,16 @@ class SegmentRunner {
  private:
   class Run;
 
-  const Prepared* find_prepared(const std::string& key);
+  Context& context_of(const std::shared_ptr<const Program>& program);
 
   const Engine& engine_;
   Observer observer_;
   FaultWatch* faults_;
   Draws draws_;
   std::unique_ptr<Queue> queue_;
-  ContextCache<std::string> prepared_;
+  Workspace workspace_;  // of all the contexts
+  LruCache<const Program*, std::pair<std::shared_ptr<const Program>, std::unique_ptr<Context>>> contexts_{
+      kRecentPrograms, kRecentBytes};
 };
 
 }  // namespace outpace

@@ -1,13 +1,9 @@
 #include "engine/segment_store.h"
 
-#include <fmt/core.h>
-
-#include "base/hash.h"
+#include "ir/custom_call.h"
 
 namespace outpace {
 namespace {
-
-constexpr size_t kRecentStages = 1 << 16;
 
 int64_t bytes_of(const onnx::Wiring& wiring) {
   auto bytes = static_cast<int64_t>(wiring.inputs.size() * sizeof(onnx::SegmentInput) +
@@ -18,51 +14,46 @@ int64_t bytes_of(const onnx::Wiring& wiring) {
 
 }  // namespace
 
-Path::Path(const InputShapes& shapes) {
-  for (const auto& [name, shape] : shapes)
-    key_ += fmt::format("{} {} {} ", name.size(), name, to_string(shape));
-  key_ = digest(key_);
+int64_t bytes_to_keep(const Program& program) {
+  constexpr int64_t kBytesOfAStep = 16 << 10;
+  return program.summary().weight_bytes_prepared + kBytesOfAStep * std::ssize(program.plan().steps);
 }
 
-void Path::extend(const onnx::Answers& answers) {
-  for (const Tensor& answer : answers) key_.append(answer.data<char>(), answer.byte_size());
-  key_ = digest(key_);
-}
-
-SegmentStore::SegmentStore(const onnx::Source& source)
-    : source_(source), stages_(kRecentStages), recent_(kRecentPrograms) {}
-
-std::shared_ptr<const Stage> SegmentStore::find_stage(const Path& path) {
+std::optional<Segment> SegmentStore::find(const Path& path) {
   const std::lock_guard lock(lock_);
-  const auto* found = stages_.find(path.key());
-  return found != nullptr ? *found : nullptr;
+  const auto* found = paths_.find(path);
+  if (found == nullptr) return std::nullopt;
+  const auto& [wiring, key] = *found;
+  Segment segment{wiring, key ? find_program(*key) : nullptr};
+  return segment.program || !key ? std::optional(std::move(segment)) : std::nullopt;
 }
 
-std::shared_ptr<const Stage> SegmentStore::add_stage(const Path& path, const onnx::Segment& segment) {
-  std::call_once(keys_made_, [&] { keys_.emplace(source_); });
-  auto stage = std::make_shared<const Stage>(
-      Stage{segment.wiring, segment.graph.outputs.empty() ? "" : keys_->of(segment.graph)});
+ProgramKey SegmentStore::add_path(const Path& path, const onnx::ImportedSegment& segment) {
+  const auto& [nodes, inputs, outputs, origins] = segment.graph;
+  const ProgramKey key =
+      outputs.empty() ? ProgramKey() : fingerprint_of(nodes, inputs, outputs, origins, segment.checks);
   const std::lock_guard lock(lock_);
-  stages_.insert(path.key(), stage, bytes_of(stage->wiring));
-  return stage;
+  auto& entry =
+      paths_.insert(path, {std::make_shared<onnx::Wiring>(segment.wiring), key}, bytes_of(segment.wiring));
+  return entry.second = key;
 }
 
-std::shared_ptr<const Program> SegmentStore::find_program(const std::string& key) {
+std::shared_ptr<const Program> SegmentStore::find_program(const Fingerprint& key) {
   const std::lock_guard lock(lock_);
-  if (const auto kept = kept_.find(key); kept != kept_.end()) return kept->second;
+  if (const auto declared = declared_.find(key); declared != declared_.end()) return declared->second;
   const auto* found = recent_.find(key);
   return found != nullptr ? *found : nullptr;
 }
 
-void SegmentStore::add_program(const std::string& key, std::shared_ptr<const Program> program) {
-  const int64_t bytes = bytes_to_keep(program.get());
+void SegmentStore::add_program(const Fingerprint& key, std::shared_ptr<const Program> program,
+                               bool is_declared) {
+  const int64_t bytes = bytes_to_keep(*program);
   const std::lock_guard lock(lock_);
-  recent_.insert(key, std::move(program), bytes);
-}
-
-void SegmentStore::keep_program(const std::string& key, std::shared_ptr<const Program> program) {
-  const std::lock_guard lock(lock_);
-  kept_[key] = std::move(program);
+  if (is_declared) {
+    declared_[key] = std::move(program);
+  } else {
+    recent_.insert(key, std::move(program), bytes);
+  }
 }
 
 }  // namespace outpace

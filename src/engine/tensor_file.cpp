@@ -23,14 +23,15 @@ bool is_positional_key(std::string_view key) {
   return key.starts_with(kPrefix) && key.find_first_not_of("0123456789", kPrefix.size()) == key.npos;
 }
 
-std::vector<NamedTensor> arrays_in(const std::vector<ZipMember>& members,
-                                   const std::vector<std::string>& names, std::vector<std::string>& unused) {
+std::vector<NamedTensor> arrays_in(const ZipArchive& archive, const std::vector<std::string>& names,
+                                   std::vector<std::string>& unused) {
   std::vector<NamedTensor> arrays;
-  for (const ZipMember& member : members) {
-    if (!member.name.ends_with(kNpyEnding)) continue;
-    const std::string key(member.name.substr(0, member.name.size() - kNpyEnding.size()));
+  const std::vector<std::string>& members = archive.names();
+  for (size_t index = 0; index < members.size(); ++index) {
+    if (!members[index].ends_with(kNpyEnding)) continue;
+    const std::string key = members[index].substr(0, members[index].size() - kNpyEnding.size());
     if (is_among(key, names) || is_positional_key(key) || members.size() == 1) {
-      arrays.push_back({key, parse_npy(unpack(member).view)});
+      arrays.push_back({key, parse_npy(archive.unpack(index).view)});
     } else {
       unused.push_back(key);
     }
@@ -48,7 +49,7 @@ std::string guess_for(const std::vector<std::string>& unused, const std::vector<
 
 std::vector<NamedTensor> parse_npz(std::string_view bytes, const std::vector<std::string>& names,
                                    std::vector<std::string>& unused) {
-  std::vector<NamedTensor> arrays = arrays_in(zip_members(bytes), names, unused);
+  std::vector<NamedTensor> arrays = arrays_in(ZipArchive(bytes), names, unused);
   if (!arrays.empty()) return arrays;
   if (unused.empty()) fail(ErrorKind::bad_input, "{}", onnx::why_not_a_tensor(bytes));
   fail(ErrorKind::bad_input,

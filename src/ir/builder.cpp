@@ -5,13 +5,9 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/hash.h"
 
 namespace outpace {
 namespace {
-
-// Larger constants are equal only if they share their elements, so weights are never read.
-constexpr int64_t kMaxComparedBytes = 4096;
 
 uint64_t mixed(uint64_t hash, uint64_t value) {
   hash = (hash ^ value) * 0x9E3779B97F4A7C15U;
@@ -24,21 +20,12 @@ uint64_t mixed(uint64_t hash, const std::vector<T>& values) {
   return mixed(hash, values.size());
 }
 
-std::string_view content_of(const Tensor& tensor) {
-  return {tensor.data<char>(), static_cast<size_t>(tensor.byte_size())};
-}
-
 // Only the attributes that often tell apart many nodes of the same inputs and shape.
 uint64_t hash_attributes(const Attributes& attributes) {
   if (const auto* op = std::get_if<Op>(&attributes)) return static_cast<uint64_t>(*op);
   if (const auto* slice = std::get_if<Slice>(&attributes)) return mixed(0, slice->starts);
   const auto* tensor = std::get_if<Tensor>(&attributes);
-  if (tensor == nullptr) return 0;
-  if (tensor->byte_size() > kMaxComparedBytes) return reinterpret_cast<uintptr_t>(tensor->bytes());
-  // The beginning tells apart most constants, but not masks, which begin with one number repeated.
-  constexpr size_t kSampledBytes = 64;
-  const std::string_view content = content_of(*tensor), sample = content.substr(0, kSampledBytes);
-  return hash_bytes(content.substr(sample.size()).starts_with(sample) ? content : sample);
+  return tensor != nullptr ? tensor->identity().low : 0;
 }
 
 uint64_t hash_node(const Node& node) {
@@ -51,10 +38,7 @@ bool same(const T& left, const T& right) {
   return left == right;
 }
 
-bool same(const Tensor& left, const Tensor& right) {
-  return left.bytes() == right.bytes() ||
-         (left.byte_size() <= kMaxComparedBytes && content_of(left) == content_of(right));
-}
+bool same(const Tensor& left, const Tensor& right) { return left.identity() == right.identity(); }
 
 bool same_node(const Node& left, const Node& right) {
   const auto same_attributes = [&]<typename T>(const T& attributes) {
@@ -91,8 +75,8 @@ Value Builder::input(std::string name, DType dtype, Shape shape) {
   return value;
 }
 
-Value Builder::constant(Tensor tensor) {
-  return add({Kind::constant, tensor.dtype(), tensor.shape(), {}, std::move(tensor)});
+Value Builder::constant(const Tensor& tensor) {
+  return add({Kind::constant, tensor.dtype(), tensor.shape(), {}, tensor.known_as(tensor.identity())});
 }
 
 Value Builder::scalar(DType dtype, double value) { return constant(Tensor::of(dtype, {}, {value})); }

@@ -29,7 +29,7 @@ struct Value {
 class Builder {
  public:
   Value input(std::string name, DType dtype, Shape shape);
-  Value constant(Tensor tensor);
+  Value constant(const Tensor& tensor);
   Value scalar(DType dtype, double value);  // rank 0
   Value add(Node node);  // unchecked; the node keeps its own origins and gains the current ones
   void output(std::string name, Value value);

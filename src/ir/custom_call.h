@@ -39,6 +39,7 @@ class CustomCall {
 
   // Two calls with the same identity compute the same function of their inputs.
   std::string identity;
+  const std::string& fingerprint_fields() const { return identity; }
 };
 
 // One Value for each of the call's results.

@@ -5,8 +5,8 @@
 
 #include "base/stopwatch.h"
 #include "build/sample_inputs.h"
-#include "engine/chained_program.h"
 #include "engine/execution_context.h"
+#include "measure/recorded_run.h"
 
 namespace outpace {
 namespace {
@@ -37,107 +37,88 @@ int runs_within(double seconds, double seconds_per_run, int fewest, int most) {
   return static_cast<int>(std::clamp<double>(runs, fewest, most));
 }
 
-// Measures the phases of one context on one set of tensors.
-class Timer {
- public:
-  Timer(Context& context, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs)
-      : context_(context), inputs_(inputs), outputs_(outputs) {}
+// Runs batches for about `seconds`, each sized by the time that the last one took.
+Distribution time_compute(Timer& timer, double seconds, int fewest) {
+  const Stopwatch stopwatch;
+  std::vector<double> samples;
+  int runs = fewest;
+  while (runs >= fewest && samples.size() < kMostSamples) {
+    const double start = stopwatch.seconds();
+    const std::vector<double> batch = timer.time_compute(runs);
+    samples.insert(samples.end(), batch.begin(), batch.end());
+    const double now = stopwatch.seconds(), seconds_per_run = (now - start) / runs;
+    const int most = runs_within(kLongestBatchSeconds, seconds_per_run, fewest, kLargestBatch);
+    runs = runs_within(seconds - now, seconds_per_run, 0, most);
+  }
+  return distribution_of(std::move(samples));
+}
 
-  // Runs batches for about `seconds`, each sized by the time that the last one took.
-  Distribution time_compute(double seconds, int fewest) {
-    const Stopwatch stopwatch;
+void time_latency(Timer& timer, double seconds, Benchmark& result) {
+  const Stopwatch stopwatch;
+  std::vector<RunTiming> timings;
+  while (timings.size() < kFewestSamples ||
+         (stopwatch.seconds() < seconds && timings.size() < kMostSamples)) {
+    timings.push_back(timer.time_call());
+  }
+  const auto column = [&](double RunTiming::*field) {
     std::vector<double> samples;
-    int runs = fewest;
-    while (runs >= fewest && samples.size() < kMostSamples) {
-      const double start = stopwatch.seconds();
-      const std::vector<double> batch = context_.time_compute(runs);
-      samples.insert(samples.end(), batch.begin(), batch.end());
-      const double now = stopwatch.seconds(), seconds_per_run = (now - start) / runs;
-      const int most = runs_within(kLongestBatchSeconds, seconds_per_run, fewest, kLargestBatch);
-      runs = runs_within(seconds - now, seconds_per_run, 0, most);
-    }
+    samples.reserve(timings.size());
+    for (const RunTiming& timing : timings) samples.push_back(timing.*field);
     return distribution_of(std::move(samples));
-  }
+  };
+  result.copy_in = column(&RunTiming::copy_in);
+  result.copy_out = column(&RunTiming::copy_out);
+  result.enqueue = column(&RunTiming::enqueue);
+  result.latency = column(&RunTiming::latency);
+}
 
-  void time_latency(double seconds, Benchmark& result) {
-    const Stopwatch stopwatch;
-    std::vector<RunTiming> timings;
-    while (timings.size() < kFewestSamples ||
-           (stopwatch.seconds() < seconds && timings.size() < kMostSamples)) {
-      timings.push_back(context_.run(inputs_, outputs_));
-    }
-    const auto column = [&](double RunTiming::*field) {
-      std::vector<double> samples;
-      samples.reserve(timings.size());
-      for (const RunTiming& timing : timings) samples.push_back(timing.*field);
-      return distribution_of(std::move(samples));
-    };
-    result.copy_in = column(&RunTiming::copy_in);
-    result.copy_out = column(&RunTiming::copy_out);
-    result.enqueue = column(&RunTiming::enqueue);
-    result.latency = column(&RunTiming::latency);
-  }
-
-  // Needs the latency. A slow model gets one long batch rather than several short ones.
-  void time_pipeline(double seconds, Benchmark& result) {
-    const int runs = runs_within(seconds, result.latency.mean / 1e3, kFewestSamples, kMostSamples);
-    const int batches = std::clamp(runs / kFewestPipelined, 1, kPipelineBatches);
-    const int runs_per_batch = runs / batches;
-    std::vector<double> samples(batches);
-    for (double& sample : samples) sample = context_.time_pipeline(runs_per_batch) * 1e3 / runs_per_batch;
-    result.pipelined = distribution_of(std::move(samples));
-    result.throughput = result.pipelined.median > 0 ? 1e3 / result.pipelined.median : 0;
-  }
-
- private:
-  Context& context_;
-  const std::vector<Tensor>& inputs_;
-  const std::vector<Tensor>& outputs_;
-};
-
-Benchmark describe(const std::string& name, const Engine& engine, const Program& program) {
-  Benchmark result{.model = name,
-                   .device = engine.backend().device_name(),
-                   .precision = std::string(name_of(engine.precision())),
-                   .inputs = program.plan().inputs,
-                   .notes = engine.notes(),
-                   .build_seconds = engine.build_seconds(),
-                   .summary = program.summary()};
-  for (const Step& step : program.plan().steps) result.flops += step.flops;
-  return result;
+// Needs the latency. A slow model gets one long batch rather than several short ones.
+void time_pipeline(Timer& timer, double seconds, Benchmark& result) {
+  const int runs = runs_within(seconds, result.latency.mean / 1e3, kFewestSamples, kMostSamples);
+  const int batches = std::clamp(runs / kFewestPipelined, 1, kPipelineBatches);
+  const int runs_per_batch = runs / batches;
+  std::vector<double> samples(batches);
+  for (double& sample : samples) sample = timer.time_pipeline(runs_per_batch) * 1e3 / runs_per_batch;
+  result.pipelined = distribution_of(std::move(samples));
+  result.throughput = result.pipelined.median > 0 ? 1e3 / result.pipelined.median : 0;
 }
 
 }  // namespace
 
-Benchmark run_benchmark(const std::string& name, const Engine& engine, const std::vector<NamedTensor>& inputs,
-                        const std::vector<Tensor>& expected, const BenchmarkOptions& options) {
-  const std::vector<Tensor> bound = engine.signature().bind(inputs);
+Benchmark run_benchmark(const std::string& name, const BuiltEngine& built,
+                        const std::vector<NamedTensor>& inputs, const std::vector<Tensor>& expected,
+                        const BenchmarkOptions& options) {
+  const Engine& engine = *built.engine;
   const Stopwatch planning;  // takes time only for shapes that were not declared
-  const std::shared_ptr<const Program> program = program_for_inputs(engine, bound);
-  Benchmark result = describe(name, engine, *program);
-  result.build_seconds += planning.seconds();
+  const RecordedRun run(engine, engine.signature().bind(inputs));
+  Benchmark result{.model = name,
+                   .device = engine.backend().device_name(),
+                   .precision = std::string(name_of(engine.precision())),
+                   .inputs = run.plan().inputs,
+                   .notes = built.notes,
+                   .build_seconds = built.seconds + planning.seconds(),
+                   .summary = run.summary(),
+                   .syncs = run.syncs()};
+  for (const Step& step : run.plan().steps) result.flops += step.flops;
 
-  const std::vector<Tensor> operands = inputs_for_plan(program->plan(), bound);
-  const std::vector<Tensor> outputs = allocate_outputs(program->plan());
+  const std::vector<Tensor> outputs = allocate_outputs(run.plan());
   const Stopwatch first_call;
-  const std::unique_ptr<Context> context = program->make_context();
-  context->run(operands, outputs);
-  result.first_call = first_call.seconds() * 1e3;
+  const std::unique_ptr<Timer> timer = run.make_timer(outputs);
+  result.first_call = first_call.milliseconds();
 
-  Timer timer(*context, operands, outputs);
-  timer.time_compute(options.seconds * kWarmUpShare, 1);
-  result.compute = timer.time_compute(options.seconds * kComputeShare, kFewestSamples);
-  timer.time_latency(options.seconds * kLatencyShare, result);
+  time_compute(*timer, options.seconds * kWarmUpShare, 1);
+  result.compute = time_compute(*timer, options.seconds * kComputeShare, kFewestSamples);
+  time_latency(*timer, options.seconds * kLatencyShare, result);
   // Outputs are checked after many runs, which shows a run that depends on what the last one left.
   if (!expected.empty()) {
     result.outputs = check_outputs(named_outputs(engine.source(), outputs), expected,
                                    {engine.precision(), options.tolerance});
   }
-  timer.time_pipeline(options.seconds * kPipelineShare, result);
+  time_pipeline(*timer, options.seconds * kPipelineShare, result);
   if (options.steps) {
     const int runs =
         runs_within(options.seconds * kStepsShare, result.compute.mean / 1e3, kFewestSamples, kLargestBatch);
-    result.steps = profile_steps(*program, *context, runs);
+    result.steps = profile_steps(run, *timer, runs);
   }
   result.peak_host_bytes = peak_host_bytes();
   return result;

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "base/statistics.h"
 #include "build/accuracy.h"
-#include "engine/engine.h"
-#include "measure/statistics.h"
+#include "build/built_engine.h"
 #include "measure/step_profile.h"
 
 namespace outpace {
@@ -24,6 +24,7 @@ struct Benchmark {
   std::vector<std::string> notes;
   double build_seconds = 0;
   ProgramSummary summary;
+  std::vector<HostSync> syncs;
   int64_t flops = 0, peak_host_bytes = 0;
 
   double first_call = 0;  // making a context and running it once
@@ -37,8 +38,9 @@ struct Benchmark {
 };
 
 // Takes inputs as Signature::bind does, and `expected` in graph order or empty.
-Benchmark run_benchmark(const std::string& name, const Engine& engine, const std::vector<NamedTensor>& inputs,
-                        const std::vector<Tensor>& expected, const BenchmarkOptions& options);
+Benchmark run_benchmark(const std::string& name, const BuiltEngine& built,
+                        const std::vector<NamedTensor>& inputs, const std::vector<Tensor>& expected,
+                        const BenchmarkOptions& options);
 
 // For the engine's default shapes.
 std::vector<NamedTensor> sample_inputs_for(const Engine& engine);

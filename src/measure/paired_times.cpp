@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/statistics.h"
 #include "base/stopwatch.h"
-#include "measure/statistics.h"
 
 namespace outpace {
 namespace {
@@ -42,7 +42,7 @@ PairedTimes compare_rounds(const std::vector<double>& a_ms, const std::vector<do
           .rounds = rounds};
 }
 
-PairedTimes time_in_alternation(Context& a, Context& b, double seconds) {
+PairedTimes time_in_alternation(Timer& a, Timer& b, double seconds) {
   constexpr size_t kFewestRounds = 6, kPlannedRounds = 40, kMostRounds = 200;
   constexpr double kMostRuns = 256;
   const double pair_ms = std::max(a.time_compute(1)[0] + b.time_compute(1)[0], 1e-6);

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "plan/backend.h"
+#include "plan/timer.h"
 
 namespace outpace {
 
@@ -19,7 +19,7 @@ struct PairedTimes {
 // assumes no distribution and shrugs off outliers. It needs six rounds.
 PairedTimes compare_rounds(const std::vector<double>& a_ms, const std::vector<double>& b_ms);
 
-// Takes turns in the order A B, B A, so that a drifting clock favours neither. Both contexts have run.
-PairedTimes time_in_alternation(Context& a, Context& b, double seconds);
+// Takes turns in the order A B, B A, so that a drifting clock favours neither.
+PairedTimes time_in_alternation(Timer& a, Timer& b, double seconds);
 
 }  // namespace outpace

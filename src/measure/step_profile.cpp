@@ -25,10 +25,10 @@ double StepProfile::tflops_per_second() const { return per_microsecond(flops, mi
 
 double StepProfile::gigabytes_per_second() const { return per_microsecond(bytes, microseconds) / 1e3; }
 
-std::vector<StepProfile> profile_steps(const Program& program, Context& context, int runs) {
-  const Plan& plan = program.plan();
-  const std::vector<std::string>& tactics = program.summary().tactics;
-  const std::vector<double> milliseconds = context.time_steps(runs);
+std::vector<StepProfile> profile_steps(const RecordedRun& run, Timer& timer, int runs) {
+  const Plan& plan = run.plan();
+  const std::vector<std::string>& tactics = run.summary().tactics;
+  const std::vector<double> milliseconds = timer.time_steps(runs);
   ensure(milliseconds.size() == plan.steps.size() && tactics.size() == plan.steps.size(),
          "every step has a time and a tactic");
   std::vector<StepProfile> profiles;

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/backend.h"
+#include "measure/recorded_run.h"
 
 namespace outpace {
 
@@ -21,7 +21,6 @@ struct StepProfile {
   double gigabytes_per_second() const;
 };
 
-// `context` belongs to `program` and has been run.
-std::vector<StepProfile> profile_steps(const Program& program, Context& context, int runs);
+std::vector<StepProfile> profile_steps(const RecordedRun& run, Timer& timer, int runs);
 
 }  // namespace outpace

@@ -49,7 +49,10 @@ void merge_into(std::vector<int>& origins, const std::vector<int>& more, size_t 
 class Driver::Sweeper final : public Rewrite {
  public:
   Sweeper(Graph graph, const OptimizeOptions& options, Notes* notes)
-      : notes_(notes), flexible_(options.flexible), folding_(options.constants), outputs_(graph.outputs) {
+      : notes_(notes),
+        defers_shape_constants_(options.defers_shape_constants),
+        folding_(options.constants),
+        outputs_(graph.outputs) {
     const std::vector<NodeId> renamed = move_into(builder_, std::move(graph));
     for (Port& output : outputs_) output.node = renamed[output.node];
     for (NodeId id = 0; id < nodes().size(); ++id) order_.push_back(id);
@@ -110,7 +113,7 @@ class Driver::Sweeper final : public Rewrite {
     return folding_.satisfies(constant, question, test);
   }
   bool is_left_to_run_time(Value constant) override {
-    return flexible_ && dependence_.is_likely(nodes(), constant.id);
+    return defers_shape_constants_ && dependence_.is_likely(nodes(), constant.id);
   }
   int uses(Value value) const override {
     may_answer_otherwise_ = true;
@@ -315,7 +318,7 @@ class Driver::Sweeper final : public Rewrite {
   }
 
   Notes* notes_;
-  bool flexible_;
+  bool defers_shape_constants_;
   Builder builder_;
   ConstantFolding folding_;
   ShapeDependence dependence_;

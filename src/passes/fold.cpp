@@ -42,7 +42,7 @@ bool is_read_in_place(Kind kind) {
 bool needs_no_step(Kind kind) { return kind == Kind::map || kind == Kind::gather || is_view(kind); }
 
 // The computed constants that the rest of the graph reads, directly or through what is left to run time.
-std::vector<bool> wanted_constants(const Graph& graph, bool flexible) {
+std::vector<bool> wanted_constants(const Graph& graph, bool defers_shape_constants) {
   const std::vector<bool> constant = constant_nodes(graph);
   std::vector<NodeId> stored(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id)
@@ -52,7 +52,8 @@ std::vector<bool> wanted_constants(const Graph& graph, bool flexible) {
   const auto want = [&](NodeId id, bool as_weights) {
     if (!constant[id]) return;
     id = stored[id];
-    if (flexible && !as_weights && needs_no_step(graph[id].kind) && dependence.is_likely(graph, id)) {
+    if (defers_shape_constants && !as_weights && needs_no_step(graph[id].kind) &&
+        dependence.is_likely(graph, id)) {
       at_run_time[id] = true;
     } else {
       wanted[id] = graph[id].kind != Kind::constant;
@@ -148,9 +149,9 @@ bool ShapeDependence::is_likely(const Graph& graph, NodeId id) {
 }
 
 Graph fold_constants(Graph graph, const OptimizeOptions& options) {
-  const std::vector<bool> wanted = wanted_constants(graph, options.flexible);
+  const std::vector<bool> wanted = wanted_constants(graph, options.defers_shape_constants);
   ConstantCache* const cache = options.constants;
-  ConstantKeys keys(cache);
+  ConstantKeys keys;
   std::vector<NodeId> missing;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!wanted[id]) continue;
@@ -165,9 +166,11 @@ Graph fold_constants(Graph graph, const OptimizeOptions& options) {
   }
   if (!missing.empty()) {
     const Evaluation results(graph, missing);
-    for (const NodeId id : missing)
+    for (const NodeId id : missing) {
+      const Fingerprint key = keys.of(graph, id);
       make_constant(graph.nodes[id],
-                    cache != nullptr ? cache->share(keys.of(graph, id), results[id]) : results[id]);
+                    cache != nullptr ? cache->share(key, results[id]) : results[id].known_as(key));
+    }
   }
   return without_unused_nodes(std::move(graph));
 }
@@ -175,7 +178,7 @@ Graph fold_constants(Graph graph, const OptimizeOptions& options) {
 void share_constants(Graph& graph, ConstantCache& cache) {
   for (Node& node : graph.nodes) {
     if (node.kind == Kind::constant && node.as<Tensor>().size() > 0)
-      node.attributes = cache.share(node.as<Tensor>());
+      node.attributes = cache.share(node.as<Tensor>().identity(), node.as<Tensor>());
   }
 }
 

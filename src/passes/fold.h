@@ -20,7 +20,7 @@ class ShapeDependence {
 // are, because a plan reads those in place.
 Graph fold_constants(Graph graph, const OptimizeOptions& options = {});
 
-// Gives each constant the address that an equal one has in the other graphs of the cache.
+// Lets each constant share its memory with an equal one in the other graphs of the cache.
 void share_constants(Graph& graph, ConstantCache& cache);
 
 }  // namespace outpace::passes

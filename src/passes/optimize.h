@@ -15,7 +15,7 @@ struct OptimizeOptions {
   std::set<std::string> disabled;      // rules or families of rules switched off, by name
   ConstantCache* constants = nullptr;  // shared with the other builds of the model
   // Other shapes are to come, so constants that would be new for each are computed at run time.
-  bool flexible = false;
+  bool defers_shape_constants = false;
 };
 
 // A rule that applied, or that nearly did.

@@ -3,7 +3,6 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,15 +10,12 @@
 #include "base/disk_cache.h"
 #include "base/files.h"
 #include "plan/plan.h"
+#include "plan/switches.h"
+#include "plan/timer.h"
 
 namespace outpace {
 
 class FaultRecord;
-
-// Milliseconds of one run on host tensors. A GPU's copies and compute are timed by device events.
-struct RunTiming {
-  double copy_in = 0, compute = 0, copy_out = 0, enqueue = 0, latency = 0;
-};
 
 // Work on a device, in order. On the CPU it is done when a call returns. It belongs to one thread at a time.
 class Queue {
@@ -47,38 +43,21 @@ struct DeviceTensor {
 class Context {
  public:
   virtual ~Context() = default;
-  virtual RunTiming run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) = 0;
+  virtual void run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) = 0;
   // The same on the device's memory, without waiting. Successive calls may use different queues.
   virtual void enqueue(std::span<const DeviceTensor> inputs, std::span<const DeviceTensor> outputs,
                        Queue& queue) = 0;
   // A run does not fail with the plan's checks, but notes them here. It is null if the plan has none.
   virtual std::shared_ptr<FaultRecord> fault_record() const { return nullptr; }
-
-  // The rest repeat the last `run`, whose inputs must still be alive.
-
-  // Milliseconds of each of `runs` runs back to back, with inputs and outputs staying on the device.
-  virtual std::vector<double> time_compute(int runs) = 0;
-  // Seconds for `runs` runs from and to host memory, with copies overlapping compute in a full pipeline.
-  virtual double time_pipeline(int runs) = 0;
-  // For each step, its milliseconds within a whole run.
-  virtual std::vector<double> time_steps(int runs) = 0;
-};
-
-// Where a run waits for the device, to read back a size or a condition that depends on data.
-struct Cut {
-  Origin origin;
-  std::string reason;
-  int next_step = 0;
 };
 
 struct ProgramSummary {
   int launches = 0;
   int64_t weight_bytes = 0, arena_bytes = 0, peak_live_bytes = 0;
-  int kernels_compiled = 0, steps_tuned = 0;  // by this build, as opposed to found in a seal or the cache
+  int kernels_compiled = 0, steps_tuned = 0;  // by this build, as opposed to found in a blob or the cache
   int64_t weight_bytes_prepared = 0;          // by this build, as opposed to shared with another program
-  std::vector<Cut> cuts;
-  std::vector<std::string> tactics;  // for each step
-  std::vector<std::string> notes;    // what the user should know about this build
+  std::vector<std::string> tactics;           // for each step
+  std::vector<std::string> notes;             // what the user should know about this build
 };
 
 // A back end's memory for contexts that are used one after another. It starts empty and grows with them.
@@ -96,17 +75,29 @@ class Program {
     Workspace workspace;
     return make_context_in(workspace);
   }
+  // Makes a context of its own and runs it once on these tensors, which are as for Context::run.
+  virtual std::unique_ptr<Timer> make_timer(std::vector<Tensor> inputs,
+                                            std::vector<Tensor> outputs) const = 0;
   // The tactics and machine code, with which the same plan builds again with no tuning or compiling.
-  virtual std::string seal() const = 0;
+  virtual std::string compiled_blob() const = 0;
 };
+
+// Says whether a GPU step is to take the tactic of that name. With a filter nothing is tuned: a step takes
+// the first workable tactic that passes, or else its first guess. It is asked once for all steps that are
+// alike.
+using TacticFilter = std::function<bool(int step, const std::string& tactic)>;
+using Progress = std::function<void(std::string_view phase, int done, int total)>;
 
 struct BuildOptions {
   bool tune = true;
-  bool flexible = false;  // other shapes are to come: prefer kernels that take extents as arguments
+  bool dynamic_kernels = false;  // they take sizes as arguments, so that other shapes can use them too
+  bool shares_weights = false;   // the CPU keeps what later programs need in order to find its packed weights
+  bool is_awaited = false;       // by a call, whose context will record the CUDA graph
   DiskCache cache;
-  Bytes seal;                      // from Program::seal(); what does not fit this device or plan is ignored
-  std::set<std::string> disabled;  // optimizations switched off, by name
-  std::function<void(std::string_view phase, int done, int total)> progress;  // may be empty
+  Bytes blob;  // from Program::compiled_blob(); what does not fit this device or plan is ignored
+  Switches switches;
+  TacticFilter tactic_filter;  // may be empty
+  Progress progress;           // likewise
 };
 
 // What a device sustains at one precision. No step is much faster than these allow.

@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "plan/planner.h"
 #include "region/fusion.h"
 
 namespace outpace {

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/model_limits.h"
 #include "plan/decomposition.h"
-#include "plan/planner.h"
 #include "plan/step_writer.h"
 
 namespace outpace {
@@ -131,8 +130,6 @@ Index View::offset_at(const std::vector<Index>& coordinates) const {
   }
   return dot(coordinates, steps) + offset;
 }
-
-Plan make_plan(const Graph& graph, const PlanOptions& options) { return make_plan(graph, options, nullptr); }
 
 Plan make_plan(const Graph& graph, const PlanOptions& options, ConstantCache* constants) {
   const std::optional<Graph> decomposed = with_composites_decomposed(graph, options);

@@ -10,6 +10,8 @@
 
 namespace outpace {
 
+class ConstantCache;
+
 enum class Precision : uint8_t { fp32, tf32, fp16, bf16 };
 
 std::string_view name_of(Precision precision);
@@ -114,7 +116,8 @@ struct PlanOptions {
 };
 
 // Fuses a graph into steps and gives every stored tensor a type and a layout. Buffers have no offsets yet.
-Plan make_plan(const Graph& graph, const PlanOptions& options);
+// With a cache, it reads no large constant that it has read for another plan.
+Plan make_plan(const Graph& graph, const PlanOptions& options, ConstantCache* constants = nullptr);
 
 // The elements of a view of a constant buffer, dense and in the model's type.
 Tensor constant_elements(const Plan& plan, const View& view);

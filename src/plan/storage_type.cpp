@@ -34,8 +34,7 @@ bool exceeds_half(const Tensor& tensor) {
 bool exceeds_half(const Tensor& tensor, ConstantCache* constants) {
   if (constants == nullptr || tensor.dtype() != DType::f32 || tensor.size() <= kSmallConstant)
     return exceeds_half(tensor);
-  return constants->answer(constants->key_of(tensor), "exceeds half", [&] { return exceeds_half(tensor); }) !=
-         0;
+  return constants->answer(tensor.identity(), "exceeds half", [&] { return exceeds_half(tensor); }) != 0;
 }
 
 // The magnitude of a node that is one number everywhere, or else one.

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "plan/planner.h"
+#include "plan/plan.h"
 
 namespace outpace {
 

@@ -1,75 +1,16 @@
 #include "reference/constant_folding.h"
 
 #include <algorithm>
-#include <atomic>
 #include <unordered_set>
 
-#include "base/hash.h"
+#include "base/fingerprint.h"
 #include "ir/constant_cache.h"
+#include "ir/custom_call.h"
 #include "reference/evaluator.h"
 #include "reference/work.h"
 
 namespace outpace {
 namespace {
-
-// Bytes that tell operations apart. Attributes are unpacked whole, so a new field cannot be overlooked.
-class Description {
- public:
-  template <typename... Parts>
-  void write(const Parts&... parts) {
-    (write_one(parts), ...);
-  }
-
-  void write_attributes(const Attributes& attributes) {
-    std::visit([&]<typename T>(const T& each) { write_fields(each); }, attributes);
-  }
-
-  const std::string& text() const { return text_; }
-
- private:
-  template <typename T>
-  void write_one(const T& part) {
-    if constexpr (std::is_scalar_v<T>) {
-      text_.append(reinterpret_cast<const char*>(&part), sizeof(part));
-    } else {
-      write_one(part.size());
-      text_.append(reinterpret_cast<const char*>(part.data()), part.size() * sizeof(part[0]));
-    }
-  }
-
-  template <typename T, typename... Among>
-  static constexpr bool kIsAmong = (std::is_same_v<T, Among> || ...);
-
-  template <typename T>
-  void write_fields(const T& attributes) {
-    if constexpr (kIsAmong<T, Op>) {
-      write(attributes);
-    } else if constexpr (kIsAmong<T, Gather, Permute, Concat, Softmax, Sort>) {
-      const auto& [first] = attributes;
-      write(first);
-    } else if constexpr (kIsAmong<T, Reduce, Slice, Pad, Scan>) {
-      const auto& [first, second] = attributes;
-      write(first, second);
-    } else if constexpr (kIsAmong<T, Window, Norm>) {
-      const auto& [first, second, third] = attributes;
-      write(first, second, third);
-    } else if constexpr (kIsAmong<T, Conv>) {
-      const auto& [strides, dilations, before, after, groups] = attributes;
-      write(strides, dilations, before, after, groups);
-    } else if constexpr (kIsAmong<T, Attention>) {
-      const auto& [scale, zeroed, fill] = attributes;
-      write(scale, zeroed, fill.has_value(), fill.value_or(0));
-    } else if constexpr (kIsAmong<T, Scatter>) {
-      const auto& [op] = attributes;
-      write(op.has_value(), op.value_or(Op::add));
-    } else if constexpr (!std::is_empty_v<T>) {
-      static std::atomic<uint64_t> unlike_any_other = 0;
-      write(unlike_any_other++);
-    }
-  }
-
-  std::string text_;
-};
 
 bool is_large(const Node& node) { return element_count(node.shape) > kSmallConstantSize; }
 
@@ -93,18 +34,17 @@ void visit_operands_first(const Graph& graph, NodeId root, const Done& done, con
 
 }  // namespace
 
-std::string ConstantKeys::derive(const Graph& graph, const Node& node) const {
-  if (node.kind == Kind::constant) return cache_->key_of(node.as<Tensor>());
+Fingerprint ConstantKeys::derive(const Graph& graph, const Node& node) const {
+  if (node.kind == Kind::constant) return node.as<Tensor>().identity();
   if (node.kind == Kind::reshape) return keys_.at(node.inputs[0]);
-  Description description;
-  description.write(std::string_view("the result of"), node.kind, node.dtype, node.shape);
-  description.write_attributes(node.attributes);
+  FingerprintWriter writer;
+  writer.write("the result of", node.kind, node.dtype, node.shape, node.attributes);
   for (const NodeId operand : operands_of(graph, node))
-    description.write(graph[operand].dtype, graph[operand].shape, keys_.at(operand));
-  return "result " + digest(description.text());
+    writer.write(graph[operand].dtype, graph[operand].shape, keys_.at(operand));
+  return writer.finish();
 }
 
-const std::string& ConstantKeys::of(const Graph& graph, NodeId id) {
+const Fingerprint& ConstantKeys::of(const Graph& graph, NodeId id) {
   visit_operands_first(
       graph, id, [&](NodeId each) { return keys_.contains(each); },
       [&](NodeId each) { keys_.emplace(each, derive(graph, graph[each])); });
@@ -159,8 +99,8 @@ std::optional<Tensor> ConstantFolding::fold(Value value) {
 bool ConstantFolding::satisfies(Value constant, std::string_view question, bool (*test)(const Tensor&)) {
   const auto work_out = [&] { return test(fold(constant).value()); };
   if (cache_ == nullptr || !is_large(constant.node())) return work_out();
-  const std::string subject = keys_.of(constant.builder->graph(), constant.id) + ' ' +
-                              std::string(name_of(constant.dtype())) + ' ' + to_string(constant.node().shape);
+  const Fingerprint subject =
+      fingerprint_of(keys_.of(constant.builder->graph(), constant.id), constant.dtype(), constant.shape());
   return cache_->answer(subject, question, work_out) != 0;
 }
 

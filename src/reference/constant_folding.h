@@ -13,25 +13,23 @@ class ConstantCache;
 // A constant of up to so many elements is cheap to compute and to read again for every shape.
 constexpr int64_t kSmallConstantSize = 4096;
 
-// The keys, in a cache, of the nodes of one graph that depend on no input. A key follows from a node's
-// operation and from its inputs' keys, so finding one computes nothing.
+// The identities that the constant nodes of one graph would have if they were folded. Each follows from a
+// node's operation and from its inputs' keys, so finding one computes nothing.
 class ConstantKeys {
  public:
-  explicit ConstantKeys(ConstantCache* cache) : cache_(cache) {}
-  const std::string& of(const Graph& graph, NodeId id);
+  const Fingerprint& of(const Graph& graph, NodeId id);
 
  private:
-  std::string derive(const Graph& graph, const Node& node) const;
+  Fingerprint derive(const Graph& graph, const Node& node) const;
 
-  ConstantCache* cache_;
-  std::unordered_map<NodeId, std::string> keys_;
+  std::unordered_map<NodeId, Fingerprint> keys_;
 };
 
 // Evaluates, on demand and once each, the nodes of one builder that depend on no input. With a cache, a
 // small result of large constants is computed once for all builders.
 class ConstantFolding {
  public:
-  explicit ConstantFolding(ConstantCache* cache = nullptr) : cache_(cache), keys_(cache) {}
+  explicit ConstantFolding(ConstantCache* cache = nullptr) : cache_(cache) {}
 
   bool is_constant(Value value);
   std::optional<Tensor> fold(Value value);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace outpace {
@@ -25,6 +26,7 @@ class Index {
 
   int64_t constant() const { return constant_; }
   const std::vector<Term>& terms() const { return terms_; }
+  auto fingerprint_fields() const { return std::tie(terms_, constant_); }
   bool is_constant() const { return terms_.empty(); }
   int64_t min() const;
   int64_t max() const;

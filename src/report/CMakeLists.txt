@@ -1,4 +1,4 @@
-outpace_module(report outpace_verify outpace_measure outpace_simplify)
+outpace_module(report outpace_verify outpace_simplify)
 # Optimizing nlohmann-json takes longer than every report that it will write.
 set_source_files_properties(json_report.cpp explain/json_files.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

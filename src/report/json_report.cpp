@@ -14,12 +14,12 @@ std::string serialized(const Json& json) {
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
-Json cut_json(const Cut& cut) {
+Json sync_json(const HostSync& sync) {
   Json json;
-  json["node"] = cut.origin.name;
-  json["op"] = cut.origin.op_type;
-  json["reason"] = cut.reason;
-  json["next_step"] = cut.next_step;
+  json["node"] = sync.origin.name;
+  json["op"] = sync.origin.op_type;
+  json["reason"] = sync.reason;
+  json["next_step"] = sync.next_step;
   return json;
 }
 
@@ -121,7 +121,7 @@ void add_times(const Benchmark& benchmark, Json& json) {
 
 void add_costs(const Benchmark& benchmark, Json& json) {
   json["launches"] = benchmark.summary.launches;
-  json["cuts"] = array_of(benchmark.summary.cuts, cut_json);
+  json["cuts"] = array_of(benchmark.syncs, sync_json);
   json["flops"] = benchmark.flops;
   json["build_s"] = benchmark.build_seconds;
   json["kernels_compiled"] = benchmark.summary.kernels_compiled;

@@ -4,8 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "base/statistics.h"
 #include "build/accuracy.h"
-#include "measure/statistics.h"
+#include "engine/outline.h"
 
 // What the JSON reports share. Few files should include it, because it is slow to compile.
 namespace outpace {
@@ -16,7 +17,7 @@ using Json = nlohmann::ordered_json;
 std::string serialized(const Json& json);
 
 Json text_or_null(const std::string& text);
-Json cut_json(const Cut& cut);
+Json sync_json(const HostSync& sync);
 Json tensor_json(const TensorInfo& tensor);
 Json output_json(const OutputCheck& check);
 Json distribution_json(const Distribution& distribution);

@@ -90,7 +90,7 @@ std::string engine_section(const SavedBuild& saved) {
     table.add_row({"promoted", name + ": " + promotion.reason});
   for (const std::string& name : saved.custom_operators)
     table.add_row({"needs", "the custom operator " + name});
-  for (const SealedProgram& program : saved.programs) {
+  for (const SavedPrograms& program : saved.programs) {
     std::vector<std::string> shapes;
     for (const auto& [name, shape] : program.shapes) shapes.push_back(name + ":" + to_string(shape));
     table.add_row({"planned for", joined(shapes, " ")});
@@ -119,22 +119,22 @@ std::string describe_support(const onnx::Source& source, const InputShapes& shap
   if (shapes.empty() && Signature(source).is_dynamic()) {
     return "Every operator is known. Give --shape to check the nodes' attributes too.\n";
   }
-  std::vector<Cut> cuts;
+  std::vector<HostSync> syncs;
   try {
-    cuts = likely_cuts(source, onnx::resolve_shapes(source, shapes));
+    syncs = likely_syncs(source, onnx::resolve_shapes(source, shapes));
   } catch (const BeyondLimit&) {
     throw;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unsupported) throw;
     return fmt::format("Unsupported nodes\n  {}\n", as_error(error).what());
   }
-  return cuts.empty() ? "Every node is supported.\n" : "Every operator is known.\n" + describe_cuts(cuts);
+  return syncs.empty() ? "Every node is supported.\n" : "Every operator is known.\n" + describe_syncs(syncs);
 }
 
-std::string describe_cuts(const std::vector<Cut>& cuts) {
-  if (cuts.empty()) return "";
+std::string describe_syncs(const std::vector<HostSync>& syncs) {
+  if (syncs.empty()) return "";
   Table table("lll");
-  for (const Cut& cut : cuts) table.add_row({cut.origin.name, cut.origin.op_type, cut.reason});
+  for (const HostSync& sync : syncs) table.add_row({sync.origin.name, sync.origin.op_type, sync.reason});
   return "\nCuts\n" + table.text();
 }
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/model_file.h"
-#include "plan/backend.h"
+#include "engine/outline.h"
 
 namespace outpace {
 
@@ -19,6 +19,6 @@ std::string describe_support(const onnx::Source& source, const InputShapes& shap
 std::string count_steps(const Plan& plan);
 
 // A section that lists them, or nothing if there are none.
-std::string describe_cuts(const std::vector<Cut>& cuts);
+std::string describe_syncs(const std::vector<HostSync>& syncs);
 
 }  // namespace outpace

@@ -48,7 +48,7 @@ Verification check_simplified(const onnx::Source& original, const onnx::Source& 
     std::vector<NamedTensor> inputs;
     std::vector<Tensor> expected;
     try {
-      // Later guesses stay long, in case the short ones fail beyond a cut.
+      // Later guesses stay long, in case the short ones fail beyond a host sync.
       if (shapes.empty() && tried++ < kGuessedDataSets) candidate = shortened_if_cut(original, candidate);
       if (shapes.empty()) candidate = affordable_shapes(original, candidate);
       inputs = sample_inputs(original, candidate);

@@ -1,7 +1,7 @@
 #include "report/text_report.h"
 
 #include "base/spelling.h"
-#include "engine/chained_program.h"
+#include "measure/recorded_run.h"
 #include "onnx/format/narrow_type.h"
 #include "report/model_summary.h"
 #include "report/table.h"
@@ -124,12 +124,13 @@ std::string text_report(const Benchmark& benchmark) {
   std::string text = fmt::format("{} on {} at {}\n{}\n{}", printable(benchmark.model), benchmark.device,
                                  benchmark.precision, facts.text(), timing_table(benchmark));
   if (!benchmark.outputs.empty()) text += "\n" + checks.text();
-  text += describe_cuts(benchmark.summary.cuts);
+  text += describe_syncs(benchmark.syncs);
   if (!benchmark.steps.empty()) text += "\n" + step_table(benchmark.steps);
   return text;
 }
 
-std::string text_report(const Engine& engine) {
+std::string text_report(const BuiltEngine& built) {
+  const Engine& engine = *built.engine;
   Table table("ll");
   for (const InputShapes& shapes : engine.options().shapes) {
     const DeclaredBuild& declared = engine.declared_build(shapes);
@@ -143,7 +144,7 @@ std::string text_report(const Engine& engine) {
     table.add_row({"plan", fmt::format("{} from {}: {}", counted(steps, "step"),
                                        counted(engine.source().graph.nodes.size(), "ONNX node"),
                                        effort_text(summary))});
-    if (!declared.cuts.empty()) {
+    if (!declared.syncs.empty()) {
       table.add_row({"cuts", fmt::format("{} built; those that depend on a size are planned on first use",
                                          counted(declared.programs.size(), "segment"))});
     }
@@ -151,7 +152,7 @@ std::string text_report(const Engine& engine) {
     table.add_row({"memory", memory_text(summary)});
   }
   return fmt::format("Built for {} at {} in {:.2f} s\n{}", engine.backend().device_name(),
-                     name_of(engine.precision()), engine.build_seconds(), table.text());
+                     name_of(engine.precision()), built.seconds, table.text());
 }
 
 std::string text_report(const std::vector<Component>& components) {

@@ -11,7 +11,7 @@ namespace outpace {
 
 std::string text_report(const Verification& verification);
 std::string text_report(const Benchmark& benchmark);
-std::string text_report(const Engine& engine);
+std::string text_report(const BuiltEngine& built);
 std::string text_report(const std::vector<Component>& components);
 
 }  // namespace outpace

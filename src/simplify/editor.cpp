@@ -77,9 +77,7 @@ void Editor::reserve_names(const SourceGraph& graph) {
   for (const StoredTensor& weight : graph.initializers) slots_[weight.name];
   for (const SourceNode& node : graph.nodes) {
     for (const std::string& name : node.outputs) slots_[name];
-    for (const auto& [name, attribute] : node.attributes) {
-      if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) reserve_names(**subgraph);
-    }
+    for (const SourceGraph* subgraph : subgraphs_in(node.attributes)) reserve_names(*subgraph);
   }
 }
 

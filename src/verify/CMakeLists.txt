@@ -1,1 +1,1 @@
-outpace_module(verify outpace_build)
+outpace_module(verify outpace_measure)

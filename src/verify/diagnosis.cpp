@@ -6,8 +6,8 @@
 #include "base/spelling.h"
 #include "build/probes.h"
 #include "build/trials.h"
-#include "engine/chained_program.h"
 #include "engine/custom_operators.h"
+#include "measure/recorded_run.h"
 #include "verify/baseline.h"
 #include "verify/emulation.h"
 
@@ -29,7 +29,7 @@ std::vector<std::string> vaguest_first(std::vector<std::string> names) {
 // Without the libraries, nothing rounds as tensor cores do, and mere rounding would be blamed on them.
 std::vector<std::string> own_kernel_choices() {
   const std::vector<std::string> all = optimization_names();
-  std::set<std::string> names = disabled_in_backend({all.begin(), all.end()});
+  std::set<std::string> names = disabled_in(Switch::Stage::backend, {all.begin(), all.end()});
   names.erase("libraries");
   return {names.begin(), names.end()};
 }
@@ -124,9 +124,9 @@ class Investigation {
   }
 
   std::string tactic_for(const std::string& node) const {
-    const auto program = program_for_inputs(*engine_, bound_);
-    const Plan& plan = program->plan();
-    const std::vector<std::string>& tactics = program->summary().tactics;
+    const RecordedRun run(*engine_, bound_);
+    const Plan& plan = run.plan();
+    const std::vector<std::string>& tactics = run.summary().tactics;
     for (size_t step = 0; step < std::min(plan.steps.size(), tactics.size()); ++step) {
       if (std::ranges::any_of(plan.steps[step].origins,
                               [&](int origin) { return plan.origins[origin].name == node; }))

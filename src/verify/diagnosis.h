@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "build/accuracy.h"
-#include "build/checked_engine.h"
+#include "build/built_engine.h"
 
 namespace outpace {
 

@@ -14,8 +14,9 @@
 namespace outpace {
 namespace {
 
-Verification begin_verification(const std::string& name, const Engine& engine) {
-  return {name, engine.backend().device_name(), std::string(name_of(engine.precision())), engine.notes()};
+Verification begin_verification(const std::string& name, const BuiltEngine& built) {
+  const Engine& engine = *built.engine;
+  return {name, engine.backend().device_name(), std::string(name_of(engine.precision())), built.notes};
 }
 
 std::string name_for_generated(const std::vector<Tensor>& inputs) {
@@ -54,8 +55,9 @@ void verify_folder(const std::string& folder, const EngineOptions& options, std:
   samples.reserve(paths.size());
   for (const std::string& path : paths) samples.push_back(read_data_set(path, model.source).inputs);
   const EngineOptions declared = declaring_shapes_of(samples.front(), model, options);
-  const auto engine = build_checked_engine(std::move(model), declared, samples).engine;
-  result = begin_verification(folder, *engine);
+  const BuiltEngine built = build_engine(std::move(model), declared, samples);
+  const auto& engine = built.engine;
+  result = begin_verification(folder, built);
   ExecutionContext context(engine, OnFault::fail, Draws::fixed);
   for (const std::string& path : paths) {
     const DataSet data = read_data_set(path, engine->source());
@@ -74,9 +76,10 @@ bool Verification::passed() const {
                                [](const DataSetCheck& check) { return all_passed(check.outputs); });
 }
 
-Verification verify_engine(const std::string& name, const std::shared_ptr<const Engine>& engine,
-                           std::optional<double> tolerance, OnFailure on_failure) {
-  Verification result = begin_verification(name, *engine);
+Verification verify_engine(const std::string& name, const BuiltEngine& built, std::optional<double> tolerance,
+                           OnFailure on_failure) {
+  const auto& engine = built.engine;
+  Verification result = begin_verification(name, built);
   std::vector<InputShapes> shape_sets = engine->options().shapes;
   if (shape_sets.empty()) shape_sets.push_back(engine->default_shapes());
   ExecutionContext context(engine, OnFault::ignore, Draws::fixed);
@@ -99,8 +102,7 @@ Verification verify_path(const std::string& path, const EngineOptions& options,
   try {
     std::error_code unreadable;
     if (!std::filesystem::is_directory(path, unreadable)) {
-      return verify_engine(path, build_checked_engine(read_model_file(path), options).engine, tolerance,
-                           on_failure);
+      return verify_engine(path, build_engine(read_model_file(path), options), tolerance, on_failure);
     }
     verify_folder(path, options, tolerance, on_failure, result);
   } catch (const std::exception& exception) {

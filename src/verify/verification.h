@@ -32,8 +32,8 @@ struct Verification {
 enum class OnFailure : uint8_t { report, diagnose };
 
 // Compares each declared set of shapes with the unoptimized float32 graph, on generated inputs.
-Verification verify_engine(const std::string& name, const std::shared_ptr<const Engine>& engine,
-                           std::optional<double> tolerance, OnFailure on_failure = OnFailure::report);
+Verification verify_engine(const std::string& name, const BuiltEngine& built, std::optional<double> tolerance,
+                           OnFailure on_failure = OnFailure::report);
 
 // Runs all data sets of a test folder through one engine, or else does as verify_engine does for a model.
 // A failure is returned, not thrown.

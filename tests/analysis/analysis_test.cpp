@@ -1,12 +1,12 @@
 #include <algorithm>
 
 #include "base/compare.h"
+#include "base/statistics.h"
 #include "build/accuracy.h"
 #include "build/sample_inputs.h"
 #include "demo_network.h"
 #include "engine/examples.h"
 #include "ir/builder.h"
-#include "measure/statistics.h"
 #include "onnx/import/importer.h"
 #include "report/table.h"
 #include "verify/baseline.h"

@@ -1,6 +1,6 @@
 // An H100's plans run on the CPU here, with their real storage types.
 #include "base/compare.h"
-#include "build/checked_engine.h"
+#include "build/built_engine.h"
 #include "build/sample_inputs.h"
 #include "build/trials.h"
 #include "cuda/lower/tactic.h"
@@ -134,7 +134,7 @@ class Precise : public examples::FolderTest {
   Diagnosis diagnosis_with(TestBackend::Fault fault, const ModelFile& model) {
     options_.backend = std::make_shared<TestBackend>(std::move(fault));
     const Verification verification =
-        verify_engine("model", unchecked(model), std::nullopt, OnFailure::diagnose);
+        verify_engine("model", {unchecked(model)}, std::nullopt, OnFailure::diagnose);
     EXPECT_FALSE(verification.passed());
     return verification.diagnosis.value();
   }
@@ -180,21 +180,21 @@ TEST_F(Precise, APinThatMatchesNothingIsRefused) {
 
 TEST_F(Precise, ASoundModelCostsOneMoreBuildAndOnlyOnce) {
   options_.cache = DiskCache(path("cache"));
-  const CheckedEngine checked = build_checked_engine(residual_blocks(1), options_);
+  const BuiltEngine checked = build_engine(residual_blocks(1), options_);
   EXPECT_TRUE(checked.engine->options().float32.empty());
-  EXPECT_TRUE(checked.engine->notes().empty());
+  EXPECT_TRUE(checked.notes.empty());
   EXPECT_EQ(backend_->builds, 2);
-  EXPECT_EQ(build_checked_engine(residual_blocks(1), options_).check, checked.check);
+  EXPECT_EQ(build_engine(residual_blocks(1), options_).check, checked.check);
   EXPECT_EQ(backend_->builds, 3);
   for (int pass = 0; pass < 2; ++pass)
-    EXPECT_LT(error_of(build_checked_engine(residual_blocks(1e5), options_).engine), 5e-3);
+    EXPECT_LT(error_of(build_engine(residual_blocks(1e5), options_).engine), 5e-3);
 }
 
 TEST_F(Precise, ADamagedOrUnusableCacheOnlyCostsAnotherCheck) {
   const auto builds_with = [&](const std::string& folder) {
     options_.cache = DiskCache(path(folder));
     backend_->builds = 0;
-    EXPECT_LT(error_of(build_checked_engine(residual_blocks(1), options_).engine), 5e-3);
+    EXPECT_LT(error_of(build_engine(residual_blocks(1), options_).engine), 5e-3);
     return backend_->builds;
   };
   const int cold = builds_with("new/cache");
@@ -210,8 +210,8 @@ TEST_F(Precise, AnOverflowIsPromotedForEveryShapeAndSaved) {
   const ModelFile model = residual_blocks(1e5, "rows");
   ASSERT_TRUE(std::isinf(error_of(unchecked(model))));
   const Sample sample = {{"x", random_weights({3, 64}, 1)}};
-  const auto engine = build_checked_engine(model, options_, {sample}).engine;
-  EXPECT_TRUE(mentions(engine->notes().at(0), {"/block.1/Add", "float16 ends at 65504"}));
+  const auto [engine, check, notes, seconds] = build_engine(model, options_, {sample});
+  EXPECT_TRUE(mentions(notes.at(0), {"/block.1/Add", "float16 ends at 65504"}));
   for (const auto& [name, promotion] : engine->options().float32.promoted) {
     EXPECT_FALSE(promotion.exact);
     EXPECT_FALSE(name.starts_with("/block.0") || name.ends_with("/in")) << name;
@@ -220,19 +220,19 @@ TEST_F(Precise, AnOverflowIsPromotedForEveryShapeAndSaved) {
   const ModelFile saved = read_model_file(path("engine"));
   EXPECT_EQ(saved.saved->format_version, 2);
   const int builds = backend_->builds;
-  const auto loaded = build_checked_engine(saved, options_).engine;
+  const auto loaded = build_engine(saved, options_).engine;
   EXPECT_EQ(backend_->builds, builds);
   EXPECT_EQ(loaded->options().float32, engine->options().float32);
   EXPECT_LT(error_of(loaded, 300), 5e-3);
 }
 
 TEST_F(Precise, ADynamicModelIsCheckedWithoutShapesOrSamples) {
-  EXPECT_LT(error_of(build_checked_engine(residual_blocks(1e5, "rows"), options_).engine, 300), 5e-3);
+  EXPECT_LT(error_of(build_engine(residual_blocks(1e5, "rows"), options_).engine, 300), 5e-3);
 }
 
 TEST_F(Precise, CancellationIsTracedToAFewNodes) {
   ASSERT_GT(error_of(unchecked(cancelling_model())), 0.1);
-  const auto engine = build_checked_engine(cancelling_model(), options_).engine;
+  const auto engine = build_engine(cancelling_model(), options_).engine;
   EXPECT_LT(error_of(engine), 1e-2);
   const Float32Nodes& nodes = engine->options().float32;
   EXPECT_TRUE(nodes.promoted.contains("product"));
@@ -241,18 +241,18 @@ TEST_F(Precise, CancellationIsTracedToAFewNodes) {
 
 TEST_F(Precise, TheDefaultOfTf32IsCheckedCachedAndSaved) {
   options_ = {.cache = DiskCache(path("cache")), .check_precision = false, .backend = backend_};
-  ASSERT_GT(error_of(build_checked_engine(cancelling_model(), options_).engine), 0.1);
+  ASSERT_GT(error_of(build_engine(cancelling_model(), options_).engine), 0.1);
   options_.check_precision = true;
-  const auto engine = build_checked_engine(cancelling_model(), options_).engine;
+  const auto engine = build_engine(cancelling_model(), options_).engine;
   EXPECT_EQ(engine->precision(), Precision::tf32);
   EXPECT_LT(error_of(engine), 1e-2);
   EXPECT_EQ(exact_products(*engine), std::set<std::string>{"product"});
 
   backend_->builds = 0;
-  EXPECT_LT(error_of(build_checked_engine(cancelling_model(), options_).engine), 1e-2);
+  EXPECT_LT(error_of(build_engine(cancelling_model(), options_).engine), 1e-2);
   EXPECT_EQ(backend_->builds, 2);  // without and with the promotion
   engine->save(path("engine"));
-  EXPECT_LT(error_of(build_checked_engine(read_model_file(path("engine")), options_).engine), 1e-2);
+  EXPECT_LT(error_of(build_engine(read_model_file(path("engine")), options_).engine), 1e-2);
   EXPECT_EQ(backend_->builds, 3);
 }
 
@@ -260,10 +260,10 @@ TEST_F(Precise, Tf32PromotesNothingInAnOrdinaryNetwork) {
   options_.precision.reset();
   for (const ModelFile& model : {residual_blocks(1), residual_blocks(1e5, "rows")}) {
     backend_->builds = 0;
-    const auto [engine, check] = build_checked_engine(model, options_);
+    const auto [engine, check, notes, seconds] = build_engine(model, options_);
     EXPECT_EQ(backend_->builds, 2);
     EXPECT_TRUE(mentions(check, {"against float32"}));
-    EXPECT_TRUE(engine->notes().empty());
+    EXPECT_TRUE(notes.empty());
     EXPECT_GT(error_of(engine), 1e-5);
     EXPECT_LT(error_of(engine), 2e-3);
   }
@@ -275,11 +275,11 @@ TEST_F(Precise, Tf32IsNotCheckedWhereNothingRounds) {
     Network net;
     const ModelFile model = net.finish(net.norm("norm", net.model.input("x", DType::f32, {rows, 64})));
     backend_->builds = 0;
-    EXPECT_EQ(build_checked_engine(model, options_).check, "");
+    EXPECT_EQ(build_engine(model, options_).check, "");
     EXPECT_EQ(backend_->builds, rows.is_fixed() ? 1 : 0);
   }
   options_.float32.pinned = {"*"};
-  EXPECT_EQ(build_checked_engine(residual_blocks(1), options_).check, "");
+  EXPECT_EQ(build_engine(residual_blocks(1), options_).check, "");
 }
 
 TEST_F(Precise, AChoiceThatRoundingFlipsIsNoDivergence) {
@@ -291,15 +291,15 @@ TEST_F(Precise, AChoiceThatRoundingFlipsIsNoDivergence) {
       2, "TopK", {net.op("saturate", "Add", {scores, net.number(2000)}), net.model.integers({16})})[1];
   const ModelFile model = net.finish(best, DType::i64);
   options_.precision = Precision::bf16;
-  const auto engine = build_checked_engine(model, options_).engine;
-  EXPECT_TRUE(engine->options().float32.empty());
-  EXPECT_TRUE(engine->notes().empty());
+  const BuiltEngine built = build_engine(model, options_);
+  EXPECT_TRUE(built.engine->options().float32.empty());
+  EXPECT_TRUE(built.notes.empty());
 }
 
 TEST_F(Precise, ExplainNamesPinsAndPromotions) {
   options_.float32.pinned = {"head"};
-  const auto engine = build_checked_engine(residual_blocks(1e5), options_).engine;
-  const Explanation explanation = explain_engine("model", *engine, sample_inputs(engine->source(), {}),
+  const auto engine = build_engine(residual_blocks(1e5), options_).engine;
+  const Explanation explanation = explain_engine("model", {engine}, sample_inputs(engine->source(), {}),
                                                  {.seconds = 0, .time_unoptimized = false});
   const auto finding = std::ranges::find(explanation.findings, "kept_float32", &Finding::kind);
   ASSERT_NE(finding, explanation.findings.end());
@@ -315,7 +315,7 @@ ModelFile huge_operand() {
 }
 
 TEST_F(Precise, AProductPromotedForRangeStaysOnTensorCores) {
-  const auto engine = build_checked_engine(huge_operand(), options_).engine;
+  const auto engine = build_engine(huge_operand(), options_).engine;
   EXPECT_LT(error_of(engine), 5e-3);
   Plan plan = engine->program_for(engine->default_shapes())->plan();
   plan.precision = Precision::fp16;  // as it was before the emulation
@@ -332,10 +332,10 @@ TEST(PreciseOnAGpu, PromotionsAndPinsCureTheSameModels) {
   if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
   EngineOptions options{.device = {DeviceKind::cuda}, .precision = Precision::fp16};
   for (const ModelFile& model : {residual_blocks(1e5), huge_operand(), cancelling_model()})
-    EXPECT_LT(error_of(build_checked_engine(model, options).engine), 1e-2);
-  EXPECT_LT(error_of(build_checked_engine(cancelling_model(), {.device = options.device}).engine), 1e-2);
+    EXPECT_LT(error_of(build_engine(model, options).engine), 1e-2);
+  EXPECT_LT(error_of(build_engine(cancelling_model(), {.device = options.device}).engine), 1e-2);
   options.float32.pinned = {"*"};
-  EXPECT_LT(error_of(build_checked_engine(residual_blocks(1e5), options).engine), 1e-5);
+  EXPECT_LT(error_of(build_engine(residual_blocks(1e5), options).engine), 1e-5);
 }
 
 TEST_F(Precise, AnOverflowBeyondACutIsPromoted) {
@@ -348,9 +348,9 @@ TEST_F(Precise, AnOverflowBeyondACutIsPromoted) {
   const ModelFile model =
       net.finish(net.linear("down", net.op("relu", "Relu", {net.linear("up", rows, 1e5)})));
   EXPECT_EQ(diagnosis_with({}, model).node, "down");
-  const auto engine = build_checked_engine(model, options_).engine;
+  const auto engine = build_engine(model, options_).engine;
   EXPECT_TRUE(engine->options().float32.promoted.contains("down"));
-  EXPECT_TRUE(verify_engine("model", engine, std::nullopt).passed());
+  EXPECT_TRUE(verify_engine("model", {engine}, std::nullopt).passed());
 }
 
 // Gives other weights to the product whose step computes the node.

@@ -74,12 +74,13 @@ TEST(CpuBackend, EightCallersWithOneThreadEachGetTheSameBits) {
 TEST(CpuBackend, TimingsCoverEveryRunAndStep) {
   Case test;
   test.build({small_network(test)});
-  const std::unique_ptr<Context> context = test.program().make_context();
-  test.run(*context);
+  const Plan& plan = test.program().plan();
+  const auto timer = test.program().make_timer({Tensor::zeros(DType::f32, plan.inputs.at(0).shape)},
+                                               {Tensor(DType::f32, plan.outputs.at(0).shape)});
   EXPECT_EQ(test.program().summary().launches, 3);
-  EXPECT_EQ(context->time_steps(2).size(), 3);
-  EXPECT_EQ(context->time_compute(4).size(), 4);
-  EXPECT_GT(context->time_pipeline(2), 0);
+  EXPECT_EQ(timer->time_steps(2).size(), 3);
+  EXPECT_EQ(timer->time_compute(4).size(), 4);
+  EXPECT_GT(timer->time_pipeline(2), 0);
 }
 
 }  // namespace

@@ -60,7 +60,8 @@ class Case {
       builder.output("y" + std::to_string(i), {&builder, outputs[i].id});
     graph_ = builder.finish();
     const std::unique_ptr<Backend> backend = make_backend(threads);
-    program_ = backend->build(make_plan(graph_, backend->plan_options(precision)), {.disabled = disabled_});
+    program_ = backend->build(make_plan(graph_, backend->plan_options(precision)),
+                              {.switches = switches_without(disabled_)});
   }
 
   void disable(const std::string& optimization) { disabled_.insert(optimization); }

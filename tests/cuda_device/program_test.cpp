@@ -8,7 +8,6 @@
 #include "base/compare.h"
 #include "base/error.h"
 #include "cuda/runtime/backend.h"
-#include "cuda/runtime/forced.h"
 #include "ir/custom_call.h"
 #include "reference/evaluator.h"
 
@@ -102,7 +101,7 @@ TEST_F(CudaProgramTest, CustomCallsRunInsideTheGraphOrBetweenItsPieces) {
     const auto context = program->make_context();
     EXPECT_EQ(run_checked(*program, *context), run_checked(*program, *context));
     EXPECT_EQ(calls, capturable ? 1 : 2);
-    EXPECT_EQ(context->time_steps(2).size(), 3);
+    EXPECT_EQ(program->make_timer({input_}, {Tensor(DType::f32, {8})})->time_steps(2).size(), 3);
   }
 }
 
@@ -117,18 +116,18 @@ TEST_F(CudaProgramTest, ASecondBuildFindsEverythingInTheCache) {
   EXPECT_EQ(run_checked(*cold), run_checked(*warm));
 }
 
-TEST_F(CudaProgramTest, ASealGivesTheSameBitsWithoutCompilingOrTuning) {
+TEST_F(CudaProgramTest, ABlobGivesTheSameBitsWithoutCompilingOrTuning) {
   const auto original = build();
-  options_ = {.seal = Bytes::from(original->seal())};
+  options_ = {.blob = Bytes::from(original->compiled_blob())};
   const auto loaded = build();
   EXPECT_EQ(loaded->summary().kernels_compiled + loaded->summary().steps_tuned, 0);
   EXPECT_EQ(loaded->summary().notes, std::vector<std::string>());
   EXPECT_EQ(run_checked(*original), run_checked(*loaded));
 }
 
-TEST_F(CudaProgramTest, ADamagedSealCostsOnlyANote) {
+TEST_F(CudaProgramTest, ADamagedBlobCostsOnlyANote) {
   options_.tune = false;
-  options_.seal = Bytes::from(build()->seal().substr(1));
+  options_.blob = Bytes::from(build()->compiled_blob().substr(1));
   const auto program = build();
   EXPECT_EQ(program->summary().notes.size(), 1);
   run_checked(*program);
@@ -139,23 +138,26 @@ TEST_F(CudaProgramTest, NeitherScheduleNorContextChangesTheBits) {
   const auto program = build();
   const std::string expected = run_checked(*program);
   EXPECT_EQ(run_checked(*program), expected);
-  for (const char* name : {"branches", "dependent-launch"}) {
-    options_.disabled.insert(name);
-    EXPECT_EQ(run_checked(*build()), expected) << name;
+  for (const auto is_on : {&Switches::branches, &Switches::dependent_launch}) {
+    options_.switches.*is_on = false;
+    EXPECT_EQ(run_checked(*build()), expected);
   }
 }
 
 TEST_F(CudaProgramTest, MeasuringLeavesAContextUsable) {
   options_.tune = false;
   const auto program = build();
-  const auto context = program->make_context();
-  const std::string expected = run_checked(*program, *context);
-  EXPECT_EQ(context->time_compute(5).size(), 5);
-  EXPECT_GT(context->time_pipeline(5), 0);
-  const std::vector<double> steps = context->time_steps(5);
+  const std::string expected = run_checked(*program);
+  const Tensor output(DType::f32, program->plan().outputs[0].shape);
+  const auto timer = program->make_timer({input_}, {output});
+  EXPECT_EQ(timer->time_compute(5).size(), 5);
+  EXPECT_GT(timer->time_pipeline(5), 0);
+  const std::vector<double> steps = timer->time_steps(5);
   EXPECT_EQ(steps.size(), program->plan().steps.size());
   EXPECT_GT(std::reduce(steps.begin(), steps.end()), 0);
-  EXPECT_EQ(run_checked(*program, *context), expected);
+  std::fill_n(output.data<float>(), output.size(), 0);
+  EXPECT_GT(timer->time_call().compute, 0);
+  EXPECT_EQ(output.content(), expected);
 }
 
 TEST_F(CudaProgramTest, CarriesEmptyTensorsAndThoseOfManyChunks) {
@@ -166,7 +168,7 @@ TEST_F(CudaProgramTest, CarriesEmptyTensorsAndThoseOfManyChunks) {
 }
 
 TEST_F(CudaProgramTest, ProgramsOfOneBackEndShareKernelsAndWeights) {
-  options_ = {.tune = false, .flexible = true};
+  options_ = {.tune = false, .dynamic_kernels = true};
   const Tensor weights = wave({256, 128}, 0.1);
   graph_ = product_graph(200, weights);
   const auto first = backend_->build(plan(), options_);
@@ -182,7 +184,7 @@ TEST_F(CudaProgramTest, ProgramsOfOneBackEndShareKernelsAndWeights) {
 }
 
 TEST_F(CudaProgramTest, AContextSurvivesTheGrowthOfItsWorkspace) {
-  options_ = {.tune = false, .flexible = true};
+  options_ = {.tune = false, .dynamic_kernels = true};
   Workspace workspace;
   const auto small = backend_->build(plan(), options_);
   const auto context = small->make_context_in(workspace);
@@ -220,16 +222,22 @@ TEST_F(CudaProgramTest, EachForcedCandidateIsUsedOrRefused) {
   for (size_t step = 0; step < base.steps.size(); ++step) {
     for (const Candidate& candidate : propose(base, base.steps[step], device_spec(0), {})) {
       SCOPED_TRACE(candidate.name);
-      std::vector<std::string> names(step);
-      names.push_back(candidate.name);
-      const ForcedBuild forced = build_forced(0, base, names, options_);
-      ASSERT_EQ(forced.program != nullptr, forced.refusal.empty());
-      if (!forced.program) continue;
-      EXPECT_EQ(forced.program->summary().tactics[step], candidate.name);
-      run_checked(*forced.program);
+      options_.tactic_filter = [&](int at, const std::string& name) {
+        return at == step && name == candidate.name;
+      };
+      const auto program = build();
+      EXPECT_TRUE(program->summary().tactics[step] == candidate.name || candidate.name.starts_with("cu"));
+      run_checked(*program);
     }
   }
-  EXPECT_THROW(build_forced(0, base, {"no such candidate"}, options_), Error);
+}
+
+TEST_F(CudaProgramTest, AFilterThatPassesNothingLeavesTheFirstGuesses) {
+  options_.tactic_filter = [](int, const std::string&) { return false; };
+  const ProgramSummary filtered = build()->summary();
+  options_ = {.tune = false};
+  EXPECT_EQ(filtered.steps_tuned, 0);
+  EXPECT_EQ(filtered.tactics, build()->summary().tactics);
 }
 
 }  // namespace

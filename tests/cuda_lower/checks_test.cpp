@@ -34,8 +34,8 @@ TEST(Checks, OnlyTheWordOfAFailedCheckIsWritten) {
   std::vector<RegionProgram> programs;
   for (const int64_t length : {1, 5, 128, 1001, 70'000}) {
     const auto [graph, checks] = checking_two_inputs(length);
-    for (const bool flexible : {false, true})
-      programs.emplace_back(graph, Precision::fp16, programs.size() / 2, flexible, checks);
+    for (const bool dynamic : {false, true})
+      programs.emplace_back(graph, Precision::fp16, programs.size() / 2, dynamic, checks);
   }
   const KernelLibrary library(launches_of(programs));
   for (const RegionProgram& program : programs) {

@@ -14,7 +14,7 @@
 namespace outpace::testing {
 namespace {
 
-// Compiles one candidate of each step, a different one for each seed. Every third is flexible.
+// Compiles one candidate of each step, a different one for each seed. Every third is dynamic.
 template <typename MakeGraph>
 void expect_kernels_compile(int count, MakeGraph make_graph) {
   if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
@@ -52,7 +52,8 @@ TEST(Kernels, CompileForNarrowGroups) {
   const Step& step = *std::ranges::find(plan.steps, StepKind::conv, &Step::kind);
   for (const bool by_library : {false, true}) {
     const auto disabled = by_library ? std::set<std::string>{"wgmma"} : std::set<std::string>{};
-    const cuda::Tactic tactic = cuda::propose(plan, step, device, disabled, by_library)[0].make();
+    const cuda::Tactic tactic =
+        cuda::propose(plan, step, device, switches_without(disabled), by_library)[0].make();
     const auto& kernel = std::get<cuda::KernelLaunch>(tactic.launches.back());
     EXPECT_NE(kernel.source.find("kGroupChannels = 4"), std::string::npos);
     EXPECT_EQ(misfit(kernel, device), "");

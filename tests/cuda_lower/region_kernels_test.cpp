@@ -16,23 +16,22 @@ namespace outpace::testing {
 namespace {
 
 void expect_kernels_match_cases(const std::vector<EdgeCase>& cases, Precision precision,
-                                bool flexible = false) {
+                                bool dynamic = false) {
   std::vector<RegionProgram> programs;
   for (const EdgeCase& edge_case : cases)
-    programs.emplace_back(edge_case.graph, precision, programs.size(), flexible);
+    programs.emplace_back(edge_case.graph, precision, programs.size(), dynamic);
   const KernelLibrary library(launches_of(programs));
   for (size_t i = 0; i < cases.size(); ++i)
     EXPECT_EQ(mismatches(cases[i], programs[i].run(library, cases[i].inputs), precision), "");
 }
 
 template <typename MakeGraph>
-std::vector<RegionProgram> expect_kernels_match_seeds(int count, MakeGraph make_graph,
-                                                      bool flexible = false) {
+std::vector<RegionProgram> expect_kernels_match_seeds(int count, MakeGraph make_graph, bool dynamic = false) {
   constexpr Precision kPrecisions[] = {Precision::fp32, Precision::fp16, Precision::fp32, Precision::fp16,
                                        Precision::bf16};
   std::vector<RegionProgram> programs;
   for (int seed = 0; seed < case_count(count); ++seed)
-    programs.emplace_back(make_graph(seed), kPrecisions[seed % 5], seed, flexible);
+    programs.emplace_back(make_graph(seed), kPrecisions[seed % 5], seed, dynamic);
   const KernelLibrary library(launches_of(programs));
   for (int seed = 0; seed < std::ssize(programs); ++seed) {
     const Graph graph = make_graph(seed);
@@ -84,10 +83,10 @@ TEST(RoutineKernels, MatchTheReference) { expect_kernels_match_cases(routine_cas
 
 TEST(RegionKernels, MatchRandomGraphs) { expect_kernels_match_seeds(100, random_graph); }
 
-void expect_reductions_match_in_every_form(int count, bool flexible) {
+void expect_reductions_match_in_every_form(int count, bool dynamic) {
   const auto programs = expect_kernels_match_seeds(
       count, [](int seed) { return seed < 3 ? long_rows(70001 + 7 * seed) : random_reduction(seed); },
-      flexible);
+      dynamic);
   std::set<std::string> forms;
   for (const RegionProgram& program : programs) {
     for (const cuda::Tactic& tactic : program.tactics) {
@@ -102,15 +101,15 @@ void expect_reductions_match_in_every_form(int count, bool flexible) {
 
 TEST(RegionKernels, MatchLongReductionsInEveryForm) { expect_reductions_match_in_every_form(60, false); }
 
-TEST(FlexibleKernels, HandleTheBoundaries) {
+TEST(DynamicKernels, HandleTheBoundaries) {
   expect_kernels_match_cases(boundary_cases(), Precision::fp16, true);
 }
 
-TEST(FlexibleKernels, MatchRandomGraphs) { expect_kernels_match_seeds(40, random_graph, true); }
+TEST(DynamicKernels, MatchRandomGraphs) { expect_kernels_match_seeds(40, random_graph, true); }
 
-TEST(FlexibleKernels, MatchLongReductionsInEveryForm) { expect_reductions_match_in_every_form(25, true); }
+TEST(DynamicKernels, MatchLongReductionsInEveryForm) { expect_reductions_match_in_every_form(25, true); }
 
-TEST(FlexibleKernels, DivideExactlyUpToTheLargestIndex) {
+TEST(DynamicKernels, DivideExactlyUpToTheLargestIndex) {
   const Plan plan;
   const Step step{};
   cuda::TacticWriter tactic(plan, step, true);

@@ -61,8 +61,8 @@ TEST_P(Target, TheWidestAttentionHasTacticsThatFitItsSharedMemory) {
     for (const bool halves : {false, true}) {
       const Plan plan = plan_of(widest_attention(heads), halves);
       EXPECT_EQ(plan.steps.back().kind == StepKind::attention, device_.capability >= 80);
-      for (const bool flexible : {false, true}) {
-        const auto candidates = cuda::propose(plan, plan.steps.back(), device_, {}, flexible);
+      for (const bool dynamic : {false, true}) {
+        const auto candidates = cuda::propose(plan, plan.steps.back(), device_, {}, dynamic);
         EXPECT_FALSE(candidates.empty());
         for (const cuda::Candidate& candidate : candidates) {
           for (const cuda::KernelLaunch& kernel : kernels_of(candidate))

@@ -2,9 +2,9 @@
 #include <thread>
 
 #include "base/compare.h"
-#include "engine/chained_program.h"
 #include "engine/cut_models.h"
 #include "engine/execution_context.h"
+#include "measure/recorded_run.h"
 #include "onnx/import/importer.h"
 #include "reference/evaluator.h"
 
@@ -22,15 +22,15 @@ struct Traffic {
 Traffic traffic_of(const Engine& engine, const std::vector<Tensor>& inputs) {
   Traffic traffic;
   int64_t slots = 0;
-  const auto observe = [&](const Stage& stage, const std::shared_ptr<const Program>& program,
-                           std::span<const DeviceTensor> /*inputs*/, const onnx::Answers& answers) {
-    if (program) traffic.programs.insert(program.get());
-    traffic.segments += program ? 1 : 0;
+  const auto observe = [&](const Segment& segment, std::span<const DeviceTensor> /*inputs*/,
+                           const onnx::Answers& answers) {
+    if (segment.program) traffic.programs.insert(segment.program.get());
+    traffic.segments += segment.program ? 1 : 0;
     traffic.reads += answers.empty() ? 0 : 1;
-    slots += std::ssize(stage.wiring.outputs) - std::ssize(stage.wiring.released);
+    slots += std::ssize(segment.wiring->outputs) - std::ssize(segment.wiring->released);
     traffic.most_slots = std::max(traffic.most_slots, slots);
   };
-  traffic.outputs = SegmentRunner(engine, observe).run(inputs);
+  traffic.outputs = SegmentRunner(engine, observe).run(inputs, engine.signature().shapes_of(inputs));
   return traffic;
 }
 
@@ -87,15 +87,15 @@ TEST_P(Cuts, ASizeFollowsTheDataOfEachRun) {
   }
 }
 
-TEST_P(Cuts, AllThatNeedsNoAnswerIsBuiltAheadAndSealed) {
+TEST_P(Cuts, AllThatNeedsNoAnswerIsBuiltAheadAndSaved) {
   engine_for({counted_rows_model()})->save(path("engine"));
   const auto engine = engine_for(read_model_file(path("engine")));
   const DeclaredBuild& declared = engine->declared_build(engine->default_shapes());
   ASSERT_EQ(declared.programs.size(), 1);
   EXPECT_EQ(declared.programs[0]->summary().kernels_compiled + declared.programs[0]->summary().steps_tuned,
             0);
-  ASSERT_EQ(declared.cuts.size(), 1);
-  EXPECT_EQ(declared.cuts[0].origin.op_type, "Slice");
+  ASSERT_EQ(declared.syncs.size(), 1);
+  EXPECT_EQ(declared.syncs[0].origin.op_type, "Slice");
 
   const Traffic traffic = traffic_of(*engine, {with_positive_rows(2)});
   EXPECT_EQ(traffic.segments, 2);
@@ -236,19 +236,18 @@ TEST_P(Cuts, ThreadsShareSegmentsAcrossShapes) {
   }
 }
 
-TEST_P(Cuts, OnePathIsAProgramThatCanBeTimed) {
+TEST_P(Cuts, OnePathCanBeRecordedAndTimed) {
   const auto engine = engine_for({summing_loop(100, 40)});
   const std::vector<Tensor> inputs = {zero_and_one()};
-  const auto program = program_for_inputs(*engine, inputs);
-  const std::vector<Tensor> outputs = allocate_outputs(program->plan());
-  const auto context = program->make_context();
-  context->run(inputs, outputs);
+  const RecordedRun run(*engine, inputs);
+  const std::vector<Tensor> outputs = allocate_outputs(run.plan());
+  const auto timer = run.make_timer(outputs);
   expect_close(outputs, sums_after(10));
-  EXPECT_EQ(context->time_steps(1).size(), program->plan().steps.size());
-  EXPECT_EQ(program->summary().tactics.size(), program->plan().steps.size());
-  EXPECT_GE(program->summary().launches, 10);
-  EXPECT_EQ(program->summary().cuts.back().reason, "the condition depends on data");
-  EXPECT_EQ(program->plan().origins.size(), graph_for_inputs(*engine, inputs).origins.size());
+  EXPECT_EQ(timer->time_steps(1).size(), run.plan().steps.size());
+  EXPECT_EQ(run.summary().tactics.size(), run.plan().steps.size());
+  EXPECT_GE(run.summary().launches, 10);
+  EXPECT_EQ(run.syncs().back().reason, "the condition depends on data");
+  EXPECT_EQ(run.plan().origins.size(), run.graph().origins.size());
 }
 
 INSTANTIATE_TEST_SUITE_P(OnEachDevice, Cuts, ::testing::Values(DeviceKind::cpu, DeviceKind::cuda),

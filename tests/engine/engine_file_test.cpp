@@ -48,7 +48,7 @@ TEST_F(EngineFile, AnotherDeviceOrReleaseIsPlannedAgain) {
   const ModelFile original = read_model_file(file());
   const auto notes_after = [&](const std::function<void(SavedBuild&)>& change) {
     SavedBuild saved = *original.saved;
-    saved.programs[0].seal = Bytes::from("tactics that mean nothing here");
+    saved.programs[0].blobs = {Bytes::from("tactics that mean nothing here")};
     change(saved);
     write_engine_file(file(), original.source, saved);
     const auto engine = load();

@@ -3,7 +3,6 @@
 #include "base/spelling.h"
 #include "engine/examples.h"
 #include "engine/pipeline.h"
-#include "engine/recent_cache.h"
 
 namespace outpace::examples {
 namespace {
@@ -48,25 +47,8 @@ TEST(Options, OnlyANearNameIsSuggested) {
 TEST(Options, UnknownOptimizationsAreRefusedWithTheList) {
   EXPECT_TRUE(refuses([] { check_optimization_names({"epilogue"}); }, ErrorKind::bad_input,
                       {"Did you mean 'epilogues'?", "in-place-concat", "wgmma", rewrite_names().front()}));
-  EXPECT_EQ(disabled_in_backend({"epilogues", "split-k", rewrite_names().front()}),
+  EXPECT_EQ(disabled_in(Switch::Stage::backend, {"epilogues", "split-k", rewrite_names().front()}),
             std::set<std::string>{"split-k"});
-}
-
-TEST(RecentCache, DropsWhatWasUsedLeastRecently) {
-  RecentCache<int, int> cache(2);
-  cache.insert(1, 10);
-  cache.insert(2, 20);
-  EXPECT_EQ(*cache.find(1), 10);
-  cache.insert(3, 30);
-  EXPECT_EQ(cache.find(2), nullptr);
-  EXPECT_EQ(*cache.find(1), 10);
-}
-
-TEST(RecentCache, KeepsOnlyAFewLargeValues) {
-  RecentCache<int, int> cache(100);
-  for (int item = 0; item < 5; ++item) cache.insert(item, item, int64_t{1} << 30);
-  EXPECT_EQ(cache.find(0), nullptr);
-  EXPECT_EQ(*cache.find(1), 1);
 }
 
 }  // namespace

@@ -105,6 +105,9 @@ def test_only_a_rebuild_and_simplify_work_in_place(commands):
     assert_refused(
         commands, "trtexec --loadEngine=m.engine --exportTimes=m.engine", "would destroy the input"
     )
+    for target in ("m.onnx", "m.data"):
+        line = f"trtexec --loadEngine=m.engine --onnx=m.onnx --saveEngine={target} --skipInference"
+        assert_refused(commands, line, "would destroy the input")
     commands.succeeds("build", "m.engine", "-o", "./m.engine")
     commands.succeeds("trtexec", "--loadEngine=m.engine", "--saveEngine=m.engine", "--skipInference")
     commands.succeeds("simplify", "m.onnx", "-o", "m.onnx")

@@ -1,11 +1,10 @@
-// An engine file is read and run, and its seals are decoded. Its checksums are mended first, since no
+// An engine file is read and run, and its blobs are decoded. Its checksums are mended first, since no
 // mutation would get past them. The layout is that of docs/engine-file.md.
 
 #include <xxhash.h>
 
 #include <cstring>
 
-#include "base/hash.h"
 #include "cuda/runtime/compiled_blob.h"
 #include "fuzz/model_target.h"
 #include "fuzz/targets.h"
@@ -29,14 +28,10 @@ Bytes with_checksum_mended(std::string_view input) {
   return exact_copy(file);
 }
 
-// A seal is a line that names its format, a digest of the rest, and the rest.
-void decode_mended_seal(std::string_view input) {
-  std::string seal(input);
-  const size_t start = seal.find('\n') + 1, length = digest("").size();
-  if (seal.size() >= start + length) seal.replace(start, length, digest(input.substr(start + length)));
-  const std::optional<cuda::Seal> decoded = cuda::decode_seal(exact_copy(seal).view);
-  expect(!decoded || cuda::decode_seal(cuda::encode_seal(*decoded)) == decoded,
-         "a seal survives being saved");
+void decode_mended_blob(std::string_view input) {
+  const std::optional<cuda::CompiledBlob> decoded = cuda::decode_blob(with_checksum_mended(input).view);
+  expect(!decoded || cuda::decode_blob(cuda::encode_blob(*decoded)) == decoded,
+         "a blob survives being saved");
 }
 
 std::vector<Section> sections_of(std::string_view input) {
@@ -50,12 +45,11 @@ std::vector<Section> sections_of(std::string_view input) {
 void take_engine(std::string_view input) {
   const ModelFile model = read_model_bytes(with_checksum_mended(input), "");
   if (!model.saved) return;
-  for (const SealedProgram& program : model.saved->programs) {
-    decode_mended_seal(program.seal.view);
-    for (const Bytes& seal : program.segment_seals) decode_mended_seal(seal.view);
+  for (const SavedPrograms& program : model.saved->programs) {
+    for (const Bytes& blob : program.blobs) decode_mended_blob(blob.view);
   }
   describe_model(model);
-  for (const SealedProgram& program : model.saved->programs) run_if_tiny(model, program.shapes);
+  for (const SavedPrograms& program : model.saved->programs) run_if_tiny(model, program.shapes);
 }
 
 // Changes one section, or the list of them, and lays the file out again.

@@ -61,12 +61,10 @@ def section(tag: str, content: bytes) -> bytes:
 
 
 def engines(program: Path) -> Iterator[bytes]:
-    """The target mends sizes, checksums and digests, so sections can be appended."""
-    table = with_length(with_length(b"key") + with_length(b"wgmma"))
-    seal = b"outpace cuda seal 1\n" + bytes(32) + with_length(b"H100") + table + table
+    """The target mends sizes and checksums, so sections can be appended."""
+    header = (ENGINES / "version_2.engine").read_bytes()[:64]
     extras = {
-        "seal": seal,
-        "segment-seal": seal,
+        "blob": header + section("device", b"H100") + section("choice key", b"wgmma") + section("cubin key", b""),
         "pinned": b"*",
         "promoted-exact": b"why\ny",
         "disabled": b"epilogues",

@@ -16,13 +16,13 @@ class EdgeCases : public ::testing::TestWithParam<std::tuple<Precision, bool>> {
   }
 
   static void check(const std::vector<EdgeCase>& cases) {
-    const auto [precision, flexible] = GetParam();
+    const auto [precision, dynamic] = GetParam();
     for (const EdgeCase& edge_case : cases) {
       const auto compare = [&](const Program& program) {
         EXPECT_EQ(mismatches(edge_case, run_repeatably(program, edge_case.inputs), program.plan().precision),
                   "");
       };
-      EXPECT_NO_THROW(for_every_tactic(edge_case.graph, precision, flexible, {}, compare)) << edge_case.name;
+      EXPECT_NO_THROW(for_every_tactic(edge_case.graph, precision, dynamic, {}, compare)) << edge_case.name;
     }
   }
 };
@@ -31,8 +31,8 @@ TEST_P(EdgeCases, Scalars) { check(scalar_cases()); }
 TEST_P(EdgeCases, Boundaries) { check(boundary_cases()); }
 TEST_P(EdgeCases, Routines) {
   constexpr int kScales[2][2] = {{1, 3}, {17, 130}};  // the last sorts a million
-  const auto [precision, flexible] = GetParam();
-  check(routine_cases(kScales[precision == Precision::fp16 ? 1 : 0][flexible ? 1 : 0]));
+  const auto [precision, dynamic] = GetParam();
+  check(routine_cases(kScales[precision == Precision::fp16 ? 1 : 0][dynamic ? 1 : 0]));
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, EdgeCases,

@@ -14,7 +14,7 @@
 namespace outpace::testing {
 namespace {
 
-void expect_every_tactic_right(const Graph& graph, int seed, Precision precision, bool flexible,
+void expect_every_tactic_right(const Graph& graph, int seed, Precision precision, bool dynamic,
                                const std::set<std::string>& disabled) {
   SCOPED_TRACE(fmt::format("seed {}", seed));
   const std::vector<Tensor> inputs = random_inputs(graph, seed), expected = evaluate(graph, inputs);
@@ -22,7 +22,7 @@ void expect_every_tactic_right(const Graph& graph, int seed, Precision precision
   const auto special = expected.back().size() <= kMostSpecialOutputs
                            ? std::optional<SpecialValues>(std::in_place, graph, inputs, seed / 2)
                            : std::nullopt;
-  for_every_tactic(graph, precision, flexible, disabled, [&](const Program& program) {
+  for_every_tactic(graph, precision, dynamic, disabled, [&](const Program& program) {
     const double tolerance = tolerance_at(program.plan().precision);
     EXPECT_LE(worst_error(run_repeatably(program, inputs), expected), tolerance);
     if (!special) return;
@@ -41,9 +41,9 @@ class Tactics : public ::testing::TestWithParam<std::tuple<int, bool>> {
   void check(int count, MakeGraph make_graph, const std::set<std::string>& disabled = {}) {
     constexpr Precision kPrecisions[] = {Precision::fp16, Precision::tf32, Precision::fp16, Precision::bf16,
                                          Precision::fp32};
-    const auto [share, flexible] = GetParam();
+    const auto [share, dynamic] = GetParam();
     for (int seed = share; seed < case_count(count); seed += 2) {
-      expect_every_tactic_right(make_graph(seed), seed, kPrecisions[seed % 5], flexible, disabled);
+      expect_every_tactic_right(make_graph(seed), seed, kPrecisions[seed % 5], dynamic, disabled);
     }
   }
 };
@@ -90,13 +90,13 @@ TEST_P(Tactics, Libraries) {
   check(30, [](int seed) { return seed % 3 == 0 ? random_matmul(seed) : random_conv(seed); }, {"wgmma"});
 }
 TEST_P(Tactics, KeptInFloat32) {
-  const auto [share, flexible] = GetParam();
+  const auto [share, dynamic] = GetParam();
   for (int seed = share; seed < case_count(12); seed += 2) {
     const Graph graph =
         keeping_float32(std::array{random_conv, random_matmul, random_attention}[seed % 3](seed, 1), 1);
     const std::vector<Tensor> inputs = random_inputs(graph, seed), expected = evaluate(graph, inputs);
     for_every_tactic(
-        graph, seed % 2 == 0 ? Precision::fp16 : Precision::tf32, flexible, {}, [&](const Program& program) {
+        graph, seed % 2 == 0 ? Precision::fp16 : Precision::tf32, dynamic, {}, [&](const Program& program) {
           EXPECT_LE(worst_error(run_repeatably(program, inputs), expected), tolerance_at(Precision::fp32))
               << "seed " << seed;
         });

@@ -28,11 +28,11 @@ TEST_F(BuilderTest, EqualNodesAreOneAndShareTheirOrigins) {
   EXPECT_NE(floats({2, 2, 2}), x);
 }
 
-TEST_F(BuilderTest, SmallConstantsMergeByContentAndLargeOnesByAddress) {
+TEST_F(BuilderTest, SmallConstantsMergeByContentAndLargeOnesByIdentity) {
   EXPECT_EQ(builder.scalar(DType::f32, 2), builder.scalar(DType::f32, 2));
   EXPECT_NE(builder.scalar(DType::f32, 0), builder.scalar(DType::f32, -0.0));
   EXPECT_NE(builder.scalar(DType::f32, 0), builder.scalar(DType::i32, 0));
-  const Tensor large = Tensor::zeros(DType::f32, {2000});
+  const Tensor large = Tensor::zeros(DType::f32, {2000}).known_as(hash_bytes("a weight"));
   EXPECT_EQ(builder.constant(large), builder.constant(large));
   EXPECT_NE(builder.constant(large), builder.constant(large.reshaped({2, 1000})));
   EXPECT_NE(builder.constant(large), builder.constant(Tensor::zeros(DType::f32, {2000})));

@@ -19,8 +19,6 @@ class Encoder {
  public:
   Encoder() {
     for (int index = 0; index < 3; ++index) weights_.push_back(counting({kWidth, kWidth}, index));
-    for (const Tensor& tensor : weights_) cache.add_weight(tensor);
-    cache.add_weight(positions_);
   }
 
   Graph written(int64_t length) const {
@@ -40,7 +38,7 @@ class Encoder {
   }
 
   Graph optimized(int64_t length) {
-    return optimize(written(length), {.constants = &cache, .flexible = true});
+    return optimize(written(length), {.constants = &cache, .defers_shape_constants = true});
   }
 
   ConstantCache cache;
@@ -67,7 +65,7 @@ TEST(SharedConstants, EveryShapeGetsTheSameTensorsAndComputesNoneAgain) {
   const ConstantCache::Counts before = encoder.cache.counts();
   for (int64_t length = 2; length < kPositions; ++length)
     EXPECT_EQ(addresses_in(encoder.optimized(length)), addresses_in(first)) << length;
-  EXPECT_EQ(encoder.cache.counts().bytes_added, before.bytes_added);
+  EXPECT_EQ(encoder.cache.counts().bytes_remembered, before.bytes_remembered);
   EXPECT_LE(encoder.cache.counts().entries, 3 * before.entries);
 }
 
@@ -97,26 +95,26 @@ TEST(SharedConstants, ThreadsAgreeOnOneCopy) {
 
 TEST(SharedConstants, TheCacheKeepsNoResultAlive) {
   ConstantCache cache;
-  std::optional<Tensor> held = cache.share("key", counting({kWidth, kWidth}, 0));
-  EXPECT_EQ(cache.find("key", DType::f32, {kWidth * kWidth}).value().bytes(), held->bytes());
+  std::optional<Tensor> held = cache.share(hash_bytes("key"), counting({kWidth, kWidth}, 0));
+  EXPECT_EQ(cache.find(hash_bytes("key"), DType::f32, {kWidth * kWidth}).value().bytes(), held->bytes());
   held.reset();
-  EXPECT_FALSE(cache.find("key", DType::f32, {kWidth * kWidth}));
+  EXPECT_FALSE(cache.find(hash_bytes("key"), DType::f32, {kWidth * kWidth}));
 }
 
 TEST(SharedConstants, ANewTensorAtAnOldAddressIsNotTheOldOne) {
   ConstantCache cache;
   Tensor memory = counting({kWidth, kWidth}, 0);
-  const ConstantCache::Key old_key = cache.key_of(cache.share("key", memory));
+  const Fingerprint old_key = cache.share(hash_bytes("key"), memory).identity();
   memory.set(0, {42});
-  EXPECT_NE(cache.key_of(memory), old_key);
+  EXPECT_NE(memory.identity(), old_key);
 }
 
 TEST(SharedConstants, AnswersAreBoundedAndThoseInUseStay) {
   ConstantCache cache;
   int asked = 0;
   for (int index = 0; index < 50000; ++index) {
-    cache.answer(std::to_string(index), "question", [] { return 0; });
-    if (index % 1000 == 0) cache.answer("weight", "question", [&] { return ++asked; });
+    cache.answer(hash_bytes(std::to_string(index)), "question", [] { return 0; });
+    if (index % 1000 == 0) cache.answer(hash_bytes("weight"), "question", [&] { return ++asked; });
   }
   EXPECT_EQ(asked, 1);
   EXPECT_LT(cache.counts().entries, 35000);
@@ -125,7 +123,6 @@ TEST(SharedConstants, AnswersAreBoundedAndThoseInUseStay) {
 TEST(SharedConstants, OperationsThatDifferOnlyInAttributesAreToldApart) {
   ConstantCache cache;
   const Tensor weights = counting({kWidth, kWidth}, 0);
-  cache.add_weight(weights);
   std::vector<Graph> results;
   for (const int variant : {0, 1, 2, 3}) {
     Builder builder;

@@ -32,9 +32,10 @@ TEST_P(Pipeline, RandomGraphsMatchTheReference) {
     const Graph graph = random_graph(seed);
     const Precision precision = kind == DeviceKind::cuda && seed % 3 == 0 ? Precision::fp16 : Precision::fp32;
     PlanTarget target = target_of(*device.backend, precision);
-    target.flexible = seed / kShares % 2 == 1;
-    const auto program = device.backend->build(plan_for(optimize_for(graph, target, {}), target, {}),
-                                               {.tune = false, .flexible = target.flexible});
+    target.defers_shape_constants = seed / kShares % 2 == 1;
+    const auto program =
+        device.backend->build(plan_for(optimize_for(graph, target, {}), target, {}),
+                              {.tune = false, .shares_weights = target.defers_shape_constants});
     const std::vector<Tensor> inputs = random_inputs(graph, seed),
                               outputs = allocate_outputs(program->plan());
     program->make_context_in(workspace)->run(inputs, outputs);

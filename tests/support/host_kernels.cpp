@@ -68,7 +68,7 @@ void run_tactic(const KernelLibrary& library, const cuda::Tactic& tactic,
 
 }  // namespace
 
-RegionProgram::RegionProgram(const Graph& graph, Precision precision, int choice, bool flexible,
+RegionProgram::RegionProgram(const Graph& graph, Precision precision, int choice, bool dynamic,
                              RangeChecks checks) {
   const cuda::DeviceSpec device = cuda::DeviceSpec::h100();
   PlanOptions options = cuda::plan_options_for(device, precision);
@@ -78,7 +78,7 @@ RegionProgram::RegionProgram(const Graph& graph, Precision precision, int choice
   adopt_checks(planned, std::move(checks));
   plan = std::make_shared<Plan>(std::move(planned));
   for (const Step& step : plan->steps) {
-    auto candidates = cuda::propose(*plan, step, device, {}, flexible);
+    auto candidates = cuda::propose(*plan, step, device, {}, dynamic);
     std::erase_if(candidates, [](const cuda::Candidate& candidate) {
       return !candidate.name.starts_with("region ") && !candidate.name.starts_with("direct ") &&
              !candidate.name.starts_with("routine ");

@@ -12,7 +12,7 @@ namespace outpace::testing {
 // and products are plain reductions.
 struct RegionProgram {
   // `choice` picks among each step's schedules.
-  RegionProgram(const Graph& graph, Precision precision, int choice, bool flexible = false,
+  RegionProgram(const Graph& graph, Precision precision, int choice, bool dynamic = false,
                 RangeChecks checks = {});
 
   // Memory starts as NaN, and a write beside a buffer is an error. The buffers of faults follow the outputs.

@@ -6,7 +6,6 @@ namespace outpace::cuda {
 namespace {
 
 constexpr int kLargestPortableCluster = 8;
-constexpr size_t kMostKernels = 4096;
 
 int attribute_of(CUfunction function, CUfunction_attribute attribute) {
   int value = 0;
@@ -55,18 +54,15 @@ CUfunction Kernel::function(const KernelLaunch& launch, const DeviceSpec& device
   return function;
 }
 
-std::shared_ptr<Kernel> KernelStore::find(const std::string& key) const {
+std::shared_ptr<Kernel> KernelStore::find(const std::string& key) {
   const std::lock_guard lock(mutex_);
-  const auto found = entries_.find(key);
-  return found == entries_.end() ? nullptr : found->second.kernel;
+  const auto* found = kernels_.find(key);
+  return found != nullptr ? *found : nullptr;
 }
 
 void KernelStore::keep(const std::string& key, std::shared_ptr<Kernel> kernel) {
   const std::lock_guard lock(mutex_);
-  entries_[key] = {std::move(kernel), ++uses_};
-  if (entries_.size() <= kMostKernels) return;
-  entries_.erase(
-      std::ranges::min_element(entries_, {}, [](const auto& entry) { return entry.second.last_use; }));
+  kernels_.insert(key, std::move(kernel));
 }
 
 }  // namespace outpace::cuda

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 
+#include "base/caches.h"
 #include "cuda/driver/driver.h"
 
 namespace outpace::cuda {
@@ -27,18 +28,14 @@ class Kernel {
 // The kernels that an engine's programs used most recently, for its next ones. Any thread may use it.
 class KernelStore {
  public:
-  std::shared_ptr<Kernel> find(const std::string& key) const;  // or null
+  std::shared_ptr<Kernel> find(const std::string& key);  // or null
   void keep(const std::string& key, std::shared_ptr<Kernel> kernel);
 
  private:
-  struct Entry {
-    std::shared_ptr<Kernel> kernel;
-    int64_t last_use;
-  };
+  static constexpr size_t kMostKernels = 4096;
 
-  mutable std::mutex mutex_;
-  std::map<std::string, Entry> entries_;
-  int64_t uses_ = 0;
+  std::mutex mutex_;
+  LruCache<std::string, std::shared_ptr<Kernel>> kernels_{kMostKernels};
 };
 
 }  // namespace outpace::cuda

@@ -32,9 +32,9 @@ const std::string& headers_digest() {
   return result;
 }
 
-Kernels::Kernels(DeviceSpec device, const Cubins& sealed, KernelStore& store)
+Kernels::Kernels(DeviceSpec device, const Cubins& saved, KernelStore& store)
     : device_(std::move(device)), store_(store) {
-  for (const auto& [key, cubin] : sealed) kernels_[key] = std::make_shared<Kernel>(cubin);
+  for (const auto& [key, cubin] : saved) kernels_[key] = std::make_shared<Kernel>(cubin);
 }
 
 std::string Kernels::key_of(const std::string& source) const {

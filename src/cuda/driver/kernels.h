@@ -20,8 +20,8 @@ class Kernels {
  public:
   using Cubins = std::map<std::string, std::string>;
 
-  // NVRTC is not even loaded for sources that `sealed` or the store covers.
-  Kernels(DeviceSpec device, const Cubins& sealed, KernelStore& store);
+  // NVRTC is not even loaded for sources that `saved` or the store covers.
+  Kernels(DeviceSpec device, const Cubins& saved, KernelStore& store);
 
   // Compiles what is new, in parallel and through the disk cache. It needs no GPU.
   void compile(const Tactics& tactics, const BuildOptions& options);

@@ -10,6 +10,7 @@
 #include <sstream>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace outpace::cuda {
@@ -59,14 +60,10 @@ void add_folders_near(const fs::path& file, Paths& folders) {
 
 Paths search_folders() {
   Paths folders;
-  const auto from_environment = [](const char* name) {
-    const char* value = std::getenv(name);
-    return fs::path(value != nullptr ? value : "");
-  };
-  for (const fs::path& root : {from_environment("CUDA_HOME"), fs::path("/usr/local/cuda")}) {
+  for (const fs::path& root : {fs::path(environment("CUDA_HOME")), fs::path("/usr/local/cuda")}) {
     if (!root.empty()) folders.insert(folders.end(), {root / "lib64", root / "lib"});
   }
-  for (const fs::path& root : {from_environment("VIRTUAL_ENV"), from_environment("CONDA_PREFIX")}) {
+  for (const fs::path& root : {fs::path(environment("VIRTUAL_ENV")), fs::path(environment("CONDA_PREFIX"))}) {
     if (!root.empty()) add_environment_folders(root, folders);
   }
   std::error_code error;

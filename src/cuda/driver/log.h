@@ -3,18 +3,18 @@
 #include <fmt/core.h>
 
 #include <cstdio>
-#include <cstdlib>
 #include <string_view>
 #include <utility>
 
+#include "base/environment.h"
 #include "base/stopwatch.h"
 
 namespace outpace::cuda {
 
 // Whether OUTPACE_LOG asks for every trial and phase on stderr.
 inline bool logging() {
-  const char* value = std::getenv("OUTPACE_LOG");
-  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+  const std::string value = environment("OUTPACE_LOG");
+  return !value.empty() && value != "0";
 }
 
 // Flushed at once, so that the last line names what hung or crashed.

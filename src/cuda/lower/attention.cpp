@@ -43,8 +43,8 @@ int resident_blocks(const Step& step, const Tiling& tiling) {
 }
 
 // A thread's neighbours in a bias or mask are one load if they are aligned, which may change with the shape.
-int lanes_of(const View& view, bool flexible) {
-  bool paired = !flexible && view.strides[3] == 1 && view.shape[3] % 2 == 0 && view.offset % 2 == 0;
+int lanes_of(const View& view, bool dynamic) {
+  bool paired = !dynamic && view.strides[3] == 1 && view.shape[3] % 2 == 0 && view.offset % 2 == 0;
   for (int axis = 0; axis < 3; ++axis) paired &= view.shape[axis] == 1 || view.strides[axis] % 2 == 0;
   return paired ? 2 : 1;
 }
@@ -84,11 +84,11 @@ void set_strides(Constants& constants, const std::string& name, const View& view
   }
 }
 
-Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, bool flexible) {
+Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, bool dynamic) {
   const Shape& shape = step.region.extents;
   const Attention& attention = std::get<Attention>(step.attributes);
   const DType dtype = dtype_of(plan, step.operands[0]);
-  TacticWriter tactic(plan, step, flexible);
+  TacticWriter tactic(plan, step, dynamic);
   KernelWriter kernel(tactic, "attention");
   Constants constants;
   std::string pointers;
@@ -110,9 +110,9 @@ Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, boo
   constants.divisor("heads", shape[1], kernel).size("backwards", step.backwards, kernel);
   constants.size("queries", shape[2], kernel).divisor("query_tiles", query_tiles, kernel);
   constants.size("keys", keys, kernel).size("key_tiles", ceil_div(keys, tiling.keys), kernel);
-  constants.set("kFewestKeys", flexible ? 1 : (keys - 1) % tiling.keys + 1);
-  constants.set("kHasBias", bias.has_value()).set("kBiasLanes", bias ? lanes_of(*bias, flexible) : 1);
-  constants.set("kHasMask", mask.has_value()).set("kMaskLanes", mask ? lanes_of(*mask, flexible) : 1);
+  constants.set("kFewestKeys", dynamic ? 1 : (keys - 1) % tiling.keys + 1);
+  constants.set("kHasBias", bias.has_value()).set("kBiasLanes", bias ? lanes_of(*bias, dynamic) : 1);
+  constants.set("kHasMask", mask.has_value()).set("kMaskLanes", mask ? lanes_of(*mask, dynamic) : 1);
   constants.set("kZeroMaskedRows", attention.zeroed == Attention::Zeroed::masked_rows)
       .set("kZeroNanRows", attention.zeroed == Attention::Zeroed::nan_rows);
   constants.set("kScaleIsPositive", attention.scale > 0)
@@ -150,27 +150,27 @@ int even_tile(int64_t extent, int most) {
 }
 
 // In sixteens, best guess first. The longest tiles of wide heads leave room for only one block.
-Axes warpgroup_key_tiles(const Step& step, bool flexible) {
+Axes warpgroup_key_tiles(const Step& step, bool dynamic) {
   const Shape& keys = step.operands[1].shape;
-  if (flexible && keys[2] <= 64) return {4, 6, 8};
+  if (dynamic && keys[2] <= 64) return {4, 6, 8};
   return std::max(keys[3], step.region.extents[3]) > 64 ? Axes{6, 8, 4} : Axes{8, 6, 4};
 }
 
 }  // namespace
 
 std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                         const std::set<std::string>& disabled, bool flexible) {
+                                         const Switches& switches, bool dynamic) {
   const Shape& shape = step.region.extents;
   const int64_t blocks = shape[0] * shape[1] * ceil_div(shape[2], 64);
   const bool plentiful = blocks >= device.multiprocessors;
   // Long tiles of keys are best for a single wave of blocks, which their shared memory spreads over the GPU.
   const bool long_tiles =
       blocks <= 2 * device.multiprocessors && step.operands[1].shape[2] > 64 && shape[3] <= 64;
-  const Axes key_tiles = !flexible ? Axes{4, 8, 2} : (long_tiles ? Axes{8, 4, 2} : Axes{2, 4, 8});
-  // Flexible tiles are never fitted to the lengths: what overhangs a short one costs little.
+  const Axes key_tiles = !dynamic ? Axes{4, 8, 2} : (long_tiles ? Axes{8, 4, 2} : Axes{2, 4, 8});
+  // Dynamic tiles are never fitted to the lengths: what overhangs a short one costs little.
   constexpr int64_t kLong = 1024;
-  const int64_t query_count = flexible ? kLong : shape[2],
-                key_count = flexible ? kLong : step.operands[1].shape[2];
+  const int64_t query_count = dynamic ? kLong : shape[2],
+                key_count = dynamic ? kLong : step.operands[1].shape[2];
   std::vector<Tiling> tilings;
   std::vector<Candidate> candidates;
   const auto offer = [&](const Tiling& tiling) {
@@ -181,11 +181,11 @@ std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, con
     candidates.push_back(
         {fmt::format("flash {} queries, {} keys{}", 16 * tiling.warps, tiling.keys,
                      tiling.by_warpgroups ? ", wgmma" : ""),
-         [&plan, &step, tiling, flexible] { return make_tactic(plan, step, tiling, flexible); }});
+         [&plan, &step, tiling, dynamic] { return make_tactic(plan, step, tiling, dynamic); }});
   };
-  if (device.capability == 90 && is_half(dtype_of(plan, step.operands[0])) && !disabled.contains("wgmma")) {
+  if (device.capability == 90 && is_half(dtype_of(plan, step.operands[0])) && switches.wgmma) {
     for (const int warps : {4, 8}) {
-      for (const int keys : warpgroup_key_tiles(step, flexible))
+      for (const int keys : warpgroup_key_tiles(step, dynamic))
         if (warps == 4 || query_count > 64) offer({warps, 16 * even_tile(key_count, keys), true});
     }
   }

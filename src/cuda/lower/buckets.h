@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// A flexible kernel's source may depend on a size only through its bucket.
+// A dynamic kernel's source may depend on a size only through its bucket.
 namespace outpace::cuda {
 
 struct Bucket {

@@ -33,8 +33,8 @@ Tensor weights_by_tap(const Tensor& weights, const PlanarConv& conv, int64_t pad
 }
 
 Tactic make_tactic(const Plan& plan, const Step& step, const PlanarConv& conv, const Patch& patch,
-                   bool flexible) {
-  TacticWriter tactic(plan, step, flexible);
+                   bool dynamic) {
+  TacticWriter tactic(plan, step, dynamic);
   KernelWriter kernel(tactic, "depthwise");
   const int64_t padded_channels = round_up(conv.groups, patch.lanes);
   const std::string input = kernel.pointer(step.operands[0]);
@@ -64,7 +64,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const PlanarConv& conv, c
 }  // namespace
 
 std::vector<Candidate> propose_depthwise(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                         bool flexible) {
+                                         bool dynamic) {
   const auto conv = as_planar_conv(plan, step);
   if (!conv || step.kind != StepKind::conv || conv->channels != 1 || conv->filters != 1) return {};
   if (conv->has_depth() || !is_float(conv->dtype) || conv->dtype == DType::f64) return {};
@@ -81,8 +81,8 @@ std::vector<Candidate> propose_depthwise(const Plan& plan, const Step& step, con
       continue;
     if (patch.lanes == 1 && candidates.size() > 1) continue;
     candidates.push_back({fmt::format("depthwise {}x{}, {} lanes", patch.height, patch.width, patch.lanes),
-                          [&plan, &step, conv = *conv, patch, flexible] {
-                            return make_tactic(plan, step, conv, patch, flexible);
+                          [&plan, &step, conv = *conv, patch, dynamic] {
+                            return make_tactic(plan, step, conv, patch, dynamic);
                           }});
   }
   return candidates;

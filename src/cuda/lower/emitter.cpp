@@ -82,7 +82,7 @@ bool Emitter::is_vector_access(int instruction) const {
   const Index lane = Index::variable(lane_, lanes_), first = access.offset - lane;
   // Were less enough for wide types, each power of two that divides a dynamic extent would be another kernel.
   // An epilogue's lanes run along channels, which are not dynamic.
-  const bool strict = kernel_.tactic().is_flexible() && instructions_of(Code::result).empty();
+  const bool strict = kernel_.tactic().is_dynamic() && instructions_of(Code::result).empty();
   const int alignment =
       strict ? lanes_ : std::min(lanes_, 16 / size_of(kernel_.tactic().memory(access.buffer).dtype));
   return lanes_ > 1 && !has_lanes(first) && first.is_multiple_of(alignment) &&
@@ -121,7 +121,7 @@ std::vector<int> Emitter::fetchable(const Selection& selected) const {
 }
 
 std::string Emitter::number(Use use) {
-  if (!kernel_.tactic().is_flexible()) return std::to_string(use.value);
+  if (!kernel_.tactic().is_dynamic()) return std::to_string(use.value);
   const bool divides = use.role == Use::Role::divisor;
   const auto [entry, added] = numbers_.try_emplace(std::move(use));
   if (added)

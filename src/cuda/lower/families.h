@@ -1,6 +1,5 @@
 #pragma once
 
-#include <set>
 #include <string>
 #include <vector>
 
@@ -12,14 +11,14 @@ namespace outpace::cuda {
 // cannot carry out the step.
 
 std::vector<Candidate> propose_implicit_gemm(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                             const std::set<std::string>& disabled, bool flexible);
+                                             const Switches& switches, bool dynamic);
 std::vector<Candidate> propose_depthwise(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                         bool flexible);
+                                         bool dynamic);
 std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                         const std::set<std::string>& disabled, bool flexible);
+                                         const Switches& switches, bool dynamic);
 std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                     bool flexible);
+                                     bool dynamic);
 std::vector<Candidate> propose_cublas(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                      bool flexible);
+                                      bool dynamic);
 
 }  // namespace outpace::cuda

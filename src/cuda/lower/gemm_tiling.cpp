@@ -91,7 +91,7 @@ bool fit(GemmTiling& tiling, const GemmProblem& problem, const DeviceSpec& devic
   return tiling.stages >= std::min<int64_t>(useful, 3);
 }
 
-std::vector<GemmTiling> every_tiling(const std::set<std::string>& disabled) {
+std::vector<GemmTiling> every_tiling(const Switches& switches) {
   const std::vector<GemmTiling> shapes = {
       {.rows = 64, .resident = 2},
       {.rows = 64, .resident = 3},
@@ -106,9 +106,9 @@ std::vector<GemmTiling> every_tiling(const std::set<std::string>& disabled) {
   for (GemmTiling tiling : shapes) {
     for (tiling.columns = 32; tiling.columns <= 256; tiling.columns += 32) {
       tilings.push_back(tiling);
-      if (tiling.resident == 1 && !disabled.contains("multicast")) tilings.emplace_back(tiling).multicast = 2;
+      if (tiling.resident == 1 && switches.multicast) tilings.emplace_back(tiling).multicast = 2;
       if (tiling.takes_turns || tiling.rows != 64 * tiling.warpgroups || tiling.resident > 2 ||
-          disabled.contains("split-k"))
+          !switches.split_k)
         continue;
       for (const int split : {2, 4, 8}) tilings.emplace_back(tiling).split = split;
     }
@@ -153,10 +153,10 @@ int64_t GemmTiling::grid(const GemmProblem& problem, const DeviceSpec& device) c
 }
 
 std::vector<GemmTiling> tilings_for(const std::vector<GemmProblem>& problems, const DeviceSpec& device,
-                                    const std::set<std::string>& disabled) {
+                                    const Switches& switches) {
   std::multimap<double, std::pair<GemmTiling, int64_t>> ranked;  // with their grids
   for (const GemmProblem& problem : problems) {
-    for (GemmTiling tiling : every_tiling(disabled)) {
+    for (GemmTiling tiling : every_tiling(switches)) {
       tiling.slides = problem.slid_taps > 1;
       if (!fit(tiling, problem, device)) continue;
       ranked.emplace(typical_cycles(tiling, problem, device),

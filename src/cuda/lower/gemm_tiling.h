@@ -1,6 +1,5 @@
 #pragma once
 
-#include <set>
 #include <string>
 #include <vector>
 
@@ -41,6 +40,6 @@ struct GemmTiling {
 
 // The tilings worth a trial, by estimated time, for any of the ways to pose one problem.
 std::vector<GemmTiling> tilings_for(const std::vector<GemmProblem>& problems, const DeviceSpec& device,
-                                    const std::set<std::string>& disabled);
+                                    const Switches& switches);
 
 }  // namespace outpace::cuda

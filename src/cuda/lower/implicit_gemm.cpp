@@ -179,7 +179,7 @@ bool mixes_groups(const PlanarConv& conv) {
 }
 
 Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const PlanarConv& conv,
-                   const GemmTiling& tiling, bool flexible) {
+                   const GemmTiling& tiling, bool dynamic) {
   const GemmProblem problem = problem_of(conv, tiling.slides);
   const PlanarConv loaded = as_loaded(conv, tiling.slides);
   const int lanes = 16 / problem.element_bytes, block_channels = problem.row_bytes / problem.element_bytes;
@@ -188,7 +188,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   const int64_t packed_columns = round_up(conv.filters, 32);
   const bool im2col = conv.has_depth() || !conv.y.is_pointwise() || !conv.x.is_pointwise();
 
-  TacticWriter tactic(plan, step, flexible);
+  TacticWriter tactic(plan, step, dynamic);
   KernelWriter kernel(tactic, step.kind == StepKind::conv ? "conv" : "matmul");
   const BufferId weights =
       tactic.packed(conv.weights, fmt::format("wgmma {} {} {}", conv.groups, conv.bundle, conv.channels),
@@ -212,7 +212,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   constants.size("rows", problem.rows, kernel)
       .size("tiles", tiling.tiles(problem) / tiling.multicast, kernel);
   constants.size("tile_step", grid / cluster, kernel);
-  constants.set("kWholeTiles", !flexible && problem.rows % (int64_t{tiling.rows} * tiling.multicast) == 0);
+  constants.set("kWholeTiles", !dynamic && problem.rows % (int64_t{tiling.rows} * tiling.multicast) == 0);
   constants.set("kGroups", conv.groups).set("kColumns", conv.filters).set("kPackedColumns", packed_columns);
   constants.set("kChannels", conv.channels)
       .set("kBlockChannels", block_channels)
@@ -246,7 +246,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
 }  // namespace
 
 std::vector<Candidate> propose_implicit_gemm(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                             const std::set<std::string>& disabled, bool flexible) {
+                                             const Switches& switches, bool dynamic) {
   auto planar = as_planar_conv(plan, step);
   if (device.capability != 90 || !planar || !suits_tensor_cores(plan, step)) return {};
   // If a group is not whole steps, its last one also reads channels of the next, with weights of zero.
@@ -255,15 +255,15 @@ std::vector<Candidate> propose_implicit_gemm(const Plan& plan, const Step& step,
   if (!planar || !fits_im2col(*planar)) return {};
   const PlanarConv widened = with_taps_as_channels(*planar);
   std::vector<GemmProblem> problems = {problem_of(widened, false)};
-  if (can_slide(*planar) && !disabled.contains("sliding")) problems.push_back(problem_of(*planar, true));
-  if (flexible) {
+  if (can_slide(*planar) && switches.sliding) problems.push_back(problem_of(*planar, true));
+  if (dynamic) {
     for (GemmProblem& problem : problems) problem = for_whole_bucket(problem, *planar, device);
   }
   std::vector<Candidate> candidates;
-  for (const GemmTiling& tiling : tilings_for(problems, device, disabled)) {
+  for (const GemmTiling& tiling : tilings_for(problems, device, switches)) {
     const PlanarConv& conv = tiling.slides ? *planar : widened;
-    candidates.push_back({"wgmma " + tiling.name(), [&plan, &step, device, conv, tiling, flexible] {
-                            return make_tactic(plan, step, device, conv, tiling, flexible);
+    candidates.push_back({"wgmma " + tiling.name(), [&plan, &step, device, conv, tiling, dynamic] {
+                            return make_tactic(plan, step, device, conv, tiling, dynamic);
                           }});
   }
   return candidates;

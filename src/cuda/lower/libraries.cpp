@@ -271,7 +271,7 @@ Tactic cublas_tactic(TacticWriter tactic, const DeviceSpec& device, const View& 
 
 template <typename Make>
 std::vector<Candidate> propose_calls(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                     bool flexible, const char* library, Need layout, Make make) {
+                                     bool dynamic, const char* library, Need layout, Make make) {
   const DType dtype = dtype_of(plan, step.operands[0]);
   if (!is_float(dtype) || dtype == DType::f64) return {};
   const Axes order = order_for(layout, step.region.rank());
@@ -281,7 +281,7 @@ std::vector<Candidate> propose_calls(const Plan& plan, const Step& step, const D
   const auto offer = [&](const std::optional<Fusible>& fused, int choice) {
     candidates.push_back(
         {fmt::format("{} {} {}", library, fused ? "fused" : "plain", choice), [=, &plan, &step] {
-           return make({plan, step, flexible}, device, dense, fused, choice);
+           return make({plan, step, dynamic}, device, dense, fused, choice);
          }});
   };
   for (int choice = 0; choice < 3; ++choice) offer(fusible, choice);
@@ -292,25 +292,25 @@ std::vector<Candidate> propose_calls(const Plan& plan, const Step& step, const D
 }  // namespace
 
 std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                     bool flexible) {
+                                     bool dynamic) {
   if (!device.has_cudnn || step.region.rank() < 3 || step.region.rank() > 5) return {};
   if (has_groups(step) && !has_countable_pixels(planar_form(plan, step))) return {};
   std::vector<Candidate> candidates =
-      propose_calls(plan, step, device, flexible, "cudnn", Need::channels_last, cudnn_tactic);
+      propose_calls(plan, step, device, dynamic, "cudnn", Need::channels_last, cudnn_tactic);
   if (candidates.empty()) return {};
   const Conv& conv = std::get<Conv>(step.attributes);
   if (conv.groups > 1 && conv.groups <= kMostGroupsApart) {
-    candidates.insert(candidates.begin(), {"cudnn by groups", [&plan, &step, device, flexible] {
-                                             return cudnn_by_groups({plan, step, flexible}, device);
+    candidates.insert(candidates.begin(), {"cudnn by groups", [&plan, &step, device, dynamic] {
+                                             return cudnn_by_groups({plan, step, dynamic}, device);
                                            }});
   }
   return candidates;
 }
 
 std::vector<Candidate> propose_cublas(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                      bool flexible) {
+                                      bool dynamic) {
   if (!device.has_cublas) return {};
-  return propose_calls(plan, step, device, flexible, "cublas", Need::left_matrix, cublas_tactic);
+  return propose_calls(plan, step, device, dynamic, "cublas", Need::left_matrix, cublas_tactic);
 }
 
 }  // namespace outpace::cuda

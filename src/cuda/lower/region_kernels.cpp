@@ -16,7 +16,7 @@ int lane_loop(const Region& region) {
   return reduces_columns(region) ? region.parallel_rank() - 1 : region.rank() - 1;
 }
 
-// The most lanes for which an access that matters moves whole vectors. A flexible kernel has the widest
+// The most lanes for which an access that matters moves whole vectors. A dynamic kernel has the widest
 // vectors or none, since each width is another kernel.
 int choose_lanes(const Region& region, int most, TacticWriter& tactic) {
   const int loop = lane_loop(region);
@@ -30,7 +30,7 @@ int choose_lanes(const Region& region, int most, TacticWriter& tactic) {
       fits |= bytes <= 16;
       if (bytes <= 16 && lanes <= region.extents[loop] && emitter.is_vector_access(access)) return lanes;
     }
-    if (fits && tactic.is_flexible()) break;
+    if (fits && tactic.is_dynamic()) break;
   }
   return 1;
 }
@@ -93,7 +93,7 @@ class ReductionWriter {
         varies_(varies_along(region, region.parallel_rank(), region.rank())),
         defined_(region.code.size()),
         length_(size_of_loops(emitter_.region(), region.parallel_rank(), region.rank())),
-        turns_(most_turns(tactic.is_flexible())),
+        turns_(most_turns(tactic.is_dynamic())),
         holds_(turns_ * emitter_.registers([&](int load) -> bool { return varies_[load]; }) <=
                    kMostHeldRegisters &&
                turns_ <= 16) {}
@@ -127,14 +127,14 @@ class ReductionWriter {
     return result;
   }
 
-  // A flexible kernel that holds its row has registers for the longest row of its bucket.
-  int64_t most_turns(bool flexible) const {
+  // A dynamic kernel that holds its row has registers for the longest row of its bucket.
+  int64_t most_turns(bool dynamic) const {
     const int64_t longest = coarse_bucket(region_.reduced_size()).most / (columns_ ? 1 : lanes_);
-    return ceil_div(flexible ? std::max(length_, longest) : length_, schedule_.team);
+    return ceil_div(dynamic ? std::max(length_, longest) : length_, schedule_.team);
   }
 
   std::string loop_head() {
-    const bool whole = length_ % schedule_.team == 0 && !kernel_.tactic().is_flexible();
+    const bool whole = length_ % schedule_.team == 0 && !kernel_.tactic().is_dynamic();
     std::string head = holds_ ? fmt::format("UNROLL for (Index turn = 0; turn < {}", turns_)
                               : "_Pragma(\"unroll 4\") for (Index turn = 0; turn < " +
                                     kernel_.size(ceil_div(length_, schedule_.team), "Index");
@@ -257,7 +257,7 @@ void add_in_parts(TacticWriter& tactic, const Region& region, Schedule schedule,
   rest.code[id] = {.code = Code::result, .dtype = reduction.dtype};
   second.append(without_dead_code(rest), parts == 1 ? partial : second.reduce(reduction.op, partial));
   const Region combined = with_simplified_loops(second.finish());
-  Schedule last = schedules_for(combined, device, tactic.is_flexible()).front();
+  Schedule last = schedules_for(combined, device, tactic.is_dynamic()).front();
   last.parts = 1;
   add_region(tactic, combined, last, device);
 }
@@ -273,7 +273,7 @@ void add_region(TacticWriter& tactic, const Region& region, const Schedule& sche
 
 void add_region(TacticWriter& tactic, const Region& region, const DeviceSpec& device) {
   const Region simplified = with_simplified_loops(region);
-  add_region(tactic, simplified, schedules_for(simplified, device, tactic.is_flexible()).front(), device);
+  add_region(tactic, simplified, schedules_for(simplified, device, tactic.is_dynamic()).front(), device);
 }
 
 }  // namespace outpace::cuda

@@ -1,10 +1,11 @@
 #include "cuda/lower/repeats.h"
 
 #include <algorithm>
-#include <bit>
 #include <map>
 
 #include "base/error.h"
+#include "base/fingerprint.h"
+#include "ir/custom_call.h"
 #include "plan/storage_type.h"
 
 namespace outpace::cuda {
@@ -19,51 +20,6 @@ std::vector<BufferId> buffers_of(const Step& step) {
     if (instruction.buffer >= 0) buffers.push_back(instruction.buffer);
   }
   return buffers;
-}
-
-bool have_alike_buffers(const Plan& plan, const Step& left, const Step& right) {
-  const std::vector<BufferId> lefts = buffers_of(left), rights = buffers_of(right);
-  const auto role = [&](const std::vector<BufferId>& buffers, size_t use) {
-    const Buffer& buffer = plan.buffers[buffers[use]];
-    return std::tuple(std::ranges::find(buffers, buffers[use]) - buffers.begin(), buffer.dtype,
-                      buffer.space == Space::constant);
-  };
-  for (size_t use = 0; use < lefts.size(); ++use) {
-    if (role(lefts, use) != role(rights, use)) return false;
-  }
-  return true;
-}
-
-bool are_alike_views(const View& left, const View& right) {
-  return left.offset == right.offset && left.shape == right.shape && left.strides == right.strides;
-}
-
-bool are_alike_instructions(const Instruction& left, const Instruction& right) {
-  const auto fields = [](const Instruction& instruction) {
-    return std::tie(instruction.code, instruction.dtype, instruction.op, instruction.operands,
-                    instruction.scalar.integer, instruction.extent, instruction.offset, instruction.guard);
-  };
-  return fields(left) == fields(right) &&
-         std::bit_cast<uint64_t>(left.scalar.real) == std::bit_cast<uint64_t>(right.scalar.real);
-}
-
-template <typename Attributes>
-bool have_equal(const Step& left, const Step& right) {
-  const auto* attributes = std::get_if<Attributes>(&left.attributes);
-  return attributes == nullptr || *attributes == std::get<Attributes>(right.attributes);
-}
-
-bool are_alike(const Plan& plan, const Step& left, const Step& right) {
-  const auto fields = [](const Step& step) {
-    return std::tie(step.kind, step.flops, step.backwards, step.keeps_float32, step.region.extents,
-                    step.region.reduced);
-  };
-  return !left.is_routine() && fields(left) == fields(right) && have_equal<Conv>(left, right) &&
-         have_equal<Attention>(left, right) &&
-         keeps_float32(plan.origins, left.origins) == keeps_float32(plan.origins, right.origins) &&
-         std::ranges::equal(left.operands, right.operands, are_alike_views) &&
-         std::ranges::equal(left.region.code, right.region.code, are_alike_instructions) &&
-         have_alike_buffers(plan, left, right);
 }
 
 class Rebinder {
@@ -106,15 +62,31 @@ class Rebinder {
 
 }  // namespace
 
+std::string tuning_key(const Plan& plan, const Step& step) {
+  FingerprintWriter writer;
+  writer.write(step.kind, plan.precision);
+  if (step.is_routine()) return writer.finish().text();  // it has one candidate, whatever its operands
+  writer.write(step.attributes, step.keeps_float32, step.region.extents, step.region.reduced);
+  for (const View& operand : step.operands) writer.write(operand.offset, operand.shape, operand.strides);
+  for (const Instruction& each : step.region.code)
+    writer.write(each.code, each.dtype, each.op, each.operands, each.scalar, each.extent, each.offset,
+                 each.guard);
+  // Of a buffer, only its type counts, whether it is constant, and which uses share it.
+  const std::vector<BufferId> buffers = buffers_of(step);
+  for (const BufferId id : buffers) {
+    writer.write(plan.buffers[id].dtype, plan.buffers[id].space == Space::constant,
+                 std::ranges::find(buffers, id) - buffers.begin());
+  }
+  return writer.finish().text();
+}
+
 std::vector<int> first_alike(const Plan& plan) {
   std::vector<int> firsts;
-  std::map<std::pair<int64_t, Shape>, std::vector<int>> distinct;  // by flops and extents
+  std::map<std::tuple<std::string, bool, bool>, int> distinct;
   for (const Step& step : plan.steps) {
-    std::vector<int>& known = distinct[{step.flops, step.region.extents}];
-    auto found =
-        std::ranges::find_if(known, [&](int other) { return are_alike(plan, plan.steps[other], step); });
-    if (found == known.end()) found = known.insert(found, static_cast<int>(firsts.size()));
-    firsts.push_back(*found);
+    const auto index = static_cast<int>(firsts.size());
+    const std::tuple key(tuning_key(plan, step), step.backwards, keeps_float32(plan.origins, step.origins));
+    firsts.push_back(step.is_routine() ? index : distinct.try_emplace(key, index).first->second);
   }
   return firsts;
 }

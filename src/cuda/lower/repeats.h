@@ -4,8 +4,12 @@
 
 #include "cuda/lower/tactic.h"
 
-// Lets the equal layers of a model be lowered once.
+// Lets the equal layers of a model be lowered and tuned once.
 namespace outpace::cuda {
+
+// Equal for steps that differ only in which buffers they use and in which direction they run, so that they
+// are tuned once. It is the same in every process.
+std::string tuning_key(const Plan& plan, const Step& step);
 
 // For each step, the first one that differs from it only in which buffers it uses.
 std::vector<int> first_alike(const Plan& plan);

@@ -24,9 +24,9 @@ struct Reduction {
   bool vectors = true;
 };
 
-Reduction reduction_of(const Region& region, bool flexible) {
+Reduction reduction_of(const Region& region, bool dynamic) {
   const bool columns = reduces_columns(region);
-  if (!flexible) return {columns, region.parallel_size(), region.reduced_size()};
+  if (!dynamic) return {columns, region.parallel_size(), region.reduced_size()};
   const int64_t terms = coarse_bucket(region.reduced_size()).most;
   return {columns, coarse_bucket(region.parallel_size()).most, terms,
           columns || (terms > 16 && region.extents.back() % 8 == 0)};
@@ -60,13 +60,13 @@ std::string Schedule::name() const {
   return fmt::format("team {} of {} threads, {} parts, {} lanes", team, threads, parts, most_lanes);
 }
 
-std::vector<Schedule> schedules_for(const Region& region, const DeviceSpec& device, bool flexible) {
+std::vector<Schedule> schedules_for(const Region& region, const DeviceSpec& device, bool dynamic) {
   const int64_t plenty = int64_t{device.multiprocessors} * 8192;
   if (region.reduced == 0) {
-    if (flexible && region.parallel_size() <= kSmallMap) return {Schedule{.most_lanes = 1}, Schedule{}};
-    return {Schedule{.threads = !flexible && region.parallel_size() > plenty ? 256 : 128}};
+    if (dynamic && region.parallel_size() <= kSmallMap) return {Schedule{.most_lanes = 1}, Schedule{}};
+    return {Schedule{.threads = !dynamic && region.parallel_size() > plenty ? 256 : 128}};
   }
-  const Reduction reduction = reduction_of(region, flexible);
+  const Reduction reduction = reduction_of(region, dynamic);
   std::vector<Schedule> schedules;
   const auto offer = [&](int turns, bool in_parts) {
     const Schedule schedule = reduction_schedule(reduction, device, turns, in_parts);

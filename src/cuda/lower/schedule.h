@@ -18,8 +18,8 @@ struct Schedule {
   bool operator==(const Schedule&) const = default;
 };
 
-// For a Region with simplified loops; best guess first. Flexible ones depend on its sizes' buckets.
-std::vector<Schedule> schedules_for(const Region& region, const DeviceSpec& device, bool flexible);
+// For a Region with simplified loops; best guess first. Dynamic ones depend on its sizes' buckets.
+std::vector<Schedule> schedules_for(const Region& region, const DeviceSpec& device, bool dynamic);
 
 // Whether memory runs along the last parallel loop of a reduction, as in pooling a channels-last map.
 bool reduces_columns(const Region& region);

@@ -39,24 +39,23 @@ Region direct_region(TacticWriter& tactic, Step step) {
 }
 
 std::vector<Candidate> propose_regions(const Plan& plan, const Step& step, const DeviceSpec& device,
-                                       bool flexible) {
+                                       bool dynamic) {
   const auto region_for = [&step](TacticWriter& tactic) {
     return step.is_anchor() ? direct_region(tactic, step) : step.region;
   };
-  const auto make = [&plan, &step, device, region_for, flexible](std::optional<Schedule> schedule) {
-    TacticWriter tactic(plan, step, flexible);
+  const auto make = [&plan, &step, device, region_for, dynamic](std::optional<Schedule> schedule) {
+    TacticWriter tactic(plan, step, dynamic);
     const Region region = region_for(tactic);
-    add_region(tactic, region, schedule ? *schedule : schedules_for(region, device, flexible).front(),
-               device);
+    add_region(tactic, region, schedule ? *schedule : schedules_for(region, device, dynamic).front(), device);
     return tactic.finish();
   };
   // An anchor's Region takes long to write, so one that is unlikely to be used waits until it is.
   const bool too_slow = step.is_anchor() && step.flops > kMostFlopsForDirect;
-  if (too_slow || (flexible && step.is_anchor() && row_count(step) > kMostRowsForDirect))
+  if (too_slow || (dynamic && step.is_anchor() && row_count(step) > kMostRowsForDirect))
     return {{"direct first guess", std::bind_front(make, std::nullopt), too_slow}};
   TacticWriter unused(plan, step);
   std::vector<Candidate> candidates;
-  for (const Schedule& schedule : schedules_for(region_for(unused), device, flexible)) {
+  for (const Schedule& schedule : schedules_for(region_for(unused), device, dynamic)) {
     candidates.push_back(
         {(step.is_anchor() ? "direct " : "region ") + schedule.name(), std::bind_front(make, schedule)});
     if (step.is_anchor() && row_count(step) > kRowsOfATile) break;
@@ -90,22 +89,20 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
 }
 
 std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceSpec& device,
-                               const std::set<std::string>& disabled, bool flexible) {
+                               const Switches& switches, bool dynamic) {
   if (step.is_routine()) return {propose_routine(plan, step)};
-  if (!step.is_anchor()) return propose_regions(plan, step, device, flexible);
-  if (step.kind == StepKind::attention) return propose_attention(plan, step, device, disabled, flexible);
+  if (!step.is_anchor()) return propose_regions(plan, step, device, dynamic);
+  if (step.kind == StepKind::attention) return propose_attention(plan, step, device, switches, dynamic);
   std::vector<Candidate> candidates;
-  if (!disabled.contains("depthwise")) candidates = propose_depthwise(plan, step, device, flexible);
+  if (switches.depthwise) candidates = propose_depthwise(plan, step, device, dynamic);
   const bool depthwise = !candidates.empty();
-  if (!depthwise && !disabled.contains("wgmma"))
-    candidates = propose_implicit_gemm(plan, step, device, disabled, flexible);
-  if (!depthwise && !disabled.contains("libraries") &&
-      (candidates.empty() || step.flops >= kLeastFlopsForLibraries)) {
-    append(candidates, step.kind == StepKind::conv ? propose_cudnn(plan, step, device, flexible)
-                                                   : propose_cublas(plan, step, device, flexible));
+  if (!depthwise && switches.wgmma) candidates = propose_implicit_gemm(plan, step, device, switches, dynamic);
+  if (!depthwise && switches.libraries && (candidates.empty() || step.flops >= kLeastFlopsForLibraries)) {
+    append(candidates, step.kind == StepKind::conv ? propose_cudnn(plan, step, device, dynamic)
+                                                   : propose_cublas(plan, step, device, dynamic));
   }
   // A few rows leave tensor cores idle, and spread better over the GPU as a plain reduction.
-  const std::vector<Candidate> direct = propose_regions(plan, step, device, flexible);
+  const std::vector<Candidate> direct = propose_regions(plan, step, device, dynamic);
   if (!direct.front().last_resort && row_count(step) <= kMostRowsForDirect) {
     candidates.resize(std::min<size_t>(candidates.size(), 1));
     candidates.insert(candidates.begin(), direct.begin(), direct.end());
@@ -113,37 +110,6 @@ std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceS
     append(candidates, direct);
   }
   return candidates;
-}
-
-std::string tuning_key(const Plan& plan, const Step& step) {
-  std::string key = fmt::format("{} {}", name_of(step.kind), name_of(plan.precision));
-  if (step.is_routine()) return key;  // it has one candidate, whatever its operands
-  if (step.keeps_float32) key += " unrounded";
-  std::map<BufferId, BufferId> numbers;
-  std::string buffers;
-  const auto renumber = [&](BufferId id) {
-    const auto [entry, added] = numbers.emplace(id, static_cast<BufferId>(numbers.size()));
-    if (added)
-      buffers += fmt::format(" {}{}", plan.buffers[id].space == Space::constant ? "constant " : "",
-                             name_of(plan.buffers[id].dtype));
-    return entry->second;
-  };
-  for (const View& operand : step.operands) {
-    key += fmt::format(" {} (b{} {} by {})", to_string(operand.shape), renumber(operand.buffer),
-                       operand.offset, to_string(operand.strides));
-  }
-  if (const auto* conv = std::get_if<Conv>(&step.attributes)) {
-    key += fmt::format(" strides {} dilations {} pads {} {} groups {}", to_string(conv->strides),
-                       to_string(conv->dilations), to_string(conv->pads_before), to_string(conv->pads_after),
-                       conv->groups);
-  }
-  if (const auto* attention = std::get_if<Attention>(&step.attributes))
-    key += fmt::format(" zeroed {}", static_cast<int>(attention->zeroed));
-  Region region = step.region;
-  for (Instruction& instruction : region.code) {
-    if (instruction.buffer >= 0) instruction.buffer = renumber(instruction.buffer);
-  }
-  return key + " " + to_text(region) + buffers;
 }
 
 }  // namespace outpace::cuda

@@ -3,12 +3,12 @@
 #include <array>
 #include <functional>
 #include <optional>
-#include <set>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "plan/plan.h"
+#include "plan/switches.h"
 
 namespace outpace::cuda {
 
@@ -132,12 +132,9 @@ struct Candidate {
 };
 
 // The ways to carry out a step, best guess first. A library or the driver may still refuse one.
-// `flexible` kernels take sizes as arguments, so that steps of similar size have the same source.
+// `dynamic` kernels take sizes as arguments, so that steps of similar size have the same source.
 std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceSpec& device,
-                               const std::set<std::string>& disabled, bool flexible = false);
-
-// Equal for steps that differ only in which buffers they use, so that they are tuned once.
-std::string tuning_key(const Plan& plan, const Step& step);
+                               const Switches& switches, bool dynamic = false);
 
 struct KernelHeader {
   const char* name;

@@ -71,7 +71,7 @@ std::string KernelWriter::parameter(std::string_view type, Argument argument) {
 }
 
 bool KernelWriter::writes_literals() const {
-  return !tactic_.is_flexible() || parameters_.size() >= kMostParameters;
+  return !tactic_.is_dynamic() || parameters_.size() >= kMostParameters;
 }
 
 std::string KernelWriter::number(DType dtype, Scalar value) {
@@ -84,7 +84,7 @@ std::string KernelWriter::size(int64_t value, std::string_view type) {
 
 // The layout and the arithmetic are those of Divisor in kernels/common.cuh.
 std::string KernelWriter::divisor(int64_t value) {
-  if (!tactic_.is_flexible()) return std::to_string(value);
+  if (!tactic_.is_dynamic()) return std::to_string(value);
   const uint64_t whole = value, narrow = std::min(whole, uint64_t{1} << 31);
   const uint64_t shift = std::bit_width(narrow - 1),
                  multiplier = (((uint64_t{1} << shift) - narrow) << 32) / narrow + 1;
@@ -139,11 +139,11 @@ Constants& Constants::set(std::string_view name, int64_t value) {
 
 Constants& Constants::size(std::string_view name, int64_t value, KernelWriter& kernel,
                            std::string_view type) {
-  return kernel.tactic().is_flexible() ? member(type, name, kernel.size(value, type)) : set(name, value);
+  return kernel.tactic().is_dynamic() ? member(type, name, kernel.size(value, type)) : set(name, value);
 }
 
 Constants& Constants::divisor(std::string_view name, int64_t value, KernelWriter& kernel) {
-  return kernel.tactic().is_flexible() ? member("Divisor", name, kernel.divisor(value)) : set(name, value);
+  return kernel.tactic().is_dynamic() ? member("Divisor", name, kernel.divisor(value)) : set(name, value);
 }
 
 Constants& Constants::member(std::string_view type, std::string_view name, const std::string& parameter) {

@@ -19,8 +19,8 @@ class TacticWriter {
     bool constant;
   };
 
-  TacticWriter(const Plan& plan, const Step& step, bool flexible = false)
-      : plan_(plan), step_(step), flexible_(flexible) {}
+  TacticWriter(const Plan& plan, const Step& step, bool dynamic = false)
+      : plan_(plan), step_(step), dynamic_(dynamic) {}
 
   BufferId scratch(DType dtype, int64_t elements);
   // `form` names the arrangement that `arrange` gives to the elements of `source`.
@@ -31,7 +31,7 @@ class TacticWriter {
 
   const Plan& plan() const { return plan_; }
   const Step& step() const { return step_; }
-  bool is_flexible() const { return flexible_; }
+  bool is_dynamic() const { return dynamic_; }
   Memory memory(BufferId id) const;
   Address address_of(const View& view) const;
 
@@ -43,7 +43,7 @@ class TacticWriter {
 
   const Plan& plan_;
   const Step& step_;
-  bool flexible_;
+  bool dynamic_;
   Tactic tactic_;
   std::vector<Memory> own_;
 };
@@ -61,7 +61,7 @@ class KernelWriter {
   std::string tensor_map(TensorMap map);
   std::string number(DType dtype, Scalar value);  // of value_type(dtype)
 
-  // Each returns a literal, or in a flexible tactic the name of a new parameter.
+  // Each returns a literal, or in a dynamic tactic the name of a new parameter.
   std::string size(int64_t value, std::string_view type = "i32");
   std::string divisor(int64_t value);  // to stand right of / or %, whose left is not negative
   std::string constant(DType dtype, Scalar value);
@@ -95,7 +95,7 @@ class KernelWriter {
 class Constants {
  public:
   Constants& set(std::string_view name, int64_t value);
-  // These are read through an instance, which in a flexible tactic holds them as arguments.
+  // These are read through an instance, which in a dynamic tactic holds them as arguments.
   Constants& size(std::string_view name, int64_t value, KernelWriter& kernel, std::string_view type = "i32");
   Constants& divisor(std::string_view name, int64_t value, KernelWriter& kernel);
 

@@ -13,8 +13,7 @@
 #include "cuda/libraries/cublas_matmul.h"
 #include "cuda/libraries/cudnn_conv.h"
 #include "cuda/lower/targets.h"
-#include "cuda/runtime/forced.h"
-#include "cuda/runtime/program.h"
+#include "cuda/runtime/image.h"
 
 namespace outpace::cuda {
 namespace {
@@ -30,27 +29,10 @@ void require_supported(const DeviceSpec& device) {
       device.name, device.capability / 10, device.capability % 10);
 }
 
-DeviceSpec as_chosen_target(const DeviceSpec& real) {
-  const char* name = std::getenv("OUTPACE_TARGET");
-  if (name == nullptr || *name == '\0') return real;
-  const std::optional<DeviceSpec> target = find_target(name);
-  if (!target) {
-    fail(ErrorKind::bad_input, "OUTPACE_TARGET is '{}', which is none of {}", name,
-         fmt::join(target_names(), ", "));
-  }
-  return imitating(*target, real);
-}
-
-std::shared_ptr<Gpu> open_gpu(int ordinal) {
-  auto gpu = std::make_shared<Gpu>();
-  gpu->ordinal = ordinal;
-  gpu->device = device_spec(ordinal);
-  return gpu;
-}
-
 class CudaBackend : public Backend {
  public:
-  explicit CudaBackend(int ordinal) : gpu_(open_gpu(ordinal)) {}
+  CudaBackend(int ordinal, const std::string& target)
+      : gpu_(new Gpu{ordinal, device_spec(ordinal, target)}) {}
 
   int ordinal() const { return gpu_->ordinal; }
   std::string device_name() const override { return device_.name; }
@@ -67,7 +49,7 @@ class CudaBackend : public Backend {
   }
 
   std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const override {
-    return build_program(gpu_, std::move(plan), options, {});
+    return build_program(gpu_, std::move(plan), options);
   }
 
   std::unique_ptr<Queue> make_queue(std::optional<void*> stream) const override {
@@ -123,7 +105,9 @@ std::vector<std::string> notes_on_missing_libraries() {
   return notes;
 }
 
-std::unique_ptr<Backend> make_backend(int ordinal) { return std::make_unique<CudaBackend>(ordinal); }
+std::unique_ptr<Backend> make_backend(int ordinal, const std::string& target) {
+  return std::make_unique<CudaBackend>(ordinal, target);
+}
 
 int ordinal_of(const Backend& backend) { return dynamic_cast<const CudaBackend&>(backend).ordinal(); }
 
@@ -134,27 +118,22 @@ std::vector<Component> components() {
   return all;
 }
 
-DeviceSpec device_spec(int ordinal) {
+DeviceSpec device_spec(int ordinal, const std::string& target) {
   DeviceSpec device = read_spec(ordinal);
   require_supported(device);
   device.has_cublas = cublas_installed();
   device.has_cudnn = cudnn_installed();
-  return as_chosen_target(device);
-}
-
-ForcedBuild build_forced(int ordinal, Plan plan, const std::vector<std::string>& names,
-                         const BuildOptions& options) {
-  try {
-    return {build_program(open_gpu(ordinal), std::move(plan), options, names), ""};
-  } catch (const Refusal& refusal) {
-    return {nullptr, refusal.what()};
-  }
+  if (target.empty()) return device;
+  const std::optional<DeviceSpec> imitated = find_target(target);
+  if (!imitated)
+    fail(ErrorKind::bad_input, "the target '{}' is none of {}", target, fmt::join(target_names(), ", "));
+  return imitating(*imitated, device);
 }
 
 void compile_candidates(const Plan& plan, const DeviceSpec& device, const BuildOptions& options) {
   std::vector<Tactic> tactics;
   for (const Step& step : plan.steps) {
-    for (const Candidate& candidate : propose(plan, step, device, options.disabled, options.flexible))
+    for (const Candidate& candidate : propose(plan, step, device, options.switches, options.dynamic_kernels))
       tactics.push_back(candidate.make());
   }
   KernelStore unused;

@@ -8,17 +8,17 @@
 namespace outpace::cuda {
 
 // What a build decided and compiled.
-struct Seal {
+struct CompiledBlob {
   std::string device;                          // the GPU that the choices were made for
-  std::map<std::string, std::string> choices;  // candidates' names, by the digest of a tuning key
+  std::map<std::string, std::string> choices;  // candidates' names, by tuning key
   std::map<std::string, std::string> cubins;   // by the digest of architecture, headers and source
 
-  bool operator==(const Seal&) const = default;
+  bool operator==(const CompiledBlob&) const = default;
 };
 
-std::string encode_seal(const Seal& seal);
+std::string encode_blob(const CompiledBlob& blob);
 
 // Nothing if the bytes are damaged, or come from another back end or format.
-std::optional<Seal> decode_seal(std::string_view bytes);
+std::optional<CompiledBlob> decode_blob(std::string_view bytes);
 
 }  // namespace outpace::cuda

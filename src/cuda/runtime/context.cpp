@@ -2,19 +2,11 @@
 
 #include <array>
 
-#include "base/stopwatch.h"
 #include "cuda/driver/log.h"
 #include "cuda/runtime/ranges.h"
-#include "cuda/runtime/timer.h"
 #include "cuda/tune/build.h"
 
 namespace outpace::cuda {
-namespace {
-
-constexpr std::string_view kRunAction =
-    "run the model (OUTPACE_LOG=1 tries each step alone, and names one that faults)";
-
-}  // namespace
 
 CudaContext::CudaContext(std::shared_ptr<const Image> image, std::shared_ptr<CudaWorkspace> workspace)
     : image_(std::move(image)),
@@ -36,7 +28,6 @@ void CudaContext::follow_workspace() {
   if (main_.inputs == start + arena_bytes) return;
   main_ = {};  // so that a failure leaves nothing of the old place
   arena_ = start;
-  second_.reset();
   workspace_->acquire(stream_);
   main_ = make_lane(start + arena_bytes);
 }
@@ -66,7 +57,7 @@ CudaContext::Lane CudaContext::make_lane(CUdeviceptr ports) const {
 Locator CudaContext::locator(int step, const Lane& lane) const {
   return {[this, step, &lane](const Address& address) {
     if (const auto key = constant_key(image_->plan, image_->tactics[step], address)) {
-      return image_->weights.memory.at(*key).at(0);
+      return image_->weights.at(*key).at(0);
     }
     const bool is_scratch = address.base == Address::Base::scratch;
     const Buffer& buffer =
@@ -99,30 +90,22 @@ void CudaContext::warm_up(int step, const Commands& commands) const {
   stream_.finish(action);
 }
 
-RunTiming CudaContext::run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
+void CudaContext::run_in_phases(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
+                                const std::function<void()>& mark) {
   const ContextScope scope(image_->context);
-  const Stopwatch latency;
-  RunTiming timing;
   follow_workspace();
   std::byte* const pinned_inputs = workspace_->pinned(port_bytes());
   std::byte* const pinned_outputs = pinned_inputs + inputs_.bytes();
   workspace_->acquire(stream_);
-  stream_.record(started_);
+  mark();
   inputs_.upload(inputs, pinned_inputs, main_.inputs, stream_);
-  stream_.record(copied_in_);
-  const Stopwatch enqueue;
+  mark();
   main_.graph.launch(stream_);
-  timing.enqueue = enqueue.milliseconds();
-  stream_.record(computed_);
+  mark();
   outputs_.start_download(main_.outputs, pinned_outputs, stream_);
-  stream_.record(copied_out_);
+  mark();
   outputs_.finish_download(pinned_outputs, outputs, kRunAction);
   stream_.finish(kRunAction);
-  timing.latency = latency.milliseconds();
-  timing.copy_in = copied_in_.milliseconds_since(started_);
-  timing.compute = computed_.milliseconds_since(copied_in_);
-  timing.copy_out = copied_out_.milliseconds_since(computed_);
-  return timing;
 }
 
 // The graph's addresses are fixed, so tensors are copied to and from them.
@@ -151,54 +134,6 @@ void CudaContext::enqueue(std::span<const DeviceTensor> inputs, std::span<const 
     throw;
   }
   workspace_->release(stream);
-}
-
-std::vector<double> CudaContext::time_compute(int runs) {
-  const ContextScope scope(image_->context);
-  return main_.graph.time(stream_, runs, kRunAction);
-}
-
-double CudaContext::time_pipeline(int runs) {
-  const ContextScope scope(image_->context);
-  if (!second_) {
-    second_ports_ = DeviceMemory(port_bytes(), "a second set of inputs and outputs");
-    stream_.copy(second_ports_.at(0), main_.inputs, inputs_.bytes());
-    second_ = make_lane(second_ports_.at(0));
-  }
-  struct Slot {
-    const Lane& lane;
-    Event filled{Event::Use::ordering}, computed{Event::Use::ordering}, drained{Event::Use::ordering};
-  };
-  const std::array<Slot, 2> slots = {Slot{main_}, Slot{*second_}};
-  const Stream filling, draining;
-  std::byte* const inputs = workspace_->pinned(port_bytes());  // as the last run left them
-  std::byte* const outputs = inputs + inputs_.bytes();
-
-  // Waiting for an event that was never recorded, as in each slot's first turn, is no wait.
-  // One run more fills the pipeline, and the clock starts when it comes out.
-  const Event first_out, last_out;
-  for (int run = 0; run <= runs; ++run) {
-    const Slot& slot = slots[run % slots.size()];
-    filling.wait_for(slot.computed);
-    filling.upload(slot.lane.inputs, inputs, inputs_.bytes());
-    filling.record(slot.filled);
-    stream_.wait_for(slot.filled);
-    stream_.wait_for(slot.drained);
-    slot.lane.graph.launch(stream_);
-    stream_.record(slot.computed);
-    draining.wait_for(slot.computed);
-    draining.download(outputs, slot.lane.outputs, outputs_.bytes());
-    draining.record(slot.drained);
-    if (run == 0) draining.record(first_out);
-  }
-  draining.record(last_out);
-  draining.finish(kRunAction);
-  return last_out.milliseconds_since(first_out) / 1e3;
-}
-
-std::vector<double> CudaContext::time_steps(int runs) {
-  const ContextScope scope(image_->context);
-  return measure_steps(stream_, commands_for(main_), image_->schedule.programmatic, runs);
 }
 
 }  // namespace outpace::cuda

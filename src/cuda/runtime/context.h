@@ -10,6 +10,9 @@
 
 namespace outpace::cuda {
 
+constexpr std::string_view kRunAction =
+    "run the model (OUTPACE_LOG=1 tries each step alone, and names one that faults)";
+
 class CudaContext : public Context {
  public:
   // The image's context must be current.
@@ -18,18 +21,19 @@ class CudaContext : public Context {
   CudaContext& operator=(const CudaContext&) = delete;
   ~CudaContext() override;
 
-  RunTiming run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) override;
+  void run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) override {
+    run_in_phases(inputs, outputs, [] {});
+  }
   void enqueue(std::span<const DeviceTensor> inputs, std::span<const DeviceTensor> outputs,
                Queue& queue) override;
   std::shared_ptr<FaultRecord> fault_record() const override { return faults_; }
-  std::vector<double> time_compute(int runs) override;
-  double time_pipeline(int runs) override;
-  std::vector<double> time_steps(int runs) override;
 
   const DeviceGraph& graph() const { return main_.graph; }
   const std::shared_ptr<CudaWorkspace>& workspace() const { return workspace_; }
 
  private:
+  friend class CudaTimer;
+
   // The launches for one place of the inputs and outputs.
   struct Lane {
     CUdeviceptr inputs = 0, outputs = 0;
@@ -38,6 +42,9 @@ class CudaContext : public Context {
   };
 
   int64_t port_bytes() const { return inputs_.bytes() + outputs_.bytes(); }
+  // Calls `mark` before and after each phase is enqueued: copying in, computing and copying out.
+  void run_in_phases(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
+                     const std::function<void()>& mark);
   void follow_workspace();
   Lane make_lane(CUdeviceptr ports) const;
   std::vector<Commands> commands_for(const Lane& lane) const;
@@ -47,13 +54,10 @@ class CudaContext : public Context {
   std::shared_ptr<const Image> image_;
   std::shared_ptr<CudaWorkspace> workspace_;
   Stream stream_;
-  Event started_, copied_in_, computed_, copied_out_;
   Staging inputs_, outputs_;
   std::shared_ptr<FaultRecord> faults_;
   CUdeviceptr arena_ = 0;
   Lane main_;
-  std::optional<Lane> second_;  // for time_pipeline; it shares the arena, since computing is serial
-  DeviceMemory second_ports_;
 };
 
 }  // namespace outpace::cuda

@@ -1,12 +1,18 @@
 #pragma once
 
-#include <memory>
-#include <vector>
-
 #include "cuda/driver/device_graph.h"
-#include "cuda/runtime/gpu.h"
+#include "cuda/driver/kernels.h"
+#include "plan/weight_store.h"
 
 namespace outpace::cuda {
+
+// A GPU as one engine uses it, with what the engine's programs share.
+struct Gpu {
+  int ordinal = 0;
+  DeviceSpec device;
+  KernelStore kernels;
+  WeightStore<DeviceMemory> weights;
+};
 
 // What all contexts of a program share. Nothing in it changes after the build.
 struct Image {
@@ -18,7 +24,11 @@ struct Image {
   std::vector<std::vector<BufferId>> scratch;  // by step
   StepOrder schedule;
   std::shared_ptr<Kernels> kernels;
-  WeightStore::Weights weights;
+  std::map<std::string, DeviceMemory> weights;  // by constant_key
+  std::vector<WeightStore<DeviceMemory>::Claim> claims;
 };
+
+// Chooses and compiles tactics, assigns memory and uploads the weights.
+std::unique_ptr<Program> build_program(std::shared_ptr<Gpu> gpu, Plan plan, const BuildOptions& options);
 
 }  // namespace outpace::cuda

@@ -1,10 +1,10 @@
-#include "cuda/runtime/program.h"
+// Builds the programs of the CUDA back end.
 
 #include <mutex>
 
 #include "cuda/driver/log.h"
 #include "cuda/runtime/compiled_blob.h"
-#include "cuda/runtime/context.h"
+#include "cuda/runtime/timer.h"
 #include "cuda/tune/tuner.h"
 #include "plan/arena.h"
 
@@ -13,13 +13,29 @@ namespace {
 
 class CudaProgram : public Program {
  public:
-  CudaProgram(std::shared_ptr<const Image> image, Seal decisions, std::unique_ptr<CudaContext> first_context)
+  CudaProgram(std::shared_ptr<const Image> image, CompiledBlob decisions,
+              std::unique_ptr<CudaContext> first_context)
       : image_(std::move(image)), decisions_(std::move(decisions)), spare_(std::move(first_context)) {}
 
   const Plan& plan() const override { return image_->plan; }
   const ProgramSummary& summary() const override { return image_->summary; }
 
   std::unique_ptr<Context> make_context_in(Workspace& workspace) const override {
+    return context_in(workspace);
+  }
+
+  std::unique_ptr<Timer> make_timer(std::vector<Tensor> inputs, std::vector<Tensor> outputs) const override {
+    const ContextScope scope(image_->context);
+    Workspace workspace;
+    return std::make_unique<CudaTimer>(context_in(workspace), std::move(inputs), std::move(outputs));
+  }
+
+  std::string compiled_blob() const override {
+    return encode_blob({decisions_.device, decisions_.choices, image_->kernels->cubins()});
+  }
+
+ private:
+  std::unique_ptr<CudaContext> context_in(Workspace& workspace) const {
     const ContextScope scope(image_->context);
     if (std::unique_ptr<CudaContext> spare = take_spare(); spare && !workspace) {
       workspace = spare->workspace();
@@ -29,18 +45,13 @@ class CudaProgram : public Program {
     return std::make_unique<CudaContext>(image_, std::static_pointer_cast<CudaWorkspace>(workspace));
   }
 
-  std::string seal() const override {
-    return encode_seal({decisions_.device, decisions_.choices, image_->kernels->cubins()});
-  }
-
- private:
   std::unique_ptr<CudaContext> take_spare() const {
     const std::lock_guard lock(mutex_);
     return std::move(spare_);
   }
 
   std::shared_ptr<const Image> image_;
-  Seal decisions_;  // without the cubins
+  CompiledBlob decisions_;  // without the cubins
   mutable std::mutex mutex_;
   mutable std::unique_ptr<CudaContext> spare_;  // if the build made one
 };
@@ -51,27 +62,47 @@ std::string identity_of(const DeviceSpec& device) {
 }
 
 // Cubins are keyed by content, so they serve wherever they fit. Choices were measured on one kind of GPU.
-Seal open_seal(std::string_view bytes, const DeviceSpec& device, std::vector<std::string>& notes) {
+CompiledBlob open_blob(std::string_view bytes, const DeviceSpec& device, std::vector<std::string>& notes) {
   if (bytes.empty()) return {};
-  std::optional<Seal> seal = decode_seal(bytes);
-  if (!seal) {
+  std::optional<CompiledBlob> blob = decode_blob(bytes);
+  if (!blob) {
     notes.emplace_back(
         "the saved tactics are for another back end or release, or damaged, and were chosen again");
     return {};
   }
-  if (seal->device != identity_of(device)) {
-    notes.push_back(fmt::format("the saved tactics are for {}, and were chosen again for {}", seal->device,
+  if (blob->device != identity_of(device)) {
+    notes.push_back(fmt::format("the saved tactics are for {}, and were chosen again for {}", blob->device,
                                 identity_of(device)));
-    seal->choices.clear();
+    blob->choices.clear();
   }
-  return std::move(*seal);
+  return std::move(*blob);
 }
 
+// Those that no earlier program has uploaded go into one new block.
 void upload_weights(Build& build, Image& image) {
-  image.weights = image.gpu->weights.provide(image.plan, pointers_to(image.tactics), build.constants,
-                                             build.launcher->stream());
-  build.summary.weight_bytes = image.weights.bytes;
-  build.summary.weight_bytes_prepared = image.weights.uploaded_bytes;
+  ConstantUses missing;
+  for (auto& [key, use] : constants_used_by(image.plan, pointers_to(image.tactics))) {
+    image.claims.push_back(image.gpu->weights.claim(image.plan.buffers[use.source].data));
+    if (const std::optional<DeviceMemory> uploaded = image.claims.back()->find(use.form)) {
+      image.weights[key] = *uploaded;
+    } else {
+      missing[key] = std::move(use);
+    }
+  }
+  if (!missing.empty()) {
+    build.constants.prepare(missing);
+    Layout layout;
+    const ConstantOffsets offsets = build.constants.place(missing, layout);
+    const DeviceMemory block(layout.bytes(), "the weights");
+    build.constants.upload(offsets, block, build.launcher->stream());
+    build.summary.weight_bytes_prepared = layout.bytes();
+    for (const auto& [key, use] : missing) {
+      image.weights[key] = block.part(offsets.at(key), build.constants.byte_size(key));
+      image.gpu->weights.claim(image.plan.buffers[use.source].data)->keep(use.form, image.weights[key]);
+    }
+  }
+  for (const auto& [key, memory] : image.weights)
+    build.summary.weight_bytes += round_up(memory.bytes(), kAllocationAlignment);
   for (Tactic& tactic : image.tactics) {
     for (PackedConstant& packed : tactic.packed)
       packed.make = nullptr;  // they refer to the plan as it is now
@@ -91,7 +122,7 @@ void add_scratch_buffers(Image& image) {
 }
 
 void schedule(Build& build, Image& image) {
-  const bool branches = !build.options.disabled.contains("branches");
+  const bool branches = build.options.switches.branches;
   add_scratch_buffers(image);
   const ArenaSize arena = assign_arena(image.plan, branches);
   build.summary.arena_bytes = arena.bytes;
@@ -104,7 +135,7 @@ void schedule(Build& build, Image& image) {
 // request waits for leaves the graph to the caller's workspace.
 std::unique_ptr<CudaContext> make_first_context(Build& build, const std::shared_ptr<Image>& image) {
   ProgramSummary& summary = image->summary;
-  if (build.options.flexible) {
+  if (build.options.is_awaited) {
     for (const Tactic& tactic : image->tactics) summary.launches += static_cast<int>(tactic.launches.size());
     return nullptr;
   }
@@ -117,8 +148,7 @@ std::unique_ptr<CudaContext> make_first_context(Build& build, const std::shared_
 
 }  // namespace
 
-std::unique_ptr<Program> build_program(std::shared_ptr<Gpu> gpu, Plan plan, const BuildOptions& options,
-                                       const std::vector<std::string>& forced) {
+std::unique_ptr<Program> build_program(std::shared_ptr<Gpu> gpu, Plan plan, const BuildOptions& options) {
   PhaseLog phases;
   const DeviceSpec& device = gpu->device;
   CUcontext primary = primary_context(gpu->ordinal);
@@ -127,11 +157,11 @@ std::unique_ptr<Program> build_program(std::shared_ptr<Gpu> gpu, Plan plan, cons
   phases.end_phase("start CUDA");
 
   std::vector<std::string> notes;
-  Seal seal = open_seal(options.seal.view, device, notes);
-  image->kernels = std::make_shared<Kernels>(device, seal.cubins, image->gpu->kernels);
+  CompiledBlob blob = open_blob(options.blob.view, device, notes);
+  image->kernels = std::make_shared<Kernels>(device, blob.cubins, image->gpu->kernels);
   Build build{image->plan, device, options, image->kernels};
   build.summary.notes = std::move(notes);
-  Selection selection = select_tactics(build, {seal.choices, forced});
+  Selection selection = select_tactics(build, blob.choices);
   image->tactics = std::move(selection.tactics);
   image->kernels->settle_on(image->tactics);
   build.summary.kernels_compiled = image->kernels->compiled_count();
@@ -143,7 +173,7 @@ std::unique_ptr<Program> build_program(std::shared_ptr<Gpu> gpu, Plan plan, cons
   image->summary = std::move(build.summary);
   std::unique_ptr<CudaContext> context = make_first_context(build, image);
   phases.end_phase("make the graph");
-  return std::make_unique<CudaProgram>(image, Seal{identity_of(device), std::move(selection.choices)},
+  return std::make_unique<CudaProgram>(image, CompiledBlob{identity_of(device), std::move(selection.choices)},
                                        std::move(context));
 }
 

@@ -1,71 +1,78 @@
 #include "cuda/runtime/timer.h"
 
-#include "base/stopwatch.h"
-#include "cuda/driver/device_graph.h"
+#include "cuda/runtime/step_times.h"
 
-// An event between two kernels costs microseconds and ends their overlap. So a step's time is taken as
-// that of the pair it forms with the step before, less that of the step before alone. The events'
-// cost cancels, and three graphs of the whole run cover every step, with its real data and caches.
 namespace outpace::cuda {
-namespace {
 
-constexpr double kMillisecondsPerGraph = 500;
-
-double median(std::vector<double> values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::nth_element(values.begin(), middle, values.end());
-  return *middle;
+CudaTimer::CudaTimer(std::unique_ptr<CudaContext> context, std::vector<Tensor> inputs,
+                     std::vector<Tensor> outputs)
+    : context_(std::move(context)), host_inputs_(std::move(inputs)), host_outputs_(std::move(outputs)) {
+  context_->run(host_inputs_, host_outputs_);
 }
 
-Command marker(const Event& event) {
-  return {[event](CUstream stream) {
-    check(driver().cuEventRecordWithFlags(event.get(), stream, CU_EVENT_RECORD_EXTERNAL), "record an event");
-  }};
+RunTiming CudaTimer::time_call() {
+  const ContextScope scope(context_->image_->context);
+  const Stopwatch clock;
+  std::array<double, 4> reached = {}, left = {};  // each mark, by the host's clock
+  int next = 0;
+  context_->run_in_phases(host_inputs_, host_outputs_, [&] {
+    reached[next] = clock.milliseconds();
+    stream_.record(marks_[next]);
+    left[next++] = clock.milliseconds();
+  });
+  const double latency = clock.milliseconds();
+  const auto phase = [&](int first) { return marks_[first + 1].milliseconds_since(marks_[first]); };
+  return {phase(0), phase(1), phase(2), reached[2] - left[1], latency};
 }
 
-// Times the spans of `length` steps that start at `first`, `first + length` and so on, into `times[start]`.
-void time_spans(const Stream& stream, const std::vector<Commands>& steps, bool programmatic, int runs,
-                size_t first, size_t length, std::vector<double>& times) {
-  if (first + length > steps.size()) return;
-  std::vector<Commands> marked = steps;
-  marked.emplace_back();
-  const std::vector<Event> marks((steps.size() - first) / length + 1);
-  for (size_t index = 0; index < marks.size(); ++index) {
-    Commands& commands = marked[first + index * length];
-    commands.insert(commands.begin(), marker(marks[index]));
+std::vector<double> CudaTimer::time_compute(int runs) {
+  const ContextScope scope(context_->image_->context);
+  return context_->main_.graph.time(stream_, runs, kRunAction);
+}
+
+double CudaTimer::time_pipeline(int runs) {
+  const ContextScope scope(context_->image_->context);
+  if (!second_) {
+    second_ports_ = DeviceMemory(context_->port_bytes(), "a second set of inputs and outputs");
+    stream_.copy(second_ports_.at(0), context_->main_.inputs, context_->inputs_.bytes());
+    second_ = context_->make_lane(second_ports_.at(0));
   }
-  const DeviceGraph graph(stream, marked, {{}, programmatic});
-  graph.launch(stream);
+  struct Slot {
+    const CudaContext::Lane& lane;
+    Event filled{Event::Use::ordering}, computed{Event::Use::ordering}, drained{Event::Use::ordering};
+  };
+  const std::array<Slot, 2> slots = {Slot{context_->main_}, Slot{*second_}};
+  const Stream filling, draining;
+  std::byte* const inputs =
+      context_->workspace_->pinned(context_->port_bytes());  // as the last run left them
+  std::byte* const outputs = inputs + context_->inputs_.bytes();
 
-  std::vector<std::vector<double>> samples(marks.size() - 1);
-  const Stopwatch stopwatch;
-  do {
-    graph.launch(stream);
-    stream.finish("time the model's steps");
-    for (size_t span = 0; span < samples.size(); ++span)
-      samples[span].push_back(marks[span + 1].milliseconds_since(marks[span]));
-  } while (--runs > 0 && stopwatch.milliseconds() < kMillisecondsPerGraph);
-  for (size_t span = 0; span < samples.size(); ++span) times[first + span * length] = median(samples[span]);
+  // Waiting for an event that was never recorded, as in each slot's first turn, is no wait.
+  // One run more fills the pipeline, and the clock starts when it comes out.
+  const Event first_out, last_out;
+  for (int run = 0; run <= runs; ++run) {
+    const Slot& slot = slots[run % slots.size()];
+    filling.wait_for(slot.computed);
+    filling.upload(slot.lane.inputs, inputs, context_->inputs_.bytes());
+    filling.record(slot.filled);
+    stream_.wait_for(slot.filled);
+    stream_.wait_for(slot.drained);
+    slot.lane.graph.launch(stream_);
+    stream_.record(slot.computed);
+    draining.wait_for(slot.computed);
+    draining.download(outputs, slot.lane.outputs, context_->outputs_.bytes());
+    draining.record(slot.drained);
+    if (run == 0) draining.record(first_out);
+  }
+  draining.record(last_out);
+  draining.finish(kRunAction);
+  return last_out.milliseconds_since(first_out) / 1e3;
 }
 
-}  // namespace
-
-std::vector<double> measure_steps(const Stream& stream, const std::vector<Commands>& steps, bool programmatic,
-                                  int runs) {
-  std::vector<double> alone(steps.size()), paired(steps.size());
-  time_spans(stream, steps, programmatic, runs, 0, 1, alone);
-  if (steps.size() < 2) return alone;
-  time_spans(stream, steps, programmatic, runs, 0, 2, paired);
-  time_spans(stream, steps, programmatic, runs, 1, 2, paired);
-
-  std::vector<double> times(steps.size()), overheads;
-  for (size_t step = 1; step < steps.size(); ++step) {
-    times[step] = paired[step - 1] - alone[step - 1];
-    overheads.push_back(alone[step] - times[step]);
-  }
-  times[0] = alone[0] - median(overheads);
-  for (double& time : times) time = std::max(time, 0.0);
-  return times;
+std::vector<double> CudaTimer::time_steps(int runs) {
+  const ContextScope scope(context_->image_->context);
+  return measure_steps(stream_, context_->commands_for(context_->main_),
+                       context_->image_->schedule.programmatic, runs);
 }
 
 }  // namespace outpace::cuda

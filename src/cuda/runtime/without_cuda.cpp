@@ -5,7 +5,6 @@
 #include "cuda/driver/compiler.h"
 #include "cuda/driver/interop.h"
 #include "cuda/runtime/backend.h"
-#include "cuda/runtime/forced.h"
 
 namespace outpace::cuda {
 namespace {
@@ -21,7 +20,7 @@ constexpr const char* kRemedy =
 int device_count() { return 0; }
 std::string driver_trouble() { return ""; }
 std::vector<std::string> notes_on_missing_libraries() { return {}; }
-std::unique_ptr<Backend> make_backend(int) { fail_without_cuda(); }
+std::unique_ptr<Backend> make_backend(int, const std::string&) { fail_without_cuda(); }
 std::vector<Component> components() { return {{.name = "CUDA back end", .remedy = kRemedy}}; }
 
 bool compiler_available() { return false; }
@@ -40,10 +39,7 @@ void copy_in_stream(void*, const void*, int64_t, void*) { fail_without_cuda(); }
 void finish_stream(void*) { fail_without_cuda(); }
 void copy_strided(int, void*, const DeviceTensor&, const void*, const Shape&) { fail_without_cuda(); }
 
-DeviceSpec device_spec(int) { fail_without_cuda(); }
-ForcedBuild build_forced(int, Plan, const std::vector<std::string>&, const BuildOptions&) {
-  fail_without_cuda();
-}
+DeviceSpec device_spec(int, const std::string&) { fail_without_cuda(); }
 void compile_candidates(const Plan&, const DeviceSpec&, const BuildOptions&) { fail_without_cuda(); }
 
 }  // namespace outpace::cuda

@@ -20,7 +20,7 @@ struct Build {
   ProgramSummary summary = {};
 
   bool uses_programmatic_edges() const {
-    return device.capability >= 90 && !options.disabled.contains("dependent-launch");
+    return device.capability >= 90 && options.switches.dependent_launch;
   }
 };
 

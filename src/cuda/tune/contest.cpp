@@ -84,10 +84,8 @@ class Contests {
   }
 
   void log_heading(const Group& group) const {
-    constexpr size_t kKeyShown = 200;
-    std::string shown = group.key.substr(0, kKeyShown);
-    std::ranges::replace(shown, '\n', ' ');
-    log_line("{}, {} alike: {}", step_label(build_.plan, group.step), group.size, shown);
+    log_line("{}, {} alike: {}", step_label(build_.plan, group.step), group.size,
+             to_string(build_.plan.steps[group.step].region.extents));
   }
 
   void log_outcomes(const std::vector<Contender>& contenders, const std::vector<Outcome>& outcomes) const {

@@ -47,25 +47,21 @@ Options Group::remaining() {
   return open_options([](const Candidate&) { return true; });
 }
 
-StepGroups::StepGroups(Build& build, const std::vector<std::string>& forced)
+StepGroups::StepGroups(Build& build)
     : build_(build), firsts_(first_alike(build.plan)), candidates_(build.plan.steps.size()) {
   const Plan& plan = build_.plan;
-  const auto forced_name = [&](int step) { return step < forced.size() ? forced[step] : ""; };
-  for (int step = 0; step < firsts_.size(); ++step) {
-    if (forced_name(step) != forced_name(firsts_[step])) firsts_[step] = step;
-  }
   std::vector<std::string> keys(plan.steps.size());
   parallel_if_slow(std::ssize(plan.steps), [&](int64_t step) {
     if (firsts_[step] != step) return;
     keys[step] = tuning_key(plan, plan.steps[step]);
-    candidates_[step] =
-        propose(plan, plan.steps[step], build_.device, build_.options.disabled, build_.options.flexible);
+    candidates_[step] = propose(plan, plan.steps[step], build_.device, build_.options.switches,
+                                build_.options.dynamic_kernels);
   });
-  std::map<std::pair<std::string, std::string>, Group*> known;
+  std::map<std::string, Group*> known;
   for (int step = 0; step < keys.size(); ++step) {
-    Group*& group = known[{keys[firsts_[step]], forced_name(step)}];
+    Group*& group = known[keys[firsts_[step]]];
     if (group == nullptr) {
-      group = &groups_.emplace_back(Group{step, keys[step], forced_name(step)});
+      group = &groups_.emplace_back(Group{step, keys[step]});
       for (const int index : untuned_order(candidates_[step]))
         group->options.push_back({candidates_[step][index]});
     }
@@ -97,8 +93,7 @@ bool StepGroups::is_workable(Group& group, Option& option) {
     log_line("{}: '{}' refused: {}", step_label(build_.plan, group.step), option.candidate.name,
              option.refusal);
   } catch (const Error& error) {
-    // A defect or a broken library costs only this option, unless the caller asked for that very one.
-    if (!group.forced_name.empty()) throw;
+    // A defect or a broken library costs only this option.
     option.refusal = error.what();
     group.lost_an_option = true;
     if (noted_failures_.insert(option.refusal).second)

@@ -26,7 +26,6 @@ Tactics tactics_of(const Options& options);
 struct Group {
   int step;
   std::string key;
-  std::string forced_name;      // empty unless the caller chose a candidate
   std::vector<Option> options;  // in untuned_order
   Options preferred;            // taken without a trial, if workable
   Option* chosen = nullptr;
@@ -43,8 +42,7 @@ struct Group {
 // A plan's steps, in groups that each get one choice.
 class StepGroups {
  public:
-  // `forced` is as in Preferences.
-  StepGroups(Build& build, const std::vector<std::string>& forced);
+  explicit StepGroups(Build& build);
 
   auto begin() { return groups_.begin(); }
   auto end() { return groups_.end(); }

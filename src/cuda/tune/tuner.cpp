@@ -1,8 +1,5 @@
 #include "cuda/tune/tuner.h"
 
-#include <cstdlib>
-
-#include "base/hash.h"
 #include "cuda/driver/log.h"
 #include "cuda/tune/contest.h"
 
@@ -11,10 +8,8 @@ namespace {
 
 class Tuner {
  public:
-  Tuner(Build& build, const Preferences& preferences)
-      : build_(build), sealed_(preferences.sealed), groups_(build, preferences.forced) {
-    if (const char* text = std::getenv("OUTPACE_TACTIC"); text != nullptr) wanted_text_ = text;
-  }
+  Tuner(Build& build, const std::map<std::string, std::string>& saved)
+      : build_(build), saved_(saved), groups_(build) {}
 
   Selection run() {
     Options expected;
@@ -26,7 +21,7 @@ class Tuner {
     groups_.realize(expected);
     phases_.end_phase("generate and compile");
     take_first_workable([](Group& group) { return group.preferred; });
-    check_preferences();
+    note_changed_choices();
     tune_open_groups();
     take_first_workable([](Group& group) { return group.remaining(); });
     note_last_resorts();
@@ -40,22 +35,15 @@ class Tuner {
 
  private:
   bool needs_trial(Group& group) const {
-    return build_.options.tune && wanted_text_.empty() && group.contenders().size() > 1;
+    return build_.options.tune && !build_.options.tactic_filter && group.contenders().size() > 1;
   }
 
   Options preferred_for(Group& group) {
-    if (const std::string& name = group.forced_name; !name.empty()) {
-      if (group.named(name).empty()) {
-        fail(ErrorKind::bad_input, "{} has no candidate '{}'", step_label(build_.plan, group.step), name);
-      }
-      return group.named(name);
-    }
-    if (!wanted_text_.empty()) {
+    if (const TacticFilter& filter = build_.options.tactic_filter)
       return group.open_options(
-          [&](const Candidate& candidate) { return candidate.name.find(wanted_text_) != std::string::npos; });
-    }
-    if (const auto sealed = sealed_.find(digest(group.key)); sealed != sealed_.end()) {
-      if (Options found = group.named(sealed->second); !found.empty()) return found;
+          [&](const Candidate& candidate) { return filter(group.step, candidate.name); });
+    if (const auto saved = saved_.find(group.key); saved != saved_.end()) {
+      if (Options found = group.named(saved->second); !found.empty()) return found;
     }
     if (!needs_trial(group)) return {};
     return group.named(build_.options.cache.find(groups_.cache_key(group)).value_or(""));
@@ -89,20 +77,17 @@ class Tuner {
     }
   }
 
-  void check_preferences() {
-    int unsealed = 0;
+  void note_changed_choices() {
+    int changed = 0;
     for (const Group& group : groups_) {
-      if (group.chosen == nullptr && !group.forced_name.empty())
-        throw Refusal(group.preferred.front()->refusal);
-      const auto sealed = sealed_.find(digest(group.key));
-      if (group.chosen == nullptr || sealed == sealed_.end() ||
-          sealed->second != group.chosen->candidate.name)
-        ++unsealed;
+      const auto saved = saved_.find(group.key);
+      if (group.chosen == nullptr || saved == saved_.end() || saved->second != group.chosen->candidate.name)
+        ++changed;
     }
-    if (unsealed == 0 || sealed_.empty()) return;
+    if (changed == 0 || saved_.empty()) return;
     build_.summary.notes.push_back(
         fmt::format("the saved tactics of {} of {} distinct steps do not apply here, and were chosen again",
-                    unsealed, groups_.size()));
+                    changed, groups_.size()));
   }
 
   void tune_open_groups() {
@@ -131,8 +116,9 @@ class Tuner {
     int slow = 0;
     for (const Group& group : groups_) {
       if (group.chosen == nullptr || !group.chosen->candidate.last_resort) continue;
-      const std::vector<Candidate> candidates = propose(build_.plan, build_.plan.steps[group.step], equipped,
-                                                        build_.options.disabled, build_.options.flexible);
+      const std::vector<Candidate> candidates =
+          propose(build_.plan, build_.plan.steps[group.step], equipped, build_.options.switches,
+                  build_.options.dynamic_kernels);
       if (candidates.size() > group.options.size()) slow += group.size;
     }
     if (slow == 0) return;
@@ -153,23 +139,22 @@ class Tuner {
     Selection selection;
     for (const Group& group : groups_) {
       if (group.chosen == nullptr) refuse(group);
-      selection.choices[digest(group.key)] = group.chosen->candidate.name;
+      selection.choices[group.key] = group.chosen->candidate.name;
     }
     selection.tactics = groups_.chosen_tactics();
     return selection;
   }
 
   Build& build_;
-  const std::map<std::string, std::string>& sealed_;
+  const std::map<std::string, std::string>& saved_;
   PhaseLog phases_;
   StepGroups groups_;
-  std::string wanted_text_;
 };
 
 }  // namespace
 
-Selection select_tactics(Build& build, const Preferences& preferences) {
-  return Tuner(build, preferences).run();
+Selection select_tactics(Build& build, const std::map<std::string, std::string>& saved) {
+  return Tuner(build, saved).run();
 }
 
 }  // namespace outpace::cuda

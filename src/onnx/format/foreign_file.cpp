@@ -71,15 +71,14 @@ bool is_prefixed_plan(std::string_view bytes) {
 }
 
 ForeignKind kind_of_archive(std::string_view bytes) {
-  std::vector<ZipMember> members;
+  std::vector<std::string> members;
   try {
-    members = zip_members(bytes);
+    members = ZipArchive(bytes).names();
   } catch (const Error&) {
     return {"a ZIP archive that cannot be opened", "it may be a checkpoint that was cut short"};
   }
   const auto has = [&](std::string_view ending) {
-    return std::ranges::any_of(members,
-                               [&](const ZipMember& member) { return member.name.ends_with(ending); });
+    return std::ranges::any_of(members, [&](const std::string& member) { return member.ends_with(ending); });
   };
   if (has("/data.pkl") || has("/archive_format")) return kPyTorchFile;
   if (has("model.weights.h5")) return {"a Keras model", kConvertTensorFlow};

@@ -28,9 +28,7 @@ void add_outer_names(const SourceGraph& graph, std::vector<std::string>& names) 
 
 std::vector<std::string> names_read_by_subgraphs(const SourceNode& node) {
   std::vector<std::string> names;
-  for (const auto& [name, attribute] : node.attributes) {
-    if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) add_outer_names(**subgraph, names);
-  }
+  for (const SourceGraph* subgraph : subgraphs_in(node.attributes)) add_outer_names(*subgraph, names);
   return names;
 }
 
@@ -146,6 +144,14 @@ std::string display_name(const SourceNode& node) {
     if (!output.empty()) return output;
   }
   return node.op_type;
+}
+
+std::vector<const SourceGraph*> subgraphs_in(const AttributeMap& attributes) {
+  std::vector<const SourceGraph*> subgraphs;
+  for (const auto& [name, attribute] : attributes) {
+    if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) subgraphs.push_back(subgraph->get());
+  }
+  return subgraphs;
 }
 
 std::vector<std::string> names_read_by(const SourceNode& node) {

@@ -112,6 +112,9 @@ std::string display_name(const SourceNode& node);
 // What a Constant node of numbers holds, under the name of its output.
 std::optional<StoredTensor> stored_constant(const SourceNode& node);
 
+// The graphs among the attributes of a node, such as the branches of an If.
+std::vector<const SourceGraph*> subgraphs_in(const AttributeMap& attributes);
+
 // The names that a node reads, including those that its subgraphs take from around it.
 std::vector<std::string> names_read_by(const SourceNode& node);
 

@@ -41,10 +41,7 @@ class StructureChecker {
 
  private:
   Expansion with_subgraphs(Expansion whole, const AttributeMap& attributes, int depth) {
-    for (const auto& [name, attribute] : attributes) {
-      if (const auto* subgraph = std::get_if<Subgraph>(&attribute))
-        whole.include(expand(**subgraph, depth + 1));
-    }
+    for (const SourceGraph* subgraph : subgraphs_in(attributes)) whole.include(expand(*subgraph, depth + 1));
     return whole;
   }
 

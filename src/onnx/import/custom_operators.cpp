@@ -18,9 +18,7 @@ class UsageSearch {
       if (const Function* function = find_function(source_, node)) search(function->body);
       if (const CustomOperator* definition = CustomOperators::find(source_, node))
         used[full_name(node.domain, node.op_type)] = definition;
-      for (const auto& [name, attribute] : node.attributes) {
-        if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) search(**subgraph);
-      }
+      for (const SourceGraph* subgraph : subgraphs_in(node.attributes)) search(*subgraph);
     }
   }
 

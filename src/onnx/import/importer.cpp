@@ -9,7 +9,6 @@
 #include "onnx/import/ops/narrow.h"
 #include "onnx/import/ops/table.h"
 #include "onnx/import/refusals.h"
-#include "onnx/import/trace_with_reads.h"
 #include "onnx/import/tracing_context.h"
 
 namespace outpace::onnx {
@@ -174,10 +173,10 @@ class Importer final : public TracingContext {
       if (is_on_trial()) throw;
       refusals_.add_unknown_operators(node);
     } catch (const BeyondLimit& error) {
-      if (is_on_trial()) throw Abandoned{};
+      if (is_on_trial()) throw Blocked{};
       throw BeyondLimit(located(node, inputs, error.what()));
     } catch (const Error& error) {
-      if (is_on_trial()) throw Abandoned{};
+      if (is_on_trial()) throw Blocked{};
       if (error.kind() != ErrorKind::unsupported)
         throw Error(error.kind(), located(node, inputs, error.what()));
       refusals_.add(node, error.what());
@@ -322,17 +321,13 @@ void trace_model(const Source& source, const std::map<std::string, Shape>& shape
   if (importer.trace()) tracer(importer.segmenter().last_segment());
 }
 
-Graph whole_trace(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer) {
-  Importer importer(source, shapes, tracer);
-  importer.trace();
-  return importer.segmenter().whole_graph();
-}
-
-Graph whole_trace_with_reads(const Source& source, const std::map<std::string, Shape>& shapes,
-                             const Tracer& tracer) {
+Graph whole_trace(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,
+                  bool outputs_reads) {
   std::vector<Slot> read;
-  const Tracer noting = [&](Segment segment) {
-    for (const Reading& reading : segment.wiring.readings) read.push_back(reading.slot);
+  const Tracer noting = [&](ImportedSegment segment) {
+    for (const Reading& reading : segment.wiring.readings) {
+      if (outputs_reads) read.push_back(reading.slot);
+    }
     return tracer(std::move(segment));
   };
   Importer importer(source, shapes, noting);

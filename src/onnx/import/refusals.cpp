@@ -32,9 +32,7 @@ void Refusals::add_unknown_operators(const SourceNode& node) {
                                   : "the operator is outside ONNX's default domain, and neither the model "
                                     "nor a custom operator defines it");
   }
-  for (const auto& [name, attribute] : node.attributes) {
-    if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) add_unknown_operators(**subgraph);
-  }
+  for (const SourceGraph* subgraph : subgraphs_in(node.attributes)) add_unknown_operators(*subgraph);
 }
 
 void Refusals::add_unknown_operators(const SourceGraph& graph) {

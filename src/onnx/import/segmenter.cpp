@@ -103,7 +103,7 @@ Value Segmenter::random_key() {
 
 Tensor Segmenter::known_elements(Value value) {
   if (state(value.id).given) return given_.at(value.id);
-  const Segment segment = extract({value.id}, Place::host);
+  const ImportedSegment segment = extract({value.id}, Place::host);
   std::vector<Tensor> operands;
   for (const SegmentInput& input : segment.wiring.inputs) operands.push_back(input.known.value());
   require_foldable(segment.graph);
@@ -142,7 +142,7 @@ std::optional<SegmentInput> Segmenter::as_input(NodeId id, Place place) {
   return SegmentInput{whole, *offset * size_of(node(id).dtype)};
 }
 
-Segment Segmenter::extract(const std::vector<NodeId>& outputs, Place place) {
+ImportedSegment Segmenter::extract(const std::vector<NodeId>& outputs, Place place) {
   std::vector<NodeId> members;
   walk(outputs, [&](NodeId id) {
     members.push_back(id);
@@ -150,7 +150,7 @@ Segment Segmenter::extract(const std::vector<NodeId>& outputs, Place place) {
   });
   std::ranges::sort(members);
 
-  Segment segment;
+  ImportedSegment segment;
   Graph& graph = segment.graph;
   for (const NodeId id : members) {
     const Node& original = node(id);
@@ -244,7 +244,7 @@ void Segmenter::cut(const CutRequest& request) {
   PendingChecks::Taken taken = checks_.take();
   const std::vector<NodeId> flags = ids_of(taken.outputs);
   choose_slots(request, flags, wiring);
-  Segment segment =
+  ImportedSegment segment =
       extract(followed_by(wiring.outputs, flags), request.in_loop ? Place::device_in_loop : Place::device);
   wiring.inputs = std::move(segment.wiring.inputs);
   const std::optional<Answers> answers = tracer_({std::move(segment.graph), wiring, std::move(taken.checks)});
@@ -256,10 +256,10 @@ void Segmenter::cut(const CutRequest& request) {
   apply(wiring, *answers);
 }
 
-Segment Segmenter::last_segment() {
+ImportedSegment Segmenter::last_segment() {
   PendingChecks::Taken taken = checks_.take();
   for (const Value flags : taken.outputs) builder_.output("checks", flags);
-  Segment segment;
+  ImportedSegment segment;
   if (cuts_ == 0) {
     segment.graph = without_unused_nodes(builder_.release());
     for (Slot slot = 0; slot < model_inputs_; ++slot) segment.wiring.inputs.push_back({slot});
@@ -268,6 +268,8 @@ Segment Segmenter::last_segment() {
     std::vector<NodeId> outputs;
     for (const Port& port : builder_.graph().outputs) outputs.push_back(port.node);
     segment = extract(outputs, Place::device);
+    for (size_t port = 0; port < outputs.size(); ++port)
+      segment.graph.outputs[port].name = builder_.graph().outputs[port].name;
   }
   segment.wiring.is_last = true;
   segment.checks = std::move(taken.checks);

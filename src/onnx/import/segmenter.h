@@ -49,8 +49,8 @@ class Segmenter {
   void cut(const CutRequest& request);
 
   // These two take the builder's outputs.
-  Segment last_segment();  // which may empty the builder
-  Graph whole_graph();     // in which variables and the fixed random key are constants
+  ImportedSegment last_segment();  // which may empty the builder
+  Graph whole_graph();             // in which variables and the fixed random key are constants
 
  private:
   struct State {
@@ -71,7 +71,7 @@ class Segmenter {
   template <typename Enter>
   void walk(std::vector<NodeId> pending, Enter enter);
   std::optional<SegmentInput> as_input(NodeId id, Place place);
-  Segment extract(const std::vector<NodeId>& outputs, Place place);
+  ImportedSegment extract(const std::vector<NodeId>& outputs, Place place);
   std::vector<NodeId> targets_of(const CutRequest& request);
   void choose_slots(const CutRequest& request, const std::vector<NodeId>& flags, Wiring& wiring);
   void apply(const Wiring& wiring, const Answers& answers);

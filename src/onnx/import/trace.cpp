@@ -19,7 +19,7 @@ Tensor part_of(const Tensor& whole, int64_t offset, const Node& node) {
 }  // namespace
 
 Graph import_until_read(const Source& source, const std::map<std::string, Shape>& shapes) {
-  return whole_trace(source, shapes, [](const Segment& segment) {
+  return whole_trace(source, shapes, [](const ImportedSegment& segment) {
     return segment.wiring.readings.empty() ? std::optional(Answers()) : std::nullopt;
   });
 }
@@ -33,7 +33,7 @@ Graph import_for_inputs(const Source& source, const std::vector<Tensor>& inputs,
     shapes[declared.at(slot).name] = inputs[slot].shape();
     slots[slot] = inputs[slot];
   }
-  return whole_trace(source, shapes, [&](const Segment& segment) {
+  return whole_trace(source, shapes, [&](const ImportedSegment& segment) {
     const auto& [graph, wiring, checks] = segment;
     std::vector<Tensor> operands;
     for (const SegmentInput& input : wiring.inputs) {

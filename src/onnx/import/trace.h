@@ -43,7 +43,7 @@ struct Wiring {
   bool is_last = false;        // then the outputs are the model's, and have no slots
 };
 
-struct Segment {
+struct ImportedSegment {
   Graph graph;  // with no outputs if there is nothing to compute
   Wiring wiring;
   RangeChecks checks;  // whose flags follow the graph's other outputs
@@ -52,7 +52,7 @@ struct Segment {
 using Answers = std::vector<Tensor>;  // one for each reading
 
 // Receives the segments in order. Returning nothing ends the trace.
-using Tracer = std::function<std::optional<Answers>(Segment)>;
+using Tracer = std::function<std::optional<Answers>(ImportedSegment)>;
 
 // Which of a model's indices must be in range. The others are clamped or skipped.
 enum class Checked : uint8_t { constants, all };
@@ -64,8 +64,10 @@ void trace_model(const Source& source, const std::map<std::string, Shape>& shape
 
 // All that the model computes under the tracer's answers, as one graph. The tracer does not get the last
 // segment. If it ends the trace, the graph's outputs are what had been computed by then. Random numbers are
-// those of the fixed key.
-Graph whole_trace(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer);
+// those of the fixed key. With `outputs_reads`, the values that were read back are further outputs, so the
+// graph also holds the work that only decides a size or a branch.
+Graph whole_trace(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,
+                  bool outputs_reads = false);
 
 // As much of the model as needs no values of the inputs, which for most models is import_model's graph.
 Graph import_until_read(const Source& source, const std::map<std::string, Shape>& shapes);

@@ -45,7 +45,7 @@ void check_now(const Tensor& numbers, const RangeCheck& check, ErrorKind kind) {
 void TracingContext::import_next() {
   check_interruption();
   ++imported_nodes_;
-  if (on_trial_ && imported_nodes_ > trial_end_) throw Abandoned{};
+  if (on_trial_ && imported_nodes_ > trial_end_) throw Blocked{};
   import_node((*scope_->schedule)[scope_->position]);
 }
 
@@ -120,7 +120,7 @@ Bindings TracingContext::as_current(const SourceNode& node, const Bindings& inpu
                                     const std::function<Bindings()>& apply) {
   const Temporarily<Current> entered(current_, {&node, &inputs});
   Bindings results = apply();
-  if (on_trial_ && is_costly(inputs, results)) throw Abandoned{};
+  if (on_trial_ && is_costly(inputs, results)) throw Blocked{};
   if (!is_in_cut_loop() || (node.op_type != "Slice" && node.op_type != "SequenceAt")) return results;
   const auto varies = [&](const Binding& input) {
     return std::holds_alternative<Value>(input) && !folding_.is_constant(std::get<Value>(input));
@@ -131,7 +131,7 @@ Bindings TracingContext::as_current(const SourceNode& node, const Bindings& inpu
 }
 
 Value TracingContext::per_iteration(Tensor elements) {
-  return is_in_cut_loop() ? variable(std::move(elements)) : builder_.constant(std::move(elements));
+  return is_in_cut_loop() ? variable(std::move(elements)) : builder_.constant(elements);
 }
 
 // A slice that moves from one iteration to the next becomes a gather, so that one program serves them all.
@@ -174,8 +174,6 @@ std::optional<Bindings> TracingContext::run_if_cheap(const SourceGraph& graph, V
   const Temporarily<std::optional<Value>> taken(is_taken_, is_taken_ ? *is_taken_ & is_taken : is_taken);
   try {
     return run(graph, {});
-  } catch (const Abandoned&) {
-    return std::nullopt;
   } catch (const Blocked&) {
     return std::nullopt;
   }
@@ -201,7 +199,7 @@ void TracingContext::check(Value x, RangeCheck check) {
 }
 
 void TracingContext::check_may_cut(std::string_view what) const {
-  if (on_trial_) throw Abandoned{};
+  if (on_trial_) throw Blocked{};
   if (!can_cut_) refuse("{} depends on the values of the model's inputs", what);
   if (has_refusals()) throw Blocked{};
 }

@@ -10,11 +10,9 @@
 
 namespace outpace::onnx {
 
-// Thrown for a node whose operator is unknown, or which needs the result of a refused node.
+// Thrown for a node that cannot be imported: its operator is unknown, it needs the result of a refused node,
+// or it rules out computing the branch that is on trial.
 struct Blocked {};
-
-// Thrown out of a subgraph that is on trial.
-struct Abandoned {};
 
 // Sets a variable until the end of a block.
 template <typename T>

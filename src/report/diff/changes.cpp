@@ -23,9 +23,7 @@ std::map<std::string, Tensor> float_weights(const onnx::SourceGraph& graph) {
   return weights;
 }
 
-uint64_t hash_of_contents(const Tensor& tensor) {
-  return hash_bytes({tensor.data<char>(), static_cast<size_t>(tensor.byte_size())});
-}
+uint64_t hash_of_contents(const Tensor& tensor) { return hash_bytes(tensor.content()).low; }
 
 using StepList = std::vector<const TimedStep*>;
 

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/spelling.h"
-#include "engine/chained_program.h"
 #include "engine/execution_context.h"
+#include "measure/recorded_run.h"
 #include "report/explain/explanation.h"
 
 namespace outpace {
@@ -17,26 +17,22 @@ struct Contender {
   Contender(const Engine& compiled, std::vector<Tensor> bound)
       : engine(compiled),
         inputs(std::move(bound)),
-        program(program_for_inputs(engine, inputs)),
-        operands(inputs_for_plan(program->plan(), inputs)),
-        outputs(allocate_outputs(program->plan())),
-        context(program->make_context()) {
-    context->run(operands, outputs);
-  }
+        run(engine, inputs),
+        outputs(allocate_outputs(run.plan())),
+        timer(run.make_timer(outputs)) {}
 
   ComparedModel describe(const std::string& name, double run_ms, int runs) const {
-    const Graph imported = graph_for_inputs(engine, inputs);
     ComparedModel model{name, engine.backend().device_name(), std::string(name_of(engine.precision())),
-                        planned_steps(program->plan(), model_nodes(engine.source(), imported), {})};
-    set_times(model.steps, profile_steps(*program, *context, runs), run_ms);
+                        planned_steps(run.plan(), model_nodes(engine.source(), run.graph()), {})};
+    set_times(model.steps, profile_steps(run, *timer, runs), run_ms);
     return model;
   }
 
   const Engine& engine;
   std::vector<Tensor> inputs;
-  std::shared_ptr<const Program> program;
-  std::vector<Tensor> operands, outputs;
-  std::unique_ptr<Context> context;
+  RecordedRun run;
+  std::vector<Tensor> outputs;
+  std::unique_ptr<Timer> timer;
 };
 
 std::vector<Tensor> inputs_for_second(const Engine& a, const std::vector<Tensor>& bound, const Engine& b,
@@ -100,14 +96,14 @@ Comparison compare_engines(const std::string& name_a, const Engine& a, const std
   }
   if (result.interface_problem.empty()) result.outputs = compare_outputs(first, second, options.tolerance);
 
-  result.times = time_in_alternation(*first.context, *second.context, options.seconds);
+  result.times = time_in_alternation(*first.timer, *second.timer, options.seconds);
   const int runs = std::max(result.times.runs_per_round, kFewestStepRuns);
   result.a = first.describe(name_a, result.times.a_ms, runs);
   result.b = second.describe(name_b, result.times.b_ms, runs);
   result.changes = changed_steps(result.a.steps, result.b.steps);
   result.same_steps = result.changes.empty() && result.a.device == result.b.device &&
                       a.options().disabled == b.options().disabled &&
-                      to_text(first.program->plan()) == to_text(second.program->plan());
+                      to_text(first.run.plan()) == to_text(second.run.plan());
   return result;
 }
 

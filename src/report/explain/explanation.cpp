@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/spelling.h"
-#include "engine/chained_program.h"
 #include "engine/execution_context.h"
+#include "measure/recorded_run.h"
 #include "passes/fold.h"
 #include "report/explain/findings.h"
 
@@ -55,12 +55,10 @@ UnoptimizedRun run_unoptimized(const Graph& imported, const Engine& engine, cons
   const auto program = backend.build(
       plan_for(passes::fold_constants(imported), target_of(backend, engine.precision()), disabled),
       {.tune = false, .cache = engine.options().cache});
-  const auto context = program->make_context();
-  const std::vector<Tensor> outputs = allocate_outputs(program->plan());
-  const double first_ms = std::max(context->run(inputs, outputs).compute, 1e-6);
+  const auto timer = program->make_timer(inputs, allocate_outputs(program->plan()));
+  const double first_ms = std::max(timer->time_call().compute, 1e-6);
   const auto runs = static_cast<int>(std::clamp(seconds * 1e3 / first_ms, kFewestRuns, kMostRuns));
-  return {distribution_of(context->time_compute(runs)).median,
-          static_cast<int>(program->plan().steps.size())};
+  return {distribution_of(timer->time_compute(runs)).median, static_cast<int>(program->plan().steps.size())};
 }
 
 }  // namespace
@@ -81,15 +79,16 @@ std::string Explanation::verdict() const {
                      subject_of(findings[0], steps));
 }
 
-Explanation explain_engine(const std::string& name, const Engine& engine,
+Explanation explain_engine(const std::string& name, const BuiltEngine& built,
                            const std::vector<NamedTensor>& inputs, const ExplainOptions& options) {
   constexpr double kUnoptimizedShare = 0.2;
   constexpr int kMostUnrolledNodes = 20'000;
+  const Engine& engine = *built.engine;
   const std::vector<Tensor> bound = engine.signature().bind(inputs);
-  const Graph imported = graph_for_inputs(engine, bound);
-  const auto program = program_for_inputs(engine, bound);
+  const RecordedRun run(engine, bound);
+  const Graph imported = run.graph();
   const Benchmark benchmark =
-      run_benchmark(name, engine, inputs, {}, {.seconds = options.seconds, .steps = true});
+      run_benchmark(name, built, inputs, {}, {.seconds = options.seconds, .steps = true});
   Explanation result{.model = name,
                      .device = benchmark.device,
                      .precision = benchmark.precision,
@@ -97,17 +96,17 @@ Explanation explain_engine(const std::string& name, const Engine& engine,
                      .limits = engine.backend().limits(engine.precision()),
                      .nodes = model_nodes(engine.source(), imported),
                      .benchmark = benchmark};
-  result.steps = planned_steps(program->plan(), result.nodes, result.limits);
+  result.steps = planned_steps(run.plan(), result.nodes, result.limits);
   result.serial_ms = set_times(result.steps, benchmark.steps, result.ms);
 
-  Compilation compilation{imported, program->plan(),
+  Compilation compilation{imported, run.plan(),
                           target_of(engine.backend(), engine.precision(), engine.options().float32),
                           engine.options().disabled};
   optimize_for(imported, compilation.target, compilation.disabled, &compilation.notes);
   result.rewrites = count_rewrites(compilation.notes);
   result.findings = find_in_plan(result, compilation);
   if (!options.time_unoptimized) return result;
-  if (!benchmark.summary.cuts.empty() && imported.size() > kMostUnrolledNodes) {
+  if (!benchmark.syncs.empty() && imported.size() > kMostUnrolledNodes) {
     result.notes.emplace_back(
         "the unoptimized graph was not timed, because its loops are too long to unroll");
     return result;

@@ -53,7 +53,7 @@ struct ExplainOptions {
 };
 
 // Takes inputs as Signature::bind does.
-Explanation explain_engine(const std::string& name, const Engine& engine,
+Explanation explain_engine(const std::string& name, const BuiltEngine& built,
                            const std::vector<NamedTensor>& inputs, const ExplainOptions& options);
 
 // Three significant digits, or more before the point.

@@ -69,9 +69,10 @@ class PlanInspector {
 
   // A step goes to the first finding that claims it, so the more specific ones come first.
   std::vector<Finding> run() && {
-    const std::set<std::string> in_backend = disabled_in_backend(compilation_.disabled);
+    std::set<std::string> unplanned = disabled_in(Switch::Stage::backend, compilation_.disabled);
+    unplanned.merge(disabled_in(Switch::Stage::import, compilation_.disabled));
     for (const std::string& name : compilation_.disabled) {
-      if (!in_backend.contains(name) && name != kIndexChecks) find_switched_off(name);
+      if (!unplanned.contains(name)) find_switched_off(name);
     }
     find_custom_operators();
     find_kept_nodes();
@@ -81,7 +82,7 @@ class PlanInspector {
     if (plan_.precision == Precision::fp16 || plan_.precision == Precision::bf16) find_float32();
     find_launches();
     list_.add_slow_steps(remedy_for_slow);
-    if (explanation_.benchmark) find_cuts(explanation_.benchmark->summary.cuts);
+    if (explanation_.benchmark) find_syncs(explanation_.benchmark->syncs);
     if (explanation_.benchmark) find_in_timing(*explanation_.benchmark);
     return std::move(list_).ranked();
   }
@@ -240,16 +241,18 @@ class PlanInspector {
   }
 
   // The stake is the time of a run that its steps do not account for.
-  void find_cuts(const std::vector<Cut>& cuts) {
-    if (cuts.empty()) return;
+  void find_syncs(const std::vector<HostSync>& syncs) {
+    if (syncs.empty()) return;
     Finding finding{.kind = "cuts", .ms = std::max(explanation_.ms - explanation_.serial_ms, 0.0)};
     for (int node = 0; node < std::ssize(explanation_.nodes); ++node) {
-      const auto is_here = [&](const Cut& cut) { return cut.origin.name == explanation_.nodes[node].name; };
-      if (std::ranges::any_of(cuts, is_here)) finding.nodes.push_back(node);
+      const auto is_here = [&](const HostSync& sync) {
+        return sync.origin.name == explanation_.nodes[node].name;
+      };
+      if (std::ranges::any_of(syncs, is_here)) finding.nodes.push_back(node);
     }
     const std::string text =
         fmt::format("The run is cut into segments at {}, first at the {} because {}.",
-                    counted(finding.nodes.size(), "node"), cuts[0].origin.op_type, cuts[0].reason);
+                    counted(finding.nodes.size(), "node"), syncs[0].origin.op_type, syncs[0].reason);
     list_.insist(std::move(finding), text,
                  "Each new size is planned on first use. Fixed sizes with a mask, as TopK and Where give, "
                  "need no cut.");
@@ -271,7 +274,7 @@ class PlanInspector {
     // Overlap makes a run shorter than its steps. Only starting it, at a few launches' cost, makes it longer.
     const double start_ms = kLaunchesPerStart * explanation_.limits.launch_seconds * 1e3;
     const double missing_ms =
-        benchmark.summary.cuts.empty() ? explanation_.ms - start_ms - explanation_.serial_ms : 0;
+        benchmark.syncs.empty() ? explanation_.ms - start_ms - explanation_.serial_ms : 0;
     if (explanation_.percent(std::max(spread_ms, missing_ms)) > kUnstablePercent) {
       list_.add({.kind = "unstable", .ms = std::max(spread_ms, missing_ms)},
                 fmt::format(

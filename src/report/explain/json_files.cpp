@@ -58,7 +58,7 @@ void add_measurements(Json& json, const Explanation& explanation) {
   const Benchmark& benchmark = *explanation.benchmark;
   json["inputs"] = array_of(benchmark.inputs, tensor_json);
   json["launches"] = benchmark.summary.launches;
-  json["cuts"] = array_of(benchmark.summary.cuts, cut_json);
+  json["cuts"] = array_of(benchmark.syncs, sync_json);
   json["compute_ms"] = distribution_json(benchmark.compute);
   json["copy_in_ms"] = distribution_json(benchmark.copy_in);
   json["copy_out_ms"] = distribution_json(benchmark.copy_out);

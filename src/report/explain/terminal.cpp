@@ -117,10 +117,10 @@ std::string optimizer_text(const Explanation& explanation, bool all) {
                           : fmt::format("{} Rewrites: {}.", text, some_of(rewrites, kShownNames + 1, all));
 }
 
-std::string cuts_text(const Explanation& explanation, bool all) {
+std::string syncs_text(const Explanation& explanation, bool all) {
   std::vector<std::string> parts;
-  for (const Cut& cut : explanation.benchmark->summary.cuts)
-    parts.push_back(fmt::format("{} ({}: {})", cut.origin.name, cut.origin.op_type, cut.reason));
+  for (const HostSync& sync : explanation.benchmark->syncs)
+    parts.push_back(fmt::format("{} ({}: {})", sync.origin.name, sync.origin.op_type, sync.reason));
   return some_of(parts, kShownInLine, all);
 }
 
@@ -198,8 +198,7 @@ std::string text_report(const Explanation& explanation, bool all) {
   text += paragraph("By op      ", shares_text(explanation, time_by_op(steps), all));
   if (!explanation.unmapped.empty()) text += paragraph("Not mapped ", unmapped_text(explanation, all));
   if (!explanation.benchmark) return text;
-  if (!explanation.benchmark->summary.cuts.empty())
-    text += paragraph("Cuts       ", cuts_text(explanation, all));
+  if (!explanation.benchmark->syncs.empty()) text += paragraph("Cuts       ", syncs_text(explanation, all));
   text += paragraph("Optimizer  ", optimizer_text(explanation, all));
   return text + paragraph("Timing     ", fmt::format("Steps take {} ms one after another, scaled here to the "
                                                      "run. With copies, a run takes {} ms.",

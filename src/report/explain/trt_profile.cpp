@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/spelling.h"
 #include "build/sample_inputs.h"
-#include "engine/chained_program.h"
+#include "measure/recorded_run.h"
 #include "onnx/import/importer.h"
 #include "onnx/import/known_part.h"
 #include "onnx/import/trace.h"
@@ -85,14 +85,14 @@ DeviceLimits best_rates(const Explanation& explanation) {
 Graph graph_past_reads(const onnx::Source& source, const InputShapes& shapes,
                        std::vector<std::string>& notes) {
   bool reads = false;
-  Graph start = onnx::whole_trace(source, shapes, [&](const onnx::Segment& segment) {
+  Graph start = onnx::whole_trace(source, shapes, [&](const onnx::ImportedSegment& segment) {
     reads = !segment.wiring.readings.empty();
     return reads ? std::nullopt : std::optional(onnx::Answers());
   });
   if (!reads) return start;
   try {
     const Engine engine({source}, {.device = {DeviceKind::cpu}, .shapes = {shapes}, .tune = false});
-    Graph whole = graph_for_inputs(engine, engine.signature().bind(sample_inputs(start)));
+    Graph whole = RecordedRun(engine, engine.signature().bind(sample_inputs(start))).graph();
     notes.emplace_back("sizes and branches that depend on data are those of one run on generated inputs");
     return whole;
   } catch (const Error& error) {
@@ -107,10 +107,8 @@ void add_missing_origins(const onnx::SourceGraph& graph, std::set<std::string>& 
   for (const onnx::SourceNode& node : graph.nodes) {
     if (known.insert(onnx::display_name(node)).second)
       origins.push_back({onnx::display_name(node), node.op_type});
-    for (const auto& [name, attribute] : node.attributes) {
-      if (const auto* subgraph = std::get_if<onnx::Subgraph>(&attribute))
-        add_missing_origins(**subgraph, known, origins);
-    }
+    for (const onnx::SourceGraph* subgraph : onnx::subgraphs_in(node.attributes))
+      add_missing_origins(*subgraph, known, origins);
   }
 }
 

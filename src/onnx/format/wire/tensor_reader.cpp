@@ -1,10 +1,12 @@
 #include "onnx/format/wire/tensor_reader.h"
 
 #include <algorithm>
+#include <atomic>
 #include <charconv>
 #include <cstring>
 
 #include "base/error.h"
+#include "base/fingerprint.h"
 #include "base/mappings.h"
 #include "base/memory.h"
 #include "base/model_limits.h"
@@ -83,7 +85,17 @@ std::pair<std::string, std::string> read_entry(std::string_view message) {
 
 TensorReader::TensorReader(std::shared_ptr<const void> owner, DataFolder folder,
                            std::optional<Bytes> packed_data)
-    : owner_(std::move(owner)), folder_(std::move(folder)), packed_data_(std::move(packed_data)) {}
+    : owner_(std::move(owner)), folder_(std::move(folder)), packed_data_(std::move(packed_data)) {
+  static std::atomic<uint64_t> readers = 0;
+  serial_ = readers++;
+}
+
+// A weight is known by where it lies, so nothing reads it to recognize it, and tied weights are one.
+StoredTensor TensorReader::identified(StoredTensor tensor) const {
+  const auto address = reinterpret_cast<uintptr_t>(tensor.data.bytes());
+  tensor.data = tensor.data.known_as(fingerprint_of("stored", serial_, address, tensor.data.byte_size()));
+  return tensor;
+}
 
 const Bytes& TensorReader::external_file(const std::string& tensor, const std::string& location) {
   if (packed_data_) return *packed_data_;
@@ -158,7 +170,7 @@ StoredTensor TensorReader::read(std::string_view message) {
          name_of(result.type), outpace::to_string(result.shape), byte_size, found);
   }
   result.data = dtype ? tensor_over(bytes, *dtype, result.shape) : tensor_over(bytes, DType::u8, {found});
-  return result;
+  return identified(std::move(result));
 }
 
 StoredTensor TensorReader::read_sparse(std::string_view message) {
@@ -201,7 +213,7 @@ StoredTensor TensorReader::read_sparse(std::string_view message) {
     }
     result.data.set(position, values.get(index));
   }
-  return result;
+  return identified(std::move(result));
 }
 
 }  // namespace outpace::onnx::wire

@@ -22,6 +22,7 @@ class TensorReader {
  private:
   using Entries = std::map<std::string, std::string>;
 
+  StoredTensor identified(StoredTensor tensor) const;
   const Bytes& external_file(const std::string& tensor, const std::string& location);
   Bytes external_data(const std::string& tensor, Entries entries, int64_t byte_size);
 
@@ -29,6 +30,7 @@ class TensorReader {
   DataFolder folder_;
   std::optional<Bytes> packed_data_;
   std::map<std::string, Bytes> files_;
+  uint64_t serial_;  // tells this reader from all others of the process
 };
 
 std::pair<std::string, std::string> read_entry(std::string_view message);  // a StringStringEntryProto

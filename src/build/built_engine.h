@@ -11,18 +11,19 @@ namespace outpace {
 // The inputs of one run, as Signature::bind takes them.
 using Sample = std::vector<NamedTensor>;
 
-struct CheckedEngine {
+struct BuiltEngine {
   std::shared_ptr<const Engine> engine;
   std::string check;  // a sentence on what was compared and how close it is; empty if nothing was
+  std::vector<std::string> notes = engine->notes();  // followed by those of the check
+  double seconds = 0;
 };
 
 // How every front end makes an engine. At tf32, fp16 and bf16 it compares the engine with float32 on
-// `samples`, or else on generated inputs, and promotes the nodes that make it diverge. The engine's notes
+// `samples`, or else on generated inputs, and promotes the nodes that make it diverge. The notes
 // name those, and say so if it could not be checked or still diverges. An engine file at its own precision is
 // only loaded, a tf32 engine that rounds nothing is only built, and `options.check_precision` turns the check
 // off.
-CheckedEngine build_checked_engine(ModelFile model, EngineOptions options,
-                                   const std::vector<Sample>& samples = {});
+BuiltEngine build_engine(ModelFile model, EngineOptions options, const std::vector<Sample>& samples = {});
 
 // `options` with the shapes of `inputs` declared, unless it or an engine file already declares some.
 // Fails if the inputs do not fit the model.

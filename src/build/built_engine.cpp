@@ -1,9 +1,6 @@
-#include "build/checked_engine.h"
+#include "build/built_engine.h"
 
-#include <iomanip>
-#include <sstream>
-
-#include "base/hash.h"
+#include "base/fingerprint.h"
 #include "base/printable.h"
 #include "base/spelling.h"
 #include "base/stopwatch.h"
@@ -25,21 +22,20 @@ struct Verdict {
   Promotions promoted;
 };
 
-std::string to_text(const Verdict& verdict) {
-  std::ostringstream text;
-  text << std::quoted(verdict.check);
-  for (const auto& [name, promotion] : verdict.promoted)
-    text << ' ' << std::quoted(name) << ' ' << std::quoted(promotion.reason) << ' ' << promotion.exact;
-  return text.str();
+constexpr const char* kCheckTag = "check";
+
+std::string encoded(const Verdict& verdict) {
+  std::vector<SectionToWrite> sections = {text_section(kCheckTag, verdict.check)};
+  write_promotions(verdict.promoted, sections);
+  return encode_sections(sections);
 }
 
-Verdict verdict_from(const std::string& stored) {
-  std::istringstream text(stored);
+Verdict decoded_verdict(const std::string& stored) {
   Verdict verdict;
-  text >> std::quoted(verdict.check);
-  Promotion promotion;
-  for (std::string name; text >> std::quoted(name) >> std::quoted(promotion.reason) >> promotion.exact;)
-    verdict.promoted[name] = promotion;
+  for (const Section& section : decode_sections(stored).value_or(std::vector<Section>())) {
+    if (section.tag == kCheckTag) verdict.check = section.content.view;
+    read_promotion(section, verdict.promoted);
+  }
   return verdict;
 }
 
@@ -55,28 +51,18 @@ std::string device_name_for(const ModelFile& model, const EngineOptions& options
 
 std::string cache_key(const ModelFile& model, const EngineOptions& options,
                       const std::vector<Sample>& samples) {
-  const onnx::Source& source = model.source;
-  std::ostringstream key;
-  key << "precision check " << release() << ' ' << device_name_for(model, options) << ' '
-      << name_of(*options.precision) << to_text({.promoted = options.float32.promoted});
-  for (const Bytes& piece : onnx::pack_model(source)) key << digest(piece.view);
-  for (const std::string& name : options.disabled) key << " without " << name;
-  for (const std::string& pattern : options.float32.pinned) key << " keeping " << std::quoted(pattern);
-  for (const InputShapes& shapes : options.shapes) {
-    for (const auto& [name, shape] : shapes) key << std::quoted(name) << to_string(shape);
-  }
-  const Signature signature(source);
+  FingerprintWriter key;
+  key.write("precision check", release(), device_name_for(model, options), options.precision, options.float32,
+            options.disabled, options.shapes);
+  for (const Bytes& piece : onnx::pack_model(model.source)) key.write(hash_bytes(piece.view));
+  const Signature signature(model.source);
   for (const Sample& sample : samples) {
-    std::vector<Tensor> tensors = signature.bind(sample);
-    for (const NamedTensor& given : signature.bind_overrides(sample)) {
-      key << std::quoted(given.name);
-      tensors.push_back(given.tensor);
-    }
-    for (const Tensor& tensor : tensors)
-      key << ' ' << to_string(tensor.shape())
-          << digest({tensor.data<char>(), static_cast<size_t>(tensor.byte_size())});
+    Sample bound = signature.bind_overrides(sample);
+    for (const Tensor& tensor : signature.bind(sample)) bound.push_back({"", tensor});
+    for (const NamedTensor& input : bound)
+      key.write(input.name, input.tensor.shape(), hash_bytes(input.tensor.content()));
   }
-  return key.str();
+  return key.finish().text();
 }
 
 // An engine file at its own precision was checked when it was built, if that was wanted.
@@ -94,24 +80,22 @@ std::string describe_samples(const std::vector<Sample>& samples, bool generated)
 class CheckedBuild {
  public:
   // `unpromoted` is the engine, if it has been built already.
-  CheckedBuild(ModelFile model, EngineOptions options, std::shared_ptr<Engine> unpromoted = nullptr)
+  CheckedBuild(ModelFile model, EngineOptions options, std::shared_ptr<const Engine> unpromoted = nullptr)
       : model_(std::move(model)), options_(std::move(options)), engine_(std::move(unpromoted)) {
     if (model_.saved) inherit_options(*model_.saved, options_);
     if (options_.operators) model_.source.operators = options_.operators;
   }
 
-  CheckedEngine run(const std::vector<Sample>& samples) && {
-    const Stopwatch stopwatch;
-    const double earlier_seconds = engine_ ? engine_->build_seconds() : 0;
+  BuiltEngine run(const std::vector<Sample>& samples) && {
     const std::string key = cache_key(model_, options_, samples);
     // No key can tell whether the code of a custom operator has changed.
     const DiskCache cache = custom_operator_names(model_.source).empty() ? options_.cache : DiskCache();
-    if (const auto stored = cache.find(key)) verdict_ = verdict_from(*stored);
+    if (const auto stored = cache.find(key)) verdict_ = decoded_verdict(*stored);
     if (!engine_ || !verdict_.promoted.empty()) build();
-    if (verdict_.check.empty() && check(samples)) cache.store(key, to_text(verdict_));
+    if (verdict_.check.empty() && check(samples)) cache.store(key, encoded(verdict_));
     note_promotions();
-    engine_->set_build_seconds(earlier_seconds + stopwatch.seconds());
-    return {std::move(engine_), std::move(verdict_.check)};
+    notes_.insert(notes_.begin(), engine_->notes().begin(), engine_->notes().end());
+    return {std::move(engine_), std::move(verdict_.check), std::move(notes_)};
   }
 
  private:
@@ -129,7 +113,7 @@ class CheckedBuild {
                                  samples.empty());
     } catch (const Error& error) {
       if (engine_ == nullptr) throw;
-      engine_->add_note(fmt::format("the engine was not checked against float32: {}", in_one_line(error)));
+      notes_.push_back(fmt::format("the engine was not checked against float32: {}", in_one_line(error)));
       return false;
     }
   }
@@ -149,7 +133,7 @@ class CheckedBuild {
     verdict_.check =
         fmt::format("against float32 on {}, {}", describe_samples(samples, generated), deviation.text);
     if (deviation.passes()) return true;
-    engine_->add_note(
+    notes_.push_back(
         fmt::format("the engine diverges: {}. Keeping nodes in float32 does not cure it. Run 'outpace "
                     "verify' to find the cause, or use a higher precision.",
                     verdict_.check));
@@ -160,8 +144,8 @@ class CheckedBuild {
     std::map<std::string, std::vector<std::string>> by_reason;
     for (const auto& [name, promotion] : verdict_.promoted) by_reason[promotion.reason].push_back(name);
     for (const auto& [reason, names] : by_reason) {
-      engine_->add_note(fmt::format("promoted {} to float32, because {}: {}.", counted(names.size(), "node"),
-                                    reason, first_few(names)));
+      notes_.push_back(fmt::format("promoted {} to float32, because {}: {}.", counted(names.size(), "node"),
+                                   reason, first_few(names)));
     }
   }
 
@@ -172,13 +156,11 @@ class CheckedBuild {
   ModelFile model_;
   EngineOptions options_;
   Verdict verdict_;
-  std::shared_ptr<Engine> engine_;
+  std::vector<std::string> notes_;
+  std::shared_ptr<const Engine> engine_;
 };
 
-}  // namespace
-
-CheckedEngine build_checked_engine(ModelFile model, EngineOptions options,
-                                   const std::vector<Sample>& samples) {
+BuiltEngine build_and_check(ModelFile model, EngineOptions options, const std::vector<Sample>& samples) {
   const std::optional<SavedBuild> saved = model.saved;
   const bool has_16_bits = options.precision == Precision::fp16 || options.precision == Precision::bf16;
   if (options.check_precision && has_16_bits && needs_checking(saved, *options.precision))
@@ -190,6 +172,15 @@ CheckedEngine build_checked_engine(ModelFile model, EngineOptions options,
     return {std::move(engine)};
   ModelFile same{engine->source(), saved};
   return CheckedBuild(std::move(same), std::move(options), std::move(engine)).run(samples);
+}
+
+}  // namespace
+
+BuiltEngine build_engine(ModelFile model, EngineOptions options, const std::vector<Sample>& samples) {
+  const Stopwatch stopwatch;
+  BuiltEngine built = build_and_check(std::move(model), std::move(options), samples);
+  built.seconds = stopwatch.seconds();
+  return built;
 }
 
 EngineOptions declaring_shapes_of(const std::vector<NamedTensor>& inputs, const ModelFile& model,

@@ -181,7 +181,9 @@ TEST(Repeats, AReboundTacticIsTheOneThatTheStepWouldGet) {
   const std::vector<int> firsts = cuda::first_alike(plan);
   for (const std::set<std::string>& disabled : {std::set<std::string>{}, {"wgmma"}}) {
     const auto lowered = [&](const Step& step) {
-      return cuda::propose(plan, step, cuda::DeviceSpec::h100(), disabled, true).front().make();
+      return cuda::propose(plan, step, cuda::DeviceSpec::h100(), switches_without(disabled), true)
+          .front()
+          .make();
     };
     for (size_t index = 0; index < firsts.size(); ++index) {
       const Step &first = plan.steps[firsts[index]], &step = plan.steps[index];
