@@ -32,10 +32,13 @@ def _bar(x: float, y: float, width: float, style: str) -> str:
     return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{BAR_HEIGHT}" rx="2" class="{style}"/>'
 
 
-def _bars_of(case: Measurement, baselines: Baselines) -> list[tuple[str, float, float]]:
+def _bars_of(measurement: Measurement, baselines: Baselines) -> list[tuple[str, float, float]]:
     """The style, speed-up and milliseconds of each of a workload's bars."""
-    unit = baselines.time_of(UNIT_PEER, case)
-    times = {"outpace": case.valid_ms, "peer": baselines.time_of("compiled_fp16", case)}
+    unit = baselines.time_of(UNIT_PEER, measurement)
+    times = {
+        "outpace": measurement.valid("compute_ms"),
+        "peer": baselines.time_of("compiled_fp16", measurement),
+    }
     return [(style, unit / time, time) for style, time in times.items() if unit and time]
 
 
@@ -63,16 +66,16 @@ def _grid(limit: int, bottom: int) -> list[str]:
 
 def svg(results: Results, baselines: Baselines) -> str:
     """Raises ValueError if no result can be set against the baselines."""
-    cases = [case for case in results.at("fp16") if baselines.speedup_over(UNIT_PEER, case)]
-    if not cases:
+    measured = [each for each in results.section("fp16") if baselines.speedup_over(UNIT_PEER, each)]
+    if not measured:
         raise ValueError("a chart needs times of full-size workloads at fp16")
-    limit = math.ceil(max(speedup for case in cases for _, speedup, _ in _bars_of(case, baselines)))
-    bottom = PLOT_TOP + ROW_HEIGHT * len(cases)
-    parts = _heading(hardware_note(cases, baselines)) + _grid(limit, bottom)
-    for row, case in enumerate(cases):
+    limit = math.ceil(max(speedup for each in measured for _, speedup, _ in _bars_of(each, baselines)))
+    bottom = PLOT_TOP + ROW_HEIGHT * len(measured)
+    parts = _heading(hardware_note(results, baselines)) + _grid(limit, bottom)
+    for row, each in enumerate(measured):
         top = PLOT_TOP + ROW_HEIGHT * row
-        parts.append(_text(PLOT_LEFT - 10, top + BAR_HEIGHT + 5, case.workload, "name"))
-        for index, (style, speedup, time) in enumerate(_bars_of(case, baselines)):
+        parts.append(_text(PLOT_LEFT - 10, top + BAR_HEIGHT + 5, each.case.workload, "name"))
+        for index, (style, speedup, time) in enumerate(_bars_of(each, baselines)):
             y, width = top + index * (BAR_HEIGHT + 2), PLOT_WIDTH * speedup / limit
             parts.append(_bar(PLOT_LEFT, y, width, style))
             parts.append(

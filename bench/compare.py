@@ -1,26 +1,31 @@
 #!/usr/bin/env python3
-"""Verifies and times Outpace on the workloads, and compares it with PyTorch's recorded times.
+"""Measures Outpace on a GPU, and rewrites docs/performance.md, its chart and the README's headline.
 
 Workloads that are not yet in their folder are exported first, which needs PyTorch and installs it
-into .venv if this Python lacks it. Progress goes to standard error and Markdown to standard output.
-The exit status is 1 if a case failed.
+into .venv if this Python lacks it. The results are saved after every case, and a second run measures
+only the cases that are missing or failed. Results from another device or of other sizes than
+PyTorch's recorded ones are only printed. The exit status is 1 if a case failed or is left to do.
 
 examples:
-  bench/compare.py build/models --dynamo build/models-dynamo --json results.json
-  bench/compare.py build/small lenet east_256 --small --device cpu --precision fp32
-  bench/compare.py --load results.json --chart speedup.svg
+  bench/compare.py build/models                                # measure, then rewrite
+  bench/compare.py --load results.json                         # only rewrite, with no GPU
+  bench/compare.py build/small lenet --small --device cpu      # a trial, all at fp32
 """
 
 import argparse
-import itertools
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 import chart
+import pages
 import report
-from measure import RECORDERS, ROOT, Runner, export_missing
-from results import Baselines, Results
+import suite
+from exporting import ROOT, export_missing
+from measure import measure
+from results import VARIANTS, Baselines, Case, Results
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -30,85 +35,96 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("folder", nargs="?", type=Path, metavar="FOLDER", help="of the legacy exporter's workloads")
     add("names", nargs="*", default=[], metavar="NAME", help="workloads; by default all")
-    add("--dynamo", type=Path, metavar="FOLDER", help="also measure the dynamo exporter's, from this folder")
+    add("--section", action="append", choices=suite.SECTIONS, help="repeatable; by default all")
+    add("--dynamo", type=Path, metavar="FOLDER", help="of the dynamo exporter's; needed for that section")
     add("--small", action="store_true", help="export what is missing at the sizes that suit a CPU")
-    add(
-        "--precision",
-        action="append",
-        choices=["fp32", "tf32", "fp16", "bf16"],
-        help="repeatable; by default fp16 and tf32",
-    )
-    add("--device", default="auto", help="as for outpace")
-    add("--only", choices=list(RECORDERS), help="run one of the two commands; bench checks outputs too")
-    add("--timeout", type=float, default=600, metavar="SECONDS", help="for each command")
+    add("--device", default="cuda", help="as for outpace; by default cuda")
+    add("--minutes", type=float, default=12, help="stop after this long; by default 12")
+    add("--timeout", type=float, default=90, metavar="SECONDS", help="for each case; by default 90")
     add("--program", type=Path, default=ROOT / "build/bin/outpace", metavar="FILE")
-    add(
-        "--baselines",
-        type=Path,
-        default=ROOT / "bench/baselines_h100.json",
-        metavar="FILE",
-        help="from peers.py",
-    )
-    add(
-        "--load",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="start from stored results; repeatable",
-    )
-    add("--json", type=Path, metavar="FILE", help="store the results, after every case")
-    add("--chart", type=Path, metavar="FILE", help="draw the results at fp16 as SVG")
+    add("--json", type=Path, metavar="FILE", help="holds the results; by default FOLDER/results.json")
+    add("--load", type=Path, metavar="FILE", help="take these results instead of measuring")
+    add("--baselines", type=Path, default=ROOT / "bench/baselines_h100.json", help="from peers.py")
+    add("--root", type=Path, default=ROOT, metavar="FOLDER", help="the checkout whose pages are rewritten")
+    add("--chart", type=Path, metavar="FILE", help="also draw the results at fp16 there")
     return parser
 
 
-def measure_cases(options: argparse.Namespace, known: list[str], results: Results) -> None:
+def log(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def chosen_cases(options: argparse.Namespace, known: list[str]) -> list[Case]:
     if unknown := [name for name in options.names if name not in known]:
         raise ValueError(f"unknown workload {', '.join(unknown)}; choose from {', '.join(known)}")
+    sections = options.section or [name for name in suite.SECTIONS if options.dynamo or name != "dynamo"]
+    if "dynamo" in sections and not options.dynamo:
+        raise ValueError("the section dynamo needs a folder for its exports; name one with --dynamo")
+    if set(VARIANTS) & set(sections):
+        sections = [*sections, "fp16"]
+    return suite.cases(options.names or known, sections)
+
+
+def measure_cases(options: argparse.Namespace, cases: list[Case]) -> Results:
+    start, stored = time.monotonic(), options.json or options.folder / "results.json"
+    deadline = start + options.minutes * 60
     if not options.program.is_file():
         raise ValueError(f"there is no {options.program}; run make, or name the program with --program")
-    names = options.names or known
-    folders = {"legacy": options.folder} | ({"dynamo": options.dynamo} if options.dynamo else {})
-    for exporter, folder in folders.items():
-        export_missing(folder, names, exporter, options.small)
-    runner = Runner(
-        options.program, options.device, [options.only] if options.only else list(RECORDERS), options.timeout
-    )
-    for precision, name, exporter in itertools.product(options.precision or ["fp16", "tf32"], names, folders):
-        case = runner.measure(folders[exporter] / name, exporter, precision)
-        outcome = case.failure or (
-            f"{report.milliseconds(case.compute_ms)} ms" if case.compute_ms else "passed"
-        )
-        print(f"{name} ({exporter}, {precision}, {case.seconds:g} s): {outcome}", file=sys.stderr, flush=True)
-        results.add(case)
-        if options.json:
-            results.save(options.json)
+    stored.parent.mkdir(parents=True, exist_ok=True)
+    results = Results.load(stored) if stored.exists() else Results()
+    results.save(stored)
+    # What failed before comes last, since it may well hang again.
+    pending = [case for case in cases if case not in results]
+    pending += [case for case in cases if case in results and results[case].failure]
+    log(f"{len(pending)} of {len(cases)} cases to measure, into {stored}")
+
+    folders = {case: options.dynamo if case.section == "dynamo" else options.folder for case in pending}
+    for folder in dict.fromkeys(folders.values()):
+        names = list(dict.fromkeys(case.workload for case in pending if folders[case] == folder))
+        flags = ["--small"] * options.small + ["--dynamo"] * (folder == options.dynamo)
+        export_missing(folder, names, flags, (deadline - time.monotonic()) / 2)
+
+    with tempfile.TemporaryDirectory() as cache:
+        for done, case in enumerate(pending):
+            model, timeout = folders[case] / case.workload, min(options.timeout, deadline - time.monotonic())
+            measurement = measure(case, model, options.program, options.device, Path(cache), timeout)
+            if measurement.failure and time.monotonic() >= deadline:
+                log(f"time is up with {len(pending) - done} cases left; the same command goes on from here")
+                break
+            results.add(measurement)
+            results.save(stored)
+            outcome = measurement.failure or f"{report.milliseconds(measurement.valid('compute_ms'))} ms"
+            log(f"[{time.monotonic() - start:3.0f} s, {done + 1}/{len(pending)}] {case}: {outcome}")
+    return results
 
 
-def compare(options: argparse.Namespace) -> int:
-    baselines, results = Baselines(options.baselines), Results()
-    for path in options.load:
-        results.load(path)
-    if options.folder:
-        measure_cases(options, baselines.workloads(), results)
-    elif options.json:
-        results.save(options.json)
-    print(report.markdown(results, baselines), end="")
+def publish(options: argparse.Namespace, results: Results, baselines: Baselines) -> None:
+    print("\n\n".join(text for name, text in report.blocks(results, baselines).items() if name != "headline"))
     if options.chart:
         options.chart.write_text(chart.svg(results, baselines))
-    return 1 if results.failures() else 0
+    passed = [measurement for measurement in results.values() if not measurement.failure]
+    if not passed or not all(map(baselines.is_comparable, passed)):
+        log(f"the pages stay as they are: they show full-size workloads on {baselines.device}")
+        return
+    kept = pages.rewrite(options.root, results, baselines)
+    log(f"rewrote {', '.join(pages.PAGES)}, {pages.CHART} and {pages.RECORD}")
+    log(f"cases that keep their earlier figures: {', '.join(map(str, kept)) or 'none'}")
 
 
 def main(arguments: list[str]) -> int:
     parser = make_parser()
     options = parser.parse_intermixed_args(arguments)
-    if not options.folder and (options.dynamo or not options.load):
-        parser.error("name a FOLDER of workloads to measure, or stored results with --load")
+    if bool(options.folder) == bool(options.load):
+        parser.error("name either a FOLDER of workloads to measure, or stored results with --load")
     try:
-        return compare(options)
+        baselines = Baselines(options.baselines)
+        cases = [] if options.load else chosen_cases(options, baselines.workloads())
+        results = Results.load(options.load) if options.load else measure_cases(options, cases)
+        publish(options, results, baselines)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        print(f"{parser.prog}: {error}", file=sys.stderr)
+        log(f"{parser.prog}: {error}")
         return 2
+    return int(any(case not in results or results[case].failure for case in cases or results))
 
 
 if __name__ == "__main__":

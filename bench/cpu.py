@@ -27,7 +27,7 @@ import onnx
 
 from cpu_report import PEERS, Figures, Outcome, markdown
 from cpu_runtimes import Job
-from measure import ROOT, is_exported, python_with_torch
+from exporting import ROOT, is_exported, python_with_torch
 
 MODULES = {"onnxruntime": "onnxruntime", "OpenVINO": "openvino", "PyTorch": "torch"}
 

@@ -1,110 +1,102 @@
-"""Exports workloads and runs the outpace program on them."""
+"""Measures one case with the outpace program."""
 
-import importlib.util
+import filecmp
 import json
-import os
+import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from results import Measurement
+from results import Case, Measurement
 
-ROOT = Path(__file__).resolve().parents[1]
-
-
-def is_exported(folder: Path) -> bool:
-    return (folder / "model.onnx").exists() and (folder / "test_data_set_0/output_0.pb").exists()
-
-
-def python_with_torch() -> str:
-    if importlib.util.find_spec("torch"):
-        return sys.executable
-    subprocess.run([ROOT / "tools/setup.sh", "bench"], stdout=sys.stderr, check=True)
-    return str(ROOT / ".venv/bin/python")
-
-
-def export_missing(folder: Path, names: list[str], exporter: str, small: bool) -> None:
-    """A workload that cannot be exported shows up later, as a failed measurement."""
-    missing = [name for name in names if not is_exported(folder / name)]
-    if not missing:
-        return
-    jobs = max(1, len(os.sched_getaffinity(0)) // 2)
-    command = [python_with_torch(), "-m", "workloads", str(folder.resolve()), *missing, f"--jobs={jobs}"]
-    command += ["--small"] * small + ["--dynamo"] * (exporter == "dynamo")
-    subprocess.run(command, cwd=ROOT / "bench", stdout=sys.stderr, check=False)
-
-
-def record_accuracy(outputs: list[dict[str, Any]], measurement: Measurement) -> None:
-    errors = [output["relative_l2_error"] for output in outputs]
-    measurement.error = max(errors) if errors and None not in errors else None
-    for output in outputs:
-        if not output["passed"]:
-            measurement.failure = f"output {output['name']}: {output['problem']}"
-
-
-def record_verification(report: dict[str, Any], measurement: Measurement) -> None:
-    model = report["models"][0]
-    measurement.device = model["device"]
-    record_accuracy([output for data in model["data_sets"] for output in data["outputs"]], measurement)
+# Measured rates of an H100, by the millisecond.
+PEAK_FLOPS, PEAK_BYTES = 798e9, 3e9
 
 
 def record_benchmark(report: dict[str, Any], measurement: Measurement) -> None:
-    measurement.device = report["device"]
-    measurement.shape = report["inputs"][0]["shape"]
-    measurement.compute_ms = report["compute_ms"]["median"]
-    measurement.latency_ms = report["latency_ms"]["median"]
-    measurement.throughput_qps = report["throughput_qps"]
-    measurement.launches = report["launches"]
-    measurement.weight_bytes = report["weight_bytes"]
-    measurement.arena_bytes = report["arena_bytes"]
-    if "outputs" in report:
-        record_accuracy(report["outputs"], measurement)
-
-
-RECORDERS = {"verify": record_verification, "bench": record_benchmark}
+    measurement.device, measurement.version = report["device"], report["outpace_version"]
+    measurement.shape, measurement.notes = report["inputs"][0]["shape"], report["notes"]
+    figures = measurement.figures
+    figures |= {key: report[key]["median"] for key in ("compute_ms", "pipelined_ms", "latency_ms")}
+    figures |= {key: report[key] for key in ("launches", "build_s", "kernels_compiled", "steps_tuned")}
+    figures["floor_ms"] = max(report["flops"] / PEAK_FLOPS, report["weight_bytes"] / PEAK_BYTES)
+    for part in ("weight", "arena", "peak_live"):
+        figures[f"{part}_mib"] = report[f"{part}_bytes"] / 2**20
+    for output in report.get("outputs", []):
+        if not output["passed"]:
+            raise RuntimeError(f"output {output['name']}: {output['problem']}")
+        figures["error"] = max(figures.get("error", 0), output["relative_l2_error"] or 0)
 
 
 @dataclass(frozen=True)
-class Runner:
+class Commands:
     """Gives each command its own process, so that a crash or a hang costs only one case."""
 
     program: Path
-    device: str
-    commands: list[str]
-    timeout: float
+    options: list[str]
+    scratch: Path
+    deadline: float
 
-    def measure(self, folder: Path, exporter: str, precision: str) -> Measurement:
-        measurement = Measurement(folder.name, exporter, precision)
+    def seconds_for(self, command: str, *arguments: str | Path) -> float:
         start = time.monotonic()
-        for command in self.commands:
-            if not measurement.failure:
-                self._run(command, folder, measurement)
-        measurement.seconds = round(time.monotonic() - start, 1)
-        return measurement
+        line = [self.program, command, *arguments, *self.options]
+        try:
+            done = subprocess.run(line, capture_output=True, timeout=self.deadline - start, check=False)
+        except subprocess.TimeoutExpired:
+            raise RuntimeError(f"{command} ran out of time") from None
+        if done.returncode != 0:
+            complaint = " ".join(done.stderr.decode(errors="replace").split())[-600:]
+            raise RuntimeError(f"{command} exited with status {done.returncode}: {complaint}")
+        return round(time.monotonic() - start, 2)
 
-    def _run(self, command: str, folder: Path, measurement: Measurement) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            report = Path(scratch, "report.json")
-            arguments = [str(self.program.resolve()), command, str(folder.resolve()), "--json", str(report)]
-            arguments += ["--precision", measurement.precision, "--device", self.device]
-            try:
-                done = subprocess.run(
-                    arguments,
-                    capture_output=True,
-                    text=True,
-                    errors="replace",
-                    timeout=self.timeout,
-                    check=False,
-                )
-            except subprocess.TimeoutExpired:
-                measurement.failure = f"{command} took more than {self.timeout:g} s"
-                return
-            if report.exists():
-                RECORDERS[command](json.loads(report.read_text()), measurement)
-        if done.returncode != 0 and not measurement.failure:
-            complaint = " ".join(done.stderr.split())[-600:]
-            measurement.failure = f"{command} exited with status {done.returncode}: {complaint}"
+    def build(self, model: Path, cache: Path) -> float:
+        engine = self.scratch / "engine"
+        return self.seconds_for("build", model, "-o", engine, "--no-check", "--cache-dir", cache)
+
+    def bench(self, measurement: Measurement, *arguments: str | Path) -> None:
+        report = self.scratch / "report.json"
+        try:
+            self.seconds_for("bench", *arguments, "--json", report)
+        finally:
+            if report.exists():  # after wrong outputs, it has the better message
+                record_benchmark(json.loads(report.read_text()), measurement)
+
+
+def measure_loading(commands: Commands, folder: Path, cache: Path, measurement: Measurement) -> None:
+    engine, built, loaded = (commands.scratch / name for name in ("engine", "built", "loaded"))
+    inputs = [f"--input={path}" for path in sorted(folder.glob("test_data_set_0/input_*.pb"))]
+    # This also fills the cache, if the fp16 section has not.
+    commands.seconds_for("run", folder, *inputs, "--output", built, "--no-check", "--cache-dir", cache)
+    figures = measurement.figures
+    figures["warm_s"] = commands.build(folder, cache)
+    figures["load_and_run_s"] = commands.seconds_for("run", engine, *inputs, "--output", loaded, "--no-cache")
+    commands.bench(measurement, engine, *inputs, "--no-cache", "--duration=0.05")
+    same_bits = all(filecmp.cmp(path, loaded / path.name, shallow=False) for path in built.iterdir())
+    figures["loads_unchanged"] = same_bits and figures["kernels_compiled"] + figures["steps_tuned"] == 0
+
+
+def measure_time(commands: Commands, folder: Path, cache: Path, measurement: Measurement) -> None:
+    case, empty = measurement.case, commands.scratch / "cache"
+    if case.section == "fp16":
+        measurement.figures["cold_s"] = commands.build(folder, empty)
+        if empty.exists():  # a build for the CPU caches nothing
+            shutil.copytree(empty, cache, dirs_exist_ok=True)
+    switch = ["--no-check", f"--disable={case.disabled}"] if case.disabled else []
+    commands.bench(measurement, folder, "--cache-dir", cache, *switch)
+
+
+def measure(case: Case, folder: Path, program: Path, device: str, cache: Path, timeout: float) -> Measurement:
+    """The cases share `cache`, so that a kernel is compiled and tuned once."""
+    precision = "fp32" if device == "cpu" else "tf32" if case.section == "tf32" else "fp16"
+    options, measurement = [f"--device={device}", f"--precision={precision}"], Measurement(case)
+    with tempfile.TemporaryDirectory() as scratch:
+        commands = Commands(program.resolve(), options, Path(scratch), time.monotonic() + timeout)
+        method = measure_loading if case.section == "loading" else measure_time
+        try:
+            method(commands, folder, cache, measurement)
+        except (OSError, RuntimeError, ValueError) as error:
+            measurement.failure = str(error)
+    return measurement

@@ -1,9 +1,18 @@
-"""The comparison as Markdown."""
+"""The results as blocks of Markdown, by the names that mark their places in the pages."""
 
 import statistics
-from collections.abc import Iterable
 
-from results import EXPORTERS, PEER_TITLES, TWIN_OF, Baselines, Measurement, Results
+from results import PEER_TITLES, TWIN_OF, Baselines, Case, Measurement, Results
+from suite import SWITCHES
+
+Row = dict[str, str]
+
+HEADLINE = {
+    "deeplab_resnest101": "DeepLabV3+ on ResNeSt-101, 1024\N{MULTIPLICATION SIGN}2048",
+    "resnet50_b1": "ResNet-50, batch 1",
+    "resnet50_b32": "ResNet-50, batch 32",
+    "bert_base_b32": "BERT-base, batch 32",
+}
 
 
 def milliseconds(value: float | None) -> str:
@@ -12,87 +21,127 @@ def milliseconds(value: float | None) -> str:
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
+def _number(value: float | None, form: str = "{:.1f}") -> str:
+    return "" if value is None else form.format(value)
+
+
 def _factor(value: float | None) -> str:
-    return "" if value is None else f"{value:.2f}x"
+    return _number(value, "{:.2f}x")
 
 
-def _gap(first: float | None, second: float | None) -> str:
-    """How much longer the second time is than the first."""
-    return f"{second / first - 1:+.1%}" if first and second else ""
-
-
-def table(rows: list[dict[str, str]]) -> str:
+def table(rows: list[Row], text_columns: int = 1) -> str:
     """Leaves out the columns that are empty."""
+    if not rows:
+        return ""
     titles = [title for title in rows[0] if any(row.get(title) for row in rows)]
-    lines = [titles, ["---"] + ["---:"] * (len(titles) - 1)]
+    lines = [titles, ["---"] * text_columns + ["---:"] * (len(titles) - text_columns)]
     lines += [[row.get(title, "") for title in titles] for row in rows]
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)
 
 
-def _peers_at(precision: str) -> list[str]:
-    return ["graph_fp16", "compiled_fp16"] if precision in ("fp16", "bf16") else ["eager_fp32"]
+def _time(measurement: Measurement) -> str:
+    return "failed" if measurement.failure else milliseconds(measurement.valid("compute_ms"))
 
 
-def _speedup_title(peer: str) -> str:
-    return f"Speed-up over {PEER_TITLES[peer]}"
+def _slowdown(measurement: Measurement) -> str:
+    return "failed" if measurement.failure else _factor(measurement.valid("slowdown"))
 
 
-def _row(case: Measurement, results: Results, baselines: Baselines) -> dict[str, str]:
-    peers = _peers_at(case.precision)
-    legacy, dynamo = (results.time_of(case.workload, exporter, case.precision) for exporter in EXPORTERS)
+def _speedups(measured: list[Measurement], peer: str, baselines: Baselines) -> list[float]:
+    """A pair of twins counts once."""
+    speedups = (baselines.speedup_over(peer, each) for each in measured if each.case.workload not in TWIN_OF)
+    return [speedup for speedup in speedups if speedup]
+
+
+def _comparison(section: str, peers: list[str], results: Results, baselines: Baselines) -> str:
+    measured = results.section(section)
+    titles = {peer: f"Speed-up over {PEER_TITLES[peer]}" for peer in peers}
+    dynamo = {each.case.workload: _slowdown(each) for each in results.section("dynamo") if section == "fp16"}
+    rows = [
+        {
+            "Workload": f"`{each.case.workload}`",
+            **{PEER_TITLES[peer]: milliseconds(baselines.time_of(peer, each)) for peer in peers},
+            "Outpace": _time(each),
+            **{titles[peer]: _factor(baselines.speedup_over(peer, each)) for peer in peers},
+            "Launches": _number(each.valid("launches"), "{:.0f}"),
+            "Error": _number(each.valid("error"), "{:.1e}"),
+            "Dynamo's export, relative time": dynamo.get(each.case.workload, ""),
+        }
+        for each in measured
+    ]
+    means = {
+        titles[peer]: f"**{_factor(statistics.geometric_mean(speedups))}** of {len(speedups)}"
+        for peer in peers
+        if (speedups := _speedups(measured, peer, baselines))
+    }
+    return table([*rows, {"Workload": "Geometric mean, twins once", **means}] if means else rows)
+
+
+def _memory_row(measurement: Measurement) -> Row:
     return {
-        "Workload": f"`{case.workload}`",
-        **{PEER_TITLES[peer]: milliseconds(baselines.time_of(peer, case)) for peer in peers},
-        "Outpace": "failed" if case.failure else milliseconds(case.compute_ms),
-        **{_speedup_title(peer): _factor(baselines.speedup_over(peer, case)) for peer in peers},
-        "Launches": str(case.launches or ""),
-        "Error": "" if case.error is None else f"{case.error:.1e}",
-        "Dynamo's export": _gap(legacy, dynamo),
+        "Workload": f"`{measurement.case.workload}`",
+        "Pipelined, ms": milliseconds(measurement.valid("pipelined_ms")),
+        "Floor, ms": milliseconds(measurement.valid("floor_ms")),
+        "Weights, MiB": _number(measurement.valid("weight_mib")),
+        "Arena, MiB": _number(measurement.valid("arena_mib")),
+        "Peak live, MiB": _number(measurement.valid("peak_live_mib")),
     }
 
 
-def mean_speedup(cases: Iterable[Measurement], peer: str, baselines: Baselines) -> tuple[float, int] | None:
-    """The geometric mean and the number of workloads in it. A pair of twins counts once."""
-    speedups = (baselines.speedup_over(peer, case) for case in cases if case.workload not in TWIN_OF)
-    known = [speedup for speedup in speedups if speedup]
-    return (statistics.geometric_mean(known), len(known)) if known else None
+def _build_row(workload: str, results: Results) -> Row:
+    timed, loading = Case("fp16", workload), Case("loading", workload)
+    unchanged = results.figure(loading, "loads_unchanged")
+    return {
+        "Workload": f"`{workload}`",
+        "Cold, s": _number(results.figure(timed, "cold_s")),
+        "Warm, s": _number(results.figure(loading, "warm_s")),
+        "Warm, with its first check, s": _number(results.figure(timed, "build_s")),
+        "Load and run, s": _number(results.figure(loading, "load_and_run_s")),
+        "Loads unchanged": "" if unchanged is None else "yes" if unchanged else "no",
+    }
 
 
-def _section(precision: str, results: Results, baselines: Baselines) -> list[str]:
-    cases = results.at(precision)
-    rows = [_row(case, results, baselines) for case in cases]
-    means = {}
-    for peer in _peers_at(precision):
-        if mean := mean_speedup(cases, peer, baselines):
-            means[_speedup_title(peer)] = f"**{_factor(mean[0])}** of {mean[1]}"
-    if means:
-        rows.append({"Workload": "Geometric mean, twins once", **means})
-    twins = [
-        f"- Twins ({exporter} exporter): `{twin}` takes {gap} against `{original}`."
-        for twin, original in TWIN_OF.items()
-        for exporter in EXPORTERS
-        if (gap := _gap(*(results.time_of(name, exporter, precision) for name in (original, twin))))
-    ]
-    return [f"### {precision}", table(rows), "\n".join(twins)]
+def _switch_row(measurement: Measurement) -> Row:
+    section, workload, name = measurement.case
+    described = {"Name": f"`{name}`", "Without it": SWITCHES[name][1]} if section == "switches" else {}
+    return described | {"Workload": f"`{workload}`", "Relative time": _slowdown(measurement)}
 
 
-def hardware_note(cases: Iterable[Measurement], baselines: Baselines) -> str:
-    devices = sorted({case.device for case in cases if case.device})
-    if devices == [baselines.device]:
-        return f"Milliseconds on {baselines.device}. The peers use {baselines.software}."
+def _summary(results: Results, baselines: Baselines) -> str:
+    if not (speedups := _speedups(results.section("fp16"), "compiled_fp16", baselines)):
+        return ""
     return (
-        f"Milliseconds on {' and '.join(devices) or 'no device'}. "
-        f"The peers ran on other hardware, {baselines.device}."
+        f"At `fp16` on an H100, Outpace is {statistics.geometric_mean(speedups):.2f} times as fast as "
+        f"`torch.compile` with FP16 and CUDA graphs, as a geometric mean over {len(speedups)}\n"
+        f"workloads, and at least {min(speedups):.2f} times as fast on each of them."
     )
 
 
-def markdown(results: Results, baselines: Baselines) -> str:
-    blocks = [hardware_note(results.by_case.values(), baselines)]
-    for precision in results.precisions():
-        blocks += _section(precision, results, baselines)
-    if failures := results.failures():
-        lines = (
-            f"- `{case.workload}` ({case.exporter}, {case.precision}): {case.failure}" for case in failures
-        )
-        blocks += ["### Failures", "\n".join(lines)]
-    return "\n\n".join(block for block in blocks if block) + "\n"
+def _headline_row(measurement: Measurement, baselines: Baselines) -> Row:
+    title, peer = HEADLINE[measurement.case.workload], baselines.time_of("compiled_fp16", measurement)
+    return {"Milliseconds": title, "PyTorch, compiled": milliseconds(peer), "Outpace": _time(measurement)}
+
+
+def hardware_note(results: Results, baselines: Baselines) -> str:
+    devices = " and ".join(sorted({each.device for each in results.values() if each.device})) or "no device"
+    versions = " and ".join(sorted({each.version for each in results.values() if each.version}))
+    peers = f"use {baselines.software}" if devices == baselines.device else "ran on other hardware"
+    return f"Outpace {versions} on {devices}. The peers {peers}."
+
+
+def blocks(results: Results, baselines: Baselines) -> dict[str, str]:
+    fp16, summary = results.section("fp16"), _summary(results, baselines)
+    headline = [_headline_row(each, baselines) for each in fp16 if each.case.workload in HEADLINE]
+    built = dict.fromkeys(case.workload for case in results if case.section in ("fp16", "loading"))
+    failures = "".join(f"\n- {each.case} failed: {each.failure}" for each in results.values() if each.failure)
+    return {
+        "headline": f"{summary}\n\n{table(headline)}".strip(),
+        "summary": summary,
+        "setup": f"{hardware_note(results, baselines)}\n{failures}".strip(),
+        "fp16": _comparison("fp16", ["graph_fp16", "compiled_fp16"], results, baselines),
+        "tf32": _comparison("tf32", ["eager_fp32"], results, baselines),
+        "memory": table([_memory_row(each) for each in fp16]),
+        "builds": table([_build_row(workload, results) for workload in built]),
+        "wgmma": table([_switch_row(each) for each in results.section("wgmma")]),
+        "switches": table([_switch_row(each) for each in results.section("switches")], text_columns=3),
+    }
