@@ -39,7 +39,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--dynamo", type=Path, metavar="FOLDER", help="of the dynamo exporter's; needed for that section")
     add("--small", action="store_true", help="export what is missing at the sizes that suit a CPU")
     add("--device", default="cuda", help="as for outpace; by default cuda")
-    add("--minutes", type=float, default=12, help="stop after this long; by default 12")
+    add("--minutes", type=float, default=11, help="stop after this long; by default 11")
     add("--timeout", type=float, default=90, metavar="SECONDS", help="for each case; by default 90")
     add("--program", type=Path, default=ROOT / "build/bin/outpace", metavar="FILE")
     add("--json", type=Path, metavar="FILE", help="holds the results; by default FOLDER/results.json")
