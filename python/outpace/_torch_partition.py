@@ -15,7 +15,7 @@ from ._torch_blame import Blame, reason_of
 from ._torch_effects import Effects, Node, storages_in, tensors_in
 from ._torch_piece import Converted, Piece, Watched
 from ._torch_precision import without_tf32
-from ._torch_weights import are_watchable
+from ._torch_weights import MARKS, are_watchable
 
 FEWEST_OPS = 2  # a single op has nothing to fuse with
 LEAST_SPEEDUP = 1.1  # beyond the noise of so short a measurement
@@ -50,6 +50,10 @@ class Partition(torch.fx.Interpreter):
         self._blame = Blame(effects)
         self.converted: list[tuple[Piece, Watched]] = []
         self.report: list[_torch_report.Piece] = []
+
+    def run(self, *inputs: Any) -> Any:
+        with MARKS.converting(list(self._weights.values())):
+            return super().run(*inputs)
 
     def run_node(self, node: Node) -> Any:
         while node.op not in ("placeholder", "output") and node not in self._decided:
@@ -141,6 +145,7 @@ class Partition(torch.fx.Interpreter):
         function, weights = piece.as_function(), list(piece.weights.values())
         with without_tf32():
             expected = function(*weights, *inputs)
+        MARKS.excuse_unmarked(weights)
         converted = Converted(piece, inputs, expected, self._options)
         watched = Watched(piece, converted)
         entry = dataclasses.replace(

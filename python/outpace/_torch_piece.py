@@ -127,11 +127,9 @@ class Watched:
         self._converted = converted
         self._function = piece.as_function()
         self._count = len(piece.weights)
-        self._watch = Watch(list(piece.weights.values()))
-        self.is_stale = False
+        self.watch = Watch(list(piece.weights.values()))
 
     def __call__(self, *tensors: Any) -> Sequence[Any]:
-        if not self.is_stale and self._watch.are_unchanged(tensors[: self._count]):
+        if self.watch.are_unchanged(tensors[: self._count]):
             return self._converted(*tensors[self._count :])
-        self.is_stale = True
         return self._function(*tensors)

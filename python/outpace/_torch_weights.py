@@ -4,6 +4,10 @@ A tensor's version misses writes through `.data`, a batch norm's statistics and 
 storage is marked as copy-on-write, with no other owner. PyTorch takes that mark off, copying nothing, before
 it writes there or hands out the address. What already has the address writes past the mark, so a storage is
 marked only while nothing but PyTorch's tensors refers to it.
+
+An address that is kept as a mere number refers to nothing. On the host, the kernel tells which pages were
+written, and the remaining bytes are compared. A GPU keeps no such record, so there a weight is no longer a
+constant once its address has been handed out.
 """
 
 import ctypes
@@ -11,15 +15,14 @@ import gc
 import itertools
 import weakref
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch._C._dynamo.guards import TensorGuards
 
-# An address that is kept as a mere number leaves no trace. Against that, each call compares this much of a
-# piece's weights on the host, which takes a few microseconds.
-COMPARED_BYTES, FEWEST_BYTES_OF_EACH = 1 << 17, 64
+from ._torch_pages import Pages, any_written
 
 is_marked = torch._C._is_cow_tensor
 # Where a tensor lies. `data_ptr` would take the mark off.
@@ -54,17 +57,52 @@ def are_only_holders(tensors: Sequence[Any], storage: Any) -> bool:
     )
 
 
+def version_of(weight: Any) -> tuple[int, int]:
+    return id(weight), 0 if weight.is_inference() else weight._version
+
+
+def shows_raw_writes(weight: Any) -> bool:
+    return bool(weight.is_cpu)
+
+
+class Mark:
+    """What a storage held when it was marked. On the host, `pages` and `memory` together cover all of it."""
+
+    def __init__(self, weight: Any, checksum: int) -> None:
+        self.checksum = checksum
+        self.version = version_of(weight)
+        self.address = start = address_of(weight)
+        self.pages: list[Pages] = []
+        self.memory: list[Any] = []
+        if shows_raw_writes(weight):
+            end = start + weight.untyped_storage().nbytes()
+            pages, compared = Pages(start, end), [(start, end)]
+            # A GPU writes to registered memory without passing through the page tables.
+            if not (torch.cuda.is_initialized() and weight.is_pinned()) and pages.protect():
+                self.pages, compared = [pages], [(start, pages.start), (pages.end, end)]
+            self.memory = [(ctypes.c_char * (last - first)).from_address(first) for first, last in compared]
+        self.copies = list(map(bytearray, self.memory))
+
+    def is_on(self, weight: Any) -> bool:
+        return bool(is_marked(weight) and address_of(weight) == self.address)
+
+    def is_intact(self, weight: Any) -> bool:
+        return self.is_on(weight) and self.copies == self.memory and not any_written(self.pages)
+
+
 class Marks:
-    """The checksums of the marked storages. All watches share them, since any may put a mark back."""
+    """The marks of all storages. All watches share them, since any may put a mark back."""
 
     def __init__(self) -> None:
-        self._checksums: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._marks: weakref.WeakKeyDictionary[Any, Mark] = weakref.WeakKeyDictionary()
         self._holders: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
-        self._bypassed: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._escaped: weakref.WeakSet[Any] = weakref.WeakSet()  # others may write to these at any time
+        self._unmarked_by_ops: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._in_conversion: set[int] = set()
         self._epochs = itertools.count(1)
-        self.epoch = 0  # changes whenever a mark is made or proves useless
+        self.epoch = 0  # changes whenever a mark is made or dropped
 
-    def checksums_of(self, weights: Sequence[Any]) -> list[int | None]:
+    def of(self, weights: Sequence[Any]) -> list[Mark | None]:
         """Marks the weights. Those whose changes would not be seen get None."""
         unmarked = [weight for weight in weights if not self._is_known(weight)]
         if doubtful := [weight for weight in unmarked if not self._is_private(weight)]:
@@ -72,16 +110,25 @@ class Marks:
         for weight in unmarked:
             if not self._is_known(weight):  # weights may share a storage
                 self._mark(weight)
-        return [self._checksums.get(weight.untyped_storage()) for weight in weights]
+        return [self._marks.get(weight.untyped_storage()) for weight in weights]
 
-    def distrust(self, weight: Any) -> None:
-        """For one that changed under its mark."""
-        self._bypassed.add(weight.untyped_storage())
-        self._checksums.pop(weight.untyped_storage(), None)
-        self.epoch = next(self._epochs)
+    @contextmanager
+    def converting(self, weights: Sequence[Any]) -> Iterator[None]:
+        """The exporter asks for the addresses of the weights, but keeps none."""
+        self._in_conversion = set(map(id, weights))
+        try:
+            yield
+        finally:
+            self.of(weights)
+            self._in_conversion = set()
+
+    def excuse_unmarked(self, weights: Sequence[Any]) -> None:
+        """For weights that PyTorch's own ops have just read. Some, such as batch norms, take the mark off."""
+        self._unmarked_by_ops.update(weight.untyped_storage() for weight in weights if not is_marked(weight))
 
     def _is_known(self, weight: Any) -> bool:
-        return bool(is_marked(weight)) and weight.untyped_storage() in self._checksums
+        mark = self._marks.get(weight.untyped_storage())
+        return mark is not None and mark.is_intact(weight)
 
     def _is_private(self, weight: Any) -> bool:
         storage = weight.untyped_storage()
@@ -101,26 +148,38 @@ class Marks:
 
     def _mark(self, weight: Any) -> None:
         storage = weight.untyped_storage()
-        self._checksums.pop(storage, None)
+        if earlier := self._marks.pop(storage, None):
+            self.epoch = next(self._epochs)
         # A recorded CUDA graph leaves no trace when it trains a weight, apart from the gradient.
         is_trained = weight.is_cuda and weight.is_leaf and weight.grad is not None
-        if is_trained or storage in self._bypassed or not self._is_private(weight):
+        if is_trained or storage in self._escaped or not self._is_private(weight):
             return
+        was_marked = earlier is not None and earlier.is_on(weight)
         content = torch.empty(0, dtype=torch.uint8, device=weight.device).set_(storage)
         checksum = zlib.crc32(content.to("cpu", copy=True).numpy())
+        if earlier and (checksum != earlier.checksum if was_marked else self._gave_address(weight, earlier)):
+            self._escaped.add(storage)
+            return
         try:
             torch._lazy_clone(content)
         except RuntimeError:  # the memory is another library's, shared, pinned or a mapped file's
             return
-        self._checksums[storage] = checksum
+        self._marks[storage] = Mark(weight, checksum)
         self.epoch = next(self._epochs)
+
+    def _gave_address(self, weight: Any, lost: Mark) -> bool:
+        """Whether the mark may have come off for code whose later writes could not be seen."""
+        identity, version = version_of(weight)
+        is_written_by_op = identity == lost.version[0] and version != lost.version[1]
+        is_read_by_op = identity in self._in_conversion or weight.untyped_storage() in self._unmarked_by_ops
+        return not (shows_raw_writes(weight) or is_written_by_op or is_read_by_op)
 
 
 MARKS = Marks()
 
 
 def are_watchable(weights: Sequence[Any]) -> list[bool]:
-    return [checksum is not None for checksum in MARKS.checksums_of(weights)]
+    return [mark is not None for mark in MARKS.of(weights)]
 
 
 class Layouts:
@@ -143,55 +202,36 @@ class Watch:
     """Over some tensors, which each call gives again. It keeps none of them alive."""
 
     def __init__(self, weights: Sequence[Any]) -> None:
-        self._contents = contents_of(weights)
-        self._epoch: int | None
-        self._signs: list[object]
-        self._memory: list[Any]
-        self._copies: list[bytearray]
-        self._remember(weights)
+        self._contents = self._refresh(weights)
+        self.is_stale = self._contents is None
 
     def are_unchanged(self, weights: Sequence[Any]) -> bool:
-        """False also once a change could no longer be seen."""
-        if self._epoch != MARKS.epoch or self._signs != signs_of(weights):
-            if None in self._contents or contents_of(weights) != self._contents:
-                return False
-            if self._signs != signs_of(weights):
-                self._remember(weights)
-            self._epoch = MARKS.epoch
-        # The signs vouch that the memory is still there.
-        if self._copies == self._memory:
-            return True
-        for weight, copy, memory in zip(weights, self._copies, self._memory, strict=True):
-            if copy != memory:
-                MARKS.distrust(weight)
-        return False
+        """False also once a change could no longer be seen, and from then on."""
+        if not self.is_stale and not self._is_quiet(weights):
+            self.is_stale = self._refresh(weights) != self._contents
+        return not self.is_stale
 
-    def _remember(self, weights: Sequence[Any]) -> None:
-        self._epoch = None if None in self._contents else MARKS.epoch
-        self._signs = signs_of(weights)
-        self._memory = compared_memory(weights)
-        self._copies = list(map(bytearray, self._memory))
+    def _is_quiet(self, weights: Sequence[Any]) -> bool:
+        """`Mark.is_intact` for all the weights at once. The signs vouch that the memory is still there."""
+        return (
+            self._epoch == MARKS.epoch
+            and self._signs == signs_of(weights)
+            and self._copies == self._memory
+            and not any_written(self._pages)
+        )
+
+    def _refresh(self, weights: Sequence[Any]) -> list[int] | None:
+        """Returns what identifies the weights' values, or None if one of them cannot be watched."""
+        marks = [mark for mark in MARKS.of(weights) if mark is not None]
+        self._epoch: int = MARKS.epoch
+        self._signs: list[object] = signs_of(weights)
+        self._pages: list[Pages] = [pages for mark in marks for pages in mark.pages]
+        self._memory: list[Any] = [part for mark in marks for part in mark.memory]
+        self._copies: list[bytearray] = [copy for mark in marks for copy in mark.copies]
+        if len(marks) < len(weights):
+            return None
+        return [*(mark.checksum for mark in marks), *map(offset_of, weights)]
 
 
 def signs_of(weights: Sequence[Any]) -> list[object]:
     return [*map(is_marked, weights), *map(address_of, weights), *map(offset_of, weights)]
-
-
-def contents_of(weights: Sequence[Any]) -> list[tuple[int, int] | None]:
-    pairs = zip(MARKS.checksums_of(weights), map(offset_of, weights), strict=True)
-    return [None if checksum is None else (checksum, offset) for checksum, offset in pairs]
-
-
-def compared_memory(weights: Sequence[Any]) -> list[Any]:
-    """The start of each weight, in place. What small ones leave of their share goes to the larger."""
-    memory: list[Any] = [b""] * len(weights)
-    on_host = sorted((weight.nbytes, place) for place, weight in enumerate(weights) if weight.is_cpu)
-    left = COMPARED_BYTES
-    for done, (size, place) in enumerate(on_host):
-        weight = weights[place]
-        start = offset_of(weight) * weight.itemsize
-        share = max(left // (len(on_host) - done), FEWEST_BYTES_OF_EACH)
-        size = max(min(size, share, weight.untyped_storage().nbytes() - start), 0)
-        memory[place] = (ctypes.c_char * size).from_address(address_of(weight) + start)
-        left -= size
-    return memory

@@ -141,7 +141,7 @@ class _CompiledGraph:
             )
         if function := variant.function:
             outputs = function(*inputs)
-            if any(engine.is_stale for engine in variant.engines):
+            if any(engine.watch.is_stale for engine in variant.engines):
                 variant.retire()
             return outputs
         if variant.patience <= 0:

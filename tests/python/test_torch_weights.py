@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import os
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import outpace
 
 pytestmark = pytest.mark.usefixtures("exporter")
 
-# Beyond what each call compares of a weight.
+# Elements that fill many pages.
 LARGE = 40_000
 
 
@@ -31,24 +32,103 @@ def compiled(torch, model):
     return torch.compile(model, backend="outpace", options={"measure": False, "tune": False})
 
 
-def test_any_write_by_pytorch_is_seen(watches, torch, device):
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda norm, state, bank: norm.weight.mul_(2),
+        lambda norm, state, bank: norm.weight.data[-1].add_(1),
+        lambda norm, state, bank: state["weight"][-1].add_(1),
+        lambda norm, state, bank: norm(bank),
+        lambda norm, state, bank: setattr(norm.bias, "data", bank[1].clone()),
+        lambda norm, state, bank: setattr(norm.bias, "data", bank[1]),
+    ],
+)
+def test_any_write_by_pytorch_is_seen(watches, torch, device, change):
     norm, bank = torch.nn.BatchNorm1d(LARGE).to(device), torch.randn(2, LARGE, device=device)
-    state = norm.state_dict()
-    changes = [
-        lambda: norm.weight.mul_(2),
-        lambda: norm.weight.data[-1].add_(1),
-        lambda: state["weight"][-1].add_(1),
-        lambda: norm(bank),
-        lambda: setattr(norm.bias, "data", bank[0]),
-        lambda: setattr(norm.bias, "data", bank[1]),
-    ]
+    norm.bias.data, state = bank[0], norm.state_dict()
     weights = [norm.weight, norm.bias, norm.running_mean]
-    for change in changes:
-        first, second = watches.Watch(weights), watches.Watch(weights)
+    first, second = watches.Watch(weights), watches.Watch(weights)
+    if device == "cpu":
         norm.weight.data_ptr()
+    assert first.are_unchanged(weights) and second.are_unchanged(weights)
+    change(norm, state, bank)
+    assert not first.are_unchanged(weights) and not second.are_unchanged(weights)
+
+
+@pytest.fixture(params=["by the kernel", "by comparing"])
+def tracking(request, monkeypatch):
+    """How writes to host memory are found."""
+    pages = importlib.import_module("outpace._torch_pages")
+    if request.param == "by comparing":
+        monkeypatch.setattr(pages, "descriptors", lambda: None)
+    elif pages.descriptors() is None:
+        pytest.skip("this kernel does not track writes")
+    return request.param
+
+
+def floats_of(weight):
+    return (ctypes.c_float * weight.numel()).from_address(weight.data_ptr())
+
+
+@pytest.mark.parametrize("place", [0, 1023, 1024, LARGE // 2, -1025, -1])
+@pytest.mark.parametrize("taken", ["before", "after"])
+def test_a_write_to_a_bare_address_is_seen_anywhere(watches, torch, tracking, place, taken):
+    weights = [torch.zeros(LARGE) for _ in range(3)]
+    memory = floats_of(weights[1])
+    first, second = watches.Watch(weights), watches.Watch(weights)
+    if taken == "after":
+        memory = floats_of(weights[1])
+    for _ in range(2):
         assert first.are_unchanged(weights) and second.are_unchanged(weights)
-        change()
-        assert not first.are_unchanged(weights) and not second.are_unchanged(weights)
+        memory[place] = 0
+    memory[place] = 1
+    assert not first.are_unchanged(weights) and not second.are_unchanged(weights)
+    assert watches.are_watchable(weights) == [True, False, True]
+
+
+@pytest.mark.usefixtures("tracking")
+def test_writes_by_the_kernel_and_in_a_forked_child_are_seen(watches, torch, tmp_path):
+    weights = [torch.zeros(LARGE)]
+    middle = memoryview(floats_of(weights[0])).cast("B")[2 * LARGE :][:4]
+    watch = watches.Watch(weights)
+    if (child := os.fork()) == 0:
+        torch.set_num_threads(1)
+        middle[0] = 1
+        os._exit(watch.are_unchanged(weights))
+    assert os.waitpid(child, 0)[1] == 0 and watch.are_unchanged(weights)
+    (tmp_path / "update").write_bytes(b"1234")
+    with (tmp_path / "update").open("rb", buffering=0) as file:
+        assert file.readinto(middle) == 4
+    assert not watch.are_unchanged(weights)
+
+
+@pytest.mark.parametrize("tracking", ["by the kernel"], indirect=True)
+def test_an_untouched_weight_is_not_read(watches, torch, tracking, monkeypatch):
+    weights = [torch.zeros(100 * LARGE)]
+    watch = watches.Watch(weights)
+    monkeypatch.setattr(watches, "zlib", None)
+    assert watch.are_unchanged(weights)
+    assert sum(map(len, watch._memory)) < 2 * os.sysconf("SC_PAGE_SIZE")
+
+
+def test_on_a_gpu_a_weight_is_live_once_its_address_is_out(watches, torch, device, monkeypatch):
+    monkeypatch.setattr(watches, "shows_raw_writes", lambda _: False)  # so that the CPU stands in for one
+    nn = torch.nn
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Linear(4, 4), nn.LayerNorm(4))
+    model, x = model.to(device).eval(), torch.ones(2, 3, 6, 6, device=device)
+    ours = compiled(torch, model)
+
+    def live_weights():
+        for _ in range(3):
+            torch.testing.assert_close(ours(x), model(x), rtol=1e-2, atol=1e-2)
+        (piece,) = outpace.pytorch.report().pieces
+        assert piece.in_outpace
+        return piece.live_weights
+
+    assert live_weights() == 0
+    model[2].weight.data_ptr()
+    model[2].bias.add_(1)
+    assert live_weights() == 1
 
 
 def test_a_weight_that_a_cuda_graph_may_train_is_not_watched(watches, torch, device):
@@ -109,15 +189,16 @@ def test_such_weights_are_read_live(torch, device, tmp_path, way):
 
 
 @pytest.mark.usefixtures("cpu_back_end")
-def test_a_write_to_a_bare_address_makes_the_weight_live(torch):
-    model = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.Tanh())
-    memory = (ctypes.c_float * 1024).from_address(model[0].weight.data_ptr())
+@pytest.mark.parametrize("width", [32, LARGE // 8])
+def test_a_write_to_a_bare_address_makes_the_weight_live(torch, width):
+    model = torch.nn.Sequential(torch.nn.Linear(32, width), torch.nn.Tanh())
+    memory = floats_of(model[0].weight)
     ours, x, live = compiled(torch, model), torch.ones(2, 32), []
     for _ in range(2):
         for _ in range(2):
             torch.testing.assert_close(ours(x), model(x))
         live += [piece.live_weights for piece in outpace.pytorch.report().pieces]
-        memory[-1] += 1
+        memory[len(memory) // 2] += 1
     torch.testing.assert_close(ours(x), model(x))
     assert live == [0, 1]
 
