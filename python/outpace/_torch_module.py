@@ -15,8 +15,9 @@ from ._compile import DynamicAxes, Options
 from ._engine import Engine, Inputs, Path, by_position_and_name
 from ._errors import BadInputError, UnsupportedError
 from ._torch_agreement import require_agreement
+from ._torch_draws import global_generators, require_no_frozen_draws, without_entropy
 from ._torch_snapshot import Snapshot
-from ._torch_state import pythons_generators, refuse_state, require_no_frozen_draws, require_stateless
+from ._torch_state import is_iterator, refuse_state, require_stateless
 
 PLAIN_TYPES = (type(None), bool, int, float, str, torch.dtype, torch.device)
 
@@ -97,7 +98,7 @@ class Observed:
     """What a call of the module showed."""
 
     results: Structure
-    changed_attributes: list[str]
+    possible_state: list[str]
     draws_in_python: bool
 
 
@@ -109,14 +110,15 @@ class FlatModule(torch.nn.Module):
         self.training = False
         self.module = module
         self.arguments = arguments
-        self.note = note  # the exporter would undo a change to an attribute
+        self.note = note  # a closure, since the exporter and snapshots undo changes to attributes
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         bound = self.arguments.bound(tensors)
         arguments, attributes = Snapshot(bound.arguments), Snapshot(self.module)
-        storages, generators = storages_of(attributes.tensors), pythons_generators()
+        storages, generators = storages_of(attributes.tensors), global_generators()
         layouts = list(map(layout_of, tensors))
-        result = self.module(*bound.args, **bound.kwargs)
+        with without_entropy():
+            result = self.module(*bound.args, **bound.kwargs)
         if changed := [name.partition(".")[0] for name in arguments.changes()]:
             raise UnsupportedError(
                 f"the module adds, removes or replaces an item of its argument '{changed[0]}', which an "
@@ -133,7 +135,8 @@ class FlatModule(torch.nn.Module):
         ]:
             refuse_state(replaced)
         structure = Structure(result, "output")
-        self.note(Observed(structure, list(attributes.changes()), generators != pythons_generators()))
+        suspects = [*attributes.changes(), *attributes.slots(is_iterator)]
+        self.note(Observed(structure, suspects, generators != global_generators()))
         return tuple(structure.tensors_of(result))
 
 
@@ -208,12 +211,12 @@ def compile_module(
     axes = axes_of_each(dict(zip(arguments.names, tensors, strict=True)), dynamic_axes or {})
     calls: list[Observed] = []
     with _torch_export.EXPORTER_LOCK, evaluating(module), unfused_transformers():
-        flat = FlatModule(module, arguments, calls.append)
+        flat = FlatModule(module, arguments, lambda seen: calls.append(seen))
         model, written = _torch_export.export(flat, tensors, axes, arguments.names)
-        if calls[0].changed_attributes:
-            require_stateless(flat, tensors, calls[0].changed_attributes)
         if calls[0].draws_in_python:
             require_no_frozen_draws(flat, tensors)
+        if calls[0].possible_state:
+            require_stateless(flat, tensors, calls[0].possible_state)
     results = calls[0].results
     name_nodes_by_module(model.graph)
     outputs = [f"output.{path}" if path else "output" for path in results.names]

@@ -1,22 +1,18 @@
-"""Finds modules that depend on earlier calls or on Python's random numbers, which a trace freezes."""
+"""Finds modules that depend on earlier calls. A trace keeps only what one call does."""
 
+import collections
 import contextlib
-import pickle
-import random
+import io
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ._errors import UnsupportedError
 from ._torch_effects import arguments_of, draws, tensors_in
 from ._torch_snapshot import MISSING, Slot, Snapshot, restored
-
-DRAWS = 16
-LONG_HISTORY = 1 << 12
 
 
 def refuse_state(names: Iterable[str]) -> NoReturn:
@@ -45,21 +41,6 @@ def are_close(first: Any, second: Any) -> bool:
     except (AssertionError, TypeError):  # the latter for what holds no numbers
         return False
     return True
-
-
-def pythons_generators() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))
-
-
-def require_no_frozen_draws(module: Any, tensors: Sequence[Any]) -> None:
-    """Some modules draw a number that only training uses. Running them tells."""
-    with restored(module):
-        first = results_of(module, tensors)
-        if not all(are_close(results_of(module, tensors), first) for _ in range(DRAWS)):
-            raise UnsupportedError(
-                "the module draws from `random` or `numpy.random`, and an engine would repeat one draw. "
-                "Use PyTorch's random functions, or make the numbers an argument."
-            )
 
 
 class Unreadable:
@@ -101,40 +82,50 @@ def storages_of(tensors: Iterable[Any]) -> list[Any]:
     return [tensor.untyped_storage() for tensor in tensors if torch._C._has_storage(tensor)]
 
 
-def require_stateless(module: Any, tensors: Sequence[Any], changed: Sequence[str]) -> None:
+def require_stateless(module: Any, tensors: Sequence[Any], suspects: Sequence[str]) -> None:
     """A module may keep tables, which are the same after any calls, and notes, which it never reads."""
     others = [tensor / 2 + 0.25 if tensor.is_floating_point() else tensor for tensor in tensors]
-    with restored(module) as snapshot:
+    with restored(module) as unused:
         with Flow(tensors) as flow:
             first = results_of(module, tensors)
-        after_first = snapshot.changes()
-        with contextlib.suppress(Exception):  # the module may reject those inputs
-            results_of(module, others)
-        after_others = snapshot.changes()
-        if not are_close(results_of(module, tensors), first):
-            refuse_state(changed)
         notes = {
             name: slot
-            for name, slot in snapshot.changes().items()
-            if not all(
-                name in one and are_close(one[name].value, slot.value) for one in (after_first, after_others)
-            )
-            or flow.reaches(Snapshot(after_first[name].value).tensors.values())
+            for name, slot in unused.changes().items()
+            if flow.reaches(Snapshot(slot.value).tensors.values())
         }
-        for name, slot in notes.items():
-            make_unreadable(name, slot, is_new=name not in after_first)
+        used = Snapshot(module)  # which covers what the first call made
+        with contextlib.suppress(Exception):  # the module may reject those inputs
+            results_of(module, others)
+        notes |= new_values(used)
+        if not are_close(results_of(module, tensors), first):
+            refuse_state(suspects)
+        notes |= new_values(used) | used.slots(is_iterator)
         try:
+            for slot in notes.values():
+                make_unreadable(slot, used)
             is_same = are_close(results_of(module, tensors), first)
-        except Exception:  # whatever the module's code makes of such a value
+        except Exception:  # the slot cannot take such a value, or the module's code fails on it
             is_same = False
     if not is_same:
-        refuse_state(notes or changed)
+        refuse_state(notes or suspects)
 
 
-def make_unreadable(name: str, slot: Slot, is_new: bool) -> None:
-    if isinstance(slot.container, np.ndarray | set):
-        refuse_state([name])
+def new_values(snapshot: Snapshot) -> dict[str, Slot]:
+    return {name: slot for name, slot in snapshot.changes().items() if not are_close(slot.before, slot.value)}
+
+
+def is_iterator(value: object) -> bool:
+    """One does not show whether it has moved, so it is always suspect."""
+    return hasattr(type(value), "__next__") and not isinstance(value, io.IOBase)
+
+
+def make_unreadable(slot: Slot, snapshot: Snapshot) -> None:
+    container, kind = slot.container, type(slot.container)
+    if slot.key is ...:
+        raise TypeError("an array or a generator cannot hold a stand-in")
     if slot.value is not MISSING:
-        slot.container[slot.key] = Unreadable()
-    if is_new and isinstance(slot.container, list):  # it grows with each call, and its length may matter
-        slot.container.extend([Unreadable()] * LONG_HISTORY)
+        container[slot.key] = Unreadable()
+    if slot.before is MISSING and kind in (list, dict, collections.deque):  # it grows, so its length is state
+        uncountable = type(kind.__name__, (kind,), {"__len__": Unreadable.__bool__})(container)
+        for holder in snapshot.slots(lambda value: value is container).values():
+            holder.container[holder.key] = uncountable

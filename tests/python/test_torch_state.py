@@ -1,13 +1,17 @@
 """A module whose results depend on earlier calls is refused, unlike one with only tables and notes."""
 
+import dataclasses
+import functools
+import itertools
 import random
+import secrets
 import types
 
 import numpy as np
 import pytest
 
 import outpace
-from torch_functions import compile_function
+from torch_functions import as_module, compile_function
 
 pytestmark = pytest.mark.usefixtures("exporter", "cpu_back_end")
 
@@ -152,3 +156,192 @@ def test_pythons_random_numbers_are_refused_if_they_matter(torch):
         with pytest.raises(outpace.UnsupportedError, match="would repeat one draw"):
             compile_function(torch, function, x, check=False)
     assert compile_function(torch, lambda x: x if random.random() < 0 else -x, x)(x)[0].tolist() == [-1, -1]
+
+
+RARE = 1e-9
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: random.random(),
+        lambda: random.uniform(0, 2),
+        lambda: random.random() + 0,
+        lambda: random.randrange(10**9),
+        lambda draw=random.random: draw(),
+        lambda: np.random.rand(),
+        lambda: np.random.rand(2)[0],
+        lambda: np.random.normal() + 9,
+        lambda: np.random.default_rng().random(),
+        lambda: np.random.RandomState().rand(),
+        lambda: random.Random().random(),
+        lambda: random.SystemRandom().random(),
+        lambda: secrets.randbelow(10**9),
+    ],
+)
+def test_a_rare_branch_on_a_draw_is_refused(torch, draw):
+    with pytest.raises(outpace.UnsupportedError, match="would repeat one draw"):
+        compile_function(torch, lambda x: x if draw() < RARE else -x, torch.ones(2), check=False)
+
+
+@pytest.mark.parametrize("kind", [random.Random, np.random.RandomState, np.random.default_rng])
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_a_generator_of_its_own_is_state(torch, keeping, kind, is_lazy):
+    def function(self, x):
+        self.kept = self.kept or kind(0)
+        return x if self.kept.random() < RARE else -x
+
+    module = keeping(function)
+    module.kept = None if is_lazy else kind(0)
+    with pytest.raises(outpace.UnsupportedError, match="changes kept as it runs"):
+        outpace.compile(module, torch.ones(2), check=False)
+    assert module.kept is None if is_lazy else module.kept.random() == kind(0).random()
+
+
+def layer_drop(x, is_training=False):
+    draw = np.random.uniform(0, 1)
+    return x if (is_training and draw < 0.1) or not np.random.random() > 0 else -x
+
+
+def seeded(x):
+    np.random.seed(0)
+    own = np.random.RandomState(3).rand()
+    return x * np.random.rand() + np.random.default_rng(1).random() + random.Random(2).random() + own
+
+
+@pytest.mark.parametrize("function", [layer_drop, seeded])
+def test_draws_that_never_change_the_result_are_fine(torch, function):
+    x = torch.ones(2)
+    torch.testing.assert_close(compile_function(torch, function, x)(x), (function(x),))
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    calls: int = 0
+
+
+class Shared:
+    calls = 0
+
+    @classmethod
+    def count(cls):
+        cls.calls += 1
+        return cls.calls
+
+
+CALLS, TABLE, SLOTTED, NUMBERS = 0, {"calls": 0}, Slotted(), itertools.count(1)
+DEEP = functools.reduce(lambda inner, _: types.SimpleNamespace(inner=inner), range(4), 0)
+
+
+def in_global():
+    global CALLS
+    CALLS += 1
+    return CALLS
+
+
+def in_new_global():
+    global NEW
+    try:
+        NEW.append(1)
+    except NameError:
+        NEW = [1]
+    return len(NEW)
+
+
+def in_dictionary():
+    TABLE["calls"] += 1
+    return TABLE["calls"]
+
+
+def in_slot():
+    SLOTTED.calls += 1
+    return SLOTTED.calls
+
+
+def in_deep_object():
+    DEEP.inner.inner.inner.inner += 1
+    return DEEP.inner.inner.inner.inner
+
+
+def in_default(calls=[]):  # noqa: B006
+    calls.append(1)
+    return len(calls)
+
+
+def in_function():
+    in_function.calls = getattr(in_function, "calls", 0) + 1
+    return in_function.calls
+
+
+def in_closure():
+    calls = 0
+
+    def count():
+        nonlocal calls
+        calls += 1
+        return calls
+
+    return count
+
+
+@pytest.mark.parametrize(
+    ("count", "name"),
+    [
+        (in_global, "CALLS"),
+        (in_new_global, "NEW"),
+        (in_dictionary, "TABLE.calls"),
+        (in_slot, "SLOTTED.calls"),
+        (in_deep_object, "DEEP.inner.inner.inner.inner"),
+        (in_default, "__defaults__"),
+        (in_function, "count.calls"),
+        (in_closure(), "count.calls"),
+        (functools.partial(Shared.count), "calls"),
+        (lambda: next(NUMBERS), "NUMBERS"),
+    ],
+)
+def test_state_outside_the_module_is_refused(torch, count, name):
+    @torch.no_grad()
+    def function(x):
+        return x if count() % 1000 == 0 else -x
+
+    with pytest.raises(outpace.UnsupportedError, match=f"changes .*{name}"):
+        compile_function(torch, function, torch.ones(2), check=False)
+    assert name == "NUMBERS" or count() == 1
+
+
+def test_state_in_a_method_or_a_hook_is_refused(torch):
+    class Counting(torch.nn.Module):
+        def forward(self, x):
+            return x * self.scale
+
+        @property
+        def scale(self):
+            return 1 + in_global() // 1000
+
+    hooked = torch.nn.Tanh()
+    hooked.register_forward_hook(lambda _, inputs, output: output * (1 + in_global() // 1000))
+    for module in (torch.nn.Sequential(Counting()), hooked):
+        with pytest.raises(outpace.UnsupportedError, match=r"changes .*in_global\.CALLS"):
+            outpace.compile(module, torch.ones(2), check=False)
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_a_tensor_outside_the_module_is_no_place_for_state(torch, shape):
+    calls = torch.zeros(shape)
+    with pytest.raises(outpace.UnsupportedError):
+        compile_function(torch, lambda x: x * (calls.add_(1) < 1000), torch.ones(2), check=False)
+
+
+def test_tables_and_notes_may_lie_outside_the_module(torch):
+    tables, features, unread = {}, {}, iter(range(3))
+
+    def function(x):
+        in_global()
+        features["x"] = x if unread is not None else None
+        if "ramp" not in tables:
+            tables["ramp"] = torch.arange(2.0)
+        return x + tables["ramp"]
+
+    before, x = CALLS, torch.ones(2)
+    assert outpace.compile(as_module(torch, function), x)(x)[0].tolist() == [1, 2]
+    assert (tables, features, CALLS, next(unread)) == ({}, {}, before, 0)
