@@ -9,7 +9,7 @@ file(GLOB package_files RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/outpace CONFIGURE_D
 file(GLOB old_links ${package}/*.py ${package}/*.pyi)
 file(REMOVE ${package}/py.typed ${old_links})
 file(MAKE_DIRECTORY ${package})
-foreach(name ${package_files})
+foreach(name ${package_files} _torch)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/outpace/${name} ${package}/${name} SYMBOLIC)
 endforeach()
 # PyTorch finds its back ends through entry points, which pip has not written for this folder.
@@ -25,8 +25,7 @@ set_target_properties(outpace_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT
                                                 INSTALL_RPATH $ORIGIN/lib BUILD_RPATH_USE_ORIGIN ON)
 
 set(for_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
-list(TRANSFORM package_files PREPEND outpace/)
-install(FILES ${package_files} DESTINATION outpace ${for_wheel})
+install(DIRECTORY outpace DESTINATION . ${for_wheel} PATTERN __pycache__ EXCLUDE)
 install(TARGETS outpace_python LIBRARY DESTINATION outpace ${for_wheel})
 install(TARGETS outpace_library LIBRARY DESTINATION outpace/lib ${for_wheel} NAMELINK_SKIP)
 install(CODE "set(bundled_for \"$<TARGET_FILE:outpace_library>\")" ${for_wheel})

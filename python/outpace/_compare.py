@@ -75,7 +75,7 @@ def compare(
     if not 0 < duration < float("inf"):
         raise BadInputError(f"`duration` is a positive number of seconds, not {duration}.")
     if is_torch_module(model):
-        from ._torch_module import evaluating
+        from ._torch.module import evaluating
 
         with evaluating(model), importlib.import_module("torch").no_grad():
             comparison = measure(beside_pytorch(model, inputs, options), duration)
@@ -112,7 +112,8 @@ def measure(contest: Contest, duration: float) -> Comparison:
 
 
 def beside_pytorch(module: Any, inputs: Any, options: Options) -> Contest:
-    from . import _torch_module, _torch_precision
+    from ._torch import module as _torch_module
+    from ._torch import precision as _torch_precision
 
     engine = _torch_module.compile_module(module, inputs, None, verify=False, **options)
     tensors = engine._arguments.tensors_of(*_torch_module.split_inputs(inputs))

@@ -101,7 +101,7 @@ def compile(
         progress: Called with a phase, the steps done and their total. An exception from it stops the build.
     """
     if is_torch_module(model):
-        from ._torch_module import compile_module
+        from ._torch.module import compile_module
 
         return compile_module(
             model,

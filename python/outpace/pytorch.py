@@ -12,16 +12,17 @@ from typing import Any, cast
 
 import torch
 
-from . import _core, _torch_precision
+from . import _core
 from ._compile import Options
 from ._errors import BadInputError
-from ._torch_blame import reason_of
-from ._torch_effects import NEEDS_GRADIENT, effects_of, is_plain
-from ._torch_export import EXPORTER_LOCK
-from ._torch_partition import Partition, name_of
-from ._torch_piece import Watched
-from ._torch_report import Graph, Piece, Report
-from ._torch_weights import Layouts
+from ._torch.blame import reason_of
+from ._torch.effects import NEEDS_GRADIENT, effects_of, is_plain
+from ._torch.export import EXPORTER_LOCK
+from ._torch.partition import Partition, name_of
+from ._torch.piece import Watched
+from ._torch.precision import tf32_allowed
+from ._torch.report import Graph, Piece, Report
+from ._torch.weights import Layouts
 
 __all__ = ["Graph", "Piece", "Report", "backend", "report"]
 
@@ -130,7 +131,7 @@ class _CompiledGraph:
             instance.layouts.number_of(weights),
             *[(inputs[place].shape, inputs[place].stride()) for place in self._tensors],
             *[inputs[place] for place in self._numbers],
-            self._on_gpu and _torch_precision.tf32_allowed(),
+            self._on_gpu and tf32_allowed(),
         )
         variant = instance.variants.get(key)
         if variant is None:

@@ -16,7 +16,7 @@ def inference(torch):
     """Without TF32, so that results on a GPU are as close as on the CPU."""
     torch.compiler.reset()
     torch.manual_seed(0)
-    with torch.no_grad(), importlib.import_module("outpace._torch_precision").without_tf32():
+    with torch.no_grad(), importlib.import_module("outpace._torch.precision").without_tf32():
         yield
 
 
@@ -200,7 +200,7 @@ def test_reduced_types_are_pytorchs(compiled, agree, torch, device, how):
 
 def test_tf32_is_used_only_where_pytorch_may(torch):
     export, precision = (
-        importlib.import_module(f"outpace._torch_{name}") for name in ("export", "precision")
+        importlib.import_module(f"outpace._torch.{name}") for name in ("export", "precision")
     )
 
     class Both(torch.nn.Module):

@@ -25,7 +25,7 @@ def inference(torch):
 
 @pytest.fixture
 def watches():
-    return importlib.import_module("outpace._torch_weights")
+    return importlib.import_module("outpace._torch.weights")
 
 
 def compiled(torch, model):
@@ -58,7 +58,7 @@ def test_any_write_by_pytorch_is_seen(watches, torch, device, change):
 @pytest.fixture(params=["by the kernel", "by comparing"])
 def tracking(request, monkeypatch):
     """How writes to host memory are found."""
-    pages = importlib.import_module("outpace._torch_pages")
+    pages = importlib.import_module("outpace._torch.pages")
     if request.param == "by comparing":
         monkeypatch.setattr(pages, "descriptors", lambda: None)
     elif pages.descriptors() is None:

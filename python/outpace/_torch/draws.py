@@ -14,10 +14,10 @@ from unittest import mock
 
 import numpy as np
 
-from ._errors import UnsupportedError
-from ._torch_snapshot import restored
-from ._torch_state import Unreadable, results_of
-from ._torch_variables import is_library
+from .._errors import UnsupportedError
+from .snapshot import restored
+from .state import Unreadable, results_of
+from .variables import is_library
 
 # What passes a request for the system's entropy on.
 RELAYS = (__name__, "numpy.", "random", "secrets")

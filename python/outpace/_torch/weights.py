@@ -22,7 +22,7 @@ from typing import Any
 import torch
 from torch._C._dynamo.guards import TensorGuards
 
-from ._torch_pages import Pages, any_written
+from .pages import Pages, any_written
 
 is_marked = torch._C._is_cow_tensor
 # Where a tensor lies. `data_ptr` would take the mark off.

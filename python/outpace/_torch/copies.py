@@ -8,8 +8,8 @@ import sympy
 import torch
 from torch.utils import _pytree as pytree
 
-from ._torch_branches import Condition, Extents, expression_of
-from ._torch_effects import Node, arguments_of, storages_in, written_by
+from .branches import Condition, Extents, expression_of
+from .effects import Node, arguments_of, storages_in, written_by
 
 aten = torch.ops.aten
 MAY_COPY = (aten.contiguous, aten.flatten, aten.ravel, aten.reshape, aten.reshape_as)

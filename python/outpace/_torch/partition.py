@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 
-from . import _measure, _torch_report
-from ._compile import Options
-from ._errors import DeviceError
-from ._torch_blame import Blame, reason_of
-from ._torch_effects import Effects, Node, storages_in, tensors_in
-from ._torch_piece import Converted, Piece, Watched
-from ._torch_precision import without_tf32
-from ._torch_weights import MARKS, are_watchable
+from .. import _measure
+from .._compile import Options
+from .._errors import DeviceError
+from . import report
+from .blame import Blame, reason_of
+from .effects import Effects, Node, storages_in, tensors_in
+from .piece import Converted, Piece, Watched
+from .precision import without_tf32
+from .weights import MARKS, are_watchable
 
 FEWEST_OPS = 2  # a single op has nothing to fuse with
 LEAST_SPEEDUP = 1.1  # beyond the noise of so short a measurement
@@ -49,7 +50,7 @@ class Partition(torch.fx.Interpreter):
         self._decided: set[Node] = set()
         self._blame = Blame(effects)
         self.converted: list[tuple[Piece, Watched]] = []
-        self.report: list[_torch_report.Piece] = []
+        self.report: list[report.Piece] = []
 
     def run(self, *inputs: Any) -> Any:
         with MARKS.converting(list(self._weights.values())):
@@ -141,7 +142,7 @@ class Partition(torch.fx.Interpreter):
         self._decided.update(piece.nodes)
         self.report.append(entry)
 
-    def _trial(self, piece: Piece, inputs: list[Any]) -> tuple[_torch_report.Piece, Watched]:
+    def _trial(self, piece: Piece, inputs: list[Any]) -> tuple[report.Piece, Watched]:
         function, weights = piece.as_function(), list(piece.weights.values())
         with without_tf32():
             expected = function(*weights, *inputs)
@@ -171,12 +172,10 @@ class Partition(torch.fx.Interpreter):
     def _computing(self, nodes: Sequence[Node]) -> list[Node]:
         return [node for node in nodes if self._effects[node].computes]
 
-    def _entry(self, nodes: Sequence[Node]) -> _torch_report.Piece:
+    def _entry(self, nodes: Sequence[Node]) -> report.Piece:
         shown = self._computing(nodes) or nodes
         places = re.findall(r'File "(.*)", line (\d+)', shown[0].meta.get("stack_trace") or "")
-        return _torch_report.Piece(
-            tuple(map(name_of, shown)), source=":".join(places[-1]) if places else None
-        )
+        return report.Piece(tuple(map(name_of, shown)), source=":".join(places[-1]) if places else None)
 
     def _leave(self, nodes: Sequence[Node], reason: str | None) -> None:
         self._decided.update(nodes)

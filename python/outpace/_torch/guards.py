@@ -9,9 +9,9 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.numbers import int_oo
 
-from ._torch_branches import Branches, Condition, Expression, Extents, asks_for_smallness, expression_of
-from ._torch_copies import conditions_of_copies
-from ._torch_snapshot import restored
+from .branches import Branches, Condition, Expression, Extents, asks_for_smallness, expression_of
+from .copies import conditions_of_copies
+from .snapshot import restored
 
 Capture = Callable[[], Any]  # gives an `ExportedProgram`
 Axes = dict[Expression, tuple[int, int]]  # the input and the axis that each symbol stands for

@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 
-from . import _torch_export, _torch_precision
-from ._compile import Options
-from ._engine import Engine
-from ._torch_effects import Effects, Node
-from ._torch_weights import Watch
+from .._compile import Options
+from .._engine import Engine
+from .effects import Effects, Node
+from .export import build, export
+from .precision import as_exact_as_pytorch
+from .weights import Watch
 
 Order = tuple[int, ...] | None
 
@@ -99,7 +100,7 @@ class Converted:
         orders = [memory_order(tensor) for tensor in outputs]
         self._output_orders = [inverse(order) for order in orders]
         tensors = permuted(inputs, self._input_orders)
-        model = _torch_export.export(Exported(piece, self._input_orders, orders), tensors).model
+        model = export(Exported(piece, self._input_orders, orders), tensors).model
         device = next(
             (tensor.device for tensor in (*outputs, *inputs) if tensor.is_cuda), torch.device("cpu")
         )
@@ -107,9 +108,9 @@ class Converted:
         sample = [tensor.clone() for tensor in tensors]
         chosen: Options = {"device": device, "threads": torch.get_num_threads(), "samples": [sample]}
         if "precision" not in options:
-            chosen |= _torch_precision.as_exact_as_pytorch(model.graph, device)
+            chosen |= as_exact_as_pytorch(model.graph, device)
         chosen |= options
-        self.engine: Engine = _torch_export.build(model, **chosen)
+        self.engine: Engine = build(model, **chosen)
 
     def __call__(self, *inputs: Any) -> list[Any]:
         return permuted(self.engine(*permuted(inputs, self._input_orders)), self._output_orders)

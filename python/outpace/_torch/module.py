@@ -10,14 +10,15 @@ from typing import Any, Unpack
 import torch
 from torch.utils import _pytree as pytree
 
-from . import _torch_export, _torch_writes
-from ._compile import DynamicAxes, Options
-from ._engine import Engine, Inputs, Path, by_position_and_name
-from ._errors import BadInputError, UnsupportedError
-from ._torch_agreement import require_agreement
-from ._torch_draws import global_generators, require_no_frozen_draws, without_entropy
-from ._torch_snapshot import Snapshot
-from ._torch_state import is_iterator, refuse_state, require_stateless
+from .._compile import DynamicAxes, Options
+from .._engine import Engine, Inputs, Path, by_position_and_name
+from .._errors import BadInputError, UnsupportedError
+from . import writes
+from .agreement import require_agreement
+from .draws import global_generators, require_no_frozen_draws, without_entropy
+from .export import EXPORTER_LOCK, build, export
+from .snapshot import Snapshot
+from .state import is_iterator, refuse_state, require_stateless
 
 PLAIN_TYPES = (type(None), bool, int, float, str, torch.dtype, torch.device)
 
@@ -182,10 +183,10 @@ class WritingEngine(ModuleEngine):
 
     def run(self, inputs: Inputs, *, stream: object = None) -> tuple[Any, ...]:
         ordered = self._in_graph_order(*by_position_and_name(inputs))
-        _torch_writes.require_writable(ordered, self._written, self._arguments.names)
+        writes.require_writable(ordered, self._written, self._arguments.names)
         outputs = super().run(ordered, stream=stream)
         for place, value in zip(self._written, outputs[len(self.outputs) :], strict=True):
-            _torch_writes.write(ordered[place], value)
+            writes.write(ordered[place], value)
         return outputs[: len(self.outputs)]
 
     def save(self, path: Path) -> None:
@@ -210,9 +211,9 @@ def compile_module(
     tensors = arguments.tensors_of(*split_inputs(examples))
     axes = axes_of_each(dict(zip(arguments.names, tensors, strict=True)), dynamic_axes or {})
     calls: list[Observed] = []
-    with _torch_export.EXPORTER_LOCK, evaluating(module), unfused_transformers():
+    with EXPORTER_LOCK, evaluating(module), unfused_transformers():
         flat = FlatModule(module, arguments, lambda seen: calls.append(seen))
-        model, written = _torch_export.export(flat, tensors, axes, arguments.names)
+        model, written = export(flat, tensors, axes, arguments.names)
         if calls[0].draws_in_python:
             require_no_frozen_draws(flat, tensors)
         if calls[0].possible_state:
@@ -226,9 +227,9 @@ def compile_module(
         options["device"] = device_of(tensors)
     samples = [arguments.tensors_of(*split_inputs(sample)) for sample in options.get("samples", ())]
     options["samples"] = samples or [tensors]
-    engine = _torch_export.build(model, **options)
+    engine = build(model, **options)
     if verify and options.get("check", True) and not options.get("initializers"):
-        with _torch_export.EXPORTER_LOCK, evaluating(module), unfused_transformers():
+        with EXPORTER_LOCK, evaluating(module), unfused_transformers():
             require_agreement(engine, flat, tensors)
     if written:
         return WritingEngine(engine, arguments, results, written)

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.fx import Node, Proxy
 
-from ._torch_effects import arguments_of
-from ._torch_guards import nodes_of
+from .effects import arguments_of
+from .guards import nodes_of
 
 aten = torch.ops.aten
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import _arrays
-from ._errors import BadInputError
+from .. import _arrays
+from .._errors import BadInputError
 
 
 def require_writable(inputs: Sequence[Any], written: Sequence[int], names: Sequence[str]) -> None:

@@ -8,13 +8,13 @@ from typing import Any, NoReturn
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ._engine import Engine
-from ._errors import BadInputError, UnsupportedError
-from ._measure import tolerance_of
-from ._torch_effects import arguments_of, draws, tensors_in
-from ._torch_precision import without_tf32
-from ._torch_snapshot import restored
-from ._torch_state import results_of
+from .._engine import Engine
+from .._errors import BadInputError, UnsupportedError
+from .._measure import tolerance_of
+from .effects import arguments_of, draws, tensors_in
+from .precision import without_tf32
+from .snapshot import restored
+from .state import results_of
 
 NOISES = 3
 MARGIN = 4  # of the error over the largest that noise caused

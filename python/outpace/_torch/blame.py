@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from . import _torch_export
-from ._torch_effects import Effects, Node, is_item, tensors_in
+from .effects import Effects, Node, is_item, tensors_in
+from .export import build, export
 
 
 class Probe(torch.nn.Module):
@@ -77,7 +77,7 @@ class Blame:
             probe = Probe(nodes, self._effects)
             examples = probe.examples()
             device = next((one.device for one in examples if one.is_cuda), "cpu")
-            _torch_export.build(_torch_export.export(probe, examples).model, device=device, tune=False)
+            build(export(probe, examples).model, device=device, tune=False)
         except Exception as error:  # the exporter's are of any type
             return reason_of(error)
         return None

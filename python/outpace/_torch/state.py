@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ._errors import UnsupportedError
-from ._torch_effects import arguments_of, draws, tensors_in
-from ._torch_snapshot import MISSING, Slot, Snapshot, restored
+from .._errors import UnsupportedError
+from .effects import arguments_of, draws, tensors_in
+from .snapshot import MISSING, Slot, Snapshot, restored
 
 
 def refuse_state(names: Iterable[str]) -> NoReturn:

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple, Unpack
 import torch
 from torch.export.graph_signature import OutputKind
 
-from ._compile import Options, compile
-from ._engine import Engine
-from ._errors import Error, UnsupportedError
-from ._torch_precision import legible_tf32
-from ._torch_snapshot import restored
-from ._torch_state import refuse_state
+from .._compile import Options, compile
+from .._engine import Engine
+from .._errors import Error, UnsupportedError
+from .precision import legible_tf32
+from .snapshot import restored
+from .state import refuse_state
 
 try:
     from onnxscript import ir, optimizer, version_converter
@@ -27,10 +27,10 @@ try:
     from torch.onnx._internal.exporter._dynamic_shapes import convert_str_to_export_dim
     from torch.onnx._internal.exporter._flags import set_onnx_exporting_flag
 
-    from . import _torch_assertions as assertions
-    from ._torch_guards import Guards
-    from ._torch_indices import add_index_checks
-    from ._torch_translations import OPSET, decompositions, translations
+    from . import assertions
+    from .guards import Guards
+    from .indices import add_index_checks
+    from .translations import OPSET, decompositions, translations
 except ImportError as error:
     raise ImportError(f"{error}. PyTorch's exporter needs it: pip install 'outpace[torch]'") from error
 

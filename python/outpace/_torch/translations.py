@@ -11,10 +11,10 @@ from torch.onnx._internal.exporter import _core as exporter
 from torch.onnx._internal.exporter import _decomp
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
-from . import _torch_indices  # noqa: F401 (it defines outpace::index)
-from ._torch_assertions import ASSERTIONS, own_node
-from ._torch_decompositions import DECOMPOSITIONS
-from ._torch_numbers import NUMBERS
+from .assertions import ASSERTIONS, own_node
+from .decompositions import DECOMPOSITIONS
+from .indices import checked
+from .numbers import NUMBERS
 
 OPSET = 20
 aten = torch.ops.aten
@@ -69,7 +69,7 @@ OURS = {
     **NUMBERS,
     aten.scaled_dot_product_attention.default: attention,
     **dict.fromkeys(ASSERTIONS, assert_true),
-    torch.ops.outpace.index.default: index,
+    checked: index,
 }
 
 

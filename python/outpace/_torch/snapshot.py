@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ._torch_variables import WRAPPERS, Variables, is_library, names_in, slots_of
+from .variables import WRAPPERS, Variables, is_library, names_in, slots_of
 
 TABLES = ("_buffers", "_modules", "_parameters")
 PYTORCHS_OWN = frozenset(vars(torch.nn.Module())).difference(TABLES)

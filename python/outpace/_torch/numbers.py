@@ -13,7 +13,7 @@ from onnxscript import ir
 from onnxscript import opset18 as op
 from onnxscript.function_libs.torch_lib.ops.core import aten_scalar_tensor
 
-from ._errors import UnsupportedError
+from .._errors import UnsupportedError
 
 Number = Any  # one of Python's, or a scalar of the graph
 Translation = Callable[..., Any]

@@ -10,9 +10,9 @@ import torch
 from onnxscript import ir, opset18
 from torch.utils._sympy.printers import PythonPrinter
 
-from ._errors import UnsupportedError
-from ._torch_branches import Condition, Expression, expression_of
-from ._torch_guards import Guards, nodes_of
+from .._errors import UnsupportedError
+from .branches import Condition, Expression, expression_of
+from .guards import Guards, nodes_of
 
 DOMAIN = "ai.outpace"
 aten = torch.ops.aten

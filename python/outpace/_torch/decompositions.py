@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.ao.quantization.fx._decomposed  # defines the ops of quantized_decomposed
 
-from ._errors import UnsupportedError
+from .._errors import UnsupportedError
 
 aten = torch.ops.aten
 Decomposition = Callable[..., Any]

@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ._errors import UnsupportedError
+from .._errors import UnsupportedError
 
 Node = Any
 Storage = int

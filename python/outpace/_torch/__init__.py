@@ -1,0 +1,3 @@
+"""The PyTorch front end: `module` serves `outpace.compile`, `partition` serves `torch.compile`, and both
+reach ONNX through `export`.
+"""
