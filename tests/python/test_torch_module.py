@@ -1,6 +1,6 @@
 """`outpace.compile` and `outpace.compare` on PyTorch's modules."""
 
-import itertools
+import queue
 from typing import NamedTuple
 
 import pytest
@@ -93,10 +93,10 @@ def test_says_why_a_module_cannot_be_compiled(torch):
 
 
 def test_an_engine_that_differs_from_its_module_is_refused(torch, device):
-    x, calls = torch.randn(4, 64, device=device), itertools.count(1)
+    x, calls = torch.randn(4, 64, device=device), queue.SimpleQueue()
     for function in (
         lambda x: x * (1.2 if torch.onnx.is_in_onnx_export() else 1),
-        lambda x: x * next(calls),
+        lambda x: x * (calls.put(1) or calls.qsize()),  # state that a library holds
         lambda x: (x > 0) & isinstance(x.shape[0], int),
     ):
         with pytest.raises(outpace.UnsupportedError, match="'output' differs from the module's"):
