@@ -106,6 +106,7 @@ lint: lint-layers lint-format lint-tidy lint-python
 
 lint-layers: configure-tests
 	.venv/bin/python tools/layers.py
+	.venv/bin/python tools/import_cycles.py
 
 lint-format: configure-tests
 	@echo clang-format && $(CLANG_FORMAT) --dry-run --Werror $(CPP_FILES)

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from . import _core
 from ._arrays import DeviceArray
+from ._build import is_available
 from ._compare import Comparison, compare
-from ._compile import compile, is_available, load
+from ._compile import compile, load
 from ._engine import Counters, Engine, Port
 from ._errors import (
     BadInputError,

@@ -43,8 +43,13 @@ class DeviceArray:
         return f"DeviceArray({self.dtype}, {self.shape}, cuda:{self.__dlpack_device__()[1]})"
 
 
+def is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance` for a class of an optional package, which it does not import."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
 def is_torch_tensor(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return is_instance(value, "torch", "Tensor")
 
 
 def is_on_gpu(value: Any) -> bool:

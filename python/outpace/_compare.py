@@ -1,15 +1,17 @@
 """Is the engine faster than the framework, and is it right?"""
 
+import contextlib
 import dataclasses
+import functools
 import importlib
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from . import _arrays, _measure
-from ._compile import Model, Options, compile, is_torch_module
+from ._build import Model, Options, path_or_bytes
+from ._compile import compile
 from ._engine import Engine, by_position_and_name
 from ._errors import BadInputError
 from ._measure import Work
@@ -51,13 +53,10 @@ class Comparison:
         return "\n".join(f"{label:{max(map(len, rows))}}  {value}" for label, value in rows.items())
 
 
-class Contest(NamedTuple):
-    engine: Engine
-    inputs: Sequence[Any]
-    baseline: str
-    run_baseline: Work
+class Baseline(NamedTuple):
+    name: str
+    run: Work
     expected: Sequence[Any]
-    overridden: Sequence[str] = ()  # the names of the last inputs
 
 
 def compare(
@@ -74,64 +73,55 @@ def compare(
     """
     if not 0 < duration < float("inf"):
         raise BadInputError(f"`duration` is a positive number of seconds, not {duration}.")
-    if is_torch_module(model):
-        from ._torch.module import evaluating
-
-        with evaluating(model), importlib.import_module("torch").no_grad():
-            comparison = measure(beside_pytorch(model, inputs, options), duration)
-    else:
-        comparison = measure(beside_onnxruntime(model, inputs, options), duration)
+    is_module = _arrays.is_instance(model, "torch.nn", "Module")
+    comparison = (beside_pytorch if is_module else beside_onnxruntime)(model, inputs, options, duration)
     if not quiet:
         print(comparison)
     return comparison
 
 
-def measure(contest: Contest, duration: float) -> Comparison:
-    engine, count = contest.engine, len(contest.engine.inputs)
-    inputs, overrides = (
-        contest.inputs[:count],
-        dict(zip(contest.overridden, contest.inputs[count:], strict=True)),
+def measure(engine: Engine, feed: Mapping[str, Any], baseline: Baseline, duration: float) -> Comparison:
+    """`feed` has the engine's inputs in their order, and then any that override an initializer."""
+    count = len(engine.inputs)
+    # A module's own engine would also write to the inputs.
+    run = functools.partial(
+        Engine.__call__, engine, *[*feed.values()][:count], **dict([*feed.items()][count:])
     )
 
-    def run_engine() -> tuple[Any, ...]:
-        # Less what a module writes to its inputs.
-        return Engine.__call__(engine, *inputs, **overrides)[: len(engine.outputs)]
-
     def wait() -> None:
-        for device in {value.device for value in contest.inputs if _arrays.is_on_gpu(value)}:
+        for device in {value.device for value in feed.values() if _arrays.is_on_gpu(value)}:
             importlib.import_module("torch").cuda.synchronize(device)
 
-    engine_ms, baseline_ms = _measure.milliseconds_of_each([run_engine, contest.run_baseline], wait, duration)
-    errors = {
-        port.name: _measure.relative_error(actual, expected)
-        for port, actual, expected in zip(engine.outputs, run_engine(), contest.expected, strict=True)
-    }
-    types = [port.dtype for port in (*engine.inputs, *engine.outputs)]
-    tolerance = _measure.tolerance_of(engine.precision, *types)
-    return Comparison(engine, contest.baseline, engine_ms, baseline_ms, errors, tolerance)
+    engine_ms, baseline_ms = _measure.milliseconds_of_each([run, baseline.run], wait, duration)
+    errors = map(_measure.relative_error, run(), baseline.expected)
+    by_name = {port.name: error for port, error in zip(engine.outputs, errors, strict=True)}
+    return Comparison(engine, baseline.name, engine_ms, baseline_ms, by_name, _measure.tolerance_for(engine))
 
 
-def beside_pytorch(module: Any, inputs: Any, options: Options) -> Contest:
-    from ._torch import module as _torch_module
-    from ._torch import precision as _torch_precision
+def beside_pytorch(module: Any, inputs: Any, options: Options, duration: float) -> Comparison:
+    from ._torch.export import device_of
+    from ._torch.module import compile_module, evaluating, split_inputs
+    from ._torch.precision import without_tf32
 
-    engine = _torch_module.compile_module(module, inputs, None, verify=False, **options)
-    tensors = engine._arguments.tensors_of(*_torch_module.split_inputs(inputs))
+    engine = compile_module(module, inputs, None, options, verify=False)
+    tensors = engine._arguments.tensors_of(*split_inputs(inputs))
 
     # The module may write to its inputs, so it never sees the caller's.
     def call_on_copies() -> Work:
         bound = engine._arguments.bound([tensor.clone() for tensor in tensors])
-        unnamed, named = bound.args, bound.kwargs
-        return lambda: module(*unnamed, **named)
+        return functools.partial(module, *bound.args, **bound.kwargs)
 
-    with _torch_precision.without_tf32():
-        expected = [tensor.clone() for tensor in engine._results.tensors_of(call_on_copies()())]
-    baseline = f"PyTorch on {_torch_module.device_of(tensors)}"
-    placed = [tensor.to(engine.device) for tensor in tensors]
-    return Contest(engine, placed, baseline, call_on_copies(), expected)
+    with evaluating(module), importlib.import_module("torch").no_grad():
+        with without_tf32():
+            expected = [tensor.clone() for tensor in engine._results.tensors_of(call_on_copies()())]
+        baseline = Baseline(f"PyTorch on {device_of(tensors)}", call_on_copies(), expected)
+        feed = {
+            name: one.to(engine.device) for name, one in zip(engine._arguments.names, tensors, strict=True)
+        }
+        return measure(engine, feed, baseline, duration)
 
 
-def beside_onnxruntime(model: Any, inputs: Any, options: Options) -> Contest:
+def beside_onnxruntime(model: Any, inputs: Any, options: Options, duration: float) -> Comparison:
     try:
         import onnxruntime
     except ImportError as error:
@@ -145,7 +135,11 @@ def beside_onnxruntime(model: Any, inputs: Any, options: Options) -> Contest:
     engine = compile(model, **options)
     given = engine._in_graph_order(*by_position_and_name(inputs))
     ports = zip(engine.inputs + engine.overridable_inputs, given, strict=False)
-    feed = {port.name: as_array(value, port.dtype) for port, value in ports if value is not None}
+    feed = {
+        port.name: np.asarray(_arrays.on_host(value), port.dtype, order="C")
+        for port, value in ports
+        if value is not None
+    }
     gpu = None if engine.device == "cpu" else int(engine.device.partition(":")[2])
 
     def session_of(optimized: bool) -> Any:
@@ -162,33 +156,20 @@ def beside_onnxruntime(model: Any, inputs: Any, options: Options) -> Contest:
 
     expected = session_of(optimized=False).run(None, feed)
     session = session_of(optimized=True)
-    placed = on_gpu_if_possible(list(feed.values()), engine.device)
+    placed = on_gpu_if_possible(feed, engine.device)
     on_gpu = CUDA_PROVIDER in session.get_providers()
-    baseline = f"onnxruntime on {engine.device if on_gpu else 'cpu'}"
-    bound = on_gpu and any(map(_arrays.is_on_gpu, placed))
-    run_baseline = bound_to_gpu(session, feed, gpu) if bound else lambda: session.run(None, feed)
-    return Contest(engine, placed, baseline, run_baseline, expected, list(feed)[len(engine.inputs) :])
+    is_bound = on_gpu and any(map(_arrays.is_on_gpu, placed.values()))
+    run = bound_to_gpu(session, feed, gpu) if is_bound else lambda: session.run(None, feed)
+    baseline = Baseline(f"onnxruntime on {engine.device if on_gpu else 'cpu'}", run, expected)
+    return measure(engine, placed, baseline, duration)
 
 
-def as_array(value: Any, dtype: str) -> Any:
-    return np.asarray(_arrays.on_host(value), dtype, order="C")
-
-
-def path_or_bytes(model: Any) -> Any:
-    if isinstance(model, str | os.PathLike):
-        return os.fspath(model)
-    return model.SerializeToString() if hasattr(model, "SerializeToString") else bytes(model)
-
-
-def on_gpu_if_possible(arrays: list[Any], device: str) -> list[Any]:
-    """Only PyTorch can put them there. Without it, both sides are timed from the host to the host."""
-    if device == "cpu":
-        return arrays
-    try:
-        torch = importlib.import_module("torch")
-    except ImportError:
-        return arrays
-    return [torch.tensor(array, device=device) for array in arrays] if torch.cuda.is_available() else arrays
+def on_gpu_if_possible(feed: dict[str, Any], device: str) -> dict[str, Any]:
+    """Only PyTorch can put the arrays there. Without it, both sides are timed from the host to the host."""
+    with contextlib.suppress(ImportError):
+        if device != "cpu" and (torch := importlib.import_module("torch")).cuda.is_available():
+            return {name: torch.tensor(array, device=device) for name, array in feed.items()}
+    return feed
 
 
 def bound_to_gpu(session: Any, feed: Mapping[str, Any], gpu: int | None) -> Work:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import _arrays
+from ._engine import Engine
 
 Work = Callable[[], object]
 
@@ -47,6 +48,10 @@ def seconds_of_call(work: Work, wait: Work, calls: int) -> float:
 def tolerance_of(*precisions_and_types: object) -> float:
     names = [str(name).removeprefix("torch.") for name in precisions_and_types]
     return max(TOLERANCES.get(name, TOLERANCES["fp32"]) for name in names)
+
+
+def tolerance_for(engine: Engine) -> float:
+    return tolerance_of(engine.precision, *(port.dtype for port in (*engine.inputs, *engine.outputs)))
 
 
 def relative_error(actual: Any, expected: Any) -> float:

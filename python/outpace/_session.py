@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from . import _session_probes
-from ._compile import Model, Options, compile
+from ._arrays import is_instance
+from ._build import Model, Options
+from ._compile import compile
 from ._engine import Port, guess_among
 from ._errors import BadInputError, Error
 from ._session_options import CPU_PROVIDER, CUDA_PROVIDER, Provider, choose_provider, options_from
@@ -49,7 +51,7 @@ class InferenceSession:
         options = chosen | options
         self.engine = compile(path_or_bytes, **options)
         self._fixed_symbols: Mapping[str, int] = {}
-        if _session_probes.is_onnxruntimes(sess_options, "SessionOptions"):
+        if is_instance(sess_options, "onnxruntime", "SessionOptions"):
             self._apply_what_needs_the_model(path_or_bytes, sess_options, options)
         self._positions = {port.name: position for position, port in enumerate(self.engine.outputs)}
         self._ports = {port.name: port for port in self.engine.inputs + self.engine.overridable_inputs}
@@ -108,7 +110,7 @@ class InferenceSession:
                 raise Error("the run was stopped, because `terminate` is set in its options.")
 
         stop_if_terminated()
-        if _session_probes.is_onnxruntimes(run_options, "RunOptions"):
+        if is_instance(run_options, "onnxruntime", "RunOptions"):
             feed |= _session_probes.adapter_parameters(run_options, self.engine.overridable_inputs)
         return self.engine._run(self.engine._in_graph_order((), feed), self._stream, stop_if_terminated)
 

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _session_probes
-from ._compile import Options, is_available
+from ._arrays import is_instance
+from ._build import Options, is_available
 from ._errors import BadInputError, UnsupportedError
 
 CPU_PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -130,7 +131,7 @@ def stream_of(settings: Mapping[str, Any]) -> int | None:
 def options_from(session_options: Any) -> Options:
     """What can be told before the model has been read."""
     options: Options = {"threads": getattr(session_options, "intra_op_num_threads", 0)}
-    if not _session_probes.is_onnxruntimes(session_options, "SessionOptions"):
+    if not is_instance(session_options, "onnxruntime", "SessionOptions"):
         return options
     for key, reason in REFUSED_CONFIG.items():
         if is_on(config_entry(session_options, key)):

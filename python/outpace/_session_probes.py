@@ -27,10 +27,6 @@ QUIET_SETTINGS = {"optimized_model_filepath": "", "enable_profiling": False, "lo
 _changing_settings = threading.Lock()
 
 
-def is_onnxruntimes(options: object, class_name: str) -> bool:
-    return isinstance(options, getattr(sys.modules.get("onnxruntime"), class_name, ()))
-
-
 def refuse_external_initializers(options: Any) -> None:
     """onnxruntime gives these only to a model whose external tensors have the same names and shapes."""
     try:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._compile import ModelProto
+from ._build import ModelProto
 from ._engine import by_position_and_name
 from ._errors import BadInputError, InvalidModelError, UnsupportedError
 

@@ -8,7 +8,8 @@ import onnx
 import onnx.backend.base
 from onnx import helper
 
-from ._compile import compile, is_available
+from ._build import is_available
+from ._compile import compile
 from ._engine import Engine
 from ._errors import BadInputError
 

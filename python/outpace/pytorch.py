@@ -13,7 +13,7 @@ from typing import Any, cast
 import torch
 
 from . import _core
-from ._compile import Options
+from ._build import Options
 from ._errors import BadInputError
 from ._torch.blame import reason_of
 from ._torch.effects import NEEDS_GRADIENT, effects_of, is_plain

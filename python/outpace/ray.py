@@ -8,7 +8,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from . import _rows
-from ._compile import Model, Options, compile
+from ._build import Model, Options
+from ._compile import compile
 from ._engine import Engine
 from ._errors import BadInputError, Error
 

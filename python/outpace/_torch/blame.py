@@ -8,7 +8,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from .effects import Effects, Node, is_item, tensors_in
-from .export import build, export
+from .export import device_of, engine_of, export
 
 
 class Probe(torch.nn.Module):
@@ -76,8 +76,7 @@ class Blame:
         try:
             probe = Probe(nodes, self._effects)
             examples = probe.examples()
-            device = next((one.device for one in examples if one.is_cuda), "cpu")
-            build(export(probe, examples).model, device=device, tune=False)
+            engine_of(export(probe, examples).model, {"device": device_of(examples), "tune": False})
         except Exception as error:  # the exporter's are of any type
             return reason_of(error)
         return None

@@ -8,12 +8,12 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import torch
 from torch.export.graph_signature import OutputKind
 
-from .._compile import Options, compile
+from .._build import Options, build
 from .._engine import Engine
 from .._errors import Error, UnsupportedError
 from .precision import legible_tf32
@@ -124,12 +124,16 @@ def lower(program: Any) -> Any:
     return lowered
 
 
-def build(model: Any, **options: Unpack[Options]) -> Engine:
+def engine_of(model: Any, options: Options) -> Engine:
     """Goes through a file with external data, since one ONNX message cannot exceed 2 GB."""
     with tempfile.TemporaryDirectory(prefix="outpace-") as folder:
         path = Path(folder, "model.onnx")
         ir.save(model, path, external_data="model.onnx.data")
-        return compile(path, **options)
+        return build(path, options)
+
+
+def device_of(tensors: Sequence[Any]) -> Any:
+    return next((tensor.device for tensor in tensors if tensor.is_cuda), torch.device("cpu"))
 
 
 def root_cause(error: BaseException) -> str:

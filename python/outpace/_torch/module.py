@@ -5,18 +5,18 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Unpack
+from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
-from .._compile import DynamicAxes, Options
+from .._build import DynamicAxes, Options
 from .._engine import Engine, Inputs, Path, by_position_and_name
 from .._errors import BadInputError, UnsupportedError
 from . import writes
 from .agreement import require_agreement
 from .draws import global_generators, require_no_frozen_draws, without_entropy
-from .export import EXPORTER_LOCK, build, export
+from .export import EXPORTER_LOCK, device_of, engine_of, export
 from .snapshot import Snapshot
 from .state import is_iterator, refuse_state, require_stateless
 
@@ -197,11 +197,7 @@ class WritingEngine(ModuleEngine):
 
 
 def compile_module(
-    module: Any,
-    examples: Any,
-    dynamic_axes: DynamicAxes | None,
-    verify: bool = True,
-    **options: Unpack[Options],
+    module: Any, examples: Any, dynamic_axes: DynamicAxes | None, options: Options, verify: bool = True
 ) -> ModuleEngine:
     """`verify` is false for a caller that compares the engine with the module itself."""
     if examples is None:
@@ -227,17 +223,13 @@ def compile_module(
         options["device"] = device_of(tensors)
     samples = [arguments.tensors_of(*split_inputs(sample)) for sample in options.get("samples", ())]
     options["samples"] = samples or [tensors]
-    engine = build(model, **options)
+    engine = engine_of(model, options)
     if verify and options.get("check", True) and not options.get("initializers"):
         with EXPORTER_LOCK, evaluating(module), unfused_transformers():
             require_agreement(engine, flat, tensors)
     if written:
         return WritingEngine(engine, arguments, results, written)
     return ModuleEngine(engine, arguments, results)
-
-
-def device_of(tensors: Sequence[Any]) -> str:
-    return next((str(tensor.device) for tensor in tensors if tensor.is_cuda), "cpu")
 
 
 def axes_of_each(tensors: Mapping[str, Any], dynamic_axes: DynamicAxes) -> list[dict[int, str]]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .. import _measure
-from .._compile import Options
+from .._build import Options
 from .._errors import DeviceError
 from . import report
 from .blame import Blame, reason_of

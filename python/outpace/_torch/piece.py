@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 
-from .._compile import Options
-from .._engine import Engine
+from .._build import Options
 from .effects import Effects, Node
-from .export import build, export
+from .export import device_of, engine_of, export
 from .precision import as_exact_as_pytorch
 from .weights import Watch
 
@@ -101,16 +100,13 @@ class Converted:
         self._output_orders = [inverse(order) for order in orders]
         tensors = permuted(inputs, self._input_orders)
         model = export(Exported(piece, self._input_orders, orders), tensors).model
-        device = next(
-            (tensor.device for tensor in (*outputs, *inputs) if tensor.is_cuda), torch.device("cpu")
-        )
+        device = device_of([*outputs, *inputs])
         # NumPy leaves a tensor that it read unfit for resizing.
         sample = [tensor.clone() for tensor in tensors]
         chosen: Options = {"device": device, "threads": torch.get_num_threads(), "samples": [sample]}
         if "precision" not in options:
             chosen |= as_exact_as_pytorch(model.graph, device)
-        chosen |= options
-        self.engine: Engine = build(model, **chosen)
+        self.engine = engine_of(model, chosen | options)
 
     def __call__(self, *inputs: Any) -> list[Any]:
         return permuted(self.engine(*permuted(inputs, self._input_orders)), self._output_orders)

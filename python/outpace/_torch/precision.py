@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._compile import Options
+from .._build import Options
 
 AMPERE = 8
 HALF_TYPES = ("FLOAT16", "BFLOAT16")
