@@ -16,6 +16,7 @@ from ._engine import Engine, by_position_and_name
 from ._errors import BadInputError
 from ._measure import Work
 from ._session_options import CPU_PROVIDER, CUDA_PROVIDER
+from ._settings import overridden
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,7 +101,7 @@ def measure(engine: Engine, feed: Mapping[str, Any], baseline: Baseline, duratio
 
 def beside_pytorch(module: Any, inputs: Any, options: Options, duration: float) -> Comparison:
     from ._torch.export import device_of
-    from ._torch.module import compile_module, evaluating, split_inputs
+    from ._torch.module import compile_module, split_inputs
     from ._torch.precision import without_tf32
 
     engine = compile_module(module, inputs, None, options, verify=False)
@@ -111,7 +112,7 @@ def beside_pytorch(module: Any, inputs: Any, options: Options, duration: float) 
         bound = engine._arguments.bound([tensor.clone() for tensor in tensors])
         return functools.partial(module, *bound.args, **bound.kwargs)
 
-    with evaluating(module), importlib.import_module("torch").no_grad():
+    with overridden(module.modules(), training=False), importlib.import_module("torch").no_grad():
         with without_tf32():
             expected = [tensor.clone() for tensor in engine._results.tensors_of(call_on_copies()())]
         baseline = Baseline(f"PyTorch on {device_of(tensors)}", call_on_copies(), expected)

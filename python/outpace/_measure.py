@@ -54,7 +54,7 @@ def tolerance_for(engine: Engine) -> float:
     return tolerance_of(engine.precision, *(port.dtype for port in (*engine.inputs, *engine.outputs)))
 
 
-def relative_error(actual: Any, expected: Any) -> float:
+def relative_error(actual: Any, expected: Any, least_norm: float = 0) -> float:
     """The relative L2 error. It is infinite if shapes, integers or the places of NaN and infinity differ."""
     actual, expected = np.asarray(_arrays.on_host(actual)), np.asarray(_arrays.on_host(expected))
     if actual.shape != expected.shape:
@@ -66,5 +66,5 @@ def relative_error(actual: Any, expected: Any) -> float:
     if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
         return math.inf
     distance = float(np.linalg.norm(actual[finite] - expected[finite]))
-    error = distance / (float(np.linalg.norm(expected[finite])) or 1.0)
+    error = distance / (max(float(np.linalg.norm(expected[finite])), least_norm) or 1.0)
     return math.inf if math.isnan(error) else error

@@ -17,6 +17,7 @@ import numpy as np
 from . import _arrays, _core
 from ._engine import Port
 from ._errors import UnsupportedError
+from ._settings import overridden
 
 PLACEHOLDER_SHAPE = [0] * 7
 PLACEHOLDER = {"outpace.probe": "float32"}
@@ -70,20 +71,11 @@ def probe_with_inputs(ports: tuple[Port, ...]) -> Any:
 
 
 def open_probe(model: bytes, options: Any) -> Any:
-    with _changing_settings:
-        usual = {name: getattr(options, name) for name in QUIET_SETTINGS}
+    with _changing_settings, overridden([options], **QUIET_SETTINGS):
         try:
-            assign(options, QUIET_SETTINGS)
             return sys.modules["onnxruntime"].InferenceSession(model, options, [], enable_fallback=0)
         except Exception as error:
             raise UnsupportedError(f"Outpace cannot honour these session options: {error}") from error
-        finally:
-            assign(options, usual)
-
-
-def assign(options: Any, settings: Mapping[str, object]) -> None:
-    for name, value in settings.items():
-        setattr(options, name, value)
 
 
 def replaced_in(probe: Any, run_options: Any) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from ._torch.blame import reason_of
 from ._torch.effects import NEEDS_GRADIENT, effects_of, is_plain
 from ._torch.export import EXPORTER_LOCK
 from ._torch.partition import Partition, name_of
-from ._torch.piece import Watched
+from ._torch.piece import Converted
 from ._torch.precision import tf32_allowed
 from ._torch.report import Graph, Piece, Report
 from ._torch.weights import Layouts
@@ -72,7 +72,7 @@ class _Variant:
 
     report: Graph
     function: Callable[..., Any] | None = None
-    engines: Sequence[Watched] = ()
+    engines: Sequence[Converted] = ()
     build_seconds: float = 0.0
     builds: int = 1
     patience: float = float("inf")  # the seconds still to spend in PyTorch before it is built again
@@ -187,7 +187,7 @@ class _CompiledGraph:
         outputs = partition.run(*inputs)
         variant = _Variant(Graph(shapes, tuple(partition.report)))
         if partition.converted:
-            variant.engines = [watched for _, watched in partition.converted]
+            variant.engines = [converted for _, converted in partition.converted]
             variant.function = partition.rewritten()
         return variant, outputs
 

@@ -152,6 +152,7 @@ def test_no_argument_of_an_op_is_ignored(torch, device):
         "every draw": lambda x, _: x.exp().multinomial(4).sort().values,
         "floor": lambda _, i: (i - 2**40).div(7, rounding_mode="floor"),
         "hamming": lambda x, _: x * torch.hamming_window(4, device=x.device),
+        "integers": lambda _, i: (i.log1p(), i.expm1(), torch.special.expm1(i)),
         "logcumsumexp": lambda x, i: (x + 200 * i).logcumsumexp(1),
         "mean": lambda x, i: x[0].scatter_reduce(0, i, x[1], "mean"),
         "mean of updates": lambda x, i: x[0].scatter_reduce(0, i, x[1], "mean", include_self=False),
@@ -162,6 +163,12 @@ def test_no_argument_of_an_op_is_ignored(torch, device):
     }
     x = torch.randn(4, 4, generator=torch.Generator().manual_seed(0))
     assert_same_results(torch, device, functions, x, torch.tensor([0, 1, 1, 3]))
+
+
+def test_logcumsumexp_takes_a_dynamic_axis(torch, device):
+    x = torch.randn(9, device=device)
+    engine = compile_function(torch, lambda x: x.logcumsumexp(0), x[:4], dynamic_axes={"x": [0]})
+    torch.testing.assert_close(engine(x), (x.logcumsumexp(0),))
 
 
 def test_what_would_differ_is_refused(torch):

@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._engine import Engine
 from .._errors import BadInputError, UnsupportedError
-from .._measure import tolerance_of
+from .._measure import relative_error, tolerance_for
 from .effects import arguments_of, draws, tensors_in
 from .precision import without_tf32
 from .snapshot import restored
@@ -79,17 +79,20 @@ def require_agreement(engine: Engine, module: Any, tensors: Sequence[Any]) -> No
         return
     if witness.is_open:
         return
-    tolerance = tolerance_of(engine.precision, *(port.dtype for port in (*engine.inputs, *engine.outputs)))
-    errors = [*map(distance, actual, expected)]
-    beyond = [place for place, error in enumerate(errors) if error > tolerance]
-    if not beyond:
-        return
+    tolerance = tolerance_for(engine)
+    errors = {
+        place: error for place, error in enumerate(map(distance, actual, expected)) if error > tolerance
+    }
     try:
-        beyond = unexplained({place: errors[place] for place in beyond}, expected, tolerance, module, tensors)
+        wrong = errors and unexplained(errors, expected, tolerance, module, tensors)
     except Exception:  # the module may check its values
         return
-    for place in beyond:
-        refuse(engine.outputs[place].name, errors[place])
+    for place in wrong:
+        raise UnsupportedError(
+            f"on the examples, '{engine.outputs[place].name}' differs from the module's by a relative error "
+            f"of {errors[place]:.1e}. The module does something else while it is exported, or keeps state, "
+            "or one of its ops is translated wrongly. `check=False` compiles it all the same."
+        )
 
 
 def unexplained(
@@ -113,14 +116,6 @@ def noisy_results(module: Any, tensors: Sequence[Any], level: float, seed: int) 
         return results_of(module, tensors)
 
 
-def refuse(output: str, error: float) -> NoReturn:
-    raise UnsupportedError(
-        f"on the examples, '{output}' differs from the module's by a relative error of "
-        f"{error:.1e}. The module does something else while it is exported, or keeps state, or "
-        "one of its ops is translated wrongly. `check=False` compiles it all the same."
-    )
-
-
 def distance(actual: Any, expected: Any) -> float:
     """The relative L2 error where the module's result is finite. For integers, whether any differs."""
     actual, expected = torch.as_tensor(actual).cpu(), expected.cpu()
@@ -129,7 +124,5 @@ def distance(actual: Any, expected: Any) -> float:
     if not expected.is_floating_point():
         return float(not torch.equal(actual.long(), expected.long()))
     finite = expected.double().isfinite()
-    actual, expected = actual.double()[finite], expected.double()[finite]
-    scale = max(float(expected.norm()), SMALLEST_SCALE * math.sqrt(expected.numel() or 1))
-    error = float((actual - expected).norm()) / scale
-    return math.inf if math.isnan(error) else error
+    least_norm = SMALLEST_SCALE * math.sqrt(finite.sum() or 1)
+    return relative_error(actual.double()[finite], expected.double()[finite], least_norm)

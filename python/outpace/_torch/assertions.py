@@ -7,12 +7,15 @@ from typing import Any
 
 import sympy
 import torch
-from onnxscript import ir, opset18
+from onnxscript import evaluator, ir
+from onnxscript import opset18 as op
+from torch.onnx._internal.exporter._building import OpRecorder
 from torch.utils._sympy.printers import PythonPrinter
 
 from .._errors import UnsupportedError
 from .branches import Condition, Expression, expression_of
 from .guards import Guards, nodes_of
+from .numbers import DOUBLE, INT64, in_type, real_quotient, real_remainder
 
 DOMAIN = "ai.outpace"
 aten = torch.ops.aten
@@ -20,33 +23,25 @@ ASSERTIONS = (aten._assert_async.default, aten._assert_async.msg, aten._assert_s
 SETTLED = (aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default)
 
 # By the names of SymPy's and PyTorch's functions. Those with more than two operands are applied in turn.
-OPERATORS = {
-    "Abs": "Abs",
-    "Add": "Add",
-    "And": "And",
-    "CeilToInt": "Ceil",
-    "Equality": "Equal",
-    "FloatPow": "Pow",
-    "FloatTrueDiv": "Div",
-    "FloorToInt": "Floor",
-    "GreaterThan": "GreaterOrEqual",
-    "Identity": "Identity",
-    "IntTrueDiv": "Div",
-    "LessThan": "LessOrEqual",
-    "Max": "Max",
-    "Min": "Min",
-    "Mul": "Mul",
-    "Not": "Not",
-    "OpaqueUnaryFn_sqrt": "Sqrt",
-    "Or": "Or",
-    "Pow": "Pow",
-    "PowByNatural": "Pow",
-    "RoundToInt": "Round",
-    "StrictGreaterThan": "Greater",
-    "StrictLessThan": "Less",
-    "ToFloat": "Identity",
-    "ceiling": "Ceil",
-    "floor": "Floor",
+SAME_NAMES = ("Abs", "Add", "And", "Identity", "Max", "Min", "Mul", "Not", "Or", "Pow")
+FUNCTIONS = {
+    **{name: getattr(op, name) for name in SAME_NAMES},
+    **dict.fromkeys(["CeilToInt", "ceiling"], op.Ceil),
+    **dict.fromkeys(["CleanDiv", "FloorDiv"], real_quotient),
+    **dict.fromkeys(["FloatPow", "PowByNatural"], op.Pow),
+    **dict.fromkeys(["FloatTrueDiv", "IntTrueDiv"], op.Div),
+    **dict.fromkeys(["FloorToInt", "floor"], op.Floor),
+    **dict.fromkeys(["Mod", "PythonMod"], real_remainder),
+    **dict.fromkeys(["TruncToFloat", "TruncToInt"], lambda real: op.Cast(op.Cast(real, to=INT64), to=DOUBLE)),
+    "Equality": op.Equal,
+    "GreaterThan": op.GreaterOrEqual,
+    "LessThan": op.LessOrEqual,
+    "OpaqueUnaryFn_sqrt": op.Sqrt,
+    "RoundToInt": op.Round,
+    "StrictGreaterThan": op.Greater,
+    "StrictLessThan": op.Less,
+    "ToFloat": op.Identity,
+    "Unequality": lambda left, right: op.Not(op.Equal(left, right)),
 }
 
 
@@ -76,95 +71,62 @@ def depends_on_data(node: Any) -> bool:
     return not torch.is_tensor(value) and any(map(depends_on_data, node.all_input_nodes))
 
 
-class GuardWriter:
-    """Computes conditions from the inputs' extents, in float64, which holds them exactly."""
-
-    def __init__(self, graph: Any, guards: Guards, names: Sequence[str]) -> None:
-        self._inputs = list(graph.inputs)
-        self._axes = guards.axes
-        self._names = names
-        self._values: dict[Expression, Any] = {}
-        self.nodes: list[Any] = []
-
-    def add(self, condition: Condition) -> None:
-        symbols = [symbol for symbol in self._axes if symbol in condition.holds.free_symbols]
-        parts = [f"{' and ' if number else ''}{self._axis(one)} is " for number, one in enumerate(symbols)]
-        parts.append(
-            f", but the module was compiled for {self.text_of(condition)}. "
-            "Compile it with an example of this shape"
-        )
-        operands = [self._value(one) for one in (sympy.Or(condition.holds, condition.unless), *symbols)]
-        self._added(own_node("Assert", operands, message=parts))
-
-    def text_of(self, condition: Condition) -> str:
-        spelled = {
-            symbol: sympy.Symbol(f"{self._names[place]}.shape[{axis}]", integer=True)
-            for symbol, (place, axis) in self._axes.items()
-        }
-        text = PythonPrinter().doprint(condition.holds.xreplace(spelled))
-        return f"{text} ({condition.source})" if condition.source else str(text)
-
-    def _axis(self, symbol: Expression) -> str:
-        place, axis = self._axes[symbol]
-        return f"axis {axis} of input '{self._names[place]}'"
-
-    def _value(self, expression: Expression) -> Any:
-        if expression not in self._values:
-            self._values[expression] = self._computed(expression)
-        return self._values[expression]
-
-    def _computed(self, expression: Expression) -> Any:
-        if expression in self._axes:
-            place, axis = self._axes[expression]
-            extent = self._op("Shape", self._inputs[place], start=axis, end=axis + 1)
-            return self._op("Cast", extent, to=ir.DataType.DOUBLE)
-        if expression.is_Number:
-            return self._op("Constant", value=ir.tensor(float(expression), dtype=ir.DataType.DOUBLE))
-        operands = [self._value(one) for one in expression.args]
-        match kind := type(expression).__name__:
-            case "Unequality":
-                return self._op("Not", self._op("Equal", *operands))
-            case "FloorDiv" | "CleanDiv":
-                return self._op("Floor", self._op("Div", *operands))
-            case "Mod" | "PythonMod":
-                quotient = self._op("Floor", self._op("Div", *operands))
-                return self._op("Sub", operands[0], self._op("Mul", quotient, operands[1]))
-            case "TruncToInt" | "TruncToFloat":
-                whole = self._op("Cast", *operands, to=ir.DataType.INT64)
-                return self._op("Cast", whole, to=ir.DataType.DOUBLE)
-        if kind not in OPERATORS:
-            raise UnsupportedError(
-                f"the module relies on {expression} of its dynamic extents, which an engine cannot check. "
-                "Make that axis static."
-            )
-        if len(operands) == 1:
-            return self._op(OPERATORS[kind], *operands)
-        return functools.reduce(functools.partial(self._op, OPERATORS[kind]), operands)
-
-    def _op(self, op_type: str, *inputs: Any, **attributes: Any) -> Any:
-        return self._added(ir.node(op_type, inputs, attributes))
-
-    def _added(self, node: Any) -> Any:
-        node.name = node.outputs[0].name = f"guard:{len(self.nodes)}"
-        self.nodes.append(node)
-        return node.outputs[0]
-
-
 def add_guards(graph: Any, guards: Guards, names: Sequence[str]) -> None:
     """They come first, so that a shape is refused by them and not by an operator that it does not fit."""
-    writer = GuardWriter(graph, guards, names)
-    for condition in guards.conditions:
-        writer.add(condition)
-        if not condition.holds.xreplace(guards.examples):
-            raise UnsupportedError(
-                f"the module can be exported only for {writer.text_of(condition)}. "
-                "Give an example of such a shape, or make that axis static."
-            )
-    graph.opset_imports.setdefault("", opset18.version)  # if the guards are its only such nodes
+    values: dict[Expression, Any] = {}
+    with evaluator.default_as(recorder := OpRecorder(op, {})):
+        for symbol, (place, axis) in guards.axes.items():
+            values[symbol] = op.Cast(op.Shape(graph.inputs[place], start=axis, end=axis + 1), to=DOUBLE)
+        for condition in guards.conditions:
+            symbols = [symbol for symbol in guards.axes if symbol in condition.holds.free_symbols]
+            operands = [
+                computed(one, values) for one in (sympy.Or(condition.holds, condition.unless), *symbols)
+            ]
+            message = complaint_of(condition, symbols, guards, names)
+            recorder.nodes.append(own_node("Assert", operands, message=message))
+    for number, node in enumerate(recorder.nodes):
+        node.name = node.outputs[0].name = f"guard:{number}"
+    graph.opset_imports.setdefault("", op.version)  # if the guards are its only such nodes
     if len(graph):
-        graph.insert_before(graph[0], writer.nodes)
+        graph.insert_before(graph[0], recorder.nodes)
     else:
-        graph.extend(writer.nodes)
+        graph.extend(recorder.nodes)
+
+
+def computed(expression: Expression, values: dict[Expression, Any]) -> Any:
+    """In float64, which holds extents exactly. `values` has the extents, and gains each result."""
+    if expression in values:
+        return values[expression]
+    if expression.is_Number:
+        return in_type(float(expression), DOUBLE)
+    if (function := FUNCTIONS.get(type(expression).__name__)) is None:
+        raise UnsupportedError(
+            f"the module relies on {expression} of its dynamic extents, which an engine cannot check. "
+            "Make that axis static."
+        )
+    operands = [computed(one, values) for one in expression.args]
+    values[expression] = function(*operands) if len(operands) == 1 else functools.reduce(function, operands)
+    return values[expression]
+
+
+def complaint_of(
+    condition: Condition, symbols: Sequence[Expression], guards: Guards, names: Sequence[str]
+) -> list[str]:
+    """An `Assert`'s message, in parts that the extents go between. Raises if the examples fail it."""
+    axes = {symbol: (names[place], axis) for symbol, (place, axis) in guards.axes.items()}
+    spelled = {
+        symbol: sympy.Symbol(f"{name}.shape[{axis}]", integer=True) for symbol, (name, axis) in axes.items()
+    }
+    text = PythonPrinter().doprint(condition.holds.xreplace(spelled))
+    text += f" ({condition.source})" if condition.source else ""
+    if not condition.holds.xreplace(guards.examples):
+        raise UnsupportedError(
+            f"the module can be exported only for {text}. "
+            "Give an example of such a shape, or make that axis static."
+        )
+    parts = [f"axis {axis} of input '{name}' is " for name, axis in (axes[symbol] for symbol in symbols)]
+    ending = f", but the module was compiled for {text}. Compile it with an example of this shape"
+    return [*parts[:1], *(f" and {part}" for part in parts[1:]), ending]
 
 
 def make_assertions_needed(model: Any) -> None:

@@ -1,7 +1,7 @@
 """Finds the nodes for which a piece could not be converted."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,31 +9,7 @@ from torch.utils import _pytree as pytree
 
 from .effects import Effects, Node, is_item, tensors_in
 from .export import device_of, engine_of, export
-
-
-class Probe(torch.nn.Module):
-    """Runs nodes apart from each other, each on tensors of its own."""
-
-    def __init__(self, nodes: Sequence[Node], effects: Mapping[Node, Effects]) -> None:
-        super().__init__()
-        self.training = False
-        calls = [
-            torch.fx.node.map_arg((node.args, node.kwargs), lambda one: effects[one].value) for node in nodes
-        ]
-        self.examples: Callable[[], list[Any]] = lambda: [
-            torch.empty_strided(fake.shape, fake.stride(), dtype=fake.dtype, device=fake.device)
-            for fake in tensors_in(calls)
-        ]
-        self.steps: Callable[[], Any] = lambda: zip(nodes, calls, strict=True)
-
-    def forward(self, *tensors: Any) -> list[Any]:
-        unused = iter(tensors)
-        results = []
-        for node, call in self.steps():
-            unnamed, named = pytree.tree_map_only(torch.Tensor, lambda _: next(unused).clone(), call)
-            function = getattr(torch.Tensor, node.target) if node.op == "call_method" else node.target
-            results += tensors_in(function(*unnamed, **named)) or tensors_in(unnamed)
-        return results
+from .piece import FunctionModule
 
 
 class Blame:
@@ -73,10 +49,27 @@ class Blame:
         return repr(node.target) + re.sub(r"\b\d+\b", "", repr(arguments))
 
     def _refusal(self, nodes: Sequence[Node]) -> str | None:
+        """Why Outpace cannot take these nodes, each run on tensors of its own, or None if it can."""
+        calls = [
+            torch.fx.node.map_arg((one.args, one.kwargs), lambda one: self._effects[one].value)
+            for one in nodes
+        ]
+
+        def run_apart(_: object, tensors: Sequence[Any]) -> list[Any]:
+            unused, results = iter(tensors), []
+            for node, call in zip(nodes, calls, strict=True):
+                unnamed, named = pytree.tree_map_only(torch.Tensor, lambda _: next(unused).clone(), call)
+                function = getattr(torch.Tensor, node.target) if node.op == "call_method" else node.target
+                results += tensors_in(function(*unnamed, **named)) or tensors_in(unnamed)
+            return results
+
         try:
-            probe = Probe(nodes, self._effects)
-            examples = probe.examples()
-            engine_of(export(probe, examples).model, {"device": device_of(examples), "tune": False})
+            examples = [
+                torch.empty_strided(fake.shape, fake.stride(), dtype=fake.dtype, device=fake.device)
+                for fake in tensors_in(calls)
+            ]
+            model = export(FunctionModule(run_apart, {}), examples).model
+            engine_of(model, {"device": device_of(examples), "tune": False})
         except Exception as error:  # the exporter's are of any type
             return reason_of(error)
         return None

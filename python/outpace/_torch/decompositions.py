@@ -21,6 +21,7 @@ DECOMPOSITIONS: dict[Any, Decomposition] = {
     op: torch._decomp.decomposition_table[op]
     for op in (aten.logaddexp.default, aten.logaddexp2.default, aten.logit.default, aten.xlogy.Tensor)
 }
+DECOMPOSITIONS[aten.special_expm1.default] = aten.expm1.default  # the exporter does not promote its integers
 
 
 def decomposes(*ops: Any) -> Callable[[Decomposition], Decomposition]:
@@ -51,36 +52,9 @@ def as_tensors(operands: Sequence[Any], dtype: Any) -> list[Any]:
     ]
 
 
-def is_tiny(x: Any) -> Any:
-    """Whether four terms of a power series are exact to its type."""
-    return x.abs() < torch.finfo(x.dtype).eps ** 0.2
-
-
-@decomposes(aten.log1p.default)
-@in_floats
-def log1p(x: Any) -> Any:
-    return torch.where(is_tiny(x), x * (1 - x * (1 / 2 - x * (1 / 3 - x / 4))), (1 + x).log())
-
-
-@decomposes(aten.expm1.default, aten.special_expm1.default)
-@in_floats
-def expm1(x: Any) -> Any:
-    return torch.where(is_tiny(x), x * (1 + x * (1 / 2 + x * (1 / 6 + x / 24))), x.exp() - 1)
-
-
 @decomposes(aten.log_sigmoid.default)
 def log_sigmoid(x: Any) -> Any:
     return -torch.nn.functional.softplus(-x)
-
-
-@decomposes(aten.logcumsumexp.default)
-def logcumsumexp(x: Any, dim: int) -> Any:
-    """Each round doubles the span. Subtracting the largest of all would lose the sums that come before it."""
-    span, length = 1, x.shape[dim] if x.dim() else 1
-    while span < length:
-        later = torch.logaddexp(x.narrow(dim, span, length - span), x.narrow(dim, 0, length - span))
-        x, span = torch.cat([x.narrow(dim, 0, span), later], dim), 2 * span
-    return x.clone()
 
 
 @decomposes(aten.sign.default)

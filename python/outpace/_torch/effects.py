@@ -47,7 +47,7 @@ def tensors_in(nest: Any) -> list[Any]:
 
 
 def storages_in(nest: Any) -> set[Storage]:
-    return {tensor.untyped_storage()._cdata for tensor in tensors_in(nest) if tensor.layout == torch.strided}
+    return {tensor.untyped_storage()._cdata for tensor in tensors_in(nest) if torch._C._has_storage(tensor)}
 
 
 def is_plain(tensor: Any) -> bool:

@@ -16,7 +16,7 @@ from torch.export.graph_signature import OutputKind
 from .._build import Options, build
 from .._engine import Engine
 from .._errors import Error, UnsupportedError
-from .precision import legible_tf32
+from .precision import consistent_tf32
 from .snapshot import restored
 from .state import refuse_state
 
@@ -49,7 +49,7 @@ def export(
     module: Any, tensors: Sequence[Any], axes: Sequence[Mapping[int, str]] = (), names: Sequence[str] = ()
 ) -> Export:
     """The ONNX model of `module(*tensors)`. `axes` names the dynamic axes of the tensors called `names`."""
-    with EXPORTER_LOCK, quiet_exporter(), legible_tf32(), torch.inference_mode(False), torch.no_grad():
+    with EXPORTER_LOCK, quiet_exporter(), consistent_tf32(), torch.inference_mode(False), torch.no_grad():
         # The exporter would count on it that two examples share their memory.
         distinct = tuple(tensor.detach().clone() for tensor in tensors)
         try:

@@ -12,6 +12,7 @@ from torch.utils._sympy.numbers import int_oo
 from .branches import Branches, Condition, Expression, Extents, asks_for_smallness, expression_of
 from .copies import conditions_of_copies
 from .snapshot import restored
+from .state import are_close, results_of
 
 Capture = Callable[[], Any]  # gives an `ExportedProgram`
 Axes = dict[Expression, tuple[int, int]]  # the input and the axis that each symbol stands for
@@ -115,11 +116,9 @@ class Guards:
         try:
             traced = self._captured.module(check_guards=False)
             with restored(module):
-                ours, theirs = (function(*map(torch.clone, cut)) for function in (traced, module))
-            torch.testing.assert_close(ours, theirs, equal_nan=True)
+                return are_close(results_of(traced, cut), results_of(module, cut))
         except Exception:  # of the module's own code too
             return False
-        return True
 
 
 def nodes_of(program: Any) -> list[Any]:

@@ -13,9 +13,11 @@ from torch.utils import _pytree as pytree
 from .._build import DynamicAxes, Options
 from .._engine import Engine, Inputs, Path, by_position_and_name
 from .._errors import BadInputError, UnsupportedError
+from .._settings import overridden
 from . import writes
 from .agreement import require_agreement
 from .draws import global_generators, require_no_frozen_draws, without_entropy
+from .effects import storages_in
 from .export import EXPORTER_LOCK, device_of, engine_of, export
 from .snapshot import Snapshot
 from .state import is_iterator, refuse_state, require_stateless
@@ -116,8 +118,8 @@ class FlatModule(torch.nn.Module):
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         bound = self.arguments.bound(tensors)
         arguments, attributes = Snapshot(bound.arguments), Snapshot(self.module)
-        storages, generators = storages_of(attributes.tensors), global_generators()
-        layouts = list(map(layout_of, tensors))
+        storages = {name: storages_in(tensor) for name, tensor in attributes.tensors.items()}
+        layouts, generators = list(map(layout_of, tensors)), global_generators()
         with without_entropy():
             result = self.module(*bound.args, **bound.kwargs)
         if changed := [name.partition(".")[0] for name in arguments.changes()]:
@@ -131,8 +133,9 @@ class FlatModule(torch.nn.Module):
                     f"the module changes the shape or the storage of input '{name}', which an engine "
                     "cannot do. Wrap it in a module that gives it a clone."
                 )
+        # The exporter misses an assignment to `.data`.
         if replaced := [
-            name for name, one in storages_of(attributes.tensors).items() if one != storages[name]
+            name for name, one in attributes.tensors.items() if storages_in(one) != storages[name]
         ]:
             refuse_state(replaced)
         structure = Structure(result, "output")
@@ -141,15 +144,10 @@ class FlatModule(torch.nn.Module):
         return tuple(structure.tensors_of(result))
 
 
-def storages_of(tensors: Mapping[str, Any]) -> dict[str, int]:
-    """The exporter misses an assignment to `.data`, which changes these."""
-    return {name: one.untyped_storage()._cdata for name, one in tensors.items() if torch._C._has_storage(one)}
-
-
 def layout_of(tensor: Any) -> object:
     """Dynamic numbers go by their formulas, because comparing them would be a branch."""
     numbers = [one if isinstance(one, int) else one.node._expr for one in (*tensor.shape, *tensor.stride())]
-    return numbers, tensor.untyped_storage()._cdata
+    return numbers, storages_in(tensor)
 
 
 class ModuleEngine(Engine):
@@ -207,7 +205,7 @@ def compile_module(
     tensors = arguments.tensors_of(*split_inputs(examples))
     axes = axes_of_each(dict(zip(arguments.names, tensors, strict=True)), dynamic_axes or {})
     calls: list[Observed] = []
-    with EXPORTER_LOCK, evaluating(module), unfused_transformers():
+    with as_exported(module):
         flat = FlatModule(module, arguments, lambda seen: calls.append(seen))
         model, written = export(flat, tensors, axes, arguments.names)
         if calls[0].draws_in_python:
@@ -225,7 +223,7 @@ def compile_module(
     options["samples"] = samples or [tensors]
     engine = engine_of(model, options)
     if verify and options.get("check", True) and not options.get("initializers"):
-        with EXPORTER_LOCK, evaluating(module), unfused_transformers():
+        with as_exported(module):
             require_agreement(engine, flat, tensors)
     if written:
         return WritingEngine(engine, arguments, results, written)
@@ -249,26 +247,12 @@ def axes_of_each(tensors: Mapping[str, Any], dynamic_axes: DynamicAxes) -> list[
 
 
 @contextmanager
-def evaluating(module: Any) -> Iterator[None]:
-    modes = [(part, part.training) for part in module.modules()]
-    try:
-        for part, _ in modes:
-            part.training = False
+def as_exported(module: Any) -> Iterator[None]:
+    """In `eval()`, and without the single op for an encoder's layer, which the exporter cannot translate."""
+    with EXPORTER_LOCK, overridden(module.modules(), training=False) as undo:
+        undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
         yield
-    finally:
-        for part, training in modes:
-            part.training = training
-
-
-@contextmanager
-def unfused_transformers() -> Iterator[None]:
-    """The exporter has no translation for the single op that PyTorch makes of an encoder's layer."""
-    was_enabled = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 def name_ports(graph: Any, inputs: Sequence[str], outputs: Sequence[str]) -> None:

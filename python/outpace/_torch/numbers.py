@@ -51,10 +51,7 @@ def binary(of_reals: Translation, of_integers: Translation | None) -> Translatio
 
 
 def unary(function: Translation) -> Translation:
-    def translate(number: Any) -> Any:
-        return rounded(function(in_type(number, DOUBLE))) if is_real(number) else function(number)
-
-    return translate
+    return lambda number: to_real(function)(number) if is_real(number) else function(number)
 
 
 def comparison(function: Translation) -> Translation:
@@ -66,17 +63,11 @@ def comparison(function: Translation) -> Translation:
 
 
 def to_integer(function: Translation) -> Translation:
-    def translate(number: Any) -> Any:
-        return op.Cast(function(in_type(number, DOUBLE)), to=INT64)
-
-    return translate
+    return lambda number: op.Cast(function(in_type(number, DOUBLE)), to=INT64)
 
 
 def to_real(function: Translation) -> Translation:
-    def translate(number: Any) -> Any:
-        return rounded(function(in_type(number, DOUBLE)))
-
-    return translate
+    return lambda number: rounded(function(in_type(number, DOUBLE)))
 
 
 def real_quotient(left: Any, right: Any) -> Any:

@@ -14,7 +14,7 @@ from .._errors import DeviceError
 from . import report
 from .blame import Blame, reason_of
 from .effects import Effects, Node, storages_in, tensors_in
-from .piece import Converted, Piece, Watched
+from .piece import Converted, Piece
 from .precision import without_tf32
 from .weights import MARKS, are_watchable
 
@@ -49,7 +49,7 @@ class Partition(torch.fx.Interpreter):
         self._measure = measure
         self._decided: set[Node] = set()
         self._blame = Blame(effects)
-        self.converted: list[tuple[Piece, Watched]] = []
+        self.converted: list[tuple[Piece, Converted]] = []
         self.report: list[report.Piece] = []
 
     def run(self, *inputs: Any) -> Any:
@@ -74,7 +74,7 @@ class Partition(torch.fx.Interpreter):
                 self._write_call(*by_last_node[node], graph, copies)
         return torch.fx.GraphModule(self.module, graph).forward
 
-    def _write_call(self, piece: Piece, converted: Watched, graph: Any, copies: dict[Node, Any]) -> None:
+    def _write_call(self, piece: Piece, converted: Converted, graph: Any, copies: dict[Node, Any]) -> None:
         arguments = tuple(copies[one] for one in (*piece.weights, *piece.inputs))
         results = torch.fx.Proxy(graph.call_function(converted, arguments))
         for index, node in enumerate(piece.outputs):
@@ -142,13 +142,12 @@ class Partition(torch.fx.Interpreter):
         self._decided.update(piece.nodes)
         self.report.append(entry)
 
-    def _trial(self, piece: Piece, inputs: list[Any]) -> tuple[report.Piece, Watched]:
+    def _trial(self, piece: Piece, inputs: list[Any]) -> tuple[report.Piece, Converted]:
         function, weights = piece.as_function(), list(piece.weights.values())
         with without_tf32():
             expected = function(*weights, *inputs)
         MARKS.excuse_unmarked(weights)
         converted = Converted(piece, inputs, expected, self._options)
-        watched = Watched(piece, converted)
         entry = dataclasses.replace(
             self._entry(piece.nodes),
             precision=converted.engine.precision,
@@ -156,18 +155,18 @@ class Partition(torch.fx.Interpreter):
         )
         types = [tensor.dtype for node in piece.nodes for tensor in tensors_in(self._effects[node].value)]
         tolerance = _measure.tolerance_of(entry.precision, *types)
-        if problem := difference(converted(*inputs), expected, tolerance):
-            return dataclasses.replace(entry, reason=problem), watched
+        if problem := difference(converted(*weights, *inputs), expected, tolerance):
+            return dataclasses.replace(entry, reason=problem), converted
         if not self._measure:
-            return entry, watched
+            return entry, converted
         device = expected[0].device
         ours, theirs = _measure.milliseconds_of_each(
-            [lambda: watched(*weights, *inputs), lambda: function(*weights, *inputs)],
+            [lambda: converted(*weights, *inputs), lambda: function(*weights, *inputs)],
             lambda: getattr(torch, device.type).synchronize(device),
             MEASURING_SECONDS,
         )
         reason = None if ours * LEAST_SPEEDUP <= theirs else "no gain"
-        return dataclasses.replace(entry, reason=reason, engine_ms=ours, pytorch_ms=theirs), watched
+        return dataclasses.replace(entry, reason=reason, engine_ms=ours, pytorch_ms=theirs), converted
 
     def _computing(self, nodes: Sequence[Node]) -> list[Node]:
         return [node for node in nodes if self._effects[node].computes]
@@ -195,11 +194,7 @@ def name_of(node: Node) -> str:
 
 def difference(actual: Sequence[Any], expected: Sequence[Any], tolerance: float) -> str | None:
     for ours, theirs in zip(actual, expected, strict=True):
-        if (ours.dtype, ours.device, ours.is_contiguous()) != (
-            theirs.dtype,
-            theirs.device,
-            theirs.is_contiguous(),
-        ):
+        if len({(one.dtype, one.device, one.is_contiguous()) for one in (ours, theirs)}) > 1:
             return "the engine's result has another type, device or layout"
         if (error := _measure.relative_error(ours, theirs)) > tolerance:
             return f"the engine's result differs by {error:.1e}"

@@ -1,11 +1,12 @@
 """Consecutive nodes of a graph as a pure function of tensors, and the engine that stands in for them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from .._build import Options
+from .._engine import Engine
 from .effects import Effects, Node
 from .export import device_of, engine_of, export
 from .precision import as_exact_as_pytorch
@@ -70,63 +71,61 @@ def inverse(order: Order) -> Order:
     return order and tuple(map(order.index, range(len(order))))
 
 
-def permuted(tensors: Sequence[Any], orders: Sequence[Order]) -> list[Any]:
+def permuted(tensors: Sequence[Any], orders: Iterable[Order]) -> list[Any]:
     return [one.permute(order) if order else one for one, order in zip(tensors, orders, strict=True)]
 
 
-class Exported(torch.nn.Module):
-    """A piece that owns its weights, and takes and returns tensors as they lie in memory."""
-
-    def __init__(self, piece: Piece, input_orders: Sequence[Order], output_orders: Sequence[Order]) -> None:
-        super().__init__()
-        self.training = False
-        function = piece.as_function()
-        self.compute: Callable[..., list[Any]] = lambda weights, tensors: permuted(
-            function(*weights, *permuted(tensors, [inverse(order) for order in input_orders])), output_orders
-        )
-        for source, weight in piece.weights.items():
-            self.register_buffer(source.name, weight.detach())
-
-    def forward(self, *tensors: Any) -> list[Any]:
-        return self.compute(list(self._buffers.values()), tensors)
-
-
 class Converted:
-    """Does what a piece does. Its results have the strides of PyTorch's, which later views rely on."""
+    """Stands in for a piece's function. Its results have the strides of PyTorch's, which later views rely on.
+
+    Once the weights have changed, it runs the piece in PyTorch. It checks them right before the engine runs,
+    since the graph itself may write to them, through an argument that shares their memory.
+    """
+
+    __name__ = "outpace_engine"
 
     def __init__(self, piece: Piece, inputs: Sequence[Any], outputs: Sequence[Any], options: Options) -> None:
+        self._function, self._count = piece.as_function(), len(piece.weights)
+        # The engine takes and returns tensors as they lie in memory.
         self._input_orders = [memory_order(tensor) for tensor in inputs]
-        orders = [memory_order(tensor) for tensor in outputs]
-        self._output_orders = [inverse(order) for order in orders]
-        tensors = permuted(inputs, self._input_orders)
-        model = export(Exported(piece, self._input_orders, orders), tensors).model
-        device = device_of([*outputs, *inputs])
+        self._output_orders = [inverse(memory_order(tensor)) for tensor in outputs]
+        weights = {source.name: weight for source, weight in piece.weights.items()}
+        self.engine = self._build(
+            weights, permuted(inputs, self._input_orders), device_of([*outputs, *inputs]), options
+        )
+        self.watch = Watch(list(weights.values()))
+
+    def _build(
+        self, weights: Mapping[str, Any], tensors: Sequence[Any], device: Any, options: Options
+    ) -> Engine:
+        def compute(weights: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
+            outputs = self._function(*weights, *permuted(tensors, map(inverse, self._input_orders)))
+            return permuted(outputs, map(inverse, self._output_orders))
+
+        model = export(FunctionModule(compute, weights), tensors).model
         # NumPy leaves a tensor that it read unfit for resizing.
         sample = [tensor.clone() for tensor in tensors]
         chosen: Options = {"device": device, "threads": torch.get_num_threads(), "samples": [sample]}
         if "precision" not in options:
             chosen |= as_exact_as_pytorch(model.graph, device)
-        self.engine = engine_of(model, chosen | options)
-
-    def __call__(self, *inputs: Any) -> list[Any]:
-        return permuted(self.engine(*permuted(inputs, self._input_orders)), self._output_orders)
-
-
-class Watched:
-    """Takes a piece's weights, then its inputs. Once the weights have changed, it runs the piece in PyTorch.
-
-    It looks right before the engine runs, since the graph itself may write to them, through an argument
-    that shares their memory.
-    """
-
-    def __init__(self, piece: Piece, converted: Converted) -> None:
-        self.__name__ = "outpace_engine"
-        self._converted = converted
-        self._function = piece.as_function()
-        self._count = len(piece.weights)
-        self.watch = Watch(list(piece.weights.values()))
+        return engine_of(model, chosen | options)
 
     def __call__(self, *tensors: Any) -> Sequence[Any]:
-        if self.watch.are_unchanged(tensors[: self._count]):
-            return self._converted(*tensors[self._count :])
-        return self._function(*tensors)
+        if not self.watch.are_unchanged(tensors[: self._count]):
+            return self._function(*tensors)
+        outputs = self.engine(*permuted(tensors[self._count :], self._input_orders))
+        return permuted(outputs, self._output_orders)
+
+
+class FunctionModule(torch.nn.Module):
+    """What the exporter needs of a function of a list of weights and a list of inputs."""
+
+    def __init__(self, function: Callable[..., list[Any]], weights: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.training = False
+        self.function = function
+        for name, weight in weights.items():
+            self.register_buffer(name, weight.detach())
+
+    def forward(self, *tensors: Any) -> list[Any]:
+        return self.function(list(self._buffers.values()), tensors)

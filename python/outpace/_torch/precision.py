@@ -1,12 +1,13 @@
 """PyTorch's settings for TF32, which it has apart for convolutions, recurrences and products."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import itertools
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
 
 from .._build import Options
+from .._settings import overridden
 
 AMPERE = 8
 HALF_TYPES = ("FLOAT16", "BFLOAT16")
@@ -21,32 +22,17 @@ def tf32_allowed() -> tuple[bool, ...]:
     return tuple([setting.fp32_precision == "tf32" for setting in SETTINGS.values()])
 
 
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    allowing = [setting for setting in SETTINGS.values() if setting.fp32_precision == "tf32"]
-    try:
-        for setting in allowing:
-            setting.fp32_precision = "ieee"
-        yield
-    finally:
-        for setting in allowing:
-            setting.fp32_precision = "tf32"
+def without_tf32() -> ExitStack:
+    return overridden(itertools.compress(SETTINGS.values(), tf32_allowed()), fp32_precision="ieee")
 
 
-@contextmanager
-def legible_tf32() -> Iterator[None]:
+def consistent_tf32() -> ExitStack:
     """The exporter reads cuDNN's older, single setting, which raises unless the newer two agree with it."""
     cudnn = torch.backends.cudnn
-    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
-    try:
-        for precision in ("tf32", "ieee"):
-            cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = precision
-            with suppress(RuntimeError):
-                _ = cudnn.allow_tf32
-                break
-        yield
-    finally:
-        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+    with suppress(RuntimeError), overridden([cudnn.conv, cudnn.rnn], fp32_precision="tf32") as undo:
+        _ = cudnn.allow_tf32
+        return undo.pop_all()
+    return overridden([cudnn.conv, cudnn.rnn], fp32_precision="ieee")
 
 
 def as_exact_as_pytorch(graph: Any, device: Any) -> Options:

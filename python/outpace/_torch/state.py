@@ -21,16 +21,13 @@ def refuse_state(names: Iterable[str]) -> NoReturn:
     raise UnsupportedError(f"the module changes {listed} as it runs, and an engine keeps no state.")
 
 
-def forked_generators(tensors: Sequence[Any]) -> Any:
-    return torch.random.fork_rng({tensor.get_device() for tensor in tensors if tensor.is_cuda})
-
-
 def results_of(module: Any, tensors: Sequence[Any]) -> list[Any]:
     """Of a flat module. It leaves the inputs and PyTorch's generators as they were.
 
     Dynamo stays off. Under a dispatch mode it would give up for good on what it met, `torch.cond` included.
     """
-    with torch.no_grad(), forked_generators(tensors), torch.compiler.set_stance("force_eager"):
+    gpus = {tensor.get_device() for tensor in tensors if tensor.is_cuda}
+    with torch.no_grad(), torch.random.fork_rng(gpus), torch.compiler.set_stance("force_eager"):
         return [result.clone() for result in module(*map(torch.clone, tensors))]
 
 

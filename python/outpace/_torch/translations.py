@@ -36,6 +36,11 @@ def index(indices: Any, extent: Any) -> Any:
     return translated(own_node("Index", [indices, extent]))
 
 
+def standard(op_type: str, *inputs: Any, **attributes: Any) -> Any:
+    """An operator from a later opset than the exporter's. Outpace takes those at any opset."""
+    return translated(ir.node(op_type, inputs, attributes, version=op.version))
+
+
 def attention(
     query: Any,
     key: Any,
@@ -48,7 +53,7 @@ def attention(
 ) -> Any:
     """A query whose keys are all masked gives zeros, as in ONNX's Attention.
 
-    Outpace takes that at any opset. The exporter's own translation would give the mean of the values, or NaN.
+    The exporter's own translation would give the mean of the values, or NaN.
     """
     if isinstance(scale, ir.Value) or (scale or 0) < 0:  # the exporter would take its root
         scaled = op.Mul(query, op.CastLike(scale, query))
@@ -62,11 +67,16 @@ def attention(
     shape = op.Concat(batch, op.Constant(value_ints=[1, 1, 1]), axis=0)
     broadcast = [op.Expand(one, shape) for one in (query, key, value)]
     attributes = {} if scale is None else {"scale": float(scale)}
-    return translated(ir.node("Attention", [*broadcast, attn_mask], attributes, version=op.version))
+    return standard("Attention", *broadcast, attn_mask, **attributes)
 
 
 OURS = {
     **NUMBERS,
+    aten.expm1.default: lambda x: standard("Expm1", x),
+    aten.log1p.default: lambda x: standard("Log1p", x),
+    aten.logcumsumexp.default: lambda x, dim: (
+        standard("LogCumSumExp", x, axis=dim) if x.shape else op.Identity(x)
+    ),
     aten.scaled_dot_product_attention.default: attention,
     **dict.fromkeys(ASSERTIONS, assert_true),
     checked: index,
