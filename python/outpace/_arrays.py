@@ -15,7 +15,7 @@ from ._errors import BadInputError
 # DLPack's numbers for kinds of device, and for CUDA's default stream.
 HOST_DEVICES, CUDA_DEVICES = (1, 3), (2, 13)
 DEFAULT_STREAM = 1
-OWN_TYPE = 0
+OWN_TYPE = 0  # the binding takes the element type from the array
 
 
 class DeviceArray:
@@ -59,7 +59,7 @@ def is_on_gpu(value: Any) -> bool:
 
 
 def torch_stream_getter(torch: Any) -> Callable[[int], int]:
-    """What gives the handle of a GPU's current stream. The public way takes several microseconds."""
+    """A function from a GPU to its current stream's handle. The public way takes several microseconds."""
     return getattr(
         torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
     )
@@ -99,7 +99,7 @@ def stream_of(value: object) -> object:
 
 
 def readable(value: Any, name: str, stream: int = DEFAULT_STREAM) -> tuple[object, int]:
-    """Something that the binding reads in place of `value`, and its type if that had to be hidden."""
+    """`value` in a form that the binding reads, and its element type if that form holds only bits."""
     if is_torch_tensor(value):
         return value, OWN_TYPE
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):

@@ -25,7 +25,7 @@ class InternalError(Error, RuntimeError):
     """A bug in Outpace."""
 
 
-# By outpace_status. Only a build that nobody waits for any longer is cancelled without an exception.
+# By the C API's outpace_status. The last is a cancellation, which only an abandoned build ends in.
 BY_STATUS: dict[int, type[Error]] = {
     1: InvalidModelError,
     2: UnsupportedError,

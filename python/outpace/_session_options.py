@@ -66,7 +66,7 @@ class ProviderChoice(NamedTuple):
 def choose_provider(
     providers: Sequence[Provider], options: Sequence[Mapping[str, Any]] | None, device: object
 ) -> ProviderChoice:
-    """The first that can be used. If none can, the last, so that compiling says why.
+    """The first provider that can be used. If none can, the last, so that compiling says why.
 
     A `device` other than None takes the place of that choice, with the settings of the first GPU provider.
     """
@@ -129,7 +129,7 @@ def stream_of(settings: Mapping[str, Any]) -> int | None:
 
 
 def options_from(session_options: Any) -> Options:
-    """What can be told before the model has been read."""
+    """The session options that do not depend on the model's names."""
     options: Options = {"threads": getattr(session_options, "intra_op_num_threads", 0)}
     if not is_instance(session_options, "onnxruntime", "SessionOptions"):
         return options

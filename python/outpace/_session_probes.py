@@ -29,7 +29,7 @@ _changing_settings = threading.Lock()
 
 
 def refuse_external_initializers(options: Any) -> None:
-    """onnxruntime gives these only to a model whose external tensors have the same names and shapes."""
+    """onnxruntime gives them only to a model whose external tensors match them, so this reads its error."""
     try:
         open_probe(probe_model(PLACEHOLDER, location="outpace.probe"), options)
     except UnsupportedError as error:  # always, since there is no such file

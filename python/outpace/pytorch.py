@@ -78,7 +78,7 @@ class _Variant:
     patience: float = float("inf")  # the seconds still to spend in PyTorch before it is built again
 
     def retire(self) -> None:
-        """Weights that change may do so at every call, so the builds must cost ever less than the runs."""
+        """Drops the engines. Weights may change at every call, so rebuilding backs off exponentially."""
         self.function, self.engines = None, ()
         self.patience = self.build_seconds * (2 ** (self.builds - 1) - 1)
         pieces = [
@@ -92,7 +92,7 @@ class _Variant:
 class _Instance:
     """Dynamo gives one graph to all the modules of a class. This is what belongs to one of them."""
 
-    references: list[Any]  # weak ones to its weights, which drop it when one of them goes
+    references: list[Any]  # weak references to its weights, whose callbacks drop the instance
     builds_at_once: bool
     layouts: Layouts = dataclasses.field(default_factory=Layouts)
     variants: dict[object, _Variant] = dataclasses.field(default_factory=dict)

@@ -17,24 +17,26 @@ from .snapshot import restored
 from .state import results_of
 
 NOISES = 3
-MARGIN = 4  # of the error over the largest that noise caused
-SMALLEST_SCALE = 1e-4  # of an output's elements. Smaller ones may underflow
-LARGEST_INPUT = 1e15  # whose square is finite. An example from `torch.empty` may hold anything
-# They may break ties as they like.
+MARGIN = 4  # an error counts if it is this many times the largest that noise caused
+SMALLEST_SCALE = 1e-4  # errors are relative to at least this magnitude, as smaller outputs may underflow
+LARGEST_INPUT = 1e15  # so that its square is finite. An example from `torch.empty` may hold anything
+# Ops that may break ties in any order.
 RANKINGS = ("sort", "argsort", "topk", "kthvalue", "median", "mode", "nms")
 
 
-class Witness(TorchDispatchMode):
+class Nondeterminism(TorchDispatchMode):
     """Notes whether a run may rightly give several results, by drawing numbers or by ranking.
 
     An op of `torch.onnx.ops.symbolic` counts too: in PyTorch it only stands in, and gives zeros.
     """
 
-    is_open = False
+    is_found = False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_random = draws(op, arguments_of(op, args, kwargs))
-        self.is_open |= is_random or op.overloadpacket.__name__ in RANKINGS or op.namespace == "onnx_symbolic"
+        self.is_found |= (
+            is_random or op.overloadpacket.__name__ in RANKINGS or op.namespace == "onnx_symbolic"
+        )
         return op(*args, **(kwargs or {}))
 
 
@@ -60,9 +62,9 @@ class Noise(TorchDispatchMode):
 
 
 def require_agreement(engine: Engine, module: Any, tensors: Sequence[Any]) -> None:
-    """An error beyond the tolerance may still be rounding, after cancellation or a close choice.
+    """Raises if an output differs by more than the tolerance, and by far more than noise moves it.
 
-    So it counts only if noise within the module moves that output far less.
+    Rounding alone can exceed the tolerance, after a cancellation or a comparison of nearly equal values.
     """
     if not all((one.double().abs() < LARGEST_INPUT).all() for one in tensors if one.is_floating_point()):
         return
@@ -73,11 +75,11 @@ def require_agreement(engine: Engine, module: Any, tensors: Sequence[Any]) -> No
     except BadInputError:
         return
     try:
-        with restored(module), without_tf32(), Witness() as witness:
+        with restored(module), without_tf32(), Nondeterminism() as nondeterminism:
             expected = results_of(module, tensors)
     except Exception:  # PyTorch may lack a kernel or the memory
         return
-    if witness.is_open:
+    if nondeterminism.is_found:
         return
     tolerance = tolerance_for(engine)
     errors = {
@@ -98,11 +100,11 @@ def require_agreement(engine: Engine, module: Any, tensors: Sequence[Any]) -> No
 def unexplained(
     errors: dict[int, float], expected: Sequence[Any], tolerance: float, module: Any, tensors: Sequence[Any]
 ) -> list[int]:
-    """The outputs that noise moves far less. Each noise comes with both signs, to tip a close choice."""
+    """The outputs whose errors noise does not explain. It has both signs, to tip a near tie either way."""
     level = tolerance / MARGIN
     first, again = (noisy_results(module, tensors, level, 0) for _ in range(2))
     if unsteady := [place for place in errors if distance(first[place], again[place]) > tolerance]:
-        return unsteady  # so what moves them is a state of the module
+        return unsteady  # the same noise gave another result, so the module keeps state
     places = list(errors)
     for seed, sign in itertools.product(range(NOISES), (1, -1)):
         if places:

@@ -50,7 +50,7 @@ def own_node(op_type: str, inputs: Sequence[Any], **attributes: Any) -> Any:
 
 
 def drop_assertions_on_shapes(program: Any) -> None:
-    """The guards stand in for those, or the types settle them. The ones on data remain."""
+    """Guards replace the assertions on shapes, and those on types always hold. Those on data remain."""
     for node in nodes_of(program):
         is_scalar = node.target is aten._assert_scalar.default
         if node.target in SETTLED or (is_scalar and not any(map(depends_on_data, node.all_input_nodes))):
@@ -72,7 +72,7 @@ def depends_on_data(node: Any) -> bool:
 
 
 def add_guards(graph: Any, guards: Guards, names: Sequence[str]) -> None:
-    """They come first, so that a shape is refused by them and not by an operator that it does not fit."""
+    """Puts the guards first, so that they refuse a shape before an operator fails on it."""
     values: dict[Expression, Any] = {}
     with evaluator.default_as(recorder := OpRecorder(op, {})):
         for symbol, (place, axis) in guards.axes.items():
@@ -130,7 +130,7 @@ def complaint_of(
 
 
 def make_assertions_needed(model: Any) -> None:
-    """Nodes that lead to no output would be removed."""
+    """Makes the outputs depend on the assertions, which would otherwise be removed as dead code."""
     numbers = itertools.count()
     for graph in (model.graph, *model.functions.values()):
         asserted = [node.outputs[0] for node in graph if (node.domain, node.op_type) == (DOMAIN, "Assert")]

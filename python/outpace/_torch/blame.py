@@ -13,11 +13,11 @@ from .piece import FunctionModule
 
 
 class Blame:
-    """Exporting is slow, so it bisects over one node of each kind, and remembers the kinds that work."""
+    """Bisects over one node of each kind, and remembers the kinds that work, since exporting is slow."""
 
     def __init__(self, effects: Mapping[Node, Effects]) -> None:
         self._effects = effects
-        self._innocent: set[str] = set()
+        self._supported: set[str] = set()
 
     def mark(self, nodes: Sequence[Node]) -> bool:
         """Gives an obstacle to each node at fault, and says whether there was any."""
@@ -25,12 +25,12 @@ class Blame:
         for node in nodes:
             if not self._effects[node].is_known and not is_item(node, self._effects):
                 kinds.setdefault(self._kind_of(node), []).append(node)
-        return self._search([(kind, alike) for kind, alike in kinds.items() if kind not in self._innocent])
+        return self._search([(kind, alike) for kind, alike in kinds.items() if kind not in self._supported])
 
     def _search(self, suspects: list[tuple[str, list[Node]]]) -> bool:
         reason = self._refusal([alike[0] for _, alike in suspects]) if suspects else None
         if reason is None:
-            self._innocent.update(kind for kind, _ in suspects)
+            self._supported.update(kind for kind, _ in suspects)
             return False
         if len(suspects) > 1:
             middle = len(suspects) // 2
@@ -40,7 +40,7 @@ class Blame:
         return True
 
     def _kind_of(self, node: Node) -> str:
-        """Its op, types, ranks and modes, but none of its numbers."""
+        """The node's op, types, ranks and modes, but none of its numbers."""
 
         def described(source: Node) -> list[tuple[Any, str]]:
             return [(one.dtype, "x" * one.dim()) for one in tensors_in(self._effects[source].value)]

@@ -28,7 +28,7 @@ TORCH_FOLDER = f"{Path(torch.__file__).parent}/"
 # PyTorch simplifies these methods of a symbolic number as if no extent could be 0.
 COMPARISONS = {name: getattr(operator, name) for name in ("eq", "ge", "gt", "le", "lt", "ne")}
 COMPARISONS |= {"sym_max": max, "sym_min": min}
-# Between those and the code that uses them.
+# The files whose frames lie between such a method and the code that uses it.
 OPERATOR_FILES = (__file__, torch.__file__, inspect.getfile(SymNode), inspect.getfile(non_strict_utils))
 
 # Ops, and functions of PyTorch's, whose branches change neither the values nor the shape of their results.
@@ -113,14 +113,14 @@ class Branches:
         return compare
 
     def _answer(self, node: Any, is_native: bool) -> bool | None:
-        """None leaves the question to PyTorch, which then counts on the answer."""
+        """Decides a branch and records it. None leaves that to PyTorch, which then assumes the answer."""
         question, shapes = node.expr, node.shape_env
-        if not is_open(question, shapes):
+        if not is_undecided(question, shapes):
             return None
         answer = bool(question.xreplace(shapes.backed_var_to_val))
         if is_indifferent(is_native) and not (answer and ties_axes(question)):
             return answer
-        is_small = asks_for_smallness(question)
+        is_small = tests_for_one(question)
         if is_small:
             answer = bool(question.xreplace({**shapes.backed_var_to_val, **self._supposed}))
         holds = question if answer else sympy.Not(question)
@@ -129,7 +129,7 @@ class Branches:
 
 
 def contiguous(tensor: Any, **named: Any) -> Any:
-    """Leaves a node also where it copies nothing, since at another extent it may."""
+    """`Tensor.contiguous` that is traced even where it copies nothing, since at another extent it may."""
     result = torch._C.TensorBase.contiguous(tensor, **named)
     caller = next(frame for frame in stack() if frame.f_code.co_filename != __file__)
     if result is tensor and not is_pytorchs(caller):
@@ -142,7 +142,7 @@ def expression_of(number: Any) -> Expression:
 
 
 def is_asked_by_module(comparison: str) -> bool:
-    """As opposed to an op. Only `max` and `min` pass through the modes that ops do."""
+    """Whether the module's code compares, and not an op. `max` and `min` arrive through function modes."""
     modes = ("__torch_function__", "handle_torch_function") if comparison.startswith("sym_") else ()
     codes = (frame.f_code for frame in stack())
     caller = next(one for one in codes if one.co_filename not in OPERATOR_FILES and one.co_name not in modes)
@@ -158,8 +158,8 @@ def agrees_at(extents: Extents, function: Callable[[Any, Any], Any], *terms: Exp
         return False
 
 
-def is_open(question: Expression, shapes: Any) -> bool:
-    """Whether it is about the inputs' extents, in an export, and what is known does not settle it."""
+def is_undecided(question: Expression, shapes: Any) -> bool:
+    """Whether a condition is on the inputs' extents, in an export, and not implied by what is known."""
     return bool(
         shapes.prefer_deferred_runtime_asserts_over_guards
         and question.free_symbols
@@ -169,13 +169,13 @@ def is_open(question: Expression, shapes: Any) -> bool:
     )
 
 
-def asks_for_smallness(question: Expression) -> bool:
-    """As `n == 1`, `n > 1` and `n < 2` do."""
+def tests_for_one(question: Expression) -> bool:
+    """Whether a condition compares with 0, 1 or 2, as `n == 1`, `n > 1` and `n < 2` do."""
     return bool(question.is_Relational) and any(side in (0, 1, 2) for side in question.args)
 
 
 def ties_axes(question: Expression) -> bool:
-    """Whether it equates different axes, as broadcasting does. Strides that are compared share theirs."""
+    """Whether a condition equates different axes, as broadcasting does and comparing strides does not."""
     if not isinstance(question, sympy.Eq):
         return False
     left, right = (side.free_symbols for side in question.args)

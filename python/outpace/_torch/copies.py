@@ -16,10 +16,10 @@ MAY_COPY = (aten.contiguous, aten.flatten, aten.ravel, aten.reshape, aten.reshap
 
 
 def conditions_of_copies(graph: Any, examples: Extents) -> Iterator[Condition]:
-    """Excludes the extents at which such an op does not do as it did in the trace, if that matters."""
+    """Excludes the extents at which such an op would alias otherwise than in the trace, if that shows."""
     writes = [(node, target) for node in graph.nodes for target in targets_of(node)]
     for node in graph.nodes if writes else ():
-        if getattr(node.target, "overloadpacket", None) not in MAY_COPY or not is_telling(node, writes):
+        if getattr(node.target, "overloadpacket", None) not in MAY_COPY or not is_observable(node, writes):
             continue
         source = node.args[0].meta["val"]
         used = set().union(*(expression_of(one).free_symbols for one in (*source.shape, *source.stride())))
@@ -44,7 +44,7 @@ def storages_of(node: Node) -> set[int]:
 
 
 def views_of(node: Node) -> set[Node]:
-    """With the node itself, and the results of writes in place."""
+    """The node, and all later ones that alias it, including the results of in-place ops."""
     views, waiting = {node}, [node]
     while waiting:
         users = [
@@ -55,8 +55,8 @@ def views_of(node: Node) -> set[Node]:
     return views
 
 
-def is_telling(node: Node, writes: Sequence[tuple[Node, Node]]) -> bool:
-    """Whether its result is written and its source is then read, or the reverse."""
+def is_observable(node: Node, writes: Sequence[tuple[Node, Node]]) -> bool:
+    """Whether aliasing shows: the node's result is written and its source then read, or the reverse."""
     source, results = storages_of(node.args[0]), views_of(node)
     for write, target in writes:
         if write < node:
@@ -71,7 +71,7 @@ def is_telling(node: Node, writes: Sequence[tuple[Node, Node]]) -> bool:
 
 
 def shares_at(node: Node, extents: Extents) -> bool | None:
-    """None if the op has no meaning there, or a size depends on data."""
+    """Whether the op gives a view at these extents. None if it fails there, or a size depends on data."""
 
     def at(numbers: Sequence[Any]) -> list[int]:
         return [int(expression_of(number).xreplace(extents)) for number in numbers]

@@ -59,7 +59,7 @@ def log_sigmoid(x: Any) -> Any:
 
 @decomposes(aten.sign.default)
 def sign(x: Any) -> Any:
-    """Of NaN it is 0."""
+    """PyTorch's sign of NaN is 0, and ONNX's is NaN."""
     return (x > 0).to(x.dtype) - (x < 0).to(x.dtype) if x.is_floating_point() else NotImplemented
 
 
@@ -142,7 +142,7 @@ DECOMPOSITIONS[aten.baddbmm.default] = added_product(torch.bmm)
 def attention(
     query: Any, key: Any, value: Any, attn_mask: Any = None, dropout_p: float = 0, *more: Any, **named: Any
 ) -> Any:
-    """The exporter's dropout is never on."""
+    """The exporter ignores `dropout_p`."""
     if not dropout_p:
         return NotImplemented
     if attn_mask is not None and attn_mask.dtype is torch.bool:
@@ -208,7 +208,7 @@ def as_strided(x: Any, size: Sequence[int], stride: Sequence[int], offset: int |
 
 @decomposes(aten.multinomial.default)
 def multinomial(weights: Any, count: int, replacement: bool = False, **_: Any) -> Any:
-    """The exporter always draws with replacement. Without, the first of exponential waits are taken."""
+    """The exporter always draws with replacement. This is the exponential form of Gumbel's top-k trick."""
     if replacement or count == 1:
         return NotImplemented
     return (weights / -torch.rand_like(weights, dtype=torch.float32).log()).topk(count).indices
@@ -216,7 +216,7 @@ def multinomial(weights: Any, count: int, replacement: bool = False, **_: Any) -
 
 @decomposes(aten.hamming_window.default)
 def hamming_window(length: int, **kind: Any) -> Any:
-    """ONNX's has other coefficients."""
+    """ONNX's HammingWindow has other coefficients."""
     if length == 1:
         return torch.ones(1, **kind)
     return 0.08 + 0.92 * torch.hann_window(length, **kind)

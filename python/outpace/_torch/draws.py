@@ -79,7 +79,7 @@ def without_entropy() -> Iterator[None]:
 
 
 def calling_instruction() -> tuple[object, int] | None:
-    """The one that asks for entropy, unless it is a library's."""
+    """The code and the instruction that ask for entropy, or None if they are a library's."""
     frame = inspect.currentframe()
     while frame is not None and str(frame.f_globals.get("__name__")).startswith(RELAYS):
         frame = frame.f_back
@@ -126,7 +126,7 @@ def any_fraction(*shape: Any, **named: Any) -> AnyDraw | None:
 
 
 def require_no_frozen_draws(module: Any, tensors: Sequence[Any]) -> None:
-    """For a module whose trace moved a global generator.
+    """Decides on a module whose trace advanced a global generator.
 
     That does no harm if it seeds the generator first, or draws a number that only training uses, as LayerDrop
     does. In both cases a further call leaves the generators as they are, given stand-ins for such numbers.

@@ -20,7 +20,7 @@ Storage = int
 NEEDS_GRADIENT = "it needs a gradient, which torch.no_grad() would spare"
 KNOWN_TYPES = (bool, int, float, torch.dtype, torch.device)
 EXPORTED_NAMESPACES = ("aten", "prim", "prims", "torchvision")
-# What runs between the calls of these means something else than it says.
+# Function transforms, which change the meaning of the ops between their calls.
 MODAL_MODULES = ("torch._functorch", "torch._C._functorch", "torch.autograd.forward_ad")
 
 
@@ -30,7 +30,7 @@ class Effects:
 
     value: Any = None
     obstacle: str | None = None
-    device: Any = None  # None if it goes with any
+    device: Any = None  # None if it fits any device
     created: set[Storage] = dataclasses.field(default_factory=set)
     written: set[Storage] = dataclasses.field(default_factory=set)
     is_known: bool = False  # a size or the like, which the shapes decide
@@ -64,10 +64,10 @@ def effects_of(module: Any, inputs: Sequence[Any]) -> dict[Node, Effects]:
             raise UnsupportedError("it transforms functions, as vmap does")
     mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True, static_shapes=True)
     fakes = [mode.from_tensor(value) if isinstance(value, torch.Tensor) else value for value in inputs]
-    rehearsal = Rehearsal(module)
+    fake_run = FakeRun(module)
     with restored_modes(), mode:
-        rehearsal.run(*fakes)
-    return rehearsal.effects
+        fake_run.run(*fakes)
+    return fake_run.effects
 
 
 def restored_modes() -> ExitStack:
@@ -90,7 +90,7 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         given = arguments_of(op, args, kwargs)
         written = written_by(op, given)
-        if given.get("training") or given.get("use_input_stats"):  # which the schemas of norms do not admit
+        if given.get("training") or given.get("use_input_stats"):  # norms' schemas omit these writes
             written += [given.get("running_mean"), given.get("running_var")]
         self._effects.written |= storages_in(written)
         self._effects.obstacle = self._effects.obstacle or obstacle_of_op(op, given)
@@ -98,7 +98,7 @@ class Recorder(TorchDispatchMode):
 
 
 def arguments_of(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
-    """All of them, by name."""
+    """An op's arguments by name, with the defaults filled in."""
     defaults = {one.name: one.default_value for one in op._schema.arguments}
     return {**defaults, **dict(zip(defaults, args, strict=False)), **(kwargs or {})}
 
@@ -122,7 +122,7 @@ def obstacle_of_op(op: Any, given: Mapping[str, Any]) -> str | None:
     return None
 
 
-class Rehearsal(torch.fx.Interpreter):
+class FakeRun(torch.fx.Interpreter):
     def __init__(self, module: Any) -> None:
         super().__init__(module, garbage_collect_values=False)  # so that no two storages share an address
         self.effects: dict[Node, Effects] = {}
@@ -186,6 +186,6 @@ class Rehearsal(torch.fx.Interpreter):
 
 
 def is_item(node: Node, effects: Mapping[Node, Effects]) -> bool:
-    """Whether it picks one of the results of an op that has several."""
+    """Whether the node picks one of the results of an op that has several."""
     source = node.args[0] if node.target is operator.getitem else None
     return isinstance(source, torch.fx.Node) and isinstance(effects[source].value, tuple | list)

@@ -50,7 +50,7 @@ def export(
 ) -> Export:
     """The ONNX model of `module(*tensors)`. `axes` names the dynamic axes of the tensors called `names`."""
     with EXPORTER_LOCK, quiet_exporter(), consistent_tf32(), torch.inference_mode(False), torch.no_grad():
-        # The exporter would count on it that two examples share their memory.
+        # Given two examples that share memory, the exporter would assume that they always do.
         distinct = tuple(tensor.detach().clone() for tensor in tensors)
         try:
             # With that setting, an axis can be dynamic although its example has an extent of 1.
@@ -106,7 +106,7 @@ def return_writes(signature: Any) -> list[int]:
 
 def capture(module: Any, tensors: tuple[Any, ...], dynamic_shapes: Any) -> Any:
     """After a failure, the exporter would try again through Dynamo, which disturbs `torch.compile`."""
-    with restored(module):  # which would be left with tensors that have no data
+    with restored(module):  # a trace would leave fake tensors in its attributes
         return torch.export.export(
             module,
             tensors,
@@ -117,7 +117,7 @@ def capture(module: Any, tensors: tuple[Any, ...], dynamic_shapes: Any) -> Any:
 
 
 def lower(program: Any) -> Any:
-    """To the ops that have translations."""
+    """Decomposes the program into ops that have translations."""
     add_index_checks(program)
     lowered = program.run_decompositions(decompositions())
     passes.insert_type_promotion_nodes(lowered.graph_module)
@@ -125,7 +125,7 @@ def lower(program: Any) -> Any:
 
 
 def engine_of(model: Any, options: Options) -> Engine:
-    """Goes through a file with external data, since one ONNX message cannot exceed 2 GB."""
+    """Builds through a file with external data, since one ONNX message cannot exceed 2 GB."""
     with tempfile.TemporaryDirectory(prefix="outpace-") as folder:
         path = Path(folder, "model.onnx")
         ir.save(model, path, external_data="model.onnx.data")
@@ -144,7 +144,7 @@ def root_cause(error: BaseException) -> str:
 
 @contextmanager
 def quiet_exporter() -> Iterator[None]:
-    """It warns of its own deprecations and of unused packages, and logs the errors that it also raises."""
+    """The exporter warns of its own deprecations and unused packages, and logs errors that it also raises."""
     with ExitStack() as stack:
         for logger in map(logging.getLogger, ("torch.onnx", "torch.export", "torch._subclasses")):
             stack.callback(logger.setLevel, logger.level)

@@ -9,7 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.numbers import int_oo
 
-from .branches import Branches, Condition, Expression, Extents, asks_for_smallness, expression_of
+from .branches import Branches, Condition, Expression, Extents, expression_of, tests_for_one
 from .copies import conditions_of_copies
 from .snapshot import restored
 from .state import are_close, results_of
@@ -42,17 +42,17 @@ class Guards:
         broken = [one.holds for one in squeezes if not one.holds.xreplace(self.examples)]
         self.squeezed = [self.axes[symbol] for holds in broken for symbol in holds.free_symbols]
         copies = list(conditions_of_copies(self._captured.graph, self.examples))
-        captured_outline = outline(self._captured)
+        captured_fingerprint = fingerprint(self._captured)
         with late.noted():
             self.program = lower(self._captured)
 
-        # Lowering takes longest, so it is repeated only if it asked too.
-        if any(asks_for_smallness(one.holds) for one in late.conditions):
+        # Lowering takes longest, so it is repeated only if it too branched on an extent of 1.
+        if any(tests_for_one(one.holds) for one in late.conditions):
             found = self._widened(
-                early.conditions + late.conditions, lambda: lower(capture()), outline(self.program)
+                early.conditions + late.conditions, lambda: lower(capture()), fingerprint(self.program)
             )
         else:
-            found = self._widened(early.conditions, capture, captured_outline) + late.conditions
+            found = self._widened(early.conditions, capture, captured_fingerprint) + late.conditions
         found += [
             Condition(sympy.Ne(symbol, 0, evaluate=False), source)
             for symbol, source in self._not_empty.items()
@@ -65,9 +65,9 @@ class Guards:
     def _widened(self, taken: Sequence[Condition], trace: Capture, expected: object) -> list[Condition]:
         """Code often asks whether an extent is 1, and then does the same either way.
 
-        So it is traced again with the other answers. Each path with the expected outline is allowed too.
+        So it is traced again with the other answers. Each path with the expected fingerprint is allowed too.
         """
-        small = [one.holds for one in taken if asks_for_smallness(one.holds)]
+        small = [one.holds for one in taken if tests_for_one(one.holds)]
         tried, same = [sympy.And(*small)], []
         for supposed in itertools.islice(self._suppositions(small), MOST_FURTHER_TRACES):
             if sympy.Or(*tried).xreplace({**self.examples, **supposed}):
@@ -79,8 +79,8 @@ class Guards:
             except Exception:  # the module's own code may reject that extent
                 continue
             path = [one.holds for one in branches.conditions]
-            tried.append(sympy.And(*filter(asks_for_smallness, path)))
-            if outline(other) == expected:
+            tried.append(sympy.And(*filter(tests_for_one, path)))
+            if fingerprint(other) == expected:
                 self._not_empty |= branches.not_empty
                 same.append(sympy.And(*path, *assumptions(shape_env_of(other))))
         return [Condition(one.holds, one.source, sympy.Or(*same)) for one in taken]
@@ -92,7 +92,7 @@ class Guards:
                 yield {symbol: sympy.Integer(2 if self.examples[symbol] == 1 else 1) for symbol in symbols}
 
     def _of_squeezes(self, module: Any, tensors: Sequence[Any]) -> Iterator[Condition]:
-        """The exporter takes it that `squeeze` removes no dynamic axis, and makes no note of that."""
+        """The exporter assumes that `squeeze` removes no dynamic axis, and records no guard for that."""
         for node in nodes_of(self._captured):
             if getattr(node.target, "overloadpacket", None) not in SQUEEZES:
                 continue
@@ -108,7 +108,7 @@ class Guards:
                     yield Condition(sympy.Ne(expression_of(extent), 1), "a squeeze")
 
     def _agrees_at_one(self, symbols: set[Expression], module: Any, tensors: Sequence[Any]) -> bool:
-        """Runs both, since the module may look at the rank that it is left with."""
+        """Runs the trace and the module at an extent of 1, since the module may branch on the rank."""
         cut = list(tensors)
         for symbol, (place, axis) in self.axes.items():
             if self._shapes.replace(symbol) in symbols:
@@ -122,7 +122,7 @@ class Guards:
 
 
 def nodes_of(program: Any) -> list[Any]:
-    """With those of its subgraphs."""
+    """The program's nodes, with those of its subgraphs."""
     modules = [one for one in program.graph_module.modules() if isinstance(one, torch.fx.GraphModule)]
     return [node for module in modules for node in module.graph.nodes]
 
@@ -133,7 +133,7 @@ def inputs_of(program: Any) -> list[Any]:
 
 
 def axes_of(program: Any) -> Axes:
-    """By the symbols as they were made. `expr` would give one symbol for all axes that proved equal."""
+    """Reads the original symbols, since `expr` gives one symbol for all axes that proved equal."""
     return {
         extent.node._expr: (place, axis)
         for place, tensor in enumerate(inputs_of(program))
@@ -147,7 +147,7 @@ def shape_env_of(program: Any) -> Any:
 
 
 def assumptions(shapes: Any) -> list[Expression]:
-    """What PyTorch has counted on. Whatever involves a size that depends on data is asserted in the graph."""
+    """PyTorch's own guards on the inputs' extents. Those on data are asserted in the graph."""
     extents = shapes.backed_var_to_val.keys()
     found = [guard.expr for guard in shapes.guards]
     found += [one.expr for asserts in shapes.deferred_runtime_asserts.values() for one in asserts]
@@ -159,7 +159,7 @@ def assumptions(shapes: Any) -> list[Expression]:
 
 
 def ends_elementwise(node: Any) -> bool:
-    """Whether all that follows it means the same at any rank."""
+    """Whether only elementwise ops follow the node, which mean the same at any rank."""
     return all(
         user.op == "output"
         or (torch.Tag.pointwise in getattr(user.target, "tags", ()) and ends_elementwise(user))
@@ -167,8 +167,8 @@ def ends_elementwise(node: Any) -> bool:
     )
 
 
-def outline(program: Any) -> list[object]:
-    """Is equal for two programs that compute the same."""
+def fingerprint(program: Any) -> list[object]:
+    """The nodes, shapes and constants. Two programs with equal ones compute the same."""
     shapes = [
         [str(leaf.shape) for leaf in pytree.tree_leaves(node.meta.get("val")) if torch.is_tensor(leaf)]
         for node in nodes_of(program)

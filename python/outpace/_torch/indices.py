@@ -12,7 +12,7 @@ from .guards import nodes_of
 
 aten = torch.ops.aten
 
-Arguments = dict[str, Any]  # of an op, by name. Computing with its tensors adds nodes to the graph
+Arguments = dict[str, Any]  # an op's, by name. Computing with their tensors adds nodes to the graph
 
 
 @torch.library.custom_op("outpace::index", mutates_args=())
@@ -95,7 +95,7 @@ def not_negative(name: str, message: str) -> Callable[[Arguments], Arguments]:
     return check
 
 
-# Each gives the arguments that it replaces.
+# By op. Each check returns the arguments that it replaces.
 CHECKS: dict[str, Callable[[Arguments], Arguments]] = {
     **dict.fromkeys(["gather", "scatter", "scatter_add", "scatter_reduce"], along_axis),
     **dict.fromkeys(["index_add", "index_copy", "index_reduce", "index_select"], along_axis),
@@ -114,7 +114,7 @@ CHECKS: dict[str, Callable[[Arguments], Arguments]] = {
 
 
 def add_index_checks(program: Any) -> None:
-    """Comes before the decompositions, which turn many of these ops into ones that count from the end."""
+    """Must run before the decompositions, which turn many of these ops into ones that count from the end."""
     for node in nodes_of(program):
         is_aten = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
         if is_aten and (check := CHECKS.get(node.target.overloadpacket.__name__.removesuffix("_"))):

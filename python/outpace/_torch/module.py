@@ -106,7 +106,7 @@ class Observed:
 
 
 class FlatModule(torch.nn.Module):
-    """Takes and returns only tensors."""
+    """Wraps a module so that it takes and returns only tensors, and notes the side effects of a call."""
 
     def __init__(self, module: Any, arguments: Arguments, note: Callable[[Observed], None]) -> None:
         super().__init__()
@@ -145,13 +145,13 @@ class FlatModule(torch.nn.Module):
 
 
 def layout_of(tensor: Any) -> object:
-    """Dynamic numbers go by their formulas, because comparing them would be a branch."""
+    """Shape, strides and storage. Symbolic numbers go by their formulas, as comparing them adds a guard."""
     numbers = [one if isinstance(one, int) else one.node._expr for one in (*tensor.shape, *tensor.stride())]
     return numbers, storages_in(tensor)
 
 
 class ModuleEngine(Engine):
-    """Is called as its module was. Like any engine it returns a flat tuple, and `run` takes flat inputs."""
+    """An engine with its module's signature. It still returns a flat tuple, and `run` takes flat inputs."""
 
     def __init__(self, engine: Engine, arguments: Arguments, results: Structure) -> None:
         super().__init__(engine._runner, engine._operators)
@@ -169,7 +169,7 @@ class ModuleEngine(Engine):
 
 
 class WritingEngine(ModuleEngine):
-    """Of a module that writes to its arguments. The new values are further outputs, which it copies back."""
+    """For a module that writes to its arguments. The new values are further outputs, copied back here."""
 
     def __init__(self, engine: Engine, arguments: Arguments, results: Structure, written: list[int]) -> None:
         super().__init__(engine, arguments, results)
@@ -256,7 +256,7 @@ def as_exported(module: Any) -> Iterator[None]:
 
 
 def name_ports(graph: Any, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-    """Whatever else has the name of a port makes way."""
+    """Names the inputs and outputs, and renames any other value that has one of those names."""
     outputs = [f"{name}:result" if name in inputs else name for name in outputs]
     for node in graph.all_nodes():
         for value in node.outputs:

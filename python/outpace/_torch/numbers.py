@@ -1,6 +1,6 @@
 """Translations of Python's arithmetic on dynamic extents, and on numbers from `item()`.
 
-The exporter's own round `//` towards zero, compute in float32, and turn `n * 0.5` into integers.
+The exporter's own translations round `//` towards zero, compute in float32, and turn `n * 0.5` into integers.
 """
 
 import math
@@ -91,7 +91,7 @@ def nearest(number: Any, digits: int | None = None) -> Any:
 def scalar_tensor(
     number: Any, dtype: Any = -1, layout: Any = "", device: Any = "", pin_memory: Any = False
 ) -> Any:
-    """Is how a number reaches most ops. A tensor of float64 gets all its digits."""
+    """Most ops get a number through this one. A tensor of float64 gets it unrounded."""
     unrounded = number.meta.get(UNROUNDED, number) if isinstance(number, ir.Value) else number
     return aten_scalar_tensor(unrounded, dtype, layout, device, pin_memory)
 

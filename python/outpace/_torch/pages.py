@@ -33,7 +33,7 @@ def record(*fields: int) -> bytearray:
 
 @functools.cache
 def descriptors() -> tuple[int, int] | None:
-    """Of the userfaultfd and the page map, or None if the kernel is too old or a sandbox forbids them."""
+    """The userfaultfd and the page map, or None if the kernel is too old or a sandbox forbids them."""
     if SYS_USERFAULTFD is None:
         return None
     faults = ctypes.CDLL(None).syscall(SYS_USERFAULTFD, os.O_CLOEXEC | UFFD_USER_MODE_ONLY)
@@ -78,7 +78,7 @@ class Pages:
 
 
 def any_written(protected: Iterable[Pages]) -> bool:
-    """Since they were protected. True also if the kernel can no longer tell."""
+    """Whether any has been written since it was protected. True also if the kernel can no longer tell."""
     try:
         opened = descriptors()
         return any(opened is None or fcntl.ioctl(opened[1], PAGEMAP_SCAN, one.scan) for one in protected)

@@ -87,8 +87,8 @@ class Partition(torch.fx.Interpreter):
                 copies[node] = effects.value if effects.is_known else copies[effects.returns]
 
     def _decide_from(self, first: Node) -> None:
-        """Decides at least `first`, or else finds an obstacle that shortens the next attempt."""
-        nodes = self._longest_run(first)
+        """Assigns at least `first` to an engine or to PyTorch, or finds an obstacle for a shorter attempt."""
+        nodes = self._longest_piece(first)
         if not nodes:
             self._leave([first], self._obstacle(first, set(), set()))
             return
@@ -102,7 +102,7 @@ class Partition(torch.fx.Interpreter):
         else:
             self._try(piece)
 
-    def _longest_run(self, node: Node) -> list[Node]:
+    def _longest_piece(self, node: Node) -> list[Node]:
         nodes: list[Node] = []
         inside: set[Node] = set()
         created: set[int] = set()

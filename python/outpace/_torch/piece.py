@@ -16,7 +16,7 @@ Order = tuple[int, ...] | None
 
 
 class Piece:
-    """Nodes that write to no tensor from before them.
+    """Consecutive nodes that write to no tensor from before them.
 
     An engine returns only new tensors. So that everything shares memory as it did, a view or an in-place
     result that is needed later is made again, from the tensor that owns its memory.
@@ -47,7 +47,7 @@ class Piece:
             self.remade.insert(0, node)
 
     def as_function(self) -> Callable[..., tuple[Any, ...]]:
-        """It takes the weights, then the inputs."""
+        """The piece as a function of its weights and then its inputs."""
         graph = torch.fx.Graph()
         copies = {source: graph.placeholder(source.name) for source in (*self.weights, *self.inputs)}
 

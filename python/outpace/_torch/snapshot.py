@@ -22,7 +22,7 @@ CONTAINERS = (dict, list, set, collections.deque, tuple)
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 GLOBAL_GENERATORS = (random._inst, np.random.mtrand._rand)
 DEEPEST_OBJECT = 2  # further off, as in a trainer's data set, only attributes that the code names count
-LARGEST_ARRAY = 1 << 16  # in bytes. A larger one is taken for a table
+LARGEST_ARRAY = 1 << 16  # in bytes. A larger one is taken for a constant
 MISSING = object()
 
 Found = tuple[str, Any, int]  # a name, a value, and the number of objects on the way to it
@@ -73,7 +73,7 @@ def put_back(container: Any, items: dict[Any, Any]) -> None:
 
 
 class Snapshot:
-    """Of all that can change within a nest or its functions. `tensors` are those that it met, by name."""
+    """A shallow copy of each mutable object that a value can reach. `tensors` are those met, by name."""
 
     def __init__(self, nest: Any) -> None:
         self.tensors: dict[str, Any] = {}
@@ -163,7 +163,7 @@ class Snapshot:
         }
 
     def slots(self, holding: Callable[[Any], bool]) -> dict[str, Slot]:
-        """By name, with what they held at the time."""
+        """The slots whose values passed the test when the snapshot was taken, by name."""
         return {
             joined(name, key): Slot(container, key, value, value)
             for name, container, items in self._copies

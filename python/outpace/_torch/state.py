@@ -16,13 +16,13 @@ from .snapshot import MISSING, Slot, Snapshot, restored
 
 
 def refuse_state(names: Iterable[str]) -> NoReturn:
-    """The names may be those within the flat module."""
+    """A name may start with `module.`, where FlatModule keeps the user's module."""
     listed = ", ".join(name.removeprefix("module.") for name in names)
     raise UnsupportedError(f"the module changes {listed} as it runs, and an engine keeps no state.")
 
 
 def results_of(module: Any, tensors: Sequence[Any]) -> list[Any]:
-    """Of a flat module. It leaves the inputs and PyTorch's generators as they were.
+    """Runs a flat module eagerly, and leaves the inputs and PyTorch's generators as they were.
 
     Dynamo stays off. Under a dispatch mode it would give up for good on what it met, `torch.cond` included.
     """
@@ -54,8 +54,8 @@ class Unreadable:
     __hash__ = None  # type: ignore[assignment]
 
 
-class Flow(TorchDispatchMode):
-    """Follows the values of the inputs, and random numbers, through a call."""
+class Taint(TorchDispatchMode):
+    """Tracks which tensors of a call depend on the inputs' values or on random numbers."""
 
     supports_higher_order_operators = True
 
@@ -80,31 +80,34 @@ def storages_of(tensors: Iterable[Any]) -> list[Any]:
 
 
 def require_stateless(module: Any, tensors: Sequence[Any], suspects: Sequence[str]) -> None:
-    """A module may keep tables, which are the same after any calls, and notes, which it never reads."""
+    """A module may keep caches, which are the same after any calls, and logs, which it never reads.
+
+    To tell a log from state, a last call runs with a value in its place that raises when it is read.
+    """
     others = [tensor / 2 + 0.25 if tensor.is_floating_point() else tensor for tensor in tensors]
     with restored(module) as unused:
-        with Flow(tensors) as flow:
+        with Taint(tensors) as taint:
             first = results_of(module, tensors)
-        notes = {
+        logs = {
             name: slot
             for name, slot in unused.changes().items()
-            if flow.reaches(Snapshot(slot.value).tensors.values())
+            if taint.reaches(Snapshot(slot.value).tensors.values())
         }
         used = Snapshot(module)  # which covers what the first call made
         with contextlib.suppress(Exception):  # the module may reject those inputs
             results_of(module, others)
-        notes |= new_values(used)
+        logs |= new_values(used)
         if not are_close(results_of(module, tensors), first):
             refuse_state(suspects)
-        notes |= new_values(used) | used.slots(is_iterator)
+        logs |= new_values(used) | used.slots(is_iterator)
         try:
-            for slot in notes.values():
+            for slot in logs.values():
                 make_unreadable(slot, used)
             is_same = are_close(results_of(module, tensors), first)
         except Exception:  # the slot cannot take such a value, or the module's code fails on it
             is_same = False
     if not is_same:
-        refuse_state(notes or suspects)
+        refuse_state(logs or suspects)
 
 
 def new_values(snapshot: Snapshot) -> dict[str, Slot]:
@@ -112,7 +115,7 @@ def new_values(snapshot: Snapshot) -> dict[str, Slot]:
 
 
 def is_iterator(value: object) -> bool:
-    """One does not show whether it has moved, so it is always suspect."""
+    """An iterator does not show whether it has moved, so it is always a suspect."""
     return hasattr(type(value), "__next__") and not isinstance(value, io.IOBase)
 
 

@@ -93,6 +93,6 @@ def translations() -> Any:
 
 
 def decompositions() -> dict[Any, Any]:
-    """Of the ops that have no translation, or a faulty one."""
+    """The decompositions of the ops that have no translation, or a faulty one."""
     translatable = set(_decomp.get_onnx_implemented_overloads(translations()))
     return {**_decomp.create_onnx_friendly_decomposition_table(translatable), **DECOMPOSITIONS}

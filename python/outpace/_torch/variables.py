@@ -7,7 +7,7 @@ import types
 from collections.abc import Collection, Iterator
 from typing import Any
 
-# Their globals and classes belong to the whole program, and are not searched.
+# Packages whose globals and classes belong to the whole program, and are not searched.
 LIBRARIES = sys.stdlib_module_names | {"numpy", "outpace", "sympy", "torch"}
 
 # Callables that stand for others, and the attributes that hold those.

@@ -30,12 +30,12 @@ address_of, offset_of = torch._C._data_address, torch.Tensor.storage_offset
 
 
 def references_to(storage: Any) -> int:
-    """Besides that of its own Python object."""
+    """The storage's use count, less the reference from its own Python object."""
     return int(torch._C._storage_Use_Count(storage._cdata)) - 1
 
 
 def native_references_to(tensor: Any) -> int:
-    """Besides that of the node that gathers its gradient, which `autocast` keeps alive even without any."""
+    """The tensor's references from C++, less that of its AccumulateGrad, which `autocast` keeps alive."""
     if not tensor.requires_grad or not tensor.is_leaf or tensor.is_inference():
         return int(tensor._use_count()) - 1
     with torch.inference_mode(False):
@@ -138,7 +138,7 @@ class Marks:
         return are_only_holders(holders, storage)
 
     def _find_holders(self, weights: Sequence[Any]) -> None:
-        """Such as the tensors of a `state_dict` that is kept. It is slow, so they are remembered."""
+        """Searches the heap for aliases of weights, as in a `state_dict`. It is slow, so it is cached."""
         gc.collect()
         found: dict[Any, list[Any]] = {weight.untyped_storage(): [] for weight in weights}
         for one in gc.get_objects():
@@ -199,7 +199,7 @@ class Layouts:
 
 
 class Watch:
-    """Over some tensors, which each call gives again. It keeps none of them alive."""
+    """Notices changes to some weights. Each check is given them again, so it keeps none alive."""
 
     def __init__(self, weights: Sequence[Any]) -> None:
         self._contents = self._refresh(weights)
@@ -212,10 +212,10 @@ class Watch:
         return not self.is_stale
 
     def _is_quiet(self, weights: Sequence[Any]) -> bool:
-        """`Mark.is_intact` for all the weights at once. The signs vouch that the memory is still there."""
+        """`Mark.is_intact` for all the weights at once. Equal places show that the memory is still mapped."""
         return (
             self._epoch == MARKS.epoch
-            and self._signs == signs_of(weights)
+            and self._places == places_of(weights)
             and self._copies == self._memory
             and not any_written(self._pages)
         )
@@ -224,7 +224,7 @@ class Watch:
         """Returns what identifies the weights' values, or None if one of them cannot be watched."""
         marks = [mark for mark in MARKS.of(weights) if mark is not None]
         self._epoch: int = MARKS.epoch
-        self._signs: list[object] = signs_of(weights)
+        self._places: list[object] = places_of(weights)
         self._pages: list[Pages] = [pages for mark in marks for pages in mark.pages]
         self._memory: list[Any] = [part for mark in marks for part in mark.memory]
         self._copies: list[bytearray] = [copy for mark in marks for copy in mark.copies]
@@ -233,5 +233,5 @@ class Watch:
         return [*(mark.checksum for mark in marks), *map(offset_of, weights)]
 
 
-def signs_of(weights: Sequence[Any]) -> list[object]:
+def places_of(weights: Sequence[Any]) -> list[object]:
     return [*map(is_marked, weights), *map(address_of, weights), *map(offset_of, weights)]
