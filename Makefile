@@ -1,7 +1,7 @@
 # make          installs what is missing and builds build/bin/outpace and liboutpace.so, and installs the Python
 #               package into .venv
 # make install  installs the program, the library and its headers under PREFIX
-# make wheel    makes a wheel of the build in build/wheel
+# make wheel    makes a manylinux wheel of the build in build/wheel
 # make demo     the same, then optimizes, verifies and benchmarks a built-in network
 # make test     the quick linters, a build of everything, the tests, then clang-tidy
 # make lint     the linters alone; with -k, all of them even if one fails

@@ -24,9 +24,8 @@ target_link_libraries(outpace_python PRIVATE outpace_library)
 set_target_properties(outpace_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
                                                 INSTALL_RPATH $ORIGIN/lib BUILD_RPATH_USE_ORIGIN ON)
 
+# tools/repair_wheel.py adds the libraries that these need.
 set(for_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
 install(DIRECTORY outpace DESTINATION . ${for_wheel} PATTERN __pycache__ EXCLUDE)
 install(TARGETS outpace_python LIBRARY DESTINATION outpace ${for_wheel})
 install(TARGETS outpace_library LIBRARY DESTINATION outpace/lib ${for_wheel} NAMELINK_SKIP)
-install(CODE "set(bundled_for \"$<TARGET_FILE:outpace_library>\")" ${for_wheel})
-install(SCRIPT ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake ${for_wheel})

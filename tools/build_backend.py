@@ -1,19 +1,21 @@
-"""scikit-build-core's backend, which also fetches CUDA's headers for a machine that has only a driver."""
+"""scikit-build-core's backend, which also fetches CUDA's headers if needed, and repairs the wheel."""
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 from scikit_build_core import build
 from scikit_build_core.build import (
     build_editable,
     build_sdist,
-    build_wheel,
     get_requires_for_build_editable,
     get_requires_for_build_sdist,
     prepare_metadata_for_build_editable,
     prepare_metadata_for_build_wheel,
 )
+
+from repair_wheel import repair
 
 __all__ = [
     "build_editable",
@@ -45,3 +47,13 @@ def get_requires_for_build_wheel(config_settings: dict[str, str | list[str]] | N
         lines = (Path(__file__).parents[1] / "requirements/cuda.txt").read_text().splitlines()
         requirements += [line for line in lines if line and not line.startswith("#")]
     return requirements
+
+
+def build_wheel(
+    wheel_directory: str,
+    config_settings: dict[str, str | list[str]] | None = None,
+    metadata_directory: str | None = None,
+) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        name = build.build_wheel(scratch, config_settings, metadata_directory)
+        return repair(Path(scratch, name), Path(wheel_directory)).name

@@ -65,7 +65,12 @@ def test_the_wheel_works_in_a_clean_environment(build_folder, install, run, tmp_
     run(sys.executable, "-m", "pip", "wheel", ROOT, "--no-deps", "--no-build-isolation", *reuse)
     (wheel,) = tmp_path.glob("outpace-*.whl")
     names = zipfile.ZipFile(wheel).namelist()
-    assert {"outpace/py.typed", "outpace/_core.pyi"} <= set(names)
+    assert {"outpace/py.typed", "outpace/_core.pyi", "outpace/_torch/export.py"} <= set(names)
+    assert "-manylinux" in wheel.name and not any("__pycache__" in name for name in names)
+    if outpace.is_available("cpu"):
+        assert "outpace/lib/libgomp.so.1" in names  # by PyTorch's name for it, so that a process has only one
+        licences = {Path(name).parent.name for name in names if name.endswith("/copyright")}
+        assert all(any(library in one for one in licences) for library in ("dnnl", "fmt", "gomp", "hwy"))
     assert [name for name in names if "liboutpace" in name or "bin/" in name] == [
         "outpace/lib/liboutpace.so.1"
     ]

@@ -1,0 +1,69 @@
+"""Has auditwheel tag a wheel and put the libraries it needs into outpace/lib, then adds their licences."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from auditwheel.wheeltools import InWheel
+
+OPENMP = "libgomp.so.1"
+
+
+def run(*command: str | Path) -> None:
+    # pip installs patchelf beside Python, which is not on the path unless the environment is active.
+    path = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
+    subprocess.run(command, check=True, env=os.environ | {"PATH": path})
+
+
+def repair(wheel: Path, folder: Path) -> Path:
+    """Returns the new wheel in `folder`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        options = ["--lib-sdir=/lib", "--zip-compression-level=0", f"--wheel-dir={scratch}"]
+        run(sys.executable, "-m", "auditwheel", "repair", *options, wheel)
+        (tagged,) = Path(scratch).iterdir()
+        result = folder.absolute() / tagged.name
+        result.parent.mkdir(parents=True, exist_ok=True)
+        with InWheel(tagged, result) as root:
+            share_openmp(root / "outpace/lib")
+            add_licences(next(root.glob("*.dist-info")))
+    return result
+
+
+def share_openmp(libraries: Path) -> None:
+    """Gives libgomp its name back. A second copy beside PyTorch's would have threads of its own."""
+    for openmp in list(libraries.glob("libgomp-*")):
+        for library in libraries.iterdir():
+            run("patchelf", "--replace-needed", openmp.name, OPENMP, library)
+        run("patchelf", "--set-soname", OPENMP, openmp)
+        openmp.rename(libraries / OPENMP)
+
+
+def add_licences(metadata: Path) -> None:
+    """auditwheel lists the system's packages that it took libraries from, if the system can tell."""
+    for inventory in metadata.glob("sboms/auditwheel.*"):
+        for package in {one["name"] for one in json.loads(inventory.read_text())["components"]} - {"outpace"}:
+            folder = metadata / "licenses" / package
+            folder.mkdir(parents=True)
+            for licence in licences_of(package):
+                shutil.copyfile(licence, folder / licence.name)
+
+
+def licences_of(package: str) -> list[Path]:
+    """Where Debian or Fedora keeps them. Debian's notices only refer to the common ones."""
+    notice = Path("/usr/share/doc", package, "copyright")
+    text = notice.read_text(errors="replace") if notice.exists() else ""
+    common = map(Path, re.findall(r"/usr/share/common-licenses/[\w.-]*\w", text))
+    found = [
+        path for path in (notice, *common, *Path("/usr/share/licenses", package).glob("*")) if path.is_file()
+    ]
+    if not found:
+        print(
+            f"warning: the wheel has a library of {package}, but no licence was found for it", file=sys.stderr
+        )
+    return found
