@@ -19,6 +19,8 @@ CONFIGURE = cmake -S . -B $(BUILD) -G Ninja $(CMAKE_ARGS)
 PIP = .venv/bin/python -m pip --quiet --disable-pip-version-check
 MAKE_WHEEL = rm -rf $(BUILD)/wheel && $(PIP) wheel . --no-deps --no-build-isolation --wheel-dir $(BUILD)/wheel \
   --config-settings=cmake.source-dir=cmake/prebuilt --config-settings=cmake.define.OUTPACE_BUILD=$(abspath $(BUILD))
+# Each worker loads PyTorch, and on a GPU has a context of its own, so their number is bounded.
+IN_PARALLEL = --numprocesses=$(JOBS) --maxprocesses=8 --dist=worksteal
 CLANG_FORMAT = $$(command -v clang-format-14 || echo clang-format)
 CPP_FILES = $(shell find cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c' -o -name '*.cu' -o -name '*.cuh')
 
@@ -56,7 +58,7 @@ run-tests: configure-tests
 	tools/setup.sh exporters $(BUILD) & \
 	  cmake --build $(BUILD) --parallel $(JOBS); built=$$?; wait $$! && exit $$built
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
-	.venv/bin/pytest --build-folder=$(BUILD)
+	.venv/bin/pytest --build-folder=$(BUILD) $(IN_PARALLEL)
 
 # Part of run-tests: the wheel in a clean environment, and the examples against the installed library.
 test-packages: configure-tests

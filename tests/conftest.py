@@ -19,6 +19,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("numprocesses", None):
+        # Workers inherit this. Idle OpenMP threads that spin would take the cores of the other workers.
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     if not config.getoption("installed"):
         folder = str(config.getoption("build_folder").resolve() / "python")
         sys.path.insert(0, folder)

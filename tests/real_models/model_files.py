@@ -1,7 +1,5 @@
 """Where the real models come from. Exports are kept in the build folder until their script changes."""
 
-import fcntl
-import hashlib
 import os
 import subprocess
 import sys
@@ -9,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnxruntime
+
+from export_cache import export_once
 
 HERE = Path(__file__).resolve().parent
 
@@ -43,16 +43,8 @@ class ModelFiles:
         return installed if installed.exists() else sys.executable
 
     def exported(self, script, name, python, *arguments):
-        folder = self.build_folder / "real_models" / self.weights
-        folder.mkdir(parents=True, exist_ok=True)
-        model, stamp = folder / f"{name}.onnx", folder / f"{name}.fingerprint"
-        fingerprint = hashlib.sha256((HERE / script).read_bytes()).hexdigest()
-        with stamp.open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if stamp.read_text() != fingerprint:
-                run(python, HERE / script, *arguments, model)
-                stamp.write_text(fingerprint)
-        return model
+        model = self.build_folder / "real_models" / self.weights / f"{name}.onnx"
+        return export_once(model, [HERE / script], lambda: run(python, HERE / script, *arguments, model))
 
 
 def onnxruntime_session(path, *, optimized=False):

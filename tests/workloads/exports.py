@@ -1,10 +1,11 @@
 """Exports the small benchmark workloads, and keeps them until their source changes."""
 
-import hashlib
 import os
 import shutil
 import subprocess
 from pathlib import Path
+
+from export_cache import export_once
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -26,24 +27,19 @@ EXPORTS = {
 }
 
 
-def fingerprint(names: list[str]) -> str:
-    sources = [*sorted(ROOT.glob("bench/workloads/*.py")), ROOT / "requirements/bench.txt"]
-    return hashlib.sha256(repr([names, *(path.read_bytes() for path in sources)]).encode()).hexdigest()
-
-
 def export(exporter: str, python: Path, folder: Path) -> None:
-    names, stamp = EXPORTS[exporter], folder / "fingerprint"
-    if stamp.exists() and stamp.read_text() == fingerprint(names):
-        return
-    shutil.rmtree(folder, ignore_errors=True)
-    options = ["--small", "--device", "cpu", *["--dynamo"] * (exporter == "dynamo")]
-    done = subprocess.run(
-        [python, "-m", "workloads", *options, folder, *names],
-        cwd=ROOT / "bench",
-        env=os.environ | {"OMP_NUM_THREADS": "1"},  # the exporters run side by side
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    stamp.write_text(fingerprint(names))
+    def run() -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        options = ["--small", "--device", "cpu", *["--dynamo"] * (exporter == "dynamo")]
+        done = subprocess.run(
+            [python, "-m", "workloads", *options, folder, *EXPORTS[exporter]],
+            cwd=ROOT / "bench",
+            env=os.environ | {"OMP_NUM_THREADS": "1"},  # the exporters run side by side
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    sources = [*sorted(ROOT.glob("bench/workloads/*.py")), ROOT / "requirements/bench.txt"]
+    export_once(folder, sources, run, EXPORTS[exporter])
