@@ -67,9 +67,9 @@ def compare(engine: outpace.Engine, model: Path, batch: int, length: int) -> Non
     shapes = dict.fromkeys(INPUTS, (batch, length))
     declared = outpace.compile(model, device="cuda", precision=engine.precision, shapes=shapes, check=False)
     inputs = tokens(batch, length, engine.device)
-    flexible_us = microseconds(lambda: engine(*inputs), torch.cuda.synchronize, 20, 7)
+    dynamic_us = microseconds(lambda: engine(*inputs), torch.cuda.synchronize, 20, 7)
     built_us = microseconds(lambda: declared(*inputs), torch.cuda.synchronize, 20, 7)
-    print(f"  {batch}x{length}: {flexible_us:.0f} us, {flexible_us / built_us:.2f}x an engine built for it")
+    print(f"  {batch}x{length}: {dynamic_us:.0f} us, {dynamic_us / built_us:.2f}x an engine built for it")
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 
 #include "common.cuh"
 
-// As in cuda/device/interop.cpp. Axes go from the innermost out.
+// As in cuda/driver/interop.cpp. Axes go from the innermost out.
 struct StridedSource {
   const void* data;
   i64 count, element_size, rank;
