@@ -29,7 +29,7 @@ std::vector<ValueInfo> declare_tensors(Source source, const std::vector<std::str
     if (!port.dims) port = port_named(source.graph.outputs, name, "output");
     if (port.type == ElementType::undefined || !port.dims) {
       fail(ErrorKind::bad_input,
-           "the type or rank of '{}' is unknown; give --shape, or range at another tensor", name);
+           "the type or rank of '{}' is unknown; give --shape, or cut at another tensor", name);
     }
   }
   return ports;
@@ -86,7 +86,7 @@ Source cut_model(Source source, const std::vector<std::string>& from, const std:
   for (const ValueInfo& output : graph.outputs) read.insert(output.name);
   for (const std::string& name : from) {
     if (!read.contains(name))
-      fail(ErrorKind::bad_input, "no output depends on '{}'; range at an earlier tensor", name);
+      fail(ErrorKind::bad_input, "no output depends on '{}'; cut at an earlier tensor", name);
   }
   for (const ValueInfo& input : graph.inputs) {
     if (read.contains(input.name) && !is_cut(input.name)) inputs.push_back(input);
