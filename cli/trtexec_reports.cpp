@@ -1,9 +1,12 @@
 #include "trtexec_reports.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "base/statistics.h"
 #include "report/json_report.h"
@@ -15,9 +18,7 @@ constexpr double kEnqueueBoundShare = 0.8, kUnstableVariation = 0.025;
 constexpr size_t kMostTraceLines = 1000;
 
 std::vector<double> sorted_column(const Trace& trace, double Query::*field) {
-  std::vector<double> samples;
-  samples.reserve(trace.queries.size());
-  for (const Query& query : trace.queries) samples.push_back(query.*field);
+  std::vector<double> samples = transformed(trace.queries, field);
   std::ranges::sort(samples);
   return samples;
 }
@@ -45,8 +46,7 @@ Lines layer_names(const Plan& plan) {
   Lines names;
   std::set<std::string> used;
   for (const Step& step : plan.steps) {
-    Lines origins;
-    for (const int origin : step.origins) origins.push_back(plan.origins[origin].name);
+    const Lines origins = transformed(step.origins, [&](int origin) { return plan.origins[origin].name; });
     const std::string name = origins.empty() ? std::string(name_of(step.kind)) : joined(origins, " + ");
     names.push_back(used.insert(name).second ? name : fmt::format("{} (step {})", name, names.size()));
   }
@@ -82,10 +82,8 @@ std::string buffers_json(const Plan& plan, const std::vector<BufferId>& ids) {
     const TensorInfo info = buffer.port < 0
                                 ? TensorInfo{fmt::format("buffer {}", id), buffer.dtype, {buffer.elements}}
                                 : (buffer.space == Space::input ? plan.inputs : plan.outputs)[buffer.port];
-    Lines extents;
-    for (const int64_t extent : info.shape) extents.push_back(std::to_string(extent));
     tensors.push_back(fmt::format(R"({{"Name": {}, "Dimensions": [{}], "Format/Datatype": "{}"}})",
-                                  json_quoted(info.name), joined(extents), name_of(info.dtype)));
+                                  json_quoted(info.name), fmt::join(info.shape, ", "), name_of(info.dtype)));
   }
   return "[" + joined(tensors) + "]";
 }
@@ -211,9 +209,8 @@ std::string layers_json(const RecordedRun& run) {
   Lines layers, bindings;
   for (size_t index = 0; index < names.size(); ++index) {
     const Step& step = plan.steps[index];
-    Lines origins;
-    for (const int origin : step.origins)
-      origins.push_back("[ONNX Layer: " + plan.origins[origin].name + "]");
+    const Lines origins = transformed(
+        step.origins, [&](int origin) { return "[ONNX Layer: " + plan.origins[origin].name + "]"; });
     layers.push_back(fmt::format(
         R"({{"Name": {}, "LayerType": "{}", "Inputs": {}, "Outputs": {}, "TacticName": {}, "Metadata": {}}})",
         json_quoted(names[index]), name_of(step.kind), buffers_json(plan, step.reads),

@@ -67,18 +67,16 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& work) {
     }
     inside_parallel_work = false;
   };
-  std::vector<std::thread> threads(std::min<int64_t>(count, usable_cores()) - 1);
-  for (std::thread& thread : threads) {
+  std::vector<std::jthread> threads(std::min<int64_t>(count, usable_cores()) - 1);
+  for (std::jthread& thread : threads) {
     try {
-      thread = std::thread(take_work);
+      thread = std::jthread(take_work);
     } catch (const std::system_error&) {
       break;  // the threads that did start take over the work
     }
   }
   take_work();
-  for (std::thread& thread : threads) {
-    if (thread.joinable()) thread.join();
-  }
+  threads.clear();  // joins them
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -1,8 +1,11 @@
 #include "base/shape.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/model_limits.h"
+#include "base/ranges.h"
 
 namespace outpace {
 
@@ -32,20 +35,11 @@ Shape row_major_strides(const Shape& shape) {
 }
 
 std::string to_string(const Shape& shape) {
-  if (shape.empty()) return "scalar";
-  std::string text;
-  for (const int64_t extent : shape) {
-    if (!text.empty()) text += 'x';
-    text += std::to_string(extent);
-  }
-  return text;
+  return shape.empty() ? "scalar" : fmt::to_string(fmt::join(shape, "x"));
 }
 
 Shape permuted(const Shape& values, const Axes& axes) {
-  Shape result;
-  result.reserve(axes.size());
-  for (const int axis : axes) result.push_back(values[axis]);
-  return result;
+  return transformed(axes, [&](int axis) { return values[axis]; });
 }
 
 Shape broadcast_strides(const Shape& shape) {

@@ -69,7 +69,7 @@ std::vector<OutputCheck> check_outputs(const std::vector<NamedTensor>& actual,
 }
 
 bool all_passed(const std::vector<OutputCheck>& checks) {
-  return std::all_of(checks.begin(), checks.end(), std::mem_fn(&OutputCheck::passed));
+  return std::ranges::all_of(checks, &OutputCheck::passed);
 }
 
 }  // namespace outpace

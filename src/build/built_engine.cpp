@@ -7,6 +7,7 @@
 #include "build/check_samples.h"
 #include "build/float32_comparison.h"
 #include "build/promotion.h"
+#include "build/sample_inputs.h"
 #include "build/tf32.h"
 #include "engine/configuration.h"
 #include "engine/custom_operators.h"
@@ -72,9 +73,7 @@ bool needs_checking(const std::optional<SavedBuild>& saved, Precision precision)
 
 std::string describe_samples(const std::vector<Sample>& samples, bool generated) {
   if (!generated) return counted(samples.size(), "sample");
-  std::vector<std::string> shapes;
-  for (const NamedTensor& input : samples.front()) shapes.push_back(to_string(input.tensor.shape()));
-  return fmt::format("generated inputs ({})", joined(shapes));
+  return fmt::format("generated inputs ({})", shapes_text(samples.front()));
 }
 
 class CheckedBuild {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/ranges.h"
 
 namespace outpace {
 namespace {
@@ -34,10 +35,7 @@ Promotions merged(Promotions all, const std::vector<Group>& groups) {
 
 template <typename Key>
 std::vector<Group> groups_of(const std::map<Key, Group>& by_key) {
-  std::vector<Group> groups;
-  groups.reserve(by_key.size());
-  for (const auto& [key, group] : by_key) groups.push_back(group);
-  return groups;
+  return transformed(by_key, [](const auto& entry) { return entry.second; });
 }
 
 // The nodes that read or write large tensors. Layers repeat, so like operators share a group: if one of them
@@ -98,10 +96,7 @@ class PromotionSearch {
 
   std::vector<Group> fewest_within(double aim, const std::vector<Group>& groups) const {
     const auto at = [&](const std::vector<int>& positions) {
-      std::vector<Group> some;
-      some.reserve(positions.size());
-      for (const int position : positions) some.push_back(groups[position]);
-      return some;
+      return transformed(positions, [&](int position) { return groups[position]; });
     };
     return at(fewest_that_suffice(
         static_cast<int>(groups.size()), kMostTrials,

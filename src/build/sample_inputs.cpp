@@ -5,6 +5,7 @@
 #include <limits>
 #include <numbers>
 
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "onnx/import/importer.h"
 #include "onnx/import/trace.h"
@@ -132,16 +133,18 @@ Tensor normal_tensor(DType dtype, Shape shape, double deviation, std::mt19937_64
 std::vector<NamedTensor> sample_inputs(const Graph& graph) {
   const std::vector<Demand> demands = demands_of(graph);
   std::mt19937_64 random;
-  std::vector<NamedTensor> inputs;
-  inputs.reserve(graph.inputs.size());
-  for (const Port& port : graph.inputs) {
-    inputs.push_back({port.name, sample(port.name, graph[port.node], demands[port.node], random)});
-  }
-  return inputs;
+  return transformed(graph.inputs, [&](const Port& port) {
+    return NamedTensor{port.name, sample(port.name, graph[port.node], demands[port.node], random)};
+  });
 }
 
 std::vector<NamedTensor> sample_inputs(const onnx::Source& source, const InputShapes& shapes) {
   return sample_inputs(onnx::import_until_read(source, Signature(source).checked(shapes)));
+}
+
+std::string shapes_text(const std::vector<NamedTensor>& inputs) {
+  return joined(
+      transformed(inputs, [](const NamedTensor& input) { return to_string(input.tensor.shape()); }));
 }
 
 }  // namespace outpace

@@ -19,4 +19,6 @@ Tensor normal_tensor(DType dtype, Shape shape, double deviation, std::mt19937_64
 std::vector<NamedTensor> sample_inputs(const Graph& graph);
 std::vector<NamedTensor> sample_inputs(const onnx::Source& source, const InputShapes& shapes);
 
+std::string shapes_text(const std::vector<NamedTensor>& inputs);  // "1x3x224x224, 1x16"
+
 }  // namespace outpace

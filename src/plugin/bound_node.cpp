@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "base/ranges.h"
 #include "cuda/driver/interop.h"
 #include "onnx/format/narrow_type.h"
 #include "plugin/attributes.h"
@@ -124,8 +125,7 @@ class BoundNode {
 
   // The workspace is one more, which nothing reads.
   std::vector<ResultType> result_types() const {
-    std::vector<ResultType> types(outputs().size());
-    std::ranges::transform(outputs(), types.begin(), stored_as);
+    std::vector<ResultType> types = transformed(outputs(), stored_as);
     if (inferred_.workspace_bytes > 0) types.push_back({DType::u8, {inferred_.workspace_bytes}});
     return types;
   }

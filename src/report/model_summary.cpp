@@ -52,8 +52,7 @@ std::string values_section(const char* title, const std::vector<onnx::ValueInfo>
 
 std::string operators_section(const Census& census) {
   std::vector<std::pair<std::string, int>> counts(census.operators.begin(), census.operators.end());
-  std::stable_sort(counts.begin(), counts.end(),
-                   [](const auto& left, const auto& right) { return left.second > right.second; });
+  std::ranges::stable_sort(counts, std::greater(), [](const auto& entry) { return entry.second; });
   Table table("rl");
   for (const auto& [name, count] : counts) table.add_row({std::to_string(count), name});
   return "\nOperators\n" + table.text();

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/model_limits.h"
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "build/guessed_shapes.h"
 #include "build/sample_inputs.h"
@@ -52,17 +53,15 @@ Verification check_simplified(const onnx::Source& original, const onnx::Source& 
       if (shapes.empty() && tried++ < kGuessedDataSets) candidate = shortened_if_cut(original, candidate);
       if (shapes.empty()) candidate = affordable_shapes(original, candidate);
       inputs = sample_inputs(original, candidate);
-      for (const NamedTensor& output : run_unoptimized(original, inputs)) expected.push_back(output.tensor);
+      expected = transformed(run_unoptimized(original, inputs), &NamedTensor::tensor);
     } catch (const Error& error) {
       const bool is_beyond_limit = dynamic_cast<const BeyondLimit*>(&error) != nullptr;
       if (!shapes.empty() || (is_beyond_limit && !Signature(original).is_dynamic())) throw;
       if (first_obstacle.empty()) first_obstacle = in_one_line(error);
       continue;
     }
-    std::vector<std::string> extents;
-    for (const NamedTensor& input : inputs) extents.push_back(to_string(input.tensor.shape()));
     result.data_sets.push_back(
-        {joined(extents), "the original model",
+        {shapes_text(inputs), "the original model",
          check_outputs(run_unoptimized(simplified, inputs), expected, {.fixed = tolerance})});
   }
   if (result.data_sets.empty()) {

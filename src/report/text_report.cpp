@@ -1,5 +1,6 @@
 #include "report/text_report.h"
 
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "measure/recorded_run.h"
 #include "onnx/format/narrow_type.h"
@@ -26,18 +27,16 @@ void add_checks(Table& table, const std::string& label, const std::vector<Output
 }
 
 std::string inputs_text(const std::vector<TensorInfo>& inputs) {
-  std::vector<std::string> parts;
-  parts.reserve(inputs.size());
-  for (const TensorInfo& input : inputs)
-    parts.push_back(input.name + " " + type_and_shape(input.dtype, input.shape));
-  return parts.empty() ? "none" : joined(parts);
+  const auto text_of = [](const TensorInfo& input) {
+    return input.name + " " + type_and_shape(input.dtype, input.shape);
+  };
+  return inputs.empty() ? "none" : joined(transformed(inputs, text_of));
 }
 
 std::vector<TensorInfo> inputs_of(const Signature& signature, const InputShapes& shapes) {
-  std::vector<TensorInfo> inputs;
-  for (const onnx::ValueInfo& input : signature.inputs())
-    inputs.push_back({input.name, onnx::port_dtype(input.type).value(), shapes.at(input.name)});
-  return inputs;
+  return transformed(signature.inputs(), [&](const onnx::ValueInfo& input) {
+    return TensorInfo{input.name, onnx::port_dtype(input.type).value(), shapes.at(input.name)};
+  });
 }
 
 std::string memory_text(const ProgramSummary& summary) {
@@ -68,9 +67,7 @@ std::string timing_table(const Benchmark& benchmark) {
 }
 
 std::string shapes_text(const StepProfile& step) {
-  std::vector<std::string> operands;
-  operands.reserve(step.operand_shapes.size());
-  for (const Shape& shape : step.operand_shapes) operands.push_back(to_string(shape));
+  const auto operands = transformed(step.operand_shapes, [](const Shape& shape) { return to_string(shape); });
   const std::string before = operands.empty() ? "" : joined(operands) + " -> ";
   const std::string after = step.reduced_shape.empty() ? "" : " over " + to_string(step.reduced_shape);
   return before + to_string(step.result_shape) + after;

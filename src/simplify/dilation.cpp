@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/ranges.h"
 #include "onnx/import/importer.h"
 #include "simplify/rules.h"
 
@@ -133,10 +134,8 @@ std::optional<ShuffleEnd> find_rejoined(const Editor& editor, const SourceNode& 
 // Tries the shuffle of `steps`, the last of which feeds `conv`.
 bool dilate(Editor& editor, const SourceNode& conv, const std::vector<const SourceNode*>& steps) {
   ShuffleEnd start{steps.front()->inputs[0]};
-  Shape shape;
-  for (const Dim& dim : editor.fact(start.name).dims.value_or(Dims{})) {
-    shape.push_back(dim.is_fixed() ? dim.extent : kOpenBatch);
-  }
+  const Shape shape = transformed(editor.fact(start.name).dims.value_or(Dims{}),
+                                  [](const Dim& dim) { return dim.is_fixed() ? dim.extent : kOpenBatch; });
   const auto open = std::ranges::count(shape, kOpenBatch);
   if (shape.size() != 4 || open > 1 || element_count(shape) == 0) return false;
   Shuffled view = Shuffled::dense(shape);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/model_limits.h"
+#include "base/ranges.h"
 #include "onnx/import/importer.h"
 #include "reference/evaluator.h"
 #include "reference/work.h"
@@ -102,8 +103,7 @@ void attach_entries(Fact& fact, std::optional<Dims> entries) {
   const int64_t count = element_count(*fact.shape());
   fact.entries = entries && entries->size() == count ? *entries : Dims(count, kUnknownEntry);
   if (!std::ranges::all_of(*fact.entries, is_number)) return;
-  Shape numbers;
-  for (const Dim& entry : *fact.entries) numbers.push_back(entry.extent);
+  const Shape numbers = transformed(*fact.entries, &Dim::extent);
   fact = Fact::of(
       StoredTensor::of("", Tensor::of_integers(*fact.shape(), numbers).converted(*dtype_of(fact.type))));
 }
@@ -120,9 +120,7 @@ const Tensor* Fact::constant() const { return stored && dtype_of(type) ? &stored
 
 std::optional<Shape> Fact::shape() const {
   if (!dims || !std::ranges::all_of(*dims, &Dim::is_fixed)) return std::nullopt;
-  Shape extents;
-  for (const Dim& dim : *dims) extents.push_back(dim.extent);
-  return extents;
+  return transformed(*dims, &Dim::extent);
 }
 
 std::optional<Shape> Fact::integers() const {
@@ -289,9 +287,7 @@ std::optional<Dims> Inference::moved_entries(const SourceNode& node, const Input
   const std::optional<std::vector<Fact>> moved = import_alone(renamed, on_positions, {});
   const std::optional<Shape> chosen = moved ? moved->front().integers() : std::nullopt;
   if (!chosen) return std::nullopt;
-  Dims entries;
-  for (const int64_t position : *chosen) entries.push_back(all.at(position));
-  return entries;
+  return transformed(*chosen, [&](int64_t position) { return all.at(position); });
 }
 
 Fact Inference::first_result_by_rule(const SourceNode& node, const Inputs& inputs) {

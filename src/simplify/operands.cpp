@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/ranges.h"
+
 namespace outpace::onnx::simplify {
 
 std::optional<Shape> list_operand(const Editor& editor, const SourceNode& node, std::string_view name,
@@ -41,9 +43,7 @@ std::optional<std::vector<AxisRange>> ranges_of(const Editor& editor, const Sour
 std::string add_slice(Editor& editor, const std::string& data, const std::vector<AxisRange>& ranges) {
   SourceNode slice{"Slice", {data}};
   const auto set = [&](const std::string& name, size_t index, int64_t AxisRange::*field) {
-    Shape list;
-    for (const AxisRange& range : ranges) list.push_back(range.*field);
-    set_list_operand(editor, slice, name, index, 10, list);
+    set_list_operand(editor, slice, name, index, 10, transformed(ranges, field));
   };
   set("starts", 1, &AxisRange::start);
   set("ends", 2, &AxisRange::end);

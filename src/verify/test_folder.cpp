@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "engine/tensor_file.h"
 
@@ -24,8 +25,7 @@ std::vector<NamedTensor> read_numbered(const fs::path& folder, std::string_view 
 
 // Files are in graph order, unless their tensors' names say otherwise.
 std::vector<Tensor> read_outputs(const std::string& path, const onnx::Source& source) {
-  std::vector<std::string> names;
-  for (const onnx::ValueInfo& output : source.graph.outputs) names.push_back(output.name);
+  const std::vector<std::string> names = transformed(source.graph.outputs, &onnx::ValueInfo::name);
   const std::vector<NamedTensor> files = read_numbered(path, "output", names);
   if (files.size() != names.size()) {
     fail(ErrorKind::bad_input, "{} holds {} but the model has {}. Give it an output_N.pb for each.", path,
@@ -33,8 +33,7 @@ std::vector<Tensor> read_outputs(const std::string& path, const onnx::Source& so
   }
   std::vector<Tensor> outputs;
   for (size_t i = 0; i < names.size(); ++i) {
-    const auto named = std::find_if(files.begin(), files.end(),
-                                    [&](const NamedTensor& file) { return file.name == names[i]; });
+    const auto named = std::ranges::find(files, names[i], &NamedTensor::name);
     outputs.push_back(named != files.end() ? named->tensor : files[i].tensor);
   }
   return outputs;
@@ -50,9 +49,7 @@ std::vector<std::string> data_sets_in(const std::string& folder) {
       paths.push_back(entry.path().string());
     }
   }
-  std::sort(paths.begin(), paths.end(), [](const std::string& left, const std::string& right) {
-    return left.size() != right.size() ? left.size() < right.size() : left < right;
-  });
+  std::ranges::sort(paths, {}, [](const std::string& path) { return std::pair(path.size(), path); });
   return paths;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/failure.h"
 #include "base/printable.h"
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "build/sample_inputs.h"
 #include "engine/execution_context.h"
@@ -17,13 +18,6 @@ namespace {
 Verification begin_verification(const std::string& name, const BuiltEngine& built) {
   const Engine& engine = *built.engine;
   return {name, engine.backend().device_name(), std::string(name_of(engine.precision())), built.notes};
-}
-
-std::string name_for_generated(const std::vector<Tensor>& inputs) {
-  std::vector<std::string> shapes;
-  shapes.reserve(inputs.size());
-  for (const Tensor& input : inputs) shapes.push_back(to_string(input.shape()));
-  return "generated " + joined(shapes);
 }
 
 void diagnose_first_failure(const std::shared_ptr<const Engine>& engine, const Sample& inputs,
@@ -51,9 +45,8 @@ void verify_folder(const std::string& folder, const EngineOptions& options, std:
          "{} has no test_data_set_K folder. To verify on generated inputs, name its model.onnx instead.",
          folder);
   }
-  std::vector<Sample> samples;
-  samples.reserve(paths.size());
-  for (const std::string& path : paths) samples.push_back(read_data_set(path, model.source).inputs);
+  const std::vector<Sample> samples =
+      transformed(paths, [&](const std::string& path) { return read_data_set(path, model.source).inputs; });
   const EngineOptions declared = declaring_shapes_of(samples.front(), model, options);
   const BuiltEngine built = build_engine(std::move(model), declared, samples);
   const auto& engine = built.engine;
@@ -72,8 +65,8 @@ void verify_folder(const std::string& folder, const EngineOptions& options, std:
 }  // namespace
 
 bool Verification::passed() const {
-  return !error && std::all_of(data_sets.begin(), data_sets.end(),
-                               [](const DataSetCheck& check) { return all_passed(check.outputs); });
+  return !error &&
+         std::ranges::all_of(data_sets, [](const DataSetCheck& check) { return all_passed(check.outputs); });
 }
 
 Verification verify_engine(const std::string& name, const BuiltEngine& built, std::optional<double> tolerance,
@@ -88,7 +81,7 @@ Verification verify_engine(const std::string& name, const BuiltEngine& built, st
     const std::vector<Tensor> bound = engine->signature().bind(inputs);
     const Baseline baseline = compute_baseline(engine->source(), bound, *engine);
     result.data_sets.push_back(
-        {name_for_generated(bound), baseline.computed_by,
+        {"generated " + shapes_text(inputs), baseline.computed_by,
          check_outputs(context.run(inputs), baseline.outputs, {engine->precision(), tolerance})});
     if (on_failure == OnFailure::diagnose)
       diagnose_first_failure(engine, inputs, baseline.outputs, {engine->precision(), tolerance}, result);

@@ -2,17 +2,9 @@
 
 #include <array>
 
+#include "base/ranges.h"
+
 namespace outpace::cuda {
-namespace {
-
-std::vector<cudnnBackendDescriptor_t> handles_of(const std::vector<Descriptor>& descriptors) {
-  std::vector<cudnnBackendDescriptor_t> handles;
-  handles.reserve(descriptors.size());
-  for (const Descriptor& descriptor : descriptors) handles.push_back(descriptor.get());
-  return handles;
-}
-
-}  // namespace
 
 // cuDNN opens its parts and cuBLASLt by name as it needs them, and aborts the process if one is missing.
 Cudnn::Cudnn() {
@@ -59,7 +51,7 @@ Descriptor& Descriptor::set_array(Attribute attribute, Type type, int64_t count,
 
 Descriptor& Descriptor::refer(Attribute attribute, const std::vector<Descriptor>& others) {
   for (const Descriptor& other : others) state_->needed.push_back(other.state_);
-  return set(attribute, CUDNN_TYPE_BACKEND_DESCRIPTOR, handles_of(others));
+  return set(attribute, CUDNN_TYPE_BACKEND_DESCRIPTOR, transformed(others, &Descriptor::get));
 }
 
 Descriptor& Descriptor::finalize(std::string_view action) {
@@ -93,7 +85,8 @@ std::vector<Descriptor> Descriptor::children(Attribute attribute, cudnnBackendDe
   std::vector<Descriptor> result;
   if (most == 0) return result;
   for (int64_t index = 0; index < most; ++index) result.push_back(blank_child(type));
-  const int64_t count = read(attribute, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, handles_of(result).data());
+  const int64_t count =
+      read(attribute, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, transformed(result, &Descriptor::get).data());
   result.erase(result.begin() + std::min(count, most), result.end());
   return result;
 }

@@ -56,8 +56,7 @@ const Description& describe(ElementType type) {
 std::optional<DType> dtype_of(ElementType type) { return describe(type).dtype; }
 
 ElementType element_type_of(DType dtype) {
-  const auto* found = std::find_if(kDescriptions.begin(), kDescriptions.end(),
-                                   [&](const Description& entry) { return entry.dtype == dtype; });
+  const auto* found = std::ranges::find(kDescriptions, std::optional(dtype), &Description::dtype);
   return static_cast<ElementType>(found - kDescriptions.begin());
 }
 

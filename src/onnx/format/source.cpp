@@ -6,6 +6,8 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "base/ranges.h"
+#include "base/spelling.h"
 
 namespace outpace::onnx {
 namespace {
@@ -101,16 +103,11 @@ StoredTensor StoredTensor::of(std::string name, Tensor tensor) {
 }
 
 std::string to_string(const std::vector<Dim>& dims) {
-  std::string text;
-  for (const Dim& dim : dims) {
-    if (!text.empty()) text += ", ";
-    if (dim.is_fixed()) {
-      text += std::to_string(dim.extent);
-    } else {
-      text += dim.symbol.empty() ? "?" : dim.symbol;
-    }
-  }
-  return "[" + text + "]";
+  const auto text_of = [](const Dim& dim) {
+    if (dim.is_fixed()) return std::to_string(dim.extent);
+    return dim.symbol.empty() ? "?" : dim.symbol;
+  };
+  return "[" + joined(transformed(dims, text_of)) + "]";
 }
 
 std::optional<StoredTensor> stored_constant(const SourceNode& node) {

@@ -17,10 +17,6 @@ using wire::AttributeType;
 constexpr int64_t kLargestMessage = std::numeric_limits<int32_t>::max();
 constexpr int64_t kLargestInlineTensor = 1024;  // bytes; shape inference tools cannot see external ones
 
-std::string_view bytes_of(const Tensor& tensor) {
-  return {reinterpret_cast<const char*>(tensor.bytes()), static_cast<size_t>(tensor.byte_size())};
-}
-
 void add_text(pbf_writer& message, uint32_t field, const std::string& text) {
   if (!text.empty()) message.add_string(field, text);
 }
@@ -110,7 +106,7 @@ class ModelWriter {
     size_t weights_size = 0;
     for (StoredTensor& tensor : std::exchange(source.graph.initializers, {})) {
       const auto data = std::make_shared<Tensor>(std::exchange(tensor.data, {}));
-      const std::string_view bytes = bytes_of(*data);
+      const std::string_view bytes = data->content();
       std::string head;
       add_tensor(pbf_writer(head), tensor);
       if (!bytes.empty()) head += field_header(wire::tensor::raw_data, bytes.size());
@@ -132,7 +128,7 @@ class ModelWriter {
     for (const std::string& text : tensor.strings) message.add_string(wire::tensor::string_data, text);
     add_text(message, wire::tensor::name, tensor.name);
 
-    const std::string_view bytes = bytes_of(tensor.data);
+    const std::string_view bytes = tensor.data.content();
     if (!location_.empty() && bytes.size() > kLargestInlineTensor) {
       add_external_data(message, tensor.data);
     } else if (bytes.size() > kLargestMessage) {
@@ -147,7 +143,7 @@ class ModelWriter {
     const int64_t offset = round_up(external_size_, wire::kPackedAlignment);
     if (offset > external_size_)
       external_data_.push_back(Bytes::from(std::string(offset - external_size_, '\0')));
-    external_data_.push_back({bytes_of(tensor), std::make_shared<Tensor>(tensor)});
+    external_data_.push_back({tensor.content(), std::make_shared<Tensor>(tensor)});
     external_size_ = offset + tensor.byte_size();
 
     add_entry(message, wire::tensor::external_data, "location", location_);

@@ -7,6 +7,7 @@
 
 #include "base/compare.h"
 #include "base/hash.h"
+#include "base/ranges.h"
 
 namespace outpace {
 namespace {
@@ -25,26 +26,20 @@ std::map<std::string, Tensor> float_weights(const onnx::SourceGraph& graph) {
 
 uint64_t hash_of_contents(const Tensor& tensor) { return hash_bytes(tensor.content()).low; }
 
-using StepList = std::vector<const TimedStep*>;
-
-StepList list_of(const std::vector<TimedStep>& steps) {
-  StepList list;
-  for (const TimedStep& step : steps) list.push_back(&step);
-  return list;
-}
+using StepList = std::vector<TimedStep>;
 
 // Removes the pairs of like steps that also agree in `label`, if there is one.
 void cancel_pairs(StepList& a, StepList& b, const std::string TimedStep::*label) {
-  const auto key_of = [label](const TimedStep* step) {
-    return signature_of(*step) + step->kernel + (label != nullptr ? step->*label : "");
+  const auto key_of = [label](const TimedStep& step) {
+    return signature_of(step) + step.kernel + (label != nullptr ? step.*label : "");
   };
   std::map<std::string, int> in_a, paired;
-  for (const TimedStep* step : a) ++in_a[key_of(step)];
-  std::erase_if(b, [&](const TimedStep* step) {
+  for (const TimedStep& step : a) ++in_a[key_of(step)];
+  std::erase_if(b, [&](const TimedStep& step) {
     const std::string key = key_of(step);
     return paired[key] < in_a[key] && ++paired[key] > 0;
   });
-  std::erase_if(a, [&](const TimedStep* step) { return paired[key_of(step)]-- > 0; });
+  std::erase_if(a, [&](const TimedStep& step) { return paired[key_of(step)]-- > 0; });
 }
 
 }  // namespace
@@ -67,13 +62,12 @@ std::vector<ChangedWeight> changed_weights(const onnx::Source& a, const onnx::So
   return changes;
 }
 
-std::vector<StepChange> changed_steps(const std::vector<TimedStep>& a, const std::vector<TimedStep>& b) {
-  StepList only_a = list_of(a), only_b = list_of(b);
-  cancel_pairs(only_a, only_b, &TimedStep::name);
-  cancel_pairs(only_a, only_b, &TimedStep::module);
-  cancel_pairs(only_a, only_b, nullptr);
-  std::map<std::pair<std::string, std::string>, std::pair<StepChange, double>>
-      groups;  // with the slowest time
+std::vector<StepChange> changed_steps(StepList a, StepList b) {
+  cancel_pairs(a, b, &TimedStep::name);
+  cancel_pairs(a, b, &TimedStep::module);
+  cancel_pairs(a, b, nullptr);
+  // By module and operator, each with the time of its slowest step.
+  std::map<std::pair<std::string, std::string>, std::pair<StepChange, double>> groups;
   const auto group_of = [&](const TimedStep& step) -> StepChange& {
     auto& [change, slowest_ms] = groups[{step.module, step.op}];
     if (step.ms >= slowest_ms) {
@@ -84,19 +78,17 @@ std::vector<StepChange> changed_steps(const std::vector<TimedStep>& a, const std
     }
     return change;
   };
-  for (const TimedStep* step : only_a) {
-    StepChange& change = group_of(*step);
+  for (const TimedStep& step : a) {
+    StepChange& change = group_of(step);
     ++change.a_steps;
-    change.a_ms += step->ms;
+    change.a_ms += step.ms;
   }
-  for (const TimedStep* step : only_b) {
-    StepChange& change = group_of(*step);
+  for (const TimedStep& step : b) {
+    StepChange& change = group_of(step);
     ++change.b_steps;
-    change.b_ms += step->ms;
+    change.b_ms += step.ms;
   }
-  std::vector<StepChange> changes;
-  changes.reserve(groups.size());
-  for (const auto& [key, group] : groups) changes.push_back(group.first);
+  auto changes = transformed(groups, [](const auto& group) { return group.second.first; });
   std::ranges::stable_sort(changes, std::greater(),
                            [](const StepChange& change) { return std::abs(change.b_ms - change.a_ms); });
   return changes;

@@ -26,6 +26,6 @@ struct StepChange {
 };
 
 // The largest difference in time comes first.
-std::vector<StepChange> changed_steps(const std::vector<TimedStep>& a, const std::vector<TimedStep>& b);
+std::vector<StepChange> changed_steps(std::vector<TimedStep> a, std::vector<TimedStep> b);
 
 }  // namespace outpace

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "engine/execution_context.h"
 #include "measure/recorded_run.h"
@@ -19,9 +20,7 @@ std::vector<RewriteCount> count_rewrites(const std::vector<RewriteNote>& notes) 
   for (const RewriteNote& note : notes) {
     if (note.declined.empty()) ++counts[note.rule];
   }
-  std::vector<RewriteCount> rewrites;
-  rewrites.reserve(counts.size());
-  for (const auto& [rule, count] : counts) rewrites.push_back({rule, count});
+  auto rewrites = transformed(counts, [](const auto& rule) { return RewriteCount{rule.first, rule.second}; });
   std::ranges::stable_sort(rewrites, std::greater(), &RewriteCount::count);
   return rewrites;
 }
@@ -46,12 +45,12 @@ std::string subject_of(const Finding& finding, const std::vector<TimedStep>& ste
 }
 
 // The graph as written, with only its constants folded, and without tuning.
-UnoptimizedRun run_unoptimized(const Graph& imported, const Engine& engine, const std::vector<Tensor>& inputs,
-                               double seconds) {
+UnoptimizedRun time_unoptimized(const Graph& imported, const Engine& engine,
+                                const std::vector<Tensor>& inputs, double seconds) {
   constexpr double kFewestRuns = 3, kMostRuns = 200;
   const Backend& backend = engine.backend();
-  std::set<std::string> disabled;
-  for (const std::string& name : optimization_names()) disabled.insert(name);
+  const std::vector<std::string> names = optimization_names();
+  const std::set<std::string> disabled(names.begin(), names.end());
   const auto program = backend.build(
       plan_for(passes::fold_constants(imported), target_of(backend, engine.precision()), disabled),
       {.tune = false, .cache = engine.options().cache});
@@ -112,7 +111,7 @@ Explanation explain_engine(const std::string& name, const BuiltEngine& built,
     return result;
   }
   try {
-    result.unoptimized = run_unoptimized(imported, engine, bound, options.seconds * kUnoptimizedShare);
+    result.unoptimized = time_unoptimized(imported, engine, bound, options.seconds * kUnoptimizedShare);
   } catch (const Error& error) {
     // It needs more memory than the engine, and the rest of the report stands without it.
     result.notes.push_back(fmt::format("the unoptimized graph was not timed: {}", error.what()));

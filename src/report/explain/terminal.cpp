@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "report/explain/reports.h"
 #include "report/table.h"
@@ -57,8 +58,7 @@ std::string findings_text(const Explanation& explanation, bool all) {
     const std::string label =
         fmt::format("  {:>7} ms {:3.0f}%  ", rounded(finding.ms), explanation.percent(finding.ms));
     const std::string indent(label.size(), ' ');
-    std::vector<std::string> names;
-    for (const int node : finding.nodes) names.push_back(explanation.nodes[node].name);
+    const auto names = transformed(finding.nodes, [&](int node) { return explanation.nodes[node].name; });
     text += paragraph(label, finding.text + " " + finding.remedy);
     if (!names.empty()) text += paragraph(indent, "At " + some_of(names, kShownNames, all));
   }
@@ -94,11 +94,10 @@ std::string slowest_steps_text(const Explanation& explanation, bool all) {
 }
 
 std::string shares_text(const Explanation& explanation, const std::vector<Rollup>& rollups, bool all) {
-  std::vector<std::string> parts;
-  parts.reserve(rollups.size());
-  for (const Rollup& rollup : rollups)
-    parts.push_back(fmt::format("{} {:.0f}%", rollup.name, explanation.percent(rollup.ms)));
-  return some_of(parts, kShownInLine, all);
+  const auto share_of = [&](const Rollup& rollup) {
+    return fmt::format("{} {:.0f}%", rollup.name, explanation.percent(rollup.ms));
+  };
+  return some_of(transformed(rollups, share_of), kShownInLine, all);
 }
 
 std::string optimizer_text(const Explanation& explanation, bool all) {
@@ -139,12 +138,10 @@ std::string function_text(const Comparison& comparison, bool all) {
   if (!comparison.interface_problem.empty()) return paragraph("Outputs  ", comparison.interface_problem);
   std::vector<OutputCheck> checks = comparison.outputs;
   std::ranges::stable_sort(checks, {}, &OutputCheck::passed);
-  std::vector<std::string> parts;
-  parts.reserve(checks.size());
-  for (const OutputCheck& check : checks) {
-    parts.push_back(check.passed() ? fmt::format("{} agrees to {:.1e}", check.name, check.relative_l2_error)
-                                   : fmt::format("{} differs ({})", check.name, check.problem));
-  }
+  const auto parts = transformed(checks, [](const OutputCheck& check) {
+    return check.passed() ? fmt::format("{} agrees to {:.1e}", check.name, check.relative_l2_error)
+                          : fmt::format("{} differs ({})", check.name, check.problem);
+  });
   return paragraph("Outputs  ", some_of(parts, kShownInLine, all));
 }
 

@@ -5,14 +5,14 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/ranges.h"
 #include "base/spelling.h"
 
 namespace outpace {
 namespace {
 
 std::string shapes_of_step(const Step& step) {
-  std::vector<std::string> operands;
-  for (const View& operand : step.operands) operands.push_back(to_string(operand.shape));
+  const auto operands = transformed(step.operands, [](const View& view) { return to_string(view.shape); });
   const std::string loops = to_string(step.is_routine() ? step.results[0].shape : step.region.extents);
   return operands.empty() ? loops : joined(operands) + " -> " + loops;
 }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "build/sample_inputs.h"
 #include "measure/recorded_run.h"
@@ -201,9 +202,7 @@ Explanation explain_trt_profile(const std::string& name, const onnx::Source& sou
       .model = name, .device = "a TensorRT profile", .precision = std::string(name_of(precision))};
   const Graph graph = graph_of_all_nodes(source, shapes, result.notes);
   result.nodes = model_nodes(source, graph);
-  std::vector<std::string> names;
-  names.reserve(layers.size());
-  for (const ProfiledLayer& layer : layers) names.push_back(layer.name);
+  const std::vector<std::string> names = transformed(layers, &ProfiledLayer::name);
   const std::vector<LayerMatch> matches = match_layers(names, source, result.nodes);
   const LayerWork work(graph, precision);
   for (size_t i = 0; i < layers.size(); ++i) {
