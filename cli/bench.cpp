@@ -1,8 +1,7 @@
 #include "common_arguments.h"
 #include "console.h"
 #include "loading.h"
-#include "report/json_report.h"
-#include "report/text_report.h"
+#include "report/reports.h"
 
 namespace outpace::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include "console.h"
 #include "destinations.h"
 #include "engine/configuration.h"
+#include "report/reports.h"
 #include "report/table.h"
-#include "report/text_report.h"
 #include "verify/test_folder.h"
 
 namespace outpace::cli {

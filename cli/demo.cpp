@@ -3,8 +3,8 @@
 #include "demo_network.h"
 #include "destinations.h"
 #include "onnx/format/writer.h"
+#include "report/reports.h"
 #include "report/table.h"
-#include "report/text_report.h"
 
 namespace outpace::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include "console.h"
 #include "engine/initializers.h"
 #include "loading.h"
-#include "report/explain/reports.h"
+#include "report/reports.h"
 
 namespace outpace::cli {
 namespace {

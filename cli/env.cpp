@@ -1,7 +1,7 @@
 #include "console.h"
 #include "engine/release.h"
+#include "report/reports.h"
 #include "report/table.h"
-#include "report/text_report.h"
 
 namespace outpace::cli {
 namespace {

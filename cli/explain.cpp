@@ -1,8 +1,8 @@
 #include "common_arguments.h"
 #include "console.h"
 #include "loading.h"
-#include "report/explain/reports.h"
 #include "report/explain/trt_profile.h"
+#include "report/reports.h"
 
 namespace outpace::cli {
 namespace {

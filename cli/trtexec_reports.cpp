@@ -9,7 +9,7 @@
 #include "base/ranges.h"
 #include "base/spelling.h"
 #include "base/statistics.h"
-#include "report/json_report.h"
+#include "report/reports.h"
 
 namespace outpace::cli::trtexec {
 namespace {

@@ -4,8 +4,7 @@
 #include "common_arguments.h"
 #include "console.h"
 #include "destinations.h"
-#include "report/json_report.h"
-#include "report/text_report.h"
+#include "report/reports.h"
 #include "verify/test_folder.h"
 
 namespace outpace::cli {

@@ -1,6 +1,6 @@
 outpace_module(report outpace_verify outpace_simplify)
 # Optimizing nlohmann-json takes longer than every report that it will write.
-set_source_files_properties(json_report.cpp explain/json_files.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(json_report.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # The library carries the report page, with its style sheet and script in place.
 set(page ${CMAKE_CURRENT_SOURCE_DIR}/explain/page)

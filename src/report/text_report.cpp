@@ -1,10 +1,9 @@
-#include "report/text_report.h"
-
 #include "base/ranges.h"
 #include "base/spelling.h"
 #include "measure/recorded_run.h"
 #include "onnx/format/narrow_type.h"
 #include "report/model_summary.h"
+#include "report/reports.h"
 #include "report/table.h"
 
 namespace outpace {

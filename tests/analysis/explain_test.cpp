@@ -3,8 +3,8 @@
 #include "onnx/import/importer.h"
 #include "report/explain/findings.h"
 #include "report/explain/layer_names.h"
-#include "report/explain/reports.h"
 #include "report/explain/trt_profile.h"
+#include "report/reports.h"
 #include "support/h100_target.h"
 
 namespace outpace {

@@ -6,8 +6,8 @@
 #include "fuzz/targets.h"
 #include "onnx/format/source_builder.h"
 #include "onnx/import/importer.h"
-#include "report/explain/reports.h"
 #include "report/explain/trt_profile.h"
+#include "report/reports.h"
 #include "trtexec_flags.h"
 
 namespace outpace::fuzz {

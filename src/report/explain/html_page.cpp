@@ -1,4 +1,4 @@
-#include "report/explain/reports.h"
+#include "report/reports.h"
 
 namespace outpace {
 

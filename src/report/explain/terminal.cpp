@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/ranges.h"
 #include "base/spelling.h"
-#include "report/explain/reports.h"
+#include "report/reports.h"
 #include "report/table.h"
 
 namespace outpace {
