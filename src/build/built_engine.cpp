@@ -1,5 +1,7 @@
 #include "build/built_engine.h"
 
+#include <algorithm>
+
 #include "base/fingerprint.h"
 #include "base/printable.h"
 #include "base/spelling.h"
@@ -8,7 +10,6 @@
 #include "build/float32_comparison.h"
 #include "build/promotion.h"
 #include "build/sample_inputs.h"
-#include "build/tf32.h"
 #include "engine/configuration.h"
 #include "engine/custom_operators.h"
 #include "engine/release.h"
@@ -69,6 +70,21 @@ std::string cache_key(const ModelFile& model, const EngineOptions& options,
 // An engine file at its own precision was checked when it was built, if that was wanted.
 bool needs_checking(const std::optional<SavedBuild>& saved, Precision precision) {
   return precision != Precision::fp32 && !(saved && saved->precision == name_of(precision));
+}
+
+// Whether any run of the engine may round float32 to TF32. It plans nothing.
+bool may_round_to_tf32(const Engine& engine) {
+  if (!engine.signature().is_dynamic()) {
+    const DeclaredBuild& only = engine.declared_build(engine.default_shapes());
+    if (only.syncs.empty()) {
+      const Plan& plan = only.programs.front()->plan();
+      return std::ranges::any_of(plan.steps, [&](const Step& step) { return rounds_to_tf32(plan, step); });
+    }
+  }
+  // More plans will be made for other shapes or segments, so only the model can tell.
+  const onnx::Source& source = engine.source();
+  return std::ranges::any_of(source.graph.nodes,
+                             [&](const onnx::SourceNode& node) { return contains_product(source, node); });
 }
 
 std::string describe_samples(const std::vector<Sample>& samples, bool generated) {
@@ -174,6 +190,10 @@ BuiltEngine build_and_check(ModelFile model, EngineOptions options, const std::v
 }
 
 }  // namespace
+
+bool rounds_to_tf32(const Plan& plan, const Step& step) {
+  return step.is_anchor() && !step.keeps_float32 && plan.buffers[step.operands[0].buffer].dtype == DType::f32;
+}
 
 BuiltEngine build_engine(ModelFile model, EngineOptions options, const std::vector<Sample>& samples) {
   const Stopwatch stopwatch;

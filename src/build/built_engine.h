@@ -18,6 +18,9 @@ struct BuiltEngine {
   double seconds = 0;
 };
 
+// Whether tensor cores may take the step's float32 operands, and so round them, at any precision but fp32.
+bool rounds_to_tf32(const Plan& plan, const Step& step);
+
 // How every front end makes an engine. At tf32, fp16 and bf16 it compares the engine with float32 on
 // `samples`, or else on generated inputs, and promotes the nodes that make it diverge. The notes
 // name those, and say so if it could not be checked or still diverges. An engine file at its own precision is

@@ -6,7 +6,7 @@
 #include "base/model_limits.h"
 #include "base/ranges.h"
 #include "base/spelling.h"
-#include "build/guessed_shapes.h"
+#include "build/check_samples.h"
 #include "build/sample_inputs.h"
 #include "engine/execution_context.h"
 #include "report/table.h"

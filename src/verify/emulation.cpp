@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "build/tf32.h"
+#include "build/built_engine.h"
 #include "cpu/backend.h"
 #include "region/writer.h"
 

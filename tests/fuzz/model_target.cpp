@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/compare.h"
-#include "build/guessed_shapes.h"
+#include "build/check_samples.h"
 #include "build/sample_inputs.h"
 #include "cuda/lower/tactic.h"
 #include "engine/execution_context.h"

@@ -20,7 +20,7 @@ TARGETS = {
     "engine": (8192, ["src/engine/model_file.cpp", "src/engine/pipeline.cpp"]),
     "tensors": (1024, ["src/base/npy.cpp", "src/onnx/foreign_file.cpp", "src/engine/tensor_file.cpp"]),
     "options": (256, ["src/engine/options.cpp", "cli/trtexec_flags.cpp"]),
-    "profile": (1024, ["src/report/explain/layer_names.cpp", "src/report/explain/generated_kernels.cpp"]),
+    "profile": (1024, ["src/report/explain/layer_names.cpp"]),
 }
 
 # A large tensor is refused at once instead of being computed slowly. The rest buys speed.

@@ -7,9 +7,26 @@
 #include "build/accuracy.h"
 #include "engine/engine.h"
 #include "measure/paired_times.h"
-#include "report/diff/changes.h"
+#include "report/explain/timed_step.h"
 
 namespace outpace {
+
+struct ChangedWeight {
+  std::string name;
+  std::vector<std::string> readers;  // B's nodes
+  double relative_l2 = 0;            // infinite if its shape changed
+};
+
+// The steps of one module and operator that have no counterpart in the other model.
+struct StepChange {
+  std::string module, op;
+  std::string node;  // of the slowest among them
+  int a_steps = 0, b_steps = 0;
+  double a_ms = 0, b_ms = 0;
+};
+
+// The largest difference in time comes first.
+std::vector<StepChange> changed_steps(std::vector<TimedStep> a, std::vector<TimedStep> b);
 
 struct ComparedModel {
   std::string name, device, precision;
