@@ -5,55 +5,28 @@ namespace {
 
 constexpr size_t kMostSearchedValues = 1000;
 
-// Whether the operator has a step, a pole, a period or the end of its domain at some value of `operand`.
-bool magnifies(const SourceNode& node, const std::string& operand) {
-  if (is_op(&node, {"Div"})) return input_name(node, 1) == operand;
+bool has_jumps(const SourceNode& node) {
   if (is_op(&node, {"Cast"})) {
-    const auto type = static_cast<ElementType>(integer_or(node, "to", 0));
-    return type != ElementType::f32 && type != ElementType::f16 && type != ElementType::bf16 &&
-           type != ElementType::f64;
+    const std::optional<DType> type = dtype_of(static_cast<ElementType>(integer_or(node, "to", 0)));
+    return !type || !is_float(*type);
   }
+  const bool rounds = is_op(&node, {"Floor", "Ceil", "Round", "Mod", "CastLike", "BitCast", "QuantizeLinear",
+                                    "DynamicQuantizeLinear"});
+  const bool compares = is_op(&node, {"Sign", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual",
+                                      "ThresholdedRelu", "Shrink"});
+  const bool selects =
+      is_op(&node, {"ArgMax", "ArgMin", "Hardmax", "TopK", "Unique", "NonZero", "NonMaxSuppression"});
+  return rounds || compares || selects;
+}
+
+// Whether the operator has a jump, a pole, a period or the end of its domain at some value of `operand`.
+bool magnifies(const SourceNode& node, const std::string& operand) {
   // An operator of another domain, or one with a subgraph, may do anything.
-  return !node.domain.empty() || is_op(&node, {"Floor",
-                                               "Ceil",
-                                               "Round",
-                                               "Sign",
-                                               "Mod",
-                                               "Equal",
-                                               "Less",
-                                               "LessOrEqual",
-                                               "Greater",
-                                               "GreaterOrEqual",
-                                               "ThresholdedRelu",
-                                               "Shrink",
-                                               "CastLike",
-                                               "BitCast",
-                                               "QuantizeLinear",
-                                               "DynamicQuantizeLinear",
-                                               "ArgMax",
-                                               "ArgMin",
-                                               "Hardmax",
-                                               "TopK",
-                                               "Unique",
-                                               "NonZero",
-                                               "NonMaxSuppression",
-                                               "Reciprocal",
-                                               "Sqrt",
-                                               "Pow",
-                                               "Log",
-                                               "Log1p",
-                                               "ReduceLogSum",
-                                               "LpNormalization",
-                                               "Sin",
-                                               "Cos",
-                                               "Tan",
-                                               "Asin",
-                                               "Acos",
-                                               "Acosh",
-                                               "Atanh",
-                                               "If",
-                                               "Loop",
-                                               "Scan"});
+  if (!node.domain.empty() || is_op(&node, {"If", "Loop", "Scan"})) return true;
+  if (is_op(&node, {"Div"})) return input_name(node, 1) == operand;
+  return has_jumps(node) ||
+         is_op(&node, {"Reciprocal", "Sqrt", "Pow", "Log", "Log1p", "ReduceLogSum", "LpNormalization", "Sin",
+                       "Cos", "Tan", "Asin", "Acos", "Acosh", "Atanh"});
 }
 
 bool ends_search(const SourceNode& node) {
