@@ -1,6 +1,6 @@
 #include "plugin/attributes.h"
 
-#include "base/hash.h"
+#include "base/fingerprint.h"
 #include "onnx/format/narrow_type.h"
 
 namespace outpace::plugin {
@@ -23,11 +23,6 @@ bool read_list(const onnx::Attribute& value, std::vector<Item>& items) {
 template <typename Item>
 const Item* null_if_empty(const std::vector<Item>& items) {
   return items.empty() ? nullptr : items.data();
-}
-
-template <typename Item>
-std::string digest_of(const Item* items, size_t count) {
-  return digest({reinterpret_cast<const char*>(items), count * sizeof(Item)});
 }
 
 }  // namespace
@@ -73,19 +68,14 @@ outpace_attribute Attributes::describe(outpace_attribute_kind kind, Storage& sto
           .tensor = is_tensor ? &storage.tensor : nullptr};
 }
 
-std::string Attributes::fingerprint() const {
-  std::string text;
+Fingerprint Attributes::fingerprint_fields() const {
+  FingerprintWriter writer;
   for (size_t index = 0; index < storage_.size(); ++index) {
     const Storage& storage = storage_[index];
-    text +=
-        fmt::format("[{} {} {} {} {} {} {}", digest(storage.name), static_cast<int>(attributes_[index].kind),
-                    digest_of(storage.floats.data(), storage.floats.size()),
-                    digest_of(storage.ints.data(), storage.ints.size()),
-                    static_cast<int>(storage.tensor.type), to_string(storage.elements.shape()),
-                    digest_of(storage.elements.bytes(), storage.elements.byte_size()));
-    for (const std::string& item : storage.strings) text += digest(item);
+    writer.write(storage.name, attributes_[index].kind, storage.floats, storage.ints, storage.strings,
+                 storage.tensor.type, storage.elements.shape(), storage.elements.content());
   }
-  return text;
+  return writer.finish();
 }
 
 }  // namespace outpace::plugin

@@ -18,7 +18,7 @@ class Attributes {
   Attributes& operator=(const Attributes&) = delete;
 
   const std::vector<outpace_attribute>& get() const { return attributes_; }
-  std::string fingerprint() const;  // equal for equal names and values
+  Fingerprint fingerprint_fields() const;  // equal for equal names and values
 
  private:
   struct Storage {

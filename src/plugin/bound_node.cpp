@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/hash.h"
+#include "base/fingerprint.h"
 #include "base/ranges.h"
 #include "cuda/driver/interop.h"
 #include "onnx/format/narrow_type.h"
@@ -131,13 +131,7 @@ class BoundNode {
   }
 
   std::string identity() const {
-    std::string text = fmt::format("{} {} {} {}", digest(name_), opset_, inferred_.workspace_bytes,
-                                   attributes_.fingerprint());
-    for (const auto* types : {&inputs_, &outputs()}) {
-      text += ';';
-      for (const TensorType& type : *types) text += onnx::name_of(type.element) + to_string(type.shape);
-    }
-    return digest(text);
+    return fingerprint_of(name_, opset_, attributes_, inputs_, inferred_).text();
   }
 
   void run_on_host(CustomCall::Pointers pointers) const { run(pointers, nullptr, -1); }
