@@ -1,3 +1,4 @@
+#include "base/ranges.h"
 #include "build/built_engine.h"
 #include "common_arguments.h"
 #include "console.h"
@@ -17,64 +18,52 @@ void check_again(ModelFile& model, EngineOptions& options) {
   model.saved.reset();
 }
 
-class BuildCommand : public Command {
- public:
-  Usage usage() override {
-    return {"build",
-            "Compile and tune a model, and save the engine",
-            {model_argument(model_),
-             {"-o,--output", "ENGINE", "The engine file to write", &output_, true},
-             {"-i,--input", "[NAME=]FILE",
-              "A sample input on which to check the engine against float32; repeatable", &inputs_}},
-            common_.for_building(),
-            {"outpace build resnet.onnx -o resnet.engine --precision fp16",
-             "outpace build t5.onnx -o t5.engine --precision fp16 --input ids.npy --input mask.npy",
-             "outpace build bert.onnx -o bert.engine --shape input_ids:1x128 --shape input_ids:32x128"}};
-  }
-
-  ExitStatus run() override {
-    if (output_.empty()) fail(ErrorKind::bad_input, "the engine's name is empty. Give one with -o.");
-    Destinations destinations({output_});
-    EngineOptions options = common_.engine_options();
-    ModelFile model = read_model_file(model_);
-    if (model.saved) destinations.allow_in_place(model_, output_);
-    const std::vector<Sample> samples = read_samples(model.source);
-    note_data_sets(model_);
-    destinations.check();
-    if (model.saved && !samples.empty()) check_again(model, options);
-    const BuiltEngine built = build_engine(std::move(model), options, samples);
-    const Engine& engine = *built.engine;
-    print_notes(built.notes);
-    if (engine.options().shapes.empty()) {
-      print_notes(
-          {"the model has dynamic axes, so each shape will be planned on first use, without tuning. "
-           "Give --shape to tune those that matter."});
-    }
-    show_progress("saving", 0, 1);
-    engine.save(output_);
-    print(text_report(built));
-    if (!built.check.empty()) print(fmt::format("Checked {}\n", printable(built.check)));
-    print(fmt::format("Wrote {}\n", printable(output_)));
-    return ExitStatus::done;
-  }
-
- private:
-  // The --input arguments, or else a test folder's data sets.
-  std::vector<Sample> read_samples(const onnx::Source& source) const {
-    if (!inputs_.empty()) return {read_inputs(inputs_, Signature(source))};
-    std::vector<Sample> samples;
-    for (const std::string& path : data_sets_in(model_))
-      samples.push_back(read_data_set(path, source).inputs);
-    return samples;
-  }
-
-  std::string model_, output_;
-  std::vector<std::string> inputs_;
-  CommonArguments common_;
-};
+// The --input arguments, or else a test folder's data sets.
+std::vector<Sample> read_samples(const std::string& folder, const std::vector<std::string>& inputs,
+                                 const onnx::Source& source) {
+  if (!inputs.empty()) return {read_inputs(inputs, Signature(source))};
+  return transformed(data_sets_in(folder),
+                     [&](const std::string& path) { return read_data_set(path, source).inputs; });
+}
 
 }  // namespace
 
-std::unique_ptr<Command> build_command() { return std::make_unique<BuildCommand>(); }
+ExitStatus build_command(const Parser& parse) {
+  std::string path, output;
+  std::vector<std::string> inputs;
+  CommonArguments common;
+  parse({{model_argument(path),
+          {"-o,--output", "ENGINE", "The engine file to write", &output, true},
+          {"-i,--input", "[NAME=]FILE",
+           "A sample input on which to check the engine against float32; repeatable", &inputs}},
+         common.for_building(),
+         {"outpace build resnet.onnx -o resnet.engine --precision fp16",
+          "outpace build t5.onnx -o t5.engine --precision fp16 --input ids.npy --input mask.npy",
+          "outpace build bert.onnx -o bert.engine --shape input_ids:1x128 --shape input_ids:32x128"}});
+
+  if (output.empty()) fail(ErrorKind::bad_input, "the engine's name is empty. Give one with -o.");
+  Destinations destinations({output});
+  EngineOptions options = common.engine_options();
+  ModelFile model = read_model_file(path);
+  if (model.saved) destinations.allow_in_place(path, output);
+  const std::vector<Sample> samples = read_samples(path, inputs, model.source);
+  note_data_sets(path);
+  destinations.check();
+  if (model.saved && !samples.empty()) check_again(model, options);
+  const BuiltEngine built = build_engine(std::move(model), options, samples);
+  const Engine& engine = *built.engine;
+  print_notes(built.notes);
+  if (engine.options().shapes.empty()) {
+    print_notes(
+        {"the model has dynamic axes, so each shape will be planned on first use, without tuning. "
+         "Give --shape to tune those that matter."});
+  }
+  show_progress("saving", 0, 1);
+  engine.save(output);
+  print(text_report(built));
+  if (!built.check.empty()) print(fmt::format("Checked {}\n", printable(built.check)));
+  print(fmt::format("Wrote {}\n", printable(output)));
+  return ExitStatus::done;
+}
 
 }  // namespace outpace::cli

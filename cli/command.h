@@ -1,6 +1,6 @@
 #pragma once
 
-#include <memory>
+#include <functional>
 #include <optional>
 #include <string>
 #include <variant>
@@ -20,37 +20,31 @@ struct Argument {
 };
 
 struct Usage {
-  std::string name, summary;
   std::vector<Argument> arguments;
   std::vector<Argument> common_arguments;  // listed apart in the help
   std::vector<std::string> examples;
 };
 
-// A subcommand. Its usage points at its own members, which are filled in before it runs.
-class Command {
- public:
-  virtual ~Command() = default;
-  virtual Usage usage() = 0;
-  virtual ExitStatus run() = 0;
-};
+// Every command starts by calling this, which fills in the targets of its arguments from the command line.
+// It throws after printing help or the version, and for a mistake.
+using Parser = std::function<void(const Usage&)>;
 
-std::unique_ptr<Command> build_command();
-std::unique_ptr<Command> run_command();
-std::unique_ptr<Command> verify_command();
-std::unique_ptr<Command> bench_command();
-std::unique_ptr<Command> explain_command();
-std::unique_ptr<Command> diff_command();
-std::unique_ptr<Command> inspect_command();
-std::unique_ptr<Command> env_command();
-std::unique_ptr<Command> demo_command();
-std::unique_ptr<Command> simplify_command();
-std::unique_ptr<Command> trtexec_command();
+ExitStatus build_command(const Parser& parse);
+ExitStatus run_command(const Parser& parse);
+ExitStatus verify_command(const Parser& parse);
+ExitStatus bench_command(const Parser& parse);
+ExitStatus explain_command(const Parser& parse);
+ExitStatus diff_command(const Parser& parse);
+ExitStatus simplify_command(const Parser& parse);
+ExitStatus inspect_command(const Parser& parse);
+ExitStatus env_command(const Parser& parse);
+ExitStatus trtexec_command(const Parser& parse);
+ExitStatus demo_command(const Parser& parse);
 
 // trtexec has a syntax, a log and exit statuses of its own. Gives nothing for any other command line.
 std::optional<ExitStatus> run_if_trtexec(int argc, const char* const* argv);
 
-// The command that the command line chooses, or null once help or the version has been printed.
-Command* parse_command_line(int argc, const char* const* argv,
-                            const std::vector<std::unique_ptr<Command>>& commands);
+// The value of `option`, which must be a number that is not negative.
+double parse_amount(const std::string& option, const std::string& text);
 
 }  // namespace outpace::cli

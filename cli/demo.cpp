@@ -11,47 +11,36 @@ namespace {
 
 constexpr const char* kName = "the split-attention demo";
 
-class DemoCommand : public Command {
- public:
-  Usage usage() override {
-    return {"demo",
-            "Optimize, verify and benchmark a small built-in split-attention network",
-            {{"-o,--output", "FILE", "Also save the network as ONNX", &output_}},
-            common_.for_building(),
-            {"outpace demo", "outpace demo -o demo.onnx && outpace bench demo.onnx --steps"}};
-  }
-
-  ExitStatus run() override {
-    const Destinations destinations({output_});
-    EngineOptions options = common_.engine_options();
-    options.check_precision = false;  // it is verified below
-    destinations.check();
-    const onnx::Source source = demo_network();
-    if (!output_.empty()) {
-      onnx::write_model(source, output_);
-      print(fmt::format("Wrote {}\n\n", printable(output_)));
-    }
-    const BuiltEngine built = build_engine({source}, options);
-    print_notes(built.notes);
-    print(text_report(built) + "\n");
-
-    show_progress("verifying", 0, 1);
-    const Verification verification = verify_engine(kName, built, std::nullopt);
-    print(text_report(verification) + "\n");
-    if (!verification.passed()) return ExitStatus::check_failed;
-
-    show_progress("timing", 0, 1);
-    print(text_report(run_benchmark(kName, built, sample_inputs_for(*built.engine), {}, {})));
-    return ExitStatus::done;
-  }
-
- private:
-  std::string output_;
-  CommonArguments common_;
-};
-
 }  // namespace
 
-std::unique_ptr<Command> demo_command() { return std::make_unique<DemoCommand>(); }
+ExitStatus demo_command(const Parser& parse) {
+  std::string output;
+  CommonArguments common;
+  parse({{{"-o,--output", "FILE", "Also save the network as ONNX", &output}},
+         common.for_building(),
+         {"outpace demo", "outpace demo -o demo.onnx && outpace bench demo.onnx --steps"}});
+
+  const Destinations destinations({output});
+  EngineOptions options = common.engine_options();
+  options.check_precision = false;  // it is verified below
+  destinations.check();
+  const onnx::Source source = demo_network();
+  if (!output.empty()) {
+    onnx::write_model(source, output);
+    print(fmt::format("Wrote {}\n\n", printable(output)));
+  }
+  const BuiltEngine built = build_engine({source}, options);
+  print_notes(built.notes);
+  print(text_report(built) + "\n");
+
+  show_progress("verifying", 0, 1);
+  const Verification verification = verify_engine(kName, built, std::nullopt);
+  print(text_report(verification) + "\n");
+  if (!verification.passed()) return ExitStatus::check_failed;
+
+  show_progress("timing", 0, 1);
+  print(text_report(run_benchmark(kName, built, sample_inputs_for(*built.engine), {}, {})));
+  return ExitStatus::done;
+}
 
 }  // namespace outpace::cli

@@ -7,72 +7,60 @@
 namespace outpace::cli {
 namespace {
 
-class ExplainCommand : public Command {
- public:
-  Usage usage() override {
-    return {
-        "explain",
-        "Show where a model's time goes, and what to do about it",
-        {model_argument(model_),
-         input_argument(inputs_),
-         {"--duration", "SECONDS", "How long to measure; by default 1", &seconds_},
-         {"--all", "", "Print every finding and step instead of one screen", &all_},
-         {"--no-baseline", "", "Do not build and time the unoptimized graph", &no_baseline_},
-         {"--trt-profile", "FILE", "Explain TensorRT's time instead, from trtexec --exportProfile",
-          &profile_},
-         json_argument(json_),
-         html_argument(html_),
-         {"--trace", "FILE", "Also write the steps as a trace for Perfetto or chrome://tracing", &trace_}},
-        common_.for_building(),
-        {"outpace explain resnet.onnx --precision fp16 --html report.html",
-         "outpace explain deeplab.onnx --trt-profile profile.json    # needs no GPU"}};
-  }
+Explanation measure(const std::string& path, const LoadedModel& loaded, const ExplainOptions& options) {
+  show_progress("timing", 0, 1);
+  Explanation result = explain_engine(path, loaded, loaded.data.inputs, options);
+  loaded.check_indices();
+  return result;
+}
 
-  ExitStatus run() override {
-    const Destinations destinations({json_, html_, trace_});
-    const EngineOptions options = common_.engine_options();
-    const Explanation result =
-        profile_.empty() ? measure(options, destinations) : read_profile(options, destinations);
-    print_notes(result.notes);
-    print(text_report(result, all_));
-    if (!json_.empty()) write_file(json_, {json_report(result)});
-    if (!html_.empty()) write_file(html_, {html_page(json_report(result))});
-    if (!trace_.empty()) write_file(trace_, {trace_report(result)});
-    return ExitStatus::done;
-  }
-
- private:
-  Explanation measure(const EngineOptions& options, const Destinations& destinations) const {
-    const LoadedModel loaded = load_with_data(model_, inputs_, options, destinations);
-    show_progress("timing", 0, 1);
-    ExplainOptions explaining{.time_unoptimized = !no_baseline_};
-    explaining.seconds = seconds_.value_or(explaining.seconds);
-    Explanation result = explain_engine(model_, loaded, loaded.data.inputs, explaining);
-    loaded.check_indices();
-    return result;
-  }
-
-  Explanation read_profile(const EngineOptions& options, const Destinations& destinations) const {
-    const std::vector<ProfiledLayer> layers = read_trt_profile(profile_);
-    ModelFile model = read_model_file(model_);
-    note_data_sets(model_);
-    destinations.check();
-    model.source.operators = options.operators;
-    const InputShapes shapes =
-        Signature(model.source).checked(options.shapes.empty() ? InputShapes() : options.shapes.front());
-    return explain_trt_profile(model_, model.source, shapes, options.precision.value_or(Precision::fp32),
-                               layers);
-  }
-
-  std::string model_, profile_, json_, html_, trace_;
-  std::vector<std::string> inputs_;
-  std::optional<double> seconds_;
-  bool all_ = false, no_baseline_ = false;
-  CommonArguments common_;
-};
+Explanation read_profile(const std::string& path, const std::string& profile, const EngineOptions& options,
+                         const Destinations& destinations) {
+  const std::vector<ProfiledLayer> layers = read_trt_profile(profile);
+  ModelFile model = read_model_file(path);
+  note_data_sets(path);
+  destinations.check();
+  model.source.operators = options.operators;
+  const InputShapes shapes =
+      Signature(model.source).checked(options.shapes.empty() ? InputShapes() : options.shapes.front());
+  return explain_trt_profile(path, model.source, shapes, options.precision.value_or(Precision::fp32), layers);
+}
 
 }  // namespace
 
-std::unique_ptr<Command> explain_command() { return std::make_unique<ExplainCommand>(); }
+ExitStatus explain_command(const Parser& parse) {
+  std::string path, profile, json, html, trace;
+  std::vector<std::string> inputs;
+  std::optional<double> seconds;
+  bool all = false, no_baseline = false;
+  CommonArguments common;
+  parse(
+      {{model_argument(path),
+        input_argument(inputs),
+        {"--duration", "SECONDS", "How long to measure; by default 1", &seconds},
+        {"--all", "", "Print every finding and step instead of one screen", &all},
+        {"--no-baseline", "", "Do not build and time the unoptimized graph", &no_baseline},
+        {"--trt-profile", "FILE", "Explain TensorRT's time instead, from trtexec --exportProfile", &profile},
+        json_argument(json),
+        html_argument(html),
+        {"--trace", "FILE", "Also write the steps as a trace for Perfetto or chrome://tracing", &trace}},
+       common.for_building(),
+       {"outpace explain resnet.onnx --precision fp16 --html report.html",
+        "outpace explain deeplab.onnx --trt-profile profile.json    # needs no GPU"}});
+
+  const Destinations destinations({json, html, trace});
+  const EngineOptions options = common.engine_options();
+  ExplainOptions explaining{.time_unoptimized = !no_baseline};
+  explaining.seconds = seconds.value_or(explaining.seconds);
+  const Explanation result =
+      profile.empty() ? measure(path, load_with_data(path, inputs, options, destinations), explaining)
+                      : read_profile(path, profile, options, destinations);
+  print_notes(result.notes);
+  print(text_report(result, all));
+  if (!json.empty()) write_file(json, {json_report(result)});
+  if (!html.empty()) write_file(html, {html_page(json_report(result))});
+  if (!trace.empty()) write_file(trace, {trace_report(result)});
+  return ExitStatus::done;
+}
 
 }  // namespace outpace::cli

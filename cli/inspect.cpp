@@ -21,87 +21,71 @@ Graph with_printable_ports(Graph graph) {
   return graph;
 }
 
-class InspectCommand : public Command {
- public:
-  Usage usage() override {
-    return {
-        "inspect",
-        "Describe a model or an engine, or print its optimized graph or plan",
-        {model_argument(model_),
-         {"--graph", "", "Print the optimized graph instead", &graph_},
-         {"--plan", "", "Print the plan and its count of steps instead", &plan_},
-         {"--target", "TARGET",
-          "Plan for this instead of --device: cpu, t4, a100, a10, l4, h100, b200 or rtx5090", &target_}},
-        common_.for_planning(),
-        {"outpace inspect resnet.onnx", "outpace inspect resnet.onnx --plan --target h100 --precision fp16"}};
+PlanTarget choose_target(const std::string& target_name, const ModelFile& model, EngineOptions options) {
+  const std::string name = lowercase(target_name);
+  if (const auto gpu = cuda::find_target(name)) {
+    const auto saved = model.saved ? find_precision(model.saved->precision) : std::nullopt;
+    const Precision precision = options.precision.value_or(saved.value_or(cuda::default_precision_of(*gpu)));
+    return {cuda::plan_options_for(*gpu, precision), true};
   }
+  if (name == "cpu") {
+    options.device = {DeviceKind::cpu};
+  } else if (!name.empty()) {
+    std::vector<std::string> names = cuda::target_names();
+    names.emplace_back("cpu");
+    fail(ErrorKind::bad_input, "unknown target '{}'. {}", target_name, suggest_among(name, names));
+  }
+  std::vector<std::string> notes;
+  const OpenDevice device = choose_device(options, model.saved, notes);
+  print_notes(notes);
+  return target_of(*device.backend, choose_precision(options, model.saved, *device.backend));
+}
 
-  ExitStatus run() override {
-    EngineOptions options = common_.engine_options();
-    ModelFile model = read_model_file(model_);
-    model.source.operators = options.operators;
-    if (model.saved) inherit_options(*model.saved, options);
-    const InputShapes shapes =
-        options.shapes.empty() ? InputShapes() : Signature(model.source).checked(options.shapes.front());
-    if (graph_ || plan_) {
-      if (model.saved) require_custom_operators(model.source, model.saved->custom_operators);
-      SegmentStore store;
-      const Outline outline =
-          outline_of(model.source, onnx::resolve_shapes(model.source, shapes), store, checked_with(options));
-      check_pins(model.source, options.float32.pinned);
-      PlanTarget target = choose_target(model, options);
-      target.float32 = options.float32;
-      for (size_t index = 0; index < outline.segments.size(); ++index) {
-        if (!outline.syncs.empty()) print(fmt::format("Segment {}\n", index + 1));
-        print_stages(outline.segments[index].second, target, options);
-      }
-      print(describe_syncs(outline.syncs));
-    } else {
-      print(describe_model(model) + "\n");
-      print(describe_support(model.source, shapes));
-    }
+}  // namespace
+
+ExitStatus inspect_command(const Parser& parse) {
+  std::string path, target_name;
+  bool prints_graph = false, prints_plan = false;
+  CommonArguments common;
+  parse(
+      {{model_argument(path),
+        {"--graph", "", "Print the optimized graph instead", &prints_graph},
+        {"--plan", "", "Print the plan and its count of steps instead", &prints_plan},
+        {"--target", "TARGET",
+         "Plan for this instead of --device: cpu, t4, a100, a10, l4, h100, b200 or rtx5090", &target_name}},
+       common.for_planning(),
+       {"outpace inspect resnet.onnx", "outpace inspect resnet.onnx --plan --target h100 --precision fp16"}});
+
+  EngineOptions options = common.engine_options();
+  ModelFile model = read_model_file(path);
+  model.source.operators = options.operators;
+  if (model.saved) inherit_options(*model.saved, options);
+  const InputShapes shapes =
+      options.shapes.empty() ? InputShapes() : Signature(model.source).checked(options.shapes.front());
+  if (!prints_graph && !prints_plan) {
+    print(describe_model(model) + "\n");
+    print(describe_support(model.source, shapes));
     return ExitStatus::done;
   }
-
- private:
-  PlanTarget choose_target(const ModelFile& model, EngineOptions options) const {
-    const std::string name = lowercase(target_);
-    if (const auto gpu = cuda::find_target(name)) {
-      const auto saved = model.saved ? find_precision(model.saved->precision) : std::nullopt;
-      const Precision precision =
-          options.precision.value_or(saved.value_or(cuda::default_precision_of(*gpu)));
-      return {cuda::plan_options_for(*gpu, precision), true};
-    }
-    if (name == "cpu") {
-      options.device = {DeviceKind::cpu};
-    } else if (!name.empty()) {
-      std::vector<std::string> names = cuda::target_names();
-      names.emplace_back("cpu");
-      fail(ErrorKind::bad_input, "unknown target '{}'. {}", target_, suggest_among(name, names));
-    }
-    std::vector<std::string> notes;
-    const OpenDevice device = choose_device(options, model.saved, notes);
-    print_notes(notes);
-    return target_of(*device.backend, choose_precision(options, model.saved, *device.backend));
-  }
-
-  void print_stages(const onnx::ImportedSegment& segment, const PlanTarget& target,
-                    const EngineOptions& options) const {
+  if (model.saved) require_custom_operators(model.source, model.saved->custom_operators);
+  SegmentStore store;
+  const Outline outline =
+      outline_of(model.source, onnx::resolve_shapes(model.source, shapes), store, checked_with(options));
+  check_pins(model.source, options.float32.pinned);
+  PlanTarget target = choose_target(target_name, model, options);
+  target.float32 = options.float32;
+  for (size_t index = 0; index < outline.segments.size(); ++index) {
+    if (!outline.syncs.empty()) print(fmt::format("Segment {}\n", index + 1));
+    const onnx::ImportedSegment& segment = outline.segments[index].second;
     const Graph optimized = optimize_for(segment.graph, target, options.disabled);
-    if (graph_) print(to_text(with_printable_ports(optimized)));
-    if (!plan_) return;
+    if (prints_graph) print(to_text(with_printable_ports(optimized)));
+    if (!prints_plan) continue;
     Plan plan = plan_for(optimized, target, options.disabled);
     adopt_checks(plan, segment.checks);
     print(to_text(plan) + count_steps(plan) + "\n");
   }
-
-  std::string model_, target_;
-  bool graph_ = false, plan_ = false;
-  CommonArguments common_;
-};
-
-}  // namespace
-
-std::unique_ptr<Command> inspect_command() { return std::make_unique<InspectCommand>(); }
+  print(describe_syncs(outline.syncs));
+  return ExitStatus::done;
+}
 
 }  // namespace outpace::cli

@@ -222,22 +222,17 @@ void build_and_time(const Flags& flags) {
   if (flags.has("exportProfile")) write_file(flags.text("exportProfile"), {profile_json(plan, profile)});
 }
 
-// Only puts trtexec among the commands in the help.
-class TrtexecCommand : public Command {
- public:
-  Usage usage() override { return {"trtexec", "Build and time a model with trtexec's flags and reports"}; }
-  ExitStatus run() override {
-    print(Flags::help());
-    return ExitStatus::done;
-  }
-};
-
 }  // namespace
 }  // namespace outpace::cli::trtexec
 
 namespace outpace::cli {
 
-std::unique_ptr<Command> trtexec_command() { return std::make_unique<trtexec::TrtexecCommand>(); }
+// Its flags are not for the parser, so run_if_trtexec takes every command line that has any.
+ExitStatus trtexec_command(const Parser& parse) {
+  parse({});
+  print(trtexec::Flags::help());
+  return ExitStatus::done;
+}
 
 std::optional<ExitStatus> run_if_trtexec(int argc, const char* const* argv) {
   const std::vector<std::string> words(argv, argv + argc);
@@ -249,7 +244,10 @@ std::optional<ExitStatus> run_if_trtexec(int argc, const char* const* argv) {
   };
   try {
     const trtexec::Flags flags({words.begin() + (is_named ? 1 : 2), words.end()});
-    if (flags.has("help")) return trtexec_command()->run();
+    if (flags.has("help")) {
+      print(trtexec::Flags::help());
+      return ExitStatus::done;
+    }
     print_status("RUNNING");
     trtexec::build_and_time(flags);
   } catch (const std::exception& exception) {

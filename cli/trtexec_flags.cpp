@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <sstream>
 
 #include "base/error.h"
 #include "base/spelling.h"
+#include "command.h"
 
 namespace outpace::cli::trtexec {
 namespace {
@@ -61,15 +61,6 @@ std::vector<std::string> split_outside_quotes(std::string_view text, char separa
     }
   }
   return parts;
-}
-
-double parse_flag_amount(const std::string& name, const std::string& text) {
-  std::istringstream stream(text);
-  double amount = -1;
-  if (!(stream >> amount) || !stream.eof() || amount < 0) {
-    fail(ErrorKind::bad_input, "--{} takes a number that is not negative, not '{}'.", name, text);
-  }
-  return amount;
 }
 
 std::pair<std::string, std::string> name_and_value(const std::string& flag, const std::string& item) {
@@ -154,7 +145,7 @@ std::string Flags::help() {
 std::string Flags::text(const std::string& name) const { return has(name) ? values_.at(name) : ""; }
 
 double Flags::amount(const std::string& name, double fallback) const {
-  return has(name) ? parse_flag_amount(name, text(name)) : fallback;
+  return has(name) ? parse_amount("--" + name, text(name)) : fallback;
 }
 
 int Flags::count(const std::string& name, int fallback, int least, int most) const {
@@ -170,7 +161,7 @@ std::vector<double> Flags::percentiles() const {
   std::vector<double> percents;
   for (const std::string& part :
        split_outside_quotes(has("percentile") ? text("percentile") : "90,95,99", ',')) {
-    if (percents.emplace_back(parse_flag_amount("percentile", part)) > 100) {
+    if (percents.emplace_back(parse_amount("--percentile", part)) > 100) {
       fail(ErrorKind::bad_input, "--percentile takes numbers from 0 to 100, not '{}'.", part);
     }
   }

@@ -9,8 +9,8 @@ namespace outpace {
 // The results of `convert`, a function or a pointer to a member, for each of the items in order.
 template <typename Range, typename Convert>
 auto transformed(const Range& items, const Convert& convert) {
-  std::vector<std::decay_t<decltype(std::invoke(convert, *items.begin()))>> results;
-  results.reserve(items.size());
+  std::vector<std::decay_t<decltype(std::invoke(convert, *std::begin(items)))>> results;
+  results.reserve(std::size(items));
   for (const auto& item : items) results.push_back(std::invoke(convert, item));
   return results;
 }
