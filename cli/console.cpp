@@ -14,25 +14,16 @@ namespace {
 constexpr int kBarWidth = 30;
 constexpr std::string_view kEraseLine = "\r\x1b[K";
 
-struct ProgressLine {
-  std::mutex lock;
-  std::string shown;
-};
-
-ProgressLine& progress_line() {
-  static ProgressLine line;
-  return line;
-}
-
 bool write_all(std::FILE* stream, std::string_view text) {
   return std::fwrite(text.data(), 1, text.size(), stream) == text.size() && std::fflush(stream) == 0;
 }
 
 void replace_progress(const std::string& text) {
-  ProgressLine& line = progress_line();
-  const std::lock_guard guard(line.lock);
-  if (text == line.shown) return;
-  line.shown = text;
+  static std::mutex lock;
+  static std::string shown;
+  const std::lock_guard guard(lock);
+  if (text == shown) return;
+  shown = text;
   write_all(stderr, std::string(kEraseLine) + text);
 }
 

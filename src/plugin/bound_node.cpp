@@ -1,12 +1,12 @@
 #include "plugin/bound_node.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "base/fingerprint.h"
 #include "base/ranges.h"
 #include "cuda/driver/interop.h"
 #include "onnx/format/narrow_type.h"
-#include "plugin/attributes.h"
 
 namespace outpace::plugin {
 namespace {
@@ -36,6 +36,85 @@ outpace_tensor view_of(const TensorType& type, const void* data, outpace_memory 
   return {const_cast<void*>(data), static_cast<outpace_type>(type.element), memory, type.shape.size(),
           type.shape.data()};
 }
+
+template <typename Item>
+bool read_one(const onnx::Attribute& value, std::vector<Item>& items) {
+  const auto* item = std::get_if<Item>(&value);
+  if (item != nullptr) items = {*item};
+  return item != nullptr;
+}
+
+template <typename Item>
+bool read_list(const onnx::Attribute& value, std::vector<Item>& items) {
+  const auto* list = std::get_if<std::vector<Item>>(&value);
+  if (list != nullptr) items = *list;
+  return list != nullptr;
+}
+
+template <typename Item>
+const Item* null_if_empty(const std::vector<Item>& items) {
+  return items.empty() ? nullptr : items.data();
+}
+
+// A copy of one of a node's attributes in the C API's terms. It refuses one that has none, such as a
+// subgraph.
+class AttributeCopy {
+ public:
+  AttributeCopy(std::string_view name, const onnx::Attribute& value) : name_(name), kind_(store(value)) {
+    for (const std::string& text : strings_) {
+      string_pointers_.push_back(text.c_str());
+      string_sizes_.push_back(text.size());
+    }
+  }
+  AttributeCopy(const AttributeCopy&) = delete;  // it points into itself
+  AttributeCopy& operator=(const AttributeCopy&) = delete;
+
+  outpace_attribute view() const {
+    const bool is_tensor = kind_ == OUTPACE_ATTRIBUTE_TENSOR;
+    return {.name = name_.c_str(),
+            .kind = kind_,
+            .count = is_tensor ? 1 : floats_.size() + ints_.size() + strings_.size(),
+            .floats = null_if_empty(floats_),
+            .ints = null_if_empty(ints_),
+            .strings = null_if_empty(string_pointers_),
+            .string_sizes = null_if_empty(string_sizes_),
+            .tensor = is_tensor ? &tensor_ : nullptr};
+  }
+
+  auto fingerprint_fields() const {
+    return std::tuple(name_, kind_, floats_, ints_, strings_, tensor_.type, elements_.shape(),
+                      elements_.content());
+  }
+
+ private:
+  outpace_attribute_kind store(const onnx::Attribute& value) {
+    if (read_one(value, floats_)) return OUTPACE_ATTRIBUTE_FLOAT;
+    if (read_one(value, ints_)) return OUTPACE_ATTRIBUTE_INT;
+    if (read_one(value, strings_)) return OUTPACE_ATTRIBUTE_STRING;
+    if (read_list(value, floats_)) return OUTPACE_ATTRIBUTE_FLOATS;
+    if (read_list(value, ints_)) return OUTPACE_ATTRIBUTE_INTS;
+    if (read_list(value, strings_)) return OUTPACE_ATTRIBUTE_STRINGS;
+    const auto* stored = std::get_if<onnx::StoredTensor>(&value);
+    if (stored == nullptr || !onnx::port_dtype(stored->type))
+      onnx::refuse("attribute '{}' is of a type that a custom operator cannot take", name_);
+    elements_ = onnx::is_narrow(stored->type) ? onnx::unpacked_codes(*stored) : stored->data;
+    elements_ = elements_.reshaped(stored->shape);
+    const Shape& shape = elements_.shape();
+    tensor_ = {elements_.bytes(), static_cast<outpace_type>(stored->type), OUTPACE_HOST, shape.size(),
+               shape.data()};
+    return OUTPACE_ATTRIBUTE_TENSOR;
+  }
+
+  std::string name_;
+  std::vector<float> floats_;
+  std::vector<int64_t> ints_;
+  std::vector<std::string> strings_;
+  std::vector<const char*> string_pointers_;
+  std::vector<size_t> string_sizes_;
+  Tensor elements_;
+  outpace_tensor tensor_ = {};
+  outpace_attribute_kind kind_;  // last, since `store` fills in the others
+};
 
 struct Inferred {
   std::vector<TensorType> outputs;
@@ -117,9 +196,11 @@ class BoundNode {
         name_(std::move(name)),
         node_name_(node.name),
         opset_(node.opset),
-        attributes_(node.attributes),
-        inputs_(node.inputs),
-        inferred_(infer(node)) {}
+        inputs_(node.inputs) {
+    for (const auto& [key, value] : node.attributes)
+      attribute_views_.push_back(attributes_.emplace_back(key, *value).view());
+    inferred_ = infer(node);
+  }
 
   const std::vector<TensorType>& outputs() const { return inferred_.outputs; }
 
@@ -165,8 +246,8 @@ class BoundNode {
   outpace_call call_with(const std::vector<outpace_tensor>& inputs, size_t output_count) const {
     return {.node_name = node_name_.c_str(),
             .opset = opset_,
-            .attribute_count = attributes_.get().size(),
-            .attributes = attributes_.get().data(),
+            .attribute_count = attribute_views_.size(),
+            .attributes = attribute_views_.data(),
             .input_count = inputs.size(),
             .inputs = inputs.data(),
             .output_count = output_count,
@@ -210,7 +291,8 @@ class BoundNode {
   Definition definition_;
   std::string name_, node_name_;
   int64_t opset_;
-  Attributes attributes_;
+  std::deque<AttributeCopy> attributes_;
+  std::vector<outpace_attribute> attribute_views_;
   std::vector<TensorType> inputs_;
   Inferred inferred_;
 };
