@@ -5,6 +5,7 @@
 #include "base/npy.h"
 #include "engine/examples.h"
 #include "onnx/format/writer.h"
+#include "onnx/tensor_file.h"
 
 namespace outpace::examples {
 

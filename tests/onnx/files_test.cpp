@@ -8,6 +8,7 @@
 #include "onnx/format/wire/schema.h"
 #include "onnx/format/writer.h"
 #include "onnx/harness.h"
+#include "onnx/tensor_file.h"
 
 namespace outpace::onnx {
 namespace {

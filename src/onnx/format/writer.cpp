@@ -122,6 +122,7 @@ class ModelWriter {
     return pieces;
   }
 
+ private:
   void add_tensor(pbf_writer message, const StoredTensor& tensor) {
     for (const int64_t extent : tensor.shape) message.add_int64(wire::tensor::dims, extent);
     message.add_int32(wire::tensor::data_type, static_cast<int>(tensor.type));
@@ -138,7 +139,6 @@ class ModelWriter {
     }
   }
 
- private:
   void add_external_data(pbf_writer& message, const Tensor& tensor) {
     const int64_t offset = round_up(external_size_, wire::kPackedAlignment);
     if (offset > external_size_)
@@ -288,12 +288,6 @@ std::vector<Bytes> pack_model(const Source& source) {
   std::vector<Bytes> pieces = writer.external_data();
   pieces.insert(pieces.begin(), Bytes::from(std::move(head)));
   return pieces;
-}
-
-void write_tensor(const std::string& path, const std::string& name, const Tensor& tensor) {
-  std::string encoded;
-  ModelWriter().add_tensor(pbf_writer(encoded), StoredTensor::of(name, tensor));
-  write_file(path, {encoded});
 }
 
 }  // namespace outpace::onnx

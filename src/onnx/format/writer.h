@@ -18,6 +18,4 @@ void write_model(const Source& source, const std::string& path);
 // lie at multiples of 64 bytes from the start of the first piece.
 std::vector<Bytes> pack_model(const Source& source);
 
-void write_tensor(const std::string& path, const std::string& name, const Tensor& tensor);
-
 }  // namespace outpace::onnx
