@@ -1,6 +1,5 @@
 #include "loading.h"
 
-#include "build/built_engine.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "engine/execution_context.h"

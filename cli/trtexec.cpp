@@ -7,7 +7,6 @@
 #include "base/spelling.h"
 #include "build/built_engine.h"
 #include "build/sample_inputs.h"
-#include "common_arguments.h"
 #include "console.h"
 #include "destinations.h"
 #include "engine/engine.h"

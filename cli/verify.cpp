@@ -1,11 +1,9 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "common_arguments.h"
 #include "console.h"
 #include "destinations.h"
 #include "report/reports.h"
-#include "verify/test_folder.h"
 
 namespace outpace::cli {
 

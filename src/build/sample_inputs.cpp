@@ -7,7 +7,6 @@
 
 #include "base/ranges.h"
 #include "base/spelling.h"
-#include "onnx/import/importer.h"
 #include "onnx/import/trace.h"
 
 namespace outpace {

@@ -7,7 +7,6 @@
 #include "base/model_limits.h"
 #include "base/spelling.h"
 #include "engine/custom_operators.h"
-#include "engine/outline.h"
 #include "engine/signature.h"
 #include "onnx/import/custom_operators.h"
 #include "onnx/import/importer.h"

@@ -1,6 +1,5 @@
 #include "report/simplification.h"
 
-#include <algorithm>
 #include <array>
 
 #include "base/model_limits.h"

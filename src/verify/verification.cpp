@@ -6,7 +6,6 @@
 #include "base/failure.h"
 #include "base/printable.h"
 #include "base/ranges.h"
-#include "base/spelling.h"
 #include "build/sample_inputs.h"
 #include "engine/execution_context.h"
 #include "verify/baseline.h"

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
 #include "build/accuracy.h"
-#include "engine/engine.h"
 #include "verify/diagnosis.h"
 
 namespace outpace {

@@ -17,7 +17,6 @@
 #include "report/explain/finding_list.h"
 #include "report/explain/layer_names.h"
 #include "report/explain/removed_nodes.h"
-#include "verify/baseline.h"
 
 namespace outpace {
 namespace {
