@@ -32,7 +32,7 @@ Axes open_axes(const onnx::ValueInfo& input) {
   return axes;
 }
 
-// Each open extent, as a place in `shapes`.
+// Pointers to the extents of the input's dynamic axes in `shapes`.
 std::vector<int64_t*> open_extents(const onnx::ValueInfo& input, InputShapes& shapes) {
   return transformed(open_axes(input), [&](int axis) { return &shapes.at(input.name)[axis]; });
 }
@@ -69,13 +69,13 @@ int64_t largest_tensor_at(const onnx::Source& source, const InputShapes& shapes)
   return largest;
 }
 
-bool is_cut_at(const onnx::Source& source, const InputShapes& shapes) {
-  bool is_cut = false;
+bool has_host_sync_at(const onnx::Source& source, const InputShapes& shapes) {
+  bool has_sync = false;
   onnx::trace_model(source, Signature(source).checked(shapes), [&](const onnx::ImportedSegment& first) {
-    is_cut = !first.wiring.is_last;
+    has_sync = !first.wiring.is_last;
     return std::nullopt;
   });
-  return is_cut;
+  return has_sync;
 }
 
 Tensor repeated(const Tensor& tensor, int axis, int64_t times) {
@@ -124,7 +124,7 @@ InputShapes affordable_shapes(const onnx::Source& source, InputShapes guess) {
   return guess;
 }
 
-InputShapes shortened_if_cut(const onnx::Source& source, const InputShapes& guess) {
+InputShapes shortened_if_data_dependent(const onnx::Source& source, const InputShapes& guess) {
   InputShapes shorter = guess;
   // A batch and a length. An image of a few pixels would check little.
   const bool takes_sequences = std::ranges::all_of(onnx::declared_inputs(source), [&](const auto& input) {
@@ -132,7 +132,7 @@ InputShapes shortened_if_cut(const onnx::Source& source, const InputShapes& gues
   });
   while (takes_sequences && halve_longest(source, shorter, kShortSequence)) continue;
   try {
-    return shorter != guess && is_cut_at(source, shorter) ? shorter : guess;
+    return shorter != guess && has_host_sync_at(source, shorter) ? shorter : guess;
   } catch (const Error&) {
     return guess;
   }

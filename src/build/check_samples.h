@@ -15,7 +15,7 @@ InputShapes affordable_shapes(const onnx::Source& source, InputShapes guess);
 
 // A guess with sequences of a few elements, if the model has sizes that depend on data and takes those. What
 // such a model costs is not known before it runs: a speech model makes thousands of samples from each token.
-InputShapes shortened_if_cut(const onnx::Source& source, const InputShapes& guess);
+InputShapes shortened_if_data_dependent(const onnx::Source& source, const InputShapes& guess);
 
 // For the engine's first declared shapes, or else for guessed ones. Fails if the model takes none of those.
 Sample generated_sample(const Engine& engine);

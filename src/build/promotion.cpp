@@ -15,7 +15,7 @@ constexpr double kLargestHalf = 65504;
 constexpr double kLarge = kLargestHalf / 4;
 // Masks and squares, which the planner mostly keeps in float32 by itself.
 constexpr double kHuge = 1e8;
-// Of the limit. Tuned kernels and other inputs round differently.
+// The share of the tolerance to aim for, since tuned kernels and other inputs round differently.
 constexpr double kAim = 0.75;
 constexpr int kMostTrials = 24;  // of one search
 

@@ -18,9 +18,9 @@ std::vector<NamedTensor> run_samples(const std::shared_ptr<const Engine>& engine
 std::vector<NamedTensor> run_trial(const onnx::Source& source, const EngineOptions& options,
                                    const std::vector<Sample>& samples);
 
-// Of `count` remedies that suffice together, the positions of a few that still do. It asks at most
-// `most_trials` times, about twice for each halving and needed remedy, and drops the larger runs of them
-// first.
+// Delta debugging: `count` remedies suffice together, and this finds the positions of a few that still do. It
+// calls `suffice` at most `most_trials` times, about twice for each halving and needed remedy, and tries to
+// drop the larger runs of them first.
 std::vector<int> fewest_that_suffice(int count, int most_trials,
                                      const std::function<bool(const std::vector<int>&)>& suffice);
 

@@ -49,7 +49,8 @@ Verification check_simplified(const onnx::Source& original, const onnx::Source& 
     std::vector<Tensor> expected;
     try {
       // Later guesses stay long, in case the short ones fail beyond a host sync.
-      if (shapes.empty() && tried++ < kGuessedDataSets) candidate = shortened_if_cut(original, candidate);
+      if (shapes.empty() && tried++ < kGuessedDataSets)
+        candidate = shortened_if_data_dependent(original, candidate);
       if (shapes.empty()) candidate = affordable_shapes(original, candidate);
       inputs = sample_inputs(original, candidate);
       expected = transformed(run_unoptimized(original, inputs), &NamedTensor::tensor);

@@ -15,7 +15,7 @@ using Dims = std::vector<Dim>;
 // In Fact::entries, a number of which nothing is known.
 constexpr const char* kUnknownEntry = "?";
 
-// What holds for a value on every run.
+// What shape inference and constant folding know of a value, on every run.
 struct Fact {
   ElementType type = ElementType::undefined;
   std::optional<Dims> dims;

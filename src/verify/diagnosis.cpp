@@ -18,7 +18,7 @@ constexpr int kMostDiagnosisTrials = 48;
 // Sums in another order explain a miss of up to this many times the default limit.
 constexpr double kNearMiss = 10;
 
-// The search prefers later names, and these two also stand for rules, which say more.
+// The search keeps later names. These two switches also turn off single rewrites, whose own names say more.
 std::vector<std::string> vaguest_first(std::vector<std::string> names) {
   std::stable_partition(names.begin(), names.end(), [](const std::string& name) {
     return name == kShortReductions || name == kTransposes;

@@ -12,7 +12,7 @@ namespace outpace {
 struct Finding {
   std::string kind;  // one of a fixed set of words, for programs
   std::string text, remedy;
-  double ms = 0;  // at stake
+  double ms = 0;  // that the remedy could save
   std::vector<int> nodes, steps;
 };
 

@@ -13,14 +13,16 @@ class FindingList {
   explicit FindingList(const Explanation& explanation)
       : explanation_(explanation), taken_(explanation.steps.size()) {}
 
-  // The free steps whose stake is positive, the largest first, with their nodes, the main ones first.
+  // A finding of the steps that no other has claimed and for which `stake_ms`, the time that could be saved,
+  // is
+  // positive. The largest come first, as do the main ones among their nodes.
   Finding gather(std::string kind, const std::function<double(int step)>& stake_ms) const;
 
   // Drops a finding that is worth less than a hundredth of a run, which leaves its steps free.
   void add(Finding finding, std::string text, std::string remedy);
   void insist(Finding finding, std::string text, std::string remedy);  // however little it is worth
 
-  // Adds the groups of like steps, among those that are free, that take several times their limit.
+  // Adds the unclaimed steps that take several times their roofline limit, grouped by operator and bound.
   void add_slow_steps(const std::function<std::string(const TimedStep&)>& remedy_for);
 
   void keep_nodes_with_role(Finding& finding, Role role) const;

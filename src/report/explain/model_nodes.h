@@ -8,7 +8,7 @@
 
 namespace outpace {
 
-// What an ONNX node mainly does. A step is known by the last of these that it holds.
+// What an ONNX node mainly does. A step is named after its node whose role comes last here.
 enum class Role : uint8_t { constant, view, map, transpose, short_reduction, reduction, anchor };
 
 struct ModelNode {

@@ -10,7 +10,8 @@
 namespace outpace {
 namespace {
 
-// A rewrite names what it adds after the node that it visits, so a number at the start tells the descent.
+// A rewrite names a new node after the one that it replaces. So the original nodes are numbered, and the
+// number at the start of a name tells which of them a node came from.
 constexpr char kNumberMark = '\1';
 
 onnx::Source with_numbered_nodes(onnx::Source source) {

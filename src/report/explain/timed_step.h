@@ -16,7 +16,7 @@ std::string_view name_of(Bound bound);
 struct TimedStep {
   std::string kind, kernel, precision, shapes;
   std::vector<int> nodes;        // into the model's nodes
-  std::string name, op, module;  // of the node that it is known by
+  std::string name, op, module;  // of its main node
   double ms = 0, limit_ms = 0;   // its part of a run, and the least that the device allows for its work
   int64_t flops = 0, bytes = 0;
   Bound bound = Bound::launch;

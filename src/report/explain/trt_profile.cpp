@@ -67,7 +67,7 @@ Role main_role(const TimedStep& layer, const std::vector<ModelNode>& nodes) {
   return role;
 }
 
-// A view may cost nothing, so it would set no honest rate.
+// The rates that the profile's best layers reach. Views are left out, since they may cost nothing.
 DeviceLimits best_rates(const Explanation& explanation) {
   std::vector<double> flops, bytes, seconds;
   for (const TimedStep& layer : explanation.steps) {
