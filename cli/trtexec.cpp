@@ -80,7 +80,7 @@ InputShapes with_open_extents_filled(InputShapes shapes, const Signature& signat
 }
 
 // The flags permit a precision rather than demand it, so a device without it keeps its own.
-std::optional<Precision> permitted_precision(const Flags& flags, DeviceChoice device) {
+std::optional<Precision> permitted_precision(const Flags& flags, const DeviceChoice& device) {
   const bool half = flags.has("fp16") || flags.has("best");
   if (!half && !flags.has("bf16")) return flags.has("noTF32") ? std::optional(Precision::fp32) : std::nullopt;
   std::vector<std::string> notes;  // the engine gives them again
