@@ -6,13 +6,14 @@
 namespace outpace::cli {
 
 ExitStatus bench_command(const Parser& parse) {
-  std::string path, json;
+  std::string path, json, folder;
   std::vector<std::string> inputs;
   std::optional<double> seconds;
   BenchmarkOptions benchmark;
   CommonArguments common;
   parse({{model_argument(path),
           input_argument(inputs),
+          samples_argument(folder),
           {"--duration", "SECONDS", "How long to measure, with the warm-up; by default 1", &seconds},
           {"--steps", "", "Also time each step of the plan", &benchmark.steps},
           tolerance_argument(benchmark.tolerance),
@@ -25,10 +26,12 @@ ExitStatus bench_command(const Parser& parse) {
   const Destinations destinations({json});
   const EngineOptions options = common.engine_options();
   benchmark.seconds = seconds.value_or(benchmark.seconds);
-  const LoadedModel loaded = load_with_data(path, inputs, options, destinations);
+  const std::vector<std::string> samples = sample_files(folder);
+  const LoadedModel loaded = load_with_data(path, inputs, options, destinations, samples);
 
   show_progress("timing", 0, 1);
-  const Benchmark result = run_benchmark(path, loaded, loaded.data.inputs, loaded.data.outputs, benchmark);
+  Benchmark result = run_benchmark(path, loaded, loaded.data.inputs, loaded.data.outputs, benchmark);
+  result.traffic = loaded.traffic(samples);
   loaded.check_indices();
   print(text_report(result));
   if (!json.empty()) write_file(json, {json_report(result)});

@@ -55,8 +55,8 @@ ExitStatus build_command(const Parser& parse) {
   print_notes(built.notes);
   if (engine.options().shapes.empty()) {
     print_notes(
-        {"the model has dynamic axes, so each shape will be planned on first use, without tuning. "
-         "Give --shape to tune those that matter."});
+        {"the model has dynamic axes, so its sizes will be planned on first use, without tuning. "
+         "Give --shape with the shapes or the ranges that matter."});
   }
   show_progress("saving", 0, 1);
   engine.save(output);

@@ -52,7 +52,8 @@ std::vector<Argument> CommonArguments::for_planning() {
       {"--device", "DEVICE", "auto, cpu, cuda or cuda:N; auto takes a usable GPU, or else the CPU", &device_},
       {"--precision", "PRECISION", "fp32, tf32, fp16 or bf16; by default tf32 from Ampere on, else fp32",
        &precision_},
-      {"--shape", "NAME:1x3x224x224", "The shape of an input with dynamic axes; repeatable", &shapes_},
+      {"--shape", "NAME:1x3x224x224", "An input's shape, or a range such as 1..8x1..512; repeatable",
+       &shapes_},
       {"--keep-fp32", "NODE", "Keep a node, a module or a pattern with * in float32; repeatable", &pinned_},
       {"--disable", "NAME[,NAME]", "Switch optimizations off; an unknown name lists them all", &disabled_},
       plugin_argument(plugins_),
@@ -79,18 +80,23 @@ EngineOptions CommonArguments::engine_options() const {
   }
   EngineOptions options{.device = parse_device(device_),
                         .threads = threads_,
-                        .shapes = parse_shape_sets(shapes_),
                         .disabled = split_at_commas(disabled_),
                         .tune = !no_tune_,
                         .progress = show_progress,
                         .float32 = {.pinned = {pinned_.begin(), pinned_.end()}},
                         .check_precision = !no_check_,
                         .operators = plugin::load_plugins(plugins_)};
+  for (ShapeRange& range : parse_shape_ranges(shapes_)) declare(std::move(range), options);
   check_optimization_names(options.disabled);
   if (!precision_.empty()) options.precision = parse_precision(precision_);
   if (!no_cache_)
     options.cache = DiskCache(cache_folder_.empty() ? DiskCache::default_folder() : cache_folder_);
   return options;
+}
+
+InputShapes first_shapes(const EngineOptions& options) {
+  if (!options.shapes.empty()) return options.shapes.front();
+  return options.ranges.empty() ? InputShapes() : options.ranges.front().highest;
 }
 
 Argument model_argument(std::string& path) {
@@ -100,6 +106,11 @@ Argument model_argument(std::string& path) {
 Argument input_argument(std::vector<std::string>& inputs) {
   return {"-i,--input", "[NAME=]FILE", "A .npy, .npz or .pb file, by name or in graph order; repeatable",
           &inputs};
+}
+
+Argument samples_argument(std::string& folder) {
+  return {"--samples", "DIR", "Also time a call for each file or data set in it, first meetings included",
+          &folder};
 }
 
 Argument plugin_argument(std::vector<std::string>& paths) {

@@ -27,8 +27,11 @@ class CommonArguments {
 
 std::set<std::string> split_at_commas(const std::vector<std::string>& lists);
 
+InputShapes first_shapes(const EngineOptions& options);  // or the top of the first range, or none
+
 Argument model_argument(std::string& path);
 Argument input_argument(std::vector<std::string>& inputs);
+Argument samples_argument(std::string& folder);
 Argument plugin_argument(std::vector<std::string>& paths);
 Argument json_argument(std::string& path);
 Argument html_argument(std::string& path);

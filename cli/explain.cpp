@@ -7,8 +7,10 @@
 namespace outpace::cli {
 namespace {
 
-Explanation measure(const std::string& path, const LoadedModel& loaded, const ExplainOptions& options) {
+Explanation measure(const std::string& path, const LoadedModel& loaded,
+                    const std::vector<std::string>& samples, ExplainOptions options) {
   show_progress("timing", 0, 1);
+  options.traffic = loaded.traffic(samples);
   Explanation result = explain_engine(path, loaded, loaded.data.inputs, options);
   loaded.check_indices();
   return result;
@@ -21,15 +23,14 @@ Explanation read_profile(const std::string& path, const std::string& profile, co
   note_data_sets(path);
   destinations.check();
   model.source.operators = options.operators;
-  const InputShapes shapes =
-      Signature(model.source).checked(options.shapes.empty() ? InputShapes() : options.shapes.front());
+  const InputShapes shapes = Signature(model.source).checked(first_shapes(options));
   return explain_trt_profile(path, model.source, shapes, options.precision.value_or(Precision::fp32), layers);
 }
 
 }  // namespace
 
 ExitStatus explain_command(const Parser& parse) {
-  std::string path, profile, json, html, trace;
+  std::string path, profile, json, html, trace, folder;
   std::vector<std::string> inputs;
   std::optional<double> seconds;
   bool all = false, no_baseline = false;
@@ -37,6 +38,7 @@ ExitStatus explain_command(const Parser& parse) {
   parse(
       {{model_argument(path),
         input_argument(inputs),
+        samples_argument(folder),
         {"--duration", "SECONDS", "How long to measure; by default 1", &seconds},
         {"--all", "", "Print every finding and step instead of one screen", &all},
         {"--no-baseline", "", "Do not build and time the unoptimized graph", &no_baseline},
@@ -52,9 +54,11 @@ ExitStatus explain_command(const Parser& parse) {
   const EngineOptions options = common.engine_options();
   ExplainOptions explaining{.time_unoptimized = !no_baseline};
   explaining.seconds = seconds.value_or(explaining.seconds);
+  const std::vector<std::string> samples = sample_files(folder);
   const Explanation result =
-      profile.empty() ? measure(path, load_with_data(path, inputs, options, destinations), explaining)
-                      : read_profile(path, profile, options, destinations);
+      profile.empty()
+          ? measure(path, load_with_data(path, inputs, options, destinations, samples), samples, explaining)
+          : read_profile(path, profile, options, destinations);
   print_notes(result.notes);
   print(text_report(result, all));
   if (!json.empty()) write_file(json, {json_report(result)});

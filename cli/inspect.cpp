@@ -60,15 +60,14 @@ ExitStatus inspect_command(const Parser& parse) {
   ModelFile model = read_model_file(path);
   model.source.operators = options.operators;
   if (model.saved) inherit_options(*model.saved, options);
-  const InputShapes shapes =
-      options.shapes.empty() ? InputShapes() : Signature(model.source).checked(options.shapes.front());
+  const InputShapes shapes = Signature(model.source).checked(first_shapes(options));
   if (!prints_graph && !prints_plan) {
     print(describe_model(model) + "\n");
     print(describe_support(model.source, shapes));
     return ExitStatus::done;
   }
   if (model.saved) require_custom_operators(model.source, model.saved->custom_operators);
-  SegmentStore store;
+  SegmentStore store(INT64_MAX);
   const Outline outline =
       outline_of(model.source, onnx::resolve_shapes(model.source, shapes), store, checked_with(options));
   check_pins(model.source, options.float32.pinned);

@@ -1,5 +1,7 @@
 #include "loading.h"
 
+#include <filesystem>
+#include "base/read_log.h"
 #include "common_arguments.h"
 #include "console.h"
 #include "engine/execution_context.h"
@@ -7,18 +9,58 @@
 #include "measure/benchmark.h"
 
 namespace outpace::cli {
+namespace {
+
+std::vector<NamedTensor> read_sample(const std::string& path, const onnx::Source& source) {
+  std::error_code unreadable;
+  return std::filesystem::is_directory(path, unreadable) ? read_data_set(path, source).inputs
+                                                         : read_inputs({path}, Signature(source));
+}
+
+}  // namespace
+
+std::vector<std::string> sample_files(const std::string& folder) {
+  if (folder.empty()) return {};
+  std::vector<std::string> paths = data_sets_in(folder);
+  if (!paths.empty()) return paths;
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, unreadable)) {
+    const std::string extension = entry.path().extension();
+    const bool is_hidden = entry.path().filename().string().starts_with('.');
+    if (!is_hidden && (extension == ".npy" || extension == ".npz" || extension == ".pb"))
+      paths.push_back(entry.path());
+  }
+  if (paths.empty())
+    fail(ErrorKind::bad_input,
+         "'{}' is not a folder with a .npy, .npz or .pb file, or a test data set, for each call.", folder);
+  std::ranges::sort(paths);
+  return paths;
+}
+
+std::optional<Traffic> LoadedModel::traffic(const std::vector<std::string>& samples) const {
+  if (samples.empty())
+    return engine->options().ranges.empty() ? std::nullopt : std::optional(time_ranges(engine));
+  auto next = samples.begin();
+  return time_traffic(engine, "the samples", [&] {
+    return next == samples.end() ? std::nullopt : std::optional(read_sample(*next++, engine->source()));
+  });
+}
 
 LoadedModel load_with_data(const std::string& path, const std::vector<std::string>& inputs,
-                           EngineOptions options, const Destinations& destinations) {
+                           EngineOptions options, const Destinations& destinations,
+                           const std::vector<std::string>& sample_paths) {
   ModelFile model = read_model_file(path);
   const std::vector<std::string> data_sets = data_sets_in(path);
   std::optional<DataSet> data;
   if (!inputs.empty()) {
     data = {.inputs = read_inputs(inputs, Signature(model.source))};
-  } else if (!data_sets.empty() && options.shapes.empty()) {
+  } else if (!sample_paths.empty()) {
+    data = {.inputs = read_sample(sample_paths[0], model.source)};
+  } else if (!data_sets.empty() && options.shapes.empty() && options.ranges.empty()) {
     data = read_data_set(data_sets.front(), model.source);
   }
   note_data_sets(path);
+  std::ranges::for_each(sample_paths, ReadLog::note);
   destinations.check();
   std::vector<Sample> samples;
   if (data) {

@@ -5,6 +5,7 @@
 
 #include "build/built_engine.h"
 #include "destinations.h"
+#include "measure/traffic.h"
 #include "verify/test_folder.h"
 
 namespace outpace::cli {
@@ -15,12 +16,18 @@ struct LoadedModel : BuiltEngine {
 
   // Timed runs report no index out of range. This one comes after them, so that theirs is the first call.
   void check_indices() const;
+  // Over the samples, or else over the engine's ranges, if it has any.
+  std::optional<Traffic> traffic(const std::vector<std::string>& samples) const;
 };
+
+// The files of a --samples folder, by name. There are none without a folder.
+std::vector<std::string> sample_files(const std::string& folder);
 
 // Builds the engine and prints its notes. The data comes from the --input arguments, else from a test
 // folder's first data set unless shapes are given, else it is generated. The destinations are checked
 // before the build.
 LoadedModel load_with_data(const std::string& path, const std::vector<std::string>& inputs,
-                           EngineOptions options, const Destinations& destinations);
+                           EngineOptions options, const Destinations& destinations,
+                           const std::vector<std::string>& samples = {});
 
 }  // namespace outpace::cli

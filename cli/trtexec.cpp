@@ -44,7 +44,7 @@ void log_error(const Error& error) {
   for (std::string line; std::getline(message, line);) log_lines('E', {line});
 }
 
-// The shapes to tune for. Any other shape is planned when it is first used, so the bounds are only checked.
+// The shapes to tune for.
 InputShapes profile_shapes(const Flags& flags, const Signature& signature) {
   const InputShapes least = flags.shapes("minShapes", signature), most = flags.shapes("maxShapes", signature);
   InputShapes tuned = flags.shapes("optShapes", signature);
@@ -112,8 +112,13 @@ std::shared_ptr<const Engine> make_engine(const Flags& flags, Destinations& dest
     options.device = {DeviceKind::cuda, gpu};
   if (!flags.has("noBuilderCache")) options.cache = DiskCache(DiskCache::default_folder());
   const InputShapes tuned = profile_shapes(flags, signature);
-  if (!model.saved || model.saved->programs.empty())
+  if (!model.saved || model.saved->programs.empty()) {
     options.shapes = {with_open_extents_filled(tuned, signature)};
+    ShapeRange range{flags.shapes("minShapes", signature), flags.shapes("maxShapes", signature)};
+    for (InputShapes* end : {&range.lowest, &range.highest})
+      end->insert(options.shapes[0].begin(), options.shapes[0].end());
+    if (range.lowest != range.highest) declare(std::move(range), options);
+  }
   if (!model.saved) options.precision = permitted_precision(flags, options.device);
   if (!model.saved) options.float32.pinned = flags.float32_layers();
   const std::string_view verb = model.saved ? "loaded" : "built";

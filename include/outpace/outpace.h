@@ -128,6 +128,12 @@ outpace_status outpace_options_set_interrupt(outpace_options* options, outpace_i
  * count from 0 without gaps. `name` may be NULL if the model has one input. */
 outpace_status outpace_options_set_shape(outpace_options* options, size_t set, const char* name,
                                          const int64_t* shape, size_t rank);
+/* The same for all the shapes from `lowest` to `highest`. Each size within a set's ranges then finds its plan
+ * and its kernels ready. */
+outpace_status outpace_options_set_shape_range(outpace_options* options, size_t set, const char* name,
+                                               const int64_t* lowest, const int64_t* highest, size_t rank);
+/* The budget for the plans that the engine keeps of undeclared shapes. An engine file does not hold it. */
+outpace_status outpace_options_set_plan_memory(outpace_options* options, size_t bytes);
 /* Switches an optimization off by name. */
 outpace_status outpace_options_disable(outpace_options* options, const char* optimization);
 /* Below fp32, a build compares the engine with float32 and keeps the nodes that diverge in float32.
@@ -248,6 +254,20 @@ outpace_status outpace_context_infer_outputs(outpace_context* context, const out
 /* An output of the last run, enqueue or infer_outputs that succeeded, or NULL. It, and memory that the
  * context allocated for it, last until the next of them returns, so it may be an input of that. */
 const outpace_tensor* outpace_context_output(const outpace_context* context, size_t index);
+
+/* ---- State: outputs that a context feeds back into inputs, and keeps on its device ---- */
+
+/* From now on a run may give `input` as a tensor of type OUTPACE_UNDEFINED. It then takes what `output` was
+ * in the last run that succeeded, and at first zeros, with no extent on an axis that grows. A tensor that is
+ * given replaces that. The run's `output` has no data, and what is given for it is ignored. With two NULLs,
+ * each output "present..." feeds its "past_key_values..." or "past...". */
+outpace_status outpace_context_carry(outpace_context* context, const char* output, const char* input);
+/* The position of the input that output number `output` feeds, or -1. */
+int64_t outpace_context_carried_to(const outpace_context* context, size_t output);
+/* The next run starts afresh. */
+outpace_status outpace_context_reset_state(outpace_context* context);
+/* Waits, and makes a copy on the host of what the next run would take as `input`. That is then output 0. */
+outpace_status outpace_context_read_state(outpace_context* context, const char* input);
 
 /* ---- Buffers, which keep an output's memory for longer ---- */
 

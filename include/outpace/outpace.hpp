@@ -122,6 +122,13 @@ class Options {
   Options& shape(const std::string& input, const std::vector<int64_t>& extents, size_t set_number = 0) {
     return set(outpace_options_set_shape(get(), set_number, input.c_str(), extents.data(), extents.size()));
   }
+  Options& shape_range(const std::string& input, const std::vector<int64_t>& lowest,
+                       const std::vector<int64_t>& highest, size_t set_number = 0) {
+    if (lowest.size() != highest.size()) throw Error(OUTPACE_BAD_INPUT, "the ends of a range differ in rank");
+    return set(outpace_options_set_shape_range(get(), set_number, input.c_str(), lowest.data(),
+                                               highest.data(), lowest.size()));
+  }
+  Options& plan_memory(size_t bytes) { return set(outpace_options_set_plan_memory(get(), bytes)); }
   Options& disable(const std::string& name) { return set(outpace_options_disable(get(), name.c_str())); }
   Options& precision_check(bool on) { return set(outpace_options_set_precision_check(get(), on ? 1 : 0)); }
   Options& pin(const std::string& pattern) { return set(outpace_options_pin(get(), pattern.c_str())); }
@@ -266,6 +273,15 @@ class Context {
   TensorViews infer_outputs(const TensorViews& inputs) {
     const auto in = detail::unwrapped(inputs);
     return results(outpace_context_infer_outputs(get(), in.data(), in.size()));
+  }
+  void carry() { check(outpace_context_carry(get(), nullptr, nullptr)); }
+  void carry(const std::string& output, const std::string& input) {
+    check(outpace_context_carry(get(), output.c_str(), input.c_str()));
+  }
+  int64_t carried_to(size_t output) const { return outpace_context_carried_to(get(), output); }
+  void reset_state() { check(outpace_context_reset_state(get())); }
+  TensorView read_state(const std::string& input) {
+    return results(outpace_context_read_state(get(), input.c_str()))[0];
   }
   Buffer take_output(size_t index) {
     return Buffer(detail::make(outpace_buffer_destroy, [&](auto buffer) {

@@ -1,3 +1,4 @@
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -65,7 +66,8 @@ void bind_options(nb::module_& module) {
       .def("threads", &Options::threads, kSelf)
       .def("tuning", &Options::tuning, kSelf)
       .def("seed", &Options::seed, kSelf)
-      .def("shape", &Options::shape, kSelf)
+      .def("shape_range", &Options::shape_range, kSelf)
+      .def("plan_memory", &Options::plan_memory, kSelf)
       .def("disable", &Options::disable, kSelf)
       .def("precision_check", &Options::precision_check, kSelf)
       .def("pin", &Options::pin, kSelf)
@@ -129,6 +131,13 @@ void bind_runner(nb::module_& module) {
       .def("try_run", &Runner::try_run)
       .def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("wait", &Runner::wait)
+      .def("with_state",
+           [](const Runner& runner, const std::vector<std::pair<std::string, std::string>>& links) {
+             return new Runner(runner.engine(), links);
+           })
+      .def("carried_to", &Runner::carried_to)
+      .def("reset_state", &Runner::reset_state)
+      .def("read_state", &Runner::read_state)
       .def("save", save)
       .def("notes", [](const Runner& runner) { return texts_of(runner.engine().notes()); })
       .def("initializer_names",

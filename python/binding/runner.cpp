@@ -29,6 +29,8 @@ class Runner::Lease {
     std::vector<std::unique_ptr<Pooled>>& pool = runner_.pool_;
     const auto idle = std::ranges::find_if(
         pool, [](const auto& one) { return one->holder == std::thread::id() && one->waiters == 0; });
+    if (idle == pool.end() && !runner_.carried_to_.empty())
+      throw Error(OUTPACE_BAD_INPUT, "the state is in use by another call. Give each thread its own.");
     pooled_ =
         (idle != pool.end() ? *idle : pool.emplace_back(std::make_unique<Pooled>(runner_.engine_))).get();
     pooled_->holder = std::this_thread::get_id();
@@ -60,6 +62,29 @@ Runner::Runner(Engine engine) : engine_(std::move(engine)) {
   constexpr std::string_view kGpu = "cuda:";
   const std::string device = engine_.device();
   if (device.starts_with(kGpu)) gpu_ = std::stoi(device.substr(kGpu.size()));
+  const nb::gil_scoped_release released;
+  pool_.push_back(std::make_unique<Pooled>(engine_));
+}
+
+Runner::Runner(Engine engine, const std::vector<std::pair<std::string, std::string>>& links)
+    : Runner(std::move(engine)) {
+  Context& context = pool_[0]->context;
+  if (links.empty()) context.carry();
+  for (const auto& [output, input] : links) context.carry(output, input);
+  for (size_t output = 0; output < outpace_engine_output_count(engine_.get()); ++output)
+    carried_to_.push_back(context.carried_to(output));
+}
+
+void Runner::reset_state() { Lease(*this)->context.reset_state(); }
+
+nb::object Runner::read_state(const std::string& input) {
+  const Lease lease(*this);
+  TensorView view;
+  {
+    const nb::gil_scoped_release released;
+    view = lease->context.read_state(input);
+  }
+  return numpy_array(view, lease->context.take_output(0));
 }
 
 nb::object Runner::try_run(const nb::tuple& values) {
@@ -71,7 +96,8 @@ nb::object Runner::try_run(const nb::tuple& values) {
       std::optional<Input> input = read_array(value);
       if (!input) return nb::none();
       inputs.push_back(std::move(*input));
-    } else if (value.is_none() && inputs.size() >= outpace_engine_input_count(engine_.get())) {
+    } else if (value.is_none() && (inputs.size() >= outpace_engine_input_count(engine_.get()) ||
+                                   std::ranges::count(carried_to_, inputs.size()) > 0)) {
       inputs.push_back({.view = {.type = OUTPACE_UNDEFINED}});
     } else {
       torch = Torch::if_tensor(value);
@@ -163,6 +189,7 @@ nb::object Runner::execute(std::vector<Input>& inputs, const Torch* torch, Strea
 
   nb::list results;
   for (size_t index = 0; index < outputs.size(); ++index) {
+    if (!carried_to_.empty() && carried_to_[index] >= 0) continue;
     if (for_torch) {
       results.append(outputs[index]);
     } else if (on_gpu) {

@@ -24,11 +24,13 @@ struct StreamChoice {
 class Runner {
  public:
   explicit Runner(Engine engine);
+  // One with a single context, which feeds these outputs into these inputs, or with none the usual ones.
+  Runner(Engine engine, const std::vector<std::pair<std::string, std::string>>& links);
 
   const Engine& engine() const { return engine_; }
 
   // The values of these two are as the C API's inputs, with None for an overridable one that keeps its
-  // default.
+  // default or one that is left to the state. The outputs that the state carries are left out.
 
   // For NumPy's own types of array and for PyTorch's tensors. With anything else it returns None.
   nb::object try_run(const nb::tuple& values);
@@ -38,6 +40,10 @@ class Runner {
                  nb::handle poll);
   // For the calls that have returned.
   void wait();
+
+  const std::vector<int64_t>& carried_to() const { return carried_to_; }  // by output; empty without a state
+  void reset_state();
+  nb::object read_state(const std::string& input);
 
  private:
   class Lease;
@@ -59,6 +65,7 @@ class Runner {
 
   Engine engine_;
   int gpu_ = -1;
+  std::vector<int64_t> carried_to_;
   std::mutex lock_;
   std::condition_variable returned_;
   std::vector<std::unique_ptr<Pooled>> pool_;

@@ -13,7 +13,7 @@ from ._arrays import DeviceArray
 from ._build import is_available
 from ._compare import Comparison, compare
 from ._compile import compile, load
-from ._engine import Counters, Engine, Port
+from ._engine import Counters, Engine, Port, State
 from ._errors import (
     BadInputError,
     DeviceError,
@@ -40,6 +40,7 @@ __all__ = [
     "InvalidModelError",
     "Operator",
     "Port",
+    "State",
     "TensorInfo",
     "UnsupportedError",
     "compare",

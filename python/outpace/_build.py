@@ -16,7 +16,7 @@ from ._engine import Engine, Path, by_position_and_name, encoded_path
 from ._errors import BadInputError, DeviceError
 from ._operators import Operator, register
 
-Shape = Sequence[int]
+Shape = Sequence[int | range]
 Shapes = Mapping[str, Shape] | Shape
 DynamicAxes = Mapping[str, Mapping[int, str] | Sequence[int]]
 Progress = Callable[[str, int, int], object]
@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     precision: str | None
     shapes: Shapes | Sequence[Shapes] | None
     threads: int
+    plan_memory: int
     seed: int | None
     tune: bool
     check: bool
@@ -100,6 +101,10 @@ def native_options(options: Options) -> _core.Options:
         if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**64:
             raise BadInputError(f"`seed` is a whole number from 0 to 2**64 - 1, not {seed!r}.")
         native.seed(int(seed))
+    if (budget := options.get("plan_memory")) is not None:
+        if not isinstance(budget, numbers.Integral) or not 0 <= int(budget) < 2**63:
+            raise BadInputError(f"`plan_memory` is a number of bytes, not {budget!r}.")
+        native.plan_memory(int(budget))
     for pattern in one_or_many(options.get("pins", ())):
         native.pin(pattern)
     for name in one_or_many(options.get("disable", ())):
@@ -124,6 +129,14 @@ def one_or_many(names: Any) -> Iterable[Any]:
     return [names] if isinstance(names, str | os.PathLike) else names
 
 
+def ends_of(extent: Any) -> tuple[int, int]:
+    if not isinstance(extent, range):
+        return operator.index(extent), operator.index(extent)
+    if not extent:
+        raise BadInputError(f"{extent!r} holds no extent.")
+    return min(extent[0], extent[-1]), max(extent[0], extent[-1])
+
+
 def add_shapes(options: _core.Options, shapes: Any) -> None:
     several = isinstance(shapes, list | tuple) and all(
         isinstance(one, Mapping | list | tuple) for one in shapes
@@ -132,7 +145,8 @@ def add_shapes(options: _core.Options, shapes: Any) -> None:
     for number, named in enumerate(filter(None, sets)):
         for name, shape in named.items():
             try:
-                options.shape(name, [operator.index(extent) for extent in shape], number)
+                ends = [ends_of(extent) for extent in shape]
+                options.shape_range(name, [end[0] for end in ends], [end[1] for end in ends], number)
             except TypeError:
                 raise BadInputError(
                     f"{name!r}: {shape!r} is not a name with a shape, such as 'x': (1, 3, 224, 224)."

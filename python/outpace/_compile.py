@@ -26,7 +26,9 @@ def compile(
         dynamic_axes: For a module: the axes whose extents may vary, as in {"image": {0: "batch"}}.
         device: "auto", which is the default, "cpu", "cuda" or "cuda:N".
         precision: "fp32", "tf32", "fp16" or "bf16". By default tf32 from Ampere on, and otherwise fp32.
-        shapes: Shapes to tune for, by input name, or a list of such sets. Any other shape runs too.
+        shapes: Shapes to tune for, by input name, or a list of such sets. An extent may be a `range`,
+            whose sizes are then planned ahead. Any other shape runs too.
+        plan_memory: The most bytes to keep in plans for undeclared shapes, by default 1 GiB.
         threads: Of one call on the CPU, or by default 0 for all cores.
         seed: Makes the random numbers of the engine's calls reproducible. Without it they never repeat.
         tune: False skips timing the ways to carry out each step on a GPU.

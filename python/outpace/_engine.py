@@ -30,20 +30,21 @@ class Counters(NamedTuple):
     weight_bytes_prepared: int
 
 
-class Engine:
-    """A model compiled for one device, from `compile` or `load`. Any number of threads may call it."""
+class Callee:
+    """What engines and states have in common."""
 
-    def __init__(self, runner: _core.Runner, operators: Sequence[object] = ()) -> None:
+    def __init__(self, runner: _core.Runner, operators: Sequence[object]) -> None:
         self._runner = runner
         self._operators = operators  # the runner refers to them weakly
-        self.inputs = tuple(Port(*port) for port in runner.inputs())
+        every_input = tuple(Port(*port) for port in runner.inputs())
+        feeds = {output: fed for output, fed in enumerate(runner.carried_to()) if fed >= 0}
+        self.inputs = tuple(port for index, port in enumerate(every_input) if index not in feeds.values())
         self.overridable_inputs = tuple(Port(*port) for port in runner.overridable_inputs())
-        self.outputs = tuple(Port(*port) for port in runner.outputs())
-        self.device = runner.device()
-        self.precision = runner.precision()
-        self.notes = tuple(runner.notes())
+        self.outputs = tuple(Port(*port) for index, port in enumerate(runner.outputs()) if index not in feeds)
         self._names = tuple(port.name for port in self.inputs)
         self._overridable = {port.name: port for port in self.overridable_inputs}
+        self._every_name = tuple(port.name for port in every_input)
+        self._carried = frozenset(self._every_name) - frozenset(self._names)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
         """Runs the model, and returns new tensors in graph order, of the inputs' kind and on their device.
@@ -51,29 +52,20 @@ class Engine:
         Inputs without a name fill, in order, those that no other names. One of `overridable_inputs` is
         given by name, and keeps its initializer's value in a call that leaves it out.
         """
-        if named or len(inputs) != len(self._names):
+        if named or self._carried or len(inputs) != len(self._names):
             inputs = self._in_graph_order(inputs, named)
-        return self._runner.try_run(inputs) or self._run(inputs, None)
+        results = self._runner.try_run(inputs)
+        return self._run(inputs, None) if results is None else results
 
     def run(self, inputs: Inputs, *, stream: object = None) -> tuple[Any, ...]:
         """A call with a list or a dictionary of inputs, and the CUDA stream for those on the GPU."""
         ordered = self._in_graph_order(*by_position_and_name(inputs))
-        return (stream is None and self._runner.try_run(ordered)) or self._run(ordered, stream)
+        results = self._runner.try_run(ordered) if stream is None else None
+        return self._run(ordered, stream) if results is None else results
 
     def wait(self) -> None:
         """Waits for the calls that did not, and raises if one of them met an index out of range."""
         self._runner.wait()
-
-    def save(self, path: Path) -> None:
-        self._runner.save(encoded_path(path))
-
-    @property
-    def counters(self) -> Counters:
-        return Counters(*map(self._runner.counter, range(len(Counters._fields))))
-
-    def __repr__(self) -> str:
-        inputs, outputs = ", ".join(self._names), ", ".join(port.name for port in self.outputs)
-        return f"<outpace.Engine ({inputs}) -> ({outputs}) on {self.device} at {self.precision}>"
 
     def _run(
         self, inputs: tuple[Any, ...], given_stream: object, poll: Callable[[], None] | None = None
@@ -84,7 +76,7 @@ class Engine:
             (None, _arrays.OWN_TYPE)
             if value is None and name not in self._names
             else _arrays.readable(value, name, handle)
-            for value, name in zip(inputs, (*self._names, *self._overridable), strict=False)
+            for value, name in zip(inputs, (*self._every_name, *self._overridable), strict=False)
         ]
         values, types = tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
         return self._runner.run(values, types, handle, stream, wait, poll)
@@ -96,20 +88,64 @@ class Engine:
             overrides = tuple(map(named.get, self._overridable))
             named = {name: value for name, value in named.items() if name not in self._overridable}
         vacant = [name for name in self._names if name not in named]
-        if len(unnamed) != len(vacant) or len(named) + len(vacant) != len(self._names):
+        if len(unnamed) != len(vacant) or len(named.keys() - self._carried) + len(vacant) != len(self._names):
             raise BadInputError(
                 f"{self._mismatch(len(unnamed), named)} The inputs are: {', '.join(self._names)}."
             )
         given = {**dict(zip(vacant, unnamed, strict=True)), **named}
-        return tuple([given[name] for name in self._names]) + overrides
+        return tuple(map(given.get, self._every_name)) + overrides
 
     def _mismatch(self, unnamed: int, named: Mapping[str, Any]) -> str:
-        if unknown := [name for name in named if name not in self._names]:
-            guess = guess_among(unknown[0], (*self._names, *self._overridable))
+        if unknown := [name for name in named if name not in self._every_name]:
+            guess = guess_among(unknown[0], (*self._every_name, *self._overridable))
             return f"the model has no input '{unknown[0]}'.{guess}"
         if missing := [name for name in self._names if name not in named][unnamed:]:
             return f"input '{missing[0]}' is missing."
         return f"too many inputs: the model takes {len(self._names)} and was given {unnamed + len(named)}."
+
+
+class State(Callee):
+    """A model with outputs that feed back into its inputs, from `Engine.state`, for one thread at a time.
+
+    Those stay on the device, and are not among `inputs` and `outputs`. A call may give such an input by name,
+    to replace it. At first it is zeros, with no extent on an axis that grows.
+    """
+
+    def reset(self) -> None:
+        """The next call starts afresh."""
+        self._runner.reset_state()
+
+    def read(self, name: str) -> Any:
+        """A NumPy copy of what the next call would take as this input."""
+        return self._runner.read_state(name)
+
+
+class Engine(Callee):
+    """A model compiled for one device, from `compile` or `load`. Any number of threads may call it."""
+
+    def __init__(self, runner: _core.Runner, operators: Sequence[object] = ()) -> None:
+        super().__init__(runner, operators)
+        self.device = runner.device()
+        self.precision = runner.precision()
+        self.notes = tuple(runner.notes())
+
+    def state(self, links: Mapping[str, str] | None = None) -> State:
+        """A new sequence of calls, in which each output that `links` names feeds its input in the next call.
+
+        By default each `present...` feeds its `past_key_values...` or `past...`.
+        """
+        return State(self._runner.with_state(list((links or {}).items())), self._operators)
+
+    def save(self, path: Path) -> None:
+        self._runner.save(encoded_path(path))
+
+    @property
+    def counters(self) -> Counters:
+        return Counters(*map(self._runner.counter, range(len(Counters._fields))))
+
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(self._names), ", ".join(port.name for port in self.outputs)
+        return f"<outpace.Engine ({inputs}) -> ({outputs}) on {self.device} at {self.precision}>"
 
 
 def by_position_and_name(inputs: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:

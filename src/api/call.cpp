@@ -25,15 +25,22 @@ std::vector<size_t> overridden_by(const Signature& signature, std::span<const ou
   return positions;
 }
 
+bool is_left_to(const State& state, std::span<const outpace_tensor> inputs, size_t port) {
+  return port < inputs.size() && inputs[port].type == OUTPACE_UNDEFINED && state.of_input(port) != nullptr;
+}
+
 std::vector<CallerTensor> checked_inputs(const Signature& signature, std::span<const outpace_tensor> inputs,
-                                         const std::vector<size_t>& overridden) {
+                                         const std::vector<size_t>& overridden,
+                                         const State* state = nullptr) {
   const std::vector<onnx::ValueInfo>& ports = signature.inputs();
   std::vector<CallerTensor> checked;
   checked.reserve(ports.size() + overridden.size());
   const auto add = [&](const outpace_tensor& tensor, const onnx::ValueInfo& port) {
     checked.emplace_back(tensor, "input", port.name).require_compatible(port);
   };
-  for (size_t port = 0; port < ports.size(); ++port) add(inputs[port], ports[port]);
+  for (size_t port = 0; port < ports.size(); ++port) {
+    if (state == nullptr || !is_left_to(*state, inputs, port)) add(inputs[port], ports[port]);
+  }
   for (const size_t position : overridden)
     add(inputs[ports.size() + position], signature.overridable_inputs()[position]);
   return checked;
@@ -64,13 +71,17 @@ Result described(const onnx::ValueInfo& port, DType dtype, const Shape& shape, o
 }  // namespace
 
 Call::Call(const Engine& engine, std::span<const outpace_tensor> inputs,
-           std::span<const outpace_tensor> outputs, Allocator allocator)
+           std::span<const outpace_tensor> outputs, Allocator allocator, const State& state)
     : engine_(engine),
       output_ports_(engine.source().graph.outputs),
       overridden_(overridden_by(engine.signature(), inputs)),
-      inputs_(checked_inputs(engine.signature(), inputs, overridden_)),
+      state_(state),
+      inputs_(checked_inputs(engine.signature(), inputs, overridden_, &state)),
       outputs_(outputs),
       allocator_(allocator) {
+  for (size_t port = 0; port < engine.signature().inputs().size() + overridden_.size(); ++port) {
+    if (!is_left_to(state, inputs, port)) places_.push_back(port);
+  }
   for (const CallerTensor& input : inputs_) {
     input.require_data();
     check_memory(input.raw.memory, input.role, input.name);
@@ -96,6 +107,7 @@ void Call::check_given_outputs() const {
   }
   std::vector<CallerTensor> earlier = inputs_;
   for (size_t port = 0; port < outputs_.size(); ++port) {
+    if (state_.of_output(port) != nullptr) continue;
     check_memory(outputs_[port].memory, "output", output_ports_[port].name);
     if (outputs_[port].data == nullptr) continue;
     const CallerTensor output(outputs_[port], "output", output_ports_[port].name);
@@ -137,25 +149,27 @@ DeviceTensor Call::input_on_gpu(const CallerTensor& input, Queue& queue) const {
 }
 
 // Types are converted only if all inputs are on the host.
-std::vector<DeviceTensor> Call::inputs_in(Queue& queue) const {
+std::vector<std::optional<DeviceTensor>> Call::inputs_in(Queue& queue) const {
   const auto from_host = [&](const Tensor& tensor) -> DeviceTensor {
     if (engine_.device_kind() == DeviceKind::cpu) return {tensor.dtype(), tensor.shape(), memory_of(tensor)};
     DeviceTensor uploaded{tensor.dtype(), tensor.shape(), queue.allocate(tensor.byte_size())};
     queue.copy(uploaded.data.get(), tensor.bytes(), tensor.byte_size());
     return uploaded;
   };
-  std::vector<DeviceTensor> tensors;
-  tensors.reserve(inputs_.size());
-  if (!any_input_on_gpu_) {
-    const std::vector<NamedTensor> given = host_inputs();
-    for (const Tensor& bound : engine_.signature().bind(given)) tensors.push_back(from_host(bound));
-    for (const NamedTensor& bound : engine_.signature().bind_overrides(given))
-      tensors.push_back(from_host(bound.tensor));
-    return tensors;
-  }
-  for (const CallerTensor& input : inputs_) {
-    const bool on_host = input.raw.memory == OUTPACE_HOST;
-    tensors.push_back(on_host ? from_host(input.dense_on_host()) : input_on_gpu(input, queue));
+  const Signature& signature = engine_.signature();
+  const size_t plain = signature.inputs().size();
+  std::vector<std::optional<DeviceTensor>> tensors(plain + overridden_.size());
+  for (size_t index = 0; index < inputs_.size(); ++index) {
+    const CallerTensor& input = inputs_[index];
+    const size_t place = places_[index];
+    const onnx::ValueInfo& port = place < plain ? signature.inputs()[place]
+                                                : signature.overridable_inputs()[overridden_[place - plain]];
+    if (input.raw.memory != OUTPACE_HOST) {
+      tensors[place] = input_on_gpu(input, queue);
+    } else {
+      tensors[place] =
+          from_host(any_input_on_gpu_ ? input.dense_on_host() : bound_to(port, {"", input.dense_on_host()}));
+    }
   }
   return tensors;
 }
@@ -217,8 +231,10 @@ std::vector<Result> Call::enqueue(ExecutionContext& context, Queue& queue) {
     return {result.owned, static_cast<std::byte*>(result.tensor.data)};
   };
   const std::vector<DeviceTensor> outputs =
-      context.enqueue(inputs_in(queue), queue, std::cref(allocate), overridden_);
+      context.advance(inputs_in(queue), queue, std::cref(allocate), overridden_);
   for (size_t port = 0; port < outputs.size(); ++port) {
+    if (state_.of_output(port) != nullptr)
+      results[port] = described(output_ports_[port], outputs[port].dtype, outputs[port].shape, native);
     const outpace_tensor& result = results[port].tensor;
     if (result.memory != native) queue.copy(result.data, outputs[port].data.get(), outputs[port].byte_size());
   }
@@ -234,13 +250,25 @@ std::vector<Result> infer_outputs(const Engine& engine, std::span<const outpace_
   }
   shapes = signature.checked(shapes);
   shapes.merge(overrides);
-  const std::shared_ptr<const Program> program = engine.program_for(shapes);
   std::vector<Result> results;
-  for (const TensorInfo& output : program->plan().outputs) {
+  for (const TensorInfo& output : engine.outputs_for(shapes)) {
     results.push_back(
         described(engine.source().graph.outputs[results.size()], output.dtype, output.shape, OUTPACE_HOST));
   }
   return results;
+}
+
+Result copy_of_state(const Engine& engine, const State& state, const std::string& input, Queue& queue) {
+  const size_t position = engine.signature().position_of(input);
+  const Carried* carried = state.of_input(position);
+  if (carried == nullptr || !carried->tensor)
+    fail(ErrorKind::bad_input, "the state holds nothing for input '{}'.", input);
+  const DeviceTensor dense = carried->dense(queue);
+  Result result = described(engine.signature().inputs()[position], dense.dtype, dense.shape, OUTPACE_HOST);
+  adopt(result, memory_of(Tensor(dense.dtype, dense.shape)));
+  queue.copy(result.tensor.data, dense.data.get(), dense.byte_size());
+  queue.finish();
+  return result;
 }
 
 }  // namespace outpace::api

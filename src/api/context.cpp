@@ -10,7 +10,9 @@
 
 // NOLINTBEGIN(readability-identifier-naming)
 struct outpace_context {
-  explicit outpace_context(const outpace_engine& handle) : engine(handle.engine), execution(engine) {}
+  explicit outpace_context(const outpace_engine& handle) : engine(handle.engine), execution(engine) {
+    execution.prepare_ranges();
+  }
 
   std::shared_ptr<const outpace::Engine> engine;
   outpace::ExecutionContext execution;
@@ -58,6 +60,12 @@ Queue& queue_on(outpace_context& context, void* stream) {
   if (!context.queue || context.queue->stream() != stream) {
     context.queue = context.engine->backend().make_queue(stream);
   }
+  // Memory is released in the order of the stream that it came from, so the state follows the runs.
+  if (State& state = context.execution.state();
+      !state.is_empty() && context.last_run && !cuda::is_in_stream(*context.last_run, stream)) {
+    cuda::wait_for(*context.last_run);
+    state.move_to(*context.queue);
+  }
   return *context.queue;
 }
 
@@ -73,6 +81,12 @@ void publish(outpace_context& context, std::vector<Result> results,
   context.results = std::move(results);
   context.results_ready = std::ranges::any_of(context.results, owns_gpu_memory) ? context.last_run : nullptr;
   for (Result& result : context.results) result.tensor.shape = result.shape.data();
+}
+
+void drop_state(outpace_context& context) {
+  State& state = context.execution.state();
+  if (context.last_run && !state.is_empty()) cuda::prepare_release(*context.last_run);
+  state.reset();
 }
 
 // A call that fails may have put work into the stream too.
@@ -119,7 +133,11 @@ outpace_status outpace_context_create(const outpace_engine* engine, outpace_cont
 }
 
 void outpace_context_destroy(outpace_context* context) {
-  if (context != nullptr) guarded([&] { publish(*context, {}); });
+  if (context != nullptr)
+    guarded([&] {
+      publish(*context, {});
+      drop_state(*context);
+    });
   delete context;
 }
 
@@ -137,12 +155,21 @@ outpace_status outpace_context_run(outpace_context* context, const outpace_tenso
                                    const outpace_tensor* outputs, size_t output_count) {
   return interruptibly(context, [&] {
     const Engine& engine = *context->engine;
-    Call call(engine, span_of(inputs, input_count), span_of(outputs, output_count), context->allocator);
-    if (engine.device_kind() == DeviceKind::cuda && !call.touches_gpu()) {
+    State& state = context->execution.state();
+    Call call(engine, span_of(inputs, input_count), span_of(outputs, output_count), context->allocator,
+              context->execution.state());
+    if (engine.device_kind() == DeviceKind::cuda && !call.touches_gpu() && state.is_empty()) {
       return publish(*context, call.run_from_host(context->execution));
     }
+    queue_on(*context, nullptr);
+    std::vector<Carried> before = state.carried();
     std::vector<Result> results = enqueue_in(*context, call, nullptr);
-    context->execution.finish(*context->queue);
+    try {
+      context->execution.finish(*context->queue);
+    } catch (const Error&) {
+      state.assign(std::move(before));
+      throw;
+    }
     publish(*context, std::move(results));
   });
 }
@@ -152,7 +179,7 @@ outpace_status outpace_context_enqueue(outpace_context* context, const outpace_t
                                        void* stream) {
   return interruptibly(context, [&] {
     Call call(*context->engine, span_of(inputs, input_count), span_of(outputs, output_count),
-              context->allocator);
+              context->allocator, context->execution.state());
     publish(*context, enqueue_in(*context, call, stream), stream);
   });
 }
@@ -181,6 +208,32 @@ outpace_status outpace_context_infer_outputs(outpace_context* context, const out
 
 const outpace_tensor* outpace_context_output(const outpace_context* context, size_t index) {
   return context != nullptr && index < context->results.size() ? &context->results[index].tensor : nullptr;
+}
+
+outpace_status outpace_context_carry(outpace_context* context, const char* output, const char* input) {
+  return exclusively(context, [&] {
+    State& state = context->execution.state();
+    if (output == nullptr && input == nullptr) return state.link_usual_names();
+    state.link(given(output, "the output's name"), given(input, "the input's name"));
+  });
+}
+
+int64_t outpace_context_carried_to(const outpace_context* context, size_t output) {
+  const Carried* carried = context != nullptr ? context->execution.state().of_output(output) : nullptr;
+  return carried != nullptr ? static_cast<int64_t>(carried->input) : -1;
+}
+
+outpace_status outpace_context_reset_state(outpace_context* context) {
+  return exclusively(context, [&] { drop_state(*context); });
+}
+
+outpace_status outpace_context_read_state(outpace_context* context, const char* input) {
+  return exclusively(context, [&] {
+    if (context->last_run) cuda::wait_for(*context->last_run);
+    const std::unique_ptr<Queue> queue = context->engine->backend().make_queue(nullptr);
+    publish(*context, {copy_of_state(*context->engine, context->execution.state(),
+                                     given(input, "the input's name"), *queue)});
+  });
 }
 
 outpace_status outpace_context_take_output(outpace_context* context, size_t index, outpace_buffer** buffer) {

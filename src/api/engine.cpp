@@ -63,6 +63,7 @@ std::unique_ptr<outpace_engine> build(ModelFile model, const outpace_options* ch
   for (const auto& [name, tensor] : options.initializers) replace_initializer(model.source, {name, tensor});
   ProgressRelay relay(options);
   EngineOptions settings = options.engine;
+  for (const ShapeRange& range : options.shape_sets) declare(range, settings);
   if (!options.samples.empty() && settings.shapes.empty()) {
     settings = declaring_shapes_of(options.samples.front(), model, settings);
   }

@@ -93,9 +93,21 @@ outpace_status outpace_options_set_interrupt(outpace_options* options, outpace_i
 
 outpace_status outpace_options_set_shape(outpace_options* options, size_t set, const char* name,
                                          const int64_t* shape, size_t rank) {
+  return outpace_options_set_shape_range(options, set, name, shape, shape, rank);
+}
+
+outpace_status outpace_options_set_shape_range(outpace_options* options, size_t set, const char* name,
+                                               const int64_t* lowest, const int64_t* highest, size_t rank) {
   return change(options, [&] {
-    Shape extents = shape_from(shape, rank);
-    existing_or_next(options->engine.shapes, set, "set")[text_or_empty(name)] = std::move(extents);
+    std::pair ends(shape_from(lowest, rank), shape_from(highest, rank));
+    ShapeRange& range = existing_or_next(options->shape_sets, set, "set");
+    std::tie(range.lowest[text_or_empty(name)], range.highest[text_or_empty(name)]) = std::move(ends);
+  });
+}
+
+outpace_status outpace_options_set_plan_memory(outpace_options* options, size_t bytes) {
+  return change(options, [&] {
+    options->engine.plan_memory = static_cast<int64_t>(std::min<size_t>(bytes, INT64_MAX));
   });
 }
 

@@ -9,10 +9,12 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
 #include <cstdlib>
+#include <functional>
 #include <optional>
 #include <system_error>
 #include <tuple>
@@ -31,9 +33,8 @@ constexpr off_t kLeastMappedBytes = 1 << 20;
 // Renaming another file onto this one counts as a change too, so one attempt is not enough.
 constexpr int kMostCopyAttempts = 3;
 
-std::vector<std::string> folders_for_copy_of(const std::string& path) {
-  const std::string file = with_links_followed(path);
-  std::vector<std::string> folders = {"/var/tmp", "/tmp", file.substr(0, file.rfind('/') + 1)};
+std::vector<std::string> temporary_folders() {
+  std::vector<std::string> folders = {"/var/tmp", "/tmp"};
   if (const char* chosen = std::getenv("TMPDIR")) folders.insert(folders.begin(), chosen);
   return folders;
 }
@@ -56,19 +57,38 @@ bool copy_content(const Descriptor& from, const Descriptor& to, off_t size) {
   return true;
 }
 
-std::optional<Bytes> copy_on_disk(const Descriptor& file, off_t size, const std::string& path) {
+// A mapped file without a name in the first of the folders in which `fill` succeeds.
+std::optional<Bytes> unnamed_file(off_t size, const std::vector<std::string>& folders,
+                                  const std::function<bool(const Descriptor&)>& fill) {
   // Passing this limit would kill the process.
   rlimit largest_file = {};
   if (getrlimit(RLIMIT_FSIZE, &largest_file) != 0 || largest_file.rlim_cur < size) return std::nullopt;
-  for (const std::string& folder : folders_for_copy_of(path)) {
+  for (const std::string& folder : folders) {
     const Descriptor copy(folder, O_RDWR | O_TMPFILE | O_EXCL);
-    if (!is_on_disk_with_room(copy, size) || !copy_content(file, copy, size)) continue;
+    if (!is_on_disk_with_room(copy, size) || !fill(copy)) continue;
     void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, copy.number(), 0);
-    if (address == MAP_FAILED) fail_on("map", path);
+    if (address == MAP_FAILED) return std::nullopt;
     return Bytes{{static_cast<const char*>(address), static_cast<size_t>(size)},
                  own_file_mapping(address, size)};
   }
   return std::nullopt;
+}
+
+std::optional<Bytes> copy_on_disk(const Descriptor& file, off_t size, const std::string& path) {
+  const std::string target = with_links_followed(path);
+  std::vector<std::string> folders = temporary_folders();
+  folders.push_back(target.substr(0, target.rfind('/') + 1));
+  return unnamed_file(size, folders, [&](const Descriptor& copy) { return copy_content(file, copy, size); });
+}
+
+bool write_at(const Descriptor& file, std::string_view bytes, off_t start) {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(file.number(), bytes.data(), bytes.size(), start);
+    if (count == 0 || (count < 0 && errno != EINTR)) return false;
+    bytes.remove_prefix(std::max<ssize_t>(count, 0));
+    start += std::max<ssize_t>(count, 0);
+  }
+  return true;
 }
 
 Bytes copy_in_memory(const Descriptor& file, off_t size, const std::string& path) {
@@ -149,6 +169,22 @@ Bytes map_file(const std::string& path) {
   if (file.number() < 0 || fstat(file.number(), &status) != 0) fail_on("read", path);
   ReadLog::note(path);
   return S_ISREG(status.st_mode) ? private_copy(file, path) : Bytes::from(read_stream(file, path));
+}
+
+std::vector<Bytes> spilled_to_disk(const std::vector<std::string_view>& pieces) {
+  constexpr int64_t kPage = 4096;
+  Shape starts;
+  int64_t size = 0;
+  for (const std::string_view piece : pieces)
+    size = starts.emplace_back(round_up(size, kPage)) + std::ssize(piece);
+  const std::optional<Bytes> file = unnamed_file(size, temporary_folders(), [&](const Descriptor& copy) {
+    return std::ranges::equal(
+        pieces, starts, [&](std::string_view piece, int64_t start) { return write_at(copy, piece, start); });
+  });
+  std::vector<Bytes> parts;
+  for (size_t index = 0; file && index < pieces.size(); ++index)
+    parts.push_back({file->view.substr(starts[index], pieces[index].size()), file->owner});
+  return parts;
 }
 
 void write_file(const std::string& path, const std::vector<std::string_view>& pieces) {

@@ -52,6 +52,9 @@ class FingerprintWriter {
     } else if constexpr (requires { T{{}, {}, {}, {}, {}}; }) {
       const auto& [a, b, c, d, e] = part;
       write(a, b, c, d, e);
+    } else if constexpr (requires { T{{}, {}, {}, {}}; }) {
+      const auto& [a, b, c, d] = part;
+      write(a, b, c, d);
     } else if constexpr (requires { T{{}, {}, {}}; }) {
       const auto& [a, b, c] = part;
       write(a, b, c);

@@ -16,11 +16,11 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "headers are copied as they lie in memory");
 
 constexpr size_t kBlock = 64;
-constexpr std::array<char, 8> kMagic = {'\x89', 'O', 'U', 'T', 'P', 'A', 'C', 'E'};
+constexpr std::array<char, 8> kEngineMagic = {'\x89', 'O', 'U', 'T', 'P', 'A', 'C', 'E'};
 constexpr std::array<char, kBlock> kZeros = {};
 
 struct FileHeader {
-  std::array<char, 8> magic = kMagic;
+  std::array<char, 8> magic = kEngineMagic;
   uint64_t format_version = kEngineFormatVersion;
   uint64_t file_size = 0;
   uint64_t checksum = 0;  // of everything after this header
@@ -108,7 +108,7 @@ void fail_as_damaged(const std::string& path, std::string_view symptom) {
 }
 
 bool starts_as_engine_file(std::string_view bytes) {
-  return bytes.starts_with(std::string_view(kMagic.data(), kMagic.size()));
+  return bytes.starts_with(std::string_view(kEngineMagic.data(), kEngineMagic.size()));
 }
 
 void write_sections(const std::string& path, const std::vector<SectionToWrite>& sections) {

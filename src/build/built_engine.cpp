@@ -55,7 +55,7 @@ std::string cache_key(const ModelFile& model, const EngineOptions& options,
                       const std::vector<Sample>& samples) {
   FingerprintWriter key;
   key.write("precision check", release(), device_name_for(model, options), options.precision, options.float32,
-            options.disabled, options.shapes);
+            options.disabled, options.shapes, options.ranges);
   for (const Bytes& piece : onnx::pack_model(model.source)) key.write(hash_bytes(piece.view));
   const Signature signature(model.source);
   for (const Sample& sample : samples) {
@@ -197,7 +197,9 @@ bool rounds_to_tf32(const Plan& plan, const Step& step) {
 
 BuiltEngine build_engine(ModelFile model, EngineOptions options, const std::vector<Sample>& samples) {
   const Stopwatch stopwatch;
+  const Progress progress = options.progress;
   BuiltEngine built = build_and_check(std::move(model), std::move(options), samples);
+  std::ranges::move(built.engine->build_ranges(progress), std::back_inserter(built.notes));
   built.seconds = stopwatch.seconds();
   return built;
 }

@@ -11,6 +11,7 @@ namespace outpace {
 EngineOptions trial_options(const Engine& engine, const std::vector<Sample>& samples) {
   EngineOptions options = engine.options();
   options.tune = false;
+  options.ranges.clear();
   if (engine.device_kind() == DeviceKind::cpu) options.device = {DeviceKind::cpu};
   const Signature& signature = engine.signature();
   std::erase_if(options.shapes, [&](const InputShapes& shapes) {

@@ -12,6 +12,7 @@
 #include <omp.h>
 #include <pthread.h>
 
+#include "base/corner.h"
 #include "cpu/limits.h"
 #include "cpu/onednn.h"
 #include "cpu/program.h"
@@ -59,6 +60,15 @@ class CpuQueue final : public Queue {
   void copy(void* to, const void* from, int64_t bytes) override {
     if (bytes > 0) std::memcpy(to, from, bytes);
   }
+  void copy_corner(const DeviceTensor& to, const DeviceTensor& from) override {
+    if (to.byte_size() == 0) return;
+    if (to.byte_size() > from.byte_size()) {
+      Corner(to.shape, from.shape, size_of(to.dtype))
+          .insert(to.data.get(), from.data.get(), /*clears_rest=*/true);
+    } else {
+      Corner(from.shape, to.shape, size_of(to.dtype)).extract(to.data.get(), from.data.get());
+    }
+  }
   void finish() override {}
   void* stream() const override { return nullptr; }
 };
@@ -79,7 +89,7 @@ class CpuBackend final : public Backend {
       fail(ErrorKind::bad_input, "precision {} needs an NVIDIA GPU; on this CPU use {}", name_of(precision),
            onednn::has_bf16() ? "fp32 or bf16" : "fp32");
     }
-    return {.precision = precision};
+    return {.precision = precision, .skips_padding = true};
   }
 
   DeviceLimits limits(Precision precision) const override { return measure_limits(*this, precision); }

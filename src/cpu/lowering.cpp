@@ -31,10 +31,21 @@ Kernel region_kernel(const Region& region, const std::vector<Buffer>& buffers, i
   const double share = kInstructionsBetweenChecks / std::max(instructions, kInstructionsBetweenChecks);
   const auto at_once = std::max<int64_t>(std::llround(share * static_cast<double>(program->blocks())), 1);
   const auto launch = [program, threads, at_once](const Memory& memory) {
+    const std::vector<Index::Span> runs = program->needed_blocks(memory.bounds);
+    int64_t count = 0;
+    for (const auto [first, last] : runs) count += last + 1 - first;
     TeamInterruption interruption;
-    share_out(threads, program->blocks(), [&](int thread, int64_t begin, int64_t end) {
-      for (; begin < end && !interruption.is_requested(thread); begin += at_once)
-        program->run(memory.buffers.data(), memory.workspaces[thread], begin, std::min(begin + at_once, end));
+    // A share counts only the blocks that are needed.
+    share_out(count <= 1 ? 1 : threads, count, [&](int thread, int64_t begin, int64_t end) {
+      for (const auto [first, last] : runs) {
+        const int64_t stop = std::min(first + end, last + 1);
+        for (int64_t block = first + std::max<int64_t>(begin, 0);
+             block < stop && !interruption.is_requested(thread); block += at_once)
+          program->run(memory.buffers.data(), memory.workspaces[thread], block,
+                       std::min(block + at_once, stop));
+        begin -= last + 1 - first;
+        end -= last + 1 - first;
+      }
     });
   };
   return {"tiles", launch, program->workspace_bytes};

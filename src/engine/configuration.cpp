@@ -22,7 +22,8 @@ bool computes_at(const Backend& backend, Precision precision) {
 }  // namespace
 
 void inherit_options(const SavedBuild& saved, EngineOptions& options) {
-  if (options.shapes.empty()) {
+  if (options.shapes.empty() && options.ranges.empty()) {
+    options.ranges = saved.ranges;
     for (const SavedPrograms& program : saved.programs) options.shapes.push_back(program.shapes);
   }
   // A name that this release does not know has nothing left to switch off.

@@ -9,6 +9,7 @@
 #include "engine/configuration.h"
 #include "engine/custom_operators.h"
 #include "engine/release.h"
+#include "engine/shape_ranges.h"
 #include "onnx/import/importer.h"
 #include "plan/fault_record.h"
 
@@ -40,14 +41,18 @@ const SavedPrograms* find_saved(const SavedBuild& saved, const InputShapes& shap
   return found == saved.programs.end() ? nullptr : &*found;
 }
 
-void announce(const Progress& progress, std::string_view phase) {
-  if (progress) progress(phase, 0, 1);
+// The highest extents need not fit one another, as those of a cache and of its mask do not.
+InputShapes valid_end_of(const ShapeRange& range, const onnx::Source& source) {
+  try {
+    onnx::import_until_read(source, range.highest);
+    return range.highest;
+  } catch (const Error&) {
+    return range.lowest;
+  }
 }
 
-std::unique_lock<std::recursive_timed_mutex> lock_interruptibly(std::recursive_timed_mutex& mutex) {
-  std::unique_lock lock(mutex, std::defer_lock);
-  while (!lock.try_lock_for(std::chrono::milliseconds(100))) check_interruption();
-  return lock;
+void announce(const Progress& progress, std::string_view phase) {
+  if (progress) progress(phase, 0, 1);
 }
 
 }  // namespace
@@ -59,6 +64,7 @@ Engine::Engine(ModelFile model, EngineOptions options)
   if (model.saved) require_custom_operators(source_, model.saved->custom_operators);
   check_pins(source_, options_.float32.pinned);
   if (model.saved) inherit_options(*model.saved, options_);
+  pads_ = switches_without(options_.disabled).padding;
   std::vector<Outline> imported = import_declared_shapes();
   device_ = choose_device(options_, model.saved, notes_);
   options_.precision = choose_precision(options_, model.saved, backend());
@@ -70,6 +76,8 @@ Engine::Engine(ModelFile model, EngineOptions options)
 std::vector<Outline> Engine::import_declared_shapes() {
   announce(options_.progress, "importing");
   std::vector<InputShapes> given = std::exchange(options_.shapes, {});
+  for (ShapeRange& range : options_.ranges) range = completed(range, source_, signature_);
+  if (given.empty() && !options_.ranges.empty()) given = {valid_end_of(options_.ranges[0], source_)};
   if (given.empty() && !signature_.is_dynamic()) given.emplace_back();
   // Without shapes, or beyond a host sync, there is no import to report unknown operators.
   if (given.empty()) onnx::require_known_operators(source_);
@@ -90,6 +98,9 @@ void Engine::build_declared(std::vector<Outline> imported, const std::optional<S
     add_note(fmt::format(
         "the engine was built {}, so it was planned again, at {}. Build it here to load it faster.", *reason,
         name_of(precision())));
+  }
+  if (saved) {
+    for (const auto& [name, code] : saved->kernels) backend().adopt_kernel(name, code.view);
   }
   bool any_tuned = false;
   for (size_t i = 0; i < imported.size(); ++i) {
@@ -122,7 +133,12 @@ std::shared_ptr<const Program> Engine::build(onnx::ImportedSegment segment, Buil
   };
   PlanTarget target = target_of(backend(), precision(), options_.float32);
   target.constants = &constants_;
+  const std::vector<onnx::SegmentInput>& inputs = segment.wiring.inputs;
+  if (const auto sizes = std::ranges::find(inputs, true, &onnx::SegmentInput::is_live_sizes);
+      sizes != inputs.end())
+    target.options.live_sizes = {static_cast<int>(sizes - inputs.begin()), segment.output_sizes};
   target.defers_shape_constants = options.dynamic_kernels;
+  target.spills_constants = options.shares_weights;
   announce(options.progress, "optimizing");
   Graph optimized = optimize_for(std::exchange(segment.graph, {}), target, options_.disabled);
   announce(options.progress, "planning");
@@ -149,18 +165,65 @@ void Engine::trace(const InputShapes& shapes, const onnx::Tracer& tracer) const 
   onnx::trace_model(source_, shapes, tracer, checked_with(options_));
 }
 
-Segment Engine::add_segment(const Path& path, onnx::ImportedSegment imported) const {
+std::optional<PaddedCall> Engine::padded_call(const InputShapes& shapes, Draws draws) const {
+  if (!pads_ || declared_.contains(shapes)) return std::nullopt;
+  std::optional<PaddedCall> call = bucketing_.call_for(
+      shapes, device_.kind,
+      std::ranges::any_of(options_.ranges, [&](const ShapeRange& range) { return range.holds(shapes); }));
+  if (!call) return std::nullopt;
+  call->padding.may_draw = draws == Draws::anew;
+  call->padding.poisons = options_.poisons_padding;
+  return call;
+}
+
+// Whatever goes wrong at the capacity is an obstacle. If the fault is the call's, its exact plan will say so.
+void Engine::trace_padded(const onnx::Padding& padding, const Path& path, const onnx::Tracer& tracer) const {
+  if (segments_.find_obstacle(path)) return;
+  const InputShapes capacities = bucketing_.capacities_of(padding);
+  bool is_new = path == first_path(padding);
+  std::exception_ptr failure_of_run;
+  const auto relay = [&](onnx::ImportedSegment segment) -> std::optional<onnx::Answers> {
+    // An obstacle beyond a host sync would make every call do its first part twice. Looking ahead changes no
+    // result, so it ends once it has found a clear way.
+    if (std::exchange(is_new, false) && !segment.wiring.is_last && !has_clear_way_) {
+      explore_padded(source_, capacities, padding, /*size=*/2, onnx::Checked::constants,
+                     [](const Path&, const onnx::ImportedSegment&) {});
+      has_clear_way_ = true;
+    }
+    try {
+      return tracer(std::move(segment));
+    } catch (const Error&) {
+      failure_of_run = std::current_exception();
+      return std::nullopt;
+    }
+  };
+  try {
+    onnx::trace_model(source_, capacities, relay, checked_with(options_), &padding);
+  } catch (const onnx::NotPaddable& obstacle) {
+    segments_.add_obstacle(path, obstacle.reason);
+  } catch (const Error& error) {
+    segments_.add_obstacle(path, error.what());
+  }
+  if (failure_of_run) std::rethrow_exception(failure_of_run);
+}
+
+std::optional<std::string> Engine::obstacle_to_padding(const InputShapes& shapes) const {
+  const std::optional<PaddedCall> call = padded_call(shapes, Draws::anew);
+  return call ? segments_.find_obstacle(first_path(call->padding)) : std::nullopt;
+}
+
+Segment Engine::add_segment(const Path& path, onnx::ImportedSegment imported, bool is_declared) const {
   const ProgramKey key = segments_.add_path(path, imported);
   Segment segment{std::make_shared<onnx::Wiring>(imported.wiring),
                   key ? segments_.find_program(*key) : nullptr};
   if (!key || segment.program) return segment;
-  const auto planning = lock_interruptibly(planning_);
+  const auto planning = planning_.lock(*key);
   segment.program = segments_.find_program(*key);  // if it was planned while this thread waited
   if (segment.program) return segment;
   segment.program =
       build(std::move(imported),
             {.tune = false, .dynamic_kernels = true, .shares_weights = true, .is_awaited = true});
-  segments_.add_program(*key, segment.program, /*is_declared=*/false);
+  segments_.add_program(*key, segment.program, is_declared);
   return segment;
 }
 
@@ -172,6 +235,26 @@ Segment Engine::first_segment(const InputShapes& shapes) const {
     return std::nullopt;
   });
   return first.value();
+}
+
+std::vector<TensorInfo> Engine::outputs_for(const InputShapes& shapes) const {
+  if (const std::optional<PaddedCall> call = padded_call(shapes, Draws::anew)) {
+    const Path path = first_path(call->padding);
+    std::optional<Segment> first = find_segment(path);
+    if (!first) {
+      trace_padded(call->padding, path, [&](onnx::ImportedSegment imported) {
+        first = add_segment(path, std::move(imported));
+        return std::nullopt;
+      });
+    }
+    if (const auto sizes =
+            first && first->wiring->is_last ? first->wiring->sizes->evaluate(call->symbols) : std::nullopt) {
+      std::vector<TensorInfo> outputs = first->program->plan().outputs;
+      for (size_t port = 0; port < outputs.size(); ++port) outputs[port].shape = sizes->outputs[port];
+      return outputs;
+    }
+  }
+  return program_for(shapes)->plan().outputs;
 }
 
 std::shared_ptr<const Program> Engine::program_for(const InputShapes& shapes) const {
@@ -187,7 +270,13 @@ void Engine::save(const std::string& path) const {
                    .disabled = options_.disabled,
                    .tuned = options_.tune,
                    .float32 = options_.float32,
-                   .custom_operators = custom_operator_names(source_)};
+                   .custom_operators = custom_operator_names(source_),
+                   .ranges = options_.ranges};
+  for (const auto& program : range_programs_) {
+    for (const auto& [name, code] : program->kernel_code()) {
+      if (!saved.kernels.contains(name)) saved.kernels[name] = Bytes::from(std::string(code));
+    }
+  }
   for (const InputShapes& shapes : options_.shapes) {
     SavedPrograms& entry = saved.programs.emplace_back(SavedPrograms{shapes});
     for (const auto& program : declared_.at(shapes).programs)

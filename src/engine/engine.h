@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "base/keyed_mutex.h"
+#include "engine/bucketing.h"
 #include "engine/build_counters.h"
 #include "engine/device.h"
 #include "engine/model_file.h"
@@ -43,13 +45,26 @@ class Engine {
   InputShapes default_shapes() const;
   const DeclaredBuild& declared_build(const InputShapes& shapes) const { return declared_.at(shapes); }
 
+  // Builds the capacity plans of the options' ranges, before the engine is shared. Returns notes.
+  std::vector<std::string> build_ranges(const Progress& progress) const;
+  const std::vector<std::shared_ptr<const Program>>& range_programs() const { return range_programs_; }
+
   // A run finds its segments, or else traces the model and adds them. An added segment is planned without
   // tuning, and only the most recent are kept. The engine must outlive its programs.
   std::optional<Segment> find_segment(const Path& path) const { return segments_.find(path); }
   void trace(const InputShapes& shapes, const onnx::Tracer& tracer) const;
-  Segment add_segment(const Path& path, onnx::ImportedSegment imported) const;
+  Segment add_segment(const Path& path, onnx::ImportedSegment imported, bool is_declared = false) const;
+
+  // A call of undeclared shapes tries a capacity plan first, which serves all sizes in its buckets.
+  std::optional<PaddedCall> padded_call(const InputShapes& shapes, Draws draws) const;
+  // As `trace`, for a run that has come as far as `path`. If it meets an obstacle it returns, and remembers
+  // that.
+  void trace_padded(const onnx::Padding& padding, const Path& path, const onnx::Tracer& tracer) const;
+  // Why a call of these shapes is known to get an exact plan, if it has tried another.
+  std::optional<std::string> obstacle_to_padding(const InputShapes& shapes) const;
 
   Segment first_segment(const InputShapes& shapes) const;
+  std::vector<TensorInfo> outputs_for(const InputShapes& shapes) const;         // fails as the next does
   std::shared_ptr<const Program> program_for(const InputShapes& shapes) const;  // fails if there are several
 
   void save(const std::string& path) const;
@@ -58,20 +73,24 @@ class Engine {
   std::vector<Outline> import_declared_shapes();
   void build_declared(std::vector<Outline> imported, const std::optional<SavedBuild>& saved);
   std::shared_ptr<const Program> build(onnx::ImportedSegment segment, BuildOptions options) const;
+  std::vector<std::shared_ptr<const Program>> build_bucket(const onnx::Padding& padding) const;
   void add_note(const std::string& note);
 
   onnx::Source source_;
   Signature signature_;
+  Bucketing bucketing_{source_, signature_};
   EngineOptions options_;
   mutable ConstantCache constants_;
   OpenDevice device_;
+  bool pads_ = false;
+  mutable std::atomic<bool> has_clear_way_ = false;
   std::vector<std::string> notes_;
   mutable BuildCounters counters_;
   mutable RandomKeys random_keys_{options_.seed};
   std::map<InputShapes, DeclaredBuild> declared_;
-  // Held through a build. A signal's handler that runs at a check for an interruption may call the engine.
-  mutable std::recursive_timed_mutex planning_;
-  mutable SegmentStore segments_;
+  mutable std::vector<std::shared_ptr<const Program>> range_programs_;
+  mutable KeyedMutex<Fingerprint> planning_;  // by the keys of programs
+  mutable SegmentStore segments_{options_.plan_memory};
 };
 
 }  // namespace outpace

@@ -30,11 +30,22 @@ std::vector<NamedTensor> ExecutionContext::run(const std::vector<NamedTensor>& i
 std::vector<DeviceTensor> ExecutionContext::enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
                                                     const OutputAllocator& allocate,
                                                     std::span<const size_t> overridden) {
+  return advance({inputs.begin(), inputs.end()}, queue, allocate, overridden);
+}
+
+std::vector<DeviceTensor> ExecutionContext::advance(std::vector<std::optional<DeviceTensor>> inputs,
+                                                    Queue& queue, const OutputAllocator& allocate,
+                                                    std::span<const size_t> overridden) {
   const ExclusiveUse use(running_);
-  const InputShapes shapes = engine_->signature().shapes_of(inputs, overridden);
+  std::vector<Carried> carried = state_.supply(inputs, queue);
+  std::vector<DeviceTensor> all;
+  all.reserve(inputs.size());
+  for (std::optional<DeviceTensor>& input : inputs) all.push_back(std::move(input.value()));
+  const InputShapes shapes = engine_->signature().shapes_of(all, overridden);
   begin_call();
-  std::vector<DeviceTensor> outputs = runner_.enqueue(inputs, shapes, queue, allocate);
+  std::vector<DeviceTensor> outputs = runner_.enqueue(all, shapes, queue, allocate, carried);
   if (engine_->device_kind() == DeviceKind::cpu) faults_.end_calls();
+  state_.assign(std::move(carried));
   return outputs;
 }
 

@@ -24,6 +24,15 @@ class ExecutionContext {
   std::vector<DeviceTensor> enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
                                     const OutputAllocator& allocate = {},
                                     std::span<const size_t> overridden = {});
+  // The same, where an input that the state carries may be left out. Those of the outputs that it carries are
+  // not for the caller to read.
+  std::vector<DeviceTensor> advance(std::vector<std::optional<DeviceTensor>> inputs, Queue& queue,
+                                    const OutputAllocator& allocate = {},
+                                    std::span<const size_t> overridden = {});
+  State& state() { return state_; }
+  const State& state() const { return state_; }
+  void prepare_ranges() { runner_.prepare_ranges(); }
+
   // Waits for the queue of the last `enqueue`.
   void finish(Queue& queue);
   // In place of that, for a caller who has waited in another way.
@@ -35,6 +44,7 @@ class ExecutionContext {
   std::shared_ptr<const Engine> engine_;
   FaultWatch faults_;
   SegmentRunner runner_;
+  State state_{engine_->source(), engine_->signature()};
   std::atomic<bool> running_ = false;
 };
 

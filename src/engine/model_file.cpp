@@ -27,6 +27,9 @@ constexpr const char* kPinned = "pinned";
 constexpr const char* kPromotedExact = "promoted-exact";
 constexpr const char* kPromotedRange = "promoted-range";
 constexpr const char* kCustomOperator = "custom-operator";
+constexpr const char* kRangeFrom = "range-from";
+constexpr const char* kRangeTo = "range-to";
+constexpr const char* kKernel = "kernel";
 
 // A line for each input, in graph order, so that no name needs escaping.
 std::string shapes_text(const Signature& signature, const InputShapes& shapes) {
@@ -60,6 +63,13 @@ SavedBuild saved_build_from(const SectionFile& file, const Signature& signature,
     read_promotion({tag, content}, build.float32.promoted);
     if (tag == kShapes) build.programs.push_back({shapes_from(signature, content.view, path), {}});
     if (tag == kBlob && !build.programs.empty()) build.programs.back().blobs.push_back(content);
+    if (tag == kRangeFrom || tag == kRangeTo) {
+      const InputShapes shapes = shapes_from(signature, content.view, path);
+      if (tag == kRangeFrom) build.ranges.push_back({shapes, shapes});
+      if (!build.ranges.empty()) build.ranges.back().highest = shapes;
+    }
+    if (const size_t end = content.view.find('\n'); tag == kKernel && end != std::string_view::npos)
+      (build.kernels[std::string(content.view.substr(0, end))] = content).view.remove_prefix(end + 1);
   }
   return build;
 }
@@ -134,6 +144,12 @@ void write_engine_file(const std::string& path, const onnx::Source& source, cons
     sections.push_back(text_section(kShapes, shapes_text(signature, program.shapes)));
     for (const Bytes& blob : program.blobs) sections.push_back({kBlob, {blob}});
   }
+  for (const ShapeRange& range : build.ranges) {
+    sections.push_back(text_section(kRangeFrom, shapes_text(signature, range.lowest)));
+    sections.push_back(text_section(kRangeTo, shapes_text(signature, range.highest)));
+  }
+  for (const auto& [name, code] : build.kernels)
+    sections.push_back({kKernel, {Bytes::from(name + "\n"), code}});
   sections.push_back({kSource, onnx::pack_model(source)});
   write_sections(path, sections);
 }

@@ -25,6 +25,8 @@ struct SavedBuild {
   std::vector<SavedPrograms> programs;
   Float32Nodes float32;
   std::set<std::string> custom_operators;  // the full names of those that the model uses
+  std::vector<ShapeRange> ranges;
+  std::map<std::string, Bytes> kernels;  // of the ranges' programs, from Program::kernel_code()
 };
 
 struct ModelFile {

@@ -30,6 +30,32 @@ bool is_bracketed(std::string_view text) {
   return (text.starts_with('[') && text.ends_with(']')) || (text.starts_with('(') && text.ends_with(')'));
 }
 
+// The lowest and the highest shape.
+std::pair<Shape, Shape> parse_extents(std::string_view text) {
+  const std::string lower = lowercase(trimmed(text));
+  if (lower == "scalar" || lower == "[]" || lower == "()") return {};
+  std::string_view rest = lower;
+  // Python writes a shape of one axis as (3,).
+  if (is_bracketed(rest)) rest = rest.substr(1, rest.size() - (rest.ends_with(",)") ? 3 : 2));
+  Shape lowest, highest;
+  while (true) {
+    const size_t end = rest.find_first_of("x,");
+    const std::string_view extent = rest.substr(0, end);
+    const size_t dots = extent.find("..");
+    const auto first = parse_count(trimmed(extent.substr(0, dots)));
+    const auto last = dots == extent.npos ? first : parse_count(trimmed(extent.substr(dots + 2)));
+    if (!first || !last) {
+      fail(ErrorKind::bad_input,
+           "'{}' is not a shape. Write a number for every extent, as in 1x3x224x224, or 'scalar'.{}", text,
+           text.find('=') == text.npos ? "" : " A colon, not '=', follows the input's name.");
+    }
+    lowest.push_back(*first);
+    highest.push_back(*last);
+    if (end == std::string_view::npos) return {lowest, highest};
+    rest.remove_prefix(end + 1);
+  }
+}
+
 }  // namespace
 
 std::string_view name_of(DeviceKind kind) {
@@ -82,45 +108,72 @@ uint64_t parse_seed(std::string_view text) {
 }
 
 Shape parse_shape(std::string_view text) {
-  const std::string lower = lowercase(trimmed(text));
-  if (lower == "scalar" || lower == "[]" || lower == "()") return {};
-  std::string_view rest = lower;
-  // Python writes a shape of one axis as (3,).
-  if (is_bracketed(rest)) rest = rest.substr(1, rest.size() - (rest.ends_with(",)") ? 3 : 2));
-  Shape shape;
-  while (true) {
-    const size_t end = rest.find_first_of("x,");
-    const auto extent = parse_count(trimmed(rest.substr(0, end)));
-    if (!extent) {
-      fail(ErrorKind::bad_input,
-           "'{}' is not a shape. Write a number for every extent, as in 1x3x224x224, or 'scalar'.{}", text,
-           text.find('=') == text.npos ? "" : " A colon, not '=', follows the input's name.");
-    }
-    shape.push_back(*extent);
-    if (end == std::string_view::npos) return shape;
-    rest.remove_prefix(end + 1);
-  }
+  const auto [lowest, highest] = parse_extents(text);
+  if (lowest != highest) fail(ErrorKind::bad_input, "'{}' is a range. Give one shape here.", text);
+  return lowest;
 }
 
-std::vector<InputShapes> parse_shape_sets(const std::vector<std::string>& texts) {
-  std::map<std::string, std::vector<Shape>> by_name;
+std::vector<ShapeRange> parse_shape_ranges(const std::vector<std::string>& texts) {
+  std::map<std::string, std::vector<std::pair<Shape, Shape>>> by_name;
   size_t set_count = 0;
   for (const std::string& text : texts) {
     const size_t colon = text.rfind(':');
     const bool named = colon != std::string::npos;
-    std::vector<Shape>& shapes = by_name[named ? text.substr(0, colon) : ""];
-    shapes.push_back(parse_shape(named ? text.substr(colon + 1) : text));
+    auto& shapes = by_name[named ? text.substr(0, colon) : ""];
+    shapes.push_back(parse_extents(named ? text.substr(colon + 1) : text));
     set_count = std::max(set_count, shapes.size());
   }
-  std::vector<InputShapes> sets(set_count);
+  std::vector<ShapeRange> sets(set_count);
   for (const auto& [name, shapes] : by_name) {
     if (shapes.size() != 1 && shapes.size() != set_count) {
       fail(ErrorKind::bad_input, "input '{}' is given {} shapes but another input {}. Give it one, or {}.",
            name, shapes.size(), set_count, set_count);
     }
-    for (size_t i = 0; i < set_count; ++i) sets[i][name] = shapes[shapes.size() == 1 ? 0 : i];
+    for (size_t i = 0; i < set_count; ++i)
+      std::tie(sets[i].lowest[name], sets[i].highest[name]) = shapes[shapes.size() == 1 ? 0 : i];
   }
   return sets;
+}
+
+std::vector<InputShapes> parse_shape_sets(const std::vector<std::string>& texts) {
+  std::vector<InputShapes> sets;
+  for (const auto& [lowest, highest] : parse_shape_ranges(texts)) {
+    if (lowest != highest) fail(ErrorKind::bad_input, "this command takes shapes, and no range of them.");
+    sets.push_back(lowest);
+  }
+  return sets;
+}
+
+bool ShapeRange::holds(const InputShapes& shapes) const {
+  return std::ranges::all_of(shapes, [&](const auto& named) {
+    const auto& [name, shape] = named;
+    return lowest.contains(name) && std::ranges::equal(lowest.at(name), shape, std::less_equal()) &&
+           std::ranges::equal(shape, highest.at(name), std::less_equal());
+  });
+}
+
+void declare(ShapeRange range, EngineOptions& options) {
+  for (const auto& [name, lowest] : range.lowest) {
+    if (!std::ranges::equal(lowest, range.highest.at(name), std::less_equal())) {
+      fail(ErrorKind::bad_input, "the range from {} to {} holds no shape. Give its lower end first.",
+           to_string(lowest), to_string(range.highest.at(name)));
+    }
+  }
+  if (range.lowest == range.highest) {
+    options.shapes.push_back(std::move(range.lowest));
+  } else {
+    options.ranges.push_back(std::move(range));
+  }
+}
+
+std::string range_text(const Shape& lowest, const Shape& highest) {
+  if (lowest.empty()) return to_string(lowest);
+  std::string text;
+  for (size_t axis = 0; axis < lowest.size(); ++axis) {
+    text += fmt::format("{}{}", axis > 0 ? "x" : "", lowest[axis]);
+    if (highest[axis] != lowest[axis]) text += fmt::format("..{}", highest[axis]);
+  }
+  return text;
 }
 
 }  // namespace outpace

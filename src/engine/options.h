@@ -31,6 +31,14 @@ struct DeviceChoice {
 // also tell which overridable inputs it gives, so each choice of them has a plan of its own.
 using InputShapes = std::map<std::string, Shape>;
 
+// All the shapes from one set to another. Both name the same inputs.
+struct ShapeRange {
+  InputShapes lowest, highest;
+
+  bool holds(const InputShapes& shapes) const;
+  bool operator==(const ShapeRange&) const = default;
+};
+
 // Passes the tactics whose names contain the text of OUTPACE_TACTIC. It is empty if that is not set.
 TacticFilter filter_from_environment();
 
@@ -48,7 +56,10 @@ struct EngineOptions {
   bool check_precision = true;             // for build_engine
   std::shared_ptr<const Backend> backend;  // if set, it is used and no device is opened
   std::shared_ptr<const onnx::CustomOperators> operators;  // if set, they replace the Source's
-  std::optional<uint64_t> seed;  // of the calls' random numbers; without one, they never repeat
+  std::optional<uint64_t> seed;            // of the calls' random numbers; without one, they never repeat
+  bool poisons_padding = false;            // as in onnx::Padding
+  std::vector<ShapeRange> ranges;          // whose capacity plans are built ahead
+  int64_t plan_memory = int64_t{1} << 30;  // the budget, in bytes, for what is kept of undeclared shapes
   TacticFilter tactic_filter = filter_from_environment();
 };
 
@@ -61,7 +72,13 @@ uint64_t parse_seed(std::string_view text);
 Shape parse_shape(std::string_view text);  // 1x3x224x224, 1,3,224,224, [1, 3, 224, 224] or scalar
 
 // Each text is [NAME:]SHAPE. The k-th shape given for a name belongs to the k-th set, and a name that
-// is given once belongs to every set.
-std::vector<InputShapes> parse_shape_sets(const std::vector<std::string>& texts);
+// is given once belongs to every set. An extent may be a range, as in 1..32x128.
+std::vector<ShapeRange> parse_shape_ranges(const std::vector<std::string>& texts);
+std::vector<InputShapes> parse_shape_sets(const std::vector<std::string>& texts);  // without ranges
+
+// Adds it to the options' shapes if it holds only one set, and otherwise to their ranges.
+void declare(ShapeRange range, EngineOptions& options);
+
+std::string range_text(const Shape& lowest, const Shape& highest);
 
 }  // namespace outpace

@@ -15,7 +15,7 @@ constexpr int kMostGuesses = 4096;
 // Makes up answers. A condition is `truth` the first few times that a node asks, and then false.
 class Guesser {
  public:
-  Guesser(bool truth, bool guesses_sizes) : truth_(truth), guesses_sizes_(guesses_sizes) {}
+  Guesser(bool truth, std::optional<double> size) : truth_(truth), size_(size) {}
 
   bool has_guessed() const { return guesses_ > 0; }
 
@@ -33,33 +33,35 @@ class Guesser {
  private:
   std::optional<double> guess_for(const onnx::Reading& reading) {
     const bool steers = reading.origin.op_type == "If" || reading.origin.op_type == "Loop";
-    if (!steers) return guesses_sizes_ ? std::optional(1.0) : std::nullopt;
+    if (!steers) return size_ && !reading.is_size ? 1 : size_;
     if (reading.dtype != DType::boolean) return kIterations;
     const bool holds = truth_ || reading.origin.op_type == "Loop";
     return holds && ++asked_[reading.origin.name] <= kIterations ? 1 : 0;
   }
 
-  bool truth_, guesses_sizes_;
+  bool truth_;
+  std::optional<double> size_;
   int guesses_ = 0;
   std::map<std::string, int> asked_;
 };
 
 // Traces the model with true conditions and, if any was asked for, with false ones.
-void explore(const onnx::Source& source, const InputShapes& shapes, bool guesses_sizes, onnx::Checked checked,
-             const std::function<void(const Path&, onnx::ImportedSegment&)>& visit) {
+void explore(const onnx::Source& source, const InputShapes& shapes, std::optional<double> size,
+             onnx::Checked checked, const SegmentVisitor& visit, const onnx::Padding* padding = nullptr) {
   for (const bool truth : {true, false}) {
-    Guesser guesser(truth, guesses_sizes);
-    Path path = first_path(shapes);
+    Guesser guesser(truth, size);
+    Path path = padding != nullptr ? first_path(*padding) : first_path(shapes);
     try {
       onnx::trace_model(
           source, shapes,
           [&](onnx::ImportedSegment segment) {
             std::optional<onnx::Answers> answers = guesser.answers_to(segment.wiring);
-            visit(path, segment);
-            if (answers) path = next_path(path, *answers);
+            const Path here = path;
+            if (answers) path = next_path(path, segment.wiring, *answers, padding);
+            visit(here, segment);
             return answers;
           },
-          checked);
+          checked, padding);
     } catch (const Error&) {
       if (!guesser.has_guessed()) throw;  // or else no real run need take this path
     }
@@ -88,7 +90,7 @@ Outline outline_of(const onnx::Source& source, const InputShapes& shapes, Segmen
                    onnx::Checked checked) {
   Outline outline;
   std::set<Fingerprint> keys;
-  explore(source, shapes, false, checked, [&](const Path& path, onnx::ImportedSegment& segment) {
+  explore(source, shapes, std::nullopt, checked, [&](const Path& path, onnx::ImportedSegment& segment) {
     list_syncs(segment.wiring, 0, outline.syncs);
     if (outline.segments.size() == kMostSegments) return;
     const ProgramKey key = store.add_path(path, segment);
@@ -97,9 +99,14 @@ Outline outline_of(const onnx::Source& source, const InputShapes& shapes, Segmen
   return outline;
 }
 
+void explore_padded(const onnx::Source& source, const InputShapes& capacities, const onnx::Padding& padding,
+                    int64_t size, onnx::Checked checked, const SegmentVisitor& visit) {
+  explore(source, capacities, static_cast<double>(size), checked, visit, &padding);
+}
+
 std::vector<HostSync> likely_syncs(const onnx::Source& source, const InputShapes& shapes) {
   std::vector<HostSync> syncs;
-  explore(source, shapes, true, onnx::Checked::constants,
+  explore(source, shapes, 1, onnx::Checked::constants,
           [&](const Path& /*path*/, const onnx::ImportedSegment& segment) {
             list_syncs(segment.wiring, 0, syncs);
           });

@@ -31,6 +31,12 @@ Outline outline_of(const onnx::Source& source, const InputShapes& shapes, Segmen
 // The host syncs on a few paths with made-up sizes and conditions. Other values may lead to further ones.
 std::vector<HostSync> likely_syncs(const onnx::Source& source, const InputShapes& shapes);
 
+// Visits the padded segments on a few paths, on which each size that is read back is `size`. It may throw
+// NotPaddable.
+using SegmentVisitor = std::function<void(const Path&, onnx::ImportedSegment&)>;
+void explore_padded(const onnx::Source& source, const InputShapes& capacities, const onnx::Padding& padding,
+                    int64_t size, onnx::Checked checked, const SegmentVisitor& visit);
+
 // Adds those of a segment that are not listed yet.
 void list_syncs(const onnx::Wiring& wiring, int next_step, std::vector<HostSync>& syncs);
 

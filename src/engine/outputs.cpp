@@ -9,17 +9,6 @@ std::vector<Tensor> allocate_outputs(const Plan& plan) {
   return outputs;
 }
 
-std::vector<DeviceTensor> allocate_outputs(const Plan& plan, Queue& queue, const OutputAllocator* allocate) {
-  std::vector<DeviceTensor> outputs;
-  for (const TensorInfo& info : plan.outputs) {
-    const auto port = static_cast<int>(outputs.size());
-    DeviceTensor& output = outputs.emplace_back(DeviceTensor{info.dtype, info.shape});
-    output.data =
-        allocate != nullptr && *allocate ? (*allocate)(port, info) : queue.allocate(output.byte_size());
-  }
-  return outputs;
-}
-
 std::vector<NamedTensor> named_outputs(const onnx::Source& source, const std::vector<Tensor>& outputs) {
   std::vector<NamedTensor> named;
   named.reserve(outputs.size());

@@ -14,8 +14,6 @@ using OutputAllocator = std::function<std::shared_ptr<std::byte>(int port, const
 
 // Uninitialized tensors for Context::run.
 std::vector<Tensor> allocate_outputs(const Plan& plan);
-// The same for Context::enqueue. Without an allocator, the queue provides the memory.
-std::vector<DeviceTensor> allocate_outputs(const Plan& plan, Queue& queue, const OutputAllocator* allocate);
 
 std::vector<NamedTensor> named_outputs(const onnx::Source& source, const std::vector<Tensor>& outputs);
 

@@ -61,7 +61,8 @@ Graph optimize_for(Graph imported, const PlanTarget& target, const std::set<std:
                   {.tensor_cores = tensor_cores,
                    .disabled = rules,
                    .constants = target.constants,
-                   .defers_shape_constants = target.defers_shape_constants},
+                   .defers_shape_constants = target.defers_shape_constants,
+                   .spills_constants = target.spills_constants},
                   notes);
 }
 

@@ -16,8 +16,8 @@ struct PlanTarget {
   PlanOptions options;
   bool has_tensor_cores = false;
   Float32Nodes float32;
-  ConstantCache* constants = nullptr;   // shared by the builds of one engine
-  bool defers_shape_constants = false;  // as in OptimizeOptions
+  ConstantCache* constants = nullptr;                             // shared by the builds of one engine
+  bool defers_shape_constants = false, spills_constants = false;  // as in OptimizeOptions
 };
 
 PlanTarget target_of(const Backend& backend, Precision precision, Float32Nodes float32 = {});

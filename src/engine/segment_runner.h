@@ -3,6 +3,7 @@
 #include "engine/engine.h"
 #include "engine/fault_watch.h"
 #include "engine/outputs.h"
+#include "engine/state.h"
 
 namespace outpace {
 
@@ -15,12 +16,19 @@ class SegmentRunner {
   // Without `faults`, a run goes on whatever its checks find.
   explicit SegmentRunner(const Engine& engine, Observer observer = {}, FaultWatch* faults = nullptr,
                          Draws draws = Draws::fixed)
-      : engine_(engine), observer_(std::move(observer)), faults_(faults), draws_(draws) {}
+      : engine_(engine),
+        observer_(std::move(observer)),
+        faults_(faults),
+        draws_(draws),
+        contexts_(kRecentPrograms, engine.options().plan_memory) {}
 
-  // Both take the inputs in graph order and in the model's types, with the overridden ones last.
+  // Both take the inputs in graph order and in the model's types, with the overridden ones last. `state`
+  // describes some of the inputs, and afterwards their outputs. If the call fails, it is of no use.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, const InputShapes& shapes);
   std::vector<DeviceTensor> enqueue(const std::vector<DeviceTensor>& inputs, const InputShapes& shapes,
-                                    Queue& queue, const OutputAllocator& allocate = {});
+                                    Queue& queue, const OutputAllocator& allocate = {},
+                                    std::span<Carried> state = {});
+  void prepare_ranges();  // makes the contexts that calls within the engine's ranges will need
 
   Queue& own_queue();
   DeviceTensor to_device(const Tensor& tensor, Queue& queue) const;  // on the CPU it shares the elements
@@ -37,8 +45,7 @@ class SegmentRunner {
   Draws draws_;
   std::unique_ptr<Queue> queue_;
   Workspace workspace_;  // of all the contexts
-  LruCache<const Program*, std::pair<std::shared_ptr<const Program>, std::unique_ptr<Context>>> contexts_{
-      kRecentPrograms, kRecentBytes};
+  LruCache<const Program*, std::pair<std::shared_ptr<const Program>, std::unique_ptr<Context>>> contexts_;
 };
 
 }  // namespace outpace

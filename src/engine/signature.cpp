@@ -99,17 +99,17 @@ Tensor in_model_type(const onnx::ValueInfo& input, const Tensor& tensor) {
   return converted;
 }
 
-Tensor bound_to(const onnx::ValueInfo& input, const NamedTensor& given) {
-  check_shape(input, given.tensor.shape());
-  check_codes(input, given);
-  return in_model_type(input, given.tensor);
-}
-
 [[noreturn]] void fail_as_given_twice(const std::string& name) {
   fail(ErrorKind::bad_input, "input '{}' is given twice. Give it once.", name);
 }
 
 }  // namespace
+
+Tensor bound_to(const onnx::ValueInfo& input, const NamedTensor& given) {
+  check_shape(input, given.tensor.shape());
+  check_codes(input, given);
+  return in_model_type(input, given.tensor);
+}
 
 Signature::Signature(const onnx::Source& source)
     : inputs_(onnx::declared_inputs(source)), overridable_(onnx::overridable_inputs(source)) {

@@ -11,6 +11,9 @@ namespace outpace {
 
 using onnx::NamedTensor;
 
+// The tensor in the input's type, as Signature::bind gives it.
+Tensor bound_to(const onnx::ValueInfo& input, const NamedTensor& given);
+
 // The inputs that a model takes. Its checks fail with ErrorKind::bad_input and a hint. Plain "inputs" are
 // those that every call gives. An overridable one has an initializer, and a call may give it by name.
 class Signature {

@@ -123,10 +123,10 @@ int Builder::add_origin(Origin origin) {
   return static_cast<int>(graph_.origins.size()) - 1;
 }
 
-void Builder::set_origins(std::vector<int> origins) {
+std::vector<int> Builder::set_origins(std::vector<int> origins) {
   std::sort(origins.begin(), origins.end());
   origins.erase(std::unique(origins.begin(), origins.end()), origins.end());
-  origins_ = std::move(origins);
+  return std::exchange(origins_, std::move(origins));
 }
 
 Graph Builder::finish() { return without_unused_nodes(graph_); }

@@ -35,7 +35,8 @@ class Builder {
   void output(std::string name, Value value);
 
   int add_origin(Origin origin);
-  void set_origins(std::vector<int> origins);  // of the nodes added from now on
+  std::vector<int> set_origins(
+      std::vector<int> origins);  // of the nodes added from now on; returns the old ones
 
   const Graph& graph() const { return graph_; }
   Graph finish();   // a copy, without unused nodes
@@ -76,6 +77,8 @@ Value slice_axis(Value x, int axis, int64_t start, int64_t count);
 Value pad(Value x, Shape before, Shape after, Value fill);
 Value concat(const std::vector<Value>& parts, int axis);
 Value window(Value x, Window window);
+Value prefix(Value length, int64_t extent);
+Value append(Value first, Value second, Value start, int axis);
 
 // NumPy's matmul. With a right operand of rank 2, the node is of rank 2, between reshapes.
 Value matmul(Value left, Value right);
@@ -83,7 +86,7 @@ Value conv(Value x, Value weights, Conv conv);
 Value softmax(Value x, int axis);
 Value norm(Value x, Norm norm);
 Value attention(Value query, Value key, Value value, std::optional<Value> bias, Attention attention,
-                std::optional<Value> mask = std::nullopt);
+                std::optional<Value> mask = std::nullopt, std::optional<Value> length = std::nullopt);
 Value scan(Op op, Value x, int axis);
 Value sorted_positions(Value x, bool descending, int64_t count);  // the first `count` of each row
 Value scatter(Value data, Value rows, Value updates, std::optional<Op> op);

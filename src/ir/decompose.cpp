@@ -29,17 +29,23 @@ Value define_attention(Value node) {
   Value scores = matmul(query, permute(key, {0, 1, 3, 2}));
   if (attention.scale != 1) scores = scores * attention.scale;
   const auto number = [&](double value) { return node.builder->scalar(query.dtype(), value); };
-  const auto operands = static_cast<int>(node.node().inputs.size());
-  if (attention.fill) scores = select(node.input(operands - 1), scores, number(*attention.fill));
-  if (attention.has_bias(operands)) scores = scores + widened(node.input(3));
+  const Value lowest = number(-std::numeric_limits<double>::infinity());
+  const auto [bias, mask, length] = attention.extras_among(node.node().inputs);
+  if (mask) scores = select({node.builder, *mask}, scores, number(*attention.fill));
+  if (bias) scores = scores + widened({node.builder, *bias});
+  Value values = widened(node.input(2));
+  if (length) {
+    const Value is_read = prefix(reshape({node.builder, *length}, {}), key.extent(2));
+    scores = select(is_read, scores, lowest);
+    values = select(reshape(is_read, {key.extent(2), 1}), values, number(0));
+  }
   Value weights = softmax(scores, kKeyAxis);
   if (attention.zeroed == Attention::Zeroed::masked_rows) {
-    const Value lowest = number(-std::numeric_limits<double>::infinity());
     weights = select(map(Op::equal, {reduce(Op::max, scores, {kKeyAxis}), lowest}), number(0), weights);
   } else if (attention.zeroed == Attention::Zeroed::nan_rows) {
     weights = select(map(Op::is_nan, {weights}), number(0), weights);
   }
-  return matmul(weights, widened(node.input(2)));
+  return matmul(weights, values);
 }
 
 }  // namespace

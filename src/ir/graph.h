@@ -27,6 +27,8 @@ enum class Kind : uint8_t {
   pad,        // Pad; the second input is the rank-0 fill value
   concat,     // Concat
   window,     // Window
+  prefix,     // a boolean vector that is true at the positions below its rank-0 int32 input
+  append,     // Append
   matmul,     // [batch..., M, K] x [batch..., K, N], with equal batch extents
   conv,       // Conv; [N, C, spatial...] with weights [F, C / groups, taps...], and no bias
   softmax,    // Softmax
@@ -78,6 +80,13 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
+// A concatenation of two parts, in which the second starts at the position that a third input gives. That is
+// a rank-0 int32, at most the first part's extent. The elements beyond the second part may be anything.
+struct Append {
+  int axis;
+  bool operator==(const Append&) const = default;
+};
+
 // Sliding windows over the last taps.size() axes: [lead..., size...] becomes
 // [lead..., position..., tap...], which reads position * stride + tap * dilation. Pooling reduces one.
 struct Window {
@@ -108,7 +117,8 @@ struct Norm {
 
 // softmax(select(mask, scale * Q K^T, fill) + bias) V over Q [B, H, S, D], K [B, H, T, D] and V [B, H, T, E].
 // The bias and the boolean mask, both [B, H, S, T], are optional and follow in that order. Unlike a bias, a
-// mask hides whatever a score holds, NaN too.
+// mask hides whatever a score holds, NaN too. Last may come a length, int32 [1, 1, 1, 1] from 1 to T: the
+// keys and values from there on are not read.
 struct Attention {
   // The rows of the softmax that are zeros instead of NaN. A masked row has only scores of -infinity.
   enum class Zeroed : uint8_t { nothing, masked_rows, nan_rows };
@@ -116,9 +126,22 @@ struct Attention {
   double scale;
   Zeroed zeroed = Zeroed::nothing;
   std::optional<double> fill;  // set if there is a mask
+  bool has_length = false;
 
-  bool has_mask() const { return fill.has_value(); }
-  bool has_bias(size_t operands) const { return operands > (has_mask() ? 4 : 3); }
+  // Those of a node's operands that it need not have.
+  template <typename Operand>
+  struct Extras {
+    std::optional<Operand> bias, mask, length;
+  };
+  template <typename Operand>
+  Extras<Operand> extras_among(const std::vector<Operand>& operands) const {
+    Extras<Operand> extras;
+    size_t count = operands.size();
+    if (has_length && count > 3) extras.length = operands[--count];
+    if (fill && count > 3) extras.mask = operands[--count];
+    if (count > 3) extras.bias = operands[3];
+    return extras;
+  }
   bool operator==(const Attention&) const = default;
 };
 
@@ -161,8 +184,8 @@ struct Custom {
 };
 
 using Attributes =
-    std::variant<std::monostate, Tensor, Op, Reduce, Gather, Permute, Slice, Pad, Concat, Window, Conv,
-                 Softmax, Norm, Attention, Scan, Sort, Scatter, Suppress, Custom>;
+    std::variant<std::monostate, Tensor, Op, Reduce, Gather, Permute, Slice, Pad, Concat, Append, Window,
+                 Conv, Softmax, Norm, Attention, Scan, Sort, Scatter, Suppress, Custom>;
 
 struct Node {
   Kind kind;

@@ -185,6 +185,12 @@ Value window(Value x, Window window) {
   return add_unless_same_shape(x, typed_node(Kind::window, {x}, std::move(window)));
 }
 
+Value prefix(Value length, int64_t extent) { return add_node(Kind::prefix, {length}, {}, {extent}); }
+
+Value append(Value first, Value second, Value start, int axis) {
+  return add_node(Kind::append, {first, second, start}, Append{axis});
+}
+
 Value matmul(Value left, Value right) {
   if (left.rank() == 0 || right.rank() == 0 || left.extent(-1) != right.extent(right.rank() == 1 ? 0 : -2)) {
     fail(ErrorKind::invalid_model, "invalid matmul of shapes {} and {}: the inner extents differ",
@@ -219,12 +225,14 @@ Value norm(Value x, Norm norm) {
 }
 
 Value attention(Value query, Value key, Value value, std::optional<Value> bias, Attention attention,
-                std::optional<Value> mask) {
+                std::optional<Value> mask, std::optional<Value> length) {
   std::vector<Value> inputs = {query, key, value};
   for (const std::optional<Value>& each : {bias, mask}) {
     if (each)
       inputs.push_back(broadcast(*each, {query.extent(0), query.extent(1), query.extent(2), key.extent(2)}));
   }
+  if (length) inputs.push_back(reshape(*length, {1, 1, 1, 1}));
+  attention.has_length = length.has_value();
   return add_node(Kind::attention, inputs, attention);
 }
 

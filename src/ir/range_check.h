@@ -13,12 +13,16 @@ namespace outpace {
 // less `lowest`. The flags are extra outputs after the model's, with at most kChecksInOutput in each.
 struct RangeCheck {
   int64_t lowest = 0, highest = 0;
-  std::string problem;  // our own text, with {} for the offending number
+  std::string problem;  // our own text, with {} for the offending number, or empty for a check that measures
   ErrorKind kind = ErrorKind::bad_input;
   std::string node;  // as messages name it
   int flag = 0;      // kChecksInOutput times the number of its extra output, plus its place in that
 
-  std::string problem_with(int64_t number) const { return fmt::format(fmt::runtime(problem), number); }
+  // Against a live extent, the check before this one measures that. The problem may then name its range of
+  // indices, as {1} and {2}.
+  std::string problem_with(int64_t number, int64_t extent = 0) const {
+    return fmt::format(fmt::runtime(problem), number, -extent, extent - 1);
+  }
 };
 
 using RangeChecks = std::vector<RangeCheck>;  // in the order in which the model makes them

@@ -36,6 +36,7 @@ std::string describe(const Slice& slice) {
 }
 std::string describe(const Pad& pad) { return " before=" + list(pad.before) + " after=" + list(pad.after); }
 std::string describe(const Concat& concat) { return fmt::format(" axis={}", concat.axis); }
+std::string describe(const Append& append) { return fmt::format(" axis={}", append.axis); }
 std::string describe(const Softmax& softmax) { return fmt::format(" axis={}", softmax.axis); }
 
 std::string describe(const Window& window) {

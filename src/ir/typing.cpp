@@ -37,6 +37,8 @@ class Typer {
       case Kind::suppress: return suppress();
       case Kind::custom: return custom();
       case Kind::attention: return attention();
+      case Kind::prefix: return prefix();
+      case Kind::append: return append();
       default: break;
     }
     require(input_count() > 0, "it needs an operand");
@@ -55,7 +57,7 @@ class Typer {
       case Kind::broadcast: return broadcast();
       case Kind::slice: return slice();
       case Kind::pad: return pad();
-      case Kind::concat: return concat();
+      case Kind::concat: return joined(input_count(), attribute<Concat>().axis);
       case Kind::window: return window();
       case Kind::matmul: return matmul();
       case Kind::conv: return conv();
@@ -216,11 +218,10 @@ class Typer {
     return padded(input(0).shape, attribute<Pad>().before, attribute<Pad>().after);
   }
 
-  Shape concat() const {
-    const int axis = attribute<Concat>().axis;
+  Shape joined(int parts, int axis) const {
     require_axes({axis});
     Shape shape = input(0).shape;
-    for (int i = 1; i < input_count(); ++i) {
+    for (int i = 1; i < parts; ++i) {
       Shape part = input(i).shape;
       require(part.size() == shape.size(), "the ranks differ");
       part[axis] = shape[axis] += part[axis];
@@ -228,6 +229,24 @@ class Typer {
       element_count(shape);
     }
     return shape;
+  }
+
+  void require_position(const Node& operand, int rank) const {
+    require(operand.dtype == DType::i32 && operand.shape == Shape(rank, 1), "a position must be one int32");
+  }
+
+  ResultType prefix() const {
+    require_inputs(1);
+    require_position(input(0), 0);
+    require(node_.rank() == 1, "the result must be a vector");
+    return {DType::boolean, node_.shape};
+  }
+
+  ResultType append() const {
+    require_inputs(3);
+    require(input(0).dtype == input(1).dtype, "the parts must be of one type");
+    require_position(input(2), 0);
+    return {input(0).dtype, joined(2, attribute<Append>().axis)};
   }
 
   // How many windows fit along each axis of `sizes`.
@@ -295,10 +314,12 @@ class Typer {
 
   ResultType attention() const {
     const auto& attention = attribute<Attention>();
-    const int floats = attention.has_bias(input_count()) ? 4 : 3;
-    require_inputs(attention.has_mask() ? floats + 1 : floats);
+    const int floats = attention.extras_among(node_.inputs).bias ? 4 : 3;
+    const int tensors = attention.fill ? floats + 1 : floats;
+    require_inputs(attention.has_length ? tensors + 1 : tensors);
+    if (attention.has_length) require_position(input(tensors), 4);
     require(is_float(input(0).dtype), "it needs floats");
-    for (int i = 0; i < input_count(); ++i) {
+    for (int i = 0; i < tensors; ++i) {
       require(input(i).rank() == 4, "the operands must be of rank 4");
       require(input(i).dtype == (i < floats ? input(0).dtype : DType::boolean),
               "the mask must be boolean, and the other operands of one type");
@@ -308,7 +329,7 @@ class Typer {
     const int64_t width = input(2).shape[3];
     require(input(1).shape == Shape{query[0], query[1], keys, query[3]}, "the keys do not fit the queries");
     require(input(2).shape == Shape{query[0], query[1], keys, width}, "the values do not fit the keys");
-    for (int i = 3; i < input_count(); ++i) {
+    for (int i = 3; i < tensors; ++i) {
       require(input(i).shape == Shape{query[0], query[1], query[2], keys},
               "the bias or the mask does not fit the scores");
     }

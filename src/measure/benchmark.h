@@ -8,6 +8,7 @@
 #include "build/accuracy.h"
 #include "build/built_engine.h"
 #include "measure/step_profile.h"
+#include "measure/traffic.h"
 
 namespace outpace {
 
@@ -35,6 +36,7 @@ struct Benchmark {
 
   std::vector<StepProfile> steps;
   std::vector<OutputCheck> outputs;  // if expected ones were given
+  std::optional<Traffic> traffic;    // if the caller has timed any
 };
 
 // Takes inputs as Signature::bind does, and `expected` in graph order or empty.

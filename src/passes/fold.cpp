@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "base/files.h"
+#include "base/mappings.h"
 #include "base/parallel.h"
+#include "base/ranges.h"
 #include "ir/constant_cache.h"
 #include "passes/values.h"
 #include "reference/evaluator.h"
@@ -136,6 +139,23 @@ class Evaluation {
   std::vector<Tensor> tensors_;
 };
 
+void spill_large_ones(std::vector<Tensor>& tensors) {
+  constexpr int64_t kLeastOfOne = 64 << 10, kLeastInAll = 16 << 20;
+  std::vector<Tensor*> large;
+  int64_t bytes = 0;
+  for (Tensor& tensor : tensors) {
+    if (tensor.byte_size() >= kLeastOfOne && !is_in_mapping(tensor.content()))
+      bytes += large.emplace_back(&tensor)->byte_size();
+  }
+  if (bytes < kLeastInAll) return;
+  const std::vector<Bytes> copies =
+      spilled_to_disk(transformed(large, [](const Tensor* tensor) { return tensor->content(); }));
+  for (size_t index = 0; index < copies.size(); ++index) {
+    auto* const elements = reinterpret_cast<std::byte*>(const_cast<char*>(copies[index].view.data()));
+    *large[index] = Tensor(large[index]->dtype(), large[index]->shape(), {copies[index].owner, elements});
+  }
+}
+
 }  // namespace
 
 bool ShapeDependence::is_likely(const Graph& graph, NodeId id) {
@@ -165,11 +185,13 @@ Graph fold_constants(Graph graph, const OptimizeOptions& options) {
     }
   }
   if (!missing.empty()) {
-    const Evaluation results(graph, missing);
-    for (const NodeId id : missing) {
-      const Fingerprint key = keys.of(graph, id);
-      make_constant(graph.nodes[id],
-                    cache != nullptr ? cache->share(key, results[id]) : results[id].known_as(key));
+    std::vector<Tensor> results =
+        transformed(missing, [evaluation = Evaluation(graph, missing)](NodeId id) { return evaluation[id]; });
+    if (options.spills_constants) spill_large_ones(results);
+    for (size_t index = 0; index < missing.size(); ++index) {
+      const Fingerprint key = keys.of(graph, missing[index]);
+      make_constant(graph.nodes[missing[index]],
+                    cache != nullptr ? cache->share(key, results[index]) : results[index].known_as(key));
     }
   }
   return without_unused_nodes(std::move(graph));

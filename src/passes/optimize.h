@@ -16,6 +16,7 @@ struct OptimizeOptions {
   ConstantCache* constants = nullptr;  // shared with the other builds of the model
   // Other shapes are to come, so constants that would be new for each are computed at run time.
   bool defers_shape_constants = false;
+  bool spills_constants = false;  // folded weights are kept for those shapes, so they go to a mapped file
 };
 
 // A rule that applied, or that nearly did.

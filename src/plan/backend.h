@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -17,18 +18,6 @@ namespace outpace {
 
 class FaultRecord;
 
-// Work on a device, in order. On the CPU it is done when a call returns. It belongs to one thread at a time.
-class Queue {
- public:
-  virtual ~Queue() = default;
-  // Device memory for work in this queue. It may be released while that work is pending.
-  virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
-  // Either side may be on the host. The host may read what it receives after `finish`.
-  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
-  virtual void finish() = 0;
-  virtual void* stream() const = 0;  // a CUstream, or null on the CPU
-};
-
 // A dense row-major array in a device's memory, which for the CPU is the host's.
 struct DeviceTensor {
   DType dtype = DType::f32;
@@ -38,8 +27,24 @@ struct DeviceTensor {
   int64_t byte_size() const { return element_count(shape) * size_of(dtype); }
 };
 
+// Work on a device, in order. On the CPU it is done when a call returns. It belongs to one thread at a time.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+  // Device memory for work in this queue. It may be released while that work is pending.
+  virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
+  // Either side may be on the host. The host may read what it receives after `finish`.
+  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
+  // One of the two is the leading corner of the other. What `from` does not cover becomes zeros.
+  virtual void copy_corner(const DeviceTensor& to, const DeviceTensor& from) = 0;
+  virtual void finish() = 0;
+  virtual void* stream() const = 0;  // a CUstream, or null on the CPU
+};
+
 // The memory and streams for running a Program. It belongs to one thread at a time.
 // Tensors are on the host, in graph order, with the plan's types and shapes; the caller allocates outputs.
+// A tensor may also be smaller than the plan's, on up to four axes. It then stands for that one's leading
+// corner. An input that has the address of the output that grows it is there already, and is not copied.
 class Context {
  public:
   virtual ~Context() = default;
@@ -47,6 +52,8 @@ class Context {
   // The same on the device's memory, without waiting. Successive calls may use different queues.
   virtual void enqueue(std::span<const DeviceTensor> inputs, std::span<const DeviceTensor> outputs,
                        Queue& queue) = 0;
+  // Does now what would delay the first run, and keeps the memory for it from being given back.
+  virtual void prepare() {}
   // A run does not fail with the plan's checks, but notes them here. It is null if the plan has none.
   virtual std::shared_ptr<FaultRecord> fault_record() const { return nullptr; }
 };
@@ -80,6 +87,8 @@ class Program {
                                             std::vector<Tensor> outputs) const = 0;
   // The tactics and machine code, with which the same plan builds again with no tuning or compiling.
   virtual std::string compiled_blob() const = 0;
+  // The machine code alone, by names that follow from its source. Programs for many sizes share most of it.
+  virtual std::map<std::string, std::string_view> kernel_code() const { return {}; }
 };
 
 // Says whether a GPU step is to take the tactic of that name. With a filter nothing is tuned: a step takes
@@ -117,6 +126,8 @@ class Backend {
   virtual PlanOptions plan_options(Precision precision) const = 0;
   virtual DeviceLimits limits(Precision precision) const = 0;  // may take a moment to measure
   virtual std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const = 0;
+  // Later builds need not compile this part of Program::kernel_code().
+  virtual void adopt_kernel(const std::string& /*name*/, std::string_view /*code*/) const {}
   // On the caller's CUstream, where null is the default stream, or else on a new one.
   virtual std::unique_ptr<Queue> make_queue(std::optional<void*> stream) const = 0;
 };

@@ -70,12 +70,17 @@ FaultRecord::FaultRecord(const Plan& plan, std::shared_ptr<std::byte> memory, st
 std::optional<Error> FaultRecord::take() {
   if (wait_) wait_();
   std::optional<Error> first;
+  int64_t extent = 0;
   for (const RangeCheck& check : checks_) {
     const uint64_t flag = flags_[check.flag];
     flags_[check.flag] = 0;
     if (flag == 0 || first) continue;
     const auto number = static_cast<int64_t>(flag + static_cast<uint64_t>(check.lowest));
-    first.emplace(check.kind, fmt::format("{}: {}", check.node, check.problem_with(number)));
+    if (check.problem.empty()) {
+      extent = number;
+    } else {
+      first.emplace(check.kind, fmt::format("{}: {}", check.node, check.problem_with(number, extent)));
+    }
   }
   return first;
 }

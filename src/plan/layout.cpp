@@ -25,6 +25,8 @@ class LayoutPlanner {
         orders_(natural_orders(graph)),
         types_(storage_types(graph, options.precision, constants)) {
     layout_.placements.resize(graph.size());
+    layout_.appendages.resize(graph.size());
+    layout_.grown_outputs.resize(graph.inputs.size(), -1);
     layout_.operands.resize(graph.size());
     layout_.results.resize(graph.size());
   }
@@ -33,7 +35,7 @@ class LayoutPlanner {
   Layout run() && {
     place_ports();
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
-      if (fusion_.assembled[id]) place_concat(id);
+      if (fusion_.assembled[id]) graph_[id].kind == Kind::append ? place_append(id) : place_concat(id);
     }
     for (const NodeId id : fusion_.order) {
       if (is_anchor(graph_, graph_[id])) place_operands(id);
@@ -151,6 +153,15 @@ class LayoutPlanner {
       place(part, part_view);
       part_view.offset += part_view.shape[axis] * part_view.strides[axis];
     }
+  }
+
+  void place_append(NodeId id) {
+    const Node& node = graph_[id];
+    View view = layout_.placements[id][0].view;
+    const auto input = std::ranges::find(graph_.inputs, node.inputs[0], &Port::node) - graph_.inputs.begin();
+    layout_.grown_outputs[input] = layout_.buffers[view.buffer].port;
+    view.shape = graph_[node.inputs[1]].shape;
+    layout_.appendages[node.inputs[1]].push_back({view, id});
   }
 
   // A concat that is only reshaped or permuted on its way to a fixed place is assembled right there.
@@ -296,7 +307,7 @@ class LayoutPlanner {
 
   // Whether the group does something with this view other than leave it for readers.
   bool goes_its_own_way(NodeId view) const {
-    if (!layout_.placements[view].empty()) return true;
+    if (!layout_.placements[view].empty() || !layout_.appendages[view].empty()) return true;
     const auto& consumers = fusion_.consumers[view];
     return std::any_of(consumers.begin(), consumers.end(), [&](NodeId consumer) {
       return fusion_.head[consumer] == fusion_.head[view] &&

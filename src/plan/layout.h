@@ -14,11 +14,19 @@ struct Placement {
   bool narrow = false;   // rounded further than any reader but an anchor may see it
 };
 
+// Where the second part of an append that is assembled is written. Nothing reads it from there.
+struct Appendage {
+  View view;  // if it started at position zero
+  NodeId append;
+};
+
 // The one layout decision. A node may have several placements: a group then stores it to each,
 // which spares a copy.
 struct Layout {
   std::vector<Buffer> buffers;
   std::vector<std::vector<Placement>> placements;  // for each node
+  std::vector<std::vector<Appendage>> appendages;  // likewise
+  std::vector<int> grown_outputs;                  // as in Plan
   std::vector<std::vector<View>> operands;         // for each anchor and routine
   std::vector<std::vector<View>> results;          // for each routine; of a custom call, for its first node
 };

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/model_limits.h"
 #include "plan/decomposition.h"
+#include "plan/demand.h"
 #include "plan/step_writer.h"
 
 namespace outpace {
@@ -81,16 +82,22 @@ Plan plan_graph(const Graph& graph, const PlanOptions& options, ConstantCache* c
     groups[fusion.head[id] == Fusion::kNone ? id : fusion.head[id]].push_back(id);
   const auto is_written = [&](NodeId id) {
     const auto& placements = layout.placements[id];
-    return std::any_of(placements.begin(), placements.end(),
-                       [](const Placement& placement) { return placement.written; });
+    return !layout.appendages[id].empty() || std::ranges::any_of(placements, &Placement::written);
   };
   Plan plan{options.precision, describe(graph, graph.inputs), describe(graph, graph.outputs), {}, {},
             graph.origins};
+  plan.grown_outputs = layout.grown_outputs;
+  std::optional<Demand> demand;
+  if (options.skips_padding && options.live_sizes.port >= 0)
+    demand.emplace(graph, fusion, options.live_sizes, plan.bounds);
   bool backwards = false;
   for (const NodeId id : fusion.order) {
     if (!layout.results[id].empty()) plan.steps.push_back(routine_step(graph[id], layout, id));
     if (std::none_of(groups[id].begin(), groups[id].end(), is_written)) continue;
-    Step step = write_step(graph, fusion, layout, groups[id]);
+    Step step = write_step(graph, fusion, layout, groups[id],
+                           demand ? demand->limits_of_step(id) : std::vector<Limit>());
+    if (demand && step.kind == StepKind::conv)
+      step.input_limits = demand->limits_of_tensor(graph[id].inputs[0]);
     record_accesses(layout.buffers, step);
     if (step.bytes > options.cache_bytes) {
       step.backwards = backwards;

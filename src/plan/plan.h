@@ -6,6 +6,7 @@
 
 #include "ir/graph.h"
 #include "ir/range_check.h"
+#include "plan/bounds.h"
 #include "region/region.h"
 
 namespace outpace {
@@ -81,8 +82,9 @@ struct Step {
   // Best walked from its last element to its first, where the step before ended and the cache is warm.
   bool backwards = false;
 
-  bool keeps_float32 = false;  // an anchor with float32 operands that are not rounded, at any precision
-  std::vector<View> results;   // of a routine
+  bool keeps_float32 = false;       // an anchor with float32 operands that are not rounded, at any precision
+  std::vector<View> results;        // of a routine
+  std::vector<Limit> input_limits;  // of a convolution, over its input's axes: beyond them it holds anything
 
   bool is_anchor() const { return kind >= StepKind::conv; }
   bool is_routine() const { return kind >= StepKind::scan && kind <= StepKind::custom; }
@@ -102,6 +104,10 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Origin> origins;
   RangeChecks checks;
+  // For each input, the output that extends it, or -1. No step reads such an input: it is put into the
+  // leading corner of that output before the run.
+  std::vector<int> grown_outputs;
+  Bounds bounds;
 };
 
 struct PlanOptions {
@@ -113,6 +119,8 @@ struct PlanOptions {
   int64_t fewest_long_rows = 0;          // a softmax or norm with fewer is decomposed
   int64_t widest_attention = INT64_MAX;  // attention with wider heads is decomposed
   bool fuse_short_reductions = true, fuse_transposes = true;  // false gives each a step of its own
+  bool skips_padding = false;                                 // whether the back end heeds Limits
+  LiveSizes live_sizes;
 };
 
 // Fuses a graph into steps and gives every stored tensor a type and a layout. Buffers have no offsets yet.

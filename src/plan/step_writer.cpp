@@ -52,7 +52,7 @@ class StepWriter {
         head_(head),
         writer_(domain_of(graph, graph[head])) {}
 
-  Step write(const std::vector<NodeId>& members) {
+  Step write(const std::vector<NodeId>& members, std::vector<Limit> limits) {
     for (const NodeId id : members) {
       const Point point = id == head_ ? Point{loop_variables(graph_[id].shape), {}} : fusion_.point[id];
       members_[id] = id == head_ ? head_value(point) : member_value(graph_[id], point);
@@ -62,9 +62,14 @@ class StepWriter {
         writer_.store(members_[id], placement.view.buffer, placement.view.offset_at(point.coordinates),
                       point.guard);
       }
+      for (const auto& [view, append] : layout_.appendages[id]) {
+        const Index shift = start_of_second(graph_[append]) * view.strides[graph_[append].as<Append>().axis];
+        writer_.store(members_[id], view.buffer, view.offset_at(point.coordinates) + shift, point.guard);
+      }
     }
     Step step{
         .kind = StepKind::map, .region = writer_.finish(), .origins = {origins_.begin(), origins_.end()}};
+    step.region.limits = std::move(limits);
     const Node& head = graph_[head_];
     if (is_anchor(graph_, head)) {
       describe_anchor(head, step);
@@ -76,9 +81,11 @@ class StepWriter {
   }
 
  private:
-  // Views of constants are shared all over a model, so their origins say nothing about this step.
+  // Views of constants and of masks are shared all over a model, so their origins say nothing about this
+  // step.
   void note_origins(const Node& node) {
-    if (beneath_views(graph_, node).kind != Kind::constant)
+    const Kind kind = beneath_views(graph_, node).kind;
+    if (kind != Kind::constant && kind != Kind::prefix)
       origins_.insert(node.origins.begin(), node.origins.end());
   }
 
@@ -212,9 +219,17 @@ class StepWriter {
       case Kind::gather: return gathered(node, point);
       case Kind::pad: {
         const int fill = value_of(node.inputs[1], {});
-        return part_or(node.inputs[0], node.as<Pad>().before, point, fill);
+        const Shape& before = node.as<Pad>().before;
+        return part_or(node.inputs[0], {before.begin(), before.end()}, point, fill);
       }
       case Kind::concat: return concatenated(node, point);
+      case Kind::append: return appended(node, point);
+      case Kind::prefix: {
+        Guard is_below;
+        require_non_negative(is_below, writer_.clamp(value_of(node.inputs[0], {}), node.shape[0] + 1) -
+                                           point.coordinates[0] - 1);
+        return writer_.test(is_below);
+      }
       case Kind::conv:
       case Kind::matmul:
       case Kind::attention:
@@ -255,7 +270,7 @@ class StepWriter {
   }
 
   // The element of `part`, which starts at `origin`, where `point` lies within it, and `otherwise` elsewhere.
-  int part_or(NodeId part, const Shape& origin, const Point& point, int otherwise) {
+  int part_or(NodeId part, const std::vector<Index>& origin, const Point& point, int otherwise) {
     if (is_empty(graph_[part])) return otherwise;
     Point inner = point;
     Guard inside;
@@ -269,13 +284,25 @@ class StepWriter {
 
   int concatenated(const Node& node, const Point& point) {
     const int axis = node.as<Concat>().axis;
-    Shape origin(node.rank(), 0);
+    std::vector<Index> origin(node.rank());
     int value = writer_.constant(node.dtype, 0);
     for (const NodeId part : node.inputs) {
       value = part_or(part, origin, point, value);
-      origin[axis] += graph_[part].shape[axis];
+      origin[axis] = origin[axis] + graph_[part].shape[axis];
     }
     return value;
+  }
+
+  Index start_of_second(const Node& append) {
+    return writer_.clamp(value_of(append.inputs[2], {}),
+                         graph_[append.inputs[0]].shape[append.as<Append>().axis] + 1);
+  }
+
+  int appended(const Node& node, const Point& point) {
+    std::vector<Index> origin(node.rank());
+    const int first = part_or(node.inputs[0], origin, point, writer_.constant(node.dtype, 0));
+    origin[node.as<Append>().axis] = start_of_second(node);
+    return part_or(node.inputs[1], origin, point, first);
   }
 
   const Graph& graph_;
@@ -291,8 +318,8 @@ class StepWriter {
 }  // namespace
 
 Step write_step(const Graph& graph, const Fusion& fusion, const Layout& layout,
-                const std::vector<NodeId>& members) {
-  return StepWriter(graph, fusion, layout, members.front()).write(members);
+                const std::vector<NodeId>& members, std::vector<Limit> limits) {
+  return StepWriter(graph, fusion, layout, members.front()).write(members, std::move(limits));
 }
 
 }  // namespace outpace

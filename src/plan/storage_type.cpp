@@ -109,6 +109,8 @@ double growth_of(const Graph& graph, const Node& node, const std::vector<double>
     }
     case Kind::custom: return kUnbounded;
     case Kind::gather: return growths[node.inputs[0]];
+    case Kind::prefix: return 1;
+    case Kind::append: return std::max(growths[node.inputs[0]], growths[node.inputs[1]]);
     case Kind::conv:
     case Kind::matmul:
     case Kind::attention:
@@ -144,7 +146,7 @@ std::vector<bool> needing_every_digit(const Graph& graph, Precision precision) {
 
 bool only_moves(const Node& node) {
   return is_strided_view(node.kind) || node.kind == Kind::pad || node.kind == Kind::concat ||
-         node.kind == Kind::window || node.kind == Kind::gather;
+         node.kind == Kind::append || node.kind == Kind::window || node.kind == Kind::gather;
 }
 
 // The results and operands of the nodes that keep float32, wherever their elements are moved to or from.

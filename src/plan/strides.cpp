@@ -15,11 +15,23 @@ Axes row_major(int rank) {
   return order;
 }
 
-Axes order_after_view(const Graph& graph, const Node& node, const Axes& source_order) {
-  const View source = layout_in_order(graph[node.inputs[0]].shape, source_order, 1);
-  if (const std::optional<View> view = view_through(node, source)) return order_of(*view);
-  const Index offset = source.offset_at(source_coordinates(graph, node, loop_variables(node.shape)));
-  return order_of({.shape = node.shape, .strides = first_strides(offset, node.rank())});
+bool rearranges(const Node& node) { return node.kind == Kind::reshape || node.kind == Kind::permute; }
+
+// It looks beneath a few earlier views too, because one that merges scattered axes has no true order itself.
+Axes order_after_view(const Graph& graph, const Node& node, const std::vector<Axes>& orders) {
+  constexpr size_t kMostViews = 3;
+  std::vector<const Node*> chain = {&node};
+  while (chain.size() < kMostViews && rearranges(graph[chain.back()->inputs[0]]))
+    chain.push_back(&graph[chain.back()->inputs[0]]);
+  const NodeId base = chain.back()->inputs[0];
+  const View source = layout_in_order(graph[base].shape, orders[base], 1);
+  std::optional<View> view = source;
+  for (auto step = chain.rbegin(); step != chain.rend() && view; ++step) view = view_through(**step, *view);
+  if (view) return order_of(*view);
+  std::vector<Index> coordinates = loop_variables(node.shape);
+  for (const Node* step : chain) coordinates = source_coordinates(graph, *step, coordinates);
+  return order_of(
+      {.shape = node.shape, .strides = first_strides(source.offset_at(coordinates), node.rank())});
 }
 
 // Whether `axes` (outermost first) step evenly, as one axis would. Fills in strides for extents of one,
@@ -68,8 +80,8 @@ std::vector<Axes> natural_orders(const Graph& graph) {
       for (const NodeId input : node.inputs) {
         if (node.kind != Kind::gather && weights[input] > weights[leader]) leader = input;
       }
-      if (node.kind == Kind::reshape || node.kind == Kind::permute || node.kind == Kind::window) {
-        order = order_after_view(graph, node, orders[leader]);
+      if (rearranges(node) || node.kind == Kind::window) {
+        order = order_after_view(graph, node, orders);
       } else if (graph[leader].rank() == node.rank()) {
         order = orders[leader];
       }

@@ -8,7 +8,7 @@ namespace outpace {
 
 // The optimizations beyond rewrites, which users can switch off by name.
 struct Switches {
-  bool index_checks = true;
+  bool index_checks = true, padding = true;
   bool epilogues = true, in_place_concat = true, fused_attention = true, alternation = true;
   // Without these two, each such node is a step of its own, as in an engine that runs layer by layer.
   bool short_reductions = true, transposes = true;
@@ -35,6 +35,7 @@ inline constexpr Switch kSwitches[] = {
     {kShortReductions, &Switches::short_reductions, Switch::Stage::plan},
     {kTransposes, &Switches::transposes, Switch::Stage::plan},
     {"index-checks", &Switches::index_checks, Switch::Stage::import},
+    {"padding", &Switches::padding, Switch::Stage::import},
     {"dependent-launch", &Switches::dependent_launch, Switch::Stage::backend},
     {"branches", &Switches::branches, Switch::Stage::backend},
     {"wgmma", &Switches::wgmma, Switch::Stage::backend},

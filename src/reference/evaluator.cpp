@@ -32,6 +32,21 @@ std::vector<NodeId> last_readers(const Graph& graph) {
   return last;
 }
 
+Tensor first_positions(int64_t count, const Shape& shape) {
+  Tensor flags = Tensor::zeros(DType::boolean, shape);
+  std::fill_n(flags.bytes(), std::clamp<int64_t>(count, 0, shape[0]), std::byte{1});
+  return flags;
+}
+
+Tensor appended(const std::vector<Tensor>& inputs, int axis, const Shape& shape) {
+  Shape kept = inputs[0].shape(), rest = kept;
+  kept[axis] = std::clamp<int64_t>(inputs[2].get(0).integer, 0, kept[axis]);
+  rest[axis] -= kept[axis];
+  return reference::concat({inputs[0].gathered(kept, row_major_strides(inputs[0].shape()), 0), inputs[1],
+                            Tensor::zeros(inputs[0].dtype(), rest)},
+                           axis, shape);
+}
+
 }  // namespace
 
 std::vector<NodeId> operands_of(const Graph& graph, const Node& node) {
@@ -59,6 +74,8 @@ Tensor evaluate_node(const Node& node, const std::vector<Tensor>& inputs) {
     case Kind::pad: return reference::pad(inputs[0], inputs[1], node.as<Pad>());
     case Kind::concat: return reference::concat(inputs, node.as<Concat>().axis, shape);
     case Kind::window: return reference::window(inputs[0], node.as<Window>(), shape);
+    case Kind::prefix: return first_positions(inputs[0].get(0).integer, shape);
+    case Kind::append: return appended(inputs, node.as<Append>().axis, shape);
     case Kind::matmul: return reference::matmul(inputs[0], inputs[1]);
     case Kind::conv: return reference::conv(inputs[0], inputs[1], node.as<Conv>(), shape);
     case Kind::softmax: return reference::softmax(inputs[0], node.as<Softmax>().axis);

@@ -170,14 +170,22 @@ Tensor conv(const Tensor& x, const Tensor& weights, const Conv& conv, const Shap
 
 Tensor attention(const std::vector<Tensor>& inputs, const Attention& attention) {
   const DType working = working_type(inputs[0].dtype());
-  const auto input = [&](int index) { return inputs[index].converted(working); };
-  Tensor scores = matmul(input(0), permute(input(1), {0, 1, 3, 2}));
+  const auto [bias, mask, length] = attention.extras_among(inputs);
+  const auto live = [&](const Tensor& operand, int key_axis) {
+    Shape shape = operand.shape();
+    if (!length) return operand;
+    shape[key_axis] = std::clamp<int64_t>(length->get(0).integer, 1, shape[key_axis]);
+    return operand.gathered(shape, row_major_strides(operand.shape()), 0);
+  };
+  Tensor scores =
+      matmul(inputs[0].converted(working), permute(live(inputs[1], 2).converted(working), {0, 1, 3, 2}));
   const auto number = [&](double value) { return Tensor::of(working, {1, 1, 1, 1}, {value}); };
   scores = map(Op::mul, {scores, number(attention.scale)}, working, scores.shape());
-  if (attention.fill)
-    scores = map(Op::select, {inputs.back(), scores, number(*attention.fill)}, working, scores.shape());
-  if (attention.has_bias(inputs.size())) scores = map(Op::add, {scores, input(3)}, working, scores.shape());
-  return matmul(softmax(scores, 3, attention.zeroed), input(2)).converted(inputs[0].dtype());
+  if (mask)
+    scores = map(Op::select, {live(*mask, 3), scores, number(*attention.fill)}, working, scores.shape());
+  if (bias) scores = map(Op::add, {scores, live(*bias, 3).converted(working)}, working, scores.shape());
+  return matmul(softmax(scores, 3, attention.zeroed), live(inputs[2], 2).converted(working))
+      .converted(inputs[0].dtype());
 }
 
 }  // namespace outpace::reference

@@ -128,6 +128,11 @@ class Grouper {
     if (is_routine(node)) return mark_stored(id);
     if (must_head(graph_, node) || is_kept_apart(node)) return start_group(id);
     if (join(id)) return;
+    if (grows_in_place(id)) {
+      fusion_.assembled[id] = true;
+      return mark_stored(id);
+    }
+    if (node.kind == Kind::prefix) return;  // a comparison of indices, which is never worth storing
     cost_[id] = cost_of(node);
     if (cost_[id].depth > kDeepestChain || cost_[id].reshapes > kMostChainedReshapes) return start_group(id);
     if (node.inputs.empty() || is_strided_view(node.kind) || node.kind == Kind::window) return;
@@ -139,6 +144,10 @@ class Grouper {
   }
 
   Cost cost_of(const Node& node) const {
+    // A live size is read once for many elements.
+    if (node.kind == Kind::slice && node.dtype == DType::i32 && element_count(node.shape) == 1 &&
+        graph_[node.inputs[0]].kind == Kind::input)
+      return {};
     Cost cost{node.kind == Kind::input ? 1 : 0, node.kind == Kind::map ? operation_cost(node.as<Op>()) : 0};
     for (const NodeId input : node.inputs) {
       cost.loads += cost_[input].loads;
@@ -188,6 +197,18 @@ class Grouper {
     cost_[id] = {.loads = 1, .reshapes = reshapes};
     ++members_[head];
     return true;
+  }
+
+  // An output that extends an input, as a cache does, can take that input's place.
+  bool grows_in_place(NodeId id) const {
+    const Node& node = graph_[id];
+    if (node.kind != Kind::append) return false;
+    const NodeId first = node.inputs[0];
+    const auto is_output = [&](NodeId each) {
+      return std::ranges::count(graph_.outputs, each, &Port::node) > 0;
+    };
+    return graph_[first].kind == Kind::input && fusion_.consumers[first].size() == 1 &&
+           node.inputs[1] != first && !is_empty(graph_[node.inputs[1]]) && !is_output(first) && is_output(id);
   }
 
   bool is_inner_concat(NodeId id) const {

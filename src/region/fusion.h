@@ -26,7 +26,7 @@ struct Fusion {
   std::vector<std::vector<NodeId>> consumers;
   std::vector<NodeId> head;     // of each node's group, or kNone
   std::vector<Point> point;     // of each member, in loops over the axes of its head's domain
-  std::vector<bool> assembled;  // a concat whose parts are written straight into it
+  std::vector<bool> assembled;  // a concat or append whose parts are written straight into it
 };
 
 Fusion fuse(const Graph& graph, const FusionOptions& options);

@@ -258,6 +258,22 @@ int64_t Index::evaluate(const std::function<int64_t(const Atom&)>& leaf) const {
   return total;
 }
 
+Index::Span Index::span_over(std::span<const Span> variables) const {
+  Span total = {constant_, constant_};
+  for (const auto& [atom, coefficient] : terms_) {
+    Span part = is_leaf(*atom) ? variables[atom->id] : atom->operand.span_over(variables);
+    const int64_t divisor = atom->divisor;
+    if (atom->kind == Atom::Kind::quotient) part = {part.first / divisor, part.last / divisor};
+    if (atom->kind == Atom::Kind::remainder) {
+      const bool wraps = part.first < 0 || part.first / divisor != part.last / divisor;
+      part = wraps ? Span{0, divisor - 1} : Span{part.first % divisor, part.last % divisor};
+    }
+    total.first += coefficient * (coefficient > 0 ? part.first : part.last);
+    total.last += coefficient * (coefficient > 0 ? part.last : part.first);
+  }
+  return total;
+}
+
 Index operator+(const Index& left, const Index& right) {
   return IndexAlgebra::recombined(IndexAlgebra::merged(left, right));
 }

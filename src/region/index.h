@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -43,6 +44,12 @@ class Index {
   // Replaces every variable and value by what `leaf` returns for it, and simplifies.
   Index substitute(const std::function<Index(const Atom&)>& leaf) const;
   int64_t evaluate(const std::function<int64_t(const Atom&)>& leaf) const;
+
+  // Bounds on its value while each variable stays within its own. It has no value atom.
+  struct Span {
+    int64_t first, last;
+  };
+  Span span_over(std::span<const Span> variables) const;
 
   friend Index operator+(const Index& left, const Index& right);
   friend Index operator-(const Index& left, const Index& right);

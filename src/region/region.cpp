@@ -94,7 +94,9 @@ Index dot(const std::vector<Index>& coordinates, const Shape& strides) {
 }
 
 Region reindexed(const Region& region, Shape extents, int reduced, const std::vector<Index>& coordinates) {
-  Region result{std::move(extents), reduced, region.code};
+  Region result{std::move(extents), reduced, region.code, region.limits};
+  for (Limit& limit : result.limits)
+    limit.coordinate = limit.coordinate.substitute([&](const Atom& atom) { return coordinates[atom.id]; });
   for (Instruction& instruction : result.code) {
     substitute_in(instruction, [&](const Atom& atom) {
       return atom.kind == Atom::Kind::variable ? coordinates[atom.id] : Index::value(atom.id, atom.max + 1);
@@ -183,7 +185,7 @@ Region without_dead_code(const Region& region) {
     if (!live[i]) continue;
     for (const int dependency : dependencies_of(region.code[i])) live[dependency] = true;
   }
-  Region result{region.extents, region.reduced, {}};
+  Region result{region.extents, region.reduced, {}, region.limits};
   result.code.reserve(region.code.size());
   std::vector<int> numbers(region.code.size(), -1);
   for (size_t i = 0; i < region.code.size(); ++i) {

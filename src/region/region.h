@@ -41,6 +41,14 @@ inline DType accessed_type(const Instruction& access, DType stored) {
   return access.dtype == DType::u16 && is_half(stored) ? DType::u16 : stored;
 }
 
+// In a plan for many sizes, a call needs only the points whose coordinate is below a bound, or else only the
+// others. A kernel may skip the rest.
+struct Limit {
+  Index coordinate;  // in the parallel loops
+  int bound;         // into the plan's Bounds
+  bool keeps_below = true;
+};
+
 // A fused loop nest. Variable i counts to extents[i]; the last `reduced` loops are those that
 // reductions run over, and the others are independent. Every instruction has a value at every point.
 // A reduction's value is the same along the reduced loops, and later instructions may combine it with
@@ -50,6 +58,7 @@ struct Region {
   Shape extents;
   int reduced = 0;
   std::vector<Instruction> code;
+  std::vector<Limit> limits;
 
   int rank() const { return static_cast<int>(extents.size()); }
   int parallel_rank() const { return rank() - reduced; }

@@ -53,11 +53,15 @@ int RegionWriter::apply(Op op, DType dtype, std::vector<int> operands) {
   return add({.code = Code::apply, .dtype = dtype, .op = op, .operands = std::move(operands)});
 }
 
+int RegionWriter::test(const Guard& guard) {
+  if (guard.empty() || never_holds(guard)) return constant(DType::boolean, guard.empty() ? 1 : 0);
+  return add({.code = Code::test, .dtype = DType::boolean, .guard = guard});
+}
+
 int RegionWriter::choose(const Guard& guard, int where_it_holds, int elsewhere) {
   if (guard.empty()) return where_it_holds;
   if (never_holds(guard)) return elsewhere;
-  const int test = add({.code = Code::test, .dtype = DType::boolean, .guard = guard});
-  return apply(Op::select, dtype_of(elsewhere), {test, where_it_holds, elsewhere});
+  return apply(Op::select, dtype_of(elsewhere), {test(guard), where_it_holds, elsewhere});
 }
 
 int RegionWriter::reduce(Op op, int operand) {

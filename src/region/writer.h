@@ -21,6 +21,7 @@ class RegionWriter {
   Index clamp(int index, int64_t extent);
   int apply(Op op, DType dtype, std::vector<int> operands);
   int apply(Op op, int left, int right) { return apply(op, dtype_of(left), {left, right}); }
+  int test(const Guard& guard);
   int choose(const Guard& guard, int where_it_holds, int elsewhere);
   int reduce(Op op, int operand);
   void store(int operand, BufferId buffer, const Index& offset, const Guard& guard);

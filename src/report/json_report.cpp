@@ -209,6 +209,13 @@ std::string json_report(const Benchmark& benchmark) {
   json["peak_live_bytes"] = benchmark.summary.peak_live_bytes;
   json["peak_host_bytes"] = benchmark.peak_host_bytes;
   json["notes"] = benchmark.notes;
+  if (const std::optional<Traffic>& traffic = benchmark.traffic) {
+    json["traffic"] = {{"latency_ms", distribution_json(traffic->latency)},
+                       {"first_meetings", traffic->first_meetings},
+                       {"kernels_compiled", traffic->kernels_compiled},
+                       {"planning_ms", traffic->planning_ms},
+                       {"obstacle", text_or_null(traffic->obstacle)}};
+  }
   if (!benchmark.outputs.empty()) json["outputs"] = transformed(benchmark.outputs, output_json);
   if (!benchmark.steps.empty()) json["steps"] = steps_json(benchmark.steps);
   return serialized(json);

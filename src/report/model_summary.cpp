@@ -93,6 +93,12 @@ std::string engine_section(const SavedBuild& saved) {
     for (const auto& [name, shape] : program.shapes) shapes.push_back(name + ":" + to_string(shape));
     table.add_row({"planned for", joined(shapes, " ")});
   }
+  for (const ShapeRange& range : saved.ranges) {
+    std::vector<std::string> shapes;
+    for (const auto& [name, lowest] : range.lowest)
+      shapes.push_back(name + ":" + range_text(lowest, range.highest.at(name)));
+    table.add_row({"range", joined(shapes, " ")});
+  }
   return "Engine\n" + table.text() + "\n";
 }
 

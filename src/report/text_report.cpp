@@ -62,6 +62,7 @@ std::string timing_table(const Benchmark& benchmark) {
   add("enqueue", benchmark.enqueue);
   add("latency", benchmark.latency);
   add("pipelined", benchmark.pipelined);
+  if (benchmark.traffic) add("varied sizes", benchmark.traffic->latency);
   return table.text();
 }
 
@@ -114,6 +115,13 @@ std::string text_report(const Benchmark& benchmark) {
       {"memory", memory_text(benchmark.summary) + ", host peak " + byte_count(benchmark.peak_host_bytes)});
   facts.add_row({"first call", milliseconds(benchmark.first_call) + " ms"});
   facts.add_row({"throughput", fmt::format("{:.2f} queries/s", benchmark.throughput)});
+  if (const std::optional<Traffic>& traffic = benchmark.traffic) {
+    facts.add_row({"varied sizes", fmt::format("from {}: {} planned, with {} compiled", traffic->source,
+                                               counted(traffic->first_meetings, "call"),
+                                               counted(traffic->kernels_compiled, "kernel"))});
+    if (!traffic->obstacle.empty())
+      facts.add_row({"", "each has its own plan, because of " + traffic->obstacle});
+  }
   Table checks("lllll");
   add_checks(checks, "output", benchmark.outputs);
 
@@ -147,6 +155,14 @@ std::string text_report(const BuiltEngine& built) {
     table.add_row({"launches", std::to_string(summary.launches)});
     table.add_row({"memory", memory_text(summary)});
   }
+  for (const ShapeRange& range : engine.options().ranges) {
+    const auto text_of = [&](const std::string& name) {
+      return name + " " + range_text(range.lowest.at(name), range.highest.at(name));
+    };
+    table.add_row({"range", joined(transformed(engine.signature().input_names(), text_of))});
+  }
+  if (!engine.options().ranges.empty())
+    table.add_row({"", counted(engine.range_programs().size(), "capacity plan")});
   return fmt::format("Built for {} at {} in {:.2f} s\n{}", engine.backend().device_name(),
                      name_of(engine.precision()), built.seconds, table.text());
 }

@@ -64,7 +64,10 @@ def engines(program: Path) -> Iterator[bytes]:
     """The target mends sizes and checksums, so sections can be appended."""
     header = (ENGINES / "version_2.engine").read_bytes()[:64]
     extras = {
-        "blob": header + section("device", b"H100") + section("choice key", b"wgmma") + section("cubin key", b""),
+        "blob": header
+        + section("device", b"H100")
+        + section("choice key", b"wgmma")
+        + section("cubin key", b""),
         "pinned": b"*",
         "promoted-exact": b"why\ny",
         "disabled": b"epilogues",

@@ -83,6 +83,9 @@ TEST_P(Tactics, Attention) {
 TEST_P(Tactics, AttentionByWarps) {
   check(10, [](int seed) { return random_attention(seed, seed % 4 == 0 ? 61 : 1); }, {"wgmma"});
 }
+TEST_P(Tactics, AttentionForOneQuery) {
+  check(16, [](int seed) { return random_attention(seed, 0); }, {"wgmma"});
+}
 TEST_P(Tactics, Reductions) {
   check(40, [](int seed) { return random_reduction(seed, seed % 8 == 0 ? 31 : 1); });
 }

@@ -270,8 +270,9 @@ Graph random_matmul(int seed, int scale) {
 Graph random_attention(int seed, int scale) {
   Maker make(seed);
   const int64_t batch = make.between(1, 2), heads = make.between(1, 3),
-                queries = int64_t{make.one_of({1, 16, 49, 70})} * scale;
-  const int64_t keys = make.one_of({1, 16, 53, 128, 197, 330}),
+                queries = std::max(make.one_of({1, 16, 49, 70}) * scale, 1);
+  const int64_t keys =
+                    make.one_of({1, 16, 53, 128, 197, 330}) * (scale == 0 && seed % 4 < 2 ? int64_t{9} : 1),
                 depth = make.one_of({4, 20, 32, 40, 64, 80, 128});
   const int64_t width = make.chance(3) ? make.one_of({3, 24, 64}) : depth;
   std::optional<Value> bias;
@@ -292,7 +293,9 @@ Graph random_attention(int seed, int scale) {
     mask = map(Op::less, {flags, flags.builder->scalar(DType::f32, 0.3)});
     attributes.fill = std::array{-1e4, -3.0, double{-INFINITY}}[make.below(3)];
   }
-  return make.finish_with_epilogue(attention(query, key, value, bias, attributes, mask), 3);
+  std::optional<Value> length;
+  if (seed % 5 < 2) length = query.builder->scalar(DType::i32, static_cast<double>(keys - keys / 3));
+  return make.finish_with_epilogue(attention(query, key, value, bias, attributes, mask, length), 3);
 }
 
 Graph random_reduction(int seed, int scale) {

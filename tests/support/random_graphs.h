@@ -16,7 +16,7 @@ Graph random_volume_conv(int seed, int scale = 1);
 Graph random_grouped_conv(int seed, int64_t groups, int64_t width);
 Graph random_depthwise(int seed, int scale = 1);
 Graph random_matmul(int seed, int scale = 1);
-Graph random_attention(int seed, int scale = 1);
+Graph random_attention(int seed, int scale = 1);  // a scale of zero gives one query, and more keys
 
 // One long reduction, softmax or norm.
 Graph random_reduction(int seed, int scale = 1);

@@ -14,7 +14,11 @@ SCRIPT = Path(__file__).resolve().parents[2] / "tools/layers.py"
         ("src/cuda/libraries/a.cpp", "<cudnn.h>", None),
         ("src/ir/a.cpp", '"plan/plan.h"', "src/ir may not include plan/plan.h"),
         ("src/onnx/format/a.h", '"../../plan/plan.h"', "src/onnx/format may not include"),
-        ("src/cuda/lower/a.cpp", "<cuda.h>", "only src/cuda/driver and src/cuda/libraries may include cuda.h"),
+        (
+            "src/cuda/lower/a.cpp",
+            "<cuda.h>",
+            "only src/cuda/driver and src/cuda/libraries may include cuda.h",
+        ),
         ("src/new/a.cpp", "<vector>", "its folder has no layer"),
     ],
 )

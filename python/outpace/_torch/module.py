@@ -11,7 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from .._build import DynamicAxes, Options
-from .._engine import Engine, Inputs, Path, by_position_and_name
+from .._engine import Engine, Inputs, Path, State, by_position_and_name
 from .._errors import BadInputError, UnsupportedError
 from .._settings import overridden
 from . import writes
@@ -186,6 +186,9 @@ class WritingEngine(ModuleEngine):
         for place, value in zip(self._written, outputs[len(self.outputs) :], strict=True):
             writes.write(ordered[place], value)
         return outputs[: len(self.outputs)]
+
+    def state(self, links: Mapping[str, str] | None = None) -> State:
+        raise UnsupportedError("a module that writes to its arguments keeps its state in those.")
 
     def save(self, path: Path) -> None:
         raise UnsupportedError(

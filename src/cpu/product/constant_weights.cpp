@@ -4,6 +4,7 @@
 #include "cpu/product/methods.h"
 #include "cpu/product/panels.h"
 #include "cpu/product/tile_balance.h"
+#include "cpu/product/trailing_masks.h"
 #include "plan/strides.h"
 #include "region/writer.h"
 
@@ -128,22 +129,29 @@ bool lower_with_constant_weights(Lowering& lowering, const Step& step, bool may_
     return BlockEpilogue::of(epilogue, lowering.plan(), loops, columns);
   };
   std::optional<View> scratch;
-  if (compile(step.region)) {
-    overwrite_residual(lowering, step.region);
+  if (compile(without_trailing_masks(step.region))) {
+    overwrite_residual(lowering, without_trailing_masks(step.region));
   } else {
     scratch = lowering.add_scratch(DType::f32, step.region.extents, channels_last(step.region.extents));
   }
   ConvJob job{.geometry = geometry,
               .input = in_pairs ? *Image::of_pairs(input) : Image::of(input),
-              .epilogue = *compile(scratch ? storing_in(*scratch) : step.region),
+              .epilogue = *compile(scratch ? storing_in(*scratch) : without_trailing_masks(step.region)),
               .loops = &loops,
               .threads = lowering.threads_for_step(),
-              .bundle = Geometry::of(step).groups / geometry.groups};
+              .bundle = Geometry::of(step).groups / geometry.groups,
+              .live_input = {step.operands[0].shape, step.input_limits},
+              .live_result = {step.region.extents, step.region.limits}};
   std::vector<View> accessed = job.epilogue.accessed;
   accessed.push_back(input);
   Kernel kernel = kernel_for(lowering, step, std::move(job), may_use_winograd, accessed);
   lowering.add_kernel(std::move(kernel), accessed);
-  if (scratch) lowering.add_epilogue(*scratch);
+  if (scratch) {
+    lowering.add_epilogue(*scratch);
+  } else {
+    for (const Region& fill : fills_of_trailing_masks(step.region, lowering.plan()))
+      lowering.add_region(fill);
+  }
   return true;
 }
 

@@ -2,7 +2,6 @@
 #include "cpu/product/methods.h"
 #include "cpu/product/partition.h"
 #include "cpu/product/tap_lists.h"
-#include "cpu/product/tasks.h"
 
 namespace outpace::cpu {
 namespace {
@@ -98,9 +97,6 @@ bool suits_depthwise(const Geometry& geometry, const ProductLoops& loops) {
   return geometry.channels == 1 && geometry.filters == 1 && geometry.groups >= std::max(loops.lanes, 2);
 }
 
-Kernel depthwise_kernel(ConvJob job) {
-  const int threads = job.threads;
-  return kernel_of("depthwise", std::make_shared<const Depthwise>(std::move(job)), threads);
-}
+Kernel depthwise_kernel(ConvJob job) { return conv_kernel<Depthwise>("depthwise", std::move(job)); }
 
 }  // namespace outpace::cpu

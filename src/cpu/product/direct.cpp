@@ -3,7 +3,6 @@
 #include "cpu/product/methods.h"
 #include "cpu/product/panels.h"
 #include "cpu/product/partition.h"
-#include "cpu/product/tasks.h"
 #include "cpu/product/windows.h"
 
 namespace outpace::cpu {
@@ -215,9 +214,6 @@ class Direct {
 
 }  // namespace
 
-Kernel direct_kernel(ConvJob job) {
-  const int threads = job.threads;
-  return kernel_of("direct", std::make_shared<const Direct>(std::move(job)), threads);
-}
+Kernel direct_kernel(ConvJob job) { return conv_kernel<Direct>("direct", std::move(job)); }
 
 }  // namespace outpace::cpu

@@ -45,4 +45,17 @@ Geometry Geometry::of(const Step& step) {
           sweep(axes - 1)};
 }
 
+Geometry Geometry::within(const Shape& input, const Shape& result) const {
+  Geometry corner = *this;
+  const bool is_product = result.size() == 2;
+  if (!is_product) corner.batch = result[0];
+  corner.across.input = is_product ? input[0] : input.back();
+  corner.across.output = is_product ? result[0] : result.back();
+  if (result.size() == 4) {
+    corner.down.input = input[2];
+    corner.down.output = result[2];
+  }
+  return corner;
+}
+
 }  // namespace outpace::cpu

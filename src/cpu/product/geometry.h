@@ -32,6 +32,7 @@ struct Sweep {
     return output_position * stride + tap * dilation - pad;
   }
   bool is_inside(int64_t input_position) const { return input_position >= 0 && input_position < input; }
+  bool operator==(const Sweep&) const = default;
 };
 
 // A convolution in two dimensions. A product by a constant matrix is a pointwise one over a single row.
@@ -41,6 +42,9 @@ struct Geometry {
   Sweep down, across;
 
   static Geometry of(const Step& step);
+  // For the leading corners of the step's input and result.
+  Geometry within(const Shape& input, const Shape& result) const;
+  bool operator==(const Geometry&) const = default;
 
   int64_t pixels() const { return batch * down.output * across.output; }
   int64_t taps() const { return down.taps * across.taps; }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/product/block_epilogue.h"
+#include "cpu/product/tasks.h"
 
 // The ways to compute a convolution with constant weights. Only the direct one multiplies in bfloat16; the
 // others widen such an input as they read it.
@@ -14,7 +15,23 @@ struct ConvJob {
   const ProductLoops* loops;
   int threads;
   int64_t bundle = 1;  // groups of the model that make up each group here, as blocks on its diagonal
+  LiveExtents live_input, live_result;
 };
+
+// A Method is made of a job, and of `more`.
+template <typename Method>
+Kernel conv_kernel(std::string name, ConvJob given, auto... more) {
+  const auto job = std::make_shared<const ConvJob>(std::move(given));
+  const auto geometry_of = [job](const Memory& memory) {
+    if (job->live_input.limits.empty() && job->live_result.limits.empty()) return job->geometry;
+    return job->geometry.within(job->live_input.in(memory), job->live_result.in(memory));
+  };
+  return kernel_of(std::move(name), job->threads, geometry_of, [job, more...](const Geometry& geometry) {
+    ConvJob corner = *job;
+    corner.geometry = geometry;
+    return std::make_shared<const Method>(std::move(corner), more...);
+  });
+}
 
 // The weights are Panels, in pairs if the input is.
 Kernel direct_kernel(ConvJob job);

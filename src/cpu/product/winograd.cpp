@@ -6,7 +6,6 @@
 #include "cpu/product/methods.h"
 #include "cpu/product/panels.h"
 #include "cpu/product/partition.h"
-#include "cpu/product/tasks.h"
 #include "cpu/product/tile_balance.h"
 
 namespace outpace::cpu {
@@ -352,8 +351,7 @@ Tensor transformed_filters(const Tensor& packed, const Geometry& geometry, const
 }
 
 Kernel winograd_kernel(ConvJob job, WinogradWeights weights) {
-  const int threads = job.threads;
-  return kernel_of("winograd", std::make_shared<const Winograd>(std::move(job), std::move(weights)), threads);
+  return conv_kernel<Winograd>("winograd", std::move(job), std::move(weights));
 }
 
 }  // namespace outpace::cpu

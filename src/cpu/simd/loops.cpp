@@ -277,6 +277,35 @@ void add_widened(double* sums, const float* values, int count) {
 #endif
 }
 
+// All left rows pass over so many right ones while those are in the first-level cache.
+constexpr int64_t kRowsInCache = 32;
+
+void dot_rows(const float* const* left, int rows, const StridedRows& right, float* result, int64_t stride) {
+  for (int64_t other = 0; other < right.count; ++other) {
+    const float* const factors = right.first + other * right.stride;
+    for (int row = 0; row < rows; ++row) {
+      Vector sum = all(0);
+      for (int i = 0; i < right.columns; i += lanes())
+        sum = hn::MulAdd(read(left[row] + i), read(factors + i), sum);
+      result[row * stride + other] = hn::GetLane(hn::SumOfLanes(Floats(), sum));
+    }
+  }
+}
+
+void mix_rows(const float* const* left, int rows, const StridedRows& right, float* result, int64_t stride) {
+  for (int64_t begin = 0; begin < right.count; begin += kRowsInCache) {
+    for (int row = 0; row < rows; ++row) {
+      for (int i = 0; i < right.columns; i += lanes()) {
+        float* const total = result + row * stride + i;
+        Vector sum = all(0);
+        for (int64_t other = begin; other < std::min(begin + kRowsInCache, right.count); ++other)
+          sum = hn::MulAdd(all(left[row][other]), read(right.first + other * right.stride + i), sum);
+        write(begin == 0 ? sum : hn::Add(sum, read(total)), total);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 const SimdLoops* loops() {
@@ -288,7 +317,9 @@ const SimdLoops* loops() {
                                   find_combine,
                                   repeat,
                                   add_widened,
-                                  softmax};
+                                  softmax,
+                                  dot_rows,
+                                  mix_rows};
   return &table;
 }
 

@@ -36,6 +36,13 @@ struct Scores {
   bool zero_masked_rows, zero_nan_rows;
 };
 
+// A matrix with contiguous rows, read in place.
+struct StridedRows {
+  const float* first;
+  int64_t stride, count;
+  int columns;  // whole vectors of kMaxLanes
+};
+
 // The hot loops over floats, compiled for several instruction sets. Booleans are 0 and 1.
 struct SimdLoops {
   using Map = void (*)(float* out, const float* const* operands, int count);  // padded
@@ -63,6 +70,12 @@ struct SimdLoops {
 
   // Turns each row into softmax(select(mask, scale * row, fill) + bias).
   Softmax softmax;
+
+  // Products for so few left rows that packing the right operand would cost more than multiplying by it. The
+  // first is by the transposed matrix.
+  using FewRows = void (*)(const float* const* left, int rows, const StridedRows& right, float* result,
+                           int64_t stride);
+  FewRows dot_rows, mix_rows;
 };
 
 // The loops for the best instruction set that this processor has.

@@ -30,6 +30,30 @@ void sweep(const std::vector<Operation>& operations, const Tiling& tiling, Tile 
   }
 }
 
+enum class Needed : uint8_t { none, some, all };
+
+Needed needed_among(const Tiling& tiling, int64_t blocks_across, Index::Span blocks, const Shape& bounds) {
+  const Shape& extents = tiling.region.extents;
+  const auto points = [](int64_t first, int64_t last, int64_t size, int64_t extent) {
+    return Index::Span{first * size, std::min((last + 1) * size, extent) - 1};
+  };
+  const int64_t top = blocks.first / blocks_across, bottom = blocks.last / blocks_across;
+  const Index::Span loops[] = {points(top, bottom, tiling.rows, extents[Tiling::kRow]),
+                               top == bottom && blocks_across > 1
+                                   ? points(blocks.first % blocks_across, blocks.last % blocks_across,
+                                            tiling.columns, extents[Tiling::kColumn])
+                                   : Index::Span{0, extents[Tiling::kColumn] - 1},
+                               {0, extents[Tiling::kTurn] - 1}};
+  Needed needed = Needed::all;
+  for (const Limit& limit : tiling.region.limits) {
+    const auto [first, last] = limit.coordinate.span_over(loops);
+    const int64_t bound = bounds[limit.bound];
+    if (limit.keeps_below ? first >= bound : last < bound) return Needed::none;
+    if (limit.keeps_below ? last >= bound : first < bound) needed = Needed::some;
+  }
+  return needed;
+}
+
 // The first and last positions, in program order, at which a register must hold its value.
 struct Lifetime {
   int first = -1, last = -1;
@@ -64,6 +88,25 @@ std::vector<Lifetime> lifetimes_of(const TileProgram& program, size_t registers)
 }
 
 }  // namespace
+
+// It halves what is partly needed, but not without end, since the padding of an inner axis is everywhere.
+std::vector<Index::Span> TileProgram::needed_blocks(const Shape& bounds) const {
+  constexpr int64_t kMostParts = 128;
+  const int64_t count = blocks(), across = count / tiling.row_tiles();
+  std::vector<Index::Span> runs, pending = {{0, count - 1}};
+  while (!pending.empty()) {
+    const auto [first, last] = pending.back();
+    pending.pop_back();
+    const Needed needed = needed_among(tiling, across, {first, last}, bounds);
+    if (needed == Needed::some && last - first > count / kMostParts) {
+      pending.insert(pending.end(), {{(first + last) / 2 + 1, last}, {first, (first + last) / 2}});
+    } else if (needed != Needed::none) {
+      if (runs.empty() || runs.back().last + 1 < first) runs.push_back({first, last});
+      runs.back().last = last;
+    }
+  }
+  return runs;
+}
 
 void TileProgram::run(std::byte* const* buffers, std::byte* workspace, int64_t begin, int64_t end) const {
   Tile tile{.rows = tiling.rows,

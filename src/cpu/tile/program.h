@@ -28,6 +28,9 @@ struct TileProgram {
     return tiling.row_tiles() * (tiling.reduces_columns() ? 1 : tiling.column_tiles());
   }
 
+  // The runs of blocks that the region's limits do not rule out, each as its first and last.
+  std::vector<Index::Span> needed_blocks(const Shape& bounds) const;
+
   // Runs the blocks [begin, end). The workspace is aligned to 64 bytes.
   void run(std::byte* const* buffers, std::byte* workspace, int64_t begin, int64_t end) const;
 };

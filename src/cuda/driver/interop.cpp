@@ -2,16 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 #include <mutex>
 
-#include "cuda/driver/compiler.h"
 #include "cuda/driver/device_graph.h"
+#include "cuda/driver/utility_kernel.h"
 
 namespace outpace::cuda {
 namespace {
 
-constexpr int kMostAxes = 32, kBlockThreads = 256, kMostBlocks = 1 << 16;
+constexpr int kMostAxes = 32;
 
 // As in cuda/kernels/strided_copy.cuh.
 struct StridedSource {
@@ -30,20 +29,6 @@ StridedSource describe(const DeviceTensor& dense, const void* data, const Shape&
     source.strides[source.rank++] = strides[axis];
   }
   return source;
-}
-
-// Loaded into the current context, and kept for as long as that is: the rest of the process.
-CUfunction copy_kernel(int ordinal) {
-  static std::mutex mutex;
-  static std::map<int, CUfunction> kernels;
-  const std::lock_guard lock(mutex);
-  CUfunction& kernel = kernels[ordinal];
-  if (kernel != nullptr) return kernel;
-  const std::string cubin = compile_kernel("#include \"strided_copy.cuh\"\n", read_spec(ordinal));
-  CUmodule module = nullptr;
-  check(driver().cuModuleLoadData(&module, cubin.data()), "load a kernel");
-  check(driver().cuModuleGetFunction(&kernel, module, "strided_copy"), "load a kernel");
-  return kernel;
 }
 
 // The legacy default stream has two handles.
@@ -120,14 +105,8 @@ void copy_strided(int ordinal, void* stream, const DeviceTensor& dense, const vo
   const ContextScope scope(primary_context(ordinal));
   StridedSource described = describe(dense, source, strides);
   void* target = dense.data.get();
-  std::array<void*, 2> arguments = {&target, &described};
-  CUlaunchConfig config{};
-  config.gridDimX = std::min<int64_t>(ceil_div(described.count, kBlockThreads), kMostBlocks);
-  config.blockDimX = kBlockThreads;
-  config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
-  config.hStream = static_cast<CUstream>(stream);
-  check(driver().cuLaunchKernelEx(&config, copy_kernel(ordinal), arguments.data(), nullptr),
-        "copy a strided tensor");
+  launch_utility_kernel("strided_copy", described.count, 1, {&target, &described},
+                        static_cast<CUstream>(stream));
 }
 
 }  // namespace outpace::cuda

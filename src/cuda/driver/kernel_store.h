@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/caches.h"
+#include "base/keyed_mutex.h"
 #include "cuda/driver/driver.h"
 
 namespace outpace::cuda {
@@ -30,11 +31,13 @@ class KernelStore {
  public:
   std::shared_ptr<Kernel> find(const std::string& key);  // or null
   void keep(const std::string& key, std::shared_ptr<Kernel> kernel);
+  KeyedMutex<std::string>& compiling() { return compiling_; }
 
  private:
   static constexpr size_t kMostKernels = 4096;
 
   std::mutex mutex_;
+  KeyedMutex<std::string> compiling_;
   LruCache<std::string, std::shared_ptr<Kernel>> kernels_{kMostKernels};
 };
 

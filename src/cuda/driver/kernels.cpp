@@ -72,26 +72,36 @@ void Kernels::compile(const Tactics& tactics, const BuildOptions& options) {
 
   int done = 0;
   std::mutex mutex;
-  parallel_for(std::ssize(missing), [&](int64_t index) {
-    const auto& [key, source] = missing[index];
+  // What another build is compiling is passed over at first, and then waited for.
+  const auto obtain = [&](int64_t index, bool waits) {
+    auto& [key, source] = missing[index];
+    if (source == nullptr) return;
+    const auto turn = waits ? store_.compiling().lock(key) : store_.compiling().try_lock(key);
+    if (!turn.lock.owns_lock()) return;
     const std::string cache_key = fmt::format("cubin {} by NVRTC {}", key, compiler.version);
-    std::optional<std::string> cubin = options.cache.find(cache_key);
-    const bool cached = cubin.has_value();
+    std::shared_ptr<Kernel> kernel = store_.find(key);
+    std::optional<std::string> cubin = kernel ? std::nullopt : options.cache.find(cache_key);
+    const bool is_new = !kernel && !cubin;
     std::optional<Error> failure;
     try {
-      if (!cached) options.cache.store(cache_key, cubin.emplace(compile_kernel(*source, device_)));
+      if (is_new) options.cache.store(cache_key, cubin.emplace(compile_kernel(*source, device_)));
+      if (!kernel) kernel = std::make_shared<Kernel>(std::move(*cubin));
+      if (!options.tune) store_.keep(key, kernel);
     } catch (const Error& error) {
       failure = error;
     }
+    source = nullptr;
     const std::lock_guard lock(mutex);
     if (failure) {
       failures_.emplace(key, *failure);
     } else {
-      kernels_[key] = std::make_shared<Kernel>(std::move(*cubin));
-      compiled_count_ += cached ? 0 : 1;
+      kernels_[key] = std::move(kernel);
+      compiled_count_ += is_new ? 1 : 0;
     }
     if (options.progress) options.progress("compiling", ++done, static_cast<int>(missing.size()));
-  });
+  };
+  parallel_for(std::ssize(missing), [&](int64_t index) { obtain(index, /*waits=*/false); });
+  for (int64_t index = 0; index < std::ssize(missing); ++index) obtain(index, /*waits=*/true);
 }
 
 CUfunction Kernels::function(const KernelLaunch& launch) const {
@@ -117,8 +127,8 @@ void Kernels::settle_on(std::vector<Tactic>& tactics) {
   for (const auto& [key, kernel] : kernels_) store_.keep(key, kernel);
 }
 
-Kernels::Cubins Kernels::cubins() const {
-  Cubins cubins;
+std::map<std::string, std::string_view> Kernels::cubins() const {
+  std::map<std::string, std::string_view> cubins;
   for (const auto& [key, kernel] : kernels_) cubins[key] = kernel->cubin();
   return cubins;
 }

@@ -31,7 +31,7 @@ class Kernels {
   // Drops the other kernels, and adds these to the store. To save memory, each source becomes its key.
   void settle_on(std::vector<Tactic>& tactics);
 
-  Cubins cubins() const;
+  std::map<std::string, std::string_view> cubins() const;
   int compiled_count() const { return compiled_count_; }
 
  private:

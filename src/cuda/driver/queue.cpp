@@ -1,5 +1,6 @@
 #include "cuda/driver/queue.h"
 
+#include "cuda/driver/corner_copies.h"
 #include "cuda/driver/interop.h"
 
 namespace outpace::cuda {
@@ -12,6 +13,17 @@ std::shared_ptr<std::byte> CudaQueue::allocate(int64_t bytes) {
 void CudaQueue::copy(void* to, const void* from, int64_t bytes) {
   const ContextScope scope(context_);
   copy_in_stream(to, from, bytes, stream_.get());
+}
+
+void CudaQueue::copy_corner(const DeviceTensor& to, const DeviceTensor& from) {
+  const ContextScope scope(context_);
+  CornerCopies copies;
+  if (to.byte_size() > from.byte_size()) {
+    copies.insert(to.data.get(), to.shape, from, /*clears_rest=*/true);
+  } else {
+    copies.extract(to, from.data.get(), from.shape);
+  }
+  copies.enqueue(stream_.get());
 }
 
 void CudaQueue::finish() {

@@ -12,6 +12,7 @@ class CudaQueue final : public Queue {
 
   std::shared_ptr<std::byte> allocate(int64_t bytes) override;
   void copy(void* to, const void* from, int64_t bytes) override;
+  void copy_corner(const DeviceTensor& to, const DeviceTensor& from) override;
   void finish() override;
   void* stream() const override { return stream_.get(); }
 

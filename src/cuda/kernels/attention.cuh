@@ -53,7 +53,7 @@ template <typename C, typename T, typename Bias, typename Products, typename Epi
 class FlashAttention {
  public:
   DEVICE static void run(const C& sizes, const T* query, const T* key, const T* value, const Bias* bias,
-                         const bool* mask, const Epilogue& epilogue) {
+                         const bool* mask, const i32* length, const Epilogue& epilogue) {
     extern __shared__ __align__(1024) u8 shared[];
     release_next_kernel();
     const u32 block = in_walking_order(blockIdx.x, gridDim.x, sizes.backwards);
@@ -69,32 +69,33 @@ class FlashAttention {
     const auto keys_at = [&](int tile) {
       return queries + Queries::kElements + tile % 2 * (Keys::kElements + Values::kElements);
     };
+    await_previous_kernel();
+    const int keys = C::kHasLength ? least(sizes.keys, *length < 1 ? 1 : *length) : sizes.keys;
+    const int key_tiles = ceil_div(keys, C::kTileKeys);
     const auto request = [&](int tile) {
       const int first = tile * C::kTileKeys;
-      copy_rows<Keys, C::kDepth>(keys_at(tile), key, sizes.key_row, first, sizes.keys);
-      copy_rows<Values, C::kWidth>(keys_at(tile) + Keys::kElements, value, sizes.value_row, first,
-                                   sizes.keys);
+      copy_rows<Keys, C::kDepth>(keys_at(tile), key, sizes.key_row, first, keys);
+      copy_rows<Values, C::kWidth>(keys_at(tile) + Keys::kElements, value, sizes.value_row, first, keys);
     };
-    await_previous_kernel();
     copy_rows<Queries, C::kDepth>(queries, query, sizes.query_row, first_query, sizes.queries);
     request(0);
 
     const int warp_query = first_query + threadIdx.x / 32 * 16;
     FlashAttention rows;
-    _Pragma("unroll 1") for (int tile = 0; tile < sizes.key_tiles; ++tile) {
+    _Pragma("unroll 1") for (int tile = 0; tile < key_tiles; ++tile) {
       Scores biases;
       Kept kept;
-      if (C::kFewestKeys == 1 && tile + 1 < sizes.key_tiles) {
-        read_bias<C::kTileKeys>(sizes, biases, bias, warp_query, tile * C::kTileKeys);
-        read_mask<C::kTileKeys>(sizes, kept, mask, warp_query, tile * C::kTileKeys);
+      if (C::kFewestKeys == 1 && tile + 1 < key_tiles) {
+        read_bias<C::kTileKeys>(sizes, keys, biases, bias, warp_query, tile * C::kTileKeys);
+        read_mask<C::kTileKeys>(sizes, keys, kept, mask, warp_query, tile * C::kTileKeys);
       } else {
-        read_bias<C::kFewestKeys>(sizes, biases, bias, warp_query, tile * C::kTileKeys);
-        read_mask<C::kFewestKeys>(sizes, kept, mask, warp_query, tile * C::kTileKeys);
+        read_bias<C::kFewestKeys>(sizes, keys, biases, bias, warp_query, tile * C::kTileKeys);
+        read_mask<C::kFewestKeys>(sizes, keys, kept, mask, warp_query, tile * C::kTileKeys);
       }
       asm volatile("cp.async.wait_all;" ::: "memory");
       Products::publish_tiles();
       __syncthreads();
-      if (tile + 1 < sizes.key_tiles) request(tile + 1);
+      if (tile + 1 < key_tiles) request(tile + 1);
       if (Products::kWarpsAreIndependent && warp_query >= sizes.queries) continue;
       Scores scores;
       Products::score(scores, queries, keys_at(tile));
@@ -151,19 +152,20 @@ class FlashAttention {
 
   // Calls `visit(block, i, row, column, inside)` for each `Lanes` neighbours among this thread's scores.
   template <int FewestKeys, int Lanes, typename Visit>
-  DEVICE static void for_each_score(const C& sizes, int warp_query, int first_key, const Visit& visit) {
+  DEVICE static void for_each_score(const C& sizes, int keys, int warp_query, int first_key,
+                                    const Visit& visit) {
     UNROLL for (int block = 0; block < C::kTileKeys / 8; ++block) {
       UNROLL for (int i = 0; i < 4; i += Lanes) {
         const int row = least(warp_query + threadIdx.x % 32 / 4 + i / 2 * 8, sizes.queries - 1);
         const int column = first_key + block * 8 + threadIdx.x % 4 * 2 + i % 2;
-        visit(block, i, i64{row}, i64{column}, block * 8 + 8 <= FewestKeys || column < sizes.keys);
+        visit(block, i, i64{row}, i64{column}, block * 8 + 8 <= FewestKeys || column < keys);
       }
     }
   }
 
   // Keys beyond the last get a bias of minus infinity. Adding minus zero costs no instruction.
   template <int FewestKeys>
-  DEVICE static void read_bias(const C& sizes, Scores& biases, const Bias* bias, int warp_query,
+  DEVICE static void read_bias(const C& sizes, int keys, Scores& biases, const Bias* bias, int warp_query,
                                int first_key) {
     constexpr int kLanes = C::kBiasLanes;
     const auto read = [&](int block, int i, i64 row, i64 column, bool inside) {
@@ -173,11 +175,12 @@ class FlashAttention {
         UNROLL for (int lane = 0; lane < kLanes; ++lane) biases[block][i + lane] = pack[lane];
       }
     };
-    for_each_score<FewestKeys, kLanes>(sizes, warp_query, first_key, read);
+    for_each_score<FewestKeys, kLanes>(sizes, keys, warp_query, first_key, read);
   }
 
   template <int FewestKeys>
-  DEVICE static void read_mask(const C& sizes, Kept& kept, const bool* mask, int warp_query, int first_key) {
+  DEVICE static void read_mask(const C& sizes, int keys, Kept& kept, const bool* mask, int warp_query,
+                               int first_key) {
     constexpr int kLanes = C::kMaskLanes;
     const auto read = [&](int block, int i, i64 row, i64 column, bool inside) {
       const bool* const flags = mask + row * sizes.mask_row + column * sizes.mask_column;
@@ -186,7 +189,7 @@ class FlashAttention {
         bytes = kLanes == 2 ? *reinterpret_cast<const u16*>(flags) : *reinterpret_cast<const u8*>(flags);
       UNROLL for (int lane = 0; lane < kLanes; ++lane) kept[block][i + lane] = bytes & 0xFFU << 8 * lane;
     };
-    if constexpr (C::kHasMask) for_each_score<FewestKeys, kLanes>(sizes, warp_query, first_key, read);
+    if constexpr (C::kHasMask) for_each_score<FewestKeys, kLanes>(sizes, keys, warp_query, first_key, read);
   }
 
   // Turns scores into weights relative to the largest so far, and rescales what was summed before.

@@ -1,6 +1,6 @@
 // The host side of kernels/attention.cuh.
 #include <algorithm>
-#include <span>
+#include <bit>
 
 #include "base/error.h"
 #include "cuda/lower/epilogue.h"
@@ -37,8 +37,10 @@ int resident_blocks(const Step& step, const Tiling& tiling) {
   if (!tiling.by_warpgroups) return 0;
   int64_t registers = tiling.keys / 2 + round_up(step.operands[2].shape[3], 16) / 2 + 48 +
                       std::max<int64_t>(step.operands[1].shape[3] - 64, 0) / 4;
-  for (const View& view : std::span(step.operands).subspan(3))
-    registers += tiling.keys / (has_one_row(view) ? 4 : 2);
+  const auto [bias, mask, length] = std::get<Attention>(step.attributes).extras_among(step.operands);
+  for (const std::optional<View>& view : {bias, mask}) {
+    if (view) registers += tiling.keys / (has_one_row(*view) ? 4 : 2);
+  }
   return static_cast<int>(std::clamp<int64_t>(2048 / (round_up(registers, 8) * tiling.warps), 1, 4));
 }
 
@@ -84,63 +86,115 @@ void set_strides(Constants& constants, const std::string& name, const View& view
   }
 }
 
+// What both kinds of kernel are told of a step.
+struct Problem {
+  Constants constants;
+  std::string pointers, functions, types;
+  EpilogueCode epilogue;
+
+  Problem(const Step& step, KernelWriter& kernel) {
+    TacticWriter& tactic = kernel.tactic();
+    const Shape& shape = step.region.extents;
+    const Attention& attention = std::get<Attention>(step.attributes);
+    const DType dtype = dtype_of(tactic.plan(), step.operands[0]);
+    const auto pass = [&](const std::string& name, const std::optional<View>& view) {
+      pointers += (view ? kernel.pointer(*view) : "nullptr") + ", ";
+      if (view) return set_strides(constants, name, *view, kernel);
+      for (const char* axis : {"_batch", "_head", "_row", "_column"}) constants.set(name + axis, 0);
+    };
+    const auto [bias, mask, length] = attention.extras_among(step.operands);
+    pass("query", in_aligned_rows(tactic, step.operands[0]));
+    pass("key", in_aligned_rows(tactic, step.operands[1]));
+    pass("value", in_aligned_rows(tactic, step.operands[2]));
+    pass("bias", bias);
+    pass("mask", mask);
+    pointers += (length ? kernel.pointer(*length) : "nullptr") + ", ";
+    constants.set("kWidth", shape[3]).set("kDepth", step.operands[1].shape[3]);
+    constants.divisor("heads", shape[1], kernel).size("keys", step.operands[1].shape[2], kernel);
+    constants.set("kHasBias", bias.has_value())
+        .set("kHasMask", mask.has_value())
+        .set("kHasLength", length.has_value());
+    constants.set("kZeroMaskedRows", attention.zeroed == Attention::Zeroed::masked_rows)
+        .set("kZeroNanRows", attention.zeroed == Attention::Zeroed::nan_rows);
+    const Shape extents = {shape[0] * shape[1], shape[2], shape[3]};
+    const std::vector<Index> loops = loop_variables(extents);
+    epilogue =
+        emit_epilogue(step.region, extents, {loops[0] / shape[1], loops[0] % shape[1], loops[1], loops[2]},
+                      16 / size_of(dtype), kernel);
+    functions = fmt::format(
+        "  DEVICE static f32 scale() {{ return {}; }}\n  DEVICE static f32 fill() {{ return {}; }}\n",
+        literal(DType::f32, {attention.scale}), literal(DType::f32, {attention.fill.value_or(0)}));
+    types = fmt::format("Config, {}, {}", storage_type(dtype),
+                        storage_type(bias ? dtype_of(tactic.plan(), *bias) : dtype));
+  }
+
+  void launch(KernelWriter& kernel, const std::string& header, const std::string& instance,
+              const KernelWriter::Geometry& geometry) const {
+    kernel.launch(
+        header, constants.as_struct(functions) + epilogue.definition,
+        fmt::format("{}::run({}, {}{});\n", instance, constants.instance(), pointers, epilogue.instance),
+        geometry);
+  }
+};
+
 Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, bool dynamic) {
   const Shape& shape = step.region.extents;
   const Attention& attention = std::get<Attention>(step.attributes);
   const DType dtype = dtype_of(plan, step.operands[0]);
   TacticWriter tactic(plan, step, dynamic);
   KernelWriter kernel(tactic, "attention");
-  Constants constants;
-  std::string pointers;
-  const auto pass = [&](const std::string& name, const std::optional<View>& view) {
-    pointers += (view ? kernel.pointer(*view) : "nullptr") + ", ";
-    if (view) return set_strides(constants, name, *view, kernel);
-    for (const char* axis : {"_batch", "_head", "_row", "_column"}) constants.set(name + axis, 0);
-  };
-  const auto bias = attention.has_bias(step.operands.size()) ? std::optional(step.operands[3]) : std::nullopt;
-  const auto mask = attention.has_mask() ? std::optional(step.operands.back()) : std::nullopt;
-  pass("query", in_aligned_rows(tactic, step.operands[0]));
-  pass("key", in_aligned_rows(tactic, step.operands[1]));
-  pass("value", in_aligned_rows(tactic, step.operands[2]));
-  pass("bias", bias);
-  pass("mask", mask);
+  Problem problem(step, kernel);
+  Constants& constants = problem.constants;
+  const auto [bias, mask, length] = attention.extras_among(step.operands);
   const int64_t keys = step.operands[1].shape[2],
                 query_tiles = ceil_div(shape[2], int64_t{16} * tiling.warps);
-  constants.set("kWidth", shape[3]).set("kDepth", step.operands[1].shape[3]);
-  constants.divisor("heads", shape[1], kernel).size("backwards", step.backwards, kernel);
+  constants.size("backwards", step.backwards, kernel);
   constants.size("queries", shape[2], kernel).divisor("query_tiles", query_tiles, kernel);
-  constants.size("keys", keys, kernel).size("key_tiles", ceil_div(keys, tiling.keys), kernel);
-  constants.set("kFewestKeys", dynamic ? 1 : (keys - 1) % tiling.keys + 1);
-  constants.set("kHasBias", bias.has_value()).set("kBiasLanes", bias ? lanes_of(*bias, dynamic) : 1);
-  constants.set("kHasMask", mask.has_value()).set("kMaskLanes", mask ? lanes_of(*mask, dynamic) : 1);
-  constants.set("kZeroMaskedRows", attention.zeroed == Attention::Zeroed::masked_rows)
-      .set("kZeroNanRows", attention.zeroed == Attention::Zeroed::nan_rows);
+  constants.set("kFewestKeys", dynamic || length ? 1 : (keys - 1) % tiling.keys + 1);
+  constants.set("kBiasLanes", bias ? lanes_of(*bias, dynamic || length) : 1);
+  constants.set("kMaskLanes", mask ? lanes_of(*mask, dynamic || length) : 1);
   constants.set("kScaleIsPositive", attention.scale > 0)
       .set("kWarps", tiling.warps)
       .set("kTileKeys", tiling.keys);
-
-  const Shape extents = {shape[0] * shape[1], shape[2], shape[3]};
-  const std::vector<Index> loops = loop_variables(extents);
-  const EpilogueCode epilogue =
-      emit_epilogue(step.region, extents, {loops[0] / shape[1], loops[0] % shape[1], loops[1], loops[2]},
-                    16 / size_of(dtype), kernel);
-  std::string functions = fmt::format(
-      "  DEVICE static f32 scale() {{ return {}; }}\n  DEVICE static f32 fill() {{ return {}; }}\n",
-      literal(DType::f32, {attention.scale}), literal(DType::f32, {attention.fill.value_or(0)}));
   if (tiling.by_warpgroups) {
-    functions += wgmma_of_registers("score_step", dtype, tiling.keys, false) +
-                 wgmma_of_registers("mix_step", dtype, round_up(shape[3], 16), true);
+    problem.functions += wgmma_of_registers("score_step", dtype, tiling.keys, false) +
+                         wgmma_of_registers("mix_step", dtype, round_up(shape[3], 16), true);
   }
-  kernel.launch(
-      tiling.by_warpgroups ? "attention_warpgroups.cuh" : "attention_warps.cuh",
-      constants.as_struct(functions) + epilogue.definition,
-      fmt::format("FlashAttention<Config, {0}, {1}, {2}<Config, {0}>, Epilogue>::run({3}, {4}{5});\n",
-                  storage_type(dtype), storage_type(bias ? dtype_of(plan, *bias) : dtype),
-                  tiling.by_warpgroups ? "WarpgroupProducts" : "WarpProducts", constants.instance(), pointers,
-                  epilogue.instance),
-      {extents[0] * query_tiles, 32 * tiling.warps, resident_blocks(step, tiling),
+  problem.launch(
+      kernel, tiling.by_warpgroups ? "attention_warpgroups.cuh" : "attention_warps.cuh",
+      fmt::format("FlashAttention<{}, {}<Config, {}>, Epilogue>", problem.types,
+                  tiling.by_warpgroups ? "WarpgroupProducts" : "WarpProducts", storage_type(dtype)),
+      {shape[0] * shape[1] * query_tiles, 32 * tiling.warps, resident_blocks(step, tiling),
        shared_bytes(plan, step, tiling, keys)});
   return tactic.finish();
+}
+
+// A cluster's barriers cost more than they save on a short cache, or once the heads fill the GPU.
+std::vector<Candidate> propose_for_one_query(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                             bool dynamic) {
+  constexpr int kSplits = 8, kLongCache = 1024;
+  const Shape& shape = step.region.extents;
+  const int64_t vector = 16 / size_of(dtype_of(plan, step.operands[0])), depth = step.operands[1].shape[3],
+                heads = shape[0] * shape[1];
+  if (shape[2] != 1 || depth % vector != 0 || shape[3] % vector != 0) return {};
+  const auto team = static_cast<int>(std::bit_ceil<uint64_t>(std::max(depth, shape[3]) / vector));
+  const int threads = heads > device.multiprocessors ? 128 : 512;
+  const auto candidate = [&](int splits) -> Candidate {
+    return {fmt::format("one query by {} threads{}", threads, splits > 1 ? ", in a cluster" : ""),
+            [=, &plan, &step] {
+              TacticWriter tactic(plan, step, dynamic);
+              KernelWriter kernel(tactic, "attention");
+              Problem problem(step, kernel);
+              problem.constants.set("kThreads", threads).set("kTeam", team).set("kSplits", splits);
+              problem.launch(kernel, "attention_one_query.cuh",
+                             fmt::format("OneQueryAttention<{}, Epilogue>", problem.types),
+                             {.blocks = heads * splits, .threads = threads, .cluster = splits});
+              return tactic.finish();
+            }};
+  };
+  if (device.capability < 90 || 2 * heads > device.multiprocessors) return {candidate(1)};
+  if (step.operands[1].shape[2] > kLongCache) return {candidate(kSplits), candidate(1)};
+  return {candidate(1), candidate(kSplits)};
 }
 
 // The size, in sixteens and at most `most`, that covers `extent` in equal tiles.
@@ -172,7 +226,7 @@ std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, con
   const int64_t query_count = dynamic ? kLong : shape[2],
                 key_count = dynamic ? kLong : step.operands[1].shape[2];
   std::vector<Tiling> tilings;
-  std::vector<Candidate> candidates;
+  std::vector<Candidate> candidates = propose_for_one_query(plan, step, device, dynamic);
   const auto offer = [&](const Tiling& tiling) {
     if (shared_bytes(plan, step, tiling, key_count) > device.shared_bytes ||
         std::ranges::count(tilings, tiling) > 0)
@@ -190,7 +244,7 @@ std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, con
     }
   }
   // Single warps are slower than warpgroups, so one tiling is enough to confirm those.
-  const size_t most = candidates.empty() ? SIZE_MAX : candidates.size() + 1;
+  const size_t most = tilings.empty() ? SIZE_MAX : candidates.size() + 1;
   for (const int warps : plentiful ? Axes{4, 8} : Axes{2, 4, 1}) {
     for (const int keys : key_tiles)
       if (candidates.size() < most) offer({even_tile(query_count, warps), 16 * even_tile(key_count, keys)});

@@ -52,6 +52,10 @@ class CudaBackend : public Backend {
     return build_program(gpu_, std::move(plan), options);
   }
 
+  void adopt_kernel(const std::string& name, std::string_view code) const override {
+    gpu_->kernels.keep(name, std::make_shared<Kernel>(std::string(code)));
+  }
+
   std::unique_ptr<Queue> make_queue(std::optional<void*> stream) const override {
     CUcontext context = primary_context(gpu_->ordinal);
     const ContextScope scope(context);

@@ -1,12 +1,34 @@
 #include "cuda/runtime/context.h"
 
-#include <array>
-
+#include "base/corner.h"
+#include "cuda/driver/corner_copies.h"
+#include "cuda/driver/interop.h"
 #include "cuda/driver/log.h"
 #include "cuda/runtime/ranges.h"
 #include "cuda/tune/build.h"
 
 namespace outpace::cuda {
+namespace {
+
+// A tensor that is smaller than the plan's is replaced by an uninitialized one.
+std::vector<Tensor> with_planned_shapes(std::vector<Tensor> tensors, const std::vector<TensorInfo>& planned) {
+  for (size_t port = 0; port < std::min(tensors.size(), planned.size()); ++port) {
+    if (tensors[port].size() < element_count(planned[port].shape))
+      tensors[port] = Tensor(tensors[port].dtype(), planned[port].shape);
+  }
+  return tensors;
+}
+
+// The driver copies a whole tensor as well as our kernel does, and needs nothing compiled. But many small
+// ones are better moved in one launch.
+bool is_copied_alone(const DeviceTensor& tensor, const Shape& planned, size_t tensors) {
+  constexpr size_t kFewTensors = 8;
+  constexpr int64_t kManyBytes = 16 << 20;
+  return element_count(tensor.shape) == element_count(planned) &&
+         (tensors <= kFewTensors || tensor.byte_size() > kManyBytes);
+}
+
+}  // namespace
 
 CudaContext::CudaContext(std::shared_ptr<const Image> image, std::shared_ptr<CudaWorkspace> workspace)
     : image_(std::move(image)),
@@ -21,15 +43,26 @@ CudaContext::CudaContext(std::shared_ptr<const Image> image, std::shared_ptr<Cud
 // The weights may go with it.
 CudaContext::~CudaContext() { workspace_->wait_until_released(); }
 
-// Records the graph anew if the workspace's memory has moved.
-void CudaContext::follow_workspace() {
-  const int64_t arena_bytes = round_up(image_->summary.arena_bytes, kAllocationAlignment);
-  const CUdeviceptr start = workspace_->memory(arena_bytes + port_bytes()).at(0);
-  if (main_.inputs == start + arena_bytes) return;
+// Records the graph anew if any of its memory has moved.
+void CudaContext::follow_workspace(std::vector<CUdeviceptr> residents) {
+  const CUdeviceptr start = workspace_->memory(memory_bytes()).at(0),
+                    ports = start + memory_bytes() - port_bytes();
+  if (main_.inputs == ports && main_.residents == residents) return;
+  workspace_->wait_until_released();
   main_ = {};  // so that a failure leaves nothing of the old place
   arena_ = start;
-  workspace_->acquire(stream_);
-  main_ = make_lane(start + arena_bytes);
+  main_ = make_lane(ports, std::move(residents));
+}
+
+void CudaContext::prepare() {
+  const ContextScope scope(image_->context);
+  workspace_->keep_at_least(memory_bytes());
+  workspace_->pinned(port_bytes());
+}
+
+CUdeviceptr CudaContext::address_of_output(int port, const Lane& lane) const {
+  return !lane.residents.empty() && lane.residents[port] != 0 ? lane.residents[port]
+                                                              : lane.outputs + outputs_.offset_of(port);
 }
 
 std::vector<Commands> CudaContext::commands_for(const Lane& lane) const {
@@ -42,8 +75,8 @@ std::vector<Commands> CudaContext::commands_for(const Lane& lane) const {
   return steps;
 }
 
-CudaContext::Lane CudaContext::make_lane(CUdeviceptr ports) const {
-  Lane lane{ports, ports + inputs_.bytes()};
+CudaContext::Lane CudaContext::make_lane(CUdeviceptr ports, std::vector<CUdeviceptr> residents) const {
+  Lane lane{ports, ports + inputs_.bytes(), std::move(residents)};
   const std::vector<Commands> steps = commands_for(lane);
   for (int step = 0; step < steps.size(); ++step) {
     warm_up(step, steps[step]);
@@ -63,7 +96,7 @@ Locator CudaContext::locator(int step, const Lane& lane) const {
     const Buffer& buffer =
         image_->plan.buffers[is_scratch ? image_->scratch[step].at(address.index) : address.index];
     if (buffer.space == Space::input) return lane.inputs + inputs_.offset_of(buffer.port);
-    if (buffer.space == Space::output) return lane.outputs + outputs_.offset_of(buffer.port);
+    if (buffer.space == Space::output) return address_of_output(buffer.port, lane);
     if (buffer.space == Space::faults) return reinterpret_cast<CUdeviceptr>(faults_->address_of(buffer));
     return arena_ + buffer.offset;
   }};
@@ -90,6 +123,25 @@ void CudaContext::warm_up(int step, const Commands& commands) const {
   stream_.finish(action);
 }
 
+void CudaContext::run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
+  const Plan& plan = image_->plan;
+  const std::vector<Tensor> whole_inputs = with_planned_shapes(inputs, plan.inputs),
+                            whole_outputs = with_planned_shapes(outputs, plan.outputs);
+  const auto corner = [](const Tensor& whole, const Tensor& live) {
+    return Corner(whole.shape(), live.shape(), size_of(live.dtype()));
+  };
+  for (size_t port = 0; port < inputs.size(); ++port) {
+    const Tensor &whole = whole_inputs[port], &live = inputs[port];
+    if (whole.bytes() != live.bytes())
+      corner(whole, live).insert(whole.bytes(), live.bytes(), /*clears_rest=*/true);
+  }
+  run_in_phases(whole_inputs, whole_outputs, [] {});
+  for (size_t port = 0; port < outputs.size(); ++port) {
+    const Tensor &whole = whole_outputs[port], &live = outputs[port];
+    if (whole.bytes() != live.bytes()) corner(whole, live).extract(live.bytes(), whole.bytes());
+  }
+}
+
 void CudaContext::run_in_phases(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
                                 const std::function<void()>& mark) {
   const ContextScope scope(image_->context);
@@ -99,6 +151,20 @@ void CudaContext::run_in_phases(const std::vector<Tensor>& inputs, const std::ve
   workspace_->acquire(stream_);
   mark();
   inputs_.upload(inputs, pinned_inputs, main_.inputs, stream_);
+  CornerCopies growing;
+  const Plan& plan = image_->plan;
+  for (int port = 0; port < std::ssize(plan.grown_outputs); ++port) {
+    const int grown = plan.grown_outputs[port];
+    if (grown < 0) continue;
+    const DeviceTensor uploaded{
+        inputs[port].dtype(),
+        inputs[port].shape(),
+        {std::shared_ptr<void>(),
+         static_cast<std::byte*>(as_pointer(main_.inputs + inputs_.offset_of(port)))}};
+    growing.insert(as_pointer(address_of_output(grown, main_)), plan.outputs[grown].shape, uploaded,
+                   /*clears_rest=*/false);
+  }
+  growing.enqueue(stream_.get());
   mark();
   main_.graph.launch(stream_);
   mark();
@@ -106,6 +172,41 @@ void CudaContext::run_in_phases(const std::vector<Tensor>& inputs, const std::ve
   mark();
   outputs_.finish_download(pinned_outputs, outputs, kRunAction);
   stream_.finish(kRunAction);
+}
+
+void CudaContext::copy_in(std::span<const DeviceTensor> inputs, const Stream& stream) const {
+  const Plan& plan = image_->plan;
+  CornerCopies copies;
+  for (int port = 0; port < std::ssize(inputs); ++port) {
+    const DeviceTensor& input = inputs[port];
+    const int grown = plan.grown_outputs[port];
+    const Shape& shape = grown < 0 ? plan.inputs[port].shape : plan.outputs[grown].shape;
+    void* const home =
+        as_pointer(grown < 0 ? main_.inputs + inputs_.offset_of(port) : address_of_output(grown, main_));
+    if (home == input.data.get()) continue;
+    if (is_copied_alone(input, shape, inputs.size())) {
+      copy_in_stream(home, input.data.get(), input.byte_size(), stream.get());
+    } else {
+      copies.insert(home, shape, input, /*clears_rest=*/grown < 0);
+    }
+  }
+  copies.enqueue(stream.get());
+}
+
+void CudaContext::copy_out(std::span<const DeviceTensor> outputs, const Stream& stream) const {
+  CornerCopies copies;
+  for (int port = 0; port < std::ssize(outputs); ++port) {
+    const DeviceTensor& output = outputs[port];
+    const Shape& shape = image_->plan.outputs[port].shape;
+    void* const home = as_pointer(address_of_output(port, main_));
+    if (home == output.data.get()) continue;
+    if (is_copied_alone(output, shape, outputs.size())) {
+      copy_in_stream(output.data.get(), home, output.byte_size(), stream.get());
+    } else {
+      copies.extract(output, home, shape);
+    }
+  }
+  copies.enqueue(stream.get());
 }
 
 // The graph's addresses are fixed, so tensors are copied to and from them.
@@ -117,18 +218,19 @@ void CudaContext::enqueue(std::span<const DeviceTensor> inputs, std::span<const 
     fail(ErrorKind::bad_input,
          "the stream is being captured into a CUDA graph, which a run cannot join. It is a graph already.");
   }
-  follow_workspace();
+  std::vector<CUdeviceptr> residents;
+  for (size_t port = 0; port < image_->plan.grown_outputs.size(); ++port) {
+    const int grown = image_->plan.grown_outputs[port];
+    if (grown < 0 || inputs[port].data != outputs[grown].data) continue;
+    residents.resize(outputs.size());
+    residents[grown] = reinterpret_cast<CUdeviceptr>(inputs[port].data.get());
+  }
+  follow_workspace(std::move(residents));
   workspace_->acquire(stream);
   try {
-    for (int port = 0; port < inputs.size(); ++port) {
-      queue.copy(as_pointer(main_.inputs + inputs_.offset_of(port)), inputs[port].data.get(),
-                 inputs[port].byte_size());
-    }
+    copy_in(inputs, stream);
     main_.graph.launch(stream);
-    for (int port = 0; port < outputs.size(); ++port) {
-      queue.copy(outputs[port].data.get(), as_pointer(main_.outputs + outputs_.offset_of(port)),
-                 outputs[port].byte_size());
-    }
+    copy_out(outputs, stream);
   } catch (...) {
     workspace_->release(stream);  // what was enqueued before a custom call failed still uses the memory
     throw;

@@ -21,11 +21,10 @@ class CudaContext : public Context {
   CudaContext& operator=(const CudaContext&) = delete;
   ~CudaContext() override;
 
-  void run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) override {
-    run_in_phases(inputs, outputs, [] {});
-  }
+  void run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) override;
   void enqueue(std::span<const DeviceTensor> inputs, std::span<const DeviceTensor> outputs,
                Queue& queue) override;
+  void prepare() override;
   std::shared_ptr<FaultRecord> fault_record() const override { return faults_; }
 
   const DeviceGraph& graph() const { return main_.graph; }
@@ -37,7 +36,8 @@ class CudaContext : public Context {
   // The launches for one place of the inputs and outputs.
   struct Lane {
     CUdeviceptr inputs = 0, outputs = 0;
-    Commands library_calls;  // whose plans must outlive the graph
+    std::vector<CUdeviceptr> residents;  // for each output, the caller's memory if it grows there, or zero
+    Commands library_calls;              // whose plans must outlive the graph
     DeviceGraph graph;
   };
 
@@ -45,8 +45,14 @@ class CudaContext : public Context {
   // Calls `mark` before and after each phase is enqueued: copying in, computing and copying out.
   void run_in_phases(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
                      const std::function<void()>& mark);
-  void follow_workspace();
-  Lane make_lane(CUdeviceptr ports) const;
+  int64_t memory_bytes() const {
+    return round_up(image_->summary.arena_bytes, kAllocationAlignment) + port_bytes();
+  }
+  void follow_workspace(std::vector<CUdeviceptr> residents = {});
+  Lane make_lane(CUdeviceptr ports, std::vector<CUdeviceptr> residents = {}) const;
+  CUdeviceptr address_of_output(int port, const Lane& lane) const;
+  void copy_in(std::span<const DeviceTensor> inputs, const Stream& stream) const;
+  void copy_out(std::span<const DeviceTensor> outputs, const Stream& stream) const;
   std::vector<Commands> commands_for(const Lane& lane) const;
   Locator locator(int step, const Lane& lane) const;
   void warm_up(int step, const Commands& commands) const;

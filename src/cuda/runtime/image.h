@@ -12,6 +12,7 @@ struct Gpu {
   DeviceSpec device;
   KernelStore kernels;
   WeightStore<DeviceMemory> weights;
+  KeyedMutex<int> uploading;  // with one key, so that no weight is uploaded twice
 };
 
 // What all contexts of a program share. Nothing in it changes after the build.

@@ -31,8 +31,11 @@ class CudaProgram : public Program {
   }
 
   std::string compiled_blob() const override {
-    return encode_blob({decisions_.device, decisions_.choices, image_->kernels->cubins()});
+    const auto cubins = kernel_code();
+    return encode_blob({decisions_.device, decisions_.choices, {cubins.begin(), cubins.end()}});
   }
+
+  std::map<std::string, std::string_view> kernel_code() const override { return image_->kernels->cubins(); }
 
  private:
   std::unique_ptr<CudaContext> context_in(Workspace& workspace) const {
@@ -80,6 +83,7 @@ CompiledBlob open_blob(std::string_view bytes, const DeviceSpec& device, std::ve
 
 // Those that no earlier program has uploaded go into one new block.
 void upload_weights(Build& build, Image& image) {
+  const auto turn = image.gpu->uploading.lock(0);
   ConstantUses missing;
   for (auto& [key, use] : constants_used_by(image.plan, pointers_to(image.tactics))) {
     image.claims.push_back(image.gpu->weights.claim(image.plan.buffers[use.source].data));

@@ -19,10 +19,13 @@ void grow(int64_t needed, int64_t generous, const Allocate& allocate) {
 }  // namespace
 
 const DeviceMemory& CudaWorkspace::memory(int64_t bytes) {
-  if (memory_.at(0) != 0 && bytes <= memory_.bytes()) return memory_;
+  bytes = std::max(bytes, kept_bytes_);
+  const bool shrinks = high_water_.is_excessive(memory_.bytes(), bytes);
+  if (memory_.at(0) != 0 && bytes <= memory_.bytes() && !shrinks) return memory_;
   wait_until_released();
+  if (shrinks) pinned_.reset();
   const int64_t held = std::exchange(memory_, {}).bytes();  // freed first, so that both need not fit
-  grow(bytes, held + held / 4,
+  grow(bytes, shrinks ? 2 * bytes : held + held / 4,
        [&](int64_t size) { memory_ = DeviceMemory(size, "the inputs, outputs and intermediate tensors"); });
   stream().fill(memory_.at(0), 0, memory_.bytes());
   stream().finish("prepare the model");
@@ -31,7 +34,7 @@ const DeviceMemory& CudaWorkspace::memory(int64_t bytes) {
 
 std::byte* CudaWorkspace::pinned(int64_t bytes) {
   if (!pinned_ || bytes > pinned_bytes_) {
-    grow(bytes, 2 * std::exchange(pinned_bytes_, 0), [&](int64_t size) {
+    grow(bytes, pinned_ ? 2 * std::exchange(pinned_bytes_, 0) : 0, [&](int64_t size) {
       pinned_.emplace(size);
       pinned_bytes_ = size;
     });

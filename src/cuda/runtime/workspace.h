@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/high_water.h"
 #include "cuda/tune/launcher.h"
 #include "plan/fault_record.h"
 
@@ -17,9 +18,10 @@ class CudaWorkspace {
   Launcher& launcher() const { return *launcher_; }
   const Stream& stream() const { return launcher_->stream(); }
 
-  // Each moves, and loses its contents, if it has to grow.
+  // Each moves, and loses its contents, if it grows or shrinks.
   const DeviceMemory& memory(int64_t bytes);
   std::byte* pinned(int64_t bytes);
+  void keep_at_least(int64_t bytes) { kept_bytes_ = std::max(kept_bytes_, bytes); }
 
   // Null for a plan without checks.
   std::shared_ptr<FaultRecord> make_fault_record(const Plan& plan);
@@ -33,6 +35,8 @@ class CudaWorkspace {
   std::unique_ptr<Launcher> launcher_;
   Event released_{Event::Use::ordering};
   DeviceMemory memory_;
+  HighWater high_water_;
+  int64_t kept_bytes_ = 0;
   std::optional<PinnedMemory> pinned_;
   int64_t pinned_bytes_ = 0;
   std::shared_ptr<PinnedMemory> fault_page_;  // the records on it keep it

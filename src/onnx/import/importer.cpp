@@ -8,6 +8,7 @@
 #include "onnx/import/custom_operators.h"
 #include "onnx/import/ops/narrow.h"
 #include "onnx/import/ops/table.h"
+#include "onnx/import/padding/rules.h"
 #include "onnx/import/refusals.h"
 #include "onnx/import/tracing_context.h"
 
@@ -78,8 +79,9 @@ std::string describe_inputs(const Bindings& inputs) {
 // operator needs it, and subgraphs and functions are inlined.
 class Importer final : public TracingContext {
  public:
-  Importer(const Source& source, const std::map<std::string, Shape>& given, const Tracer& tracer)
-      : TracingContext(tracer, static_cast<int>(supplied_inputs(source, given).size())),
+  Importer(const Source& source, const std::map<std::string, Shape>& given, const Tracer& tracer,
+           const Padding* padding = nullptr)
+      : TracingContext(tracer, static_cast<int>(supplied_inputs(source, given).size()), padding),
         source_(source),
         given_shapes_(given),
         inputs_(supplied_inputs(source, given)),
@@ -93,6 +95,7 @@ class Importer final : public TracingContext {
     Scope scope{.opset = default_opset(source_.opsets, 0)};
     if (scope.opset != 0) check_opset(scope.opset);
     add_inputs(shapes, scope);
+    if (padder_) pad_inputs(scope);
     require(!source_.graph.outputs.empty(), "the model has no outputs");
 
     Bindings results;
@@ -105,6 +108,8 @@ class Importer final : public TracingContext {
     }
     for (size_t index = 0; index < results.size(); ++index) {
       const ValueInfo& output = source_.graph.outputs[index];
+      if (padder_ && !std::holds_alternative<Sequence>(results[index]))
+        results[index] = padded_output(results[index]);
       builder_.output(output.name, output_port(output, results[index]));
     }
     return true;
@@ -135,6 +140,27 @@ class Importer final : public TracingContext {
     // Only now, because the segmenter wants the inputs to be the first nodes.
     for (const ValueInfo& input : inputs_)
       scope.names[input.name] = from_port(tensor_of(std::get<Binding>(scope.names[input.name])), input.type);
+  }
+
+  // Notes the extents of the next output, and gives it at its capacity.
+  Binding padded_output(const Binding& result) {
+    const bool is_padded = std::holds_alternative<Padded>(result);
+    const Padded output = padder_->view(is_padded ? result : numbers_of(result));
+    if (padded_axes(output).size() > kMostPaddedAxes)
+      throw NotPaddable{"an output varies along too many axes"};
+    padder_->note_output(output.extents);
+    return is_padded ? output.value : result;
+  }
+
+  void pad_inputs(Scope& scope) {
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      auto& binding = std::get<Binding>(scope.names[inputs_[index].name]);
+      Padded input{numbers_of(binding), padder_->extents_of_input(index)};
+      if (padded_axes(input).empty()) continue;
+      if (is_narrow(inputs_[index].type)) throw NotPaddable{"an input of a narrow type varies in size"};
+      if (padder_->is_cleared(index)) input.zeroed = padded_axes(input);
+      binding = padder_->padding().poisons ? padder_->poisoned(input) : padder_->bound(input);
+    }
   }
 
   Bindings run_in(Scope& scope, const SourceGraph& graph) {
@@ -172,6 +198,9 @@ class Importer final : public TracingContext {
     } catch (const Blocked&) {
       if (is_on_trial()) throw;
       refusals_.add_unknown_operators(node);
+    } catch (NotPaddable& obstacle) {
+      obstacle.reason = located(node, {}, obstacle.reason);
+      throw;
     } catch (const BeyondLimit& error) {
       if (is_on_trial()) throw Blocked{};
       throw BeyondLimit(located(node, inputs, error.what()));
@@ -218,14 +247,18 @@ class Importer final : public TracingContext {
   }
 
   Bindings apply_operator(const SourceNode& node, const Bindings& inputs) {
-    if (const CustomOperator* custom = CustomOperators::find(source_, node))
-      return apply_custom(*custom, node, inputs);
+    const CustomOperator* custom = CustomOperators::find(source_, node);
+    const bool is_old = node.domain.empty() && scope_->opset < kOldestOpset;
+    if (padder_ && (custom != nullptr || is_old))
+      fail_to_pad(is_old ? "an opset before 7" : "a custom operator");
+    if (custom != nullptr) return apply_custom(*custom, node, inputs);
     const OpFunction* entry = find_operator(node);
     if (entry == nullptr) throw Blocked{};
     if (node.domain.empty()) check_opset(scope_->opset);
     const OpNode op_node(*this, node, static_cast<int>(scope_->opset), inputs, attributes_of(node));
-    const bool is_old = node.domain.empty() && scope_->opset < kOldestOpset;
-    Bindings results = is_old ? apply_respelled(node.op_type, op_node) : apply_function(*entry, op_node);
+    Bindings results = is_old    ? apply_respelled(node.op_type, op_node)
+                       : padder_ ? apply_with_padding(*padder_, node, *entry, op_node)
+                                 : apply_function(*entry, op_node);
     if (const std::optional<std::string_view> name = op_node.first_unread_attribute()) {
       refuse("attribute '{}' is not implemented for opset {}", *name, scope_->opset);
     }
@@ -315,10 +348,10 @@ Graph import_model(const Source& source, const std::map<std::string, Shape>& sha
 }
 
 void trace_model(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,
-                 Checked checked) {
-  Importer importer(source, shapes, tracer);
+                 Checked checked, const Padding* padding) {
+  Importer importer(source, shapes, tracer, padding);
   importer.set_checked(checked);
-  if (importer.trace()) tracer(importer.segmenter().last_segment());
+  if (importer.trace()) importer.hand_over_last_segment();
 }
 
 Graph whole_trace(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,

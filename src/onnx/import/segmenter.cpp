@@ -101,6 +101,21 @@ Value Segmenter::random_key() {
   return {&builder_, *random_key_};
 }
 
+Value Segmenter::live_sizes() {
+  if (!live_sizes_) {
+    live_sizes_ = builder_.input("live sizes", DType::i32, {SizeProgram::kSlots}).id;
+    state(*live_sizes_).resident = true;
+  }
+  return {&builder_, *live_sizes_};
+}
+
+const std::pair<int, Tensor>* Segmenter::sizes_read(Value value) {
+  for (; !sizes_read_.contains(value.id); value = value.input(0)) {
+    if (value.kind() != Kind::reshape) return nullptr;
+  }
+  return &sizes_read_.at(value.id);
+}
+
 Tensor Segmenter::known_elements(Value value) {
   if (state(value.id).given) return given_.at(value.id);
   const ImportedSegment segment = extract({value.id}, Place::host);
@@ -133,12 +148,15 @@ std::optional<SegmentInput> Segmenter::as_input(NodeId id, Place place) {
   if (has_no_elements(node(id))) return std::nullopt;
   if (state(id).given) return SegmentInput{.known = given_.at(id)};
   if (id == random_key_) return SegmentInput{.is_random_key = true};
+  if (id == live_sizes_) return SegmentInput{.is_live_sizes = true};
   if (state(id).resident) return SegmentInput{id};
   if (place != Place::device_in_loop || node(id).kind != Kind::slice) return std::nullopt;
   NodeId whole = node(id).inputs[0];
   const std::optional<int64_t> offset = contiguous_offset(node(id), node(whole).shape);
   while (node(whole).kind == Kind::reshape && !state(whole).resident) whole = node(whole).inputs[0];
   if (!offset || !state(whole).resident || state(whole).given || whole == random_key_) return std::nullopt;
+  if (whole == live_sizes_ || (is_padded_ && whole < model_inputs_))
+    return std::nullopt;  // a call gives it smaller
   return SegmentInput{whole, *offset * size_of(node(id).dtype)};
 }
 
@@ -214,7 +232,9 @@ void Segmenter::choose_slots(const CutRequest& request, const std::vector<NodeId
   std::ranges::sort(wiring.outputs);
 
   // What is read back stays known, and needs no slot.
-  for (const Reading& reading : request.readings) state(reading.slot).walk = 0;
+  for (const Reading& reading : request.readings) {
+    if (!reading.is_size) state(reading.slot).walk = 0;
+  }
   resident_.insert(resident_.end(), wiring.outputs.begin(), wiring.outputs.end());
   std::erase_if(resident_, [&](NodeId id) {
     if (states_[id].walk != walks_) wiring.released.push_back(id);
@@ -230,9 +250,15 @@ void Segmenter::apply(const Wiring& wiring, const Answers& answers) {
     if (std::exchange(state(id).known, false)) first_changed = std::min(first_changed, id);
   }
   for (size_t index = 0; index < answers.size(); ++index) {
-    give(wiring.readings[index].slot, answers[index]);
-    first_changed = std::min(first_changed, wiring.readings[index].slot);
+    const Reading& reading = wiring.readings[index];
     has_answers_ = true;
+    if (reading.is_size) {
+      sizes_read_[reading.slot] = {size_count_, answers[index]};
+      size_count_ += static_cast<int>(answers[index].size());
+      continue;
+    }
+    give(reading.slot, answers[index]);
+    first_changed = std::min(first_changed, reading.slot);
   }
   for (const NodeId id : wiring.released) state(id).resident = false;
   reconsider_after(first_changed);
@@ -261,9 +287,12 @@ ImportedSegment Segmenter::last_segment() {
   for (const Value flags : taken.outputs) builder_.output("checks", flags);
   ImportedSegment segment;
   if (cuts_ == 0) {
+    for (const Port& port : builder_.graph().inputs)
+      segment.wiring.inputs.push_back(port.node < model_inputs_
+                                          ? SegmentInput{port.node}
+                                          : SegmentInput{.is_random_key = port.node == random_key_,
+                                                         .is_live_sizes = port.node == live_sizes_});
     segment.graph = without_unused_nodes(builder_.release());
-    for (Slot slot = 0; slot < model_inputs_; ++slot) segment.wiring.inputs.push_back({slot});
-    if (random_key_) segment.wiring.inputs.push_back({.is_random_key = true});
   } else {
     std::vector<NodeId> outputs;
     for (const Port& port : builder_.graph().outputs) outputs.push_back(port.node);

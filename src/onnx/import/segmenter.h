@@ -28,8 +28,8 @@ struct CutRequest {
 class Segmenter {
  public:
   // The model's inputs are to be the builder's first nodes.
-  Segmenter(Builder& builder, const Tracer& tracer, int model_inputs)
-      : builder_(builder), tracer_(tracer), model_inputs_(model_inputs) {}
+  Segmenter(Builder& builder, const Tracer& tracer, int model_inputs, bool is_padded)
+      : builder_(builder), tracer_(tracer), model_inputs_(model_inputs), is_padded_(is_padded) {}
 
   int cuts() const { return cuts_; }
   bool has_answers() const { return has_answers_; }
@@ -41,6 +41,10 @@ class Segmenter {
   Value variable(Tensor elements);
   // An input that any segment may take. The graph has it from the first time that it is asked for.
   Value random_key();
+  Value live_sizes();  // likewise
+  // What was read back of a value as sizes, with the number of its first element among all such. Null if it
+  // was not.
+  const std::pair<int, Tensor>* sizes_read(Value value);
 
   // The next segment makes them all, so a fault is known before any size that follows from it.
   PendingChecks& checks() { return checks_; }
@@ -79,11 +83,14 @@ class Segmenter {
   Builder& builder_;
   const Tracer& tracer_;
   int model_inputs_;
+  bool is_padded_;
   PendingChecks checks_;
   std::vector<State> states_;
   std::unordered_map<NodeId, Tensor> given_;
   std::vector<NodeId> resident_;  // without the model's inputs
-  std::optional<NodeId> random_key_;
+  std::optional<NodeId> random_key_, live_sizes_;
+  std::unordered_map<NodeId, std::pair<int, Tensor>> sizes_read_;
+  int size_count_ = 0;
   int cuts_ = 0, walks_ = 0;
   bool has_answers_ = false;
 };

@@ -34,7 +34,7 @@ Graph import_for_inputs(const Source& source, const std::vector<Tensor>& inputs,
     slots[slot] = inputs[slot];
   }
   return whole_trace(source, shapes, [&](const ImportedSegment& segment) {
-    const auto& [graph, wiring, checks] = segment;
+    const auto& [graph, wiring, checks, output_sizes] = segment;
     std::vector<Tensor> operands;
     for (const SegmentInput& input : wiring.inputs) {
       const Node& node = graph[graph.inputs[operands.size()].node];

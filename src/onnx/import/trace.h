@@ -9,6 +9,8 @@
 #include "ir/graph.h"
 #include "ir/range_check.h"
 #include "onnx/format/source.h"
+#include "onnx/import/padding/buckets.h"
+#include "onnx/import/padding/size_program.h"
 
 // Importing a model whose sizes or branches depend on data. The import stops at each cut, has a segment of
 // the computation run, and goes on with what was read back. The same shapes and answers give the same
@@ -23,6 +25,7 @@ struct SegmentInput {
   int64_t offset = 0;           // bytes into the slot's tensor
   std::optional<Tensor> known;  // in place of a slot
   bool is_random_key = false;   // likewise. All segments of a call take the same one
+  bool is_live_sizes = false;   // likewise: the slots of the wiring's SizeProgram
 };
 
 struct Reading {
@@ -31,6 +34,7 @@ struct Reading {
   Shape shape;
   Origin origin;
   std::string what;
+  bool is_size = false;  // its elements are the next symbols, of which only the buckets decide what follows
 };
 
 // What happens at a cut, in this order: the segment runs, tensors are read back, and others are released.
@@ -39,14 +43,16 @@ struct Wiring {
   std::vector<Slot> outputs;
   std::vector<Reading> readings;
   std::vector<Slot> released;
-  std::optional<Origin> loop;  // whose iterations end here
-  bool is_last = false;        // then the outputs are the model's, and have no slots
+  std::optional<Origin> loop;                // whose iterations end here
+  bool is_last = false;                      // then the outputs are the model's, and have no slots
+  std::shared_ptr<const SizeProgram> sizes;  // null without padding
 };
 
 struct ImportedSegment {
   Graph graph;  // with no outputs if there is nothing to compute
   Wiring wiring;
-  RangeChecks checks;  // whose flags follow the graph's other outputs
+  RangeChecks checks;              // whose flags follow the graph's other outputs
+  std::vector<Axes> output_sizes;  // with padding: where each extent is among the live sizes, or -1
 };
 
 using Answers = std::vector<Tensor>;  // one for each reading
@@ -59,8 +65,11 @@ enum class Checked : uint8_t { constants, all };
 
 // A model with no cut is one segment: the graph of import_model, and any checks. If it draws random
 // numbers, their key is its last input.
+//
+// With `padding`, `shapes` are the capacities, and the segments serve all sizes in the buckets for which
+// their guards hold. It may then throw NotPaddable.
 void trace_model(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,
-                 Checked checked = Checked::constants);
+                 Checked checked = Checked::constants, const Padding* padding = nullptr);
 
 // All that the model computes under the tracer's answers, as one graph. The tracer does not get the last
 // segment. If it ends the trace, the graph's outputs are what had been computed by then. Random numbers are

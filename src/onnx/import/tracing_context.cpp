@@ -42,6 +42,15 @@ void check_now(const Tensor& numbers, const RangeCheck& check, ErrorKind kind) {
 
 }  // namespace
 
+TracingContext::TracingContext(const Tracer& tracer, int model_inputs, const Padding* padding)
+    : can_cut_(tracer != nullptr), segmenter_(builder_, tracer_, model_inputs, padding != nullptr) {
+  if (padding != nullptr) padder_.emplace(*this, *padding);
+  tracer_ = [this, &tracer](ImportedSegment segment) {
+    if (padder_) padder_->describe(segment);
+    return tracer(std::move(segment));
+  };
+}
+
 void TracingContext::import_next() {
   check_interruption();
   ++imported_nodes_;
@@ -190,6 +199,14 @@ void TracingContext::check(Value x, RangeCheck check) {
   if (const std::optional<Tensor> constant = fold(x))
     return check_now(*constant, check,
                      check.kind == ErrorKind::bad_input ? ErrorKind::invalid_model : check.kind);
+  if (const auto sizes = padder_ ? padder_->formulas_of(x) : std::nullopt) {
+    SizeAlgebra& algebra = padder_->algebra();
+    for (const Size size : *sizes) {
+      algebra.guard(at_most(algebra.integer(check.lowest), size));
+      algebra.guard(at_most(size, algebra.integer(check.highest)));
+    }
+    return;
+  }
   if (checked_ != Checked::all) return;
   if (!on_trial_ && is_known(x) && element_count(x.shape()) <= kMostCheckedOnHost)
     return check_now(segmenter_.known_elements(x), check, check.kind);
@@ -221,8 +238,8 @@ std::vector<Reading> TracingContext::readings_with(Value value, std::string_view
   add(value, std::string(what));
   const SourceNode& node = *current_.node;
   for (size_t index = first_of_inputs_read_together(node); index < node.inputs.size(); ++index) {
-    if (const auto* input = std::get_if<Value>(&(*current_.inputs)[index]))
-      add(*input, describe_input(node, static_cast<int>(index)));
+    const auto* input = std::get_if<Value>(&(*current_.inputs)[index]);
+    if (input != nullptr && !padder_) add(*input, describe_input(node, static_cast<int>(index)));
   }
   return readings;
 }
@@ -244,15 +261,40 @@ std::vector<Value> TracingContext::live_values(const std::vector<Value>& kept, b
 Tensor TracingContext::read(Value value, const std::vector<Value>& kept, std::string_view what) {
   if (std::optional<Tensor> constant = fold(value)) return std::move(*constant);
   if (is_known(value)) return segmenter_.known_elements(value);
+  if (padder_ && padder_->follows_from_sizes(value)) {
+    if (std::optional<Tensor> constant = fold(padder_->simplified(value))) return std::move(*constant);
+    throw NotPaddable{fmt::format("{} depends on a size", what)};
+  }
   check_may_cut(what);
-  std::vector<Reading> readings = readings_with(value, what);
+  cut_to_read(readings_with(value, what), kept);
+  return segmenter_.known_elements(value);
+}
+
+std::vector<std::pair<int, Bucket>> TracingContext::read_sizes(Value value, const std::vector<Value>& kept,
+                                                               std::string_view what) {
+  if (segmenter_.sizes_read(value) == nullptr) {
+    check_may_cut(what);
+    Reading reading = segmenter_.reading_of(value, current_origin(), std::string(what));
+    reading.is_size = true;
+    cut_to_read(std::ranges::count(awaited_, reading.slot, &Reading::slot) > 0 ? std::vector<Reading>()
+                                                                               : std::vector{reading},
+                kept);
+  }
+  const auto& [first, answer] = *segmenter_.sizes_read(value);
+  const Padding& padding = padder_->padding();
+  std::vector<std::pair<int, Bucket>> symbols;
+  for (const int64_t size : answer.integers())
+    symbols.emplace_back(padding.symbols.size() + first + symbols.size(), padding.ladder.bucket_of(size));
+  return symbols;
+}
+
+void TracingContext::cut_to_read(std::vector<Reading> readings, const std::vector<Value>& kept) {
   if (may_postpone_) {
     awaited_.insert(awaited_.end(), readings.begin(), readings.end());
     throw Postponed{live_values(kept, false)};
   }
   segmenter_.cut(
       {.readings = std::move(readings), .live = live_values(kept, true), .in_loop = !held().empty()});
-  return segmenter_.known_elements(value);
 }
 
 void TracingContext::flush(const std::vector<Value>& values) {

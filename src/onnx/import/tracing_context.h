@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "onnx/import/padding/padder.h"
 #include "onnx/import/scope.h"
 #include "onnx/import/segmenter.h"
 #include "reference/evaluator.h"
@@ -32,9 +33,10 @@ class Temporarily {
 // The part of the importer that orders nodes and decides where to cut. With no tracer it refuses to cut.
 class TracingContext : public ControlContext {
  public:
-  TracingContext(const Tracer& tracer, int model_inputs)
-      : can_cut_(tracer != nullptr), segmenter_(builder_, tracer, model_inputs) {}
+  // `tracer` is kept by reference, and `padding`, which may be null, too.
+  TracingContext(const Tracer& tracer, int model_inputs, const Padding* padding);
 
+  void hand_over_last_segment() { tracer_(segmenter_.last_segment()); }
   Segmenter& segmenter() { return segmenter_; }
   void set_checked(Checked checked) { checked_ = checked; }
 
@@ -48,6 +50,9 @@ class TracingContext : public ControlContext {
   int64_t imported_nodes() const override { return imported_nodes_; }
   bool is_known(Value value) override { return segmenter_.is_known(value); }
   Value random_key() override { return segmenter_.random_key(); }
+  Value live_sizes() override { return segmenter_.live_sizes(); }
+  std::vector<std::pair<int, Bucket>> read_sizes(Value value, const std::vector<Value>& kept,
+                                                 std::string_view what) override;
   Value per_iteration(Tensor elements) override;
   Value variable(Tensor elements) override { return segmenter_.variable(std::move(elements)); }
   void flush(const std::vector<Value>& values) override;
@@ -66,6 +71,7 @@ class TracingContext : public ControlContext {
 
   Builder builder_;
   Scope* scope_ = nullptr;
+  std::optional<Padder> padder_;
 
  private:
   struct Current {
@@ -84,11 +90,13 @@ class TracingContext : public ControlContext {
   void check_may_cut(std::string_view what) const;
   std::vector<Reading> readings_with(Value value, std::string_view what);
   std::vector<Value> live_values(const std::vector<Value>& kept, bool with_model_scope);
+  void cut_to_read(std::vector<Reading> readings, const std::vector<Value>& kept);
   Origin current_origin() const;
   bool is_costly(const Bindings& inputs, const Bindings& results);
   Value with_variable_starts(Value value);
 
   bool can_cut_;
+  Tracer tracer_;  // the caller's, which also tells each segment of its sizes
   ConstantFolding folding_;
   Segmenter segmenter_;
   Current current_;

@@ -23,7 +23,29 @@ bool is_float_cast(Value value) {
   return is_map(value, Op::cast) && is_float(value.dtype()) && is_float(value.input(0).dtype());
 }
 
+// A tensor whose positions from `length` on along one axis are replaced by a number.
+struct Truncated {
+  Value whole, length;
+};
+
+std::optional<Truncated> as_truncated(Value value, int axis_from_end, double fill) {
+  if (!is_map(value, Op::select) || number_of(value.input(2)) != fill) return std::nullopt;
+  Value keeps = compact(value.input(0));
+  if (!varies_only_along(keeps.shape(), value.rank() + axis_from_end)) return std::nullopt;
+  while (keeps.kind() == Kind::reshape || keeps.kind() == Kind::permute) keeps = keeps.input(0);
+  if (keeps.kind() != Kind::prefix || keeps.extent(0) != value.extent(axis_from_end)) return std::nullopt;
+  return Truncated{value.input(1), keeps.input(0)};
+}
+
+// Attention reads no value from `length` on, so zeros need not be put there.
+Value without_truncation(Value values, Value length) {
+  if (regroups_batch(values)) return reshape(without_truncation(values.input(0), length), values.shape());
+  const std::optional<Truncated> truncated = as_truncated(values, -2, 0);
+  return truncated && truncated->length == length ? truncated->whole : values;
+}
+
 struct Probabilities {
+  std::optional<Value> length;  // from which they are set to zero
   Value softmax;
   Attention::Zeroed zeroed = Attention::Zeroed::nothing;
   bool used_elsewhere = false;
@@ -38,6 +60,10 @@ std::optional<Probabilities> find_probabilities(Rewrite& rewrite, Value value) {
     if (regroups_batch(value) || is_float_cast(value)) {
       readers = 1;
       value = value.input(0);
+    } else if (const auto truncated = found.length ? std::nullopt : as_truncated(value, -1, 0)) {
+      found.length = truncated->length;
+      readers = 1;
+      value = truncated->whole;
     } else if (is_map(value, Op::select) &&
                match(value, call(Op::select, {call(Op::is_nan, {inner}), 0.0, inner}))) {
       found.zeroed = Attention::Zeroed::nan_rows;
@@ -56,7 +82,7 @@ std::optional<Probabilities> find_probabilities(Rewrite& rewrite, Value value) {
 struct Scores {
   Value product;
   double scale = 1, fill = 0;
-  std::optional<Value> bias, mask;
+  std::optional<Value> bias, mask, length;
 };
 
 // select(keep, scores, fill). Unless one number serves for all that is hidden, the bias holds the fills.
@@ -168,15 +194,23 @@ Value build_attention(const Scores& scores, Value values, Attention::Zeroed zero
   const Attention attributes{scores.scale * query.factor * key.factor, zeroed,
                              mask ? std::optional(scores.fill) : std::nullopt};
   return attention(by_head(query.base), permute(by_head(key.base), {0, 1, 3, 2}), by_head(values), bias,
-                   attributes, mask);
+                   attributes, mask, scores.length);
 }
 
 Proposal recognize_attention(Rewrite& rewrite, Value root) {
   const std::optional<Probabilities> probabilities = find_probabilities(rewrite, root.input(0));
   if (!probabilities) return std::nullopt;
   Value logits = probabilities->softmax.input(0);
+  Value values = root.input(1);
+  std::optional<Value> length;
+  if (const auto truncated = as_truncated(logits, -1, -HUGE_VAL); truncated && rewrite.has_one_use(logits)) {
+    logits = truncated->whole;
+    length = truncated->length;
+    values = without_truncation(values, *length);
+  }
+  if (probabilities->length && probabilities->length != length) return std::nullopt;
   if (is_float_cast(logits) && rewrite.has_one_use(logits)) logits = logits.input(0);
-  const std::optional<Scores> scores = ScoreParser(rewrite).parse(logits, 0);
+  std::optional<Scores> scores = ScoreParser(rewrite).parse(logits, 0);
   if (!scores || logits.dtype() != root.dtype() || element_count_of(scores->product.input(0)) == 0)
     return std::nullopt;
   if (attributes_of<Softmax>(probabilities->softmax).axis != logits.rank() - 1) {
@@ -186,7 +220,8 @@ Proposal recognize_attention(Rewrite& rewrite, Value root) {
   if (std::max(scores->product.input(0).extent(-1), root.extent(-1)) > kWidestHead) {
     return rewrite.decline("a head is wider than " + std::to_string(kWidestHead) + " elements");
   }
-  return reshape(build_attention(*scores, root.input(1), probabilities->zeroed), root.shape());
+  scores->length = length;
+  return reshape(build_attention(*scores, values, probabilities->zeroed), root.shape());
 }
 
 // `operand` with `group` heads in each batch, unless that would expand what it repeats.
@@ -214,15 +249,15 @@ Proposal share_grouped_heads(Rewrite& rewrite, Value root) {
   if (group == 1 || repeats_of_heads(root.input(2)) != group) return std::nullopt;
   std::vector<Value> operands;
   for (const Value operand : inputs_of(root)) {
-    const Proposal grouped = regrouped(operand, group);
+    const Proposal grouped = operand.dtype() == DType::i32 ? operand : regrouped(operand, group);
     if (!grouped)
       return rewrite.decline("the bias or mask would have to be repeated for each group of heads");
     operands.push_back(*grouped);
   }
   const auto attributes = attributes_of<Attention>(root);
-  const Proposal bias = attributes.has_bias(operands.size()) ? Proposal(operands[3]) : std::nullopt;
-  const Proposal mask = attributes.has_mask() ? Proposal(operands.back()) : std::nullopt;
-  return reshape(attention(operands[0], operands[1], operands[2], bias, attributes, mask), root.shape());
+  const auto [bias, mask, length] = attributes.extras_among(operands);
+  return reshape(attention(operands[0], operands[1], operands[2], bias, attributes, mask, length),
+                 root.shape());
 }
 
 }  // namespace

@@ -36,6 +36,7 @@ std::string subject_of(const Finding& finding, const std::vector<TimedStep>& ste
                                                             {"float32", "float32 tensors"},
                                                             {"launches", "launches"},
                                                             {"cuts", "cuts"},
+                                                            {"planning", "planning for new sizes"},
                                                             {"copies", "copies to and from the device"},
                                                             {"unstable", "unstable timing"},
                                                             {"foldable", "nodes that simplify removes"},
@@ -86,8 +87,8 @@ Explanation explain_engine(const std::string& name, const BuiltEngine& built,
   const std::vector<Tensor> bound = engine.signature().bind(inputs);
   const RecordedRun run(engine, bound);
   const Graph imported = run.graph();
-  const Benchmark benchmark =
-      run_benchmark(name, built, inputs, {}, {.seconds = options.seconds, .steps = true});
+  Benchmark benchmark = run_benchmark(name, built, inputs, {}, {.seconds = options.seconds, .steps = true});
+  benchmark.traffic = options.traffic;
   Explanation result{.model = name,
                      .device = benchmark.device,
                      .precision = benchmark.precision,

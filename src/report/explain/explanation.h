@@ -50,6 +50,7 @@ struct Explanation {
 struct ExplainOptions {
   double seconds = 1;
   bool time_unoptimized = true;
+  std::optional<Traffic> traffic;
 };
 
 // Takes inputs as Signature::bind does.

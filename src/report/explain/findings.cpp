@@ -258,7 +258,24 @@ class PlanInspector {
                  "need no cut.");
   }
 
+  void find_planning(const Traffic& traffic) {
+    const std::string compiling =
+        traffic.kernels_compiled > 0
+            ? fmt::format(", and compiled {}", counted(traffic.kernels_compiled, "kernel"))
+            : "";
+    list_.add({.kind = "planning", .ms = traffic.planning_ms},
+              fmt::format("{} of {} of varied sizes had to plan{}. In the mean that is {} of a call's {} ms.",
+                          traffic.first_meetings, counted(traffic.latency.samples, "call"), compiling,
+                          rounded(traffic.planning_ms), rounded(traffic.latency.mean)),
+              traffic.obstacle.empty()
+                  ? "Give --shape with ranges, as in 1..8x1..512, to do that in the build."
+                  : fmt::format("Outpace plans each size by itself, because of {}. Pad the inputs to a few "
+                                "sizes, and declare those.",
+                                traffic.obstacle));
+  }
+
   void find_in_timing(const Benchmark& benchmark) {
+    if (benchmark.traffic) find_planning(*benchmark.traffic);
     constexpr double kCopiesPercent = 25, kUnstablePercent = 15, kLaunchesPerStart = 10;
     const double copies_ms = benchmark.copy_in.median + benchmark.copy_out.median;
     if (explanation_.percent(copies_ms) > kCopiesPercent) {

@@ -27,6 +27,12 @@ class ControlContext : public ImportContext {
   int64_t operations() { return std::max<int64_t>(imported_nodes(), builder().graph().size()); }
   virtual bool is_known(Value value) = 0;  // whether `read` needs no cut
 
+  // For an import with padding. The tensor in which a call gives its live sizes:
+  virtual Value live_sizes() = 0;
+  // As `read`, but each element becomes a symbol, of which the import learns only the bucket.
+  virtual std::vector<std::pair<int, Bucket>> read_sizes(Value value, const std::vector<Value>& kept,
+                                                         std::string_view what) = 0;
+
   virtual Value random_key() = 0;  // of the call: see onnx/random_key.h
   // A constant, or a variable where the iterations of a loop are to share a program.
   virtual Value per_iteration(Tensor elements) = 0;
@@ -71,6 +77,7 @@ inline std::string describe_input(const SourceNode& node, int index) {
 
 inline void append_values(const Binding& binding, std::vector<Value>& values) {
   if (const auto* value = std::get_if<Value>(&binding)) values.push_back(*value);
+  if (const auto* padded = std::get_if<Padded>(&binding)) values.push_back(padded->value);
   if (const auto* narrow = std::get_if<Narrow>(&binding)) values.push_back(narrow->value);
   if (const auto* sequence = std::get_if<Sequence>(&binding))
     values.insert(values.end(), sequence->begin(), sequence->end());

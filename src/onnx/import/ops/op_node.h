@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "ir/builder.h"
 #include "onnx/format/source.h"
+#include "onnx/import/padding/sizes.h"
 
 namespace outpace::onnx {
 
@@ -24,10 +25,19 @@ struct Narrow {
   ElementType type;
 };
 
+// A tensor whose extents vary from call to call. `value` has their capacities, with the live elements in its
+// leading corner. The padding beyond them may hold anything, NaN too. Only the rules of padding/ take one.
+struct Padded {
+  Value value;
+  Sizes extents;
+  Axes zeroed;                                 // along which the padding is known to be zeros
+  std::optional<std::pair<Size, Size>> range;  // of the live elements, if they count positions
+};
+
 using Sequence = std::vector<Value>;
 
 // What an ONNX name stands for. An optional that holds something is that thing.
-using Binding = std::variant<Absent, Value, Narrow, Sequence>;
+using Binding = std::variant<Absent, Value, Narrow, Sequence, Padded>;
 using Bindings = std::vector<Binding>;
 
 // What an operator may ask of the import in progress.

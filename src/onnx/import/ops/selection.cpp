@@ -27,19 +27,12 @@ Value running_count(Value mask) {
   return scan(Op::add, cast(mask, mask.extent(-1) >> 31 == 0 ? DType::i32 : DType::i64), mask.rank() - 1);
 }
 
-// The row-major positions where `mask` holds. They are packed before their number is read, so that little
-// is left to plan for each number.
+// They are packed before their number is read, so that little is left to plan for each number.
 Value positions_where(const OpNode& node, Value mask, std::vector<Value> kept, std::string_view what) {
-  mask = flattened(mask);
-  const int64_t size = mask.extent(0);
-  if (size == 0) return integer_vector(node.builder(), {});
-  const Value counts = running_count(mask);
-  const Value places = cast(select(mask, counts - 1, scalar_like(counts, -1)), DType::i64);
-  const Value positions = iota(node.builder(), size, 0, 2, counts.dtype());
-  const Value packed = flattened(scatter(positions, places, positions, std::nullopt));
+  if (element_count(mask.shape()) == 0) return integer_vector(node.builder(), {});
+  const auto [packed, count] = packed_positions(mask);
   kept.push_back(packed);
-  const int64_t count = node.context().read(element_at(counts, 0, size - 1), kept, what).get(0).integer;
-  return cast(slice_axis(packed, 0, 0, count), DType::i64);
+  return cast(slice_axis(packed, 0, 0, node.context().read(count, kept, what).get(0).integer), DType::i64);
 }
 
 Value remainder(Value x, int64_t divisor) {
@@ -61,10 +54,7 @@ Value nonzero(const OpNode& node) {
   const Value x = node.input(0);
   const Value positions =
       positions_where(node, cast(x, DType::boolean), {}, "the number of elements that are not zero");
-  if (x.rank() == 0 || positions.extent(0) == 0)
-    return filled(node.builder(), DType::i64, {x.rank(), positions.extent(0)}, 0);
-  const Value strides = along_axis(integer_vector(node.builder(), row_major_strides(x.shape())), 0, 2);
-  return map(Op::rem, {positions / strides, along_axis(integer_vector(node.builder(), x.shape()), 0, 2)});
+  return coordinates_of(positions, x.shape());
 }
 
 Value compress(const OpNode& node) {
@@ -164,6 +154,23 @@ Value non_max_suppression(const OpNode& node) {
 }
 
 }  // namespace
+
+PackedPositions packed_positions(Value mask) {
+  mask = flattened(mask);
+  const int64_t size = mask.extent(0);
+  const Value counts = running_count(mask);
+  const Value places = cast(select(mask, counts - 1, scalar_like(counts, -1)), DType::i64);
+  const Value positions = iota(*mask.builder, size, 0, 2, counts.dtype());
+  return {flattened(scatter(positions, places, positions, std::nullopt)), element_at(counts, 0, size - 1)};
+}
+
+Value coordinates_of(Value positions, const Shape& shape) {
+  Builder& builder = *positions.builder;
+  if (shape.empty() || positions.extent(0) == 0)
+    return filled(builder, DType::i64, {std::ssize(shape), positions.extent(0)}, 0);
+  const Value strides = along_axis(integer_vector(builder, row_major_strides(shape)), 0, 2);
+  return map(Op::rem, {positions / strides, along_axis(integer_vector(builder, shape), 0, 2)});
+}
 
 OpTable selection_ops() {
   return {

@@ -5,6 +5,7 @@
 #include "onnx/import/ops/helpers.h"
 #include "onnx/import/ops/index_checks.h"
 #include "onnx/import/ops/integer_products.h"
+#include "onnx/import/ops/microsoft/grouped_attention.h"
 #include "onnx/import/ops/slicing.h"
 #include "onnx/import/ops/table.h"
 
@@ -227,32 +228,9 @@ Value positioned(const OpNode& node, Value x, int which, Value row, bool is_prom
 }
 
 Bindings group_query_attention(const OpNode& node) {
-  refuse_flags(node, {"sliding_window_cache"});
-  refuse_inputs(node, {12, 13}, "a quantized cache");
-  for (const std::string_view name : {"k_quant_type", "v_quant_type"}) node.choice(name, {"NONE"});
-  node.ignore("kv_cache_bit_width");
-  std::vector<Value> parts = grouped_heads(node);
-  const int64_t queries = parts[0].extent(kTimeAxis), total = node.known_integer(6);
-  const int64_t length = std::max(total, node.has_input(3) ? node.input(3).extent(kTimeAxis) : 0);
-  const Value lengths =
-      cast(checked_range(node, node.input(5), 0, length - 1, "entry of seqlens_k"), DType::i64) + 1;
-  // A prompt starts the cache, even where it is padded.
-  const bool is_prompt = queries == total;
-  const Value used =
-      is_prompt ? scalar_like(lengths, 0) : along_axis(lengths, 0, 4) - static_cast<double>(queries);
-  const Value row = used + iota(node.builder(), queries, kTimeAxis, 4);
-
-  for (int index = 0; index < 2; ++index)
-    parts[index] = positioned(node, parts[index], index, row, is_prompt);
-  for (int index = 1; index < 3; ++index)
-    parts[index] = appended(node.optional_input(2 + index), parts[index], used, length);
-
-  const Value query = parts[0], key = repeat_heads(parts[1], query.extent(1));
-  const Value value = repeat_heads(is_prompt ? up_to_lengths(parts[2], lengths) : parts[2], query.extent(1));
-  const Scoring scoring = grouped_scoring(node, query, row, lengths, length);
-  const Value weights = weights_beside_sinks(node, scoring.logits(query, key));
-  const Value exposed = node.integer("qk_output", 0) == 2 ? weights : scoring.logits(query, key);
-  return {merge_heads(matmul(weights, value)), parts[1], parts[2], slice_axis(exposed, kKeyAxis, 0, total)};
+  const int64_t total = node.known_integer(6);
+  const int64_t cache = std::max(total, node.has_input(3) ? node.input(3).extent(kTimeAxis) : 0);
+  return grouped_attention(node, {total, cache, grouped_heads(node)[0].extent(kTimeAxis) == total});
 }
 
 // T5's bias by the distance from query to key: the nearer buckets hold one distance each, and the others grow
@@ -277,6 +255,40 @@ Value relative_position_bias(const OpNode& node) {
 }
 
 }  // namespace
+
+Bindings grouped_attention(const OpNode& node, const GroupedLengths& sizes) {
+  refuse_flags(node, {"sliding_window_cache"});
+  refuse_inputs(node, {12, 13}, "a quantized cache");
+  for (const std::string_view name : {"k_quant_type", "v_quant_type"}) node.choice(name, {"NONE"});
+  node.ignore("kv_cache_bit_width");
+  std::vector<Value> parts = grouped_heads(node);
+  const auto& [total, length, is_prompt, live_queries, live_cache] = sizes;
+  const int64_t queries = parts[0].extent(kTimeAxis);
+  const Value lengths =
+      cast(checked_range(node, node.input(5), 0, length - 1, "entry of seqlens_k"), DType::i64) + 1;
+  const Value count =
+      live_queries ? cast(*live_queries, DType::i64) : scalar_like(lengths, static_cast<double>(queries));
+  // A prompt starts the cache, even where it is padded.
+  const Value used = is_prompt ? scalar_like(lengths, 0) : along_axis(lengths, 0, 4) - count;
+  const Value row = used + map(Op::min, {iota(node.builder(), queries, kTimeAxis, 4), count - 1});
+
+  for (int index = 0; index < 2; ++index)
+    parts[index] = positioned(node, parts[index], index, row, is_prompt);
+  for (int index = 1; index < 3; ++index) {
+    if (live_queries)
+      parts[index] = zero_unless(along_axis(prefix(*live_queries, queries), kTimeAxis, 4), parts[index]);
+    parts[index] = appended(node.optional_input(2 + index), parts[index], used, length);
+  }
+
+  const Value query = parts[0], key = repeat_heads(parts[1], query.extent(1));
+  const Value value = repeat_heads(is_prompt ? up_to_lengths(parts[2], lengths) : parts[2], query.extent(1));
+  const Scoring scoring = grouped_scoring(node, query, row, lengths, length);
+  Value logits = scoring.logits(query, key);
+  if (live_cache) logits = select(prefix(*live_cache, length), logits, scalar_like(logits, -kInfinity));
+  const Value weights = weights_beside_sinks(node, logits);
+  const Value exposed = node.integer("qk_output", 0) == 2 ? weights : scoring.logits(query, key);
+  return {merge_heads(matmul(weights, value)), parts[1], parts[2], slice_axis(exposed, kKeyAxis, 0, total)};
+}
 
 OpTable microsoft_attention_ops() {
   return {

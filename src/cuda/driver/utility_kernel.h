@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cuda/driver/driver.h"
+
+namespace outpace::cuda {
+
+// Launches the function `name` of cuda/kernels/<name>.cuh, which belongs to no plan, in the current context.
+// Each of its `rows` of blocks loops over up to `count` items. It is compiled on first use.
+void launch_utility_kernel(const std::string& name, int64_t count, int rows, std::vector<void*> arguments,
+                           CUstream stream);
+
+}  // namespace outpace::cuda

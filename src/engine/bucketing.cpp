@@ -1,0 +1,139 @@
+#include "engine/bucketing.h"
+
+namespace outpace {
+namespace {
+
+using onnx::Ladder;
+
+// Attention reads no more of a cache than is live.
+constexpr Ladder kCaches = {256, 1};
+// The CPU skips the padding of the outermost axis that varies, but often computes that of the others.
+constexpr Ladder kCpuOutermost = {32, 1, 512}, kCpuBatches = {4, 1}, kCpuInner = {4, 8};
+// A GPU computes all padding, and hardly notices a few more rows.
+constexpr Ladder kGpuLoneAxis = {64, 4}, kGpuBatches = {1, 4}, kGpuInner = {32, 4}, kGpuCounts = {64, 2};
+
+// A recurrent layer takes a step for each position of its padding too.
+constexpr Ladder kRecurrent = {2, 8};
+
+// `before` is the number of rows on the axes before this one that vary or are the batch.
+Ladder ladder_for(DeviceKind device, const Shape& shape, size_t axis, int64_t before) {
+  const bool is_batch = axis == 0 && shape.size() > 1;
+  if (device == DeviceKind::cpu) return is_batch ? kCpuBatches : (before == 1 ? kCpuOutermost : kCpuInner);
+  if (is_batch) return kGpuBatches;
+  return before == 1 && shape.size() < 4 ? kGpuLoneAxis : kGpuInner;
+}
+
+// The inputs that a node extends into outputs of its graph, each with the axis that grows.
+std::vector<std::pair<size_t, int64_t>> grown_inputs(const onnx::SourceNode& node,
+                                                     const onnx::SourceGraph& graph) {
+  constexpr int64_t kTime = 2;
+  if (node.op_type == "GroupQueryAttention") return {{3, kTime}, {4, kTime}};
+  if (node.op_type == "MultiHeadAttention") return {{6, kTime}, {7, kTime}};
+  if (node.op_type == "Attention" && node.domain.empty()) return {{4, kTime}, {5, kTime}};
+  const auto axis = node.attributes.find("axis");
+  if (node.op_type != "Concat" || node.outputs.empty() || axis == node.attributes.end() ||
+      !std::holds_alternative<int64_t>(axis->second) ||
+      std::ranges::count(graph.outputs, node.outputs[0], &onnx::ValueInfo::name) == 0)
+    return {};
+  return {{0, std::get<int64_t>(axis->second)}};
+}
+
+constexpr int64_t kRoundSize = 32;
+// A run on a larger input takes so long that padding would cost more than planning.
+constexpr int64_t kMostPaddedElements = int64_t{1} << 24;
+
+}  // namespace
+
+Bucketing::Bucketing(const onnx::Source& source, const Signature& signature) : signature_(signature) {
+  survey(source.graph);
+}
+
+void Bucketing::survey(const onnx::SourceGraph& graph) {
+  for (const onnx::SourceNode& node : graph.nodes) {
+    is_recurrent_ = is_recurrent_ || node.op_type == "LSTM" || node.op_type == "GRU" || node.op_type == "RNN";
+    for (const auto& [index, axis] : grown_inputs(node, graph)) {
+      if (index < node.inputs.size() && signature_.has_input(node.inputs[index]))
+        caches_.emplace(node.inputs[index], axis);
+    }
+    for (const auto& [name, attribute] : node.attributes) {
+      if (const auto* branch = std::get_if<onnx::Subgraph>(&attribute)) survey(**branch);
+    }
+  }
+}
+
+int64_t Bucketing::cached_length(const InputShapes& shapes) const {
+  if (caches_.empty()) return 0;
+  const auto& [name, given] = *caches_.begin();
+  const Shape& shape = shapes.at(name);
+  const int64_t axis = given + (given < 0 ? std::ssize(shape) : 0);
+  return axis >= 0 && axis < std::ssize(shape) ? shape[axis] : 0;
+}
+
+bool Bucketing::is_cache(const std::string& input, size_t axis, size_t rank) const {
+  const auto cache = caches_.find(input);
+  return cache != caches_.end() && (cache->second == axis || cache->second + rank == axis);
+}
+
+std::optional<PaddedCall> Bucketing::call_for(const InputShapes& shapes, DeviceKind device,
+                                              bool is_in_range) const {
+  if (shapes.size() != signature_.inputs().size()) return std::nullopt;  // it overrides an initializer
+  const int64_t cached = cached_length(shapes);
+  const bool is_cpu = device == DeviceKind::cpu;
+  PaddedCall call{{.ladder = is_recurrent_ ? kRecurrent : (is_cpu ? kCpuOutermost : kGpuCounts),
+                   .tells_outputs = is_cpu}};
+  std::vector<std::string_view> names;  // of the symbols
+  int64_t elements = 0;
+  bool is_round = !is_in_range;
+  for (const onnx::ValueInfo& input : signature_.inputs()) {
+    Shape& extents = call.padding.extents.emplace_back(shapes.at(input.name));
+    elements = std::max(elements, element_count(extents));
+    int padded_axes = 0;
+    int64_t before = extents.size() > 1 ? extents[0] : 1;
+    for (size_t axis = 0; axis < extents.size(); ++axis) {
+      if (input.dims && (*input.dims)[axis].is_fixed()) continue;
+      const int64_t size = extents[axis];
+      // A mask over the cache and the new positions is at least as long as the cache.
+      const bool spans_cache = axis > 0 && cached > 1 && size >= cached &&
+                               (is_cache(input.name, axis, extents.size()) || size > cached);
+      onnx::Bucket bucket =
+          (spans_cache ? kCaches : (is_recurrent_ ? kRecurrent : ladder_for(device, extents, axis, before)))
+              .bucket_of(size);
+      bucket.is_firm = is_cache(input.name, axis, extents.size());
+      if (axis > 0) before *= size;
+      if (bucket.lowest == bucket.highest) continue;
+      if (++padded_axes > onnx::kMostPaddedAxes) return std::nullopt;
+      is_round = is_round && !spans_cache && size == bucket.highest && size % kRoundSize == 0;
+      // Axes of one name and size are one symbol.
+      const std::string_view name = input.dims ? (*input.dims)[axis].symbol : std::string_view();
+      size_t symbol = 0;
+      while (symbol < names.size() && (name.empty() || names[symbol] != name || call.symbols[symbol] != size))
+        ++symbol;
+      if (symbol == names.size()) {
+        names.push_back(name);
+        call.symbols.push_back(size);
+        call.padding.symbols.push_back(bucket);
+      }
+      extents[axis] = ~static_cast<int64_t>(symbol);
+    }
+  }
+  if (elements > kMostPaddedElements) return std::nullopt;
+  if (!is_round) return call;
+  // Such sizes are what people choose when they use just one, so the inputs get no padding.
+  for (size_t index = 0; index < call.padding.extents.size(); ++index)
+    call.padding.extents[index] = shapes.at(signature_.input_names()[index]);
+  call.padding.symbols.clear();
+  call.symbols.clear();
+  return call;
+}
+
+InputShapes Bucketing::capacities_of(const onnx::Padding& padding) const {
+  InputShapes shapes;
+  for (size_t index = 0; index < padding.extents.size(); ++index) {
+    for (int64_t& extent : shapes[signature_.input_names()[index]] = padding.extents[index]) {
+      if (extent < 0) extent = padding.symbols[~extent].highest;
+    }
+  }
+  return shapes;
+}
+
+}  // namespace outpace

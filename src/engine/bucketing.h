@@ -1,0 +1,33 @@
+#pragma once
+
+#include "engine/signature.h"
+#include "onnx/import/padding/buckets.h"
+
+namespace outpace {
+
+// A call as a capacity plan sees it.
+struct PaddedCall {
+  onnx::Padding padding;
+  Shape symbols;  // their live values
+};
+
+// Sorts the shapes of a model's calls into buckets, by a rule that knows nothing of earlier calls.
+class Bucketing {
+ public:
+  Bucketing(const onnx::Source& source, const Signature& signature);
+
+  // Nothing if the call is better planned exactly.
+  std::optional<PaddedCall> call_for(const InputShapes& shapes, DeviceKind device, bool is_in_range) const;
+  InputShapes capacities_of(const onnx::Padding& padding) const;
+
+ private:
+  void survey(const onnx::SourceGraph& graph);
+  bool is_cache(const std::string& input, size_t axis, size_t rank) const;
+  int64_t cached_length(const InputShapes& shapes) const;
+
+  const Signature& signature_;
+  bool is_recurrent_ = false;
+  std::map<std::string, int64_t> caches_;  // inputs that the model grows, and along which axis
+};
+
+}  // namespace outpace

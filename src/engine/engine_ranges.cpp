@@ -1,0 +1,78 @@
+#include "engine/engine.h"
+
+#include <set>
+
+#include "base/parallel.h"
+#include "base/printable.h"
+#include "engine/shape_ranges.h"
+
+namespace outpace {
+
+// A size that depends on data has no range, so it is taken to be at most a multiple of the inputs' extents.
+std::vector<std::shared_ptr<const Program>> Engine::build_bucket(const onnx::Padding& padding) const {
+  constexpr int64_t kGrowth = 16, kLeastReach = 256, kMostReach = 4096;
+  int64_t reach = kLeastReach;
+  for (const onnx::Bucket& bucket : padding.symbols)
+    reach = std::clamp(bucket.highest * kGrowth, reach, kMostReach);
+  std::vector<std::shared_ptr<const Program>> programs;
+  bool reads_sizes = true;
+  for (int64_t size = 2; reads_sizes && size <= reach; size = padding.ladder.bucket_of(size).highest + 1) {
+    reads_sizes = false;
+    explore_padded(source_, bucketing_.capacities_of(padding), padding, size, checked_with(options_),
+                   [&](const Path& path, onnx::ImportedSegment& imported) {
+                     reads_sizes = reads_sizes ||
+                                   std::ranges::any_of(imported.wiring.readings, &onnx::Reading::is_size);
+                     if (const Segment segment = add_segment(path, std::move(imported), /*is_declared=*/true);
+                         segment.program)
+                       programs.push_back(segment.program);
+                   });
+  }
+  return programs;
+}
+
+std::vector<std::string> Engine::build_ranges(const Progress& progress) const {
+  constexpr size_t kMostBuckets = 1024;
+  std::vector<std::string> notes;
+  std::vector<onnx::Padding> buckets;
+  for (const ShapeRange& range : pads_ ? options_.ranges : std::vector<ShapeRange>())
+    std::ranges::move(buckets_in(range, bucketing_, signature_, device_.kind, kMostBuckets + 1),
+                      std::back_inserter(buckets));
+  if (buckets.size() > kMostBuckets) {
+    buckets.resize(kMostBuckets);
+    notes.push_back(fmt::format("the ranges need more than {} plans, so the others are made on first use.",
+                                kMostBuckets));
+  }
+  if (buckets.empty()) return notes;
+  std::mutex mutex;
+  std::set<std::shared_ptr<const Program>> programs;
+  std::string obstacle;
+  int done = 0;
+  const auto build_one = [&](int64_t index) {
+    onnx::Padding& padding = buckets[index];
+    padding.poisons = options_.poisons_padding;
+    std::vector<std::shared_ptr<const Program>> built;
+    std::string reason;
+    try {
+      built = build_bucket(padding);
+    } catch (const onnx::NotPaddable& found) {
+      reason = found.reason;
+    } catch (const Error& error) {
+      // Not every combination of extents need fit the model.
+      if (error.kind() == ErrorKind::device || error.kind() == ErrorKind::internal) throw;
+    }
+    const std::lock_guard lock(mutex);
+    programs.insert(built.begin(), built.end());
+    if (!reason.empty()) obstacle = reason;
+    if (progress) progress("planning the ranges", ++done, static_cast<int>(buckets.size()));
+  };
+  // The largest goes first and alone, so that the others find the weights prepared.
+  build_one(std::ssize(buckets) - 1);
+  parallel_for(std::ssize(buckets) - 1, build_one);
+  range_programs_.assign(programs.begin(), programs.end());
+  if (!obstacle.empty())
+    notes.push_back(
+        fmt::format("sizes in the range are planned one by one on first use, because of {}", obstacle));
+  return notes;
+}
+
+}  // namespace outpace

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/signature.h"
+
+namespace outpace {
+
+// An output that the next call takes as an input.
+struct Carried {
+  size_t input, output;
+  std::optional<DeviceTensor> tensor;  // once there is one. It has the live shape
+  Shape room;                          // of the array whose leading corner it is
+  bool has_grown = false;              // within that array, whose padding then need not be zeros
+
+  DeviceTensor dense(Queue& queue) const;  // which may be the tensor itself
+};
+
+// What a context carries from call to call, on its device.
+class State {
+ public:
+  State(const onnx::Source& source, const Signature& signature) : source_(source), signature_(signature) {}
+
+  void link(const std::string& output, const std::string& input);
+  // Each `present...` to its `past_key_values...` or `past...`. Fails if there is none.
+  void link_usual_names();
+
+  bool is_empty() const { return carried_.empty(); }
+  const Carried* of_input(size_t position) const;   // or null
+  const Carried* of_output(size_t position) const;  // likewise
+  void reset();
+
+  // Fills in the inputs that a call leaves out, and returns the state with which it starts. A tensor that is
+  // given replaces the carried one. At first that is zeros, with no extent on the axes that grow.
+  std::vector<Carried> supply(std::vector<std::optional<DeviceTensor>>& inputs, Queue& queue) const;
+  const std::vector<Carried>& carried() const { return carried_; }
+  void assign(std::vector<Carried> next) { carried_ = std::move(next); }
+  // Copies it to the queue's memory, and waits. Nothing else may be using it.
+  void move_to(Queue& queue);
+
+ private:
+  Shape first_shape(size_t input, const std::vector<std::optional<DeviceTensor>>& inputs) const;
+
+  const onnx::Source& source_;
+  const Signature& signature_;
+  std::vector<Carried> carried_;
+};
+
+}  // namespace outpace
