@@ -16,11 +16,12 @@ constexpr Ladder kGpuLoneAxis = {64, 4}, kGpuBatches = {1, 4}, kGpuInner = {32, 
 constexpr Ladder kRecurrent = {2, 8};
 
 // `before` is the number of rows on the axes before this one that vary or are the batch.
-Ladder ladder_for(DeviceKind device, const Shape& shape, size_t axis, int64_t before) {
+Ladder ladder_for(DeviceKind device, const Shape& shape, size_t axis, int64_t before, Declared declared) {
   const bool is_batch = axis == 0 && shape.size() > 1;
   if (device == DeviceKind::cpu) return is_batch ? kCpuBatches : (before == 1 ? kCpuOutermost : kCpuInner);
-  if (is_batch) return kGpuBatches;
-  return before == 1 && shape.size() < 4 ? kGpuLoneAxis : kGpuInner;
+  Ladder ladder = is_batch ? kGpuBatches : (before == 1 && shape.size() < 4 ? kGpuLoneAxis : kGpuInner);
+  if (declared == Declared::in_range) ladder.per_octave *= 2;
+  return ladder;
 }
 
 // The inputs that a node extends into outputs of its graph, each with the axis that grows.
@@ -75,7 +76,7 @@ bool Bucketing::is_cache(const std::string& input, size_t axis, size_t rank) con
 }
 
 std::optional<PaddedCall> Bucketing::call_for(const InputShapes& shapes, DeviceKind device,
-                                              bool is_in_range) const {
+                                              Declared declared) const {
   if (shapes.size() != signature_.inputs().size()) return std::nullopt;  // it overrides an initializer
   const int64_t cached = cached_length(shapes);
   const bool is_cpu = device == DeviceKind::cpu;
@@ -83,7 +84,7 @@ std::optional<PaddedCall> Bucketing::call_for(const InputShapes& shapes, DeviceK
                    .tells_outputs = is_cpu}};
   std::vector<std::string_view> names;  // of the symbols
   int64_t elements = 0;
-  bool is_round = !is_in_range;
+  bool is_round = declared == Declared::not_at_all;
   for (const onnx::ValueInfo& input : signature_.inputs()) {
     Shape& extents = call.padding.extents.emplace_back(shapes.at(input.name));
     elements = std::max(elements, element_count(extents));
@@ -96,7 +97,8 @@ std::optional<PaddedCall> Bucketing::call_for(const InputShapes& shapes, DeviceK
       const bool spans_cache = axis > 0 && cached > 1 && size >= cached &&
                                (is_cache(input.name, axis, extents.size()) || size > cached);
       onnx::Bucket bucket =
-          (spans_cache ? kCaches : (is_recurrent_ ? kRecurrent : ladder_for(device, extents, axis, before)))
+          (spans_cache ? kCaches
+                       : (is_recurrent_ ? kRecurrent : ladder_for(device, extents, axis, before, declared)))
               .bucket_of(size);
       bucket.is_firm = is_cache(input.name, axis, extents.size());
       if (axis > 0) before *= size;

@@ -11,13 +11,16 @@ struct PaddedCall {
   Shape symbols;  // their live values
 };
 
+// How a call's sizes were announced. A range whose plans are few enough gets finer buckets.
+enum class Declared : uint8_t { not_at_all, in_wide_range, in_range };
+
 // Sorts the shapes of a model's calls into buckets, by a rule that knows nothing of earlier calls.
 class Bucketing {
  public:
   Bucketing(const onnx::Source& source, const Signature& signature);
 
   // Nothing if the call is better planned exactly.
-  std::optional<PaddedCall> call_for(const InputShapes& shapes, DeviceKind device, bool is_in_range) const;
+  std::optional<PaddedCall> call_for(const InputShapes& shapes, DeviceKind device, Declared declared) const;
   InputShapes capacities_of(const onnx::Padding& padding) const;
 
  private:

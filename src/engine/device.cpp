@@ -6,7 +6,7 @@
 
 namespace outpace {
 
-OpenDevice open_device(DeviceChoice choice, int threads, std::vector<std::string>& notes) {
+OpenDevice open_device(const DeviceChoice& choice, int threads, std::vector<std::string>& notes) {
   if (choice.kind == DeviceKind::cuda)
     return {DeviceKind::cuda, cuda::make_backend(choice.ordinal, choice.target)};
   const int candidates = choice.kind == DeviceKind::automatic ? cuda::device_count() : 0;

@@ -15,7 +15,7 @@ struct OpenDevice {
 
 // An automatic choice takes the first usable GPU, or else the CPU. It adds to `notes` why a GPU that is
 // present was passed over.
-OpenDevice open_device(DeviceChoice choice, int threads, std::vector<std::string>& notes);
+OpenDevice open_device(const DeviceChoice& choice, int threads, std::vector<std::string>& notes);
 
 // Null in a build without the CPU back end.
 std::unique_ptr<Backend> cpu_backend_if_built(int threads);

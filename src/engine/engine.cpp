@@ -67,6 +67,7 @@ Engine::Engine(ModelFile model, EngineOptions options)
   pads_ = switches_without(options_.disabled).padding;
   std::vector<Outline> imported = import_declared_shapes();
   device_ = choose_device(options_, model.saved, notes_);
+  classify_ranges();
   options_.precision = choose_precision(options_, model.saved, backend());
   build_declared(std::move(imported), model.saved);
   options_.progress = nullptr;
@@ -167,9 +168,7 @@ void Engine::trace(const InputShapes& shapes, const onnx::Tracer& tracer) const 
 
 std::optional<PaddedCall> Engine::padded_call(const InputShapes& shapes, Draws draws) const {
   if (!pads_ || declared_.contains(shapes)) return std::nullopt;
-  std::optional<PaddedCall> call = bucketing_.call_for(
-      shapes, device_.kind,
-      std::ranges::any_of(options_.ranges, [&](const ShapeRange& range) { return range.holds(shapes); }));
+  std::optional<PaddedCall> call = bucketing_.call_for(shapes, device_.kind, how_declared(shapes));
   if (!call) return std::nullopt;
   call->padding.may_draw = draws == Draws::anew;
   call->padding.poisons = options_.poisons_padding;

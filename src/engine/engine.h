@@ -74,6 +74,8 @@ class Engine {
   void build_declared(std::vector<Outline> imported, const std::optional<SavedBuild>& saved);
   std::shared_ptr<const Program> build(onnx::ImportedSegment segment, BuildOptions options) const;
   std::vector<std::shared_ptr<const Program>> build_bucket(const onnx::Padding& padding) const;
+  void classify_ranges();
+  Declared how_declared(const InputShapes& shapes) const;
   void add_note(const std::string& note);
 
   onnx::Source source_;
@@ -83,6 +85,7 @@ class Engine {
   mutable ConstantCache constants_;
   OpenDevice device_;
   bool pads_ = false;
+  std::vector<Declared> range_kinds_;  // for each of the options' ranges
   mutable std::atomic<bool> has_clear_way_ = false;
   std::vector<std::string> notes_;
   mutable BuildCounters counters_;

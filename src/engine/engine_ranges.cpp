@@ -8,6 +8,23 @@
 
 namespace outpace {
 
+void Engine::classify_ranges() {
+  constexpr size_t kMostFineBuckets = 512;
+  for (const ShapeRange& range : options_.ranges) {
+    const size_t count =
+        buckets_in(range, bucketing_, signature_, device_.kind, Declared::in_range, kMostFineBuckets + 1)
+            .size();
+    range_kinds_.push_back(count > kMostFineBuckets ? Declared::in_wide_range : Declared::in_range);
+  }
+}
+
+Declared Engine::how_declared(const InputShapes& shapes) const {
+  for (size_t index = 0; index < range_kinds_.size(); ++index) {
+    if (options_.ranges[index].holds(shapes)) return range_kinds_[index];
+  }
+  return Declared::not_at_all;
+}
+
 // A size that depends on data has no range, so it is taken to be at most a multiple of the inputs' extents.
 std::vector<std::shared_ptr<const Program>> Engine::build_bucket(const onnx::Padding& padding) const {
   constexpr int64_t kGrowth = 16, kLeastReach = 256, kMostReach = 4096;
@@ -34,9 +51,11 @@ std::vector<std::string> Engine::build_ranges(const Progress& progress) const {
   constexpr size_t kMostBuckets = 1024;
   std::vector<std::string> notes;
   std::vector<onnx::Padding> buckets;
-  for (const ShapeRange& range : pads_ ? options_.ranges : std::vector<ShapeRange>())
-    std::ranges::move(buckets_in(range, bucketing_, signature_, device_.kind, kMostBuckets + 1),
+  for (size_t index = 0; pads_ && index < range_kinds_.size(); ++index) {
+    std::ranges::move(buckets_in(options_.ranges[index], bucketing_, signature_, device_.kind,
+                                 range_kinds_[index], kMostBuckets + 1),
                       std::back_inserter(buckets));
+  }
   if (buckets.size() > kMostBuckets) {
     buckets.resize(kMostBuckets);
     notes.push_back(fmt::format("the ranges need more than {} plans, so the others are made on first use.",

@@ -55,9 +55,10 @@ ShapeRange completed(const ShapeRange& range, const onnx::Source& source, const 
 }
 
 std::vector<onnx::Padding> buckets_in(const ShapeRange& range, const Bucketing& bucketing,
-                                      const Signature& signature, DeviceKind device, size_t most) {
+                                      const Signature& signature, DeviceKind device, Declared declared,
+                                      size_t most) {
   const auto call_for = [&](const InputShapes& shapes) {
-    return bucketing.call_for(shapes, device, /*is_in_range=*/true);
+    return bucketing.call_for(shapes, device, declared);
   };
   const std::vector<Variable> variables = variables_of(range, signature);
   // A size is worth trying if it changes a bucket, with the other axes at either end.

@@ -171,10 +171,11 @@ Tensor conv(const Tensor& x, const Tensor& weights, const Conv& conv, const Shap
 Tensor attention(const std::vector<Tensor>& inputs, const Attention& attention) {
   const DType working = working_type(inputs[0].dtype());
   const auto [bias, mask, length] = attention.extras_among(inputs);
+  const int64_t keys = length ? std::max<int64_t>(length->get(0).integer, 1) : INT64_MAX;
   const auto live = [&](const Tensor& operand, int key_axis) {
     Shape shape = operand.shape();
-    if (!length) return operand;
-    shape[key_axis] = std::clamp<int64_t>(length->get(0).integer, 1, shape[key_axis]);
+    if (keys >= shape[key_axis]) return operand;
+    shape[key_axis] = keys;
     return operand.gathered(shape, row_major_strides(operand.shape()), 0);
   };
   Tensor scores =

@@ -34,6 +34,36 @@ TEST_P(Api, WritesIntoTheCallersOutputs) {
   EXPECT_EQ(memory, (Floats{3, 5, 7, 3, 5, 7, -1}));
 }
 
+TEST_P(Api, NoSizeInARangeIsPlanned) {
+  options.shape_range("", {1, 3}, {40, 3});
+  const api::Engine engine = affine();
+  api::Context context(engine);
+  const int64_t plans = engine.counter(OUTPACE_PLANS_BUILT);
+  for (const int64_t rows : {1, 7, 32, 39}) {
+    const Floats x(3 * rows, 1);
+    EXPECT_EQ(context.infer_outputs({rows_of(x)})[0].shape, (std::vector<int64_t>{rows, 3}));
+    EXPECT_EQ(floats_of(context.run({rows_of(x)})[0]).back(), 4);
+  }
+  EXPECT_EQ(engine.counter(OUTPACE_PLANS_BUILT), plans);
+}
+
+TEST_P(Api, CarriesAnOutputIntoAnInput) {
+  const api::Engine engine = affine();
+  api::Context context(engine);
+  const api::TensorView left_to_state = {nullptr, OUTPACE_UNDEFINED};
+  EXPECT_TRUE(fails([&] { context.run({left_to_state}); }, OUTPACE_BAD_INPUT, "input 'x'"));
+  context.carry(engine.outputs()[0].name, "x");
+  EXPECT_EQ(context.carried_to(0), 0);
+  EXPECT_TRUE(fails([&] { context.read_state("x"); }, OUTPACE_BAD_INPUT, "holds nothing"));
+  const Floats x = {1, 1, 1};
+  EXPECT_EQ(context.run({rows_of(x)})[0].data, nullptr);
+  context.enqueue({left_to_state}, {}, nullptr);
+  EXPECT_EQ(floats_of(context.read_state("x")), (Floats{3, 7, 13}));
+  context.reset_state();
+  context.run({left_to_state});
+  EXPECT_EQ(floats_of(context.read_state("x")), (Floats{1, 1, 1}));
+}
+
 TEST_P(Api, AnOverridableInputFollowsTheOthersAndKeepsItsDefaultIfUndefined) {
   outpace::onnx::Source source = examples::affine_model();
   for (const outpace::onnx::StoredTensor& stored : source.graph.initializers)

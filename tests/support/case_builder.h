@@ -18,7 +18,7 @@ class CaseBuilder {
     return builder_.input("x" + std::to_string(inputs_.size()), tensor.dtype(), tensor.shape());
   }
   Value input(const Shape& shape, DType dtype = DType::f32) { return input(filled(shape, dtype)); }
-  Value constant(Tensor tensor) { return builder_.constant(std::move(tensor)); }
+  Value constant(const Tensor& tensor) { return builder_.constant(tensor); }
   Value constant(const Shape& shape, DType dtype = DType::f32) { return constant(filled(shape, dtype)); }
   Value scalar(double value, DType dtype = DType::f32) { return builder_.scalar(dtype, value); }
 

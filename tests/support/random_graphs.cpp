@@ -294,7 +294,8 @@ Graph random_attention(int seed, int scale) {
     attributes.fill = std::array{-1e4, -3.0, double{-INFINITY}}[make.below(3)];
   }
   std::optional<Value> length;
-  if (seed % 5 < 2) length = query.builder->scalar(DType::i32, static_cast<double>(keys - keys / 3));
+  const int64_t live = keys - keys / 3;
+  if (seed % 5 < 2) length = query.builder->scalar(DType::i32, static_cast<double>(live));
   return make.finish_with_epilogue(attention(query, key, value, bias, attributes, mask, length), 3);
 }
 

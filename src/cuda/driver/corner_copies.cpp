@@ -3,9 +3,15 @@
 #include <algorithm>
 #include "base/corner.h"
 #include "cuda/driver/command.h"
+#include "cuda/driver/compiler.h"
 #include "cuda/driver/utility_kernel.h"
 
 namespace outpace::cuda {
+namespace {
+
+constexpr const char* kKernel = "corner_copy";
+
+}  // namespace
 
 void CornerCopies::insert(void* whole, const Shape& shape, const DeviceTensor& live, bool clears_rest) {
   add(whole, shape, live, /*walks_whole=*/clears_rest, /*writes_walked=*/clears_rest);
@@ -42,9 +48,13 @@ void CornerCopies::enqueue(CUstream stream) {
     std::array<Copy, kCopiesInALaunch> part = {};
     const size_t count = std::min(kCopiesInALaunch, copies_.size() - first);
     std::copy_n(&copies_[first], count, part.begin());
-    launch_utility_kernel("corner_copy", std::ranges::max(part, {}, &Copy::count).count,
-                          static_cast<int>(count), {part.data()}, stream);
+    launch_utility_kernel(kKernel, std::ranges::max(part, {}, &Copy::count).count, static_cast<int>(count),
+                          {part.data()}, stream);
   }
+}
+
+void CornerCopies::prepare() {
+  if (compiler_component().found) utility_kernel(kKernel);
 }
 
 }  // namespace outpace::cuda

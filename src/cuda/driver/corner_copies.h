@@ -15,7 +15,9 @@ class CornerCopies {
   void insert(void* whole, const Shape& shape, const DeviceTensor& live, bool clears_rest);
   void extract(const DeviceTensor& live, void* whole, const Shape& shape);
 
-  void enqueue(CUstream stream);  // in the current context
+  // These two are for the current context.
+  void enqueue(CUstream stream);
+  static void prepare();  // compiles the kernel now, if there is a compiler
 
  private:
   // As in cuda/kernels/corner_copy.cuh.

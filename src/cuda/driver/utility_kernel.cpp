@@ -7,9 +7,7 @@
 #include "cuda/driver/interop.h"
 
 namespace outpace::cuda {
-namespace {
 
-// Kept for as long as the context is: the rest of the process.
 CUfunction utility_kernel(const std::string& name) {
   static std::mutex mutex;
   static std::map<std::pair<int, std::string>, CUfunction> kernels;
@@ -23,8 +21,6 @@ CUfunction utility_kernel(const std::string& name) {
   check(driver().cuModuleGetFunction(&kernel, module, name.c_str()), "load a kernel");
   return kernel;
 }
-
-}  // namespace
 
 void launch_utility_kernel(const std::string& name, int64_t count, int rows, std::vector<void*> arguments,
                            CUstream stream) {

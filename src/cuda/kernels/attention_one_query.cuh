@@ -21,6 +21,15 @@ class OneQueryAttention {
     value += batch * sizes.value_batch + head * sizes.value_head + column;
     bias += batch * sizes.bias_batch + head * sizes.bias_head;
     mask += batch * sizes.mask_batch + head * sizes.mask_head;
+    // The cache has left L2 since the last token. Fetching it changes no result, even by a stale length.
+    const int likely_keys =
+        C::kHasLength ? least(sizes.keys, *static_cast<const volatile i32*>(length)) : sizes.keys;
+    UNROLL for (int i = 0; i < kKeysAtOnce; ++i) {
+      const i64 row = (i * C::kSplits + split) * kTeams + threadIdx.x / C::kTeam;
+      if (row >= likely_keys || member % 2 != 0) continue;
+      if (column < C::kDepth) fetch(key + row * sizes.key_row);
+      if (column < C::kWidth) fetch(value + row * sizes.value_row);
+    }
     await_previous_kernel();
 
     const int keys = C::kHasLength ? least(sizes.keys, *length < 1 ? 1 : *length) : sizes.keys;
@@ -79,6 +88,7 @@ class OneQueryAttention {
   static constexpr int kTeams = C::kThreads / C::kTeam, kStride = kTeams * C::kSplits;
   using Vector = Pack<T, kVector>;
 
+  DEVICE static void fetch(const T* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
   DEVICE static f32 infinity() { return __uint_as_float(0x7F800000); }
   DEVICE static f32 weight_of(f32 score, f32 largest) {
     return __expf(score - (largest == -infinity() ? 0.0F : largest));

@@ -19,13 +19,9 @@ std::vector<Tensor> with_planned_shapes(std::vector<Tensor> tensors, const std::
   return tensors;
 }
 
-// The driver copies a whole tensor as well as our kernel does, and needs nothing compiled. But many small
-// ones are better moved in one launch.
-bool is_copied_alone(const DeviceTensor& tensor, const Shape& planned, size_t tensors) {
-  constexpr size_t kFewTensors = 8;
-  constexpr int64_t kManyBytes = 16 << 20;
-  return element_count(tensor.shape) == element_count(planned) &&
-         (tensors <= kFewTensors || tensor.byte_size() > kManyBytes);
+// The driver copies a whole tensor as well as our kernel does, and needs nothing compiled.
+bool is_whole(const DeviceTensor& tensor, const Shape& planned) {
+  return element_count(tensor.shape) == element_count(planned);
 }
 
 }  // namespace
@@ -58,6 +54,7 @@ void CudaContext::prepare() {
   const ContextScope scope(image_->context);
   workspace_->keep_at_least(memory_bytes());
   workspace_->pinned(port_bytes());
+  CornerCopies::prepare();
 }
 
 CUdeviceptr CudaContext::address_of_output(int port, const Lane& lane) const {
@@ -184,7 +181,7 @@ void CudaContext::copy_in(std::span<const DeviceTensor> inputs, const Stream& st
     void* const home =
         as_pointer(grown < 0 ? main_.inputs + inputs_.offset_of(port) : address_of_output(grown, main_));
     if (home == input.data.get()) continue;
-    if (is_copied_alone(input, shape, inputs.size())) {
+    if (is_whole(input, shape)) {
       copy_in_stream(home, input.data.get(), input.byte_size(), stream.get());
     } else {
       copies.insert(home, shape, input, /*clears_rest=*/grown < 0);
@@ -200,7 +197,7 @@ void CudaContext::copy_out(std::span<const DeviceTensor> outputs, const Stream& 
     const Shape& shape = image_->plan.outputs[port].shape;
     void* const home = as_pointer(address_of_output(port, main_));
     if (home == output.data.get()) continue;
-    if (is_copied_alone(output, shape, outputs.size())) {
+    if (is_whole(output, shape)) {
       copy_in_stream(output.data.get(), home, output.byte_size(), stream.get());
     } else {
       copies.extract(output, home, shape);
