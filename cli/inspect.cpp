@@ -21,12 +21,13 @@ Graph with_printable_ports(Graph graph) {
   return graph;
 }
 
-PlanTarget choose_target(const std::string& target_name, const ModelFile& model, EngineOptions options) {
+std::pair<DeviceKind, PlanTarget> choose_target(const std::string& target_name, const ModelFile& model,
+                                                EngineOptions options) {
   const std::string name = lowercase(target_name);
   if (const auto gpu = cuda::find_target(name)) {
     const auto saved = model.saved ? find_precision(model.saved->precision) : std::nullopt;
     const Precision precision = options.precision.value_or(saved.value_or(cuda::default_precision_of(*gpu)));
-    return {cuda::plan_options_for(*gpu, precision), true};
+    return {DeviceKind::cuda, {cuda::plan_options_for(*gpu, precision), true}};
   }
   if (name == "cpu") {
     options.device = {DeviceKind::cpu};
@@ -38,7 +39,7 @@ PlanTarget choose_target(const std::string& target_name, const ModelFile& model,
   std::vector<std::string> notes;
   const OpenDevice device = choose_device(options, model.saved, notes);
   print_notes(notes);
-  return target_of(*device.backend, choose_precision(options, model.saved, *device.backend));
+  return {device.kind, target_of(*device.backend, choose_precision(options, model.saved, *device.backend))};
 }
 
 }  // namespace
@@ -68,11 +69,11 @@ ExitStatus inspect_command(const Parser& parse) {
   }
   if (model.saved) require_custom_operators(model.source, model.saved->custom_operators);
   SegmentStore store(INT64_MAX);
-  const Outline outline =
-      outline_of(model.source, onnx::resolve_shapes(model.source, shapes), store, checked_with(options));
   check_pins(model.source, options.float32.pinned);
-  PlanTarget target = choose_target(target_name, model, options);
+  auto [kind, target] = choose_target(target_name, model, options);
   target.float32 = options.float32;
+  const Outline outline = outline_of(model.source, onnx::resolve_shapes(model.source, shapes), store,
+                                     import_mode_for(options, kind));
   for (size_t index = 0; index < outline.segments.size(); ++index) {
     if (!outline.syncs.empty()) print(fmt::format("Segment {}\n", index + 1));
     const onnx::ImportedSegment& segment = outline.segments[index].second;

@@ -187,6 +187,7 @@ Kernel routine_kernel(const Lowering& lowering, const Step& step) {
 }  // namespace
 
 void lower_routine(Lowering& lowering, const Step& step) {
+  if (step.kind == StepKind::recurrence) return lower_recurrence(lowering, step);
   lowering.add_kernel(routine_kernel(lowering, step), step.operands);
 }
 

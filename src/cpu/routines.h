@@ -4,7 +4,7 @@
 
 namespace outpace::cpu {
 
-// Adds the kernel of a scan, sort, scatter, suppression or custom call.
+// Adds the kernel of a scan, sort, scatter, suppression, recurrence or custom call.
 void lower_routine(Lowering& lowering, const Step& step);
 
 Kernel sort_kernel(const Step& step, DType dtype, int available_threads);
@@ -26,5 +26,7 @@ Kernel with_routine_type(DType dtype, const Make& make) {
     default: return make(uint64_t{});
   }
 }
+
+void lower_recurrence(Lowering& lowering, const Step& step);
 
 }  // namespace outpace::cpu

@@ -1,4 +1,6 @@
 #include "engine/bucketing.h"
+#include <ranges>
+#include <set>
 
 namespace outpace {
 namespace {
@@ -12,7 +14,7 @@ constexpr Ladder kCpuOutermost = {32, 1, 512}, kCpuBatches = {4, 1}, kCpuInner =
 // A GPU computes all padding, and hardly notices a few more rows.
 constexpr Ladder kGpuLoneAxis = {64, 4}, kGpuBatches = {1, 4}, kGpuInner = {32, 4}, kGpuCounts = {64, 2};
 
-// A recurrent layer takes a step for each position of its padding too.
+// On a GPU, a recurrent layer takes a step for each position of its padding too.
 constexpr Ladder kRecurrent = {2, 8};
 
 // `before` is the number of rows on the axes before this one that vary or are the batch.
@@ -26,17 +28,30 @@ Ladder ladder_for(DeviceKind device, const Shape& shape, size_t axis, int64_t be
 
 // The inputs that a node extends into outputs of its graph, each with the axis that grows.
 std::vector<std::pair<size_t, int64_t>> grown_inputs(const onnx::SourceNode& node,
-                                                     const onnx::SourceGraph& graph) {
+                                                     const std::set<std::string>& shown) {
   constexpr int64_t kTime = 2;
   if (node.op_type == "GroupQueryAttention") return {{3, kTime}, {4, kTime}};
   if (node.op_type == "MultiHeadAttention") return {{6, kTime}, {7, kTime}};
   if (node.op_type == "Attention" && node.domain.empty()) return {{4, kTime}, {5, kTime}};
   const auto axis = node.attributes.find("axis");
   if (node.op_type != "Concat" || node.outputs.empty() || axis == node.attributes.end() ||
-      !std::holds_alternative<int64_t>(axis->second) ||
-      std::ranges::count(graph.outputs, node.outputs[0], &onnx::ValueInfo::name) == 0)
+      !std::holds_alternative<int64_t>(axis->second) || !shown.contains(node.outputs[0]))
     return {};
   return {{0, std::get<int64_t>(axis->second)}};
+}
+
+// A graph's outputs, and the tensors that are stacked into them.
+std::set<std::string> shown_tensors(const onnx::SourceGraph& graph) {
+  std::set<std::string> shown;
+  for (const onnx::ValueInfo& output : graph.outputs) shown.insert(output.name);
+  std::set<std::string> stacked;
+  for (const onnx::SourceNode& node : std::views::reverse(graph.nodes)) {
+    if (node.outputs.empty() || node.inputs.empty()) continue;
+    if (node.op_type == "Concat" && shown.contains(node.outputs[0]))
+      stacked.insert(node.inputs.begin(), node.inputs.end());
+    if (node.op_type == "Unsqueeze" && stacked.contains(node.outputs[0])) shown.insert(node.inputs[0]);
+  }
+  return shown;
 }
 
 constexpr int64_t kRoundSize = 32;
@@ -50,11 +65,27 @@ Bucketing::Bucketing(const onnx::Source& source, const Signature& signature) : s
 }
 
 void Bucketing::survey(const onnx::SourceGraph& graph) {
+  const std::set<std::string> shown = shown_tensors(graph);
+  std::map<std::string, const onnx::ValueInfo*> wholes;  // of the tensors that are a part of an input
+  for (const onnx::ValueInfo& input : signature_.inputs()) wholes.emplace(input.name, &input);
   for (const onnx::SourceNode& node : graph.nodes) {
+    const auto whole = node.inputs.empty() ? wholes.end() : wholes.find(node.inputs[0]);
+    if (whole != wholes.end() &&
+        (node.op_type == "Gather" || node.op_type == "Split" || node.op_type == "Squeeze")) {
+      for (const std::string& part : node.outputs) wholes.emplace(part, whole->second);
+    }
     is_recurrent_ = is_recurrent_ || node.op_type == "LSTM" || node.op_type == "GRU" || node.op_type == "RNN";
-    for (const auto& [index, axis] : grown_inputs(node, graph)) {
-      if (index < node.inputs.size() && signature_.has_input(node.inputs[index]))
-        caches_.emplace(node.inputs[index], axis);
+    for (const auto& [index, axis] : grown_inputs(node, shown)) {
+      const auto grown = index < node.inputs.size() ? wholes.find(node.inputs[index]) : wholes.end();
+      if (grown == wholes.end()) continue;
+      // Keys and values that are stacked in one input have their positions on its last axis but one.
+      constexpr int64_t kStackedTime = -2;
+      const onnx::ValueInfo& input = *grown->second;
+      if (input.name == grown->first) {
+        caches_.emplace(input.name, axis);
+      } else if (input.dims && input.dims->size() > 4 && !input.dims->end()[kStackedTime].is_fixed()) {
+        caches_.emplace(input.name, kStackedTime);
+      }
     }
     for (const auto& [name, attribute] : node.attributes) {
       if (const auto* branch = std::get_if<onnx::Subgraph>(&attribute)) survey(**branch);
@@ -80,7 +111,7 @@ std::optional<PaddedCall> Bucketing::call_for(const InputShapes& shapes, DeviceK
   if (shapes.size() != signature_.inputs().size()) return std::nullopt;  // it overrides an initializer
   const int64_t cached = cached_length(shapes);
   const bool is_cpu = device == DeviceKind::cpu;
-  PaddedCall call{{.ladder = is_recurrent_ ? kRecurrent : (is_cpu ? kCpuOutermost : kGpuCounts),
+  PaddedCall call{{.ladder = is_cpu ? kCpuOutermost : (is_recurrent_ ? kRecurrent : kGpuCounts),
                    .tells_outputs = is_cpu}};
   std::vector<std::string_view> names;  // of the symbols
   int64_t elements = 0;
@@ -98,7 +129,8 @@ std::optional<PaddedCall> Bucketing::call_for(const InputShapes& shapes, DeviceK
                                (is_cache(input.name, axis, extents.size()) || size > cached);
       onnx::Bucket bucket =
           (spans_cache ? kCaches
-                       : (is_recurrent_ ? kRecurrent : ladder_for(device, extents, axis, before, declared)))
+                       : (is_recurrent_ && !is_cpu ? kRecurrent
+                                                   : ladder_for(device, extents, axis, before, declared)))
               .bucket_of(size);
       bucket.is_firm = is_cache(input.name, axis, extents.size());
       if (axis > 0) before *= size;

@@ -86,7 +86,7 @@ std::vector<Outline> Engine::import_declared_shapes() {
   for (const InputShapes& partial : given) {
     InputShapes shapes = onnx::resolve_shapes(source_, signature_.checked(partial));
     if (holds(options_.shapes, shapes)) continue;
-    imported.push_back(outline_of(source_, shapes, segments_, checked_with(options_)));
+    imported.push_back(outline_of(source_, shapes, segments_, import_mode()));
     if (!imported.back().syncs.empty()) onnx::require_known_operators(source_);
     options_.shapes.push_back(std::move(shapes));
   }
@@ -163,7 +163,7 @@ InputShapes Engine::default_shapes() const {
 }
 
 void Engine::trace(const InputShapes& shapes, const onnx::Tracer& tracer) const {
-  onnx::trace_model(source_, shapes, tracer, checked_with(options_));
+  onnx::trace_model(source_, shapes, tracer, import_mode());
 }
 
 std::optional<PaddedCall> Engine::padded_call(const InputShapes& shapes, Draws draws) const {
@@ -185,7 +185,8 @@ void Engine::trace_padded(const onnx::Padding& padding, const Path& path, const 
     // An obstacle beyond a host sync would make every call do its first part twice. Looking ahead changes no
     // result, so it ends once it has found a clear way.
     if (std::exchange(is_new, false) && !segment.wiring.is_last && !has_clear_way_) {
-      explore_padded(source_, capacities, padding, /*size=*/2, onnx::Checked::constants,
+      explore_padded(source_, capacities, padding, /*size=*/2,
+                     onnx::ImportMode{.keeps_recurrences = import_mode().keeps_recurrences},
                      [](const Path&, const onnx::ImportedSegment&) {});
       has_clear_way_ = true;
     }
@@ -197,7 +198,7 @@ void Engine::trace_padded(const onnx::Padding& padding, const Path& path, const 
     }
   };
   try {
-    onnx::trace_model(source_, capacities, relay, checked_with(options_), &padding);
+    onnx::trace_model(source_, capacities, relay, import_mode(), &padding);
   } catch (const onnx::NotPaddable& obstacle) {
     segments_.add_obstacle(path, obstacle.reason);
   } catch (const Error& error) {

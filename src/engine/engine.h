@@ -35,6 +35,7 @@ class Engine {
   const Signature& signature() const { return signature_; }
   const Backend& backend() const { return *device_.backend; }
   DeviceKind device_kind() const { return device_.kind; }
+  onnx::ImportMode import_mode() const { return import_mode_for(options_, device_.kind); }
   Precision precision() const { return *options_.precision; }
   const EngineOptions& options() const { return options_; }  // with what was unset filled in
   const std::vector<std::string>& notes() const { return notes_; }

@@ -35,7 +35,7 @@ std::vector<std::shared_ptr<const Program>> Engine::build_bucket(const onnx::Pad
   bool reads_sizes = true;
   for (int64_t size = 2; reads_sizes && size <= reach; size = padding.ladder.bucket_of(size).highest + 1) {
     reads_sizes = false;
-    explore_padded(source_, bucketing_.capacities_of(padding), padding, size, checked_with(options_),
+    explore_padded(source_, bucketing_.capacities_of(padding), padding, size, import_mode(),
                    [&](const Path& path, onnx::ImportedSegment& imported) {
                      reads_sizes = reads_sizes ||
                                    std::ranges::any_of(imported.wiring.readings, &onnx::Reading::is_size);

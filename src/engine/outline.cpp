@@ -47,7 +47,7 @@ class Guesser {
 
 // Traces the model with true conditions and, if any was asked for, with false ones.
 void explore(const onnx::Source& source, const InputShapes& shapes, std::optional<double> size,
-             onnx::Checked checked, const SegmentVisitor& visit, const onnx::Padding* padding = nullptr) {
+             onnx::ImportMode mode, const SegmentVisitor& visit, const onnx::Padding* padding = nullptr) {
   for (const bool truth : {true, false}) {
     Guesser guesser(truth, size);
     Path path = padding != nullptr ? first_path(*padding) : first_path(shapes);
@@ -61,7 +61,7 @@ void explore(const onnx::Source& source, const InputShapes& shapes, std::optiona
             visit(here, segment);
             return answers;
           },
-          checked, padding);
+          mode, padding);
     } catch (const Error&) {
       if (!guesser.has_guessed()) throw;  // or else no real run need take this path
     }
@@ -82,15 +82,16 @@ void list_syncs(const onnx::Wiring& wiring, int next_step, std::vector<HostSync>
   for (const onnx::Reading& reading : wiring.readings) add(reading.origin, reading.what + " depends on data");
 }
 
-onnx::Checked checked_with(const EngineOptions& options) {
-  return switches_without(options.disabled).index_checks ? onnx::Checked::all : onnx::Checked::constants;
+onnx::ImportMode import_mode_for(const EngineOptions& options, DeviceKind device) {
+  const Switches switches = switches_without(options.disabled);
+  return {switches.index_checks, switches.recurrences && device == DeviceKind::cpu};
 }
 
 Outline outline_of(const onnx::Source& source, const InputShapes& shapes, SegmentStore& store,
-                   onnx::Checked checked) {
+                   onnx::ImportMode mode) {
   Outline outline;
   std::set<Fingerprint> keys;
-  explore(source, shapes, std::nullopt, checked, [&](const Path& path, onnx::ImportedSegment& segment) {
+  explore(source, shapes, std::nullopt, mode, [&](const Path& path, onnx::ImportedSegment& segment) {
     list_syncs(segment.wiring, 0, outline.syncs);
     if (outline.segments.size() == kMostSegments) return;
     const ProgramKey key = store.add_path(path, segment);
@@ -100,16 +101,15 @@ Outline outline_of(const onnx::Source& source, const InputShapes& shapes, Segmen
 }
 
 void explore_padded(const onnx::Source& source, const InputShapes& capacities, const onnx::Padding& padding,
-                    int64_t size, onnx::Checked checked, const SegmentVisitor& visit) {
-  explore(source, capacities, static_cast<double>(size), checked, visit, &padding);
+                    int64_t size, onnx::ImportMode mode, const SegmentVisitor& visit) {
+  explore(source, capacities, static_cast<double>(size), mode, visit, &padding);
 }
 
 std::vector<HostSync> likely_syncs(const onnx::Source& source, const InputShapes& shapes) {
   std::vector<HostSync> syncs;
-  explore(source, shapes, 1, onnx::Checked::constants,
-          [&](const Path& /*path*/, const onnx::ImportedSegment& segment) {
-            list_syncs(segment.wiring, 0, syncs);
-          });
+  explore(source, shapes, 1, {}, [&](const Path& /*path*/, const onnx::ImportedSegment& segment) {
+    list_syncs(segment.wiring, 0, syncs);
+  });
   return syncs;
 }
 

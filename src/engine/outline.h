@@ -21,12 +21,12 @@ struct Outline {
   std::vector<HostSync> syncs;
 };
 
-onnx::Checked checked_with(const EngineOptions& options);
+onnx::ImportMode import_mode_for(const EngineOptions& options, DeviceKind device);
 
 // The segments that do not depend on a size that is read back: those before the first read, both branches of
 // an If, and the iterations of a loop. Their paths go into the store.
 Outline outline_of(const onnx::Source& source, const InputShapes& shapes, SegmentStore& store,
-                   onnx::Checked checked);
+                   onnx::ImportMode mode);
 
 // The host syncs on a few paths with made-up sizes and conditions. Other values may lead to further ones.
 std::vector<HostSync> likely_syncs(const onnx::Source& source, const InputShapes& shapes);
@@ -35,7 +35,7 @@ std::vector<HostSync> likely_syncs(const onnx::Source& source, const InputShapes
 // NotPaddable.
 using SegmentVisitor = std::function<void(const Path&, onnx::ImportedSegment&)>;
 void explore_padded(const onnx::Source& source, const InputShapes& capacities, const onnx::Padding& padding,
-                    int64_t size, onnx::Checked checked, const SegmentVisitor& visit);
+                    int64_t size, onnx::ImportMode mode, const SegmentVisitor& visit);
 
 // Adds those of a segment that are not listed yet.
 void list_syncs(const onnx::Wiring& wiring, int next_step, std::vector<HostSync>& syncs);

@@ -91,6 +91,7 @@ Value scan(Op op, Value x, int axis);
 Value sorted_positions(Value x, bool descending, int64_t count);  // the first `count` of each row
 Value scatter(Value data, Value rows, Value updates, std::optional<Op> op);
 Value suppress(Value boxes, Value eligible, Value threshold);
+Value recurrence(Value driven, Value weights, Value bias, Value states, Value lengths, Recurrence layer);
 
 Value operator+(Value left, Value right);
 Value operator-(Value left, Value right);

@@ -55,10 +55,10 @@ std::vector<bool> needed_nodes(const Graph& graph) {
 }  // namespace
 
 std::string_view name_of(Kind kind) {
-  static constexpr std::array kNames = {"input",     "constant",  "map",    "reduce",  "gather",   "reshape",
-                                        "permute",   "broadcast", "slice",  "pad",     "concat",   "window",
-                                        "prefix",    "append",    "matmul", "conv",    "softmax",  "norm",
-                                        "attention", "scan",      "sort",   "scatter", "suppress", "custom"};
+  static constexpr std::array kNames = {
+      "input",     "constant", "map",    "reduce",  "gather",   "reshape",    "permute", "broadcast", "slice",
+      "pad",       "concat",   "window", "prefix",  "append",   "matmul",     "conv",    "softmax",   "norm",
+      "attention", "scan",     "sort",   "scatter", "suppress", "recurrence", "custom"};
   static_assert(kNames.size() == static_cast<size_t>(Kind::custom) + 1);
   return kNames[static_cast<size_t>(kind)];
 }

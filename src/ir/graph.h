@@ -16,29 +16,30 @@ using NodeId = int;
 // Every node has one result of a concrete shape. Nothing broadcasts implicitly.
 enum class Kind : uint8_t {
   input,
-  constant,   // Tensor
-  map,        // Op; every input has the node's shape
-  reduce,     // Reduce
-  gather,     // Gather
-  reshape,    // row-major
-  permute,    // Permute
-  broadcast,  // same rank; axes of extent one grow
-  slice,      // Slice
-  pad,        // Pad; the second input is the rank-0 fill value
-  concat,     // Concat
-  window,     // Window
-  prefix,     // a boolean vector that is true at the positions below its rank-0 int32 input
-  append,     // Append
-  matmul,     // [batch..., M, K] x [batch..., K, N], with equal batch extents
-  conv,       // Conv; [N, C, spatial...] with weights [F, C / groups, taps...], and no bias
-  softmax,    // Softmax
-  norm,       // Norm
-  attention,  // Attention
-  scan,       // Scan
-  sort,       // Sort
-  scatter,    // Scatter
-  suppress,   // Suppress
-  custom,     // Custom
+  constant,    // Tensor
+  map,         // Op; every input has the node's shape
+  reduce,      // Reduce
+  gather,      // Gather
+  reshape,     // row-major
+  permute,     // Permute
+  broadcast,   // same rank; axes of extent one grow
+  slice,       // Slice
+  pad,         // Pad; the second input is the rank-0 fill value
+  concat,      // Concat
+  window,      // Window
+  prefix,      // a boolean vector that is true at the positions below its rank-0 int32 input
+  append,      // Append
+  matmul,      // [batch..., M, K] x [batch..., K, N], with equal batch extents
+  conv,        // Conv; [N, C, spatial...] with weights [F, C / groups, taps...], and no bias
+  softmax,     // Softmax
+  norm,        // Norm
+  attention,   // Attention
+  scan,        // Scan
+  sort,        // Sort
+  scatter,     // Scatter
+  suppress,    // Suppress
+  recurrence,  // Recurrence
+  custom,      // Custom
 };
 
 // Reduces `axes` (ascending) by add, mul, min or max, leaving them with extent one.
@@ -174,6 +175,24 @@ struct Suppress {
   bool operator==(const Suppress&) const = default;
 };
 
+// All steps of a recurrent layer in float32, for D directions, B sequences of up to T steps, and G gates and
+// S states of H units. The inputs are the sequences times their weights, plus that bias, [T, B, D, G * H];
+// the recurrent weights [D, G * H, H] and their bias [D, G * H]; the initial states [S, D, B, H]; and the
+// int32 lengths [B], which are clamped. The result [T + S, D, B, H] is the hidden state at each step, with
+// zeros beyond a length, followed by the last states. Gates are in ONNX's order.
+struct Recurrence {
+  // A GRU resets its hidden state either before it is multiplied by the candidate's weights, or after.
+  enum class Cell : uint8_t { tanh, relu, gru_reset_before, gru_reset_after, lstm };
+
+  Cell cell;
+  bool starts_backward;  // a second direction always runs backward
+
+  int gates() const { return cell == Cell::lstm ? 4 : (cell <= Cell::relu ? 1 : 3); }
+  int states() const { return cell == Cell::lstm ? 2 : 1; }
+  bool runs_backward(int64_t direction) const { return starts_backward || direction > 0; }
+  bool operator==(const Recurrence&) const = default;
+};
+
 class CustomCall;
 
 // One result of a user's operator. The nodes of its other results share `call` and the inputs.
@@ -185,7 +204,7 @@ struct Custom {
 
 using Attributes =
     std::variant<std::monostate, Tensor, Op, Reduce, Gather, Permute, Slice, Pad, Concat, Append, Window,
-                 Conv, Softmax, Norm, Attention, Scan, Sort, Scatter, Suppress, Custom>;
+                 Conv, Softmax, Norm, Attention, Scan, Sort, Scatter, Suppress, Recurrence, Custom>;
 
 struct Node {
   Kind kind;

@@ -259,6 +259,12 @@ Value suppress(Value boxes, Value eligible, Value threshold) {
   return add_node(Kind::suppress, {boxes, eligible, threshold}, Suppress{});
 }
 
+Value recurrence(Value driven, Value weights, Value bias, Value states, Value lengths, Recurrence layer) {
+  const std::vector<Value> inputs = {for_routine(driven), for_routine(weights), for_routine(bias),
+                                     for_routine(states), cast(lengths, DType::i32)};
+  return cast(add_node(Kind::recurrence, inputs, layer), driven.dtype());
+}
+
 Value operator+(Value left, Value right) { return map(Op::add, {left, right}); }
 Value operator-(Value left, Value right) { return map(Op::sub, {left, right}); }
 Value operator*(Value left, Value right) { return map(Op::mul, {left, right}); }

@@ -65,6 +65,11 @@ std::string describe(const Scatter& scatter) {
   return scatter.op ? fmt::format(" {}", name_of(*scatter.op)) : "";
 }
 std::string describe(Suppress /*none*/) { return ""; }
+std::string describe(const Recurrence& recurrence) {
+  constexpr const char* kCells[] = {"tanh", "relu", "gru_reset_before", "gru_reset_after", "lstm"};
+  return fmt::format(" {}{}", kCells[static_cast<int>(recurrence.cell)],
+                     recurrence.starts_backward ? " backward" : "");
+}
 std::string describe(const Custom& custom) {
   return fmt::format(" \"{}\" result={}", custom.call->name, custom.result);
 }

@@ -35,6 +35,7 @@ class Typer {
       case Kind::sort: return sort();
       case Kind::scatter: return scatter();
       case Kind::suppress: return suppress();
+      case Kind::recurrence: return recurrence();
       case Kind::custom: return custom();
       case Kind::attention: return attention();
       case Kind::prefix: return prefix();
@@ -379,6 +380,24 @@ class Typer {
             "each box must be four float32 numbers");
     require(input(2).dtype == DType::f32 && input(2).rank() == 0, "the threshold must be a float32 scalar");
     return {DType::boolean, shape};
+  }
+
+  ResultType recurrence() const {
+    const Recurrence layer = attribute<Recurrence>();
+    require_inputs(5);
+    require(input(0).rank() == 4 && input(3).rank() == 4, "the sequences and the states need four axes");
+    const Shape& driven = input(0).shape;
+    const int64_t batch = driven[1], directions = driven[2], units = input(3).shape[3];
+    const int64_t width = layer.gates() * units;
+    require(driven[3] == width && input(1).shape == Shape{directions, width, units} &&
+                input(2).shape == Shape{directions, width} &&
+                input(3).shape == Shape{layer.states(), directions, batch, units} &&
+                input(4).shape == Shape{batch},
+            "its inputs do not fit one another");
+    require(element_count(driven) > 0, "it has nothing to compute");
+    for (int index = 0; index < 5; ++index)
+      require(input(index).dtype == (index < 4 ? DType::f32 : DType::i32), "an input has the wrong type");
+    return {DType::f32, {driven[0] + layer.states(), directions, batch, units}};
   }
 
   ResultType custom() const {

@@ -159,7 +159,8 @@ void RecordedRun::record_segments() {
 Graph RecordedRun::graph() const {
   size_t next = 0;
   const auto replay = [&](const onnx::ImportedSegment& /*segment*/) { return answers_.at(next++); };
-  return onnx::whole_trace(engine_.source(), shapes_, replay, /*outputs_reads=*/true);
+  return onnx::whole_trace(engine_.source(), shapes_, replay, /*outputs_reads=*/true,
+                           {.keeps_recurrences = engine_.import_mode().keeps_recurrences});
 }
 
 std::unique_ptr<Timer> RecordedRun::make_timer(std::vector<Tensor> outputs) const {

@@ -71,6 +71,7 @@ bool makes_sensitive(const Graph& graph, const Node& reader, bool reader_is_sens
     case Kind::conv:
     case Kind::matmul:
     case Kind::attention:
+    case Kind::recurrence:
     case Kind::softmax:
     case Kind::norm: return false;
     default: return reader_is_sensitive;

@@ -3,6 +3,15 @@
 #include <algorithm>
 
 namespace outpace {
+namespace {
+
+bool is_zero(const Graph& graph, NodeId id) {
+  if (graph[id].kind == Kind::broadcast) id = graph[id].inputs[0];
+  return graph[id].kind == Kind::constant && element_count(graph[id].shape) == 1 &&
+         graph[id].as<Tensor>().get(0).integer == 0;
+}
+
+}  // namespace
 
 Demand::Demand(const Graph& graph, const Fusion& fusion, const LiveSizes& sizes, Bounds& bounds)
     : graph_(graph),
@@ -183,6 +192,17 @@ Demand::Box Demand::read_by(const Node& node, size_t operand, const Box& box) {
   switch (node.kind) {
     case Kind::map: return box;
     case Kind::scan: break;
+    case Kind::recurrence: {
+      // No step is taken beyond the live length, which padded sequences replace by zero.
+      NodeId lengths = node.inputs[4];
+      if (const Node& mask = graph_[lengths];
+          mask.kind == Kind::map && mask.as<Op>() == Op::select && is_zero(graph_, mask.inputs[2]))
+        lengths = mask.inputs[1];
+      if (graph_[lengths].kind == Kind::broadcast) lengths = graph_[lengths].inputs[0];
+      result = whole(shape);
+      if (operand == 0) result[0] = size_in(lengths).value_or(result[0]);
+      break;
+    }
     case Kind::reduce: std::ranges::for_each(node.as<Reduce>().axes, mix); break;
     case Kind::norm: std::ranges::for_each(node.as<Norm>().axes, mix); break;
     case Kind::softmax: mix(node.as<Softmax>().axis); break;

@@ -52,6 +52,9 @@ Step routine_step(const Node& node, const Layout& layout, NodeId id) {
   adopt(StepKind::scan, std::get_if<Scan>(&node.attributes));
   adopt(StepKind::sort, std::get_if<Sort>(&node.attributes));
   adopt(StepKind::scatter, std::get_if<Scatter>(&node.attributes));
+  adopt(StepKind::recurrence, std::get_if<Recurrence>(&node.attributes));
+  if (step.kind == StepKind::recurrence)
+    step.flops = 2 * element_count(step.operands[0].shape) * node.shape[3];
   adopt(StepKind::custom, std::get_if<Custom>(&node.attributes));
   record_accesses(layout.buffers, step);
   return step;
@@ -125,8 +128,8 @@ std::string_view name_of(Precision precision) {
 }
 
 std::string_view name_of(StepKind kind) {
-  constexpr std::string_view kNames[] = {"copy",     "map",    "reduce", "scan",   "sort",     "scatter",
-                                         "suppress", "custom", "conv",   "matmul", "attention"};
+  constexpr std::string_view kNames[] = {"copy",     "map",        "reduce", "scan", "sort",   "scatter",
+                                         "suppress", "recurrence", "custom", "conv", "matmul", "attention"};
   return kNames[static_cast<int>(kind)];
 }
 

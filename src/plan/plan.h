@@ -50,6 +50,7 @@ enum class StepKind : uint8_t {
   sort,
   scatter,
   suppress,
+  recurrence,
   custom,
   conv,
   matmul,
@@ -73,7 +74,7 @@ std::string_view name_of(StepKind kind);
 struct Step {
   StepKind kind;
   std::vector<View> operands;
-  std::variant<std::monostate, Conv, Attention, Scan, Sort, Scatter, Custom> attributes;
+  std::variant<std::monostate, Conv, Attention, Scan, Sort, Scatter, Recurrence, Custom> attributes;
   Region region;
   std::vector<BufferId> reads, writes;  // ascending
   int64_t flops = 0, bytes = 0;

@@ -8,7 +8,7 @@ namespace outpace {
 
 // The optimizations beyond rewrites, which users can switch off by name.
 struct Switches {
-  bool index_checks = true, padding = true;
+  bool index_checks = true, padding = true, recurrences = true;
   bool epilogues = true, in_place_concat = true, fused_attention = true, alternation = true;
   // Without these two, each such node is a step of its own, as in an engine that runs layer by layer.
   bool short_reductions = true, transposes = true;
@@ -36,6 +36,7 @@ inline constexpr Switch kSwitches[] = {
     {kTransposes, &Switches::transposes, Switch::Stage::plan},
     {"index-checks", &Switches::index_checks, Switch::Stage::import},
     {"padding", &Switches::padding, Switch::Stage::import},
+    {"recurrences", &Switches::recurrences, Switch::Stage::import},
     {"dependent-launch", &Switches::dependent_launch, Switch::Stage::backend},
     {"branches", &Switches::branches, Switch::Stage::backend},
     {"wgmma", &Switches::wgmma, Switch::Stage::backend},

@@ -85,6 +85,7 @@ Tensor evaluate_node(const Node& node, const std::vector<Tensor>& inputs) {
     case Kind::sort: return reference::sort(inputs[0], node.as<Sort>(), shape);
     case Kind::scatter: return reference::scatter(inputs[0], inputs[1], inputs[2], node.as<Scatter>());
     case Kind::suppress: return reference::suppress(inputs[0], inputs[1], inputs[2]);
+    case Kind::recurrence: return reference::recurrence(inputs, node.as<Recurrence>(), shape);
     case Kind::custom: return reference::custom(inputs, node.as<Custom>());
     case Kind::input: break;
   }

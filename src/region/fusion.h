@@ -36,8 +36,8 @@ bool is_empty(const Node& node);
 // A convolution, product or attention that has something to compute.
 bool is_anchor(const Graph& graph, const Node& node);
 
-// A scan, sort, scatter, suppression or custom call that has something to compute. It is in no group: like an
-// assembled concat, it is in memory by its position.
+// A scan, sort, scatter, suppression, recurrence or custom call that has something to compute. It is in no
+// group: like an assembled concat, it is in memory by its position.
 bool is_routine(const Node& node);
 
 // The axes over which a softmax, norm or reduction loops. None for any other node, or for a

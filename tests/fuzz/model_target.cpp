@@ -108,7 +108,8 @@ void take_model(std::string_view input) {
   outcome_of([&] { simplify_and_write(model.source); });
   const InputShapes shapes = onnx::resolve_shapes(model.source, guessed_shapes(model.source).front());
   SegmentStore store(INT64_MAX);
-  for (const auto& [key, segment] : outline_of(model.source, shapes, store, onnx::Checked::all).segments) {
+  for (const auto& [key, segment] :
+       outline_of(model.source, shapes, store, {.checks_indices = true}).segments) {
     if (segment.graph.size() <= kMostNodes)
       lower_for_h100(segment.graph, input.size() % 4 == 0 ? Precision::fp32 : Precision::fp16);
   }

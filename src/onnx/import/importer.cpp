@@ -348,14 +348,14 @@ Graph import_model(const Source& source, const std::map<std::string, Shape>& sha
 }
 
 void trace_model(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,
-                 Checked checked, const Padding* padding) {
+                 ImportMode mode, const Padding* padding) {
   Importer importer(source, shapes, tracer, padding);
-  importer.set_checked(checked);
+  importer.set_mode(mode);
   if (importer.trace()) importer.hand_over_last_segment();
 }
 
 Graph whole_trace(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,
-                  bool outputs_reads) {
+                  bool outputs_reads, ImportMode mode) {
   std::vector<Slot> read;
   const Tracer noting = [&](ImportedSegment segment) {
     for (const Reading& reading : segment.wiring.readings) {
@@ -364,6 +364,7 @@ Graph whole_trace(const Source& source, const std::map<std::string, Shape>& shap
     return tracer(std::move(segment));
   };
   Importer importer(source, shapes, noting);
+  importer.set_mode(mode);
   importer.trace();
   for (const Slot slot : read) importer.builder().output("read", {&importer.builder(), slot});
   return importer.segmenter().whole_graph();

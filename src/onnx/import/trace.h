@@ -60,8 +60,11 @@ using Answers = std::vector<Tensor>;  // one for each reading
 // Receives the segments in order. Returning nothing ends the trace.
 using Tracer = std::function<std::optional<Answers>(ImportedSegment)>;
 
-// Which of a model's indices must be in range. The others are clamped or skipped.
-enum class Checked : uint8_t { constants, all };
+// What the engine wants of an import, and what its back end can take.
+struct ImportMode {
+  bool checks_indices = false;  // or else only constants must be in range, and others are clamped or skipped
+  bool keeps_recurrences = false;  // as one node each, where the cell is a usual one, and not as their steps
+};
 
 // A model with no cut is one segment: the graph of import_model, and any checks. If it draws random
 // numbers, their key is its last input.
@@ -69,14 +72,14 @@ enum class Checked : uint8_t { constants, all };
 // With `padding`, `shapes` are the capacities, and the segments serve all sizes in the buckets for which
 // their guards hold. It may then throw NotPaddable.
 void trace_model(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,
-                 Checked checked = Checked::constants, const Padding* padding = nullptr);
+                 ImportMode mode = {}, const Padding* padding = nullptr);
 
 // All that the model computes under the tracer's answers, as one graph. The tracer does not get the last
 // segment. If it ends the trace, the graph's outputs are what had been computed by then. Random numbers are
 // those of the fixed key. With `outputs_reads`, the values that were read back are further outputs, so the
 // graph also holds the work that only decides a size or a branch.
 Graph whole_trace(const Source& source, const std::map<std::string, Shape>& shapes, const Tracer& tracer,
-                  bool outputs_reads = false);
+                  bool outputs_reads = false, ImportMode mode = {});
 
 // As much of the model as needs no values of the inputs, which for most models is import_model's graph.
 Graph import_until_read(const Source& source, const std::map<std::string, Shape>& shapes);

@@ -207,7 +207,7 @@ void TracingContext::check(Value x, RangeCheck check) {
     }
     return;
   }
-  if (checked_ != Checked::all) return;
+  if (!mode_.checks_indices) return;
   if (!on_trial_ && is_known(x) && element_count(x.shape()) <= kMostCheckedOnHost)
     return check_now(segmenter_.known_elements(x), check, check.kind);
   const Origin origin = current_origin();

@@ -38,13 +38,14 @@ class TracingContext : public ControlContext {
 
   void hand_over_last_segment() { tracer_(segmenter_.last_segment()); }
   Segmenter& segmenter() { return segmenter_; }
-  void set_checked(Checked checked) { checked_ = checked; }
+  void set_mode(ImportMode mode) { mode_ = mode; }
 
   Builder& builder() override { return builder_; }
   std::optional<Tensor> fold(Value value) override { return folding_.fold(value); }
   Tensor read(Value value, const std::vector<Value>& kept, std::string_view what) override;
   std::optional<Bindings> run_if_cheap(const SourceGraph& graph, Value is_taken) override;
   void check(Value x, RangeCheck check) override;
+  bool keeps_recurrences() const override { return mode_.keeps_recurrences; }
   bool can_cut() const override { return can_cut_; }
   int cuts() const override { return segmenter_.cuts(); }
   int64_t imported_nodes() const override { return imported_nodes_; }
@@ -103,7 +104,7 @@ class TracingContext : public ControlContext {
   int64_t imported_nodes_ = 0, trial_end_ = 0;
   bool on_trial_ = false;
   std::optional<Value> is_taken_;  // whether the subgraph on trial is, and those around it
-  Checked checked_ = Checked::constants;
+  ImportMode mode_;
 
   bool may_postpone_ = false;
   std::vector<Reading> awaited_;

@@ -21,6 +21,7 @@ class ControlContext : public ImportContext {
   // Fails now if the integers `x` are known and break the check, and otherwise leaves it to the run.
   virtual void check(Value x, RangeCheck check) = 0;
 
+  virtual bool keeps_recurrences() const = 0;
   virtual bool can_cut() const = 0;
   virtual int cuts() const = 0;
   virtual int64_t imported_nodes() const = 0;

@@ -29,8 +29,7 @@ class Parameters {
   size_t used_ = 0;
 };
 
-Activation activation_named(std::string name, Parameters& alphas, Parameters& betas) {
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+Activation activation_named(const std::string& name, Parameters& alphas, Parameters& betas) {
   if (name == "sigmoid") return [](Value x) { return map(Op::sigmoid, {x}); };
   if (name == "tanh") return [](Value x) { return map(Op::tanh, {x}); };
   if (name == "softplus") return [](Value x) { return map(Op::softplus, {x}); };
@@ -128,10 +127,10 @@ struct CellKind {
   bool is_quantized = false;
 };
 
-// Steps through a recurrent node. All time steps share one product of the inputs and their weights.
-class Recurrence {
+// A recurrent node. All time steps share one product of the inputs and their weights.
+class Layer {
  public:
-  Recurrence(const OpNode& node, CellKind kind)
+  Layer(const OpNode& node, CellKind kind)
       : node_(node),
         kind_(std::move(kind)),
         batch_first_(node.flag("layout")),
@@ -148,7 +147,59 @@ class Recurrence {
     read_activations();
   }
 
-  Bindings unroll() const {
+  Bindings results() const {
+    const std::optional<Recurrence::Cell> cell = usual_cell();
+    const bool is_kept = cell && ControlContext::of(node_).keeps_recurrences() && x_.dtype() != DType::f64 &&
+                         x_.extent(0) * x_.extent(1) * hidden_size_ > 0;
+    const Sequence values = is_kept ? as_one_node(*cell) : unrolled();
+    Bindings results = {batch_first_ ? move_axis(values[0], 2, 0) : values[0]};
+    for (int index = 1; index <= kind_.states; ++index)
+      results.emplace_back(swap_if_batch_first(values[index]));
+    return results;
+  }
+
+ private:
+  std::optional<Recurrence::Cell> usual_cell() const {
+    using Usual = Recurrence::Cell;
+    if (kind_.is_quantized || node_.has_input(7) || node_.find<float>("clip") != nullptr) return std::nullopt;
+    if (kind_.gates == 1 && std::ranges::count(names_, "relu") == std::ssize(names_)) return Usual::relu;
+    for (size_t index = 0; index < names_.size(); ++index) {
+      if (names_[index] != kind_.default_activations[index % kind_.default_activations.size()])
+        return std::nullopt;
+    }
+    if (kind_.gates == 1) return Usual::tanh;
+    if (kind_.gates == 3) return kind_.variant ? Usual::gru_reset_after : Usual::gru_reset_before;
+    return kind_.variant ? std::nullopt : std::optional(Usual::lstm);
+  }
+
+  // These two give the outputs, with the time or the direction first.
+  Sequence as_one_node(Recurrence::Cell cell) const {
+    const int64_t length = x_.extent(0), batch = x_.extent(1), directions = std::ssize(runs_backward_);
+    const int64_t width = kind_.gates * hidden_size_;
+    Sequence input_biases, biases, initial(kind_.states * directions);
+    for (int direction = 0; direction < directions; ++direction) {
+      input_biases.push_back(bias(direction, 0));
+      biases.push_back(bias(direction, 1));
+      const State state = initial_state(direction);
+      for (int index = 0; index < kind_.states; ++index)
+        initial[index * directions + direction] = state[index];
+    }
+    const Value weights = transposed(reshape(node_.input(1), {directions * width, x_.extent(2)}));
+    const Value driven = matmul(x_, weights) + concat(input_biases, 0);
+    const Value lengths = node_.has_input(4)
+                              ? given_lengths()
+                              : filled(node_.builder(), DType::i32, {1}, static_cast<double>(length));
+    const Value all =
+        recurrence(reshape(driven, {length, batch, directions, width}), node_.input(2), stack(biases, 0),
+                   reshape(stack(initial, 0), {kind_.states, directions, batch, hidden_size_}),
+                   broadcast(lengths, {batch}), {cell, runs_backward_[0]});
+    Sequence outputs = {slice_axis(all, 0, 0, length)};
+    for (int index = 0; index < kind_.states; ++index)
+      outputs.push_back(zero_if_empty(element_at(all, 0, length + index)));
+    return outputs;
+  }
+
+  Sequence unrolled() const {
     std::vector<Sequence> by_output(1 + kind_.states);
     Held finished(ControlContext::of(node_));
     for (int direction = 0; direction < runs_backward_.size(); ++direction) {
@@ -156,14 +207,21 @@ class Recurrence {
       finished.values.insert(finished.values.end(), results.begin(), results.end());
       for (size_t index = 0; index < results.size(); ++index) by_output[index].push_back(results[index]);
     }
-    const Value y = stack(by_output[0], 1);
-    Bindings results = {batch_first_ ? move_axis(y, 2, 0) : y};
+    Sequence outputs = {stack(by_output[0], 1)};
     for (int index = 1; index <= kind_.states; ++index)
-      results.emplace_back(swap_if_batch_first(stack(by_output[index], 0)));
-    return results;
+      outputs.push_back(zero_if_empty(stack(by_output[index], 0)));
+    return outputs;
   }
 
- private:
+  Value given_lengths() const {
+    return checked_range(node_, node_.input(4), 0, x_.extent(0), "sequence length");
+  }
+
+  // An empty sequence ends in zeros, as in onnxruntime.
+  Value zero_if_empty(Value last) const {
+    return node_.has_input(4) ? zero_unless(less(0, along_axis(node_.input(4), 1, 3)), last) : last;
+  }
+
   Value swap_if_batch_first(Value x) const {
     require_rank(x, 3, "the input and the states");
     return batch_first_ ? permute(x, {1, 0, 2}) : x;
@@ -176,8 +234,11 @@ class Recurrence {
     const std::vector<std::string>& names = given != nullptr ? *given : kind_.default_activations;
     Parameters alphas(node_.find<std::vector<float>>("activation_alpha"));
     Parameters betas(node_.find<std::vector<float>>("activation_beta"));
-    for (size_t index = 0; index < count; ++index)
-      activations_.push_back(activation_named(names[index % names.size()], alphas, betas));
+    for (size_t index = 0; index < count; ++index) {
+      std::string& name = names_.emplace_back(names[index % names.size()]);
+      for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+      activations_.push_back(activation_named(name, alphas, betas));
+    }
   }
 
   // Input 1 or 2, as [direction, features, gates * hidden].
@@ -224,8 +285,7 @@ class Recurrence {
   Sequence scanned_inputs(int direction) const {
     Sequence scanned = {x_};
     if (node_.has_input(4)) {
-      const Value lengths =
-          along_axis(checked_range(node_, node_.input(4), 0, x_.extent(0), "sequence length"), 1, 3);
+      const Value lengths = along_axis(given_lengths(), 1, 3);
       const Value time = iota(node_.builder(), x_.extent(0), 0, 3, lengths.dtype());
       scanned.push_back(less(time, lengths));
       // The range of the quantized input is that of the steps that some item takes.
@@ -261,9 +321,6 @@ class Recurrence {
       steps.advance({next.begin(), next.end()}, {shown});
       std::ranges::transform(steps.state(), state.begin(), tensor_of);
     }
-    if (node_.has_input(4)) {  // an empty sequence ends in zeros, as in onnxruntime
-      for (Value& last : state) last = zero_unless(less(0, along_axis(node_.input(4), 0, 2)), last);
-    }
     const std::optional<Value> history = steps.stacked(0);
     state.insert(state.begin(),
                  history ? in_step_order(direction, *history) : slice_axis(scanned[0], 2, 0, hidden_size_));
@@ -277,19 +334,19 @@ class Recurrence {
   int64_t hidden_size_;
   std::vector<bool> runs_backward_;
   std::vector<Activation> activations_;
+  std::vector<std::string> names_;  // of the activations, in lower case
 };
 
-Bindings rnn(const OpNode& node) { return Recurrence(node, {simple_step, 1, 1, {"Tanh"}}).unroll(); }
+Bindings rnn(const OpNode& node) { return Layer(node, {simple_step, 1, 1, {"tanh"}}).results(); }
 
 Bindings gru(const OpNode& node) {
-  return Recurrence(node, {gru_step, 3, 1, {"Sigmoid", "Tanh"}, node.flag("linear_before_reset")}).unroll();
+  return Layer(node, {gru_step, 3, 1, {"sigmoid", "tanh"}, node.flag("linear_before_reset")}).results();
 }
 
 template <bool is_quantized>
 Bindings lstm(const OpNode& node) {
-  return Recurrence(node,
-                    {lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, node.flag("input_forget"), is_quantized})
-      .unroll();
+  return Layer(node, {lstm_step, 4, 2, {"sigmoid", "tanh", "tanh"}, node.flag("input_forget"), is_quantized})
+      .results();
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Padding through the recurrent layers and the operators for attention.
 
+#include "onnx/import/ops/control_context.h"
 #include "onnx/import/ops/heads.h"
 #include "onnx/import/ops/helpers.h"
 #include "onnx/import/ops/microsoft/grouped_attention.h"
@@ -43,6 +44,10 @@ Bindings recurrent_live(const PaddedNode& call) {
   if (call.node.has_input(4)) {
     inputs[4] = live_indices(call, input_of_extents(call, 4, {batch}), time + 1, /*may_be_negative=*/false,
                              "sequence length");
+  } else if (ControlContext::of(call.node).keeps_recurrences() && time.lowest() > 0 &&
+             (time.varies() || batch.varies())) {
+    const Padded lengths = {broadcast(call.padder.scalar(time), {batch.capacity()}), {batch}};
+    inputs[4] = call.padder.masked(lengths, padded_axes(lengths), 0);
   } else if (time.varies()) {
     inputs[4] = broadcast(call.padder.scalar(time), {batch.capacity()});
   }

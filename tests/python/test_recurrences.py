@@ -1,0 +1,86 @@
+"""RNN, GRU and LSTM against onnxruntime, in the forms that a device may run as one step."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import TensorProto
+from onnx.helper import make_node
+
+import outpace
+from small_models import model_of, noise
+
+FLOAT, INT32 = TensorProto.FLOAT, TensorProto.INT32
+FEATURES = 5
+CELLS = {
+    "tanh": ("RNN", 1, {}),
+    "relu": ("RNN", 1, {"activations": ["Relu"]}),
+    "reset before": ("GRU", 3, {}),
+    "reset after": ("GRU", 3, {"linear_before_reset": 1}),
+    "lstm": ("LSTM", 4, {}),
+    "clipped": ("LSTM", 4, {"clip": 0.5}),
+}
+
+
+def layer(cell, direction, units, with_lengths=False, weights_are_inputs=False):
+    """Returns the model, and a function from a length and a batch to its inputs."""
+    op_type, gates, attributes = CELLS[cell]
+    count = 2 if direction == "bidirectional" else 1
+    if "activations" in attributes:
+        attributes = {"activations": attributes["activations"] * count}
+    weights = {
+        "w": noise(count, gates * units, FEATURES, seed=1) / 2,
+        "r": noise(count, gates * units, units, seed=2) / np.float32(2 * units**0.5),
+        "b": noise(count, 2 * gates * units, seed=3) / 2,
+    }
+    states = ["h", "c"] if op_type == "LSTM" else ["h"]
+    names = ["x", "w", "r", "b", "lengths" if with_lengths else "", *states]
+    lasts = [f"last_{state}" for state in states]
+    node = make_node(op_type, names, ["y", *lasts], hidden_size=units, direction=direction, **attributes)
+    inputs = [("x", FLOAT, ["time", "batch", FEATURES])]
+    inputs += [(state, FLOAT, [count, "batch", units]) for state in states]
+    inputs += [("lengths", INT32, ["batch"])] * with_lengths
+    inputs += [(name, FLOAT, array.shape) for name, array in weights.items()] * weights_are_inputs
+    outputs = [("y", FLOAT, [None] * 4), *((name, FLOAT, [None] * 3) for name in lasts)]
+
+    def feed(time, batch):
+        given = {"x": noise(time, batch, FEATURES)}
+        given |= {state: noise(count, batch, units, seed=ord(state)) for state in states}
+        if with_lengths:
+            given["lengths"] = np.random.default_rng(batch).integers(0, time + 1, batch, np.int32)
+        return given | (weights if weights_are_inputs else {})
+
+    return model_of([node], inputs, outputs, {} if weights_are_inputs else weights), feed
+
+
+def assert_agrees(model, feeds, device):
+    engine = outpace.compile(model, device=device, precision="fp32")
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    for feed in feeds:
+        for result, expected in zip(engine(**feed), session.run(None, feed), strict=True):
+            np.testing.assert_allclose(result, expected, rtol=1e-4, atol=2e-5)
+    return engine
+
+
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize("with_lengths", [False, True])
+def test_each_cell(cell, direction, with_lengths, device):
+    model, feed = layer(cell, direction, 19, with_lengths)
+    assert_agrees(model, [feed(1, 1), feed(7, 3), feed(3, 101)], device)
+
+
+@pytest.mark.parametrize("cell", ["reset before", "lstm"])
+@pytest.mark.parametrize("weights_are_inputs", [False, True])
+def test_a_wide_layer_whose_steps_the_threads_share(cell, weights_are_inputs, device):
+    model, feed = layer(cell, "forward", 300, weights_are_inputs=weights_are_inputs)
+    assert_agrees(model, [feed(5, 1), feed(5, 2)], device)
+
+
+def test_a_nan_stays_in_its_sequence(device):
+    model, feed = layer("relu", "forward", 19)
+    given = feed(6, 3)
+    given["x"][2, 1, 0] = np.nan
+    y, _ = outpace.compile(model, device=device)(**given)
+    expected = np.zeros(y.shape, bool)
+    expected[2:, :, 1] = True
+    np.testing.assert_array_equal(np.isnan(y), expected)
