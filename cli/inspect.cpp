@@ -2,6 +2,7 @@
 #include "common_arguments.h"
 #include "console.h"
 #include "cuda/lower/targets.h"
+#include "engine/bucketing.h"
 #include "engine/configuration.h"
 #include "engine/custom_operators.h"
 #include "engine/outline.h"
@@ -72,8 +73,15 @@ ExitStatus inspect_command(const Parser& parse) {
   check_pins(model.source, options.float32.pinned);
   auto [kind, target] = choose_target(target_name, model, options);
   target.float32 = options.float32;
-  const Outline outline = outline_of(model.source, onnx::resolve_shapes(model.source, shapes), store,
-                                     import_mode_for(options, kind));
+  const InputShapes resolved = onnx::resolve_shapes(model.source, shapes);
+  const onnx::ImportMode mode = import_mode_for(options, target.options.recurrences);
+  Outline outline = outline_of(model.source, resolved, store, mode);
+  if (const Signature signature(model.source);
+      switches_without(options.disabled).padding && resolved.size() == signature.inputs().size()) {
+    const onnx::Padding padding = Bucketing(model.source, signature).unpadded_call(resolved, kind).padding;
+    if (auto padded = padded_outline(outline, model.source, resolved, store, mode, padding))
+      outline = std::move(*padded);
+  }
   for (size_t index = 0; index < outline.segments.size(); ++index) {
     if (!outline.syncs.empty()) print(fmt::format("Segment {}\n", index + 1));
     const onnx::ImportedSegment& segment = outline.segments[index].second;

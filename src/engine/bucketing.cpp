@@ -1,4 +1,5 @@
 #include "engine/bucketing.h"
+
 #include <ranges>
 #include <set>
 
@@ -14,8 +15,11 @@ constexpr Ladder kCpuOutermost = {32, 1, 512}, kCpuBatches = {4, 1}, kCpuInner =
 // A GPU computes all padding, and hardly notices a few more rows.
 constexpr Ladder kGpuLoneAxis = {64, 4}, kGpuBatches = {1, 4}, kGpuInner = {32, 4}, kGpuCounts = {64, 2};
 
-// On a GPU, a recurrent layer takes a step for each position of its padding too.
+// A recurrent layer that is unrolled takes a step for each position of its padding too.
 constexpr Ladder kRecurrent = {2, 8};
+
+// Either device writes so many elements in about a millisecond.
+constexpr int64_t kCpuBlindWork = 1 << 20, kGpuBlindWork = 1 << 29;
 
 // `before` is the number of rows on the axes before this one that vary or are the batch.
 Ladder ladder_for(DeviceKind device, const Shape& shape, size_t axis, int64_t before, Declared declared) {
@@ -74,7 +78,11 @@ void Bucketing::survey(const onnx::SourceGraph& graph) {
         (node.op_type == "Gather" || node.op_type == "Split" || node.op_type == "Squeeze")) {
       for (const std::string& part : node.outputs) wholes.emplace(part, whole->second);
     }
-    is_recurrent_ = is_recurrent_ || node.op_type == "LSTM" || node.op_type == "GRU" || node.op_type == "RNN";
+    if (const auto units = node.attributes.find("hidden_size");
+        units != node.attributes.end() && std::holds_alternative<int64_t>(units->second))
+      widest_recurrence_ = std::max(widest_recurrence_, std::get<int64_t>(units->second));
+    has_counts_ = has_counts_ || node.op_type == "NonZero" || node.op_type == "NonMaxSuppression" ||
+                  node.op_type == "Compress";
     for (const auto& [index, axis] : grown_inputs(node, shown)) {
       const auto grown = index < node.inputs.size() ? wholes.find(node.inputs[index]) : wholes.end();
       if (grown == wholes.end()) continue;
@@ -108,16 +116,14 @@ bool Bucketing::is_cache(const std::string& input, size_t axis, size_t rank) con
 
 std::optional<PaddedCall> Bucketing::call_for(const InputShapes& shapes, DeviceKind device,
                                               Declared declared) const {
-  if (shapes.size() != signature_.inputs().size()) return std::nullopt;  // it overrides an initializer
+  if (shapes.size() != signature_.inputs().size()) return std::nullopt;
   const int64_t cached = cached_length(shapes);
-  const bool is_cpu = device == DeviceKind::cpu;
-  PaddedCall call{{.ladder = is_cpu ? kCpuOutermost : (is_recurrent_ ? kRecurrent : kGpuCounts),
-                   .tells_outputs = is_cpu}};
+  PaddedCall call = unpadded_call(shapes, device);
   std::vector<std::string_view> names;  // of the symbols
   int64_t elements = 0;
   bool is_round = declared == Declared::not_at_all;
   for (const onnx::ValueInfo& input : signature_.inputs()) {
-    Shape& extents = call.padding.extents.emplace_back(shapes.at(input.name));
+    Shape& extents = call.padding.extents[&input - signature_.inputs().data()];
     elements = std::max(elements, element_count(extents));
     int padded_axes = 0;
     int64_t before = extents.size() > 1 ? extents[0] : 1;
@@ -129,8 +135,7 @@ std::optional<PaddedCall> Bucketing::call_for(const InputShapes& shapes, DeviceK
                                (is_cache(input.name, axis, extents.size()) || size > cached);
       onnx::Bucket bucket =
           (spans_cache ? kCaches
-                       : (is_recurrent_ && !is_cpu ? kRecurrent
-                                                   : ladder_for(device, extents, axis, before, declared)))
+                       : (unrolls_ ? kRecurrent : ladder_for(device, extents, axis, before, declared)))
               .bucket_of(size);
       bucket.is_firm = is_cache(input.name, axis, extents.size());
       if (axis > 0) before *= size;
@@ -151,12 +156,17 @@ std::optional<PaddedCall> Bucketing::call_for(const InputShapes& shapes, DeviceK
     }
   }
   if (elements > kMostPaddedElements) return std::nullopt;
-  if (!is_round) return call;
-  // Such sizes are what people choose when they use just one, so the inputs get no padding.
-  for (size_t index = 0; index < call.padding.extents.size(); ++index)
-    call.padding.extents[index] = shapes.at(signature_.input_names()[index]);
-  call.padding.symbols.clear();
-  call.symbols.clear();
+  // Round sizes are what people choose when they use just one, so the inputs get no padding.
+  return is_round ? unpadded_call(shapes, device) : call;
+}
+
+PaddedCall Bucketing::unpadded_call(const InputShapes& shapes, DeviceKind device) const {
+  const bool is_cpu = device == DeviceKind::cpu;
+  PaddedCall call{{.ladder = unrolls_ ? kRecurrent : (is_cpu ? kCpuOutermost : kGpuCounts),
+                   .most_blind_work = is_cpu ? kCpuBlindWork : kGpuBlindWork,
+                   .tells_outputs = is_cpu}};
+  for (const onnx::ValueInfo& input : signature_.inputs())
+    call.padding.extents.push_back(shapes.at(input.name));
   return call;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/signature.h"
+#include "ir/graph.h"
 #include "onnx/import/padding/buckets.h"
 
 namespace outpace {
@@ -10,6 +11,9 @@ struct PaddedCall {
   onnx::Padding padding;
   Shape symbols;  // their live values
 };
+
+// What a plan leaves open. Each includes the one before.
+enum class Pads : uint8_t { nothing, counts, inputs };
 
 // How a call's sizes were announced. A range whose plans are few enough gets finer buckets.
 enum class Declared : uint8_t { not_at_all, in_wide_range, in_range };
@@ -21,6 +25,10 @@ class Bucketing {
 
   // Nothing if the call is better planned exactly.
   std::optional<PaddedCall> call_for(const InputShapes& shapes, DeviceKind device, Declared declared) const;
+  // With the inputs at exactly their shapes, so that only sizes that depend on data vary.
+  PaddedCall unpadded_call(const InputShapes& shapes, DeviceKind device) const;
+  bool has_counts() const { return has_counts_; }
+  void note_limits(RecurrenceLimits limits) { unrolls_ = widest_recurrence_ > limits.units; }
   InputShapes capacities_of(const onnx::Padding& padding) const;
 
  private:
@@ -29,7 +37,8 @@ class Bucketing {
   int64_t cached_length(const InputShapes& shapes) const;
 
   const Signature& signature_;
-  bool is_recurrent_ = false;
+  int64_t widest_recurrence_ = 0;
+  bool unrolls_ = false, has_counts_ = false;
   std::map<std::string, int64_t> caches_;  // inputs that the model grows, and along which axis
 };
 

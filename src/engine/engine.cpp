@@ -67,8 +67,9 @@ Engine::Engine(ModelFile model, EngineOptions options)
   pads_ = switches_without(options_.disabled).padding;
   std::vector<Outline> imported = import_declared_shapes();
   device_ = choose_device(options_, model.saved, notes_);
-  classify_ranges();
   options_.precision = choose_precision(options_, model.saved, backend());
+  adapt_to_device(imported);
+  classify_ranges();
   build_declared(std::move(imported), model.saved);
   options_.progress = nullptr;
 }
@@ -93,6 +94,26 @@ std::vector<Outline> Engine::import_declared_shapes() {
   return imported;
 }
 
+// The first import reports what is wrong with a model before a device is opened. Few models need another.
+void Engine::adapt_to_device(std::vector<Outline>& imported) {
+  recurrences_ = target_of(backend(), precision()).options.recurrences;
+  bucketing_.note_limits(import_mode().recurrences);
+  const auto has_recurrence = [](const auto& entry) {
+    return std::ranges::count(entry.second.graph.nodes, Kind::recurrence, &Node::kind) > 0;
+  };
+  for (size_t i = 0; i < imported.size(); ++i) {
+    const InputShapes& shapes = options_.shapes[i];
+    if (recurrences_ != RecurrenceLimits::unlimited() &&
+        std::ranges::any_of(imported[i].segments, has_recurrence))
+      imported[i] = outline_of(source_, shapes, segments_, import_mode());
+    if (!pads_ || shapes.size() != signature_.inputs().size()) continue;
+    onnx::Padding padding = bucketing_.unpadded_call(shapes, device_.kind).padding;
+    padding.poisons = options_.poisons_padding;
+    if (auto padded = padded_outline(imported[i], source_, shapes, segments_, import_mode(), padding))
+      imported[i] = std::move(*padded);
+  }
+}
+
 void Engine::build_declared(std::vector<Outline> imported, const std::optional<SavedBuild>& saved) {
   const std::optional<std::string> reason = saved ? reason_to_replan(*saved, *this) : std::nullopt;
   if (reason) {
@@ -107,10 +128,11 @@ void Engine::build_declared(std::vector<Outline> imported, const std::optional<S
   for (size_t i = 0; i < imported.size(); ++i) {
     const SavedPrograms* earlier = saved && !reason ? find_saved(*saved, options_.shapes[i]) : nullptr;
     BuildOptions options{.tune = options_.tune && (earlier == nullptr || saved->tuned),
-                         .shares_weights = signature_.is_dynamic(),
+                         .shares_weights = signature_.is_dynamic() || imported[i].is_padded,
                          .progress = options_.progress};
     any_tuned = any_tuned || options.tune;
-    DeclaredBuild& declared = declared_[options_.shapes[i]] = {.syncs = std::move(imported[i].syncs)};
+    DeclaredBuild& declared = declared_[options_.shapes[i]] = {.syncs = std::move(imported[i].syncs),
+                                                               .is_padded = imported[i].is_padded};
     for (auto& [key, segment] : imported[i].segments) {
       const size_t index = declared.programs.size();
       std::shared_ptr<const Program>& program = declared.programs.emplace_back(segments_.find_program(key));
@@ -166,9 +188,16 @@ void Engine::trace(const InputShapes& shapes, const onnx::Tracer& tracer) const 
   onnx::trace_model(source_, shapes, tracer, import_mode());
 }
 
-std::optional<PaddedCall> Engine::padded_call(const InputShapes& shapes, Draws draws) const {
-  if (!pads_ || declared_.contains(shapes)) return std::nullopt;
-  std::optional<PaddedCall> call = bucketing_.call_for(shapes, device_.kind, how_declared(shapes));
+std::optional<PaddedCall> Engine::padded_call(const InputShapes& shapes, Draws draws, Pads pads) const {
+  if (!pads_ || shapes.size() != signature_.inputs().size())
+    return std::nullopt;  // it overrides an initializer
+  const auto declared = declared_.find(shapes);
+  std::optional<PaddedCall> call;
+  if (pads == Pads::inputs) {
+    if (declared == declared_.end()) call = bucketing_.call_for(shapes, device_.kind, how_declared(shapes));
+  } else if (declared != declared_.end() ? declared->second.is_padded : bucketing_.has_counts()) {
+    call = bucketing_.unpadded_call(shapes, device_.kind);
+  }
   if (!call) return std::nullopt;
   call->padding.may_draw = draws == Draws::anew;
   call->padding.poisons = options_.poisons_padding;
@@ -182,12 +211,9 @@ void Engine::trace_padded(const onnx::Padding& padding, const Path& path, const 
   bool is_new = path == first_path(padding);
   std::exception_ptr failure_of_run;
   const auto relay = [&](onnx::ImportedSegment segment) -> std::optional<onnx::Answers> {
-    // An obstacle beyond a host sync would make every call do its first part twice. Looking ahead changes no
-    // result, so it ends once it has found a clear way.
+    // Looking ahead changes no result, so it ends once it has found a clear way.
     if (std::exchange(is_new, false) && !segment.wiring.is_last && !has_clear_way_) {
-      explore_padded(source_, capacities, padding, /*size=*/2,
-                     onnx::ImportMode{.keeps_recurrences = import_mode().keeps_recurrences},
-                     [](const Path&, const onnx::ImportedSegment&) {});
+      require_clear_way(source_, capacities, padding, {.recurrences = import_mode().recurrences});
       has_clear_way_ = true;
     }
     try {

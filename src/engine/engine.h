@@ -22,6 +22,7 @@ namespace outpace {
 struct DeclaredBuild {
   std::vector<std::shared_ptr<const Program>> programs;  // of its segments
   std::vector<HostSync> syncs;
+  bool is_padded = false;  // for its sizes that depend on data
 };
 
 // A model compiled for one device. Any number of threads may share it, each with an ExecutionContext.
@@ -35,7 +36,7 @@ class Engine {
   const Signature& signature() const { return signature_; }
   const Backend& backend() const { return *device_.backend; }
   DeviceKind device_kind() const { return device_.kind; }
-  onnx::ImportMode import_mode() const { return import_mode_for(options_, device_.kind); }
+  onnx::ImportMode import_mode() const { return import_mode_for(options_, recurrences_); }
   Precision precision() const { return *options_.precision; }
   const EngineOptions& options() const { return options_; }  // with what was unset filled in
   const std::vector<std::string>& notes() const { return notes_; }
@@ -56,8 +57,10 @@ class Engine {
   void trace(const InputShapes& shapes, const onnx::Tracer& tracer) const;
   Segment add_segment(const Path& path, onnx::ImportedSegment imported, bool is_declared = false) const;
 
-  // A call of undeclared shapes tries a capacity plan first, which serves all sizes in its buckets.
-  std::optional<PaddedCall> padded_call(const InputShapes& shapes, Draws draws) const;
+  // A call tries a capacity plan first, which serves all sizes in its buckets. Next it tries one for its own
+  // shapes, in which only the sizes that depend on data vary. Nothing if that step does not apply.
+  std::optional<PaddedCall> padded_call(const InputShapes& shapes, Draws draws,
+                                        Pads pads = Pads::inputs) const;
   // As `trace`, for a run that has come as far as `path`. If it meets an obstacle it returns, and remembers
   // that.
   void trace_padded(const onnx::Padding& padding, const Path& path, const onnx::Tracer& tracer) const;
@@ -72,6 +75,7 @@ class Engine {
 
  private:
   std::vector<Outline> import_declared_shapes();
+  void adapt_to_device(std::vector<Outline>& imported);
   void build_declared(std::vector<Outline> imported, const std::optional<SavedBuild>& saved);
   std::shared_ptr<const Program> build(onnx::ImportedSegment segment, BuildOptions options) const;
   std::vector<std::shared_ptr<const Program>> build_bucket(const onnx::Padding& padding) const;
@@ -86,6 +90,7 @@ class Engine {
   mutable ConstantCache constants_;
   OpenDevice device_;
   bool pads_ = false;
+  RecurrenceLimits recurrences_ = RecurrenceLimits::unlimited();
   std::vector<Declared> range_kinds_;  // for each of the options' ranges
   mutable std::atomic<bool> has_clear_way_ = false;
   std::vector<std::string> notes_;

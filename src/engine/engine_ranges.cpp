@@ -37,8 +37,9 @@ std::vector<std::shared_ptr<const Program>> Engine::build_bucket(const onnx::Pad
     reads_sizes = false;
     explore_padded(source_, bucketing_.capacities_of(padding), padding, size, import_mode(),
                    [&](const Path& path, onnx::ImportedSegment& imported) {
-                     reads_sizes = reads_sizes ||
-                                   std::ranges::any_of(imported.wiring.readings, &onnx::Reading::is_size);
+                     reads_sizes =
+                         reads_sizes || std::ranges::count(imported.wiring.readings, onnx::Reading::Use::size,
+                                                           &onnx::Reading::use) > 0;
                      if (const Segment segment = add_segment(path, std::move(imported), /*is_declared=*/true);
                          segment.program)
                        programs.push_back(segment.program);

@@ -12,6 +12,8 @@ constexpr size_t kMostSegments = 32;  // a loop whose shapes change has one for 
 constexpr int kIterations = 4;        // enough for the segments of a loop to repeat
 constexpr int kMostGuesses = 4096;
 
+bool steers(const Origin& origin) { return origin.op_type == "If" || origin.op_type == "Loop"; }
+
 // Makes up answers. A condition is `truth` the first few times that a node asks, and then false.
 class Guesser {
  public:
@@ -32,8 +34,8 @@ class Guesser {
 
  private:
   std::optional<double> guess_for(const onnx::Reading& reading) {
-    const bool steers = reading.origin.op_type == "If" || reading.origin.op_type == "Loop";
-    if (!steers) return size_ && !reading.is_size ? 1 : size_;
+    if (reading.use == onnx::Reading::Use::extent) return 0;
+    if (!steers(reading.origin)) return size_ && !reading.is_size() ? 1 : size_;
     if (reading.dtype != DType::boolean) return kIterations;
     const bool holds = truth_ || reading.origin.op_type == "Loop";
     return holds && ++asked_[reading.origin.name] <= kIterations ? 1 : 0;
@@ -82,22 +84,43 @@ void list_syncs(const onnx::Wiring& wiring, int next_step, std::vector<HostSync>
   for (const onnx::Reading& reading : wiring.readings) add(reading.origin, reading.what + " depends on data");
 }
 
-onnx::ImportMode import_mode_for(const EngineOptions& options, DeviceKind device) {
+onnx::ImportMode import_mode_for(const EngineOptions& options, RecurrenceLimits of_back_end) {
   const Switches switches = switches_without(options.disabled);
-  return {switches.index_checks, switches.recurrences && device == DeviceKind::cpu};
+  return {switches.index_checks, switches.recurrences ? of_back_end : RecurrenceLimits()};
 }
 
 Outline outline_of(const onnx::Source& source, const InputShapes& shapes, SegmentStore& store,
-                   onnx::ImportMode mode) {
-  Outline outline;
+                   onnx::ImportMode mode, const onnx::Padding* padding) {
+  Outline outline{.is_padded = padding != nullptr};
   std::set<Fingerprint> keys;
-  explore(source, shapes, std::nullopt, mode, [&](const Path& path, onnx::ImportedSegment& segment) {
-    list_syncs(segment.wiring, 0, outline.syncs);
-    if (outline.segments.size() == kMostSegments) return;
-    const ProgramKey key = store.add_path(path, segment);
-    if (key && keys.insert(*key).second) outline.segments.emplace_back(*key, std::move(segment));
-  });
+  explore(
+      source, shapes, std::nullopt, mode,
+      [&](const Path& path, onnx::ImportedSegment& segment) {
+        list_syncs(segment.wiring, 0, outline.syncs);
+        if (outline.segments.size() == kMostSegments) return;
+        const ProgramKey key = store.add_path(path, segment);
+        if (key && keys.insert(*key).second) outline.segments.emplace_back(*key, std::move(segment));
+      },
+      padding);
   return outline;
+}
+
+std::optional<Outline> padded_outline(const Outline& exact, const onnx::Source& source,
+                                      const InputShapes& shapes, SegmentStore& store, onnx::ImportMode mode,
+                                      const onnx::Padding& padding) {
+  if (std::ranges::all_of(exact.syncs, steers, &HostSync::origin)) return std::nullopt;
+  try {
+    require_clear_way(source, shapes, padding, mode);
+    return outline_of(source, shapes, store, mode, &padding);
+  } catch (const onnx::NotPaddable&) {
+    return std::nullopt;
+  }
+}
+
+void require_clear_way(const onnx::Source& source, const InputShapes& capacities,
+                       const onnx::Padding& padding, onnx::ImportMode mode) {
+  explore_padded(source, capacities, padding, /*size=*/2, mode,
+                 [](const Path&, const onnx::ImportedSegment&) {});
 }
 
 void explore_padded(const onnx::Source& source, const InputShapes& capacities, const onnx::Padding& padding,

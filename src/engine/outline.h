@@ -19,14 +19,19 @@ struct HostSync {
 struct Outline {
   std::vector<std::pair<Fingerprint, onnx::ImportedSegment>> segments;  // by the keys of their programs
   std::vector<HostSync> syncs;
+  bool is_padded = false;
 };
 
-onnx::ImportMode import_mode_for(const EngineOptions& options, DeviceKind device);
+onnx::ImportMode import_mode_for(const EngineOptions& options, RecurrenceLimits of_back_end);
 
 // The segments that do not depend on a size that is read back: those before the first read, both branches of
 // an If, and the iterations of a loop. Their paths go into the store.
 Outline outline_of(const onnx::Source& source, const InputShapes& shapes, SegmentStore& store,
-                   onnx::ImportMode mode);
+                   onnx::ImportMode mode, const onnx::Padding* padding = nullptr);
+// The same with the sizes that depend on data left open, if `exact` reads any and the model can be padded.
+std::optional<Outline> padded_outline(const Outline& exact, const onnx::Source& source,
+                                      const InputShapes& shapes, SegmentStore& store, onnx::ImportMode mode,
+                                      const onnx::Padding& padding);
 
 // The host syncs on a few paths with made-up sizes and conditions. Other values may lead to further ones.
 std::vector<HostSync> likely_syncs(const onnx::Source& source, const InputShapes& shapes);
@@ -36,6 +41,11 @@ std::vector<HostSync> likely_syncs(const onnx::Source& source, const InputShapes
 using SegmentVisitor = std::function<void(const Path&, onnx::ImportedSegment&)>;
 void explore_padded(const onnx::Source& source, const InputShapes& capacities, const onnx::Padding& padding,
                     int64_t size, onnx::ImportMode mode, const SegmentVisitor& visit);
+
+// Throws NotPaddable if there is an obstacle beyond a host sync, which would make every call do its first
+// part twice.
+void require_clear_way(const onnx::Source& source, const InputShapes& capacities,
+                       const onnx::Padding& padding, onnx::ImportMode mode);
 
 // Adds those of a segment that are not listed yet.
 void list_syncs(const onnx::Wiring& wiring, int next_step, std::vector<HostSync>& syncs);

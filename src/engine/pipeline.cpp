@@ -70,6 +70,7 @@ Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<s
   const Switches switches = switches_without(disabled);
   PlanOptions options = target.options;
   if (!switches.epilogues) options.fuse_epilogues = false;
+  if (!switches.prologues || !switches.epilogues) options.most_flops_with_prologue = 0;
   if (!switches.in_place_concat) options.write_in_place = false;
   if (!switches.fused_attention) options.widest_attention = 0;
   if (!switches.alternation) options.cache_bytes = INT64_MAX;

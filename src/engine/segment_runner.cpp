@@ -21,11 +21,15 @@ class SegmentRunner::Run {
         state_(state) {}
 
   void complete(const InputShapes& shapes) {
-    padded_ = runner_.engine_.padded_call(shapes, runner_.draws_);
-    if (padded_ && !runner_.observer_) follow(first_path(padded_->padding), shapes);
-    if (is_complete_) return;
+    for (const Pads pads : {Pads::inputs, Pads::counts}) {
+      if (pads > runner_.most_padding_) continue;
+      padded_ = runner_.engine_.padded_call(shapes, runner_.draws_, pads);
+      if (padded_) follow(first_path(padded_->padding), shapes);
+      if (is_complete_) return;
+      slots_.clear();
+      if (padded_ && padded_->padding.symbols.empty()) break;
+    }
     padded_.reset();
-    slots_.clear();
     follow(first_path(shapes), shapes);
   }
 
@@ -214,7 +218,7 @@ class SegmentRunner::Run {
     }
     if (waits) queue().finish();
     for (size_t index = 0; index < readings.size(); ++index) {
-      if (readings[index].is_size)
+      if (readings[index].is_size())
         std::ranges::copy(answers[index].integers(), std::back_inserter(padded_->symbols));
     }
     if (waits && runner_.faults_ != nullptr) runner_.faults_->check_call_so_far();

@@ -22,6 +22,9 @@ class SegmentRunner {
         draws_(draws),
         contexts_(kRecentPrograms, engine.options().plan_memory) {}
 
+  // For a report, which shows plans for the call's own shapes.
+  void limit_padding(Pads most) { most_padding_ = most; }
+
   // Both take the inputs in graph order and in the model's types, with the overridden ones last. `state`
   // describes some of the inputs, and afterwards their outputs. If the call fails, it is of no use.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, const InputShapes& shapes);
@@ -43,6 +46,7 @@ class SegmentRunner {
   Observer observer_;
   FaultWatch* faults_;
   Draws draws_;
+  Pads most_padding_ = Pads::inputs;
   std::unique_ptr<Queue> queue_;
   Workspace workspace_;  // of all the contexts
   LruCache<const Program*, std::pair<std::shared_ptr<const Program>, std::unique_ptr<Context>>> contexts_;

@@ -21,10 +21,9 @@ Path next_path(const Path& path, const onnx::Wiring& wiring, const onnx::Answers
   FingerprintWriter writer;
   writer.write(path);
   for (size_t index = 0; index < answers.size(); ++index) {
-    if (!wiring.readings[index].is_size) {
-      writer.write(answers[index]);
-      continue;
-    }
+    const onnx::Reading::Use use = wiring.readings[index].use;
+    if (use == onnx::Reading::Use::value) writer.write(answers[index]);
+    if (use != onnx::Reading::Use::size) continue;
     for (const int64_t size : answers[index].integers()) writer.write(padding->ladder.bucket_of(size));
   }
   return writer.finish();

@@ -193,6 +193,15 @@ struct Recurrence {
   bool operator==(const Recurrence&) const = default;
 };
 
+// The largest recurrent layers that a back end runs as one step.
+struct RecurrenceLimits {
+  int64_t units = 0;
+  int64_t products = 0;  // in a step, over all sequences and directions
+
+  static constexpr RecurrenceLimits unlimited() { return {INT64_MAX, INT64_MAX}; }
+  bool operator==(const RecurrenceLimits&) const = default;
+};
+
 class CustomCall;
 
 // One result of a user's operator. The nodes of its other results share `call` and the inputs.

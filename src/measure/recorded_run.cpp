@@ -13,16 +13,23 @@ void renumber_buffers(Step& step, BufferId first) {
   for (View& view : step.results) view.buffer += first;
   for (BufferId& buffer : step.reads) buffer += first;
   for (BufferId& buffer : step.writes) buffer += first;
-  for (Instruction& instruction : step.region.code) {
-    if (instruction.buffer >= 0) instruction.buffer += first;
+  for (Region* region : {&step.prologue, &step.region}) {
+    for (Instruction& instruction : region->code) {
+      if (instruction.buffer >= 0) instruction.buffer += first;
+    }
   }
 }
 
-void append_steps(const RecordedRun::Part& part, const std::map<std::string, int>& origins, Plan& whole) {
+void append_steps(const RecordedRun::Part& part, std::map<std::string, int>& origins, Plan& whole) {
   const Plan& plan = part.program->plan();
   for (Step step : plan.steps) {
     renumber_buffers(step, static_cast<BufferId>(whole.buffers.size()));
-    for (int& origin : step.origins) origin = origins.at(plan.origins[origin].name);
+    for (int& origin : step.origins) {
+      // A plan may also compute a branch that is not taken.
+      const auto [entry, is_new] = origins.emplace(plan.origins[origin].name, whole.origins.size());
+      if (is_new) whole.origins.push_back(plan.origins[origin]);
+      origin = entry->second;
+    }
     std::ranges::sort(step.origins);
     step.flops *= part.repeats;
     step.bytes *= part.repeats;
@@ -35,6 +42,17 @@ std::vector<DeviceTensor> on_device(const std::vector<Tensor>& tensors, SegmentR
   std::vector<DeviceTensor> copies(tensors.size());
   for (size_t i = 0; i < tensors.size(); ++i) copies[i] = runner.to_device(tensors[i], runner.own_queue());
   return copies;
+}
+
+// What a run reads back if it pads nothing.
+std::vector<onnx::Answers> exact_answers(const Engine& engine, const std::vector<Tensor>& inputs,
+                                         const InputShapes& shapes) {
+  std::vector<onnx::Answers> all;
+  SegmentRunner runner(engine, [&](const Segment&, std::span<const DeviceTensor>,
+                                   const onnx::Answers& answers) { all.push_back(answers); });
+  runner.limit_padding(Pads::nothing);
+  runner.run(inputs, shapes);
+  return all;
 }
 
 class SegmentedTimer final : public HostTimer {
@@ -116,7 +134,9 @@ void add_segment(const ProgramSummary& segment, int repeats, ProgramSummary& who
 RecordedRun::RecordedRun(const Engine& engine, std::vector<Tensor> inputs)
     : engine_(engine), inputs_(std::move(inputs)), shapes_(engine.signature().shapes_of(inputs_)) {
   // A model of one segment is not run here, which leaves its first call for a benchmark to time.
-  if (const Segment first = engine.first_segment(shapes_); first.wiring->is_last) {
+  const bool has_counts = engine.padded_call(shapes_, Draws::fixed, Pads::counts).has_value();
+  if (const Segment first = has_counts ? Segment() : engine.first_segment(shapes_);
+      first.wiring && first.wiring->is_last) {
     parts_ = {{first.program, 1, inputs_}};
     if (first.wiring->inputs.size() > inputs_.size()) parts_[0].inputs.push_back(onnx::fixed_random_key());
     plan_ = first.program->plan();
@@ -128,6 +148,7 @@ RecordedRun::RecordedRun(const Engine& engine, std::vector<Tensor> inputs)
 
 void RecordedRun::record_segments() {
   int steps = 0;
+  bool is_padded = false;
   SegmentRunner runner(engine_, [&](const Segment& segment, std::span<const DeviceTensor> inputs,
                                     const onnx::Answers& answers) {
     auto part = std::ranges::find(parts_, segment.program, &Part::program);
@@ -140,13 +161,18 @@ void RecordedRun::record_segments() {
     if (segment.program) ++part->repeats;
     list_syncs(*segment.wiring, steps, syncs_);
     answers_.push_back(answers);
+    is_padded = is_padded || segment.wiring->sizes;
   });
-  runner.enqueue(on_device(inputs_, runner), shapes_, runner.own_queue());
+  runner.limit_padding(Pads::counts);
+  const std::vector<DeviceTensor> outputs =
+      runner.enqueue(on_device(inputs_, runner), shapes_, runner.own_queue());
   runner.own_queue().finish();
+  if (is_padded) answers_ = exact_answers(engine_, inputs_, shapes_);
 
   plan_ = {.precision = engine_.precision(),
            .outputs = parts_.back().program->plan().outputs,
            .origins = graph().origins};
+  for (size_t port = 0; port < outputs.size(); ++port) plan_.outputs[port].shape = outputs[port].shape;
   for (size_t port = 0; port < inputs_.size(); ++port)
     plan_.inputs.push_back(
         {engine_.signature().input_names()[port], inputs_[port].dtype(), inputs_[port].shape()});
@@ -159,8 +185,10 @@ void RecordedRun::record_segments() {
 Graph RecordedRun::graph() const {
   size_t next = 0;
   const auto replay = [&](const onnx::ImportedSegment& /*segment*/) { return answers_.at(next++); };
-  return onnx::whole_trace(engine_.source(), shapes_, replay, /*outputs_reads=*/true,
-                           {.keeps_recurrences = engine_.import_mode().keeps_recurrences});
+  Graph graph = onnx::whole_trace(engine_.source(), shapes_, replay, /*outputs_reads=*/true,
+                                  {.recurrences = engine_.import_mode().recurrences});
+  if (!plan_.origins.empty()) graph.origins = plan_.origins;
+  return graph;
 }
 
 std::unique_ptr<Timer> RecordedRun::make_timer(std::vector<Tensor> outputs) const {

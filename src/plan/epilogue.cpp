@@ -30,6 +30,33 @@ DType result_type(const Region& epilogue) {
   return result->dtype;
 }
 
+// The sum of what a prologue would store times a weight. A factor for the whole row, as a norm has, is
+// applied to the sum instead, so that the sum need not wait for it.
+int product_after(Region prologue, RegionWriter& writer, DType dtype, BufferId weights, const Index& offset) {
+  const int stored = prologue.code.back().operands[0];
+  prologue.code.pop_back();
+  const std::vector<bool> varies = varies_along(prologue, prologue.parallel_rank(), prologue.rank());
+  const std::vector<int> numbers = writer.append(prologue, -1);
+  const auto is = [&](int id, Op op) {
+    return prologue.code[id].code == Code::apply && prologue.code[id].op == op;
+  };
+  const auto as = [&](DType type, int x) {
+    return writer.dtype_of(x) == type ? x : writer.apply(Op::cast, type, {x});
+  };
+  const auto sum_with = [&](int x) {
+    return writer.reduce(Op::add,
+                         writer.apply(Op::mul, x, writer.load(writer.dtype_of(x), weights, offset, {})));
+  };
+  const int scaled = is(stored, Op::cast) && is_half(dtype) ? prologue.code[stored].operands[0] : stored;
+  const std::vector<int>& factors = prologue.code[scaled].operands;
+  const bool has_norm = std::ranges::count(prologue.code, Code::reduce, &Instruction::code) > 0;
+  if (!has_norm || !is(scaled, Op::mul) || !is_float(prologue.code[scaled].dtype) ||
+      varies[factors[0]] == varies[factors[1]])
+    return sum_with(as(dtype, numbers[stored]));
+  const int along = varies[factors[0]] ? 0 : 1;
+  return as(dtype, writer.apply(Op::mul, sum_with(numbers[factors[along]]), numbers[factors[1 - along]]));
+}
+
 }  // namespace
 
 std::optional<EpilogueChain> as_chain(const Step& step) {
@@ -84,6 +111,12 @@ Region as_region(const Step& step) {
   }
   const DType dtype = result_type(step.region);
   RegionWriter writer(extents, static_cast<int>(extents.size()) - rank);
+  if (step.has_prologue()) {
+    const Region prologue = reindexed(step.prologue, extents, 1, at_left);
+    writer.append(step.region,
+                  product_after(prologue, writer, dtype, right.buffer, right.offset_at(at_right)));
+    return writer.finish();
+  }
   const int x = writer.load(dtype, left.buffer, left.offset_at(at_left), inside);
   const int product =
       writer.apply(Op::mul, x, writer.load(dtype, right.buffer, right.offset_at(at_right), {}));

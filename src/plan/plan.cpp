@@ -7,6 +7,7 @@
 #include "base/model_limits.h"
 #include "plan/decomposition.h"
 #include "plan/demand.h"
+#include "plan/prologues.h"
 #include "plan/step_writer.h"
 
 namespace outpace {
@@ -109,6 +110,7 @@ Plan plan_graph(const Graph& graph, const PlanOptions& options, ConstantCache* c
     if (!step.writes.empty()) plan.steps.push_back(std::move(step));
   }
   plan.buffers = std::move(layout.buffers);
+  if (options.most_flops_with_prologue > 0) fuse_prologues(plan, options.most_flops_with_prologue);
   require_countable(plan);
   return plan;
 }
@@ -164,6 +166,7 @@ std::string to_text(const Plan& plan) {
       text += fmt::format("  operand {} at b{}[{}]\n", to_string(operand.shape), operand.buffer,
                           to_string(operand.offset_at(loop_variables(operand.shape))));
     }
+    if (step.has_prologue()) text += "  prologue " + to_text(step.prologue);
     if (!step.is_routine()) text += "  " + to_text(step.region);
   }
   return text;

@@ -87,6 +87,11 @@ struct Step {
   std::vector<View> results;        // of a routine
   std::vector<Limit> input_limits;  // of a convolution, over its input's axes: beyond them it holds anything
 
+  // If it has code, a product computes its left operand by it, and does not read that from memory. It has a
+  // loop for each axis of the operand, the last one reduced, and ends in the store that it replaces.
+  Region prologue;
+
+  bool has_prologue() const { return !prologue.code.empty(); }
   bool is_anchor() const { return kind >= StepKind::conv; }
   bool is_routine() const { return kind >= StepKind::scan && kind <= StepKind::custom; }
 };
@@ -120,7 +125,9 @@ struct PlanOptions {
   int64_t fewest_long_rows = 0;          // a softmax or norm with fewer is decomposed
   int64_t widest_attention = INT64_MAX;  // attention with wider heads is decomposed
   bool fuse_short_reductions = true, fuse_transposes = true;  // false gives each a step of its own
-  bool skips_padding = false;                                 // whether the back end heeds Limits
+  RecurrenceLimits recurrences;                               // larger layers are imported as their steps
+  int64_t most_flops_with_prologue = 0;  // of a product of a few rows that takes in the step before it
+  bool skips_padding = false;            // whether the back end heeds Limits
   LiveSizes live_sizes;
 };
 

@@ -9,7 +9,7 @@ namespace outpace {
 // The optimizations beyond rewrites, which users can switch off by name.
 struct Switches {
   bool index_checks = true, padding = true, recurrences = true;
-  bool epilogues = true, in_place_concat = true, fused_attention = true, alternation = true;
+  bool epilogues = true, prologues = true, in_place_concat = true, fused_attention = true, alternation = true;
   // Without these two, each such node is a step of its own, as in an engine that runs layer by layer.
   bool short_reductions = true, transposes = true;
   bool dependent_launch = true, branches = true, wgmma = true, libraries = true, split_k = true;
@@ -29,6 +29,7 @@ constexpr const char* kTransposes = "transposes";
 
 inline constexpr Switch kSwitches[] = {
     {"epilogues", &Switches::epilogues, Switch::Stage::plan},
+    {"prologues", &Switches::prologues, Switch::Stage::plan},
     {"in-place-concat", &Switches::in_place_concat, Switch::Stage::plan},
     {"fused-attention", &Switches::fused_attention, Switch::Stage::plan},
     {"alternation", &Switches::alternation, Switch::Stage::plan},

@@ -68,6 +68,12 @@ void round_operands_to_tf32(Plan& plan) {
 EmulatedBackend::EmulatedBackend(std::function<PlanTarget(Precision)> target_at)
     : target_at_(std::move(target_at)), cpu_(cpu::make_backend(0)) {}
 
+PlanOptions EmulatedBackend::plan_options(Precision precision) const {
+  PlanOptions options = target_at_(precision).options;
+  options.most_flops_with_prologue = 0;  // which the CPU's products do not have
+  return options;
+}
+
 std::unique_ptr<Program> EmulatedBackend::build(Plan plan, const BuildOptions& options) const {
   if (has_tensor_cores() && plan.precision != Precision::fp32) round_operands_to_tf32(plan);
   plan.precision = Precision::fp32;  // the buffers keep their types, and the CPU needs no 16-bit arithmetic

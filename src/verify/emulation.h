@@ -16,7 +16,7 @@ class EmulatedBackend : public Backend {
   std::string device_name() const override { return "an emulation on " + cpu_->device_name(); }
   Precision default_precision() const override { return Precision::fp32; }
   bool has_tensor_cores() const override { return target_at_(Precision::fp32).has_tensor_cores; }
-  PlanOptions plan_options(Precision precision) const override { return target_at_(precision).options; }
+  PlanOptions plan_options(Precision precision) const override;
   DeviceLimits limits(Precision /*precision*/) const override { return cpu_->limits(Precision::fp32); }
   std::unique_ptr<Program> build(Plan plan, const BuildOptions& options) const override;
   std::unique_ptr<Queue> make_queue(std::optional<void*> stream) const override {

@@ -82,7 +82,7 @@ class VaryingModel {
 
   std::optional<Flow> step(const Flow& x) {
     const int64_t axis = between(0, x.rank() - 1);
-    switch (between(0, 11)) {
+    switch (between(0, 13)) {
       case 0: return arithmetic(x, axis);
       case 1: return reduced(x, axis);
       case 2:
@@ -93,6 +93,8 @@ class VaryingModel {
       case 7: return multiplied(x);
       case 8: return indexed(x, axis);
       case 9: return permuted(x);
+      case 10:
+      case 11: return x.is_exact ? selected(x, axis) : std::nullopt;
       default: return x.rank() == 4 && x.shape[1] != kVaries ? std::optional(windowed(x)) : std::nullopt;
     }
   }
@@ -214,6 +216,54 @@ class VaryingModel {
                      : with(x, op("ScatterND", {x.name, places, op("Neg", {picked})}));
   }
 
+  // These pick a number of elements that depends on the data, and is often zero.
+  std::optional<Flow> selected(const Flow& x, int64_t axis) {
+    Shape others;
+    for (int64_t other = 0; other < x.rank(); ++other) {
+      if (other != axis) others.push_back(other);
+    }
+    const std::string peaks =
+        others.empty() ? x.name : op("ReduceMax", {x.name, list(others)}, {{"keepdims", int64_t{0}}});
+    const std::string mask = op("Greater", {peaks, real(chance(2) ? 0.5 : 0.999)});
+    switch (between(0, 4)) {
+      case 0: return with(x, op("Compress", {x.name, mask}, {{"axis", axis}}), axis);
+      case 1: {
+        const std::string count = op("Min", {extent(x, axis), list({between(1, 6)})});
+        return with(x,
+                    model_.op_with_outputs(2, "TopK", {x.name, count},
+                                           {{"axis", axis}, {"largest", between(0, 1)}})[0],
+                    axis);
+      }
+      case 2: {
+        const std::string places = op("Reshape", {op("NonZero", {mask}), list({-1})});
+        const std::string picked = op("Gather", {x.name, places}, {{"axis", axis}});
+        Shape column(x.rank(), 1);
+        column[axis] = -1;
+        const std::string indices =
+            op("Expand", {op("Reshape", {places, list(column)}), op("Shape", {picked})});
+        return with(x, op("ScatterElements", {x.name, indices, op("Neg", {picked})}, {{"axis", axis}}));
+      }
+      case 3:
+        return with(
+            x, op("Gather", {x.name, op("Reshape", {op("NonZero", {mask}), list({-1})})}, {{"axis", axis}}),
+            axis);
+      default: {
+        // Boxes of one size in a row, whose overlaps are far from the threshold.
+        const std::string places = as_float(op("Range", {integer(0), op("Size", {peaks}), integer(1)}));
+        const std::string boxes =
+            op("Add", {op("Mul", {op("Reshape", {places, list({1, -1, 1})}),
+                                  model_.constant(Tensor::of(DType::f32, {4}, {1, 0, 1, 0}))}),
+                       model_.constant(Tensor::of(DType::f32, {4}, {0, 0, 4, 1}))});
+        const std::string triples = op("NonMaxSuppression", {boxes, op("Reshape", {peaks, list({1, 1, -1})}),
+                                                             list({between(1, 9)}), real(0.5), real(0.9)});
+        return with(x,
+                    op("Gather", {x.name, op("Gather", {triples, integer(2)}, {{"axis", int64_t{1}}})},
+                       {{"axis", axis}}),
+                    axis);
+      }
+    }
+  }
+
   Flow permuted(const Flow& x) {
     Shape order(x.rank());
     std::iota(order.begin(), order.end(), 0);
@@ -232,7 +282,19 @@ class VaryingModel {
     const Flow y{"", {x.shape[0], channels, kVaries, kVaries}, false};
     const auto weights = [&] { return model_.constant(wave({channels, channels, taps, 3})); };
     const std::string by_channel = model_.constant(wave({channels}, 1.3));
-    switch (between(0, 6)) {
+    const int64_t kind = between(0, 9);
+    if (chance(4)) {
+      window.erase("pads");
+      window["auto_pad"] = among({"SAME_UPPER", "SAME_LOWER"});
+    } else if (kind < 2) {
+      window["ceil_mode"] = between(0, 1);
+    }
+    switch (kind) {
+      case 5:
+        return with(y, op("GroupNormalization", {op("Tanh", {x.name}), by_channel, by_channel},
+                          {{"epsilon", 0.1F}, {"num_groups", int64_t{1}}}));
+      case 6: return with(y, resized(x));
+      case 7: return sampled(x);
       case 0: return with(y, op("MaxPool", {x.name}, window));
       case 1:
         window["count_include_pad"] = between(0, 1);
@@ -246,13 +308,31 @@ class VaryingModel {
     }
   }
 
+  Flow sampled(const Flow& x) {
+    if (chance(2)) {
+      const std::string regions =
+          model_.constant(Tensor::of(DType::f32, {2, 4}, {0.3, 1.1, 8.7, 5.2, 2.2, 0.6, 35.1, 30.4}));
+      const onnx::AttributeMap bins = {
+          {"output_height", int64_t{3}}, {"output_width", int64_t{2}}, {"sampling_ratio", between(0, 2)}};
+      return {op("RoiAlign", {x.name, regions, list({0, 0})}, bins), {2, x.shape[1], 3, 2}, false};
+    }
+    const std::string channel =
+        op("Sin", {op("Transpose", {op("ReduceMax", {x.name, list({1})})}, {{"perm", Shape{0, 2, 3, 1}}})});
+    const std::string grid = op("Mul", {channel, model_.constant(Tensor::of(DType::f32, {2}, {1.2, -1.1}))});
+    const onnx::AttributeMap method = {{"mode", among({"linear", "cubic"})},
+                                       {"padding_mode", among({"zeros", "border", "reflection"})},
+                                       {"align_corners", between(0, 1)}};
+    return rounded(with(x, op("GridSample", {x.name, grid}, method)));
+  }
+
   std::string resized(const Flow& x) {
     const onnx::AttributeMap method = {
         {"mode", among({"nearest", "linear", "cubic"})},
         {"coordinate_transformation_mode",
          among({"half_pixel", "asymmetric", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners"})},
         {"nearest_mode", among({"floor", "ceil", "round_prefer_floor", "round_prefer_ceil"})}};
-    const std::string scales = model_.constant(Tensor::of(DType::f32, {4}, {1, 1, chance(4) ? 1.5 : 2, 1}));
+    const std::string scales = model_.constant(
+        Tensor::of(DType::f32, {4}, {1, 1, chance(2) ? static_cast<double>(between(1, 7)) / 4 : 2, 1}));
     if (chance(2)) return op("Resize", {x.name, "", scales}, method);
     const std::string sizes = op("Floor", {op("Mul", {as_float(op("Shape", {x.name})), scales})});
     return op("Resize", {x.name, "", "", op("Cast", {sizes}, {{"to", int64_t{7}}})}, method);

@@ -91,6 +91,7 @@ TEST(RandomPlans, AnchorsEqualTheirPlainReductions) {
       if (!step.is_anchor()) continue;
       step.region = with_simplified_loops(as_region(step));
       step.kind = StepKind::reduce;
+      step.prologue = {};
     }
     return plan;
   });

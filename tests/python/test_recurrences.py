@@ -3,7 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 from onnx.helper import make_node
 
 import outpace
@@ -74,6 +74,24 @@ def test_each_cell(cell, direction, with_lengths, device):
 def test_a_wide_layer_whose_steps_the_threads_share(cell, weights_are_inputs, device):
     model, feed = layer(cell, "forward", 300, weights_are_inputs=weights_are_inputs)
     assert_agrees(model, [feed(5, 1), feed(5, 2)], device)
+
+
+@pytest.mark.parametrize("cell", ["reset before", "reset after", "lstm"])
+@pytest.mark.parametrize(("units", "batch"), [(70, 2), (200, 37), (256, 120)])
+def test_a_layer_that_a_cluster_of_a_gpu_shares(cell, units, batch, device):
+    model, feed = layer(cell, "bidirectional", units, with_lengths=True)
+    assert_agrees(model, [feed(9, batch)], device)
+
+
+@pytest.mark.parametrize("cell", ["tanh", "reset before", "reset after", "lstm"])
+def test_a_layer_of_constants_is_folded_to_the_same(cell, cpu_back_end):
+    model, feed = layer(cell, "bidirectional", 19, with_lengths=True)
+    given = feed(4, 3)
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, given)
+    model.graph.ClearField("input")
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in given.items())
+    for result, wanted in zip(outpace.compile(model, device="cpu")(), expected, strict=True):
+        np.testing.assert_allclose(result, wanted, atol=2e-5)
 
 
 def test_a_nan_stays_in_its_sequence(device):

@@ -43,6 +43,19 @@ def test_a_decoder_has_one_plan_for_tokens_and_one_for_prompts(spelling, device)
     assert_shares_plans(model, [decoder_inputs(1, new, 300 + new) for new in (2, 17, 31)], device)
 
 
+def test_grouped_attention_takes_a_ragged_batch(device):
+    def feed(past):
+        given = decoder_inputs(3, 1, past)
+        given["mask"][1, -3:] = 0
+        return given
+
+    engine = outpace.compile(decoder("GroupQueryAttention"), device=device, precision="fp32")
+    exact = outpace.compile(decoder("GroupQueryAttention"), device=device, precision="fp32", disable=["padding"])
+    for given in (feed(9), decoder_inputs(3, 1, 10), feed(11)):
+        for actual, expected in zip(engine.run(given), exact.run(given), strict=True):
+            np.testing.assert_allclose(actual, expected, atol=1e-4, strict=True)
+
+
 @pytest.mark.parametrize("op_type", ["RNN", "GRU", "LSTM"])
 @pytest.mark.parametrize("with_lengths", [False, True])
 @pytest.mark.parametrize("times", [(5, 6), (145, 150, 159)])
@@ -98,6 +111,92 @@ def test_operators_on_sequences_ignore_the_padding(name, device):
         }
 
     assert_shares_plans(model, map(feed, (9, 11, 12)), device)
+
+
+IMAGE_OPERATORS = {
+    "a strided SAME convolution": make_node("Conv", ["x", "w"], ["y"], strides=[2, 2], auto_pad="SAME_UPPER"),
+    "a pool that rounds up": make_node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1),
+    "a mean without its pads": make_node("AveragePool", ["x"], ["y"], kernel_shape=[3, 3], pads=[1] * 4),
+    "a fixed size": make_node("Resize", ["x", "", "", "size"], ["y"], mode="linear"),
+    "aligned corners": make_node(
+        "Resize", ["x", "", "scales"], ["y"], mode="linear", coordinate_transformation_mode="align_corners"
+    ),
+    "a fraction": make_node("Resize", ["x", "", "fractions"], ["y"]),
+    "GroupNormalization": make_node("GroupNormalization", ["x", "gain", "gain"], ["y"], num_groups=2),
+}
+
+
+@pytest.mark.parametrize("name", IMAGE_OPERATORS)
+def test_operators_on_images_serve_a_bucket(name, device):
+    constants = {
+        "w": noise(8, 4, 3, 3) / 6,
+        "gain": noise(4),
+        "size": np.int64([1, 4, 23, 7]),
+        "scales": np.float32([1, 1, 2, 3]),
+        "fractions": np.float32([1, 1, 0.75, 1.5]),
+    }
+    model = model_of([IMAGE_OPERATORS[name]], [("x", FLOAT, [1, 4, "h", "w"])], [("y", FLOAT, None)], constants)
+    assert_shares_plans(model, [{"x": noise(1, 4, *size)} for size in ((9, 13), (30, 16), (17, 14))], device)
+
+
+def test_a_spectrogram_serves_a_bucket(device):
+    node = make_node("STFT", ["x", "hop", "window"], ["y"])
+    constants = {"hop": np.int64(3), "window": noise(8)}
+    model = model_of([node], [("x", FLOAT, [1, "time", 1])], [("y", FLOAT, None)], constants)
+    assert_shares_plans(model, [{"x": noise(1, time, 1)} for time in (8, 20, 31)], device)
+
+
+def detector(count):
+    """As torchvision's ends: a threshold, a test for whether anything is left, and suppression."""
+
+    def branch(*nodes):
+        return model_of(nodes, [], [(nodes[-1].output[0], INT64, None)]).graph
+
+    suppression = branch(
+        make_node("Unsqueeze", ["likely_boxes", "first"], ["batch_of_boxes"]),
+        make_node("Reshape", ["likely_scores", "row"], ["batch_of_scores"]),
+        make_node("NonMaxSuppression", ["batch_of_boxes", "batch_of_scores", "most", "half"], ["triples"]),
+        make_node("Gather", ["triples", "two"], ["best"], axis=1),
+    )
+    nodes = [
+        make_node("Greater", ["scores", "half"], ["is_likely"]),
+        make_node("NonZero", ["is_likely"], ["places"]),
+        make_node("Squeeze", ["places", "first"], ["likely"]),
+        make_node("Gather", ["boxes", "likely"], ["likely_boxes"]),
+        make_node("Gather", ["scores", "likely"], ["likely_scores"]),
+        make_node("Size", ["likely"], ["count"]),
+        make_node("Equal", ["count", "zero"], ["is_empty"]),
+        make_node(
+            "If",
+            ["is_empty"],
+            ["kept"],
+            then_branch=branch(make_node("Identity", ["nothing"], ["none"])),
+            else_branch=suppression,
+        ),
+        make_node("Gather", ["likely_boxes", "kept"], ["found"]),
+    ]
+    constants = {
+        "half": np.float32(0.5),
+        "first": np.int64([0]),
+        "row": np.int64([1, 1, -1]),
+        "most": np.int64([20]),
+        "zero": np.int64(0),
+        "two": np.int64(2),
+        "nothing": np.int64([]),
+    }
+    inputs = [("boxes", FLOAT, [count, 4]), ("scores", FLOAT, [count])]
+    return model_of(nodes, inputs, [("found", FLOAT, None)], constants)
+
+
+@pytest.mark.parametrize("count", [50, "count"])
+def test_a_detector_has_one_plan_for_any_number_of_boxes(count, device):
+    feeds = [{"boxes": noise(50, 4, seed=seed), "scores": noise(50) / 9 + seed / 5} for seed in range(6)]
+    assert_shares_plans(detector(count), feeds, device)
+
+
+def test_a_detector_waits_for_the_device_once(program, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(detector(50).SerializeToString())
+    assert len({cut["next_step"] for cut in report_of(program, tmp_path, "bench")["cuts"]}) == 1
 
 
 def test_a_result_does_not_depend_on_the_sizes_that_ran_before(device):
@@ -232,12 +331,12 @@ def report_of(program, folder, *arguments):
 
 
 def test_bench_times_the_sizes_of_a_range_that_fit(program, tmp_path):
-    nodes = [make_node("SpaceToDepth", ["x"], ["y"], blocksize=4)]
+    nodes = [make_node("SpaceToDepth", ["x"], ["blocks"], blocksize=4), make_node("Hardmax", ["blocks"], ["y"])]
     model = model_of(nodes, [("x", FLOAT, ["n", 1, 4, "w"])], [("y", FLOAT, None)])
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     traffic = report_of(program, tmp_path, "bench", "--shape", "1..2x1x4x8..64")["traffic"]
     assert traffic["latency_ms"]["samples"] == 100
-    assert "SpaceToDepth" in traffic["obstacle"]
+    assert "Hardmax" in traffic["obstacle"]
 
 
 def test_explain_names_planning_where_samples_meet_new_buckets(program, tmp_path):

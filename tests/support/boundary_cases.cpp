@@ -34,6 +34,20 @@ EdgeCase elements_from_empty_tensors() {
                      0);
 }
 
+// On a GPU, each computes the norm or the gate before it.
+EdgeCase products_of_a_few_rows() {
+  CaseBuilder make;
+  const auto projected = [&](Value x, int64_t width) {
+    return matmul(x, make.constant({x.extent(-1), width}));
+  };
+  const Value row = make.input({1, 200}), rows = make.input({3, 72}), normal = norm(rows, {{1}, 1e-5});
+  return make.finish("products of a few rows",
+                     {projected(norm(row, {{1}, 1e-5, false}), 50), projected(normal, 33),
+                      projected(normal, 8) + 1.0, projected(row * make.input({1, 200}), 17),
+                      projected(norm(make.input({2, 37}), {{1}, 1e-5, false}) * make.input({37}), 24)},
+                     kTolerance);
+}
+
 EdgeCase empty_products() {
   CaseBuilder make;
   return make.finish(
@@ -167,6 +181,7 @@ std::vector<EdgeCase> boundary_cases() {
           integer_model(DType::i64),
           boolean_model(),
           wild_indices(),
+          products_of_a_few_rows(),
           float_model(DType::f16),
           float_model(DType::bf16),
           float_model(DType::f64)};

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "plan/arena.h"
+#include "plan/epilogue.h"
 #include "plan/strides.h"
 #include "reference/evaluator.h"
 
@@ -131,6 +132,8 @@ Node routine_node(const Step& step, int result) {
     case StepKind::sort: return {.kind = Kind::sort, .attributes = std::get<Sort>(step.attributes)};
     case StepKind::scatter: return {.kind = Kind::scatter, .attributes = std::get<Scatter>(step.attributes)};
     case StepKind::suppress: return {.kind = Kind::suppress};
+    case StepKind::recurrence:
+      return {.kind = Kind::recurrence, .attributes = std::get<Recurrence>(step.attributes)};
     default:
       return {.kind = Kind::custom, .attributes = Custom{std::get<Custom>(step.attributes).call, result}};
   }
@@ -213,6 +216,11 @@ std::vector<Tensor> run_on_host(Plan plan, const std::vector<Tensor>& inputs) {
     const Step& step = plan.steps[index];
     if (step.is_routine()) {
       run_routine(step, memory);
+      continue;
+    }
+    if (step.has_prologue()) {
+      const Region whole = as_region(step);
+      RegionRun(whole, memory, Tensor()).run();
       continue;
     }
     const Tensor result = step.is_anchor() ? anchor_result(step, memory) : Tensor();

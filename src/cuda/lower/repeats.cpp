@@ -16,8 +16,10 @@ std::vector<BufferId> buffers_of(const Step& step) {
   std::vector<BufferId> buffers;
   buffers.reserve(step.operands.size());
   for (const View& operand : step.operands) buffers.push_back(operand.buffer);
-  for (const Instruction& instruction : step.region.code) {
-    if (instruction.buffer >= 0) buffers.push_back(instruction.buffer);
+  for (const Region* region : {&step.prologue, &step.region}) {
+    for (const Instruction& instruction : region->code) {
+      if (instruction.buffer >= 0) buffers.push_back(instruction.buffer);
+    }
   }
   return buffers;
 }
@@ -68,9 +70,11 @@ std::string tuning_key(const Plan& plan, const Step& step) {
   if (step.is_routine()) return writer.finish().text();  // it has one candidate, whatever its operands
   writer.write(step.attributes, step.keeps_float32, step.region.extents, step.region.reduced);
   for (const View& operand : step.operands) writer.write(operand.offset, operand.shape, operand.strides);
-  for (const Instruction& each : step.region.code)
-    writer.write(each.code, each.dtype, each.op, each.operands, each.scalar, each.extent, each.offset,
-                 each.guard);
+  for (const Region* region : {&step.prologue, &step.region}) {
+    for (const Instruction& each : region->code)
+      writer.write(each.code, each.dtype, each.op, each.operands, each.scalar, each.extent, each.offset,
+                   each.guard);
+  }
   // Of a buffer, only its type counts, whether it is constant, and which uses share it.
   const std::vector<BufferId> buffers = buffers_of(step);
   for (const BufferId id : buffers) {

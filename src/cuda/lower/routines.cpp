@@ -1,4 +1,5 @@
-// The host side of kernels/scan.cuh, sort.cuh, scatter.cuh and suppress.cuh, whose constants it repeats.
+// The host side of kernels/scan.cuh, sort.cuh, scatter.cuh, suppress.cuh and recurrence.cuh, whose constants
+// it repeats.
 #include "cuda/lower/routines.h"
 
 #include <algorithm>
@@ -44,8 +45,9 @@ class Call {
     return type + "}";
   }
 
-  void launch(const std::string& header, int64_t threads, int block = kRoutineThreads) {
-    kernel_.launch(header, "", body_, {ceil_div(threads, block), block});
+  void launch(const std::string& header, int64_t threads, int block = kRoutineThreads, int cluster = 1) {
+    kernel_.launch(header, "", body_,
+                   {.blocks = ceil_div(threads, block), .threads = block, .cluster = cluster});
   }
 
  private:
@@ -226,6 +228,29 @@ void add_suppress(TacticWriter& tactic, const Step& step) {
   }
 }
 
+// Sequences are shared out over as many clusters as can be resident, which is fewer than the GPU's size
+// suggests.
+void add_recurrence(TacticWriter& tactic, const Step& step, int multiprocessors) {
+  constexpr int64_t kUnitsOfABlock = 32, kMostSequences = 16, kThreads = 512, kColumnsOfAPass = 64;
+  const auto& layer = std::get<Recurrence>(step.attributes);
+  const Shape& driven = step.operands[0].shape;
+  const int64_t batch = driven[1], directions = driven[2], units = step.results[0].shape[3];
+  const int64_t blocks = ceil_div(units, kUnitsOfABlock);
+  const int64_t resident = std::max<int64_t>(multiprocessors * 7 / 8 / blocks / directions, 1);
+  const int64_t sequences = std::min(ceil_div(batch, resident), kMostSequences);
+  Call call(tactic, "recurrence");
+  std::vector<std::string> members;
+  for (const View& operand : step.operands) members.push_back(call.at(operand));
+  members.push_back(call.at(step.results[0]));
+  members.push_back(call.sizes(
+      {driven[0], batch, directions, units, sequences, layer.starts_backward ? 1 : 0}, DType::i32));
+  call.add(
+      fmt::format("recur<Cell{{{}}}, {}>", static_cast<int>(layer.cell), ceil_div(units, kColumnsOfAPass)),
+      {Call::braced("Layer", members)});
+  call.launch("recurrence.cuh", ceil_div(batch, sequences) * directions * blocks * kThreads, kThreads,
+              static_cast<int>(blocks));
+}
+
 void add_custom(TacticWriter& tactic, const Step& step) {
   CustomLaunch launch{std::get<Custom>(step.attributes).call};
   require_cuda_launch(*launch.call);
@@ -234,13 +259,14 @@ void add_custom(TacticWriter& tactic, const Step& step) {
   tactic.add(std::move(launch));
 }
 
-Tactic make_tactic(const Plan& plan, const Step& step) {
+Tactic make_tactic(const Plan& plan, const Step& step, int multiprocessors) {
   TacticWriter tactic(plan, step);
   switch (step.kind) {
     case StepKind::scan: add_scan(tactic, step); break;
     case StepKind::sort: add_sort(tactic, step); break;
     case StepKind::scatter: add_scatter(tactic, step); break;
     case StepKind::suppress: add_suppress(tactic, step); break;
+    case StepKind::recurrence: add_recurrence(tactic, step, multiprocessors); break;
     default: add_custom(tactic, step);
   }
   return tactic.finish();
@@ -248,8 +274,9 @@ Tactic make_tactic(const Plan& plan, const Step& step) {
 
 }  // namespace
 
-Candidate propose_routine(const Plan& plan, const Step& step) {
-  return {fmt::format("routine {}", name_of(step.kind)), [&plan, &step] { return make_tactic(plan, step); }};
+Candidate propose_routine(const Plan& plan, const Step& step, const DeviceSpec& device) {
+  return {fmt::format("routine {}", name_of(step.kind)),
+          [&plan, &step, size = device.multiprocessors] { return make_tactic(plan, step, size); }};
 }
 
 }  // namespace outpace::cuda

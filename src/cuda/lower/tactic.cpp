@@ -85,13 +85,15 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
           .alignment = 16,
           .cache_bytes = kWarmCacheBytes,
           .fewest_long_rows = int64_t{4} * device.multiprocessors,
-          .widest_attention = flash ? kWidestAttention : 0};
+          .widest_attention = flash ? kWidestAttention : 0,
+          .recurrences = device.capability >= 90 ? kRecurrencesInClusters : RecurrenceLimits(),
+          .most_flops_with_prologue = kMostFlopsForDirect};
 }
 
 std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceSpec& device,
                                const Switches& switches, bool dynamic) {
-  if (step.is_routine()) return {propose_routine(plan, step)};
-  if (!step.is_anchor()) return propose_regions(plan, step, device, dynamic);
+  if (step.is_routine()) return {propose_routine(plan, step, device)};
+  if (!step.is_anchor() || step.has_prologue()) return propose_regions(plan, step, device, dynamic);
   if (step.kind == StepKind::attention) return propose_attention(plan, step, device, switches, dynamic);
   std::vector<Candidate> candidates;
   if (switches.depthwise) candidates = propose_depthwise(plan, step, device, dynamic);

@@ -101,6 +101,7 @@ class Importer final : public TracingContext {
     Bindings results;
     try {
       results = run_in(scope, source_.graph);
+      if (padder_) padder_->read_extents_of(results);
     } catch (const Blocked&) {
       throw MultilineError(ErrorKind::unsupported, refusals_.message());
     } catch (const TraceEnded&) {

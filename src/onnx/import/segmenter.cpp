@@ -233,7 +233,7 @@ void Segmenter::choose_slots(const CutRequest& request, const std::vector<NodeId
 
   // What is read back stays known, and needs no slot.
   for (const Reading& reading : request.readings) {
-    if (!reading.is_size) state(reading.slot).walk = 0;
+    if (!reading.is_size()) state(reading.slot).walk = 0;
   }
   resident_.insert(resident_.end(), wiring.outputs.begin(), wiring.outputs.end());
   std::erase_if(resident_, [&](NodeId id) {
@@ -252,7 +252,7 @@ void Segmenter::apply(const Wiring& wiring, const Answers& answers) {
   for (size_t index = 0; index < answers.size(); ++index) {
     const Reading& reading = wiring.readings[index];
     has_answers_ = true;
-    if (reading.is_size) {
+    if (reading.is_size()) {
       sizes_read_[reading.slot] = {size_count_, answers[index]};
       size_count_ += static_cast<int>(answers[index].size());
       continue;

@@ -34,7 +34,14 @@ struct Reading {
   Shape shape;
   Origin origin;
   std::string what;
-  bool is_size = false;  // its elements are the next symbols, of which only the buckets decide what follows
+  // The elements of a size or an extent are the next symbols.
+  enum class Use : uint8_t {
+    value,   // which decides what follows
+    size,    // whose bucket does
+    extent,  // of an output, which decides nothing
+  } use = Use::value;
+
+  bool is_size() const { return use != Use::value; }
 };
 
 // What happens at a cut, in this order: the segment runs, tensors are read back, and others are released.
@@ -63,7 +70,8 @@ using Tracer = std::function<std::optional<Answers>(ImportedSegment)>;
 // What the engine wants of an import, and what its back end can take.
 struct ImportMode {
   bool checks_indices = false;  // or else only constants must be in range, and others are clamped or skipped
-  bool keeps_recurrences = false;  // as one node each, where the cell is a usual one, and not as their steps
+  RecurrenceLimits
+      recurrences;  // a layer within them is one node, and not its steps, if its cell is a usual one
 };
 
 // A model with no cut is one segment: the graph of import_model, and any checks. If it draws random

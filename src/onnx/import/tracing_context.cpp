@@ -16,9 +16,13 @@ namespace {
 // A branch within these limits costs less than the wait for its condition.
 constexpr int64_t kMostCheapNodes = 32, kMostCheapElements = 1 << 22;
 
-bool is_heavy(const Node& node) {
+// One that a size picks is usually all but empty, or else taken in nearly every call.
+constexpr int64_t kMostNodesPickedBySize = 128;
+
+bool is_heavy(const Node& node, bool may_sort) {
   const bool is_fusible = node.kind < Kind::matmul || node.kind == Kind::softmax || node.kind == Kind::norm;
-  return !is_fusible || element_count(node.shape) > kMostCheapElements;
+  const bool sorts = node.kind >= Kind::scan && node.kind <= Kind::suppress;
+  return !(is_fusible || (sorts && may_sort)) || element_count(node.shape) > kMostCheapElements;
 }
 
 // From this input on, the operator reads them all.
@@ -129,7 +133,8 @@ Bindings TracingContext::as_current(const SourceNode& node, const Bindings& inpu
                                     const std::function<Bindings()>& apply) {
   const Temporarily<Current> entered(current_, {&node, &inputs});
   Bindings results = apply();
-  if (on_trial_ && is_costly(inputs, results)) throw Blocked{};
+  const auto is_costly = [&](Value value) { return is_heavy(value.node(), trial_may_sort_); };
+  if (on_trial_ && std::ranges::any_of(computed_between(inputs, results), is_costly)) throw Blocked{};
   if (!is_in_cut_loop() || (node.op_type != "Slice" && node.op_type != "SequenceAt")) return results;
   const auto varies = [&](const Binding& input) {
     return std::holds_alternative<Value>(input) && !folding_.is_constant(std::get<Value>(input));
@@ -160,8 +165,8 @@ Value TracingContext::with_variable_starts(Value value) {
   return reshape(result, value.shape());
 }
 
-bool TracingContext::is_costly(const Bindings& inputs, const Bindings& results) {
-  Sequence given, pending;
+std::vector<Value> TracingContext::computed_between(const Bindings& inputs, const Bindings& results) {
+  Sequence given, pending, computed;
   for (const Binding& input : inputs) append_values(input, given);
   for (const Binding& result : results) append_values(result, pending);
   std::unordered_set<NodeId> seen;
@@ -169,16 +174,20 @@ bool TracingContext::is_costly(const Bindings& inputs, const Bindings& results) 
   while (!pending.empty()) {
     const Value value = pending.back();
     pending.pop_back();
-    if (!seen.insert(value.id).second || folding_.is_constant(value) || segmenter_.is_resident(value))
+    if (!seen.insert(value.id).second || folding_.is_constant(value) || segmenter_.is_resident(value) ||
+        (padder_ && padder_->follows_from_sizes(value)))
       continue;
-    if (is_heavy(value.node())) return true;
+    computed.push_back(value);
     for (const NodeId input : value.node().inputs) pending.push_back({&builder_, input});
   }
-  return false;
+  return computed;
 }
 
 std::optional<Bindings> TracingContext::run_if_cheap(const SourceGraph& graph, Value is_taken) {
-  if (!on_trial_) trial_end_ = imported_nodes_ + kMostCheapNodes;
+  if (!on_trial_) {
+    trial_may_sort_ = padder_ && padder_->follows_from_sizes(is_taken);
+    trial_end_ = imported_nodes_ + (trial_may_sort_ ? kMostNodesPickedBySize : kMostCheapNodes);
+  }
   const Temporarily<bool> trial(on_trial_, true);
   const Temporarily<std::optional<Value>> taken(is_taken_, is_taken_ ? *is_taken_ & is_taken : is_taken);
   try {
@@ -254,6 +263,7 @@ std::vector<Value> TracingContext::live_values(const std::vector<Value>& kept, b
     if (with_model_scope || scope->caller != nullptr) add(scope->live_values());
   }
   if (!with_model_scope) return live;
+  if (padder_) add(padder_->counts().unread());
   for (const auto& [node, values] : kept_by_postponed_) add(values);
   return live;
 }
@@ -263,6 +273,8 @@ Tensor TracingContext::read(Value value, const std::vector<Value>& kept, std::st
   if (is_known(value)) return segmenter_.known_elements(value);
   if (padder_ && padder_->follows_from_sizes(value)) {
     if (std::optional<Tensor> constant = fold(padder_->simplified(value))) return std::move(*constant);
+    const Sizes sizes = padder_->formulas_of(value).value_or(Sizes());
+    if (std::ranges::any_of(sizes, &Size::is_on_device)) throw CountsNeeded{sizes};
     throw NotPaddable{fmt::format("{} depends on a size", what)};
   }
   check_may_cut(what);
@@ -270,21 +282,35 @@ Tensor TracingContext::read(Value value, const std::vector<Value>& kept, std::st
   return segmenter_.known_elements(value);
 }
 
-std::vector<std::pair<int, Bucket>> TracingContext::read_sizes(Value value, const std::vector<Value>& kept,
-                                                               std::string_view what) {
-  if (segmenter_.sizes_read(value) == nullptr) {
+std::vector<std::pair<int, Bucket>> TracingContext::read_sizes(const std::vector<SizeRequest>& requests,
+                                                               const std::vector<Value>& kept) {
+  const bool is_at_end = scope_ == nullptr;
+  std::vector<Reading> readings;
+  bool cuts = false;
+  for (const auto& [value, origin, what] : requests) {
+    if (segmenter_.sizes_read(value) != nullptr) continue;
     check_may_cut(what);
-    Reading reading = segmenter_.reading_of(value, current_origin(), std::string(what));
-    reading.is_size = true;
-    cut_to_read(std::ranges::count(awaited_, reading.slot, &Reading::slot) > 0 ? std::vector<Reading>()
-                                                                               : std::vector{reading},
-                kept);
+    cuts = true;
+    Reading reading = segmenter_.reading_of(value, origin, what);
+    reading.use = is_at_end ? Reading::Use::extent : Reading::Use::size;
+    if (std::ranges::count(awaited_, reading.slot, &Reading::slot) +
+            std::ranges::count(readings, reading.slot, &Reading::slot) ==
+        0)
+      readings.push_back(std::move(reading));
   }
-  const auto& [first, answer] = *segmenter_.sizes_read(value);
+  if (cuts && is_at_end) {
+    segmenter_.cut({.readings = std::move(readings), .live = kept, .computes_live = true});
+  } else if (cuts) {
+    cut_to_read(std::move(readings), kept);
+  }
   const Padding& padding = padder_->padding();
   std::vector<std::pair<int, Bucket>> symbols;
-  for (const int64_t size : answer.integers())
-    symbols.emplace_back(padding.symbols.size() + first + symbols.size(), padding.ladder.bucket_of(size));
+  for (const SizeRequest& request : requests) {
+    const auto& [first, answer] = *segmenter_.sizes_read(request.value);
+    auto number = static_cast<int>(padding.symbols.size()) + first;
+    for (const int64_t size : answer.integers())
+      symbols.emplace_back(number++, is_at_end ? Bucket{0, INT32_MAX} : padding.ladder.bucket_of(size));
+  }
   return symbols;
 }
 

@@ -45,15 +45,17 @@ class TracingContext : public ControlContext {
   Tensor read(Value value, const std::vector<Value>& kept, std::string_view what) override;
   std::optional<Bindings> run_if_cheap(const SourceGraph& graph, Value is_taken) override;
   void check(Value x, RangeCheck check) override;
-  bool keeps_recurrences() const override { return mode_.keeps_recurrences; }
+  RecurrenceLimits recurrence_limits() const override { return mode_.recurrences; }
+  Origin current_origin() const override;
   bool can_cut() const override { return can_cut_; }
   int cuts() const override { return segmenter_.cuts(); }
   int64_t imported_nodes() const override { return imported_nodes_; }
   bool is_known(Value value) override { return segmenter_.is_known(value); }
   Value random_key() override { return segmenter_.random_key(); }
   Value live_sizes() override { return segmenter_.live_sizes(); }
-  std::vector<std::pair<int, Bucket>> read_sizes(Value value, const std::vector<Value>& kept,
-                                                 std::string_view what) override;
+  std::vector<std::pair<int, Bucket>> read_sizes(const std::vector<SizeRequest>& requests,
+                                                 const std::vector<Value>& kept) override;
+  std::vector<Value> computed_between(const Bindings& inputs, const Bindings& results) override;
   Value per_iteration(Tensor elements) override;
   Value variable(Tensor elements) override { return segmenter_.variable(std::move(elements)); }
   void flush(const std::vector<Value>& values) override;
@@ -92,8 +94,6 @@ class TracingContext : public ControlContext {
   std::vector<Reading> readings_with(Value value, std::string_view what);
   std::vector<Value> live_values(const std::vector<Value>& kept, bool with_model_scope);
   void cut_to_read(std::vector<Reading> readings, const std::vector<Value>& kept);
-  Origin current_origin() const;
-  bool is_costly(const Bindings& inputs, const Bindings& results);
   Value with_variable_starts(Value value);
 
   bool can_cut_;
@@ -102,7 +102,7 @@ class TracingContext : public ControlContext {
   Segmenter segmenter_;
   Current current_;
   int64_t imported_nodes_ = 0, trial_end_ = 0;
-  bool on_trial_ = false;
+  bool on_trial_ = false, trial_may_sort_ = false;
   std::optional<Value> is_taken_;  // whether the subgraph on trial is, and those around it
   ImportMode mode_;
 

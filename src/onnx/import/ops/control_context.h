@@ -9,19 +9,27 @@
 
 namespace outpace::onnx {
 
+// Integers that depend on data, and for reports who needs them as what.
+struct SizeRequest {
+  Value value;
+  Origin origin;
+  std::string what;
+};
+
 // What loops, branches and checks may ask of the import besides.
 class ControlContext : public ImportContext {
  public:
   static ControlContext& of(const OpNode& node) { return dynamic_cast<ControlContext&>(node.context()); }
 
   // Inlines a subgraph, unless it fails, needs a cut, or costs more than a cut would. Its checks count only
-  // if the rank-0 `is_taken` is true.
+  // if the rank-0 `is_taken` is true. Where that follows from sizes, it may also sort, scan and suppress.
   virtual std::optional<Bindings> run_if_cheap(const SourceGraph& graph, Value is_taken) = 0;
 
   // Fails now if the integers `x` are known and break the check, and otherwise leaves it to the run.
   virtual void check(Value x, RangeCheck check) = 0;
 
-  virtual bool keeps_recurrences() const = 0;
+  virtual RecurrenceLimits recurrence_limits() const = 0;
+  virtual Origin current_origin() const = 0;
   virtual bool can_cut() const = 0;
   virtual int cuts() const = 0;
   virtual int64_t imported_nodes() const = 0;
@@ -30,9 +38,12 @@ class ControlContext : public ImportContext {
 
   // For an import with padding. The tensor in which a call gives its live sizes:
   virtual Value live_sizes() = 0;
-  // As `read`, but each element becomes a symbol, of which the import learns only the bucket.
-  virtual std::vector<std::pair<int, Bucket>> read_sizes(Value value, const std::vector<Value>& kept,
-                                                         std::string_view what) = 0;
+  // As `read`, but each element becomes a symbol, of which the import learns only the bucket. After the
+  // model's last node, where `kept` are its outputs, not even that may be used.
+  virtual std::vector<std::pair<int, Bucket>> read_sizes(const std::vector<SizeRequest>& requests,
+                                                         const std::vector<Value>& kept) = 0;
+  // The nodes by which an operator computes its results, without those that only work out sizes.
+  virtual std::vector<Value> computed_between(const Bindings& inputs, const Bindings& results) = 0;
 
   virtual Value random_key() = 0;  // of the call: see onnx/random_key.h
   // A constant, or a variable where the iterations of a loop are to share a program.

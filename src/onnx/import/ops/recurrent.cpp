@@ -149,7 +149,11 @@ class Layer {
 
   Bindings results() const {
     const std::optional<Recurrence::Cell> cell = usual_cell();
-    const bool is_kept = cell && ControlContext::of(node_).keeps_recurrences() && x_.dtype() != DType::f64 &&
+    const RecurrenceLimits limits = ControlContext::of(node_).recurrence_limits();
+    const double products =
+        static_cast<double>(element_count(node_.input(2).shape())) * static_cast<double>(x_.extent(1));
+    const bool is_kept = cell && hidden_size_ <= limits.units &&
+                         products <= static_cast<double>(limits.products) && x_.dtype() != DType::f64 &&
                          x_.extent(0) * x_.extent(1) * hidden_size_ > 0;
     const Sequence values = is_kept ? as_one_node(*cell) : unrolled();
     Bindings results = {batch_first_ ? move_axis(values[0], 2, 0) : values[0]};

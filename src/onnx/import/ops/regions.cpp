@@ -1,3 +1,5 @@
+#include "onnx/import/ops/regions.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -53,11 +55,14 @@ Bins aligned_bins(const OpNode& node, int axis, int64_t count) {
   return {start, size, ratio > 0 ? scalar_like(size, static_cast<double>(ratio)) : map(Op::ceil, {size})};
 }
 
-Neighbours aligned_neighbours(Value x, const Bins& bins, const Shape& shape, int axis) {
+Neighbours aligned_neighbours(Value x, const Bins& bins, const Shape& shape, int axis,
+                              std::optional<Value> live) {
   const Value coordinate = bins.start + counter(bins.size, shape[2 + axis], 2 + axis) * bins.size +
                            (counter(bins.size, shape[4 + axis], 4 + axis) + 0.5) * bins.size / bins.samples;
-  const auto extent = static_cast<double>(x.extent(2 + axis));
-  Neighbours neighbours = linear_neighbours(clamp(coordinate, 0, extent - 1));
+  const Value extent = live ? cast(*live, coordinate.dtype())
+                            : scalar_like(coordinate, static_cast<double>(x.extent(2 + axis)));
+  Neighbours neighbours = linear_neighbours(map(Op::min, {maximum(coordinate, 0), extent - 1}));
+  if (live) neighbours[1].position = map(Op::min, {neighbours[1].position, extent - 1});
   for (Neighbour& neighbour : neighbours)
     neighbour.inside = ~(less(coordinate, -1) | less(extent, coordinate));
   return neighbours;
@@ -87,27 +92,6 @@ void require_regions(const OpNode& node, int64_t columns) {
 
 Value checked_images(const OpNode& node, Value indices) {
   return checked_range(node, indices, 0, node.input(0).extent(0) - 1, "batch index");
-}
-
-Value region_align(const OpNode& node) {
-  require_regions(node, 4);
-  const Value x = node.input(0);
-  Shape shape = {node.input(1).extent(0), x.extent(1), node.integer("output_height", 1),
-                 node.integer("output_width", 1)};
-  const Bins rows = aligned_bins(node, 0, shape[2]);
-  const Bins columns = aligned_bins(node, 1, shape[3]);
-  const int64_t ratio = node.integer("sampling_ratio", 0);
-  shape.resize(kRank, ratio > 0 ? ratio : largest_count(node, rows.samples, columns.samples));
-
-  const Sampler sampler = {
-      x, {Gather::kIndexed, 1}, {along_axis(checked_images(node, node.input(2)), 0, kRank)}, shape};
-  const std::vector<Neighbours> axes = {aligned_neighbours(x, rows, shape, 0),
-                                        aligned_neighbours(x, columns, shape, 1)};
-  // ONNX's "max" takes the largest weighted corner, and does not interpolate first.
-  const Value pooled = node.choice("mode", {"avg", "max"}) == "avg"
-                           ? mean_sample(sampler.sample(axes), rows.samples, columns.samples)
-                           : largest_sample(sampler.sample(axes, Op::max), rows.samples, columns.samples);
-  return cast(drop_axes(pooled, {4, 5}), x.dtype());
 }
 
 // Bins of whole pixels, which differ within a region. Corners round away from zero.
@@ -146,6 +130,30 @@ Value region_max_pool(const OpNode& node) {
 
 }  // namespace
 
-OpTable region_ops() { return {{"MaxRoiPool", region_max_pool}, {"RoiAlign", region_align}}; }
+Value region_align(const OpNode& node, const LiveExtents& live) {
+  require_regions(node, 4);
+  const Value x = node.input(0);
+  Shape shape = {node.input(1).extent(0), x.extent(1), node.integer("output_height", 1),
+                 node.integer("output_width", 1)};
+  const Bins rows = aligned_bins(node, 0, shape[2]);
+  const Bins columns = aligned_bins(node, 1, shape[3]);
+  const int64_t ratio = node.integer("sampling_ratio", 0);
+  shape.resize(kRank, ratio > 0 ? ratio : largest_count(node, rows.samples, columns.samples));
+
+  const Sampler sampler = {
+      x, {Gather::kIndexed, 1}, {along_axis(checked_images(node, node.input(2)), 0, kRank)}, shape};
+  const std::vector<Neighbours> axes = {aligned_neighbours(x, rows, shape, 0, live[0]),
+                                        aligned_neighbours(x, columns, shape, 1, live[1])};
+  // ONNX's "max" takes the largest weighted corner, and does not interpolate first.
+  const Value pooled = node.choice("mode", {"avg", "max"}) == "avg"
+                           ? mean_sample(sampler.sample(axes), rows.samples, columns.samples)
+                           : largest_sample(sampler.sample(axes, Op::max), rows.samples, columns.samples);
+  return cast(drop_axes(pooled, {4, 5}), x.dtype());
+}
+
+OpTable region_ops() {
+  return {{"MaxRoiPool", region_max_pool},
+          {"RoiAlign", +[](const OpNode& node) { return region_align(node, LiveExtents(2)); }}};
+}
 
 }  // namespace outpace::onnx

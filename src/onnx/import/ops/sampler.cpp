@@ -22,9 +22,9 @@ Neighbours cubic_neighbours(Value coordinate) {
           {low + 2, far(2.0 - fraction)}};
 }
 
-Neighbours with_zeros_outside(Neighbours neighbours, int64_t extent) {
+Neighbours with_zeros_outside(Neighbours neighbours, Value extent) {
   for (Neighbour& neighbour : neighbours) {
-    neighbour.inside = less(-1, neighbour.position) & less(neighbour.position, static_cast<double>(extent));
+    neighbour.inside = less(-1, neighbour.position) & less(neighbour.position, extent);
   }
   return neighbours;
 }

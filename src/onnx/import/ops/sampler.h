@@ -8,6 +8,9 @@
 // Reading an image at coordinates that are computed at run time.
 namespace outpace::onnx {
 
+// For each spatial axis of a padded image whose extent varies, that extent.
+using LiveExtents = std::vector<std::optional<Value>>;
+
 // One of the positions along an axis that a sample reads.
 struct Neighbour {
   Value position;  // a whole number in a float
@@ -18,7 +21,7 @@ using Neighbours = std::vector<Neighbour>;
 
 Neighbours linear_neighbours(Value coordinate);
 Neighbours cubic_neighbours(Value coordinate);
-Neighbours with_zeros_outside(Neighbours neighbours, int64_t extent);
+Neighbours with_zeros_outside(Neighbours neighbours, Value extent);
 
 // Interpolates over the last axes of `data`. Positions beyond them read the edge.
 struct Sampler {

@@ -1,4 +1,5 @@
 #include "onnx/import/ops/helpers.h"
+#include "onnx/import/ops/regions.h"
 #include "onnx/import/ops/sampler.h"
 #include "onnx/import/ops/sliding.h"
 #include "onnx/import/ops/table.h"
@@ -8,48 +9,34 @@ namespace outpace::onnx {
 namespace {
 
 // Mirrors about the centres of the outermost pixels if corners are aligned, and else about their edges.
-Value reflected(Value position, int64_t extent, bool aligned) {
-  if (extent == 1) return position;
+Value reflected(Value position, Value extent, bool aligned) {
   const double margin = aligned ? 0 : 0.5;
-  const auto period = static_cast<double>(2 * (aligned ? extent - 1 : extent));
-  const Value phase = map(Op::rem, {map(Op::abs, {position + margin}), scalar_like(position, period)});
+  const Value period = maximum(aligned ? extent - 1 : extent, 1) * 2;
+  const Value phase = map(Op::rem, {map(Op::abs, {position + margin}), period});
   return map(Op::min, {phase, period - phase}) - margin;
 }
 
-Neighbours grid_neighbours(const OpNode& node, Value normalized, int64_t extent) {
+Neighbours grid_neighbours(const OpNode& node, Value normalized, int64_t extent, std::optional<Value> live) {
   const bool aligned = node.flag("align_corners");
-  const auto size = static_cast<double>(extent);
+  const Value size =
+      live ? cast(*live, normalized.dtype()) : scalar_like(normalized, static_cast<double>(extent));
   const std::string_view padding = node.choice("padding_mode", {"zeros", "border", "reflection"});
   Value coordinate = aligned ? (normalized + 1) / 2 * (size - 1) : ((normalized + 1) * size - 1) / 2;
   // Further out every neighbour is the border too, and an infinite coordinate would have no weights.
-  if (padding == "border") coordinate = clamp(coordinate, -2.5, size + 1.5);
+  if (padding == "border") coordinate = map(Op::min, {maximum(coordinate, -2.5), size + 1.5});
   const std::string_view mode = node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   Neighbours neighbours = {{map(Op::round, {coordinate})}};
   if (mode.ends_with("linear")) neighbours = linear_neighbours(coordinate);
   if (mode.ends_with("cubic")) neighbours = cubic_neighbours(coordinate);
 
-  if (padding == "reflection") {
-    for (Neighbour& neighbour : neighbours)
-      neighbour.position = reflected(neighbour.position, extent, aligned);
+  if (padding == "reflection" && extent > 1) {
+    for (Neighbour& neighbour : neighbours) neighbour.position = reflected(neighbour.position, size, aligned);
   }
-  return padding == "zeros" ? with_zeros_outside(neighbours, extent) : neighbours;
-}
-
-Value grid_sample(const OpNode& node) {
-  const Value x = node.input(0);
-  const Value grid = widened(node.input(1));
-  const int rank = x.rank() - 2;
-  require(rank >= 1 && grid.rank() == x.rank() && grid.extent(-1) == rank && grid.extent(0) == x.extent(0),
-          "the grid does not fit the input");
-  if (rank > 4) refuse("more than 4 spatial axes are not supported");
-  std::vector<Neighbours> axes;
-  for (int axis = 0; axis < rank; ++axis) {
-    // The grid names the innermost axis first.
-    const Value normalized = insert_axis(element_at(grid, rank + 1, rank - 1 - axis), 1);
-    axes.push_back(grid_neighbours(node, normalized, x.extent(axis + 2)));
+  if (padding == "zeros") neighbours = with_zeros_outside(neighbours, size);
+  for (Neighbour& neighbour : neighbours) {
+    if (live) neighbour.position = map(Op::min, {neighbour.position, size - 1});
   }
-  const Shape shape = joined({extents_between(x, 0, 2), extents_between(grid, 1, rank + 1)});
-  return cast(Sampler{x, {0, 1}, {}, shape}.sample(axes), x.dtype());
+  return neighbours;
 }
 
 Value affine_grid(const OpNode& node) {
@@ -95,7 +82,8 @@ Value deformable_convolution(const OpNode& node) {
                           steps(positions[axis], 3 + rank + axis, sliding.strides[axis]) -
                           static_cast<double>(sliding.before[axis]);
     const Value coordinate = regular + element_at(offsets, 3 + rank, axis);
-    axes.push_back(with_zeros_outside(linear_neighbours(coordinate), x.extent(axis + 2)));
+    axes.push_back(with_zeros_outside(linear_neighbours(coordinate),
+                                      scalar_like(coordinate, static_cast<double>(x.extent(axis + 2)))));
     // A sample at exactly -1 is outside, and does not read the first pixel with a weight of zero.
     axes.back()[1].inside = *axes.back()[1].inside & less(-1, coordinate);
   }
@@ -117,11 +105,29 @@ Value deformable_convolution(const OpNode& node) {
 
 }  // namespace
 
+Value grid_sample(const OpNode& node, const LiveExtents& live) {
+  const Value x = node.input(0);
+  const Value grid = widened(node.input(1));
+  const int rank = x.rank() - 2;
+  require(rank >= 1 && grid.rank() == x.rank() && grid.extent(-1) == rank && grid.extent(0) == x.extent(0),
+          "the grid does not fit the input");
+  if (rank > 4) refuse("more than 4 spatial axes are not supported");
+  std::vector<Neighbours> axes;
+  for (int axis = 0; axis < rank; ++axis) {
+    // The grid names the innermost axis first.
+    const Value normalized = insert_axis(element_at(grid, rank + 1, rank - 1 - axis), 1);
+    axes.push_back(grid_neighbours(node, normalized, x.extent(axis + 2),
+                                   axis < live.size() ? live[axis] : std::nullopt));
+  }
+  const Shape shape = joined({extents_between(x, 0, 2), extents_between(grid, 1, rank + 1)});
+  return cast(Sampler{x, {0, 1}, {}, shape}.sample(axes), x.dtype());
+}
+
 OpTable sampling_ops() {
   return {
       {"AffineGrid", affine_grid},
       {"DeformConv", deformable_convolution},
-      {"GridSample", grid_sample},
+      {"GridSample", +[](const OpNode& node) { return grid_sample(node, {}); }},
   };
 }
 

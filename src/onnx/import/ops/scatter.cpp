@@ -1,3 +1,5 @@
+#include "onnx/import/ops/scatter.h"
+
 #include <algorithm>
 
 #include "onnx/import/ops/helpers.h"
@@ -112,13 +114,14 @@ int indexed_depth(Value data, Value indices, int axis) {
   return depth;
 }
 
+template <bool checks>
 Value scatter_elements(const OpNode& node, std::optional<Op> op) {
   const Value data = node.input(0);
   const Value indices = node.input(1);
   const int axis = resolve_axis(node.integer("axis", 0), data.rank());
   require(indices.rank() == data.rank() && node.input(2).shape() == indices.shape(),
           "the indices and updates do not fit the data");
-  checked_indices(node, indices, data.extent(axis));
+  if (checks) checked_indices(node, indices, data.extent(axis));
   const int depth = indexed_depth(data, indices, axis);
   std::vector<Value> coordinates;
   for (int other = 0; other < depth; ++other) {
@@ -131,6 +134,7 @@ Value scatter_elements(const OpNode& node, std::optional<Op> op) {
   return scatter_at(node, data, coordinates, extents_between(indices, 0, depth), node.input(2), op);
 }
 
+template <bool checks>
 Value scatter_tuples(const OpNode& node, std::optional<Op> op) {
   const Value data = node.input(0);
   const Value tuples = as_matrix(node.input(1), node.input(1).rank() - 1);
@@ -138,7 +142,7 @@ Value scatter_tuples(const OpNode& node, std::optional<Op> op) {
   std::vector<Value> coordinates;
   for (int axis = 0; axis < tuples.extent(1); ++axis) {
     coordinates.push_back(element_at(tuples, 1, axis));
-    if (element_count(node.input(2).shape()) > 0)
+    if (checks && element_count(node.input(2).shape()) > 0)
       checked_indices(node, coordinates.back(), data.extent(axis));
   }
   return scatter_at(node, data, coordinates, {tuples.extent(0)}, node.input(2), op);
@@ -193,12 +197,16 @@ Value max_unpool(const OpNode& node) {
 
 }  // namespace
 
+Value scatter_elements_in_range(const OpNode& node) { return with_reduction<scatter_elements<false>>(node); }
+
+Value scatter_tuples_in_range(const OpNode& node) { return with_reduction<scatter_tuples<false>>(node); }
+
 OpTable scatter_ops() {
   return {
       {"MaxUnpool", max_unpool},
-      {"Scatter", with_reduction<scatter_elements>},
-      {"ScatterElements", with_reduction<scatter_elements>},
-      {"ScatterND", with_reduction<scatter_tuples>},
+      {"Scatter", with_reduction<scatter_elements<true>>},
+      {"ScatterElements", with_reduction<scatter_elements<true>>},
+      {"ScatterND", with_reduction<scatter_tuples<true>>},
   };
 }
 

@@ -129,6 +129,13 @@ Value corners_of(const OpNode& node) {
 }
 
 Value non_max_suppression(const OpNode& node) {
+  const ChosenBoxes boxes(node, std::nullopt);
+  return boxes.triples(positions_where(node, boxes.is_chosen, {boxes.order}, "the number of boxes"));
+}
+
+}  // namespace
+
+ChosenBoxes::ChosenBoxes(const OpNode& node, std::optional<Value> takes_part) {
   const Value scores = cast(node.input(1), DType::f32);
   require_rank(scores, 3, "the scores");
   const int64_t images = scores.extent(0), classes = scores.extent(1), count = scores.extent(2);
@@ -137,23 +144,25 @@ Value non_max_suppression(const OpNode& node) {
     return node.has_input(index) ? reshape(cast(node.input(index), dtype), {})
                                  : node.builder().scalar(dtype, 0);
   };
-  const Value order = sorted_positions(scores, true, count);
+  order = sorted_positions(scores, true, count);
   const Value boxes = gather(corners_of(node), {insert_axis(order, 3)}, {0, Gather::kIndexed, 3},
                              {images, classes, count, 4});
-  const Value eligible = node.has_input(4) ? less(setting(4, DType::f32), in_order(scores, order))
-                                           : filled(node.builder(), DType::boolean, scores.shape(), 1);
+  Value eligible = node.has_input(4) ? less(setting(4, DType::f32), in_order(scores, order))
+                                     : filled(node.builder(), DType::boolean, scores.shape(), 1);
+  if (takes_part) eligible = eligible & in_order(broadcast(*takes_part, scores.shape()), order);
   const Value kept =
       suppress(reshape(boxes, {images * classes, count, 4}), as_matrix(eligible, 2), setting(3, DType::f32));
-  const Value chosen = kept & less_equal(cast(running_count(kept), DType::i64), setting(2, DType::i64));
-  const Value positions = positions_where(node, chosen, {order}, "the number of boxes");
-  if (positions.extent(0) == 0) return filled(node.builder(), DType::i64, {0, 3}, 0);
-  const Value rows = positions / static_cast<double>(count);
+  is_chosen = kept & less_equal(cast(running_count(kept), DType::i64), setting(2, DType::i64));
+}
+
+Value ChosenBoxes::triples(Value positions) const {
+  if (positions.extent(0) == 0) return filled(*order.builder, DType::i64, {0, 3}, 0);
+  const int64_t classes = order.extent(1);
+  const Value rows = positions / static_cast<double>(order.extent(2));
   return stack(
       {rows / static_cast<double>(classes), remainder(rows, classes), take(flattened(order), positions, 0)},
       1);
 }
-
-}  // namespace
 
 PackedPositions packed_positions(Value mask) {
   mask = flattened(mask);

@@ -12,6 +12,15 @@ PackedPositions packed_positions(Value mask);
 // Row-major int64 positions as [axis, position].
 Value coordinates_of(Value positions, const Shape& shape);
 
+// The work of NonMaxSuppression, among the scores where `takes_part` holds.
+struct ChosenBoxes {
+  Value order;      // [image, class, rank]: the boxes by falling score
+  Value is_chosen;  // for each element of that
+
+  ChosenBoxes(const OpNode& node, std::optional<Value> takes_part);
+  Value triples(Value positions) const;  // the operator's result, from where `is_chosen` holds
+};
+
 // Operators that pick elements by their values. All but TopK read back how many they picked.
 OpTable selection_ops();
 

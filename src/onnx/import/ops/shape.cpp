@@ -27,15 +27,19 @@ Value element_total(const OpNode& node) {
 Value reshape_as_told(const OpNode& node, Value x) {
   const bool zero_copies = !node.flag("allowzero");
   Shape shape = node.known_integers(1);
+  // An extent that is copied has no say in the one that is inferred, even if it is zero.
+  Shape held = x.shape(), given = shape;
   for (int axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 0 && zero_copies) shape[axis] = x.extent(axis);
+    if (shape[axis] != 0 || !zero_copies) continue;
+    shape[axis] = x.extent(axis);
+    held[axis] = given[axis] = 1;
   }
   if (const auto open = std::find(shape.begin(), shape.end(), -1); open != shape.end()) {
-    const std::string wanted = outpace::to_string(shape);
-    *open = 1;
-    const int64_t rest = element_count(shape);
-    require(rest != 0 && element_count(x.shape()) % rest == 0, "the input does not fit the shape {}", wanted);
-    *open = element_count(x.shape()) / rest;
+    given[open - shape.begin()] = 1;
+    const int64_t rest = element_count(given);
+    require(rest != 0 && element_count(held) % rest == 0, "the input does not fit the shape {}",
+            outpace::to_string(shape));
+    *open = element_count(held) / rest;
   }
   return reshape(x, shape);
 }

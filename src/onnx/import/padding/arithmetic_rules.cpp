@@ -241,6 +241,7 @@ Bindings reduction_of_live(const PaddedNode& call) {
 Bindings extreme_position(const PaddedNode& call) {
   const Padded x = call.input(0);
   const int axis = resolve_axis(call.node.integer("axis", 0), x.value.rank());
+  call.require_some(x.extents[axis]);
   if (call.node.flag("select_last_index")) require_static(x, {axis});
   return reduced_along(call, {axis}, call.node.flag("keepdims", true));
 }
@@ -249,19 +250,27 @@ Bindings global_pool(const PaddedNode& call) {
   return reduced_along(call, axes_between(2, call.input(0).value.rank()), true);
 }
 
-Bindings instance_norm(const PaddedNode& call) {
+// An instance norm has a group for each channel.
+Bindings group_norm(const PaddedNode& call) {
   const Padded x = call.input(0);
   const int rank = x.value.rank();
-  const Axes space = axes_between(2, rank);
   Bindings ordinary = call.along_static({1});
-  if (!varies_along(x, space)) return ordinary;
-  const Value wide = widened(x.value), centered = wide - mean_of_live(call, {wide, x.extents}, space);
-  const Value variance = mean_of_live(call, {centered * centered, x.extents}, space);
-  const auto by_channel = [&](int index) {
-    return along_axis(cast(call.node.input(index), wide.dtype()), 1, rank);
+  if (!varies_along(x, axes_between(2, rank))) return ordinary;
+  const int64_t channels = x.value.extent(1), groups = call.node.integer("num_groups", channels);
+  const Sizes extents =
+      joined_sizes({x.extents[0], call.integer(groups), call.integer(channels / groups)}, x.extents, 2);
+  const Axes within = axes_between(2, rank + 1);
+  const Value wide = reshape(widened(x.value), capacities_of(extents));
+  const Value centered = wide - mean_of_live(call, {wide, extents}, within);
+  const Value variance = mean_of_live(call, {centered * centered, extents}, within);
+  // One for each channel, or before opset 21 for each group.
+  const auto parameter = [&](int index) {
+    const Value given = cast(call.node.input(index), wide.dtype());
+    return reshape(given, joined({{groups, element_count(given.shape()) / groups}, Shape(rank - 2, 1)}));
   };
-  const Value gain = by_channel(1) / map(Op::sqrt, {variance + call.node.real("epsilon", 1e-5F)});
-  return call.result(cast(centered * gain + by_channel(2), x.value.dtype()), x.extents);
+  const Value gain = parameter(1) / map(Op::sqrt, {variance + call.node.real("epsilon", 1e-5F)});
+  return call.result(cast(reshape(centered * gain + parameter(2), x.value.shape()), x.value.dtype()),
+                     x.extents);
 }
 
 Bindings running_total(const PaddedNode& call) {
@@ -367,8 +376,8 @@ PaddingRules arithmetic_padding_rules() {
       {"com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization"});
   add(layer_norm, {"LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"});
   add(batch_norm, {"BatchNormalization"});
-  add(instance_norm, {"InstanceNormalization"});
-  add(along_axis_only, {"LpNormalization", "TopK"});
+  add(group_norm, {"GroupNormalization", "InstanceNormalization"});
+  add(along_axis_only, {"LpNormalization"});
   add(softmax_of_live, {"LogSoftmax", "Softmax"});
   add(reduction_of_live, {"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax",
                           "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare"});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <tuple>
 
 #include "base/shape.h"
 
@@ -10,8 +11,8 @@ namespace outpace::onnx {
 // The sizes that share one plan. The plan is made for the highest, its capacity.
 struct Bucket {
   int64_t lowest = 0, highest = 0;
-  bool is_firm =
-      false;  // that of a cache, whose inputs keep this capacity and do not have their padding cleared
+  // That of a cache, whose inputs keep this capacity and do not have their padding cleared.
+  bool is_firm = false;
 };
 
 // How sizes are sorted into buckets. All numbers are powers of two.
@@ -36,11 +37,17 @@ struct Padding {
   std::vector<Shape> extents;
   std::vector<Bucket> symbols;
   Ladder ladder;  // for sizes that depend on data
-  bool tells_outputs =
-      false;  // the live sizes include the outputs' extents, for a back end that skips padding
+  // So many elements may be computed at a count's capacity. Beyond that it pays to read the count back.
+  int64_t most_blind_work = 0;
+  // The live sizes include the outputs' extents, for a back end that skips padding.
+  bool tells_outputs = false;
   // A random number follows from its place in the padded tensor, so it differs from that of an exact plan.
   bool may_draw = true;
   bool poisons = false;  // fills the inputs' padding with NaN and absurd integers, for tests
+
+  auto fingerprint_fields() const {
+    return std::tie(extents, symbols, ladder, most_blind_work, tells_outputs, may_draw, poisons);
+  }
 };
 
 // A padded input or output may vary along this many axes.

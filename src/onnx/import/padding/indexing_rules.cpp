@@ -2,7 +2,7 @@
 
 #include "onnx/import/ops/helpers.h"
 #include "onnx/import/ops/index_checks.h"
-#include "onnx/import/ops/selection.h"
+#include "onnx/import/ops/scatter.h"
 #include "onnx/import/padding/rules.h"
 
 namespace outpace::onnx {
@@ -15,11 +15,6 @@ std::optional<std::pair<Size, Size>> range_of_indices(const PaddedNode& call, co
   if (!known || known->size() == 0) return indices.range;
   const auto [lowest, highest] = std::ranges::minmax(known->integers());
   return std::pair(call.integer(lowest), call.integer(highest));
-}
-
-Sizes joined_sizes(Sizes first, const Sizes& second, size_t second_begins) {
-  first.insert(first.end(), second.begin() + static_cast<int64_t>(second_begins), second.end());
-  return first;
 }
 
 Bindings gather_live(const PaddedNode& call) {
@@ -42,8 +37,13 @@ Bindings gather_live_elements(const PaddedNode& call) {
   return call.result(y, indices.extents);
 }
 
+Value indices_or_zero(const PaddedNode& call, const Padded& indices, Size extent) {
+  return cast(live_indices(call, indices, extent), DType::i64);
+}
+
 // The coordinates along the last axis of `tuples`, each for its own axis of `data`.
-std::vector<Value> live_coordinates(const PaddedNode& call, const Padded& tuples, const Padded& data) {
+std::vector<Value> live_coordinates(const PaddedNode& call, const Padded& tuples, const Padded& data,
+                                    Value (*convert)(const PaddedNode&, const Padded&, Size)) {
   const int last = resolve_axis(-1, tuples.value.rank());
   require_static(tuples, {last});
   require(tuples.value.extent(last) > 0 && tuples.value.extent(last) <= data.value.rank(),
@@ -53,7 +53,7 @@ std::vector<Value> live_coordinates(const PaddedNode& call, const Padded& tuples
   std::vector<Value> coordinates(tuples.value.extent(last));
   for (size_t axis = 0; axis < coordinates.size(); ++axis) {
     const Padded coordinate{slice_axis(tuples.value, last, static_cast<int64_t>(axis), 1), extents};
-    coordinates[axis] = cast(live_indices(call, coordinate, data.extents[axis]), DType::i64);
+    coordinates[axis] = convert(call, coordinate, data.extents[axis]);
   }
   return coordinates;
 }
@@ -61,13 +61,49 @@ std::vector<Value> live_coordinates(const PaddedNode& call, const Padded& tuples
 Bindings gather_live_tuples(const PaddedNode& call) {
   if (call.node.integer("batch_dims", 0) != 0) fail_to_pad("batch_dims");
   const Padded data = call.input(0), tuples = call.input(1);
-  const std::vector<Value> coordinates = live_coordinates(call, tuples, data);
+  const std::vector<Value> coordinates = live_coordinates(call, tuples, data, indices_or_zero);
   const Value y = call.at_capacity({data.value, concat(coordinates, tuples.value.rank() - 1)})[0];
   return call.result(
       y, joined_sizes({tuples.extents.begin(), tuples.extents.end() - 1}, data.extents, coordinates.size()));
 }
 
-// The updates in the padding go to a spare row, which is then dropped.
+// Checks the live indices, and makes the others out of range.
+Value indices_or_beyond(const PaddedNode& call, const Padded& indices, Size extent) {
+  const Value live = indices_or_zero(call, indices, extent);
+  if (!extent.varies()) checked_indices(call.node, live, extent.capacity());
+  return select(call.padder.is_live(indices, padded_axes(indices)), live,
+                scalar_like(live, static_cast<double>(extent.capacity())));
+}
+
+Bindings scatter_live_elements(const PaddedNode& call) {
+  require_rank(call.input(1).value, call.input(0).value.rank(), "the indices");
+  require_rank(call.input(2).value, call.input(0).value.rank(), "the updates");
+  const int axis = resolve_axis(call.node.integer("axis", 0), call.input(0).value.rank());
+  Sizes extents = call.input(1).extents;
+  for (size_t each = 0; each < extents.size(); ++each) {
+    extents[each] = call.unify(extents[each], call.input(2).extents[each]);
+    if (each == axis) continue;
+    call.guard(at_most(extents[each], call.input(0).extents[each]));
+    extents[each] = least(extents[each], call.input(0).extents[each]);
+  }
+  const Padded data = call.input(0);
+  // Indices that were expanded stay so, because whole rows can then move.
+  Padded indices{Padder::fitted(call.input(1).value, extents), extents};
+  if (indices.value.kind() == Kind::broadcast) {
+    const Value narrow = indices.value.input(0);
+    for (int each = 0; each < narrow.rank(); ++each) {
+      if (narrow.extent(each) == 1 && !extents[each].varies())
+        indices.extents[each] = least(extents[each], call.integer(1));
+    }
+    indices.value = broadcast(narrow, capacities_of(indices.extents));
+  }
+  const Value targets =
+      broadcast(indices_or_beyond(call, indices, data.extents[axis]), capacities_of(extents));
+  return call.result(scatter_elements_in_range(call.node.with_inputs(
+                         {data.value, targets, Padder::fitted(call.input(2).value, extents)})),
+                     data.extents);
+}
+
 Bindings scatter_live_tuples(const PaddedNode& call) {
   const Padded updates = call.input(2);
   const int last = resolve_axis(-1, call.input(1).value.rank());
@@ -78,16 +114,19 @@ Bindings scatter_live_tuples(const PaddedNode& call) {
   if (wanted.size() != updates.extents.size()) fail_to_pad("a shape of updates with another rank");
   for (size_t axis = 0; axis < wanted.size(); ++axis) call.unify(wanted[axis], updates.extents[axis]);
   const Padded data = call.input(0), tuples = call.input(1);
-  std::vector<Value> coordinates = live_coordinates(call, tuples, data);
-  const int64_t rows = data.value.extent(0);
-  if (!data.extents[0].varies())
-    coordinates[0] = from_end_if_negative(checked_indices(call.node, coordinates[0], rows), rows);
-  coordinates[0] = clamp(select(call.padder.is_live(tuples, padded_axes(tuples)), coordinates[0],
-                                scalar_like(coordinates[0], static_cast<double>(rows))),
-                         0, static_cast<double>(rows));
-  const Value y = call.at_capacity(
-      {pad_axis(data.value, 0, 0, 1), concat(coordinates, last), Padder::fitted(updates.value, wanted)})[0];
+  const std::vector<Value> coordinates = live_coordinates(call, tuples, data, indices_or_beyond);
+  const Value y = scatter_tuples_in_range(
+      call.node.with_inputs({data.value, concat(coordinates, last), Padder::fitted(updates.value, wanted)}));
   return call.result(y, data.extents);
+}
+
+Bindings one_hot_live(const PaddedNode& call) {
+  const Padded indices = call.input(0);
+  const Value y = call.at_capacity({indices.value})[0];
+  const int axis = resolve_axis(call.node.integer("axis", -1), y.rank());
+  Sizes extents = indices.extents;
+  extents.insert(extents.begin() + axis, call.integer(y.extent(axis)));
+  return call.result(y, extents);
 }
 
 Bindings index_live(const PaddedNode& call) {
@@ -110,18 +149,12 @@ Bindings assert_live(const PaddedNode& call) {
   return {condition.value};
 }
 
-// Positions in the capacity give the right coordinates, in the right order.
-Bindings nonzero_live(const PaddedNode& call) {
-  const Padded x = call.input(0);
-  if (x.value.rank() == 0 || element_count(x.value.shape()) == 0) return {call.at_capacity({x.value})[0]};
-  const auto [packed, total] =
-      packed_positions(cast(call.padder.masked(x, padded_axes(x), 0), DType::boolean));
-  const Size count = call.padder.sizes_in(total, {packed}, "the number of elements that are not zero")[0];
-  return call.result(coordinates_of(cast(Padder::fitted(packed, {count}), DType::i64), x.value.shape()),
-                     {call.integer(x.value.rank()), count});
-}
-
 }  // namespace
+
+Sizes joined_sizes(Sizes first, const Sizes& second, size_t second_begins) {
+  first.insert(first.end(), second.begin() + static_cast<int64_t>(second_begins), second.end());
+  return first;
+}
 
 Value live_indices(const PaddedNode& call, const Padded& indices, Size extent, bool may_be_negative,
                    std::string_view noun) {
@@ -139,7 +172,8 @@ Value live_indices(const PaddedNode& call, const Padded& indices, Size extent, b
   if (!extent.varies() && may_be_negative) return x;
   const Value index = cast(x, DType::i64), end = call.padder.scalar(extent, DType::i64);
   if (!range) {
-    const Value fits = less_equal(call.padder.scalar(lowest, DType::i64), index) & less(index, end);
+    Value fits = less_equal(call.padder.scalar(lowest, DType::i64), index) & less(index, end);
+    if (extent.is_on_device()) fits = fits | ~call.padder.is_live(indices, padded_axes(indices));
     ControlContext& context = ControlContext::of(call.node);
     context.check(zero_unless(~fits, end), {});
     context.check(zero_unless(~fits, index),
@@ -154,7 +188,9 @@ PaddingRules indexing_padding_rules() {
       {"Gather", {gather_live}},
       {"GatherElements", {gather_live_elements}},
       {"GatherND", {gather_live_tuples}},
-      {"NonZero", {nonzero_live, {0}}},
+      {"OneHot", {one_hot_live}},
+      {"Scatter", {scatter_live_elements}},
+      {"ScatterElements", {scatter_live_elements}},
       {"ScatterND", {scatter_live_tuples}},
       {"ai.outpace.Assert", {assert_live, {0}}},
       {"ai.outpace.Index", {index_live, {1}}},

@@ -1,5 +1,7 @@
 #include "onnx/import/padding/padder.h"
 
+#include <cmath>
+
 #include "onnx/import/ops/helpers.h"
 #include "reference/evaluator.h"
 
@@ -20,6 +22,14 @@ class WithoutOrigins {
   Builder& builder_;
   std::vector<int> origins_;
 };
+
+// Of such a value only the parts that depend on data are read, so that the others keep their formulas.
+bool is_made_of_sizes(Value value) {
+  const bool widens = value.kind() == Kind::map && value.node().as<Op>() == Op::cast &&
+                      !is_float(value.input(0).dtype()) &&
+                      (is_float(value.dtype()) || value.dtype() == DType::i64);
+  return widens || value.kind() == Kind::concat || value.kind() == Kind::reshape;
+}
 
 }  // namespace
 
@@ -69,13 +79,13 @@ Padded Padder::view(const Binding& binding) {
   return {fitted(padded->value, padded->extents), padded->extents, padded->zeroed, padded->range};
 }
 
-// A padded axis is never empty, so no rule needs to know what its operator makes of an empty one.
+// Only a count can make a padded axis empty. Where the host knows of an empty one, the plan is exact.
 Binding Padder::bound(Padded tensor) {
   ensure(tensor.extents.size() == tensor.value.rank(), "a padded tensor has a size for each axis");
   for (int axis = 0; axis < tensor.value.rank(); ++axis) {
     const Size extent = tensor.extents[axis];
     algebra_.guard(at_most(extent, algebra_.integer(tensor.value.extent(axis))));
-    algebra_.guard(at_most(algebra_.integer(extent.varies() ? 1 : 0), extent));
+    algebra_.guard(at_most(algebra_.integer(extent.varies() && !extent.is_on_device() ? 1 : 0), extent));
   }
   tensor.value = fitted(tensor.value, tensor.extents);
   if (padded_axes(tensor).empty()) return tensor.value;
@@ -96,10 +106,64 @@ Value Padder::scalar(Size size, DType dtype) {
   const WithoutOrigins shared(context_.builder());
   if (!size.varies())
     return cast(context_.builder().constant(Tensor::of_integers({}, {size.constant()->integer})), dtype);
+  if (size.is_on_device()) {
+    const Value computed = computed_on_device(size);
+    formulas_[computed.id] = Sizes{size};
+    return cast(computed, dtype);
+  }
   const int slot = slot_of(size);
   const Value element = slice_axis(*live_sizes_, 0, slot, 1);
   formulas_[element.id] = Sizes{size};
   return cast(reshape(element, {}), dtype);
+}
+
+// Integers and booleans are int64 here, as they are in formulas.
+Value Padder::computed_on_device(Size size) {
+  Builder& builder = context_.builder();
+  const Formula formula = algebra_.formula_of(size);
+  if (formula.kind == Formula::Kind::count) return cast(counts_.value_of(formula.number), DType::i64);
+  if (formula.kind == Formula::Kind::real) return builder.scalar(DType::f64, size.highest());
+  if (!size.is_on_device() && !is_float(formula.dtype)) return scalar(size, DType::i64);
+  if (formula.kind == Formula::Kind::function) {
+    std::vector<Value> operands;
+    for (const int id : formula.operands) {
+      const bool is_condition = formula.op == Op::select && operands.empty();
+      operands.push_back(
+          cast(computed_on_device({&algebra_, id}), is_condition ? DType::boolean : formula.operand_type));
+    }
+    return cast(formula.op == Op::cast ? operands[0] : map(formula.op, operands), formula.dtype);
+  }
+  std::optional<Value> sum;
+  for (const auto& [factors, coefficient] : formula.terms) {
+    Value term = scalar(algebra_.integer(coefficient), DType::i64);
+    for (const int factor : factors) term = term * computed_on_device({&algebra_, factor});
+    sum = sum ? *sum + term : term;
+  }
+  return sum.value();
+}
+
+Size Padder::count(Value total, int64_t most, std::string_view what) {
+  if (context_.is_known(total)) return algebra_.integer(context_.read(total, {}, what).get(0).integer);
+  if (most == 0) return algebra_.integer(0);
+  // A node of its own, which the builder will not merge into the views around it.
+  const Value count = minimum(cast(total, DType::i32), static_cast<double>(most));
+  const Size size = counts_.add(count, most, what);
+  source_of(count);
+  sources_[count.id] = Source::sizes;
+  formulas_[count.id] = Sizes{size};
+  return size;
+}
+
+void Padder::read_counts(const Sizes& sizes, const std::vector<Value>& kept) {
+  counts_.read(sizes, kept);
+  // Narrower bounds may give a formula to a value that had none.
+  std::erase_if(formulas_, [](const auto& entry) { return !entry.second; });
+}
+
+void Padder::read_extents_of(const Bindings& outputs) {
+  Sequence kept;
+  for (const Binding& output : outputs) append_values(output, kept);
+  read_counts(extents_on_device(outputs), kept);
 }
 
 void Padder::note_output(const Sizes& extents) {
@@ -109,7 +173,7 @@ void Padder::note_output(const Sizes& extents) {
   for (const Size extent : extents) slots.push_back(extent.varies() ? slot_of(extent) : -1);
 }
 
-void Padder::describe(ImportedSegment& segment) const {
+void Padder::describe(ImportedSegment& segment) {
   segment.wiring.sizes = std::make_shared<SizeProgram>(algebra_.program(slots_, outputs_));
   segment.output_sizes = output_slots_;
 }
@@ -185,10 +249,12 @@ std::optional<Sizes> Padder::derive(Value value, const Operands& operand_of) {
       results.push_back(*result);
     }
   } else if (node.kind == Kind::reduce) {
-    if (element_count(node.shape) != 1 || is_float(node.dtype) || operands[0].empty()) return std::nullopt;
+    const Op op = node.as<Reduce>().op;
+    const bool rounds = is_float(node.dtype) && op != Op::min && op != Op::max;
+    if (element_count(node.shape) != 1 || rounds || operands[0].empty()) return std::nullopt;
     std::optional<Size> total = operands[0][0];
     for (size_t index = 1; total && index < operands[0].size(); ++index)
-      total = algebra_.apply(node.as<Reduce>().op, node.dtype, node.dtype, {*total, operands[0][index]});
+      total = algebra_.apply(op, node.dtype, node.dtype, {*total, operands[0][index]});
     if (!total) return std::nullopt;
     results = {*total};
   } else {
@@ -214,22 +280,35 @@ std::optional<Sizes> Padder::formulas_of(Value value) {
   return formulas_[value.id] = sizes;
 }
 
-Sizes Padder::sizes_in(Value value, const std::vector<Value>& kept, std::string_view what) {
+void Padder::list_unread(Value value, std::string_view what, std::vector<SizeRequest>& requests) {
+  if (formulas_of(value) || element_count(value.shape()) > kMostListed || follows_from_sizes(value)) return;
+  if (is_made_of_sizes(value)) {
+    for (int part = 0; part < std::ssize(value.node().inputs); ++part)
+      list_unread(value.input(part), what, requests);
+  } else if (!is_float(value.dtype()) && !context_.is_known(value)) {
+    requests.push_back({value, context_.current_origin(), std::string(what)});
+  }
+}
+
+void Padder::read_together(const std::vector<Value>& values, std::string_view what) {
+  std::vector<SizeRequest> requests;
+  for (const Value value : values) list_unread(value, what, requests);
+  context_.read_sizes(requests, {});
+}
+
+Sizes Padder::sizes_in(Value value, std::string_view what) {
   if (const std::optional<Sizes> known = formulas_of(value)) return *known;
   if (element_count(value.shape()) > kMostListed || follows_from_sizes(value))
     throw NotPaddable{fmt::format("{} has no formula", what)};
-  // Only the parts that depend on data are read, so that the others stay what they are.
-  const bool widens = value.kind() == Kind::map && value.node().as<Op>() == Op::cast &&
-                      !is_float(value.input(0).dtype()) &&
-                      (is_float(value.dtype()) || value.dtype() == DType::i64);
-  if (widens || value.kind() == Kind::concat || value.kind() == Kind::reshape) {
-    if (const auto parts = derive(value, [&](Value part) { return sizes_in(part, kept, what); }))
-      return *parts;
+  read_together({value}, what);
+  if (is_made_of_sizes(value)) {
+    if (const auto parts = derive(value, [&](Value part) { return sizes_in(part, what); })) return *parts;
   }
   if (is_float(value.dtype())) throw NotPaddable{fmt::format("{} is not an integer", what)};
-  if (context_.is_known(value)) return constants(context_.read(value, kept, what).integers());
+  if (context_.is_known(value)) return constants(context_.read(value, {}, what).integers());
   Sizes sizes;
-  for (const auto& [symbol, bucket] : context_.read_sizes(value, kept, what))
+  for (const auto& [symbol, bucket] :
+       context_.read_sizes({{value, context_.current_origin(), std::string(what)}}, {}))
     sizes.push_back(algebra_.symbol(symbol, bucket));
   return sizes;
 }

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "onnx/import/ops/control_context.h"
+#include "onnx/import/padding/counts.h"
 #include "onnx/import/trace.h"
 
 namespace outpace::onnx {
@@ -15,6 +16,7 @@ class Padder {
 
   const Padding& padding() const { return padding_; }
   SizeAlgebra& algebra() { return algebra_; }
+  DeviceCounts& counts() { return counts_; }
 
   Sizes extents_of_input(size_t index);
   bool is_cleared(size_t input) const;  // whether a call fills its padding with zeros
@@ -40,18 +42,25 @@ class Padder {
   bool follows_from_sizes(Value value);
   // The elements of such a value or of a constant, if formulas can express them.
   std::optional<Sizes> formulas_of(Value value);
-  // The same, reading back the integers that depend on data. The arguments are as for ImportContext::read.
-  Sizes sizes_in(Value value, const std::vector<Value>& kept, std::string_view what);
+  // The same, reading back the integers that depend on data. `what` is as for ImportContext::read.
+  Sizes sizes_in(Value value, std::string_view what);
+  void read_together(const std::vector<Value>& values, std::string_view what);  // ahead of that, in one wait
+  // The number of elements that an operator picks, as a size.
+  Size count(Value total, int64_t most, std::string_view what);
+  void read_counts(const Sizes& sizes, const std::vector<Value>& kept = {});
+  void read_extents_of(const Bindings& outputs);  // of the model
   // The constant that a value is for the whole bucket, or else the value.
   Value simplified(Value value);
 
-  void note_output(const Sizes& extents);         // of the model's next
-  void describe(ImportedSegment& segment) const;  // tells it of the sizes so far
+  void note_output(const Sizes& extents);   // of the model's next
+  void describe(ImportedSegment& segment);  // tells it of the sizes so far
 
  private:
   enum class Source : uint8_t { constants, sizes, data };
 
   int slot_of(Size size);
+  void list_unread(Value value, std::string_view what, std::vector<SizeRequest>& requests);
+  Value computed_on_device(Size size);
   Source source_of(Value value);
   using Operands = std::function<std::optional<Sizes>(Value)>;
   std::optional<Sizes> derive(Value value, const Operands& operand_of);
@@ -59,6 +68,7 @@ class Padder {
   ControlContext& context_;
   const Padding& padding_;
   SizeAlgebra algebra_;
+  DeviceCounts counts_{context_, padding_, algebra_};
   std::optional<Value> live_sizes_;
   Sizes slots_;
   std::vector<Sizes> outputs_;

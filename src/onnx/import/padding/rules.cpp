@@ -10,10 +10,38 @@ bool is_padded(const Binding& binding) { return std::holds_alternative<Padded>(b
 
 PaddingRules all_rules() {
   PaddingRules rules;
-  for (const auto family : {arithmetic_padding_rules, indexing_padding_rules, sequence_padding_rules,
-                            shape_padding_rules, slicing_padding_rules, window_padding_rules})
+  for (const auto family :
+       {arithmetic_padding_rules, indexing_padding_rules, resizing_padding_rules, selection_padding_rules,
+        sequence_padding_rules, shape_padding_rules, slicing_padding_rules, window_padding_rules})
     rules.merge(family());
   return rules;
+}
+
+Bindings apply_rule(const std::string& name, const PaddedNode& call) {
+  static const PaddingRules kRules = all_rules();
+  Padder& padder = call.padder;
+  Bindings inputs;
+  for (int index = 0; index < call.node.input_count(); ++index) {
+    const Binding& input = call.node.binding(index);
+    inputs.push_back(is_padded(input) ? padder.bound(padder.view(input)) : input);  // it may no longer vary
+  }
+  const OpNode current = call.node.with_inputs(inputs);
+  const auto gives_sizes = [&](int index) {
+    return index < 0 || (current.has_input(index) && !is_padded(inputs[index]) &&
+                         !current.context().fold(current.input(index)));
+  };
+  const auto rule = kRules.find(name);
+  const bool takes_padded = std::ranges::any_of(inputs, is_padded);
+  if (takes_padded && rule == kRules.end()) fail_to_pad("an input whose size varies");
+  const bool applies =
+      takes_padded || (rule != kRules.end() && std::ranges::any_of(rule->second.size_inputs, gives_sizes));
+  Bindings results = applies ? rule->second.apply(call.as(current)) : apply_function(call.function, current);
+  if (applies && name != "If")
+    padder.counts().charge(inputs, results);  // a branch's nodes pay for themselves
+  for (Binding& result : results) {
+    if (auto* value = std::get_if<Value>(&result)) *value = padder.simplified(*value);
+  }
+  return results;
 }
 
 }  // namespace
@@ -49,7 +77,7 @@ Sizes PaddedNode::sizes(int index) const {
   const Padded list = input(index);
   require_static(list, padded_axes(list));
   require(!is_float(list.value.dtype()), "input {} must hold integers", index);
-  return padder.sizes_in(list.value, {}, fmt::format("input {}", index));
+  return padder.sizes_in(list.value, fmt::format("input {}", index));
 }
 
 std::vector<Value> PaddedNode::at_capacity(const std::vector<Value>& inputs) const {
@@ -88,33 +116,22 @@ Bindings PaddedNode::along_static(const Axes& mixed) const {
 
 Bindings apply_with_padding(Padder& padder, const SourceNode& source, const OpFunction& function,
                             const OpNode& node) {
-  static const PaddingRules kRules = all_rules();
   const std::string name = full_name(source.domain, source.op_type);
   // Their steps are planned apart from the sizes that they are given.
   if (name == "Loop" || name == "Scan" || name == "SequenceMap") fail_to_pad("a loop");
   if (name.starts_with("Random") && !padder.padding().may_draw) fail_to_pad("a fixed random key");
-
-  Bindings inputs;
-  for (int index = 0; index < node.input_count(); ++index) {
-    const Binding& input = node.binding(index);
-    inputs.push_back(is_padded(input) ? padder.bound(padder.view(input)) : input);  // it may no longer vary
+  while (true) {
+    try {
+      return apply_rule(name, {node, padder, source.op_type, function});
+    } catch (const CountsNeeded& needed) {
+      padder.read_counts(needed.sizes);
+    } catch (const NotPaddable&) {
+      // The obstacle may be no more than the wide bounds of a count.
+      const Sizes unread = padder.counts().unread_sizes();
+      if (unread.empty()) throw;
+      padder.read_counts(unread);
+    }
   }
-  const OpNode current = node.with_inputs(inputs);
-  const auto gives_sizes = [&](int index) {
-    return index < 0 || (current.has_input(index) && !is_padded(inputs[index]) &&
-                         !current.context().fold(current.input(index)));
-  };
-  const auto rule = kRules.find(name);
-  const bool takes_padded = std::ranges::any_of(inputs, is_padded);
-  if (takes_padded && rule == kRules.end()) fail_to_pad("an input whose size varies");
-  const bool applies =
-      takes_padded || (rule != kRules.end() && std::ranges::any_of(rule->second.size_inputs, gives_sizes));
-  Bindings results = applies ? rule->second.apply({current, padder, source.op_type, function})
-                             : apply_function(function, current);
-  for (Binding& result : results) {
-    if (auto* value = std::get_if<Value>(&result)) *value = padder.simplified(*value);
-  }
-  return results;
 }
 
 }  // namespace outpace::onnx

@@ -23,6 +23,10 @@ struct PaddedNode {
   Size integer(int64_t number) const { return padder.algebra().integer(number); }
   Size unify(Size left, Size right) const { return padder.algebra().unify(left, right); }
   void guard(Size condition) const { padder.algebra().guard(condition); }
+  // For a rule that would be wrong for an empty axis, which a count can make.
+  void require_some(Size extent) const {
+    if (extent.varies()) guard(at_most(integer(1), extent));
+  }
 
   // The ordinary function's results, with these in place of the node's first inputs.
   std::vector<Value> at_capacity(const std::vector<Value>& inputs) const;
@@ -42,6 +46,10 @@ Padded aligned(const Padded& x, const Sizes& extents);
 
 // `second` begins where the live elements of `first` end. They agree on the other axes.
 Padded appended(const PaddedNode& call, const Padded& first, const Padded& second, int axis);
+// As Pad does, in one of its modes.
+Padded padded_along(const PaddedNode& call, Padded x, int axis, Size before, Size after, Value fill,
+                    std::string_view mode = "constant");
+Sizes joined_sizes(Sizes first, const Sizes& second, size_t second_begins);
 // Checks indices into a live extent, and gives them as indices into its capacity. Those in their own padding
 // become zero.
 Value live_indices(const PaddedNode& call, const Padded& indices, Size extent, bool may_be_negative = true,
@@ -57,6 +65,8 @@ using PaddingRules = std::map<std::string_view, PaddingRule>;
 
 PaddingRules arithmetic_padding_rules();
 PaddingRules indexing_padding_rules();
+PaddingRules resizing_padding_rules();
+PaddingRules selection_padding_rules();
 PaddingRules sequence_padding_rules();
 PaddingRules shape_padding_rules();
 PaddingRules slicing_padding_rules();

@@ -33,6 +33,7 @@ Bindings recurrent_live(const PaddedNode& call) {
   const bool batch_first = call.node.flag("layout");
   const Size time = call.input(0).extents[batch_first ? 1 : 0],
              batch = call.input(0).extents[batch_first ? 0 : 1];
+  call.require_some(time);
   Bindings inputs = inputs_of(call, 5);
   for (int index = 5; index < 7; ++index) {
     if (!call.node.has_input(index)) continue;
@@ -44,8 +45,7 @@ Bindings recurrent_live(const PaddedNode& call) {
   if (call.node.has_input(4)) {
     inputs[4] = live_indices(call, input_of_extents(call, 4, {batch}), time + 1, /*may_be_negative=*/false,
                              "sequence length");
-  } else if (ControlContext::of(call.node).keeps_recurrences() && time.lowest() > 0 &&
-             (time.varies() || batch.varies())) {
+  } else if (time.lowest() > 0 && (time.varies() || batch.varies())) {
     const Padded lengths = {broadcast(call.padder.scalar(time), {batch.capacity()}), {batch}};
     inputs[4] = call.padder.masked(lengths, padded_axes(lengths), 0);
   } else if (time.varies()) {
@@ -66,6 +66,7 @@ Bindings recurrent_live(const PaddedNode& call) {
 Size time_of(const Padded& x) {
   if (x.value.rank() != 3 && x.value.rank() != 4) fail_to_pad("an operand of this rank");
   require_static(x, x.value.rank() == 4 ? Axes{1, 3} : Axes{2});
+  if (const Sizes counts = extents_on_device({x}); !counts.empty()) throw CountsNeeded{counts};
   return x.extents.end()[-2];
 }
 
@@ -203,6 +204,24 @@ Bindings projected_attention_live(const PaddedNode& call) {
   return {as_sequence(call, time.varies() ? with_live_keys(y, call.padder.scalar(time)) : y, batch, time)};
 }
 
+// Whether every sequence has a key at each place of the past, as it does unless a batch is ragged or the
+// cache is a buffer of fixed size. All layers of a model share one wait for the answer.
+bool fills_the_past(const PaddedNode& call, Size grown, Size total) {
+  const OpNode& node = call.node;
+  const Size agrees = call.padder.algebra().of(Op::equal, {grown, total});
+  if (agrees.is(0) || node.real("softcap", 0) != 0 || node.integer("smooth_softmax", 0) > 0 ||
+      node.has_input(11))
+    return false;
+  const Padded last = call.input(5);
+  const Value differs = ~equal(last.value, call.padder.scalar(grown - 1, last.value.dtype()));
+  const Value any =
+      reduce(Op::max, cast(call.padder.masked({differs, last.extents}, padded_axes(last), 0), DType::i32),
+             axes_between(0, differs.rank()));
+  const Value fills = equal(any, 0) & call.padder.scalar(agrees, DType::boolean);
+  return !call.padder.follows_from_sizes(fills) &&
+         node.context().read(fills, {}, "whether the sequences are equally long").real_at(0) != 0;
+}
+
 Bindings grouped_attention_live(const PaddedNode& call) {
   const OpNode& node = call.node;
   if (node.has_input(10) || node.has_output(3)) fail_to_pad("a bias or an output of the scores");
@@ -210,12 +229,14 @@ Bindings grouped_attention_live(const PaddedNode& call) {
   const Size past = node.has_input(3) ? time_of(call.input(3)) : call.integer(0), total = call.sizes(6).at(0);
   const bool is_prompt = past.is(0) || queries == total;
   is_prompt ? void(call.unify(queries, total)) : call.guard(at_most(queries + 1, total));
-  const Size cache = greatest(total, past);
+  const bool only_grows = !is_prompt && fills_the_past(call, past + queries, total);
+  if (only_grows) call.unify(total, past + queries);
+  const Size cache = only_grows ? past + queries : greatest(total, past);
   Bindings inputs = inputs_of(call);
   for (int index = 0; index < 5; ++index) {
     if (!node.has_input(index)) continue;
     const Padded x = sequence_input(call, index, batch, index < 3 ? queries : past);
-    inputs[index] = index < 3 ? x.value : call.padder.masked(x, {kTimeAxis}, 0);
+    inputs[index] = index < 3 || only_grows ? x.value : call.padder.masked(x, {kTimeAxis}, 0);
   }
   const Sizes lengths = call.input(5).value.rank() == 2 ? Sizes{batch, call.integer(1)} : Sizes{batch};
   inputs[5] = live_indices(call, input_of_extents(call, 5, lengths), cache, /*may_be_negative=*/false,
@@ -228,8 +249,11 @@ Bindings grouped_attention_live(const PaddedNode& call) {
     return size.varies() ? std::optional(call.padder.scalar(size)) : std::nullopt;
   };
   const Bindings results = grouped_attention(
-      node.with_inputs(inputs), {total.capacity(), cache.capacity(), is_prompt, live(queries), live(cache)});
-  return {as_sequence(call, tensor_of(results[0]), batch, queries),
+      node.with_inputs(inputs), {total.capacity(), cache.capacity(), is_prompt, live(queries), live(cache),
+                                 only_grows ? std::optional(call.padder.scalar(past)) : std::nullopt});
+  const Value y = tensor_of(results[0]);
+  return {as_sequence(call, only_grows && cache.varies() ? with_live_keys(y, call.padder.scalar(cache)) : y,
+                      batch, queries),
           as_sequence(call, tensor_of(results[1]), batch, cache),
           as_sequence(call, tensor_of(results[2]), batch, cache)};
 }

@@ -43,7 +43,7 @@ std::vector<AxisGroup> axis_groups(const PaddedNode& call, Sizes from, Sizes to)
     Size held = call.integer(1), wanted = held;
     do {
       const bool takes_more =
-          !from.empty() && (to.empty() || call.padder.algebra().exact_quotient(wanted, held));
+          !from.empty() && (to.empty() || call.padder.algebra().other_factor(wanted, held));
       Sizes &rest = takes_more ? from : to, &members = takes_more ? group.from : group.to;
       members.insert(members.begin(), rest.back());
       rest.pop_back();
@@ -65,7 +65,8 @@ Value source_positions(const PaddedNode& call, const AxisGroup& group) {
   Value source = scalar_like(live_position, 0);
   int64_t stride = 1;
   for (size_t axis = group.from.size(); axis-- > 1; stride *= group.from[axis].capacity()) {
-    const Value extent = call.padder.scalar(group.from[axis]), outer = live_position / extent;
+    const Value extent = call.padder.scalar(greatest(group.from[axis], call.integer(1))),
+                outer = live_position / extent;
     source = source + (live_position - outer * extent) * static_cast<double>(stride);
     live_position = outer;
   }
@@ -119,7 +120,15 @@ Bindings reshape_live(const PaddedNode& call) {
     require(axis < x.extents.size(), "the input has no axis {}", axis);
     extents[axis] = x.extents[axis];
   }
-  if (const auto open = std::ranges::find(extents, call.integer(-1)); open != extents.end()) {
+  // A zero would copy the input's extent, which makes no difference if it is that extent.
+  const auto is_copied = [&](size_t axis) {
+    return zero_copies && axis < x.extents.size() && extents[axis] == x.extents[axis];
+  };
+  const auto open = std::ranges::find(extents, call.integer(-1));
+  for (size_t axis = 0; axis < extents.size(); ++axis) {
+    if (!is_copied(axis) && (zero_copies || open != extents.end())) call.require_some(extents[axis]);
+  }
+  if (open != extents.end()) {
     // Equal factors cancel first, since a sum divides nothing but itself.
     *open = call.integer(1);
     Sizes above = x.extents, below;
@@ -130,7 +139,7 @@ Bindings reshape_live(const PaddedNode& call) {
     }
     *open = product_of(call, above) / product_of(call, below);
   }
-  for (const Size extent : extents) call.guard(at_most(call.integer(extent.varies() ? 1 : 0), extent));
+  for (const Size extent : extents) call.guard(at_most(call.integer(0), extent));
   return reshaped_to(call, x, extents);
 }
 
@@ -191,6 +200,7 @@ Bindings tile_live(const PaddedNode& call) {
     if (period.is(1) || extent.is(0)) {
       x.value = extent.is(0) ? slice_axis(x.value, axis, 0, 0) : broadcast(x.value, capacities_of(x.extents));
     } else {
+      call.require_some(period);
       x.value = take(x.value, map(Op::rem, {call.padder.positions(extent, 0, 1), call.padder.scalar(period)}),
                      axis);
     }
@@ -210,11 +220,12 @@ Bindings range_live(const PaddedNode& call) {
     const Value value = call.node.input(index);
     require(element_count(value.shape()) == 1 && value.dtype() == dtype,
             "its inputs must be numbers of one type");
-    const Size size = call.padder.sizes_in(value, {}, fmt::format("input {}", index))[0];
+    const Size size = call.padder.sizes_in(value, fmt::format("input {}", index))[0];
     const std::optional<Size> whole = is_float(dtype) ? call.padder.algebra().as_integer(size) : size;
     if (!whole || is_half(dtype)) fail_to_pad("a range of fractions");
     return *whole;
   };
+  call.padder.read_together(call.node.inputs(), "a bound of the range");
   const Size start = whole_number(0), limit = whole_number(1), step = whole_number(2);
   if (step.varies() || step.is(0)) fail_to_pad("a step that varies");
   call.node.ignore("stash_type");

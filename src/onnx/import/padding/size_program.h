@@ -11,12 +11,13 @@ namespace outpace::onnx {
 // A number that follows from the symbols, as one step of their arithmetic. Others are named by their places
 // in a list. Integers of any type, booleans too, are held as int64.
 struct Formula {
-  enum class Kind : uint8_t { polynomial, symbol, real, function };
+  // A count is a number that only the device knows, so no SizeProgram has one.
+  enum class Kind : uint8_t { polynomial, symbol, count, real, function };
   using Terms = std::map<std::vector<int>, int64_t>;  // coefficients, by ascending factors
 
   Kind kind = Kind::polynomial;
   Terms terms;
-  int64_t number = 0;  // of a symbol, or the bits of a real
+  int64_t number = 0;  // of a symbol or a count, or the bits of a real
   Op op = Op::cast;
   DType operand_type = DType::i64, dtype = DType::i64;
   std::vector<int> operands;

@@ -46,6 +46,7 @@ std::optional<Formula::Terms> combined_terms(Op op, Formula::Terms left, const F
 
 double Size::lowest() const { return algebra->bounds_[algebra->resolved(id)].lowest; }
 double Size::highest() const { return algebra->bounds_[algebra->resolved(id)].highest; }
+bool Size::is_on_device() const { return algebra->is_on_device_[algebra->resolved(id)]; }
 bool Size::operator==(Size other) const { return algebra->resolved(id) == algebra->resolved(other.id); }
 
 std::optional<Scalar> Size::constant() const {
@@ -64,6 +65,9 @@ Size SizeAlgebra::add(const Formula& formula, Bounds bounds) {
   if (is_new) {
     formulas_.push_back(formula);
     bounds_.push_back(bounds);
+    is_on_device_.push_back(
+        formula.kind == Formula::Kind::count ||
+        std::ranges::any_of(parts_of(formula), [&](int part) -> bool { return is_on_device_[part]; }));
   }
   return {this, entry->second};
 }
@@ -87,6 +91,30 @@ Size SizeAlgebra::symbol(int number, Bucket bucket) {
                         {static_cast<double>(bucket.lowest), static_cast<double>(bucket.highest)});
   if (bucket.is_firm) firm_.insert(size.id);
   return size;
+}
+
+Size SizeAlgebra::count(int number, int64_t most) {
+  return add({.kind = Formula::Kind::count, .number = number}, {0, static_cast<double>(most)});
+}
+
+void SizeAlgebra::replace(Size symbol_or_count, Size known) {
+  const int replacement = resolved(known.id);
+  replacements_[symbol_or_count.id] = replacement;
+  resolved_.clear();
+}
+
+std::set<int> SizeAlgebra::counts_in(const Sizes& sizes) {
+  std::set<int> counts, seen;
+  std::vector<int> pending;
+  for (const Size size : sizes) pending.push_back(resolved(size.id));
+  while (!pending.empty()) {
+    const int id = pending.back();
+    pending.pop_back();
+    if (!is_on_device_[id] || !seen.insert(id).second) continue;
+    if (formulas_[id].kind == Formula::Kind::count) counts.insert(static_cast<int>(formulas_[id].number));
+    std::ranges::copy(parts_of(formulas_[id]), std::back_inserter(pending));
+  }
+  return counts;
 }
 
 int SizeAlgebra::resolved(int id) {
@@ -136,14 +164,13 @@ std::optional<Size> SizeAlgebra::polynomial(Terms terms) {
   return add({.terms = std::move(terms)}, sum);
 }
 
-std::optional<Size> SizeAlgebra::exact_quotient(Size dividend, Size divisor) {
-  if (divisor.lowest() <= 0) return std::nullopt;
-  if (dividend == divisor) return integer(1);
-  const Terms below = terms_of(divisor);
+std::optional<Size> SizeAlgebra::other_factor(Size product, Size factor) {
+  if (product == factor) return integer(1);
+  const Terms below = terms_of(factor);
   if (below.size() != 1) return std::nullopt;
   const auto& [common, scale] = *below.begin();
   Terms terms;
-  for (const auto& [factors, coefficient] : terms_of(dividend)) {
+  for (const auto& [factors, coefficient] : terms_of(product)) {
     if (coefficient % scale != 0 || !std::ranges::includes(factors, common)) return std::nullopt;
     std::vector<int> rest;
     std::ranges::set_difference(factors, common, std::back_inserter(rest));
@@ -154,7 +181,7 @@ std::optional<Size> SizeAlgebra::exact_quotient(Size dividend, Size divisor) {
 
 // What a constant divides is taken out, so that (h - 1) / 2 + 1 and (h + 1) / 2 are one formula.
 std::optional<Size> SizeAlgebra::quotient(Size dividend, Size divisor) {
-  if (const std::optional<Size> exact = exact_quotient(dividend, divisor)) return exact;
+  if (const auto exact = divisor.lowest() > 0 ? other_factor(dividend, divisor) : std::nullopt) return exact;
   if (divisor.varies() || divisor.lowest() <= 0 || dividend.lowest() < 0)
     return function(Op::div, DType::i64, DType::i64, {dividend, divisor});
   const int64_t scale = divisor.constant()->integer;
@@ -170,12 +197,21 @@ std::optional<Size> SizeAlgebra::quotient(Size dividend, Size divisor) {
   return rest ? std::optional(taken + *rest) : std::nullopt;
 }
 
+bool SizeAlgebra::is_minimum_within(Size size, Size bound) {
+  const Formula formula = formula_of(size);
+  const auto is_within = [&](int id) {
+    return Size{this, id} == bound || is_minimum_within({this, id}, bound);
+  };
+  return formula.kind == Formula::Kind::function && formula.op == Op::min &&
+         std::ranges::any_of(formula.operands, is_within);
+}
+
 std::optional<Size> SizeAlgebra::integer_function(Op op, const Sizes& operands) {
   const Size left = operands.front(), right = operands.back();
   if (op == Op::neg) return integer_function(Op::sub, {integer(0), left});
   if (op == Op::abs && left.lowest() >= 0) return left;
   if (op == Op::div) return quotient(left, right);
-  if (op == Op::rem && exact_quotient(left, right)) return integer(0);
+  if (op == Op::rem && right.lowest() > 0 && other_factor(left, right)) return integer(0);
   if (op == Op::add || op == Op::sub || op == Op::mul) {
     if (!is_exact(std::max({-left.lowest(), left.highest(), -right.lowest(), right.highest()})))
       return std::nullopt;
@@ -185,8 +221,10 @@ std::optional<Size> SizeAlgebra::integer_function(Op op, const Sizes& operands) 
   // A difference shows more than the bounds of each side do.
   const std::optional<Size> excess =
       operands.size() == 2 ? integer_function(Op::sub, operands) : std::nullopt;
-  const double low = excess ? excess->lowest() : left.lowest() - right.highest();
-  const double high = excess ? excess->highest() : left.highest() - right.lowest();
+  double low = excess ? excess->lowest() : left.lowest() - right.highest();
+  double high = excess ? excess->highest() : left.highest() - right.lowest();
+  if (is_minimum_within(left, right)) high = std::min(high, 0.0);
+  if (is_minimum_within(right, left)) low = std::max(low, 0.0);
   if ((op == Op::min || op == Op::max) && (high <= 0 || low >= 0))
     return (high <= 0) == (op == Op::min) ? left : right;
   if (op == Op::less && (high < 0 || low >= 0)) return integer(high < 0 ? 1 : 0);
@@ -291,6 +329,7 @@ Size SizeAlgebra::of(Op op, const Sizes& operands) {
 
 void SizeAlgebra::guard(Size condition) {
   if (condition.is(0)) fail(ErrorKind::invalid_model, "none of the sizes in the bucket fits");
+  if (condition.is_on_device()) throw CountsNeeded{{condition}};
   if (condition.varies()) guards_.insert(resolved(condition.id));
 }
 
@@ -316,10 +355,7 @@ void SizeAlgebra::learn_equation(Size zero) {
     if (is_independent && solved.second.lowest() >= 1 && (!best || growth(solved) <= growth(*best)))
       best = solved;
   }
-  if (!best) return;
-  const int replacement = resolved(best->second.id);
-  replacements_[best->first.id] = replacement;
-  resolved_.clear();
+  if (best) replace(best->first, best->second);
 }
 
 Size SizeAlgebra::unify(Size left, Size right) {
@@ -329,11 +365,12 @@ Size SizeAlgebra::unify(Size left, Size right) {
   return !right.varies() || (left.varies() && right.highest() < left.highest()) ? right : left;
 }
 
-SizeProgram SizeAlgebra::program(const Sizes& slots, const std::vector<Sizes>& outputs) const {
+SizeProgram SizeAlgebra::program(const Sizes& slots, const std::vector<Sizes>& outputs) {
   SizeProgram program;
   std::map<int, int> places;
   const std::function<int(int)> place_of = [&](int id) {
     if (const auto known = places.find(id); known != places.end()) return known->second;
+    if (is_on_device_[id]) throw NotPaddable{"a size that depends on data has no formula"};
     Formula formula = formulas_[id];
     for (int& operand : formula.operands) operand = place_of(operand);
     formula.terms.clear();
@@ -346,10 +383,10 @@ SizeProgram SizeAlgebra::program(const Sizes& slots, const std::vector<Sizes>& o
     return places[id] = static_cast<int>(program.formulas.size()) - 1;
   };
   for (const int guard : guards_) program.guards.push_back(place_of(guard));
-  for (const Size size : slots) program.slots.push_back(place_of(size.id));
+  for (const Size size : slots) program.slots.push_back(place_of(resolved(size.id)));
   for (const Sizes& extents : outputs) {
     program.outputs.emplace_back();
-    for (const Size size : extents) program.outputs.back().push_back(place_of(size.id));
+    for (const Size size : extents) program.outputs.back().push_back(place_of(resolved(size.id)));
   }
   return program;
 }

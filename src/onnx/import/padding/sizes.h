@@ -20,10 +20,16 @@ struct Size {
   int64_t capacity() const { return static_cast<int64_t>(highest()); }
   std::optional<Scalar> constant() const;
   bool varies() const { return !constant(); }
+  bool is_on_device() const;  // it depends on a count that the host has not read
   bool is(int64_t number) const { return !varies() && constant()->integer == number; }
   bool operator==(Size other) const;  // whether they are equal in every call, as far as the formulas show
 };
 using Sizes = std::vector<Size>;
+
+// Thrown where the import cannot go on until the host has read the counts that these depend on.
+struct CountsNeeded {
+  Sizes sizes;
+};
 
 // Arithmetic on sizes, in a form in which equal polynomials are one formula. What the import needs and cannot
 // prove becomes a guard, which the host checks for each call.
@@ -32,22 +38,26 @@ class SizeAlgebra {
   Size integer(int64_t number);
   Size constant(Scalar number, DType dtype);
   Size symbol(int number, Bucket bucket);
+  Size count(int number, int64_t most);  // which may be zero
+  void replace(Size symbol_or_count, Size known);
+  std::set<int> counts_in(const Sizes& sizes);
+  Formula formula_of(Size size) { return formulas_[resolved(size.id)]; }
 
   // Nothing if the result has no useful bounds. `operand_type` is that of the last operand.
   std::optional<Size> apply(Op op, DType operand_type, DType dtype, const Sizes& operands);
   // Of integers. It throws NotPaddable instead.
   Size of(Op op, const Sizes& operands);
-  std::optional<Size> exact_quotient(Size dividend, Size divisor);
+  std::optional<Size> other_factor(Size product, Size factor);
   // The integer from which a real was made, if it was.
   std::optional<Size> as_integer(Size real);
 
-  // Fails with ErrorKind::invalid_model if the condition holds in no call.
+  // Fails with ErrorKind::invalid_model if the condition holds in no call. It may throw CountsNeeded.
   void guard(Size condition);
   // Guards that the two are equal, and returns the one with the lower capacity.
   Size unify(Size left, Size right);
 
   // With the guards so far.
-  SizeProgram program(const Sizes& slots, const std::vector<Sizes>& outputs) const;
+  SizeProgram program(const Sizes& slots, const std::vector<Sizes>& outputs);
 
  private:
   friend struct Size;
@@ -65,11 +75,13 @@ class SizeAlgebra {
   std::optional<Size> quotient(Size dividend, Size divisor);
   std::optional<Size> function(Op op, DType operand_type, DType dtype, const Sizes& operands);
   std::optional<Bounds> bounds_of(const Formula& function) const;
+  bool is_minimum_within(Size size, Size bound);
   bool mentions(int id, int symbol) const;
   void learn_equation(Size zero);
 
   std::vector<Formula> formulas_;
   std::vector<Bounds> bounds_;
+  std::vector<bool> is_on_device_;
   std::map<Formula, int> ids_;
   std::unordered_map<int64_t, int> integers_;
   std::set<int> guards_, firm_;

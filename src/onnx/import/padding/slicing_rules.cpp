@@ -33,6 +33,8 @@ Sizes moved_sizes(const PaddedNode& call, std::string_view name, int since, int 
 
 Bindings slice_live(const PaddedNode& call) {
   constexpr int64_t kBeyondAnyAxis = int64_t{1} << 40;
+  if (call.node.opset() >= 10)
+    call.padder.read_together({call.input(1).value, call.input(2).value}, "a bound of the slice");
   const Sizes starts = moved_sizes(call, "starts", 10, 1), ends = moved_sizes(call, "ends", 10, 2);
   Padded x = call.input(0);
   const std::optional<Shape> given = call.node.moved_integers("axes", 10, 3);
@@ -60,11 +62,23 @@ Bindings slice_live(const PaddedNode& call) {
   return {call.padder.bound(x)};
 }
 
+// Since opset 18 the last may be shorter.
+Sizes equal_parts(const PaddedNode& call, Size extent) {
+  const int count = call.node.output_count();
+  require(call.node.integer("num_outputs", count) == count, "num_outputs is not the number of outputs");
+  const Size each = (extent + (count - 1)) / count;
+  Sizes parts(count, each);
+  if (call.node.opset() >= 18) parts.back() = extent - each * (count - 1);
+  return parts;
+}
+
 Bindings split_live(const PaddedNode& call) {
   const Padded x = call.input(0);
   const int axis = resolve_axis(call.node.integer("axis", 0), x.value.rank());
-  if (!call.node.has_input(1) || call.node.opset() < 13) return call.along_static({axis});
-  const Sizes counts = call.sizes(1);
+  const bool lists_sizes = call.node.has_input(1) && call.node.opset() >= 13;
+  if (!lists_sizes && (!x.extents[axis].varies() || call.node.find<Shape>("split") != nullptr))
+    return call.along_static({axis});
+  const Sizes counts = lists_sizes ? call.sizes(1) : equal_parts(call, x.extents[axis]);
   require(counts.size() == call.node.output_count(), "it needs a size for each output");
   Bindings results;
   Size start = call.integer(0);
@@ -118,8 +132,26 @@ Value repeated_positions(Value offset, Value extent, std::string_view mode) {
   return select(less(phase, extent), phase, period - phase);
 }
 
-Padded padded_along(const PaddedNode& call, Padded x, int axis, Size before, Size after, Value fill) {
-  const std::string_view mode = call.node.choice("mode", {"constant", "reflect", "edge", "wrap"});
+Bindings pad_live(const PaddedNode& call) {
+  const OpNode& node = call.node;
+  const Sizes pads = moved_sizes(call, "pads", 11, 1);
+  Padded x = call.input(0);
+  const int rank = x.value.rank();
+  const Axes axes = node.has_input(3) ? resolve_axes(node.known_integers(3), rank) : axes_between(0, rank);
+  require(pads.size() == 2 * axes.size(), "it has {} pads for {} axes", pads.size(), axes.size());
+  const bool has_fill = node.has_input(2) && element_count(node.input(2).shape()) != 0;
+  const Value fill = has_fill ? reshape(node.input(2), {})
+                              : scalar_like(x.value, node.opset() < 11 ? node.real("value", 0) : 0);
+  const std::string_view mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  for (size_t index = 0; index < axes.size(); ++index)
+    x = padded_along(call, x, axes[index], pads[index], pads[index + axes.size()], fill, mode);
+  return {call.padder.bound(x)};
+}
+
+}  // namespace
+
+Padded padded_along(const PaddedNode& call, Padded x, int axis, Size before, Size after, Value fill,
+                    std::string_view mode) {
   if (before.is(0) && after.is(0)) return x;
   // Negative amounts crop first.
   const Size zero = call.integer(0), start = greatest(zero - before, zero);
@@ -146,23 +178,6 @@ Padded padded_along(const PaddedNode& call, Padded x, int axis, Size before, Siz
                  fill),
           extents};
 }
-
-Bindings pad_live(const PaddedNode& call) {
-  const OpNode& node = call.node;
-  const Sizes pads = moved_sizes(call, "pads", 11, 1);
-  Padded x = call.input(0);
-  const int rank = x.value.rank();
-  const Axes axes = node.has_input(3) ? resolve_axes(node.known_integers(3), rank) : axes_between(0, rank);
-  require(pads.size() == 2 * axes.size(), "it has {} pads for {} axes", pads.size(), axes.size());
-  const bool has_fill = node.has_input(2) && element_count(node.input(2).shape()) != 0;
-  const Value fill = has_fill ? reshape(node.input(2), {})
-                              : scalar_like(x.value, node.opset() < 11 ? node.real("value", 0) : 0);
-  for (size_t index = 0; index < axes.size(); ++index)
-    x = padded_along(call, x, axes[index], pads[index], pads[index + axes.size()], fill);
-  return {call.padder.bound(x)};
-}
-
-}  // namespace
 
 Padded appended(const PaddedNode& call, const Padded& first, const Padded& second, int axis) {
   const Size offset = first.extents[axis];

@@ -227,6 +227,22 @@ Value positioned(const OpNode& node, Value x, int which, Value row, bool is_prom
   return rotated_at(x, positions, node.input(7), node.input(8), interleaved);
 }
 
+// The cache only grows, which it can do in place.
+Bindings attended_after_full_past(const OpNode& node, std::vector<Value> parts, Value row,
+                                  Value past_length) {
+  for (int index = 1; index < 3; ++index)
+    parts[index] = append(node.input(2 + index), parts[index], past_length, kTimeAxis);
+  const Value query = parts[0], column = iota(node.builder(), parts[1].extent(kTimeAxis), kKeyAxis, 4);
+  Scoring scoring = {scale_of(node, query)};
+  if (node.flag("causal", true) && query.extent(kTimeAxis) > 1) scoring.show_only(less_equal(column, row));
+  if (const int64_t window = node.integer("local_window_size", -1); window >= 0)
+    scoring.show_only(less(row - column, static_cast<double>(window)));
+  node.ignore("qk_output");
+  const Value y = attended(query, repeat_heads(parts[1], query.extent(1)),
+                           repeat_heads(parts[2], query.extent(1)), scoring);
+  return {merge_heads(y), parts[1], parts[2]};
+}
+
 Bindings group_query_attention(const OpNode& node) {
   const int64_t total = node.known_integer(6);
   const int64_t cache = std::max(total, node.has_input(3) ? node.input(3).extent(kTimeAxis) : 0);
@@ -262,18 +278,20 @@ Bindings grouped_attention(const OpNode& node, const GroupedLengths& sizes) {
   for (const std::string_view name : {"k_quant_type", "v_quant_type"}) node.choice(name, {"NONE"});
   node.ignore("kv_cache_bit_width");
   std::vector<Value> parts = grouped_heads(node);
-  const auto& [total, length, is_prompt, live_queries, live_cache] = sizes;
+  const auto& [total, length, is_prompt, live_queries, live_cache, full_past] = sizes;
   const int64_t queries = parts[0].extent(kTimeAxis);
   const Value lengths =
       cast(checked_range(node, node.input(5), 0, length - 1, "entry of seqlens_k"), DType::i64) + 1;
   const Value count =
       live_queries ? cast(*live_queries, DType::i64) : scalar_like(lengths, static_cast<double>(queries));
   // A prompt starts the cache, even where it is padded.
-  const Value used = is_prompt ? scalar_like(lengths, 0) : along_axis(lengths, 0, 4) - count;
+  Value used = is_prompt ? scalar_like(lengths, 0) : along_axis(lengths, 0, 4) - count;
+  if (full_past) used = broadcast(cast(*full_past, DType::i64), used.shape());
   const Value row = used + map(Op::min, {iota(node.builder(), queries, kTimeAxis, 4), count - 1});
 
   for (int index = 0; index < 2; ++index)
     parts[index] = positioned(node, parts[index], index, row, is_prompt);
+  if (full_past) return attended_after_full_past(node, parts, row, *full_past);
   for (int index = 1; index < 3; ++index) {
     if (live_queries)
       parts[index] = zero_unless(along_axis(prefix(*live_queries, queries), kTimeAxis, 4), parts[index]);

@@ -9,6 +9,9 @@ struct GroupedLengths {
   int64_t total, cache;
   bool is_prompt;
   std::optional<Value> live_queries, live_cache;  // rank-0 int32
+  // Set if every sequence fills the past, whose length this is. The caller must limit the attention to the
+  // live keys.
+  std::optional<Value> full_past;
 };
 
 Bindings grouped_attention(const OpNode& node, const GroupedLengths& sizes);

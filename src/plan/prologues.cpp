@@ -1,0 +1,90 @@
+#include "plan/prologues.h"
+
+#include <algorithm>
+
+namespace outpace {
+namespace {
+
+// Each column of the product repeats the prologue, so that must be little work for each element.
+constexpr int kMostRows = 4, kMostLoads = 3, kMostOperations = 10;
+constexpr int64_t kMostDepth = 8192;
+
+bool is_simple(const Step& step) {
+  if ((step.kind != StepKind::map && step.kind != StepKind::reduce) || step.writes.size() != 1) return false;
+  const Region& region = step.region;
+  const std::vector<bool> varies =
+      varies_along(region, region.reduced > 0 ? region.parallel_rank() : 0, region.rank());
+  int loads = 0, operations = 0;
+  for (size_t index = 0; index + 1 < region.code.size(); ++index) {
+    const Instruction& each = region.code[index];
+    if (each.code == Code::store) return false;
+    if (!varies[index]) continue;
+    const bool is_slow =
+        (each.op >= Op::sqrt && each.op <= Op::gelu_tanh) || each.op == Op::pow || each.op == Op::div;
+    if (each.code == Code::clamp || !each.guard.empty() || (each.code == Code::apply && is_slow))
+      return false;
+    ++(each.code == Code::load ? loads : operations);
+  }
+  return loads <= kMostLoads && operations <= kMostOperations && region.code.back().guard.empty();
+}
+
+bool takes_prologue(const Step& step, BufferId made, int64_t most_flops) {
+  if (step.kind != StepKind::matmul || step.flops > most_flops) return false;
+  const View& left = step.operands[0];
+  const int64_t depth = left.shape.back();
+  return left.buffer == made && step.operands[1].buffer != made && depth > 1 && depth <= kMostDepth &&
+         element_count(left.shape) <= kMostRows * depth &&
+         std::ranges::count(step.region.code, made, &Instruction::buffer) == 0;
+}
+
+// The region over the axes of `operand`, if it writes just that, and any reduction runs along a row.
+std::optional<Region> over_operand(const Region& region, const View& operand) {
+  if (element_count(region.extents) != element_count(operand.shape) ||
+      (region.reduced > 0 && region.reduced_size() != operand.shape.back()))
+    return std::nullopt;
+  const std::vector<Index> loops = loop_variables(operand.shape);
+  Region result = reindexed(region, operand.shape, 1,
+                            unflatten(dot(loops, row_major_strides(operand.shape)), region.extents));
+  return result.code.back().offset == operand.offset_at(loops) ? std::optional(std::move(result))
+                                                               : std::nullopt;
+}
+
+void merge_into(std::vector<int>& ascending, const std::vector<int>& more) {
+  ascending.insert(ascending.end(), more.begin(), more.end());
+  std::ranges::sort(ascending);
+  ascending.erase(std::unique(ascending.begin(), ascending.end()), ascending.end());
+}
+
+}  // namespace
+
+void fuse_prologues(Plan& plan, int64_t most_flops) {
+  std::vector<std::vector<Step*>> readers(plan.buffers.size());
+  std::vector<int> writers(plan.buffers.size());
+  for (Step& step : plan.steps) {
+    for (const BufferId id : step.reads) readers[id].push_back(&step);
+    for (const BufferId id : step.writes) ++writers[id];
+  }
+  for (Step& step : plan.steps) {
+    if (!is_simple(step)) continue;
+    const BufferId made = step.writes[0];
+    if (plan.buffers[made].space != Space::arena || writers[made] != 1) continue;
+    std::vector<Region> prologues;
+    for (const Step* reader : readers[made]) {
+      if (!takes_prologue(*reader, made, most_flops)) break;
+      if (std::optional<Region> prologue = over_operand(step.region, reader->operands[0]))
+        prologues.push_back(std::move(*prologue));
+    }
+    if (prologues.empty() || prologues.size() != readers[made].size()) continue;
+    for (size_t index = 0; index < prologues.size(); ++index) {
+      Step& product = *readers[made][index];
+      product.prologue = std::move(prologues[index]);
+      std::erase(product.reads, made);
+      merge_into(product.reads, step.reads);
+      merge_into(product.origins, step.origins);
+    }
+    step.writes.clear();
+  }
+  std::erase_if(plan.steps, [](const Step& step) { return step.writes.empty() && !step.is_routine(); });
+}
+
+}  // namespace outpace
