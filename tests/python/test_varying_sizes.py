@@ -58,7 +58,7 @@ def test_grouped_attention_takes_a_ragged_batch(device):
 
 @pytest.mark.parametrize("op_type", ["RNN", "GRU", "LSTM"])
 @pytest.mark.parametrize("with_lengths", [False, True])
-@pytest.mark.parametrize("times", [(5, 6), (145, 150, 159)])
+@pytest.mark.parametrize("times", [(9, 10), (145, 150, 159)])
 def test_a_recurrent_layer_stops_at_the_live_length(op_type, with_lengths, times, device):
     def feed(time):
         lengths = {"lengths": np.array([time, 1, time - 2], np.int32)} if with_lengths else {}

@@ -19,9 +19,10 @@ std::vector<Tensor> with_planned_shapes(std::vector<Tensor> tensors, const std::
   return tensors;
 }
 
-// The driver copies a whole tensor as well as our kernel does, and needs nothing compiled.
-bool is_whole(const DeviceTensor& tensor, const Shape& planned) {
-  return element_count(tensor.shape) == element_count(planned);
+// The driver copies a whole tensor as well as our kernel does, and needs nothing compiled. But the kernel
+// moves many in one launch, and a plan for many sizes has it anyway.
+bool is_for_the_driver(const Image& image, const DeviceTensor& tensor, const Shape& planned) {
+  return !image.is_for_many_sizes && element_count(tensor.shape) == element_count(planned);
 }
 
 }  // namespace
@@ -181,7 +182,7 @@ void CudaContext::copy_in(std::span<const DeviceTensor> inputs, const Stream& st
     void* const home =
         as_pointer(grown < 0 ? main_.inputs + inputs_.offset_of(port) : address_of_output(grown, main_));
     if (home == input.data.get()) continue;
-    if (is_whole(input, shape)) {
+    if (is_for_the_driver(*image_, input, shape)) {
       copy_in_stream(home, input.data.get(), input.byte_size(), stream.get());
     } else {
       copies.insert(home, shape, input, /*clears_rest=*/grown < 0);
@@ -197,7 +198,7 @@ void CudaContext::copy_out(std::span<const DeviceTensor> outputs, const Stream& 
     const Shape& shape = image_->plan.outputs[port].shape;
     void* const home = as_pointer(address_of_output(port, main_));
     if (home == output.data.get()) continue;
-    if (is_whole(output, shape)) {
+    if (is_for_the_driver(*image_, output, shape)) {
       copy_in_stream(output.data.get(), home, output.byte_size(), stream.get());
     } else {
       copies.extract(output, home, shape);

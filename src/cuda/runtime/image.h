@@ -27,6 +27,7 @@ struct Image {
   std::shared_ptr<Kernels> kernels;
   std::map<std::string, DeviceMemory> weights;  // by constant_key
   std::vector<WeightStore<DeviceMemory>::Claim> claims;
+  bool is_for_many_sizes = false;
 };
 
 // Chooses and compiles tactics, assigns memory and uploads the weights.

@@ -157,6 +157,7 @@ std::unique_ptr<Program> build_program(std::shared_ptr<Gpu> gpu, Plan plan, cons
   const DeviceSpec& device = gpu->device;
   CUcontext primary = primary_context(gpu->ordinal);
   const auto image = std::make_shared<Image>(Image{std::move(gpu), primary, std::move(plan)});
+  image->is_for_many_sizes = options.dynamic_kernels;
   const ContextScope scope(image->context);
   phases.end_phase("start CUDA");
 
