@@ -50,7 +50,9 @@ def test_grouped_attention_takes_a_ragged_batch(device):
         return given
 
     engine = outpace.compile(decoder("GroupQueryAttention"), device=device, precision="fp32")
-    exact = outpace.compile(decoder("GroupQueryAttention"), device=device, precision="fp32", disable=["padding"])
+    exact = outpace.compile(
+        decoder("GroupQueryAttention"), device=device, precision="fp32", disable=["padding"]
+    )
     for given in (feed(9), decoder_inputs(3, 1, 10), feed(11)):
         for actual, expected in zip(engine.run(given), exact.run(given), strict=True):
             np.testing.assert_allclose(actual, expected, atol=1e-4, strict=True)
@@ -115,7 +117,9 @@ def test_operators_on_sequences_ignore_the_padding(name, device):
 
 IMAGE_OPERATORS = {
     "a strided SAME convolution": make_node("Conv", ["x", "w"], ["y"], strides=[2, 2], auto_pad="SAME_UPPER"),
-    "a pool that rounds up": make_node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1),
+    "a pool that rounds up": make_node(
+        "MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1
+    ),
     "a mean without its pads": make_node("AveragePool", ["x"], ["y"], kernel_shape=[3, 3], pads=[1] * 4),
     "a fixed size": make_node("Resize", ["x", "", "", "size"], ["y"], mode="linear"),
     "aligned corners": make_node(
@@ -135,7 +139,9 @@ def test_operators_on_images_serve_a_bucket(name, device):
         "scales": np.float32([1, 1, 2, 3]),
         "fractions": np.float32([1, 1, 0.75, 1.5]),
     }
-    model = model_of([IMAGE_OPERATORS[name]], [("x", FLOAT, [1, 4, "h", "w"])], [("y", FLOAT, None)], constants)
+    model = model_of(
+        [IMAGE_OPERATORS[name]], [("x", FLOAT, [1, 4, "h", "w"])], [("y", FLOAT, None)], constants
+    )
     assert_shares_plans(model, [{"x": noise(1, 4, *size)} for size in ((9, 13), (30, 16), (17, 14))], device)
 
 
@@ -331,7 +337,10 @@ def report_of(program, folder, *arguments):
 
 
 def test_bench_times_the_sizes_of_a_range_that_fit(program, tmp_path):
-    nodes = [make_node("SpaceToDepth", ["x"], ["blocks"], blocksize=4), make_node("Hardmax", ["blocks"], ["y"])]
+    nodes = [
+        make_node("SpaceToDepth", ["x"], ["blocks"], blocksize=4),
+        make_node("Hardmax", ["blocks"], ["y"]),
+    ]
     model = model_of(nodes, [("x", FLOAT, ["n", 1, 4, "w"])], [("y", FLOAT, None)])
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     traffic = report_of(program, tmp_path, "bench", "--shape", "1..2x1x4x8..64")["traffic"]
