@@ -11,7 +11,8 @@ int size_of(DType type);
 std::string_view name_of(DType type);  // as NumPy spells it: "float32", "bfloat16", "bool"
 bool is_float(DType type);
 bool is_signed_integer(DType type);
-bool is_half(DType type);       // f16 or bf16
+bool is_half(DType type);  // f16 or bf16
+constexpr bool is_byte(DType type) { return type == DType::u8 || type == DType::i8; }
 DType computed_as(DType type);  // f32 for a half, and otherwise the type itself
 
 // Conversions round to nearest even and keep infinities and NaN.

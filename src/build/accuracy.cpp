@@ -38,10 +38,19 @@ double Tolerance::for_type(DType dtype) const {
   return limit_at(dtype == DType::bf16 ? Precision::bf16 : precision);
 }
 
+double Tolerance::for_output(const std::string& name, DType dtype) const {
+  // Two runs differ by about the noise, and by chance by more. A limit above the cap would pass wrong
+  // results.
+  constexpr double kMargin = 2, kCap = 0.25;
+  const auto found = noise.find(name);
+  if (fixed || !is_float(dtype) || found == noise.end()) return for_type(dtype);
+  return std::max(for_type(dtype), std::min(kMargin * found->second, kCap));
+}
+
 OutputCheck check_output(const NamedTensor& actual, const Tensor& expected, const Tolerance& tolerance) {
   const Tensor& tensor = actual.tensor;
   OutputCheck check{actual.name, tensor.dtype(), tensor.shape(), HUGE_VAL,
-                    tolerance.for_type(tensor.dtype())};
+                    tolerance.for_output(actual.name, tensor.dtype())};
   if (tensor.dtype() != expected.dtype() || tensor.shape() != expected.shape()) {
     check.problem = fmt::format("expected {} {}", name_of(expected.dtype()), to_string(expected.shape()));
     return check;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,13 +20,17 @@ struct OutputCheck {
   bool passed() const { return problem.empty(); }
 };
 
+using OutputNoise = std::map<std::string, double>;  // relative L2, by the output's name
+
 // The relative L2 error that an output may have. Unless it is `fixed`, it follows from the coarser of
-// the engine's precision and the output's own type.
+// the engine's precision and the output's own type, or from its quantization noise if that is larger.
 struct Tolerance {
   Precision precision = Precision::fp32;
   std::optional<double> fixed;
+  OutputNoise noise;
 
   double for_type(DType dtype) const;
+  double for_output(const std::string& name, DType dtype) const;
 };
 
 // Types, shapes, integers and booleans must be exact.

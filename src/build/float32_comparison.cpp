@@ -4,7 +4,7 @@
 
 #include "base/compare.h"
 #include "base/error.h"
-#include "build/accuracy.h"
+#include "build/quantization_noise.h"
 
 namespace outpace {
 namespace {
@@ -24,7 +24,7 @@ Deviation not_finite(const std::string& name) {
 }
 
 Deviation deviation_of_output(const std::string& name, const Tensor& actual, const Tensor& expected,
-                              Precision precision) {
+                              const Tolerance& tolerance) {
   if (actual.shape() != expected.shape()) return {HUGE_VAL, fmt::format("'{}' has another shape", name)};
   if (!is_float(actual.dtype())) {
     double flipped = 0;
@@ -35,9 +35,9 @@ Deviation deviation_of_output(const std::string& name, const Tensor& actual, con
   }
   const double error = difference(actual, expected).relative_l2;
   if (std::isinf(error)) return not_finite(name);
-  const double limit = Tolerance{precision}.for_type(actual.dtype());
+  const double limit = tolerance.for_output(name, actual.dtype());
   return {error / limit,
-          fmt::format("the relative L2 error is {:.2e} in '{}' (limit {:g})", error, name, limit)};
+          fmt::format("the relative L2 error is {:.2e} in '{}' (limit {:.2g})", error, name, limit)};
 }
 
 }  // namespace
@@ -51,22 +51,29 @@ Float32Comparison::Float32Comparison(const Engine& engine, std::vector<Sample> s
 Deviation Float32Comparison::of_engine(const std::shared_ptr<const Engine>& engine) {
   if (chosen_.empty()) {
     // For shapes that it has not declared, the engine would only build the same, and keep that for nothing.
-    Deviation plain = options_.shapes.empty() ? with(engine->options().float32.promoted)
-                                              : deviation_of(run_samples(engine, samples_));
+    const std::vector<NamedTensor> outputs = options_.shapes.empty()
+                                                 ? run_with(engine->options().float32.promoted)
+                                                 : run_samples(engine, samples_);
+    if (noise_.empty() && !deviation_of(outputs).passes())
+      noise_ = quantization_noise(source_, options_, samples_);
+    Deviation plain = deviation_of(outputs);
     if (plain.passes()) return plain;
     Selections selections = selections_in(source_);
     if (selections.consequences.empty()) return plain;
     chosen_ = std::move(selections.consequences);
     source_ = with_more_outputs(std::move(source_), selections.candidates);
     expected_ = run_in_float32(source_);
+    noise_ = quantization_noise(source_, options_, samples_);
   }
   return with(engine->options().float32.promoted);
 }
 
-Deviation Float32Comparison::with(const Promotions& more) const {
+Deviation Float32Comparison::with(const Promotions& more) const { return deviation_of(run_with(more)); }
+
+std::vector<NamedTensor> Float32Comparison::run_with(const Promotions& more) const {
   EngineOptions options = options_;
   for (const auto& [name, promotion] : more) options.float32.promoted[name] = promotion;
-  return deviation_of(run_trial(source_, options, samples_));
+  return run_trial(source_, options, samples_);
 }
 
 std::map<std::string, double> Float32Comparison::largest_magnitudes() const {
@@ -88,6 +95,7 @@ std::vector<NamedTensor> Float32Comparison::run_in_float32(const onnx::Source& s
 }
 
 Deviation Float32Comparison::deviation_of(const std::vector<NamedTensor>& outputs) const {
+  const Tolerance tolerance = {.precision = precision(), .noise = noise_};
   Deviation worst;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = outputs[i].name;
@@ -96,7 +104,7 @@ Deviation Float32Comparison::deviation_of(const std::vector<NamedTensor>& output
       if (!is_finite(actual) && is_finite(expected_[i].tensor)) return not_finite(name);
       continue;
     }
-    Deviation deviation = deviation_of_output(name, actual, expected_[i].tensor, precision());
+    Deviation deviation = deviation_of_output(name, actual, expected_[i].tensor, tolerance);
     if (deviation.excess > worst.excess) worst = std::move(deviation);
   }
   return worst;

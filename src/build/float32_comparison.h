@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "build/accuracy.h"
 #include "build/probes.h"
 #include "build/trials.h"
 
@@ -36,6 +37,7 @@ class Float32Comparison {
   std::map<std::string, double> largest_magnitudes() const;
 
  private:
+  std::vector<NamedTensor> run_with(const Promotions& more) const;
   std::vector<NamedTensor> run_in_float32(const onnx::Source& source) const;
   Deviation deviation_of(const std::vector<NamedTensor>& outputs) const;
 
@@ -43,6 +45,7 @@ class Float32Comparison {
   std::vector<Sample> samples_;
   EngineOptions options_;
   std::vector<NamedTensor> expected_;
+  OutputNoise noise_;  // measured once an output has missed its limit
   ValueNames chosen_;  // once the candidates are outputs of `source_`
 };
 

@@ -39,6 +39,11 @@ bool is_product(const std::string& op_type) {
                              [&](std::string_view part) { return op_type.find(part) != op_type.npos; });
 }
 
+bool is_quantizing(const std::string& op_type) {
+  return op_type.starts_with("QLinear") || op_type == "QGemm" || op_type == "QuantizeLinear" ||
+         op_type.starts_with("DynamicQuantize");
+}
+
 bool is_selection(const std::string& op_type) {
   static const ValueNames kSelecting = {"ArgMax",  "ArgMin",      "Compress",
                                         "Hardmax", "Multinomial", "NonMaxSuppression",
@@ -79,6 +84,12 @@ std::vector<const SourceNode*> computing_nodes(const onnx::Source& source) {
 
 bool contains_product(const onnx::Source& source, const SourceNode& node) {
   return contains_operator(source, node, is_product);
+}
+
+bool quantizes(const onnx::Source& source) {
+  return std::ranges::any_of(source.graph.nodes, [&](const SourceNode& node) {
+    return contains_operator(source, node, is_quantizing);
+  });
 }
 
 onnx::Source truncated(const onnx::Source& source, size_t count) {

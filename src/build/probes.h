@@ -18,6 +18,9 @@ std::vector<const onnx::SourceNode*> computing_nodes(const onnx::Source& source)
 // Whether the node, or one inside it, is a convolution, a product or attention, or is made of them.
 bool contains_product(const onnx::Source& source, const onnx::SourceNode& node);
 
+// Whether any operator of the model rounds to quantization steps.
+bool quantizes(const onnx::Source& source);
+
 // The model up to the first `count` of its computing nodes. Its outputs are the tensors that the rest would
 // read, so what comes before them is fused as it is in the whole model.
 onnx::Source truncated(const onnx::Source& source, size_t count);

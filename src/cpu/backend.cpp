@@ -89,7 +89,10 @@ class CpuBackend final : public Backend {
       fail(ErrorKind::bad_input, "precision {} needs an NVIDIA GPU; on this CPU use {}", name_of(precision),
            onednn::has_bf16() ? "fp32 or bf16" : "fp32");
     }
-    return {.precision = precision, .recurrences = RecurrenceLimits::unlimited(), .skips_padding = true};
+    return {.precision = precision,
+            .recurrences = RecurrenceLimits::unlimited(),
+            .byte_products = ByteProducts::of_unsigned,
+            .skips_padding = true};
   }
 
   DeviceLimits limits(Precision precision) const override { return measure_limits(*this, precision); }

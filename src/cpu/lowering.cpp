@@ -9,6 +9,7 @@
 #include "base/mappings.h"
 #include "cpu/team_interruption.h"
 #include "cpu/threads.h"
+#include "cpu/tile/byte_moves.h"
 #include "cpu/tile/program.h"
 #include "cpu/tile/reductions.h"
 #include "plan/epilogue.h"
@@ -115,7 +116,8 @@ void Lowering::add_region(const Region& region) {
     for (const Instruction& instruction : part.code) {
       if (instruction.code == Code::load) read_.insert(instruction.buffer);
     }
-    kernels_.push_back(region_kernel(part, plan_.buffers, threads_));
+    std::optional<Kernel> move = byte_move_kernel(part, plan_.buffers, threads_);
+    kernels_.push_back(move ? std::move(*move) : region_kernel(part, plan_.buffers, threads_));
   }
 }
 

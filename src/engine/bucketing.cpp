@@ -1,6 +1,5 @@
 #include "engine/bucketing.h"
 
-#include <ranges>
 #include <set>
 
 namespace outpace {
@@ -49,7 +48,8 @@ std::set<std::string> shown_tensors(const onnx::SourceGraph& graph) {
   std::set<std::string> shown;
   for (const onnx::ValueInfo& output : graph.outputs) shown.insert(output.name);
   std::set<std::string> stacked;
-  for (const onnx::SourceNode& node : std::views::reverse(graph.nodes)) {
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const onnx::SourceNode& node = graph.nodes[index];
     if (node.outputs.empty() || node.inputs.empty()) continue;
     if (node.op_type == "Concat" && shown.contains(node.outputs[0]))
       stacked.insert(node.inputs.begin(), node.inputs.end());

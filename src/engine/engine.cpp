@@ -162,6 +162,7 @@ std::shared_ptr<const Program> Engine::build(onnx::ImportedSegment segment, Buil
     target.options.live_sizes = {static_cast<int>(sizes - inputs.begin()), segment.output_sizes};
   target.defers_shape_constants = options.dynamic_kernels;
   target.spills_constants = options.shares_weights;
+  target.dither = options_.dither;
   announce(options.progress, "optimizing");
   Graph optimized = optimize_for(std::exchange(segment.graph, {}), target, options_.disabled);
   announce(options.progress, "planning");

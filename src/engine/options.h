@@ -9,6 +9,7 @@
 
 #include "base/environment.h"
 #include "engine/float32_nodes.h"
+#include "passes/optimize.h"
 #include "plan/backend.h"
 
 namespace outpace {
@@ -61,6 +62,7 @@ struct EngineOptions {
   std::vector<ShapeRange> ranges;          // whose capacity plans are built ahead
   int64_t plan_memory = int64_t{1} << 30;  // the budget, in bytes, for what is kept of undeclared shapes
   TacticFilter tactic_filter = filter_from_environment();
+  Dither dither = Dither::none;
 };
 
 // The parsers take any letter case, and fail with the accepted forms.

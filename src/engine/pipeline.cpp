@@ -59,10 +59,12 @@ Graph optimize_for(Graph imported, const PlanTarget& target, const std::set<std:
   }
   return optimize(std::move(imported),
                   {.tensor_cores = tensor_cores,
+                   .byte_products = target.options.byte_products,
                    .disabled = rules,
                    .constants = target.constants,
                    .defers_shape_constants = target.defers_shape_constants,
-                   .spills_constants = target.spills_constants},
+                   .spills_constants = target.spills_constants,
+                   .dither = target.dither},
                   notes);
 }
 

@@ -18,6 +18,7 @@ struct PlanTarget {
   Float32Nodes float32;
   ConstantCache* constants = nullptr;                             // shared by the builds of one engine
   bool defers_shape_constants = false, spills_constants = false;  // as in OptimizeOptions
+  Dither dither = Dither::none;
 };
 
 PlanTarget target_of(const Backend& backend, Precision precision, Float32Nodes float32 = {});

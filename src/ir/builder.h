@@ -80,6 +80,7 @@ Value window(Value x, Window window);
 Value prefix(Value length, int64_t extent);
 Value append(Value first, Value second, Value start, int axis);
 
+// Both products also multiply uint8 or int8 by int8 weights, which gives int32.
 // NumPy's matmul. With a right operand of rank 2, the node is of rank 2, between reshapes.
 Value matmul(Value left, Value right);
 Value conv(Value x, Value weights, Conv conv);

@@ -193,6 +193,9 @@ struct Recurrence {
   bool operator==(const Recurrence&) const = default;
 };
 
+// The inputs that a back end multiplies by int8 weights at full speed.
+enum class ByteProducts : uint8_t { none, of_unsigned, of_either_sign };
+
 // The largest recurrent layers that a back end runs as one step.
 struct RecurrenceLimits {
   int64_t units = 0;

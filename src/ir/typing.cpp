@@ -43,6 +43,10 @@ class Typer {
       default: break;
     }
     require(input_count() > 0, "it needs an operand");
+    if ((node_.kind == Kind::conv || node_.kind == Kind::matmul) && is_byte(input(0).dtype)) {
+      require(input(input_count() - 1).dtype == DType::i8, "weights of 8 bits must be signed");
+      return {DType::i32, shape()};
+    }
     require_same_types(0);
     return {input(0).dtype, shape()};
   }

@@ -33,7 +33,9 @@ Families folding() { return joined(recognizing(), {sinking_rules(), weight_rules
 // Waits until scales have gone into weights, because it puts slices and pools between the two.
 Families narrowing() { return joined(folding(), {narrowing_rules(), shuffle_rules()}); }
 
-Families all_families() { return joined(narrowing(), {tensor_core_rules()}); }
+Families all_families() {
+  return joined(narrowing(), {tensor_core_rules(), quantization_rules(ByteProducts::of_unsigned)});
+}
 
 class Pipeline {
  public:
@@ -44,7 +46,11 @@ class Pipeline {
     static const Families first = recognizing(), second = folding(), third = narrowing();
     static const Families for_tensor_cores = {tensor_core_rules()}, last = tidying();
     std::vector<Origin> origins = std::exchange(graph.origins, {});
+    const bool has_bytes = std::ranges::any_of(graph.nodes, is_byte, &Node::dtype);
     start(std::move(graph));
+    if (has_bytes && options_.dither != Dither::none)
+      rewrite({dithering_rules(options_.dither == Dither::coarse)});
+    if (has_bytes) rewrite({quantization_rules(options_.byte_products)});
     rewrite(first);
     rewrite(second);
     rewrite(third);

@@ -80,6 +80,8 @@ struct Family {
   std::vector<Rule> rules;
 };
 
+Family quantization_rules(ByteProducts products);
+Family dithering_rules(bool is_coarse);
 Family constant_rules();
 Family algebra_rules();
 Family view_rules();

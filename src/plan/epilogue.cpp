@@ -117,9 +117,13 @@ Region as_region(const Step& step) {
                   product_after(prologue, writer, dtype, right.buffer, right.offset_at(at_right)));
     return writer.finish();
   }
-  const int x = writer.load(dtype, left.buffer, left.offset_at(at_left), inside);
+  const auto factor = [&](DType own, const View& view, const std::vector<Index>& at, const Guard& guard) {
+    const int loaded = writer.load(own, view.buffer, view.offset_at(at), guard);
+    return own == dtype ? loaded : writer.apply(Op::cast, dtype, {loaded});
+  };
+  const int x = factor(step.input_bytes.value_or(dtype), left, at_left, inside);
   const int product =
-      writer.apply(Op::mul, x, writer.load(dtype, right.buffer, right.offset_at(at_right), {}));
+      writer.apply(Op::mul, x, factor(step.input_bytes ? DType::i8 : dtype, right, at_right, {}));
   const bool single = element_count({extents.begin() + rank, extents.end()}) == 1;
   writer.append(step.region, single ? product : writer.reduce(Op::add, product));
   return writer.finish();

@@ -75,7 +75,10 @@ class LayoutPlanner {
     return view;
   }
 
-  int64_t alignment(DType dtype) const { return std::max(options_.alignment / size_of(dtype), 1); }
+  // Any kernel for bytes takes four at a time.
+  int64_t alignment(DType dtype) const {
+    return std::max(options_.alignment / size_of(dtype), is_byte(dtype) ? 4 : 1);
+  }
 
   // Rows that an anchor writes are padded, so that it can store whole vectors.
   View natural_layout(NodeId id, DType dtype) const {

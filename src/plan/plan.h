@@ -83,9 +83,10 @@ struct Step {
   // Best walked from its last element to its first, where the step before ended and the cache is warm.
   bool backwards = false;
 
-  bool keeps_float32 = false;       // an anchor with float32 operands that are not rounded, at any precision
-  std::vector<View> results;        // of a routine
-  std::vector<Limit> input_limits;  // of a convolution, over its input's axes: beyond them it holds anything
+  bool keeps_float32 = false;        // an anchor with float32 operands that are not rounded, at any precision
+  std::optional<DType> input_bytes;  // of a product of bytes, whose weights are int8
+  std::vector<View> results;         // of a routine
+  std::vector<Limit> input_limits;   // of a convolution, over its input's axes: beyond them it holds anything
 
   // If it has code, a product computes its left operand by it, and does not read that from memory. It has a
   // loop for each axis of the operand, the last one reduced, and ends in the store that it replaces.
@@ -127,7 +128,8 @@ struct PlanOptions {
   bool fuse_short_reductions = true, fuse_transposes = true;  // false gives each a step of its own
   RecurrenceLimits recurrences;                               // larger layers are imported as their steps
   int64_t most_flops_with_prologue = 0;  // of a product of a few rows that takes in the step before it
-  bool skips_padding = false;            // whether the back end heeds Limits
+  ByteProducts byte_products = ByteProducts::none;
+  bool skips_padding = false;  // whether the back end heeds Limits
   LiveSizes live_sizes;
 };
 

@@ -92,6 +92,7 @@ class StepWriter {
   void describe_anchor(const Node& head, Step& step) const {
     step.operands = layout_.operands[head_];
     step.keeps_float32 = keeps_float32(graph_.origins, head.origins);
+    if (const DType dtype = graph_[head.inputs[0]].dtype; is_byte(dtype)) step.input_bytes = dtype;
     const Shape& first = step.operands[0].shape;
     const Shape& second = step.operands[1].shape;
     const int64_t results = element_count(head.shape);

@@ -18,6 +18,8 @@ DType working_type(DType dtype) {
   return dtype == DType::f64 ? DType::f64 : DType::f32;
 }
 
+DType result_type(DType operand) { return is_byte(operand) ? DType::i32 : operand; }
+
 // A matrix within a tensor of a working type, whose rows are contiguous.
 struct Matrix {
   const Tensor& tensor;
@@ -130,12 +132,12 @@ Tensor matmul(const Tensor& left, const Tensor& right) {
                                 columns});
                     }
                   });
-  return result.converted(left.dtype());
+  return result.converted(result_type(left.dtype()));
 }
 
 // Each task multiplies one group's filters with the patches of a band of one image's output lines.
 Tensor conv(const Tensor& x, const Tensor& weights, const Conv& conv, const Shape& shape) {
-  if (element_count(shape) == 0) return {x.dtype(), shape};
+  if (element_count(shape) == 0) return {result_type(x.dtype()), shape};
   const DType working = working_type(x.dtype());
   const Tensor images = padded_for(x.converted(working), conv);
   const Tensor filters = weights.converted(working);
@@ -165,7 +167,7 @@ Tensor conv(const Tensor& x, const Tensor& weights, const Conv& conv, const Shap
               inner,
               columns});
   });
-  return result.converted(x.dtype());
+  return result.converted(result_type(x.dtype()));
 }
 
 Tensor attention(const std::vector<Tensor>& inputs, const Attention& attention) {

@@ -241,18 +241,34 @@ class Grouper {
     });
   }
 
-  // A simple map of values that are stored anyway, such as the square that a variance sums.
+  bool is_read_within_group(NodeId id) const {
+    return std::ranges::any_of(fusion_.consumers[id], [&](NodeId consumer) {
+      return fusion_.head[consumer] == fusion_.head[id] || fusion_.assembled[consumer];
+    });
+  }
+
+  // Bytes as floats, perhaps shifted and scaled.
+  bool is_dequantized(NodeId id, int steps = 3) const {
+    const Node& node = graph_[id];
+    if (node.kind != Kind::map || steps == 0) return false;
+    const Op op = node.as<Op>();
+    if (op == Op::cast) return is_byte(graph_[node.inputs[0]].dtype);
+    return op >= Op::add && op <= Op::mul && cost_[node.inputs[1]].loads == 0 &&
+           is_dequantized(node.inputs[0], steps - 1);
+  }
+
+  // A simple map of values that are stored anyway, such as the square that a variance sums, or that are
+  // smaller.
   bool is_better_recomputed(NodeId id) const {
     const Node& node = graph_[id];
     const NodeId head = fusion_.head[id];
     if (head == Fusion::kNone || head == id || node.kind != Kind::map) return false;
+    if (is_dequantized(id) && !demand_[id].stored && !is_read_within_group(id)) return true;
     if (demand_[id].stored || demand_[id].reads > 1.001 || operation_cost(node.as<Op>()) > 1) return false;
-    for (const NodeId consumer : fusion_.consumers[id]) {
-      if (fusion_.head[consumer] == head || fusion_.assembled[consumer]) return false;
-    }
-    return std::all_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) {
-      return fusion_.head[input] == head ? is_read_outside(input, id) : cost_[input].loads == 0;
-    });
+    return !is_read_within_group(id) &&
+           std::all_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) {
+             return fusion_.head[input] == head ? is_read_outside(input, id) : cost_[input].loads == 0;
+           });
   }
 
   const Graph& graph_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -105,6 +106,14 @@ std::vector<bool> varies_along(const Region& region, int first, int last);
 
 // An epilogue on its own: its result instruction becomes a load of buffer[offset].
 Region reading_result_from(const Region& epilogue, BufferId buffer, const Index& offset);
+
+// A cast to bytes of round(steps), perhaps plus a constant within their range. Kernels do that as one
+// function.
+struct Quantizing {
+  int steps;
+  std::optional<int> zero_point;
+};
+std::optional<Quantizing> as_quantizing(const Region& region, const Instruction& cast);
 
 std::string to_text(const Region& region);
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/spelling.h"
 #include "build/probes.h"
+#include "build/quantization_noise.h"
 #include "build/trials.h"
 #include "engine/custom_operators.h"
 #include "measure/recorded_run.h"
@@ -36,11 +37,11 @@ std::vector<std::string> own_kernel_choices() {
 
 class Investigation {
  public:
-  Investigation(std::shared_ptr<const Engine> engine, const Sample& inputs, const Tolerance& tolerance)
+  Investigation(std::shared_ptr<const Engine> engine, const Sample& inputs, Tolerance tolerance)
       : engine_(std::move(engine)),
         samples_{inputs},
         bound_(engine_->signature().bind(inputs)),
-        tolerance_(tolerance),
+        tolerance_(std::move(tolerance)),
         options_(trial_options(*engine_, samples_)),
         reference_(reference_for(engine_->source())),
         actual_(run_samples(engine_, samples_)) {}
@@ -119,8 +120,10 @@ class Investigation {
 
   bool start_passes(size_t count) const {
     const onnx::Source start = truncated(engine_->source(), count);
-    return start.graph.outputs.empty() ||
-           all_passed(check_outputs(run_trial(start, options_, samples_), reference_for(start), tolerance_));
+    if (start.graph.outputs.empty()) return true;
+    const Tolerance limits = {tolerance_.precision, tolerance_.fixed,
+                              quantization_noise(start, options_, samples_)};
+    return all_passed(check_outputs(run_trial(start, options_, samples_), reference_for(start), limits));
   }
 
   std::string tactic_for(const std::string& node) const {

@@ -6,6 +6,7 @@
 #include "base/failure.h"
 #include "base/printable.h"
 #include "base/ranges.h"
+#include "build/quantization_noise.h"
 #include "build/sample_inputs.h"
 #include "engine/execution_context.h"
 #include "verify/baseline.h"
@@ -17,6 +18,15 @@ namespace {
 Verification begin_verification(const std::string& name, const BuiltEngine& built) {
   const Engine& engine = *built.engine;
   return {name, engine.backend().device_name(), std::string(name_of(engine.precision())), built.notes};
+}
+
+// Quantization noise takes two more builds to measure, so that is left to outputs that miss the usual limit.
+Tolerance tolerance_for(const Engine& engine, const Sample& inputs, const std::vector<NamedTensor>& actual,
+                        const std::vector<Tensor>& expected, std::optional<double> fixed) {
+  Tolerance tolerance = {engine.precision(), fixed};
+  if (!fixed && !all_passed(check_outputs(actual, expected, tolerance)))
+    tolerance.noise = quantization_noise(engine.source(), trial_options(engine, {inputs}), {inputs});
+  return tolerance;
 }
 
 void diagnose_first_failure(const std::shared_ptr<const Engine>& engine, const Sample& inputs,
@@ -53,11 +63,11 @@ void verify_folder(const std::string& folder, const EngineOptions& options, std:
   ExecutionContext context(engine, OnFault::fail, Draws::fixed);
   for (const std::string& path : paths) {
     const DataSet data = read_data_set(path, engine->source());
-    result.data_sets.push_back(
-        {data.name, "",
-         check_outputs(context.run(data.inputs), data.outputs, {engine->precision(), tolerance})});
+    const std::vector<NamedTensor> actual = context.run(data.inputs);
+    const Tolerance limits = tolerance_for(*engine, data.inputs, actual, data.outputs, tolerance);
+    result.data_sets.push_back({data.name, "", check_outputs(actual, data.outputs, limits)});
     if (on_failure == OnFailure::diagnose)
-      diagnose_first_failure(engine, data.inputs, data.outputs, {engine->precision(), tolerance}, result);
+      diagnose_first_failure(engine, data.inputs, data.outputs, limits, result);
   }
 }
 
@@ -79,11 +89,12 @@ Verification verify_engine(const std::string& name, const BuiltEngine& built, st
     const std::vector<NamedTensor> inputs = sample_inputs(onnx::import_until_read(engine->source(), shapes));
     const std::vector<Tensor> bound = engine->signature().bind(inputs);
     const Baseline baseline = compute_baseline(engine->source(), bound, *engine);
-    result.data_sets.push_back(
-        {"generated " + shapes_text(inputs), baseline.computed_by,
-         check_outputs(context.run(inputs), baseline.outputs, {engine->precision(), tolerance})});
+    const std::vector<NamedTensor> actual = context.run(inputs);
+    const Tolerance limits = tolerance_for(*engine, inputs, actual, baseline.outputs, tolerance);
+    result.data_sets.push_back({"generated " + shapes_text(inputs), baseline.computed_by,
+                                check_outputs(actual, baseline.outputs, limits)});
     if (on_failure == OnFailure::diagnose)
-      diagnose_first_failure(engine, inputs, baseline.outputs, {engine->precision(), tolerance}, result);
+      diagnose_first_failure(engine, inputs, baseline.outputs, limits, result);
   }
   return result;
 }

@@ -33,6 +33,14 @@ TEST(CpuRoutines, MatchTheReference) {
   }
 }
 
+TEST(CpuProducts, OfBytesAreExact) {
+  for (int seed = 0; seed < case_count(400); ++seed) {
+    const EdgeCase bytes = support::byte_case(seed, seed % 16 == 0 ? 5 : 1);
+    EXPECT_EQ(mismatches(bytes, outputs_on_cpu(bytes.graph, bytes.inputs, 1 + seed % 3), Precision::fp32),
+              "");
+  }
+}
+
 TEST(CpuRoutines, MatchTheReferenceInRandomGraphs) {
   for (int seed = 0; seed < case_count(150); ++seed) {
     const Graph graph = support::random_graph(seed);

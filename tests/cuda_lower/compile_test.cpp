@@ -68,6 +68,10 @@ TEST(Kernels, CompileForProducts) {
   expect_kernels_compile(4, [](int seed) { return random_matmul(seed); });
 }
 
+TEST(Kernels, CompileForBytes) {
+  expect_kernels_compile(4, [](int seed) { return byte_case(seed).graph; });
+}
+
 TEST(Kernels, CompileForAttention) {
   expect_kernels_compile(4, [](int seed) { return random_attention(seed); });
 }

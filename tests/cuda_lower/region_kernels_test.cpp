@@ -79,6 +79,10 @@ TEST(RegionKernels, ComputeEveryFunctionOfEveryType) {
 
 TEST(RegionKernels, HandleTheBoundaries) { expect_kernels_match_cases(boundary_cases(), Precision::fp16); }
 
+TEST(RegionKernels, MultiplyBytesExactly) {
+  expect_kernels_match_cases({byte_case(1), byte_case(2), byte_case(3), byte_case(4)}, Precision::fp32);
+}
+
 TEST(RoutineKernels, MatchTheReference) { expect_kernels_match_cases(routine_cases(), Precision::fp32); }
 
 TEST(RegionKernels, MatchRandomGraphs) { expect_kernels_match_seeds(100, random_graph); }

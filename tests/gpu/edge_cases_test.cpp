@@ -5,6 +5,7 @@
 
 #include "cuda/runtime/backend.h"
 #include "gpu/every_tactic.h"
+#include "support/random_graphs.h"
 
 namespace outpace::testing {
 namespace {
@@ -29,6 +30,12 @@ class EdgeCases : public ::testing::TestWithParam<std::tuple<Precision, bool>> {
 
 TEST_P(EdgeCases, Scalars) { check(scalar_cases()); }
 TEST_P(EdgeCases, Boundaries) { check(boundary_cases()); }
+TEST_P(EdgeCases, Bytes) {
+  const auto [precision, dynamic] = GetParam();
+  for (int seed = (precision == Precision::fp16 ? 2 : 0) + (dynamic ? 1 : 0); seed < case_count(48);
+       seed += 4)
+    check({byte_case(seed, seed % 3 == 0 ? 150 : 1)});
+}
 TEST_P(EdgeCases, Routines) {
   constexpr int kScales[2][2] = {{1, 3}, {17, 130}};  // the last sorts a million
   const auto [precision, dynamic] = GetParam();

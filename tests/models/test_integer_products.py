@@ -1,4 +1,4 @@
-"""Products of 8-bit numbers run on the kernels for floats, and are exact at every precision."""
+"""Products of 8-bit numbers are exact at every precision."""
 
 import subprocess
 
@@ -68,10 +68,10 @@ def test_sums_do_not_overflow_on_their_way_to_a_product_of_halves(device):
 
 
 @pytest.mark.parametrize("name", ["long", "image"])
-def test_operands_are_halves_on_an_h100(program, tmp_path, name):
+def test_operands_are_bytes_on_an_h100(program, tmp_path, name):
     onnx.save(make_case(name)[0], tmp_path / "model.onnx")
     command = [program, "inspect", tmp_path, "--plan", "--target", "h100", "--precision", "fp16"]
     plan = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    constants = [line for line in plan.splitlines() if "(constant," in line]
-    assert constants
-    assert all("float16" in line for line in constants)
+    assert "x int8)" in plan
+    assert "int32 = result" in plan
+    assert "float" not in plan

@@ -116,12 +116,14 @@ EdgeCase rank_zero() {
 
 EdgeCase integer_model(DType dtype) {
   CaseBuilder make;
+  const DType of_weights = is_byte(dtype) ? DType::i8 : dtype;
   const Value x = make.input({1, 4, 6, 6}, dtype);
-  const Value features = same_conv(x, make.constant({8, 4, 3, 3}, dtype)) + make.constant({8, 1, 1}, dtype);
+  const Value features =
+      cast(same_conv(x, make.constant({8, 4, 3, 3}, of_weights)), dtype) + make.constant({8, 1, 1}, dtype);
   const Value pooled = reduce(Op::max, window(features, {{2, 2}, {2, 2}, {1, 1}}), {4, 5});
   const Value rows = concat({reshape(pooled, {8, 9}), make.input({8, 7}, dtype)}, 1);
   return make.finish(fmt::format("a model in {}", name_of(dtype)),
-                     {matmul(rows, make.constant({16, 5}, dtype)) / 3.0,
+                     {cast(matmul(rows, make.constant({16, 5}, of_weights)), dtype) / 3.0,
                       take(make.constant({30, 3}), make.input({2, 5}, dtype), 0)},
                      0);
 }

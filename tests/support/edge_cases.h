@@ -26,6 +26,10 @@ std::vector<EdgeCase> boundary_cases();
 // kernels change ways. `scale` multiplies the longest.
 std::vector<EdgeCase> routine_cases(int scale = 1);
 
+// A seeded convolution or product of bytes with zero points, whose sums come out as they are or are
+// requantized exactly. `scale` multiplies its pixels.
+EdgeCase byte_case(int seed, int scale = 1);
+
 // Custom calls that run on the host.
 std::vector<EdgeCase> custom_cases();
 

@@ -11,7 +11,9 @@ inline Plan plan_for_h100(const Graph& graph, Precision precision = Precision::f
 }
 
 inline Plan optimized_plan_for_h100(const Graph& graph, Precision precision = Precision::fp16) {
-  return plan_for_h100(optimize(graph, {.tensor_cores = precision != Precision::fp32}), precision);
+  return plan_for_h100(optimize(graph, {.tensor_cores = precision != Precision::fp32,
+                                        .byte_products = ByteProducts::of_either_sign}),
+                       precision);
 }
 
 // The graph with every `period`-th node kept in float32.

@@ -166,7 +166,8 @@ Tensor anchor_result(const Step& step, const std::vector<Tensor>& memory) {
     const Tensor elements = memory[view.buffer].gathered(view.shape, view.strides, view.offset);
     operands.push_back(elements.converted(computed_as(elements.dtype())));
   }
-  Node node{Kind::matmul, operands[0].dtype(), step.region.extents, std::vector<NodeId>(operands.size())};
+  Node node{Kind::matmul, step.input_bytes ? DType::i32 : operands[0].dtype(), step.region.extents,
+            std::vector<NodeId>(operands.size())};
   if (const auto* conv = std::get_if<Conv>(&step.attributes)) {
     node.kind = Kind::conv;
     node.attributes = *conv;

@@ -1,5 +1,6 @@
 #include "cpu/product/block_epilogue.h"
 
+#include <bit>
 #include <cmath>
 
 #include "plan/strides.h"
@@ -9,6 +10,16 @@ namespace {
 
 bool is_access(const Instruction& instruction) {
   return instruction.code == Code::load || instruction.code == Code::store;
+}
+
+// A register holds a byte as a float, and an int32 as its bits.
+bool is_held(DType type) { return type == DType::f32 || type == DType::i32 || is_byte(type); }
+
+float held(const Instruction& constant) {
+  if (constant.dtype == DType::i32)
+    return std::bit_cast<float>(static_cast<int32_t>(constant.scalar.integer));
+  return is_byte(constant.dtype) ? static_cast<float>(constant.scalar.integer)
+                                 : static_cast<float>(constant.scalar.real);
 }
 
 class EpilogueCompiler {
@@ -36,7 +47,9 @@ class EpilogueCompiler {
     }
     epilogue_.rest = program_from(match_head());
     const std::vector<BlockAction>& rest = epilogue_.rest.actions;
-    if (rest.size() == 1 && rest[0].code == Code::store) epilogue_.destination = rest[0].tensor;
+    if (rest.size() == 1 && rest[0].code == Code::store &&
+        (!epilogue_.requantizing || !epilogue_.tensors[rest[0].tensor].in_pairs()))
+      epilogue_.destination = rest[0].tensor;
     if (needs_whole) epilogue_.whole = program_from(result_);
     return std::move(epilogue_);
   }
@@ -48,24 +61,27 @@ class EpilogueCompiler {
 
   std::optional<Image> image_of(const View& view) const {
     const DType stored = plan_.buffers[view.buffer].dtype;
-    if (stored == DType::f32) return Image::of(view);
-    return stored == DType::bf16 && has_pairs_ ? Image::of_pairs(view) : std::nullopt;
+    return is_held(stored) || (stored == DType::bf16 && has_pairs_) ? Image::of(view, stored) : std::nullopt;
   }
 
   bool is_possible(const Instruction& instruction) const {
     if (!instruction.guard.empty()) return false;
     if (is_access(instruction)) {
       const std::optional<View> view = view_of(instruction);
-      if (!view || instruction.dtype != DType::f32 || !image_of(*view)) return false;
+      if (!view || !is_held(instruction.dtype) || !image_of(*view)) return false;
       const int64_t stride = Image::of(*view).channel_stride;
       return stride == 1 || (stride == 0 && instruction.code == Code::load);
     }
-    if (instruction.code == Code::apply) {
-      return (instruction.dtype == DType::f32 || instruction.dtype == DType::boolean) &&
-             simd_loops().map(instruction.op) != nullptr;
-    }
+    if (instruction.code == Code::apply) return loop_for(instruction) != nullptr;
     return (instruction.code == Code::constant || instruction.code == Code::result) &&
-           instruction.dtype == DType::f32;
+           is_held(instruction.dtype);
+  }
+
+  SimdLoops::Map loop_for(const Instruction& instruction) const {
+    const DType operand = region_.code[instruction.operands.back()].dtype;
+    if (instruction.op == Op::cast) return simd_loops().cast(operand, instruction.dtype);
+    if (operand == DType::i32) return simd_loops().int32_map(instruction.op);
+    return operand == DType::f32 || operand == DType::boolean ? simd_loops().map(instruction.op) : nullptr;
   }
 
   // A function of the running value and one other.
@@ -102,7 +118,7 @@ class EpilogueCompiler {
   bool is_by_channel(const std::optional<View>& view) const {
     if (!view) return false;
     const Image image = *image_of(*view);
-    return !image.in_pairs && image.batch_stride == 0 && image.row_stride == 0 && image.column_stride == 0;
+    return !image.in_pairs() && image.batch_stride == 0 && image.row_stride == 0 && image.column_stride == 0;
   }
 
   bool is_free_of_nan(const View& view) const {
@@ -137,6 +153,11 @@ class EpilogueCompiler {
   // Returns the last instruction of the head.
   int match_head() {
     int running = result_;
+    if (region_.code[running].dtype != DType::f32) {
+      const std::optional<Requantizing>& found = epilogue_.requantizing = Requantizing::of(region_, plan_);
+      if (found && found->residual) epilogue_.residual = tensor_of(*found->residual);
+      return found ? found->last : running;
+    }
     if (const auto link = only_use(running, Op::add); is_by_channel(loaded_by(link))) {
       epilogue_.bias = Image::of(*loaded_by(link));
       running = link->number;
@@ -168,10 +189,18 @@ class EpilogueCompiler {
     for (int i = epilogue_.instructions - 1; i >= 0; --i) {
       const Instruction& instruction = region_.code[i];
       if (i == input || (!is_needed[i] && instruction.code != Code::store)) continue;
-      for (const int operand : instruction.operands) is_needed[operand] = true;
       BlockAction action{instruction.code, i, instruction.operands};
-      if (instruction.code == Code::apply) action.map = simd_loops().map(instruction.op);
-      if (instruction.code == Code::constant) action.constant = static_cast<float>(instruction.scalar.real);
+      if (instruction.code == Code::apply) action.map = loop_for(instruction);
+      if (instruction.code == Code::constant) action.constant = held(instruction);
+      if (const std::optional<Quantizing> parts = as_quantizing(region_, instruction)) {
+        action = {Code::apply,
+                  i,
+                  {parts->steps},
+                  simd_loops().quantize(instruction.dtype),
+                  parts->zero_point ? held(region_.code[*parts->zero_point]) : 0,
+                  /*is_quantizing=*/true};
+      }
+      for (const int operand : action.operands) is_needed[operand] = true;
       if (is_access(instruction)) action.tensor = tensor_of(i);
       program.actions.push_back(action);
     }

@@ -5,6 +5,7 @@
 
 #include "cpu/lowering.h"
 #include "cpu/product/geometry.h"
+#include "cpu/product/requantizing.h"
 #include "cpu/simd/loops.h"
 #include "cpu/simd/product_loops.h"
 
@@ -17,7 +18,8 @@ struct BlockAction {
   std::vector<int> operands;
   SimdLoops::Map map = nullptr;
   float constant = 0;
-  int tensor = 0;  // into BlockEpilogue::tensors
+  bool is_quantizing = false;  // then `constant` is the zero point
+  int tensor = 0;              // into BlockEpilogue::tensors
 };
 
 struct BlockProgram {
@@ -30,7 +32,8 @@ struct BlockProgram {
 struct BlockEpilogue {
   static constexpr int kMostInstructions = 48;
 
-  Head head;  // without its pointers
+  Head head;                                 // without its pointers
+  std::optional<Requantizing> requantizing;  // in its place, after a product of bytes
   std::optional<Image> bias, floors;
   std::optional<int> residual;     // into `tensors`
   std::optional<int> destination;  // the same, if the head is all that there is
@@ -40,7 +43,8 @@ struct BlockEpilogue {
   int instructions = 0;
   std::vector<View> accessed;
 
-  // Nothing unless it computes in float32, has no guard, and reaches memory along the channels.
+  // Nothing unless it computes in float32, int32 and bytes, has no guard, and reaches memory along the
+  // channels.
   static std::optional<BlockEpilogue> of(const Region& epilogue, const Plan& plan, const ProductLoops& loops,
                                          int64_t columns);
 };

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include "base/error.h"
 #include "cpu/anchors.h"
 #include "cpu/onednn.h"
+#include "cpu/product/byte_operands.h"
 #include "cpu/product/methods.h"
 #include "cpu/product/panels.h"
 #include "cpu/product/tile_balance.h"
@@ -16,18 +18,14 @@ bool has_two_dimensions(const Step& step) {
   return step.kind == StepKind::matmul ? rank == 2 : rank == 3 || rank == 4;
 }
 
-Filters filters_of(const View& view, const float* data, StepKind kind) {
-  const Shape& strides = view.strides;
-  if (kind == StepKind::matmul) return {data + view.offset, strides[1], strides[0], 0, 0};
-  return {data + view.offset, strides[0], strides[1], strides.size() == 4 ? strides[2] : 0, strides.back()};
-}
-
 View packed(Lowering& lowering, const Step& step, const std::string& form,
             const std::function<Tensor(const Filters&)>& pack) {
   const View& weights = step.operands[1];
   return lowering.prepared(weights, fmt::format("{} {}", name_of(step.kind), form), [&] {
     const Tensor data = lowering.plan().buffers[weights.buffer].data.converted(DType::f32);
-    return pack(filters_of(weights, data.data<float>(), step.kind));
+    Filters filters = strides_of_filters(weights, step.kind);
+    filters.data = data.data<float>() + weights.offset;
+    return pack(filters);
   });
 }
 
@@ -39,10 +37,10 @@ Tensor panels_of(const Filters& filters, const Geometry& given, const Geometry& 
 }
 
 // The channels become contiguous, and of the type that the loops read.
-View input_of(Lowering& lowering, const View& input, bool in_pairs) {
-  const DType type = in_pairs ? DType::bf16 : DType::f32;
-  const bool fits = in_pairs ? Image::of_pairs(input).has_value() : Image::of(input).channel_stride == 1;
-  if (fits && lowering.dtype_of(input) == type) return input;
+View input_of(Lowering& lowering, const View& input, DType type) {
+  if (!is_float(type)) return byte_input(lowering, input, type);
+  const std::optional<Image> image = Image::of(input, type);
+  if (image && image->channel_stride == 1 && lowering.dtype_of(input) == type) return input;
   return lowering.copied(input, type, channels_last(input.shape), input.shape.size());
 }
 
@@ -51,6 +49,21 @@ bool can_take_pairs(const Geometry& geometry, const ProductLoops& loops) {
   if (!loops.pairs) return false;
   if (suits_depthwise(geometry, loops)) return geometry.groups % 2 == 0;
   return geometry.channels % 2 == 0 && !onednn::has_matrix_units();
+}
+
+// What the loops are to read, if there are any for the step.
+std::optional<DType> type_of_input(Lowering& lowering, const Step& step, const Geometry& geometry,
+                                   const ProductLoops& loops) {
+  constexpr int64_t kLongestExactSum = 512;  // of bytes' products, in float32
+  if (!step.input_bytes) {
+    if (lowering.plan().precision != Precision::bf16 || lowering.dtype_of(step.operands[0]) != DType::bf16)
+      return DType::f32;
+    return can_take_pairs(geometry, loops) ? std::optional(DType::bf16) : std::nullopt;
+  }
+  if (suits_depthwise(geometry, loops))
+    return geometry.taps() <= kLongestExactSum ? step.input_bytes : std::nullopt;
+  if (geometry.groups > 1 && geometry.channels % 2 != 0) return std::nullopt;
+  return word_type_for(lowering, step, geometry, loops);
 }
 
 // An element of the residual is read just before that of the result is written, so they can be the same.
@@ -67,9 +80,9 @@ void overwrite_residual(Lowering& lowering, const Region& epilogue) {
   }
 }
 
-Region storing_in(const View& view) {
+Region storing_in(const View& view, DType type) {
   RegionWriter writer(view.shape);
-  writer.store(writer.result(DType::f32), view.buffer, view.offset_at(loop_variables(view.shape)), {});
+  writer.store(writer.result(type), view.buffer, view.offset_at(loop_variables(view.shape)), {});
   return writer.finish();
 }
 
@@ -86,6 +99,13 @@ Kernel kernel_for(Lowering& lowering, const Step& step, ConvJob job, bool may_us
     job.weights = pack("taps", [&](const Filters& filters) { return packed_taps(filters, geometry); });
     return depthwise_kernel(std::move(job));
   }
+  if (step.input_bytes) {
+    job.weights = accessed.emplace_back(byte_panels(lowering, step, geometry, job.input.type, loops));
+    if (job.input.type == DType::u8) job.excess = excess_weights(lowering, step, geometry, loops);
+    if (job.excess) accessed.push_back(*job.excess);
+    job.bundle = 1;  // there is no NaN to keep within its group
+    return direct_kernel(std::move(job));
+  }
   const auto panels = [&](const Filters& filters) {
     return panels_of(filters, given, geometry, loops.lanes);
   };
@@ -96,7 +116,7 @@ Kernel kernel_for(Lowering& lowering, const Step& step, ConvJob job, bool may_us
     const auto pairs = [&](const Filters& filters) {
       return paired_panels(panels(filters), geometry, loops.lanes);
     };
-    job.weights = job.input.in_pairs ? pack("pairs", pairs) : pack("panels", panels);
+    job.weights = job.input.in_pairs() ? pack("pairs", pairs) : pack("panels", panels);
     return direct_kernel(std::move(job));
   }
   job.weights = pack("panels", panels);
@@ -107,6 +127,27 @@ Kernel kernel_for(Lowering& lowering, const Step& step, ConvJob job, bool may_us
     });
   }
   return winograd_kernel(std::move(job), std::move(weights));
+}
+
+// The same epilogue with its one store made in another place.
+std::optional<Region> storing_elsewhere(Region epilogue, const View& place) {
+  Instruction& store = epilogue.code.back();
+  if (std::ranges::count(epilogue.code, Code::store, &Instruction::code) != 1 || !store.guard.empty())
+    return std::nullopt;
+  store.buffer = place.buffer;
+  store.offset = place.offset_at(loop_variables(place.shape));
+  return epilogue;
+}
+
+// Does that store from there.
+Region delivering(const Region& epilogue, const View& place, DType type) {
+  const Instruction& store = epilogue.code.back();
+  RegionWriter writer(epilogue.extents);
+  writer.store(writer.load(type, place.buffer, place.offset_at(loop_variables(place.shape)), {}),
+               store.buffer, store.offset, {});
+  Region copy = writer.finish();
+  copy.limits = epilogue.limits;
+  return copy;
 }
 
 }  // namespace
@@ -120,23 +161,38 @@ bool lower_with_constant_weights(Lowering& lowering, const Step& step, bool may_
   } else if (geometry.groups > 1 && geometry.filters < loops.lanes && !suits_depthwise(geometry, loops)) {
     return false;
   }
-  const bool in_pairs =
-      lowering.plan().precision == Precision::bf16 && lowering.dtype_of(step.operands[0]) == DType::bf16;
-  if (in_pairs && !can_take_pairs(geometry, loops)) return false;
-  const View input = input_of(lowering, step.operands[0], in_pairs);
+  const std::optional<DType> type = type_of_input(lowering, step, geometry, loops);
+  if (!type) return false;
+  const DType sums = step.input_bytes ? DType::i32 : DType::f32;
+  const View input = input_of(lowering, step.operands[0], *type);
   const int64_t columns = suits_depthwise(geometry, loops) ? geometry.groups : geometry.filters;
   const auto compile = [&](const Region& epilogue) {
     return BlockEpilogue::of(epilogue, lowering.plan(), loops, columns);
   };
+  const Shape& extents = step.region.extents;
+  Region epilogue = without_trailing_masks(step.region);
+  std::vector<Region> afterwards;
   std::optional<View> scratch;
-  if (compile(without_trailing_masks(step.region))) {
-    overwrite_residual(lowering, without_trailing_masks(step.region));
+  View transposed = layout_in_order(extents, channels_last(extents), 1);
+  transposed.buffer = step.region.code.back().buffer;
+  if (compile(epilogue)) {
+    overwrite_residual(lowering, epilogue);
+    epilogue = without_trailing_masks(step.region);
+    afterwards = fills_of_trailing_masks(step.region, lowering.plan());
+  } else if (const auto moved = storing_elsewhere(step.region, transposed);
+             step.input_bytes && moved && compile(*moved)) {
+    // Requantizing is much faster in the product's blocks than in a region.
+    const DType stored = lowering.dtype_of(transposed);
+    transposed = lowering.add_scratch(stored, extents, channels_last(extents));
+    epilogue = storing_elsewhere(step.region, transposed).value();
+    afterwards = {delivering(step.region, transposed, stored)};
   } else {
-    scratch = lowering.add_scratch(DType::f32, step.region.extents, channels_last(step.region.extents));
+    scratch = lowering.add_scratch(sums, extents, channels_last(extents));
+    epilogue = storing_in(*scratch, sums);
   }
   ConvJob job{.geometry = geometry,
-              .input = in_pairs ? *Image::of_pairs(input) : Image::of(input),
-              .epilogue = *compile(scratch ? storing_in(*scratch) : without_trailing_masks(step.region)),
+              .input = Image::of(input, *type).value(),
+              .epilogue = *compile(epilogue),
               .loops = &loops,
               .threads = lowering.threads_for_step(),
               .bundle = Geometry::of(step).groups / geometry.groups,
@@ -146,12 +202,8 @@ bool lower_with_constant_weights(Lowering& lowering, const Step& step, bool may_
   accessed.push_back(input);
   Kernel kernel = kernel_for(lowering, step, std::move(job), may_use_winograd, accessed);
   lowering.add_kernel(std::move(kernel), accessed);
-  if (scratch) {
-    lowering.add_epilogue(*scratch);
-  } else {
-    for (const Region& fill : fills_of_trailing_masks(step.region, lowering.plan()))
-      lowering.add_region(fill);
-  }
+  if (scratch) lowering.add_epilogue(*scratch);
+  for (const Region& region : afterwards) lowering.add_region(region);
   return true;
 }
 

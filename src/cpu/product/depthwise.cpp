@@ -37,7 +37,7 @@ class Depthwise {
       : geometry_(job.geometry),
         weights_(std::move(job.weights)),
         loops_(*job.loops),
-        words_(loops_.words(job.input.in_pairs)),
+        words_(loops_.words(job.input.type)),
         ahead_(std::max<int64_t>(loops_.tile_rows, kFloatsAhead / geometry_.groups) *
                geometry_.across.stride * job.input.column_stride),
         unit_(pixels_per_unit(geometry_, loops_)),

@@ -1,4 +1,5 @@
 #include "cpu/product/bundles.h"
+#include "cpu/product/byte_operands.h"
 #include "cpu/product/finisher.h"
 #include "cpu/product/methods.h"
 #include "cpu/product/panels.h"
@@ -59,13 +60,15 @@ Workload workload_of(const Geometry& geometry, const Panels& panels) {
 class Direct {
  public:
   explicit Direct(ConvJob job)
-      : geometry_(job.input.in_pairs ? job.geometry.paired() : job.geometry),
+      : geometry_(job.geometry.in_words(job.input.per_word())),
         bundle_{job.geometry.channels / job.bundle, job.geometry.filters / job.bundle, job.bundle,
-                job.input.in_pairs},
+                job.input.in_pairs()},
+        weights_in_a_word_(job.input.type == DType::i16 ? 2 : 1),
         pixel_stride_(job.input.column_stride * geometry_.across.stride),
         weights_(std::move(job.weights)),
+        excess_(std::move(job.excess)),
         loops_(*job.loops),
-        words_(loops_.words(job.input.in_pairs)),
+        words_(loops_.words(job.input.type)),
         panels_(geometry_, loops_.lanes),
         windows_(geometry_, job.input),
         stretches_(stretches_of(windows_)),
@@ -87,8 +90,9 @@ class Direct {
     const float* const* starts = windows_.locate(memory, workspace, task.rows);
     const Finisher::Block block(finisher_, memory, workspace, task.rows.size());
     for_each_run(geometry_, task.rows, [&](const Run& run) { block.locate(run); });
-    const Operands operands{starts, memory.floats(weights_), sums_.in(workspace), block};
-    if (geometry_.pixels() == 1) multiply_row(operands, task);
+    const Operands operands{starts, memory.floats(weights_), excess_ ? memory.floats(*excess_) : nullptr,
+                            sums_.in(workspace), block};
+    if (geometry_.pixels() == 1 && !excess_) multiply_row(operands, task);
     multiply(operands, task, partition_[(index + 1) % tasks()]);
     if (bundle_.groups > 1) finish_bundle(operands, task);
   }
@@ -96,7 +100,7 @@ class Direct {
  private:
   struct Operands {
     const float* const* starts;
-    const float* weights;
+    const float *weights, *excess;
     float* sums;
     const Finisher::Block& block;
   };
@@ -109,8 +113,8 @@ class Direct {
          panel += kPanelsAtOnce) {
       of.block.produce(panels_.first_filter(task.group, panel), kPanelsAtOnce * width, [&](const Sink& sink) {
         words_.multiply_row({of.starts, 1, windows_.segments(), task.group * geometry_.channels},
-                            static_cast<int>(windows_.depth()), of.weights + panels_.start(task.group, panel),
-                            sink);
+                            static_cast<int>(windows_.depth()),
+                            of.weights + panels_.start(task.group, panel) / weights_in_a_word_, sink);
       });
     }
   }
@@ -123,15 +127,18 @@ class Direct {
         float* sums = of.sums + (panel - task.panels.begin) * rows * loops_.panel_width();
         const int64_t own = weights_of(task.group, i, panel).begin;
         const Range ahead = weights_after(task, i, panel, next);
-        const PanelProduct product{{of.starts + int64_t{stretch.first_segment} * rows, rows, stretch.segments,
-                                    task.group * geometry_.channels + stretch.channels.begin},
-                                   static_cast<int>(stretch.channels.size()),
-                                   panels_.vectors(panel),
-                                   of.weights + own,
-                                   i == 0 ? nullptr : sums,
-                                   {ahead.begin - own, static_cast<int>(ahead.size())},
-                                   input_ahead(task, i, panel),
-                                   sink_ahead(task, panel)};
+        const PanelProduct product{
+            {of.starts + int64_t{stretch.first_segment} * rows, rows, stretch.segments,
+             task.group * geometry_.channels + stretch.channels.begin},
+            static_cast<int>(stretch.channels.size()),
+            panels_.vectors(panel),
+            of.weights + own,
+            i == 0 ? nullptr : sums,
+            {ahead.begin - own, static_cast<int>(ahead.size())},
+            input_ahead(task, i, panel),
+            sink_ahead(task, panel),
+            excess_among(of.excess, task.group * panels_.count() + panel,
+                         {stretch.start, stretch.start + stretch.depth()}, loops_.lanes)};
         if (i + 1 < stretches_.size() || bundle_.groups > 1) {
           words_.multiply(product, {.block = sums, .stride = panels_.width(panel)});
         } else {
@@ -160,7 +167,8 @@ class Direct {
 
   Range weights_of(int64_t group, size_t stretch, int64_t panel) const {
     const int64_t begin = panels_.start(group, panel) + stretches_[stretch].start * panels_.width(panel);
-    return {begin, begin + stretches_[stretch].depth() * panels_.width(panel)};
+    return {begin / weights_in_a_word_,
+            (begin + stretches_[stretch].depth() * panels_.width(panel)) / weights_in_a_word_};
   }
 
   Range weights_after(const Task& task, size_t stretch, int64_t panel, const Task& next) const {
@@ -199,8 +207,10 @@ class Direct {
 
   Geometry geometry_;  // in words
   Bundle bundle_;
-  int64_t pixel_stride_;  // between the inputs of neighbouring outputs
+  int weights_in_a_word_;  // counted as the weights for one word of input
+  int64_t pixel_stride_;   // between the inputs of neighbouring outputs
   View weights_;
+  std::optional<View> excess_;
   const ProductLoops& loops_;
   const WordLoops& words_;
   Panels panels_;

@@ -7,6 +7,11 @@ namespace {
 
 constexpr int64_t kRegisterFloats = Finisher::kMostColumns;
 
+float first_in(const float* word, DType type) {
+  if (type == DType::u8) return *reinterpret_cast<const uint8_t*>(word);
+  return type == DType::i8 ? *reinterpret_cast<const int8_t*>(word) : *word;
+}
+
 }  // namespace
 
 Finisher::Finisher(BlockEpilogue epilogue, const ProductLoops& loops, WorkspaceLayout& layout,
@@ -41,7 +46,7 @@ Sink Finisher::Block::sink_for(int64_t column, int64_t columns) const {
             .stride = round_up(columns, finisher_.loops_.lanes),
             .column = column,
             .columns = static_cast<int>(columns)};
-  if (!can_have_head(sink)) return sink;
+  if (!can_have_head(sink) || epilogue.requantizing) return sink;
   sink.head = epilogue.head;
   if (epilogue.bias) sink.head.bias = epilogue.bias->at(memory_, 0, 0, 0);
   if (epilogue.floors) sink.head.floors = epilogue.floors->at(memory_, 0, 0, 0);
@@ -51,7 +56,15 @@ Sink Finisher::Block::sink_for(int64_t column, int64_t columns) const {
 }
 
 void Finisher::Block::run(const Sink& sink) const {
-  const BlockProgram& program = can_have_head(sink) ? finisher_.epilogue_.rest : finisher_.epilogue_.whole;
+  const BlockEpilogue& epilogue = finisher_.epilogue_;
+  if (epilogue.requantizing && can_have_head(sink)) {
+    Requantizer requantizer = epilogue.requantizing->in(memory_);
+    if (epilogue.residual) requantizer.residuals = places(*epilogue.residual);
+    if (epilogue.destination) requantizer.results = places(*epilogue.destination);
+    finisher_.loops_.requantize(requantizer, sink, rows_);
+    if (epilogue.destination) return;
+  }
+  const BlockProgram& program = can_have_head(sink) ? epilogue.rest : epilogue.whole;
   const auto most = static_cast<int>(kRegisterFloats / sink.stride);
   for (int first = 0; first < rows_; first += most)
     run_rows(program, sink, first, std::min(most, rows_ - first));
@@ -66,25 +79,28 @@ void Finisher::Block::run_rows(const BlockProgram& program, const Sink& sink, in
   };
   for (const BlockAction& action : program.actions) {
     if (action.code != Code::store) continue;
-    const int per_word = rows_of(action.tensor).in_pairs ? 2 : 1;
+    const int per_word = finisher_.epilogue_.tensors[action.tensor].per_word();
     fetch_rows(places(action.tensor) + first, count, sink.column / per_word, sink.columns / per_word);
   }
   for (const BlockAction& action : program.actions) {
     float* const home = home_of(action.number);
     float* const* rows = places(action.tensor) + first;
-    const WordLoops& words = loops.words(rows_of(action.tensor).in_pairs);
+    const Image& tensor = finisher_.epilogue_.tensors[action.tensor];
+    const WordLoops& words = loops.words(tensor.type);
     if (action.code == Code::apply) {
       std::array<const float*, 3> operands{};
       std::ranges::transform(action.operands, operands.begin(), home_of);
+      if (action.is_quantizing) operands[1] = &action.constant;
       action.map(home, operands.data(), count * width);
     } else if (action.code == Code::store) {
       words.scatter(home_of(action.operands[0]), rows, count, sink.column, sink.columns);
     } else if (action.code == Code::constant) {
       if (first == 0) loops.fill(home, action.constant, count * width);
-    } else if (finisher_.epilogue_.tensors[action.tensor].channel_stride == 1) {
+    } else if (tensor.channel_stride == 1) {
       words.gather(home, rows, count, sink.column, sink.columns);
     } else {
-      for (int row = 0; row < count; ++row) loops.fill(home + row * sink.stride, *rows[row], width);
+      for (int row = 0; row < count; ++row)
+        loops.fill(home + row * sink.stride, first_in(rows[row], tensor.type), width);
     }
   }
 }

@@ -35,7 +35,7 @@ class Finisher {
    private:
     float** places(int tensor) const { return finisher_.places_.in(workspace_) + int64_t{tensor} * rows_; }
     RowList rows_of(int tensor) const {
-      return {places(tensor), finisher_.epilogue_.tensors[tensor].in_pairs};
+      return {places(tensor), finisher_.epilogue_.tensors[tensor].in_pairs()};
     }
     bool can_have_head(const Sink& sink) const {
       return finisher_.loops_.has_masks || sink.stride == sink.columns;

@@ -16,17 +16,20 @@ Image Image::of(const View& view) {
   return image;
 }
 
-std::optional<Image> Image::of_pairs(const View& view) {
+std::optional<Image> Image::of(const View& view, DType type) {
+  const int per_word = 4 / size_of(type);
   View words = view;
   for (size_t axis = 0; axis < view.shape.size(); ++axis) {
     if (axis == 1) continue;
-    if (view.shape[axis] > 1 && view.strides[axis] % 2 != 0) return std::nullopt;
-    words.strides[axis] /= 2;
+    if (view.shape[axis] > 1 && view.strides[axis] % per_word != 0) return std::nullopt;
+    words.strides[axis] /= per_word;
   }
-  words.offset /= 2;
+  words.offset /= per_word;
   Image image = of(words);
-  image.in_pairs = true;
-  return image.channel_stride == 1 && view.offset % 2 == 0 ? std::optional(image) : std::nullopt;
+  image.type = type;
+  const bool fits =
+      image.channel_stride == 1 || per_word == 1 || (image.channel_stride == 0 && is_byte(type));
+  return fits && view.offset % per_word == 0 ? std::optional(image) : std::nullopt;
 }
 
 Geometry Geometry::of(const Step& step) {

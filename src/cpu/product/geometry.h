@@ -7,16 +7,20 @@
 
 namespace outpace::cpu {
 
-// A view by batch, channel, row and column, in words of a float or a pair of bfloat16.
+// A view by batch, channel, row and column, in words of four bytes.
 struct Image {
   BufferId buffer = -1;
   int64_t offset = 0, batch_stride = 0, channel_stride = 0, row_stride = 0, column_stride = 0;
-  bool in_pairs = false;
+  DType type = DType::f32;
+
+  bool in_pairs() const { return type == DType::bf16; }
+  int per_word() const { return 4 / size_of(type); }
 
   // Of a convolution's tensor, with one or two spatial axes, or of a matrix, whose rows are then pixels.
   static Image of(const View& view);
-  // The same for bfloat16. Nothing unless the channels are contiguous and every pixel starts a word.
-  static std::optional<Image> of_pairs(const View& view);
+  // The same for any type. Nothing for a narrow one unless the channels are contiguous and every pixel starts
+  // a word.
+  static std::optional<Image> of(const View& view, DType type);
 
   float* at(const Memory& memory, int64_t batch, int64_t row, int64_t column) const {
     return reinterpret_cast<float*>(memory.buffers[buffer]) + offset + batch * batch_stride +
@@ -49,8 +53,10 @@ struct Geometry {
   int64_t pixels() const { return batch * down.output * across.output; }
   int64_t taps() const { return down.taps * across.taps; }
   int64_t depth() const { return taps() * channels; }
-  // With pairs of channels in place of channels.
-  Geometry paired() const { return {batch, groups, channels / 2, filters, down, across}; }
+  // With words in place of channels.
+  Geometry in_words(int per_word) const {
+    return {batch, groups, ceil_div(channels, per_word), filters, down, across};
+  }
 };
 
 struct Range {

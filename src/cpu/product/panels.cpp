@@ -75,6 +75,12 @@ Panels::Panels(const Geometry& geometry, int lanes)
       width_(int64_t{kPanelVectors} * lanes),
       padded_filters_(round_up(geometry.filters, lanes)) {}
 
+Filters strides_of_filters(const View& weights, StepKind kind) {
+  const Shape& strides = weights.strides;
+  if (kind == StepKind::matmul) return {nullptr, strides[1], strides[0], 0, 0};
+  return {nullptr, strides[0], strides[1], strides.size() == 4 ? strides[2] : 0, strides.back()};
+}
+
 void pack_panel(const Filters& filters, const Geometry& geometry, const Panels& panels, int64_t group,
                 int64_t panel, float* packed) {
   // A few channels at a time, whose source and result both stay in the first-level cache.

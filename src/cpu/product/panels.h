@@ -31,6 +31,8 @@ struct Filters {
   int64_t filter_stride, channel_stride, row_stride, column_stride;
 };
 
+Filters strides_of_filters(const View& weights, StepKind kind);  // with no data
+
 inline int64_t tap_offset(const Filters& filters, const Geometry& geometry, int64_t tap) {
   return tap / geometry.across.taps * filters.row_stride + tap % geometry.across.taps * filters.column_stride;
 }

@@ -179,7 +179,7 @@ class Winograd {
   // Returns whether the tile is balanced.
   bool transform_input(const Memory& memory, const Run& corner, int64_t group, float* planes) const {
     const TilePixels pixels = pixels_of(memory, corner);
-    const WordLoops& words = loops_.words(input_.in_pairs);
+    const WordLoops& words = loops_.words(input_.type);
     const auto weighed = [&](const Range& channels) {
       return WeighedChannels{group * geometry_.channels + channels.begin, static_cast<int>(channels.size()),
                              memory.floats(strengths_)};
@@ -201,7 +201,7 @@ class Winograd {
     const auto channels = static_cast<int>(geometry_.channels),
                size = static_cast<int>(geometry_.across.taps);
     const int outputs = side_ * side_;
-    loops_.words(input_.in_pairs)
+    loops_.words(input_.type)
         .gather(inputs_.in(workspace), pixels_of(memory, corner).data(), kPlanes, task.group * channels,
                 channels);
     std::array<const float*, kMostTapsOfATile> starts;
@@ -321,7 +321,7 @@ std::optional<WinogradFilters> choose_winograd(const ConvJob& job) {
   const int64_t cost =
       tiles * (kProductsCost * products + kTileCost * (ceil_div(geometry.channels, loops.lanes) + vectors)) +
       transforms * kFilterCost * products;
-  const int64_t direct_cost = geometry.pixels() * geometry.taps() * products / (job.input.in_pairs ? 2 : 1);
+  const int64_t direct_cost = geometry.pixels() * geometry.taps() * products / job.input.per_word();
   return cost < direct_cost ? std::optional(filters) : std::nullopt;
 }
 

@@ -33,6 +33,17 @@ HWY_INLINE Vector read(const uint16_t* from, Part part) {
   return hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::PromoteTo(Integers(), halves)));
 }
 
+template <typename Byte, typename = std::enable_if_t<sizeof(Byte) == 1>>
+HWY_INLINE Vector read(const Byte* from, Part part) {
+  const hn::Vec128<Byte> bytes = {_mm_maskz_loadu_epi8(part, from)};
+  return hn::ConvertTo(Floats(), hn::PromoteTo(Integers(), bytes));
+}
+
+template <typename Byte, typename = std::enable_if_t<sizeof(Byte) == 1>>
+HWY_INLINE void write(Vector value, Byte* to, Part part) {
+  _mm512_mask_cvtepi32_storeu_epi8(to, part, small_integers(value).raw);
+}
+
 // Needs the bfloat16 instructions, for which Highway has no target.
 HWY_INLINE void write(Vector value, uint16_t* to, Part part) {
   __m256i halves;

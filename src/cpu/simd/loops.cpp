@@ -133,6 +133,78 @@ SimdLoops::Map find_map(Op op) {
 }
 
 template <Op op>
+void map_int32(float* out, const float* const* operands, int count) {
+  const float *first = operands[0], *second = operands[1];
+  for (int i = 0; i < count; i += lanes()) {
+    const auto a = hn::BitCast(Integers(), read(first + i)), b = hn::BitCast(Integers(), read(second + i));
+    write(hn::BitCast(Floats(),
+                      op == Op::add ? hn::Add(a, b) : (op == Op::sub ? hn::Sub(a, b) : hn::Mul(a, b))),
+          out + i);
+  }
+}
+
+SimdLoops::Map find_int32_map(Op op) {
+  if (op == Op::mul) return map_int32<Op::mul>;
+  return op == Op::add ? map_int32<Op::add> : (op == Op::sub ? map_int32<Op::sub> : nullptr);
+}
+
+// NaN becomes zero.
+template <DType bytes>
+HWY_INLINE Vector saturated(Vector x) {
+  constexpr float kLeast = bytes == DType::i8 ? INT8_MIN : 0;
+  return hn::Min(hn::Max(hn::IfThenZeroElse(hn::IsNaN(x), x), all(kLeast)), all(kLeast + UINT8_MAX));
+}
+
+template <DType from, DType to>
+void map_cast(float* out, const float* const* operands, int count) {
+  const float* in = operands[0];
+  for (int i = 0; i < count; i += lanes()) {
+    Vector x = read(in + i);
+    if constexpr (from == DType::i32) x = hn::ConvertTo(Floats(), hn::BitCast(Integers(), x));
+    if constexpr (to == DType::i32) x = hn::BitCast(Floats(), small_integers(x));
+    if constexpr (is_byte(to)) x = hn::Add(hn::Trunc(saturated<to>(x)), all(0));  // which makes -0 positive
+    write(x, out + i);
+  }
+}
+
+SimdLoops::Map find_cast(DType from, DType to) {
+  if (is_byte(from))
+    return to == DType::f32 ? map_cast<DType::u8, DType::f32>
+                            : (to == DType::i32 ? map_cast<DType::u8, DType::i32> : nullptr);
+  if (from == DType::i32) return to == DType::f32 ? map_cast<DType::i32, DType::f32> : nullptr;
+  if (from != DType::f32 || !is_byte(to)) return nullptr;
+  return to == DType::u8 ? map_cast<DType::f32, DType::u8> : map_cast<DType::f32, DType::i8>;
+}
+
+template <DType bytes>
+void map_quantize(float* out, const float* const* operands, int count) {
+  const float* steps = operands[0];
+  const Vector zero_point = all(operands[1][0]);
+  for (int i = 0; i < count; i += lanes())
+    write(saturated<bytes>(hn::Add(hn::Round(read(steps + i)), zero_point)), out + i);
+}
+
+SimdLoops::Map find_quantize(DType bytes) {
+  return bytes == DType::u8 ? map_quantize<DType::u8> : map_quantize<DType::i8>;
+}
+
+template <typename Byte>
+void widen_each(int16_t* to, const Byte* from, int64_t count) {
+  const hn::CappedTag<int16_t, 2 * kMaxLanes> shorts;
+  const auto step = static_cast<int64_t>(hn::Lanes(shorts));
+  int64_t i = 0;
+  for (; i + step <= count; i += step)
+    hn::StoreU(hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<Byte, decltype(shorts)>(), from + i)), shorts,
+               to + i);
+  std::copy(from + i, from + count, to + i);
+}
+
+void widen(int16_t* to, const void* bytes, DType type, int64_t count) {
+  type == DType::u8 ? widen_each(to, static_cast<const uint8_t*>(bytes), count)
+                    : widen_each(to, static_cast<const int8_t*>(bytes), count);
+}
+
+template <Op op>
 HWY_INLINE float fold_lanes(Vector partial) {
   if constexpr (op == Op::add) return hn::GetLane(hn::SumOfLanes(Floats(), partial));
   if (!hn::AllFalse(Floats(), hn::IsNaN(partial))) return std::numeric_limits<float>::quiet_NaN();
@@ -215,12 +287,14 @@ void store(const float* tile, void* memory, const Rows& where) {
 SimdLoops::Load find_load(DType stored) {
   if (stored == DType::f32) return load<float>;
   if (stored == DType::f16 && kConvertsFloat16) return load<hwy::float16_t>;
+  if (is_byte(stored)) return stored == DType::u8 ? load<uint8_t> : load<int8_t>;
   return stored == DType::bf16 ? load<uint16_t> : nullptr;
 }
 
 SimdLoops::Store find_store(DType stored) {
   if (stored == DType::f32) return store<float>;
   if (stored == DType::f16 && kConvertsFloat16) return store<hwy::float16_t>;
+  if (is_byte(stored)) return stored == DType::u8 ? store<uint8_t> : store<int8_t>;
   return stored == DType::bf16 ? store<uint16_t> : nullptr;
 }
 
@@ -257,6 +331,8 @@ SimdLoops::Combine combine_for(Op op, bool weighted) {
 
 SimdLoops::Combine find_combine(Op op, bool weighted, DType stored) {
   if (stored == DType::f32) return combine_for<float>(op, weighted);
+  if (is_byte(stored))
+    return stored == DType::u8 ? combine<uint8_t, Op::max, false> : combine<int8_t, Op::max, false>;
   return stored == DType::bf16 ? combine_for<uint16_t>(op, weighted) : nullptr;
 }
 
@@ -311,11 +387,15 @@ void mix_rows(const float* const* left, int rows, const StridedRows& right, floa
 const SimdLoops* loops() {
   static const SimdLoops table = {hwy::TargetName(HWY_TARGET),
                                   find_map,
+                                  find_int32_map,
+                                  find_cast,
+                                  find_quantize,
                                   find_fold,
                                   find_load,
                                   find_store,
                                   find_combine,
                                   repeat,
+                                  widen,
                                   add_widened,
                                   softmax,
                                   dot_rows,

@@ -43,7 +43,8 @@ struct StridedRows {
   int columns;  // whole vectors of kMaxLanes
 };
 
-// The hot loops over floats, compiled for several instruction sets. Booleans are 0 and 1.
+// The hot loops over floats, compiled for several instruction sets. Booleans are 0 and 1, and bytes are held
+// as floats too.
 struct SimdLoops {
   using Map = void (*)(float* out, const float* const* operands, int count);  // padded
   using Fold = float (*)(const float* values, int count);
@@ -59,6 +60,9 @@ struct SimdLoops {
 
   // These give null for a function or a type of memory that has no loop.
   Map (*map)(Op op);
+  Map (*int32_map)(Op op);  // on the bits of the floats, as `cast` takes and gives int32
+  Map (*cast)(DType from, DType to);
+  Map (*quantize)(DType bytes);  // of the steps and the zero point
   Fold (*fold)(Op op);
   Load (*load)(DType stored);
   Store (*store)(DType stored);
@@ -66,6 +70,7 @@ struct SimdLoops {
 
   // Repeats values[r] along row r. `tile` needs room for one more vector.
   void (*repeat)(float* tile, const float* values, int rows, int columns);
+  void (*widen)(int16_t* to, const void* bytes, DType type, int64_t count);
   void (*add_widened)(double* sums, const float* values, int count);  // padded
 
   // Turns each row into softmax(select(mask, scale * row, fill) + bias).

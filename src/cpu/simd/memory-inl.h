@@ -15,6 +15,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace outpace::cpu::HWY_NAMESPACE {
 
+// Rounds numbers below 2^22, by adding one from which on all floats are whole.
+HWY_INLINE hn::Vec<Integers> small_integers(Vector value) {
+  const Vector whole = all(0x1.8p23F);
+  return hn::Sub(hn::BitCast(Integers(), hn::Add(value, whole)), hn::BitCast(Integers(), whole));
+}
+
 // Plain 16-bit words are bfloat16.
 HWY_INLINE Vector read(const uint16_t* from) {
   const auto halves = hn::LoadU(hn::Rebind<uint16_t, Floats>(), from);
@@ -38,6 +44,18 @@ HWY_INLINE Vector read(const hwy::float16_t* from) {
 HWY_INLINE void write(Vector value, hwy::float16_t* to) {
   const hn::Rebind<hwy::float16_t, Floats> halves;
   hn::StoreU(hn::DemoteTo(halves, value), halves, to);
+}
+
+// A byte is held as a float. One that is written is whole and in range.
+template <typename Byte, typename = std::enable_if_t<sizeof(Byte) == 1>>
+HWY_INLINE Vector read(const Byte* from) {
+  return hn::ConvertTo(Floats(), hn::PromoteTo(Integers(), hn::LoadU(hn::Rebind<Byte, Floats>(), from)));
+}
+
+template <typename Byte, typename = std::enable_if_t<sizeof(Byte) == 1>>
+HWY_INLINE void write(Vector value, Byte* to) {
+  const hn::Rebind<Byte, Floats> bytes;
+  hn::StoreU(hn::DemoteTo(bytes, small_integers(value)), bytes, to);
 }
 
 // These touch only `count` elements, fewer than a vector holds. The other lanes read as zero.

@@ -15,6 +15,7 @@
 // Headers that depend on the instruction set come after foreach_target.h.
 #include <hwy/highway.h>
 
+#include "cpu/simd/requantize-inl.h"
 #include "cpu/simd/sums-inl.h"
 #include "cpu/simd/winograd-inl.h"
 
@@ -56,7 +57,8 @@ struct Ahead {
 
 template <typename Stored, int kRows, int kVectors>
 struct ProductTiles {
-  static constexpr int kWidth = kVectors * kLanes;
+  static constexpr int kWidth = kVectors * kLanes, kWeights = kLanes / kVectorsInWeights<Stored>,
+                       kStep = kVectors * kWeights;
   static constexpr int kStepsAtOnce = 4;
   // A low tile has loads to spare, and is likely to be the only one.
   static constexpr int kStepsPerFetch = kRows <= 4 ? 1 : 2;
@@ -64,7 +66,8 @@ struct ProductTiles {
   static HWY_INLINE void add_step(Vector (&sums)[kRows][kVectors], const float* const (&rows)[kRows],
                                   int64_t step, const float* weights) {
     Vector columns[kVectors];
-    OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) columns[v] = read(weights + v * kLanes);
+    OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v)
+      columns[v] = read_weights<Stored>(weights + v * kWeights);
     OUTPACE_FOR_EACH_SUM (r, v) add_product<Stored>(sums[r][v], all(rows[r][step]), columns[v]);
   }
 
@@ -77,13 +80,27 @@ struct ProductTiles {
       OUTPACE_UNROLLED_FOR (int r = 0; r < kRows; ++r) rows[r] = starts[r];
       int64_t step = product.left.offset;
       const int64_t end = step + product.depth;
-      for (; step + kStepsAtOnce <= end; step += kStepsAtOnce, weights += kStepsAtOnce * kWidth) {
+      for (; step + kStepsAtOnce <= end; step += kStepsAtOnce, weights += kStepsAtOnce * kStep) {
         OUTPACE_UNROLLED_FOR (int i = 0; i < kStepsAtOnce; ++i) {
           if (i % kStepsPerFetch == 0) __builtin_prefetch(ahead += ahead_stride, 0, 2);
-          add_step(sums, rows, step + i, weights + i * kWidth);
+          add_step(sums, rows, step + i, weights + i * kStep);
         }
       }
-      for (; step < end; ++step, weights += kWidth) add_step(sums, rows, step, weights);
+      for (; step < end; ++step, weights += kStep) add_step(sums, rows, step, weights);
+    }
+  }
+
+  static HWY_INLINE void add_excess(Vector (&sums)[kRows][kVectors], const PanelProduct& product,
+                                    int first_row) {
+    const float* const* starts = product.left.starts + first_row;
+    int first_step = product.excess.first_step;
+    for (const float* entry = product.excess.first; entry != product.excess.end;
+         entry += product.excess.entry_words) {
+      const auto step = std::bit_cast<int32_t>(*entry);
+      for (; step >= first_step + product.depth; first_step += product.depth) starts += product.left.rows;
+      const float* rows[kRows];
+      OUTPACE_UNROLLED_FOR (int r = 0; r < kRows; ++r) rows[r] = starts[r];
+      add_step(sums, rows, product.left.offset + step - first_step, entry + 1);
     }
   }
 
@@ -116,6 +133,7 @@ struct ProductTiles {
       fetch_columns(sink.results, row, sink.column + product.sink_ahead.offset, product.sink_ahead.count);
       fetch_columns(sink.residuals, row, sink.column + product.sink_ahead.offset, product.sink_ahead.count);
       add_products(sums, product, row, next, ahead_stride);
+      if constexpr (std::is_same_v<Stored, SaturatingByte>) add_excess(sums, product, row);
       emit(sums, sink, row, 0);
     }
     ahead.next = next;
@@ -137,7 +155,8 @@ void multiply(const PanelProduct& product, const Sink& sink) {
 
 template <typename Stored>
 void multiply_row(const Segments& left, int depth, const float* weights, const Sink& sink) {
-  constexpr int kVectors = kPanelsAtOnce * kPanelVectors, kWidth = kPanelVectors * kLanes;
+  constexpr int kVectors = kPanelsAtOnce * kPanelVectors, kWeights = kLanes / kVectorsInWeights<Stored>,
+                kWidth = kPanelVectors * kWeights;
   const int64_t panel_size = int64_t{left.count} * depth * kWidth;
   Vector sums[1][kVectors];
   OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) sums[0][v] = all(0);
@@ -145,8 +164,9 @@ void multiply_row(const Segments& left, int depth, const float* weights, const S
     const float* row = left.starts[segment] + left.offset;
     for (int step = 0; step < depth; ++step, weights += kWidth) {
       OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) {
-        add_product<Stored>(sums[0][v], all(row[step]),
-                            read(weights + v / kPanelVectors * panel_size + v % kPanelVectors * kLanes));
+        add_product<Stored>(
+            sums[0][v], all(row[step]),
+            read_weights<Stored>(weights + v / kPanelVectors * panel_size + v % kPanelVectors * kWeights));
       }
     }
   }
@@ -199,6 +219,9 @@ struct DepthwiseTiles {
         add_strand<1>(sums, starts, inputs, weights, product.tap_stride);
       }
     }
+    if constexpr (sizeof(Stored) == 1) {
+      OUTPACE_FOR_EACH_SUM (r, v) sums[r][v] = hn::BitCast(Floats(), hn::ConvertTo(Integers(), sums[r][v]));
+    }
     emit(sums, sink, product.first_row + row, channel);
   }
 
@@ -240,6 +263,8 @@ void gather(float* block, const float* const* rows, int count, int64_t first, in
     if (rest == 0) continue;
     if constexpr (kIsAvx512) {
       write(read(from, first_lanes(rest)), block);
+    } else if constexpr (sizeof(Stored) == 1) {
+      write(read_some(from, rest), block);
     } else {
       write(all(0), block);
       copy_some(block, from, rest);
@@ -258,6 +283,8 @@ void scatter(const float* block, float* const* rows, int count, int64_t first, i
     if (rest == 0) continue;
     if constexpr (kIsAvx512) {
       write(read(block), to, first_lanes(rest));
+    } else if constexpr (sizeof(Stored) == 1) {
+      write_some(read(block), to, rest);
     } else {
       copy_some(to, block, rest);
     }
@@ -285,6 +312,30 @@ std::optional<WordLoops> word_loops() {
   return std::nullopt;
 }
 
+bool has_vnni() {
+#if HWY_TARGET <= HWY_AVX3
+  return __builtin_cpu_supports("avx512vnni") != 0;
+#else
+  return false;
+#endif
+}
+
+template <typename Byte>
+WordLoops byte_loops() {
+  WordLoops loops = {.depthwise = depthwise<Byte>, .gather = gather<Byte>, .scatter = scatter<Byte>};
+  if constexpr (kIsAvx && std::is_unsigned_v<Byte>) {
+    loops.multiply = multiply<SaturatingByte>;
+    loops.multiply_row = multiply_row<SaturatingByte>;
+  }
+  if constexpr (kIsAvx512 && std::is_unsigned_v<Byte>) {
+    if (has_vnni()) {
+      loops.multiply = multiply<Byte>;
+      loops.multiply_row = multiply_row<Byte>;
+    }
+  }
+  return loops;
+}
+
 }  // namespace
 
 const ProductLoops* product_table() {
@@ -293,8 +344,13 @@ const ProductLoops* product_table() {
                                      kIsAvx512,
                                      *word_loops<float>(),
                                      word_loops<uint16_t>(),
+                                     {multiply<int16_t>, multiply_row<int16_t>},
+                                     byte_loops<uint8_t>(),
+                                     byte_loops<int8_t>(),
+                                     !has_vnni(),
                                      {winograd::filters<3>, winograd::outputs<3>},
                                      {winograd::filters<5>, winograd::outputs<5>},
+                                     requantize,
                                      fill,
                                      holds_nan};
   return &table;

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <optional>
 #include <span>
+
+#include "base/dtype.h"
 
 // The inner loops of convolutions and products. They compute rows, which are pixels, of a panel of columns,
 // which are output channels. A panel is one or two vectors wide, and its weights are a dense matrix of
@@ -11,6 +14,8 @@
 //
 // Memory is addressed in words. A word is a float, or a pair of bfloat16 from neighbouring channels, which
 // one instruction multiplies by a pair of weights. So a product of pairs is one of floats at half the depth.
+// Integers go the same way, as two shorts or four bytes. Their weights are int8, and their sums the bits of
+// int32.
 namespace outpace::cpu {
 
 constexpr int kPanelVectors = 2, kPanelsAtOnce = 4;
@@ -56,6 +61,15 @@ struct Lookahead {
   int count = 0;
 };
 
+// Without VNNI, two neighbouring products of bytes must sum to 16 bits. Where their weights are too large for
+// that, one is left out of the panel and listed here. An entry is its int32 step in the panel's depth, and
+// then a row of weights.
+struct ExcessWeights {
+  const float *first = nullptr, *end = nullptr;
+  int entry_words = 0;
+  int first_step = 0;  // of the product that takes them
+};
+
 struct PanelProduct {
   Segments left;
   int depth;  // of each segment
@@ -64,6 +78,7 @@ struct PanelProduct {
   const float* sums = nullptr;  // of the depth before, as a dense block, to which this adds
   // From `weights`, from each row's first start, and from each row's first column in the sink.
   Lookahead weights_ahead, left_ahead, sink_ahead;
+  ExcessWeights excess;
 };
 
 // Taps of a row of a filter that lie as far apart as the outputs do, so that output r's tap t is output
@@ -105,6 +120,35 @@ struct WeighedChannels {
   const float* strengths;  // from channel zero on
 };
 
+// The start of an integer product's epilogue, in one pass over a block of sums. Each part may be missing. A
+// byte is held as a float.
+struct Requantizer {
+  struct Rounding {
+    DType bytes = DType::f32;  // which means that there is none
+    float zero_point = 0;
+  };
+  struct Affine {
+    float shift = 0, factor = 1;  // in this order
+  };
+  struct Term {
+    const float* by_column = nullptr;  // int32
+    int32_t factor = 1;
+  };
+
+  // The sum plus the terms, as a float, times both scales, plus the bias.
+  std::array<Term, 2> terms;
+  const float *scales = nullptr, *bias = nullptr;  // by column
+  float scale = 1;
+  // A model may round that before it adds a residual.
+  Rounding first_rounding;
+  Affine rescaling, of_residual;
+  float* const* residuals = nullptr;
+  DType residual_type = DType::f32;
+  float floor = -std::numeric_limits<float>::infinity(), ceiling = std::numeric_limits<float>::infinity();
+  Rounding rounding;
+  float* const* results = nullptr;  // of the rounding's type, or else it goes back into the block
+};
+
 // The loops that depend on what a word holds.
 struct WordLoops {
   void (*multiply)(const PanelProduct& product, const Sink& sink);
@@ -129,12 +173,19 @@ struct ProductLoops {
   bool has_masks;  // so that the columns need not fill their last vector
 
   WordLoops floats;
-  std::optional<WordLoops> pairs;  // only for a processor with bfloat16 instructions
+  std::optional<WordLoops> pairs;          // only for a processor with bfloat16 instructions
+  WordLoops shorts;                        // which only multiply
+  WordLoops unsigned_bytes, signed_bytes;  // of which only the first multiply, and only on x86
+  bool bytes_saturate;                     // so that they need ExcessWeights
   WinogradLoops winograd_3x3, winograd_5x5;
+  void (*requantize)(const Requantizer& requantizer, const Sink& sums, int rows);
   void (*fill)(float* block, float value, int count);  // in whole vectors
   bool (*holds_nan)(const float* block, int count);    // the same
 
-  const WordLoops& words(bool in_pairs) const { return in_pairs ? *pairs : floats; }
+  const WordLoops& words(DType type) const {
+    if (is_byte(type)) return type == DType::u8 ? unsigned_bytes : signed_bytes;
+    return type == DType::bf16 ? *pairs : (type == DType::i16 ? shorts : floats);
+  }
   int panel_width() const { return kPanelVectors * lanes; }
 };
 

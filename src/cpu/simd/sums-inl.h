@@ -9,6 +9,8 @@
 
 #include <hwy/highway.h>
 
+#include <bit>
+
 #include "cpu/simd/columns-inl.h"
 #include "cpu/simd/product_loops.h"
 
@@ -23,17 +25,64 @@ HWY_INLINE Vector at_most(Vector ceiling, Vector x) {
   return kIsAvx ? hn::Min(ceiling, x) : smaller(ceiling, x);
 }
 
-// Left to choose among the forms of this instruction, GCC moves the sums around and spills some.
+// Stands for uint8 where there is no VNNI.
+struct SaturatingByte {};
+alignas(64) constexpr uint64_t kOnes[] = {0x1000100010001, 0x1000100010001, 0x1000100010001,
+                                          0x1000100010001, 0x1000100010001, 0x1000100010001,
+                                          0x1000100010001, 0x1000100010001};  // as shorts
+
+// A word of shorts is multiplied by two bytes of weights, which are widened as they are read.
+template <typename Stored>
+constexpr int kVectorsInWeights = std::is_same_v<Stored, int16_t> ? 2 : 1;
+
+template <typename Stored>
+HWY_INLINE Vector read_weights(const float* from) {
+  if constexpr (std::is_same_v<Stored, int16_t>) {
+#if HWY_TARGET == HWY_SCALAR
+    const int16_t shorts[] = {elements<int8_t>(from)[0], elements<int8_t>(from)[1]};
+    return all(std::bit_cast<float>(shorts));
+#else
+    const hn::Repartition<int16_t, Floats> shorts;
+    return hn::BitCast(Floats(), hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<int8_t, decltype(shorts)>(),
+                                                                 elements<int8_t>(from))));
+#endif
+  } else {
+    return read(from);
+  }
+}
+
+// Left to choose among the forms of these instructions, GCC moves the sums around and spills some.
 template <typename Stored>
 HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
 #if HWY_TARGET <= HWY_AVX2
   if constexpr (std::is_same_v<Stored, float>) {
     asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else if constexpr (std::is_same_v<Stored, int16_t>) {
+    Vector products;
+    asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+                 : "+v"(sum.raw), "=&v"(products.raw)
+                 : "v"(a.raw), "v"(b.raw));
+  } else if constexpr (std::is_same_v<Stored, SaturatingByte>) {
+    Vector products;
+    asm volatile("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+                 : "+v"(sum.raw), "=&v"(products.raw)
+                 : "v"(a.raw), "v"(b.raw), "m"(kOnes));
+  } else if constexpr (std::is_same_v<Stored, uint8_t>) {
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   } else {
     asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   }
 #else
-  sum = hn::MulAdd(a, b, sum);
+  if constexpr (std::is_same_v<Stored, int16_t>) {
+    const auto high = [](Vector x) { return hn::ShiftRight<16>(hn::BitCast(Integers(), x)); };
+    const auto low = [](Vector x) {
+      return hn::ShiftRight<16>(hn::ShiftLeft<16>(hn::BitCast(Integers(), x)));
+    };
+    sum = hn::BitCast(Floats(), hn::Add(hn::BitCast(Integers(), sum),
+                                        hn::Add(hn::Mul(low(a), low(b)), hn::Mul(high(a), high(b)))));
+  } else {
+    sum = hn::MulAdd(a, b, sum);
+  }
 #endif
 }
 

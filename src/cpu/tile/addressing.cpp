@@ -85,10 +85,10 @@ StridedLoops strided_loops(DType stored) {
     case DType::f16: return kStrided<Half<from_f16, to_f16>>;
     case DType::bf16: return kStrided<Half<from_bf16, to_bf16>>;
     case DType::f64: return kStrided<Plain<double, double>>;
-    case DType::i8: return kStrided<Plain<int8_t, int64_t>>;
+    case DType::i8: return kStrided<Plain<int8_t, float>>;
     case DType::i16: return kStrided<Plain<int16_t, int64_t>>;
     case DType::i32: return kStrided<Plain<int32_t, int64_t>>;
-    case DType::u8: return kStrided<Plain<uint8_t, int64_t>>;
+    case DType::u8: return kStrided<Plain<uint8_t, float>>;
     case DType::u16: return kStrided<Plain<uint16_t, int64_t>>;
     case DType::u32: return kStrided<Plain<uint32_t, int64_t>>;
     case DType::boolean: return kStrided<Boolean>;

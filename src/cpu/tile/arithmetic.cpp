@@ -24,7 +24,7 @@ class Elements {
     if (held_ == DType::i64) return {0, static_cast<const int64_t*>(values)[index]};
     if (held_ == DType::f64) return {static_cast<const double*>(values)[index], 0};
     const float value = static_cast<const float*>(values)[index];
-    return {value, value != 0 ? 1 : 0};
+    return {value, is_byte(type_) ? static_cast<int64_t>(value) : (value != 0 ? 1 : 0)};
   }
 
   void set(void* values, int index, Scalar value) const {
@@ -33,8 +33,9 @@ class Elements {
     } else if (held_ == DType::f64) {
       static_cast<double*>(values)[index] = value.real;
     } else {
+      const int64_t whole = type_ == DType::boolean ? int64_t{value.integer != 0} : value.integer;
       static_cast<float*>(values)[index] =
-          type_ == DType::boolean ? static_cast<float>(value.integer != 0) : static_cast<float>(value.real);
+          is_float(type_) ? static_cast<float>(value.real) : static_cast<float>(whole);
     }
   }
 
@@ -150,8 +151,6 @@ Action truncation_to(DType type) {
 
 Action truncation_loop(DType type) {
   switch (type) {
-    case DType::u8: return truncation_to<uint8_t>(type);
-    case DType::i8: return truncation_to<int8_t>(type);
     case DType::i32:
     case DType::i64: return truncation_to<int32_t>(type);
     default: return nullptr;
@@ -240,6 +239,8 @@ Action plain_loop(Op op, DType operand_type, DType result_type) {
     if (from == DType::u64) return uint64_loop(op);
     return from == DType::i64 ? ring_loop<uint64_t>(op) : nullptr;
   }
+  if (is_byte(from) && (result_type == DType::i32 || result_type == DType::i64))
+    return convert<float, int64_t>;
   if (from == DType::f32 && result_type == DType::f64) return convert<float, double>;
   if (Action loop = from == DType::f32 ? truncation_loop(result_type) : nullptr) return loop;
   if (result_type != DType::f32 || from == DType::u64) return nullptr;
@@ -253,6 +254,7 @@ bool is_logical(Op op) {
 
 // Whether the vector loop for `op`, if there is one, is right for `type`.
 bool has_float_meaning(Op op, DType type) {
+  if (is_byte(type)) return op == Op::min || op == Op::max || (op >= Op::equal && op <= Op::select);
   if (type != DType::boolean) return held_as(type) == DType::f32 && !is_logical(op);
   return is_logical(op) || op == Op::min || op == Op::max || op == Op::equal || op == Op::select;
 }
@@ -318,7 +320,10 @@ Action fill(DType type, Scalar value) {
 }
 
 Action apply(Op op, DType operand_type, DType result_type) {
-  if (const SimdLoops::Map loop = has_float_meaning(op, operand_type) ? simd_loops().map(op) : nullptr) {
+  SimdLoops::Map loop = has_float_meaning(op, operand_type) ? simd_loops().map(op) : nullptr;
+  if (op == Op::cast && is_byte(result_type) && computed_as(operand_type) == DType::f32)
+    loop = simd_loops().cast(DType::f32, result_type);
+  if (loop != nullptr) {
     return [loop](const Tile& tile, const Operation& operation) {
       std::array<const float*, 3> operands{};
       for (size_t k = 0; k < operation.operands.size(); ++k)
@@ -326,7 +331,7 @@ Action apply(Op op, DType operand_type, DType result_type) {
       loop(tile.write<float>(operation.result), operands.data(), tile.count(operation.level));
     };
   }
-  if (Action loop = plain_loop(op, operand_type, result_type)) return loop;
+  if (Action plain = plain_loop(op, operand_type, result_type)) return plain;
   return apply_by_definition(op, operand_type, result_type);
 }
 

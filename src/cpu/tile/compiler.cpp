@@ -319,7 +319,10 @@ class Compiler {
       }
       case Code::clamp: {
         const int operand = instruction.operands[0];
-        const Register index = value(operand);
+        Register index = value(operand);
+        if (is_byte(code()[operand].dtype))
+          index = emit(apply(Op::cast, code()[operand].dtype, DType::i64), DType::i64, level_of({index}),
+                       {index});
         return emit(clamp(code()[operand].dtype, instruction.extent), DType::i64, level_of({index}), {index});
       }
       default: fail(ErrorKind::internal, "internal error: a region uses a value that it does not have");

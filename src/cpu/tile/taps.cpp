@@ -35,6 +35,14 @@ class TapFinder {
     return taps;
   }
 
+  // Products of bytes wrap, so these have no weights.
+  std::vector<Tap> largest_byte(int last) const {
+    const std::vector<Tap> taps = chain(last);
+    return std::ranges::any_of(taps, [](const Tap& tap) { return tap.weight.has_value(); })
+               ? std::vector<Tap>()
+               : taps;
+  }
+
  private:
   bool is(int instruction, Op op) const {
     return code_[instruction].code == Code::apply && code_[instruction].op == op;
@@ -49,8 +57,8 @@ class TapFinder {
   }
 
   bool is_row_of_floats(const Instruction& load) const {
-    return load.code == Code::load && load.dtype == DType::f32 && buffers_[load.buffer].dtype == stored_ &&
-           load.offset.coefficient(Tiling::kColumn) == 1 &&
+    return load.code == Code::load && load.dtype == (is_byte(stored_) ? stored_ : DType::f32) &&
+           buffers_[load.buffer].dtype == stored_ && load.offset.coefficient(Tiling::kColumn) == 1 &&
            !varies(load.offset - Index::variable(Tiling::kColumn, columns_)) &&
            std::ranges::none_of(load.guard, [&](const Index& condition) { return varies(condition); });
   }
@@ -63,7 +71,8 @@ class TapFinder {
       const Instruction& outside = code_[operands[2]];
       if (test.code != Code::test || test.guard != code_[operands[1]].guard || outside.code != Code::constant)
         return std::nullopt;
-      tap = {operands[1], static_cast<float>(outside.scalar.real)};
+      tap = {operands[1], is_byte(stored_) ? static_cast<float>(outside.scalar.integer)
+                                           : static_cast<float>(outside.scalar.real)};
       if (stored_ == DType::bf16 && from_bf16(to_bf16(tap.outside)) != tap.outside) return std::nullopt;
     }
     return is_row_of_floats(code_[tap.load]) ? std::optional(tap) : std::nullopt;
@@ -99,6 +108,8 @@ std::vector<std::vector<Tap>> find_taps(const Tiling& tiling, const std::vector<
   if (narrowest < kMaxLanes) return chains;
   const TapFinder floats(tiling.region, buffers, DType::f32), halves(tiling.region, buffers, DType::bf16);
   for (int i = 0; i < std::ssize(code); ++i) {
+    if (code[i].code == Code::apply && code[i].op == Op::max && is_byte(code[i].dtype))
+      chains[i] = TapFinder(tiling.region, buffers, code[i].dtype).largest_byte(i);
     if (code[i].code != Code::apply || code[i].dtype != DType::f32) continue;
     if (code[i].op != Op::add && code[i].op != Op::max) continue;
     std::vector<Tap> taps = floats.chain(i);

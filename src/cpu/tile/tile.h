@@ -18,7 +18,7 @@ enum class Level : uint8_t { row, element };
 // The type of a register that holds values of `type`: f32 (also for booleans, as 0 and 1), f64 or i64.
 inline DType held_as(DType type) {
   if (type == DType::f64) return DType::f64;
-  return is_float(type) || type == DType::boolean ? DType::f32 : DType::i64;
+  return is_float(type) || is_byte(type) || type == DType::boolean ? DType::f32 : DType::i64;
 }
 
 // The points of a Region that one thread is working on, and its registers.

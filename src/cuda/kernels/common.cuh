@@ -29,6 +29,8 @@ template <typename A>
 constexpr bool kSame<A, A> = true;
 template <typename T>
 constexpr bool kIsHalf = kSame<T, f16> || kSame<T, bf16>;
+template <typename T>
+constexpr bool kIsByte = kSame<T, u8> || kSame<T, i8>;
 
 DEVICE constexpr int least(int a, int b) { return a < b ? a : b; }
 DEVICE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
@@ -132,8 +134,11 @@ struct Loose {
   DEVICE void set(int lane, T value) { lanes[lane] = value; }
 };
 
+template <typename T>
+constexpr int kPerWord = kIsHalf<T> ? 2 : (kIsByte<T> ? 4 : 1);
+
 // Neighbouring elements, which move in accesses of up to 16 bytes.
-template <typename T, int N, bool Paired = (kIsHalf<T> && N > 1)>
+template <typename T, int N, int PerWord = (N % kPerWord<T> == 0 ? kPerWord<T> : 1)>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack : Loose<T, N> {
   template <typename Wide>
   DEVICE static Pack of(const Wide (&values)[N]) {
@@ -145,7 +150,7 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack : Loose<T, N> {
 
 // Halves stay in pairs until they are used, so that a load needs few registers and nothing waits on it.
 template <typename T, int N>
-struct alignas(2 * N) Pack<T, N, true> {
+struct alignas(2 * N) Pack<T, N, 2> {
   u32 pairs[N / 2];
 
   DEVICE f32 operator[](int lane) const {
@@ -163,6 +168,31 @@ struct alignas(2 * N) Pack<T, N, true> {
   DEVICE static Pack of(const f32 (&values)[N]) {
     Pack pack;
     UNROLL for (int i = 0; i < N / 2; ++i) pack.pairs[i] = narrow_pair<T>(values[2 * i], values[2 * i + 1]);
+    return pack;
+  }
+};
+
+// Bytes stay in fours.
+template <typename T, int N>
+struct alignas(N < 16 ? N : 16) Pack<T, N, 4> {
+  u32 words[N / 4];
+
+  DEVICE T operator[](int lane) const { return static_cast<T>(words[lane / 4] >> lane % 4 * 8); }
+  // The lane must hold zero.
+  DEVICE void set(int lane, T value) {
+    words[lane / 4] |= static_cast<u32>(static_cast<u8>(value)) << lane % 4 * 8;
+  }
+
+  DEVICE static Pack of(const T (&values)[N]) {
+    Pack pack = {};
+#ifdef __CUDA_ARCH__
+    UNROLL for (int i = 0; i < N; i += 4) {
+      pack.words[i / 4] = __byte_perm(__byte_perm(values[i], values[i + 1], 0x40),
+                                      __byte_perm(values[i + 2], values[i + 3], 0x40), 0x5410);
+    }
+#else
+    for (int lane = 0; lane < N; ++lane) pack.set(lane, values[lane]);
+#endif
     return pack;
   }
 };

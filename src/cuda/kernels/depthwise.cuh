@@ -1,13 +1,14 @@
 // Depthwise convolution over channels-last tensors. A thread computes kLanes channels of a patch of
 // outputs that lie one dilation apart, so that their windows overlap however large the dilation is.
 //
-// `C` holds the problem and the patch; see cuda/lower/depthwise.cpp. Weights are f32 [taps][channels].
+// `C` holds the problem and the patch; see cuda/lower/depthwise.cpp. Weights are [taps][channels], of the
+// type of the sums: f32, or i32 for bytes.
 #pragma once
 
 #include "common.cuh"
 
-template <typename C, typename T, typename Epilogue>
-DEVICE void depthwise(const C& sizes, const T* input, const f32* weights, const Epilogue& epilogue) {
+template <typename C, typename T, typename Sum, typename Epilogue>
+DEVICE void depthwise(const C& sizes, const T* input, const Sum* weights, const Epilogue& epilogue) {
   constexpr int kVectors = ceil_div(C::kChannels, C::kLanes);
   constexpr int kReachX = (C::kPatchX - 1) * C::kStrideX + C::kTapsX;
   constexpr int kReachY = (C::kPatchY - 1) * C::kStrideY + C::kTapsY;
@@ -23,7 +24,7 @@ DEVICE void depthwise(const C& sizes, const T* input, const f32* weights, const 
   const int top = patch_y % sizes.run_y * C::kPatchY * C::kDilationY + patch_y / sizes.run_y;
   if (image >= sizes.images || left >= sizes.width || top >= sizes.height) return;
 
-  Pack<f32, C::kLanes> taps[C::kTapsY][C::kTapsX];
+  Pack<Sum, C::kLanes> taps[C::kTapsY][C::kTapsX];
   UNROLL for (int tap = 0; tap < C::kTapsY * C::kTapsX; ++tap) {
     taps[tap / C::kTapsX][tap % C::kTapsX] =
         load_pack<C::kLanes>(weights + (tap * kVectors + vector) * C::kLanes);
@@ -37,7 +38,7 @@ DEVICE void depthwise(const C& sizes, const T* input, const f32* weights, const 
       input +
       ((static_cast<i64>(image) * sizes.input_height + first_y) * sizes.input_width + first_x) * C::kPitch +
       vector * C::kLanes;
-  f32 sums[C::kPatchY][C::kPatchX][C::kLanes] = {};
+  Sum sums[C::kPatchY][C::kPatchX][C::kLanes] = {};
   UNROLL for (int down = 0; down < kReachY; ++down) {
     Pack<T, C::kLanes> pixels[kReachX] = {};
     UNROLL for (int across = 0; across < kReachX; ++across) {

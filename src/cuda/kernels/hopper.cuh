@@ -63,6 +63,12 @@ DEVICE void send(u32 destination, const f32* values, u32 barrier) {
       : "memory");
 }
 
+DEVICE void send(u32 destination, const i32* values, u32 barrier) {
+  const f32 bits[] = {__int_as_float(values[0]), __int_as_float(values[1]), __int_as_float(values[2]),
+                      __int_as_float(values[3])};
+  send(destination, bits, barrier);
+}
+
 DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }

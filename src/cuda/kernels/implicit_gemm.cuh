@@ -64,7 +64,8 @@ class ImplicitGemm {
   static constexpr int kUnitBytes = 32 * C::kLanes * 4;  // for a warp
   static constexpr int kPartialBytes = C::kSplit > 1 ? C::kTileRows* C::kTileColumns * 4 : 0;
 
-  using Accumulators = f32[kSlabs][C::kTileColumns / 2];
+  using Sum = typename C::Sum;
+  using Accumulators = Sum[kSlabs][C::kTileColumns / 2];
 
   struct Tile {
     int row, group, column;
@@ -244,7 +245,7 @@ class ImplicitGemm {
            threadIdx.x % 32 * 16;
   }
 
-  DEVICE static void read_unit(const Accumulators& sums, int chunk, int row, f32 (&values)[C::kLanes]) {
+  DEVICE static void read_unit(const Accumulators& sums, int chunk, int row, Sum (&values)[C::kLanes]) {
     UNROLL for (int lane = 0; lane < C::kLanes; ++lane) {
       values[lane] = sums[row / 2][chunk * 2 * C::kLanes + lane / 2 * 4 + row % 2 * 2 + lane % 2];
     }
@@ -253,7 +254,7 @@ class ImplicitGemm {
   DEVICE void exchange_partials(const Accumulators& sums) const {
     UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
       UNROLL for (int row = 0; row < kThreadRows; ++row) {
-        f32 values[C::kLanes];
+        Sum values[C::kLanes];
         read_unit(sums, chunk, row, values);
         const int owner = unit_number(chunk, row) % C::kSplit;
         UNROLL for (int quad = 0; quad < C::kLanes / 4; ++quad) {
@@ -265,27 +266,31 @@ class ImplicitGemm {
     barrier_wait(partials_full(), 0);
   }
 
-  DEVICE void sum_partials(int chunk, int row, f32 (&values)[C::kLanes]) const {
+  DEVICE void sum_partials(int chunk, int row, Sum (&values)[C::kLanes]) const {
     UNROLL for (int sender = 0; sender < C::kSplit; ++sender) {
       UNROLL for (int quad = 0; quad < C::kLanes / 4; ++quad) {
         const auto part =
-            load_pack<4>(reinterpret_cast<const f32*>(shared_ + partial_offset(chunk, row, sender, quad)));
+            load_pack<4>(reinterpret_cast<const Sum*>(shared_ + partial_offset(chunk, row, sender, quad)));
         UNROLL for (int i = 0; i < 4; ++i) values[4 * quad + i] =
             sender == 0 ? part[i] : values[4 * quad + i] + part[i];
       }
     }
   }
 
+  // Keeps the compiler from reading a sum before the wait for its products.
+  DEVICE static void pin(f32& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+  DEVICE static void pin(i32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+
   // Infinities of both signs also count, which costs only time.
-  DEVICE static bool holds_nan(const f32 (&values)[C::kLanes]) {
-    f32 total = values[0];
+  DEVICE static bool holds_nan(const Sum (&values)[C::kLanes]) {
+    Sum total = values[0];
     UNROLL for (int lane = 1; lane < C::kLanes; ++lane) total += values[lane];
     return total != total;
   }
 
   DEVICE void redo_unit(const PlainOperands<T>& plain, const Epilogue& epilogue, int group, u32 position,
                         int row, int vector) const {
-    f32 values[C::kLanes];
+    Sum values[C::kLanes];
     UNROLL for (int lane = 0; lane < C::kLanes; ++lane) {
       const int column = least(vector * C::kLanes + lane, C::kColumns - 1);
       values[lane] = plain_sum(sizes_, plain, position, group * C::kColumns + column);
@@ -350,7 +355,7 @@ class ImplicitGemm {
         skip_tile();
       }
       wgmma_wait<0>();
-      UNROLL for (auto& slab : sums) { UNROLL for (f32& sum : slab) asm volatile("" : "+f"(sum)::"memory"); }
+      UNROLL for (auto& slab : sums) { UNROLL for (Sum& sum : slab) pin(sum); }
       release(last_stage);
       if constexpr (C::kSplit > 1) exchange_partials(sums);
 
@@ -360,7 +365,7 @@ class ImplicitGemm {
         fetch_cells(chunk + C::kEarlyCells);
         UNROLL for (int row = 0; row < kThreadRows; ++row) {
           if (!has_unit(chunk, row)) continue;
-          f32 values[C::kLanes];
+          Sum values[C::kLanes];
           if constexpr (C::kSplit > 1) {
             sum_partials(chunk, row, values);
           } else {

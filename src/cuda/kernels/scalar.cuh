@@ -9,6 +9,11 @@ constexpr bool kIsReal = kSame<T, f32> || kSame<T, f64>;
 template <typename T>
 constexpr bool kIsSigned = static_cast<T>(-1) < static_cast<T>(0);
 
+// Near this number the floats are whole, so their low bits are an integer. Adding it converts four times as
+// fast as the instructions for conversion do.
+constexpr f32 kWhole = 0x1.8p23F;
+constexpr u32 kWholeBits = 0x4B400000;
+
 template <typename To, typename From>
 DEVICE auto op_cast(From x) {
   if constexpr (kIsHalf<To>) {
@@ -19,9 +24,20 @@ DEVICE auto op_cast(From x) {
     if (x != x) return To{0};
     return x >= static_cast<From>(kMost) ? kMost
                                          : (x <= static_cast<From>(kLeast) ? kLeast : static_cast<To>(x));
+  } else if constexpr (kIsByte<From> && kSame<To, f32>) {
+    return __uint_as_float(kWholeBits + x) - kWhole;
   } else {
     return static_cast<To>(x);
   }
+}
+
+// op_cast<To>(op_round(steps) + zero_point) for a byte and a whole zero point.
+template <typename To>
+DEVICE To op_quantize(f32 steps, f32 zero_point) {
+  constexpr f32 kLeast = kIsSigned<To> ? -128 : 0;
+  const f32 within = fminf(fmaxf(steps, kLeast - zero_point), kLeast + 255 - zero_point);
+  const auto result = static_cast<To>(__float_as_uint(within + kWhole) + static_cast<i32>(zero_point));
+  return kIsSigned<To> && steps != steps ? To{0} : result;
 }
 
 // A half is held as an f32, so both types are named.

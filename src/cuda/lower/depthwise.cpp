@@ -23,13 +23,15 @@ int64_t thread_count(const PlanarConv& conv, const Patch& patch) {
          conv.x.dilation * ceil_div(conv.groups, patch.lanes);
 }
 
+DType sum_type(const PlanarConv& conv) { return is_byte(conv.dtype) ? DType::i32 : DType::f32; }
+
 Tensor weights_by_tap(const Tensor& weights, const PlanarConv& conv, int64_t padded_channels) {
   const int64_t taps = conv.y.taps * conv.x.taps;
   const Tensor dense = weights.converted(DType::f32);
   Tensor packed = Tensor::zeros(DType::f32, {taps, padded_channels});
   for (int64_t i = 0; i < dense.size(); ++i)
     packed.data<float>()[i % taps * padded_channels + i / taps] = dense.data<float>()[i];
-  return packed;
+  return packed.converted(sum_type(conv));
 }
 
 Tactic make_tactic(const Plan& plan, const Step& step, const PlanarConv& conv, const Patch& patch,
@@ -39,7 +41,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const PlanarConv& conv, c
   const int64_t padded_channels = round_up(conv.groups, patch.lanes);
   const std::string input = kernel.pointer(step.operands[0]);
   const std::string weights =
-      kernel.pointer(tactic.packed(conv.weights, fmt::format("depthwise {}", padded_channels), DType::f32,
+      kernel.pointer(tactic.packed(conv.weights, fmt::format("depthwise {}", padded_channels), sum_type(conv),
                                    [conv, padded_channels](const Tensor& elements) {
                                      return weights_by_tap(elements, conv, padded_channels);
                                    }));
@@ -67,7 +69,8 @@ std::vector<Candidate> propose_depthwise(const Plan& plan, const Step& step, con
                                          bool dynamic) {
   const auto conv = as_planar_conv(plan, step);
   if (!conv || step.kind != StepKind::conv || conv->channels != 1 || conv->filters != 1) return {};
-  if (conv->has_depth() || !is_float(conv->dtype) || conv->dtype == DType::f64) return {};
+  if (conv->has_depth() || !(is_float(conv->dtype) || is_byte(conv->dtype)) || conv->dtype == DType::f64)
+    return {};
   const bool large = conv->pixels() * conv->groups > int64_t{device.multiprocessors} * 16384;
   const std::vector<Patch> patches =
       large ? std::vector<Patch>{{4, 4, 4}, {4, 2, 4}, {8, 2, 2}, {2, 4, 4}, {4, 2, 2}, {1, 4, 4}}

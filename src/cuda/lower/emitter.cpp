@@ -243,6 +243,10 @@ std::string Emitter::expression(int instruction) {
   if (source.code == Code::clamp)
     return fmt::format("clamp_index<Index>({}, {})", value(source.operands[0]),
                        kernel_.size(source.extent, "Index"));
+  if (const std::optional<Quantizing> parts = as_quantizing(region_, source)) {
+    return fmt::format("op_quantize<{}>({}, {})", storage_type(source.dtype), value(parts->steps),
+                       parts->zero_point ? value(*parts->zero_point) : "0");
+  }
   std::string operands;
   for (const int operand : source.operands) operands += (operands.empty() ? "" : ", ") + value(operand);
   const auto sums_it = [&](const Instruction& reader) {

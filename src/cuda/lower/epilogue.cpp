@@ -26,9 +26,10 @@ EpilogueCode emit_epilogue(const Region& epilogue, const Shape& extents,
   code += "DEVICE void fetch(Cells& cells, Index i0, Index i1, Index i2) const {\n" +
           emitter.fetch(is_cell, "cells") + "}\n";
   code += fmt::format(
-      "DEVICE void finish(const f32 (&result)[{}], const Columns& columns, const Cells& cells, Index i0, "
+      "DEVICE void finish(const {} (&result)[{}], const Columns& columns, const Cells& cells, Index i0, "
       "Index i1, Index i2) const {{\n{}}}\n",
-      lanes, emitter.compute(emitter.instructions_of(Code::store), [](int) { return true; }));
+      kernel.tactic().step().input_bytes ? "i32" : "f32", lanes,
+      emitter.compute(emitter.instructions_of(Code::store), [](int) { return true; }));
 
   // The code names the kernel's parameters, so the struct has a member of each name.
   std::string arguments;

@@ -47,8 +47,9 @@ double estimated_cycles(const GemmTiling& tiling, const GemmProblem& problem, co
   const double products =
       blocks * std::sqrt(std::sqrt(fourth_power(multiply) + fourth_power(load) + fourth_power(wait)));
 
+  // Requantizing a byte takes as long as storing a half.
   const double epilogue =
-      kEpilogueLatency + results * problem.element_bytes / kStoreBytes /
+      kEpilogueLatency + results * std::max(problem.element_bytes, 2) / kStoreBytes /
                              (tiling.takes_turns ? kTurnsAsWarpgroups : tiling.warpgroups);
   const auto [shorter, longer] = std::minmax(products, epilogue);
   const bool overlaps = waves > 1 && (tiling.takes_turns || tiling.resident > 1);

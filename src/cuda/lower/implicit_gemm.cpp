@@ -110,12 +110,19 @@ void round_to_tf32(Tensor& tensor) {
   });
 }
 
+DType weight_type(const PlanarConv& conv) { return is_byte(conv.dtype) ? DType::i8 : conv.dtype; }
+
+// The neighbouring results of one thread. Four threads' worth must divide the tile.
+int lanes_of(const PlanarConv& conv, const GemmTiling& tiling) {
+  const int widest = 16 / size_of(conv.dtype);
+  return widest > 8 && (tiling.columns % 64 != 0 || conv.filters % 64 != 0) ? 8 : widest;
+}
+
 // Rows of whole blocks, with the filters of each chunk in the order in which wgmma deals columns to threads.
-Tensor packed_weights(const Tensor& weights, const PlanarConv& conv, int64_t padded_channels) {
-  const int64_t bytes = size_of(conv.dtype), lanes = 16 / bytes, columns = round_up(conv.filters, 32),
-                taps = conv.taps();
-  const Tensor dense = weights.converted(conv.dtype);
-  Tensor packed = Tensor::zeros(conv.dtype, {conv.groups * columns, taps * padded_channels});
+Tensor packed_weights(const Tensor& weights, const PlanarConv& conv, int64_t padded_channels, int64_t lanes) {
+  const int64_t bytes = size_of(conv.dtype), columns = round_up(conv.filters, 32), taps = conv.taps();
+  const Tensor dense = weights.converted(weight_type(conv));
+  Tensor packed = Tensor::zeros(weight_type(conv), {conv.groups * columns, taps * padded_channels});
   for (int64_t filter = 0; filter < conv.groups * conv.filters; ++filter) {
     const int64_t column = filter % conv.filters, lane = column % lanes, thread = column / lanes % 4;
     const int64_t row = filter / conv.filters * columns + column / (4 * lanes) * 4 * lanes + lane / 2 * 8 +
@@ -173,8 +180,9 @@ void set_fetch_depths(Constants& constants, const GemmTiling& tiling, const Epil
   constants.set("kEarlyCells", cells).set("kEarlyColumns", columns);
 }
 
-// Whether the tensor cores' sums run over channels of more than one group.
+// Whether the tensor cores' sums run over channels of more than one group, which may hold NaN.
 bool mixes_groups(const PlanarConv& conv) {
+  if (is_byte(conv.dtype)) return false;
   return conv.bundle > 1 || (conv.groups > 1 && conv.channels * size_of(conv.dtype) % kStepBytes != 0);
 }
 
@@ -182,7 +190,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
                    const GemmTiling& tiling, bool dynamic) {
   const GemmProblem problem = problem_of(conv, tiling.slides);
   const PlanarConv loaded = as_loaded(conv, tiling.slides);
-  const int lanes = 16 / problem.element_bytes, block_channels = problem.row_bytes / problem.element_bytes;
+  const int lanes = lanes_of(conv, tiling), block_channels = problem.row_bytes / problem.element_bytes;
   const int64_t padded_channels = round_up(conv.channels, block_channels),
                 depth = problem.blocks * problem.slid_taps * block_channels;
   const int64_t packed_columns = round_up(conv.filters, 32);
@@ -190,11 +198,11 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
 
   TacticWriter tactic(plan, step, dynamic);
   KernelWriter kernel(tactic, step.kind == StepKind::conv ? "conv" : "matmul");
-  const BufferId weights =
-      tactic.packed(conv.weights, fmt::format("wgmma {} {} {}", conv.groups, conv.bundle, conv.channels),
-                    conv.dtype, [conv, padded_channels](const Tensor& elements) {
-                      return packed_weights(elements, conv, padded_channels);
-                    });
+  const BufferId weights = tactic.packed(
+      conv.weights, fmt::format("wgmma {} {} {} {}", conv.groups, conv.bundle, conv.channels, lanes),
+      weight_type(conv), [conv, padded_channels, lanes](const Tensor& elements) {
+        return packed_weights(elements, conv, padded_channels, lanes);
+      });
   const Address input = tactic.address_of(step.operands[0]);
   const std::string input_map =
       kernel.tensor_map(im2col ? patch_map(input, loaded, problem.row_bytes, tiling.rows + problem.overhang)

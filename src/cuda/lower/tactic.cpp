@@ -87,7 +87,8 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
           .fewest_long_rows = int64_t{4} * device.multiprocessors,
           .widest_attention = flash ? kWidestAttention : 0,
           .recurrences = device.capability >= 90 ? kRecurrencesInClusters : RecurrenceLimits(),
-          .most_flops_with_prologue = kMostFlopsForDirect};
+          .most_flops_with_prologue = kMostFlopsForDirect,
+          .byte_products = device.capability == 90 ? ByteProducts::of_either_sign : ByteProducts::none};
 }
 
 std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceSpec& device,

@@ -180,7 +180,8 @@ DType dtype_of(const Plan& plan, const View& view) { return plan.buffers[view.bu
 
 bool suits_tensor_cores(const Plan& plan, const Step& step) {
   const DType dtype = dtype_of(plan, step.operands[0]);
-  return is_half(dtype) || (dtype == DType::f32 && plan.precision != Precision::fp32 && !step.keeps_float32);
+  return is_half(dtype) || is_byte(dtype) ||
+         (dtype == DType::f32 && plan.precision != Precision::fp32 && !step.keeps_float32);
 }
 
 }  // namespace outpace::cuda

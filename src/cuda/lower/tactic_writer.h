@@ -115,7 +115,7 @@ std::string literal(DType dtype, Scalar value);
 bool is_constant(const Plan& plan, const View& view);
 DType dtype_of(const Plan& plan, const View& view);
 
-// Whether tensor cores may multiply the step's operands: halves, or f32 that may be rounded to TF32.
+// Whether tensor cores may multiply the step's operands: halves, bytes, or f32 that may be rounded to TF32.
 bool suits_tensor_cores(const Plan& plan, const Step& step);
 
 }  // namespace outpace::cuda

@@ -15,24 +15,28 @@ std::string wgmma_statement(DType dtype, int64_t columns, bool in_blocks, const 
   for (int i = 0; i < count; ++i) {
     const char* comma = i == 0 ? "" : ", ";
     registers += fmt::format("{}%{}", comma, i);
-    sums += fmt::format("{}\"+f\"(d[{}])", comma,
+    sums += fmt::format("{}\"+{}\"(d[{}])", comma, is_byte(dtype) ? 'r' : 'f',
                         in_blocks ? fmt::format("{}][{}", i / 4, i % 4) : std::to_string(i));
   }
+  const std::string types =
+      is_byte(dtype) ? fmt::format("s32.{}8.s8", dtype == DType::u8 ? 'u' : 's')
+                     : fmt::format("f32.{0}.{0}", dtype == DType::f32 ? "tf32" : storage_type(dtype));
   return fmt::format(
       "    asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{0}, 0; "
-      "wgmma.mma_async.sync.aligned.m64n{1}k{2}.f32.{3}.{3} {{{4}}}, {5}; }}\" : {6} : \"r\"(add), {7});\n",
-      count, columns, kStepBytes / size_of(dtype), dtype == DType::f32 ? "tf32" : storage_type(dtype),
-      registers, arguments, sums, inputs);
+      "wgmma.mma_async.sync.aligned.m64n{1}k{2}.{3} {{{4}}}, {5}; }}\" : {6} : \"r\"(add), {7});\n",
+      count, columns, kStepBytes / size_of(dtype), types, registers, arguments, sums, inputs);
 }
 
 }  // namespace
 
 std::string wgmma_of_tiles(DType dtype, int64_t columns) {
   const int64_t left = columns / 2 + 1;
-  const std::string arguments =
-      fmt::format("%{}, %{}, p, 1, 1{}", left, left + 1, dtype == DType::f32 ? "" : ", 0, 0");
-  return fmt::format("  DEVICE static void mma(f32 (&d)[{}], u64 a, u64 b, int add) {{\n{}  }}\n",
-                     columns / 2, wgmma_statement(dtype, columns, false, arguments, R"("l"(a), "l"(b))"));
+  const std::string arguments = fmt::format("%{}, %{}, p{}{}", left, left + 1, is_byte(dtype) ? "" : ", 1, 1",
+                                            is_half(dtype) ? ", 0, 0" : "");
+  return fmt::format(
+      "  using Sum = {};\n  DEVICE static void mma(Sum (&d)[{}], u64 a, u64 b, int add) {{\n{}  }}\n",
+      is_byte(dtype) ? "i32" : "f32", columns / 2,
+      wgmma_statement(dtype, columns, false, arguments, R"("l"(a), "l"(b))"));
 }
 
 std::string wgmma_of_registers(std::string_view name, DType dtype, int64_t columns, bool transposed) {

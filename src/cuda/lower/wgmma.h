@@ -11,7 +11,8 @@ namespace outpace::cuda {
 
 constexpr int kStepBytes = 32;  // of the reduction, in one wgmma
 
-// mma(sums[columns / 2], left descriptor, right descriptor, add)
+// mma(sums[columns / 2], left descriptor, right descriptor, add), and the type Sum. Bytes are multiplied by
+// int8.
 std::string wgmma_of_tiles(DType dtype, int64_t columns);
 
 // name(sums[columns / 8][4], left registers[4], right descriptor, add), for halves.

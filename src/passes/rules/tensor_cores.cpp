@@ -2,7 +2,8 @@
 // Moving a block of pixels at each stride into the channels gives a deeper one with fewer taps.
 //
 // The blocks cover a window exactly, because a weight of zero beyond it would let a NaN in. Where the stride
-// does not divide the window they overlap, and share the weights of their common pixels.
+// does not divide the window they overlap, and share the weights of their common pixels. Bytes have no NaN,
+// so their blocks just reach beyond the window.
 
 #include <algorithm>
 
@@ -12,7 +13,7 @@
 namespace outpace::passes {
 namespace {
 
-constexpr int64_t kChannelMultiple = 8;
+constexpr int64_t kChannelMultiple = 8, kByteMultiple = 16;
 constexpr int64_t kThinChannels = 4;
 constexpr int64_t kThinPatchChannels = 15;
 
@@ -38,7 +39,9 @@ Value blocks_as_channels(Value x, const Shape& block, const Shape& strides, cons
     blocks = permute(window(blocks, {block, strides, {1, 1}}), {0, 4, 5, 1, 2, 3});
     blocks = reshape(blocks, {x.extent(0), channels, counts[0], counts[1]});
   }
-  return pad(blocks, Shape(4, 0), {0, round_up(channels, kChannelMultiple) - channels, 0, 0}, zero);
+  return pad(blocks, Shape(4, 0),
+             {0, round_up(channels, is_byte(x.dtype()) ? kByteMultiple : kChannelMultiple) - channels, 0, 0},
+             zero);
 }
 
 // The share of each tap's weight that each of the blocks over it gets, laid along `axis` of the weights.
@@ -52,7 +55,8 @@ Value shares_of_taps(Value weights, int axis, int64_t block, int64_t stride) {
 }
 
 Proposal deepen_thin_conv(Rewrite& rewrite, Value root) {
-  if (root.rank() != 4 || !is_float(root.dtype())) return std::nullopt;
+  const bool has_bytes = is_byte(root.input(0).dtype());
+  if (root.rank() != 4 || !(is_float(root.dtype()) || has_bytes)) return std::nullopt;
   const Value x = root.input(0), weights = root.input(1);
   const auto geometry = attributes_of<Conv>(root);
   const Shape taps{weights.extent(2), weights.extent(3)};
@@ -63,8 +67,8 @@ Proposal deepen_thin_conv(Rewrite& rewrite, Value root) {
   Value shared = weights;
   for (int axis = 0; axis < 2; ++axis) {
     const int64_t stride = geometry.strides[axis];
-    block_taps[axis] = std::max<int64_t>(taps[axis] / stride, 1);
-    block[axis] = taps[axis] - (block_taps[axis] - 1) * stride;
+    block_taps[axis] = has_bytes ? ceil_div(taps[axis], stride) : std::max<int64_t>(taps[axis] / stride, 1);
+    block[axis] = has_bytes ? std::min(stride, taps[axis]) : taps[axis] - (block_taps[axis] - 1) * stride;
     if (block[axis] > stride) shared = shared * shares_of_taps(weights, 2 + axis, block[axis], stride);
     positions[axis] = root.extent(2 + axis) + block_taps[axis] - 1;
   }

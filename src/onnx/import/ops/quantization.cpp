@@ -1,7 +1,6 @@
 #include "onnx/import/ops/quantization.h"
 
 #include "onnx/import/ops/helpers.h"
-#include "onnx/import/ops/integer_products.h"
 #include "onnx/import/ops/narrow.h"
 #include "onnx/import/ops/sliding.h"
 #include "onnx/import/ops/table.h"
@@ -32,9 +31,13 @@ Quantized quantized_dynamically(Value x) {
   return {tensor_of(quantized(x / scale, zero_point, ElementType::u8, true)), scale, zero_point};
 }
 
-Value dynamically_quantized_matmul(Value x, Value steps, Value scale) {
+Value integer_matmul(ImportContext& context, const Integers& left, const Integers& right) {
+  return integer_matmul(left, right, [&](Value x) { return context.fold(x); });
+}
+
+Value dynamically_quantized_matmul(ImportContext& context, Value x, const Integers& weights, Value scale) {
   const Quantized left = quantized_dynamically(x);
-  return cast(integer_matmul(centered(left.numbers, left.zero_point), steps), DType::f32) *
+  return cast(integer_matmul(context, {left.numbers, left.zero_point}, weights), DType::f32) *
          (left.scale * scale);
 }
 
@@ -83,14 +86,22 @@ Value placed(Value parameter, Value x, int axis) {
   return parameter.rank() == 1 ? along_axis(parameter, resolve_axis(axis, x.rank()), x.rank()) : parameter;
 }
 
-Value operand(const OpNode& node, int index, int zero_point_index, int axis) {
+Integers operand(const OpNode& node, int index, int zero_point_index, int axis) {
   const Value x = numbers_of(node.binding(index));
-  if (!node.has_input(zero_point_index)) return centered(x, std::nullopt);
-  return centered(x, placed(numbers_of(node.binding(zero_point_index)), x, axis));
+  if (!node.has_input(zero_point_index)) return {x};
+  return {x, placed(numbers_of(node.binding(zero_point_index)), x, axis)};
+}
+
+Value integer_convolution(const OpNode& node, const Integers& x, const Integers& weights) {
+  const Sliding sliding = sliding_over(node, x.numbers, taps_of(node, weights.numbers));
+  return integer_conv(
+      x, weights,
+      {sliding.strides, sliding.dilations, sliding.before, sliding.after, node.integer("group", 1)},
+      [&](Value each) { return node.context().fold(each); });
 }
 
 Value product_of_integers(const OpNode& node) {
-  return integer_matmul(operand(node, 0, 2, -2), operand(node, 1, 3, -1));
+  return integer_matmul(node.context(), operand(node, 0, 2, -2), operand(node, 1, 3, -1));
 }
 
 Value convolution_of_integers(const OpNode& node) {
@@ -107,9 +118,11 @@ Bindings requantize(const OpNode& node, Value sums, int left_axis, int right_axi
 
 Bindings quantized_product(const OpNode& node) {
   const auto holds_floats = [&](int index) { return is_float(numbers_of(node.binding(index)).dtype()); };
-  const Value left = operand(node, 0, 2, -2), right = operand(node, 3, 5, -1);
-  return requantize(
-      node, holds_floats(0) || holds_floats(3) ? matmul(left, right) : integer_matmul(left, right), -2, -1);
+  const Integers left = operand(node, 0, 2, -2), right = operand(node, 3, 5, -1);
+  return requantize(node,
+                    holds_floats(0) || holds_floats(3) ? matmul(left.centered(), right.centered())
+                                                       : integer_matmul(node.context(), left, right),
+                    -2, -1);
 }
 
 Bindings quantized_convolution(const OpNode& node) {

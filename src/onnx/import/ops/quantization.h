@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/integer_products.h"
 #include "onnx/import/ops/op_node.h"
 
 namespace outpace::onnx {
@@ -17,7 +18,8 @@ struct Quantized {
 // As uint8, over the range of `x` and zero.
 Quantized quantized_dynamically(Value x);
 
-// The product of `x`, so quantized, and of weights that are given as centered `steps` of `scale`.
-Value dynamically_quantized_matmul(Value x, Value steps, Value scale);
+Value integer_matmul(ImportContext& context, const Integers& left, const Integers& right);
+// The product of `x`, quantized dynamically, and of weights in steps of `scale`.
+Value dynamically_quantized_matmul(ImportContext& context, Value x, const Integers& weights, Value scale);
 
 }  // namespace outpace::onnx

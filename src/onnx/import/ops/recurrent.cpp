@@ -5,7 +5,6 @@
 #include "onnx/import/ops/activation.h"
 #include "onnx/import/ops/helpers.h"
 #include "onnx/import/ops/index_checks.h"
-#include "onnx/import/ops/integer_products.h"
 #include "onnx/import/ops/quantization.h"
 #include "onnx/import/ops/repetition.h"
 #include "onnx/import/ops/slicing.h"
@@ -51,14 +50,16 @@ Activation activation_named(const std::string& name, Parameters& alphas, Paramet
   refuse("the activation '{}' is not implemented", name);
 }
 
-// One direction's weights, [features, gates * hidden]. With `scales` they are centered integers, and what
+// One direction's weights, [features, gates * hidden]. With `scales` they are integers, and what
 // they multiply is quantized too.
 struct GateWeights {
   Value matrix;
-  std::optional<Value> scales;
+  std::optional<Value> scales, zero_points;
+  ImportContext* context = nullptr;
 
   Value times(Value x) const {
-    return scales ? dynamically_quantized_matmul(x, matrix, *scales) : matmul(x, matrix);
+    return scales ? dynamically_quantized_matmul(*context, x, {matrix, zero_points}, *scales)
+                  : matmul(x, matrix);
   }
 };
 
@@ -254,7 +255,7 @@ class Layer {
   GateWeights weights_of(int index, int direction) const {
     const auto own = [&](int input) { return element_at(node_.input(input), 0, direction); };
     if (!kind_.is_quantized) return {transposed(own(index))};
-    return {centered(own(index), own(7 + 2 * index)), own(6 + 2 * index)};
+    return {own(index), own(6 + 2 * index), own(7 + 2 * index), &node_.context()};
   }
 
   // The bias of the input's weights (0) or of the recurrence (1).

@@ -4,8 +4,8 @@
 #include "onnx/import/ops/heads.h"
 #include "onnx/import/ops/helpers.h"
 #include "onnx/import/ops/index_checks.h"
-#include "onnx/import/ops/integer_products.h"
 #include "onnx/import/ops/microsoft/grouped_attention.h"
+#include "onnx/import/ops/quantization.h"
 #include "onnx/import/ops/slicing.h"
 #include "onnx/import/ops/table.h"
 
@@ -101,8 +101,8 @@ Bindings projected_attention(const OpNode& node) {
 }
 
 Bindings quantized_attention(const OpNode& node) {
-  const Value sums = integer_matmul(centered(node.input(0), node.optional_input(6)),
-                                    centered(node.input(1), node.optional_input(7)));
+  const Value sums = integer_matmul(node.context(), {node.input(0), node.optional_input(6)},
+                                    {node.input(1), node.optional_input(7)});
   const Value scale = widened(node.input(3)) * widened(node.input(4));
   const OpNode plain =
       node.with_inputs({Absent{}, Absent{}, node.binding(2), node.binding(5), node.binding(8)});

@@ -1,6 +1,5 @@
 #include "onnx/import/ops/activation.h"
 #include "onnx/import/ops/helpers.h"
-#include "onnx/import/ops/integer_products.h"
 #include "onnx/import/ops/quantization.h"
 #include "onnx/import/ops/table.h"
 
@@ -13,21 +12,22 @@ Value plus_bias(const OpNode& node, Value y, int index) {
 }
 
 Value product_to_floats(const OpNode& node) {
-  const Value sums = integer_matmul(centered(node.input(0), node.optional_input(4)),
-                                    centered(node.input(1), node.optional_input(5)));
+  const Value sums = integer_matmul(node.context(), {node.input(0), node.optional_input(4)},
+                                    {node.input(1), node.optional_input(5)});
   const Value scale = node.input(2) * node.input(3);
   return plus_bias(node, cast(cast(sums, DType::f32) * widened(scale), scale.dtype()), 6);
 }
 
 Value dynamically_quantized_product(const OpNode& node) {
-  const Value steps = centered(node.input(1), node.optional_input(3));
-  return plus_bias(node, dynamically_quantized_matmul(node.input(0), steps, node.input(2)), 4);
+  const Integers weights = {node.input(1), node.optional_input(3)};
+  return plus_bias(node, dynamically_quantized_matmul(node.context(), node.input(0), weights, node.input(2)),
+                   4);
 }
 
 // The QLinear operators follow a tensor with its scale and its zero point, and give those of the result.
 Value real_input(const OpNode& node, int index) {
   const Value x = node.input(index);
-  const Value steps = centered(x, node.optional_input(index + 2));
+  const Value steps = Integers{x, node.optional_input(index + 2)}.centered();
   return reshape(steps * node.input(index + 1), x.shape());
 }
 
@@ -92,7 +92,8 @@ Bindings quantized_embedding(const OpNode& node) {
   for (int index = 0; index < 8; ++index) inputs.push_back(node.binding(index));
   for (int index = 2; index < 7; ++index) {
     if (node.has_input(index))
-      inputs[index] = centered(node.input(index), node.optional_input(index + 11)) * node.input(index + 6);
+      inputs[index] =
+          Integers{node.input(index), node.optional_input(index + 11)}.centered() * node.input(index + 6);
   }
   return apply_function(microsoft_fused_ops().at("EmbedLayerNormalization"), node.with_inputs(inputs));
 }
@@ -107,9 +108,9 @@ Bindings quantized_concat(const OpNode& node) {
 Bindings quantized_gemm(const OpNode& node) {
   const auto operand = [&](int index, std::string_view flag) {
     const Value x = node.input(index);
-    return centered(node.flag(flag) ? transposed(x) : x, node.optional_input(index + 2));
+    return Integers{node.flag(flag) ? transposed(x) : x, node.optional_input(index + 2)};
   };
-  Value sums = integer_matmul(operand(0, "transA"), operand(3, "transB"));
+  Value sums = integer_matmul(node.context(), operand(0, "transA"), operand(3, "transB"));
   if (node.has_input(6)) sums = sums + node.input(6);
   const Value y = cast(sums, DType::f32) * (node.input(1) * node.input(4) * node.real("alpha", 1));
   if (!node.has_input(7)) return {y};
