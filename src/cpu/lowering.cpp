@@ -77,6 +77,13 @@ bool is_dense(const View& view, const Axes& order) {
   return true;
 }
 
+Region copying(const View& source, DType dtype, BufferId buffer, const Index& offset) {
+  RegionWriter writer(source.shape);
+  writer.store(writer.load(dtype, source.buffer, source.offset_at(loop_variables(source.shape)), {}), buffer,
+               offset, {});
+  return writer.finish();
+}
+
 Lowering::Lowering(Plan& plan, int threads, WeightStore<Tensor>& weights, bool keeps_claims)
     : plan_(plan),
       threads_(threads),
@@ -193,11 +200,7 @@ View Lowering::copied(const View& view, DType dtype, const Axes& order, size_t f
     copy.buffer = prepared(ordered, std::string(name_of(dtype)), make).buffer;
   } else {
     copy.buffer = add_buffer(dtype, element_count(source.shape));
-    const std::vector<Index> loops = loop_variables(source.shape);
-    RegionWriter writer(source.shape);
-    writer.store(writer.load(dtype, source.buffer, source.offset_at(loops), {}), copy.buffer,
-                 copy.offset_at(loops), {});
-    add_region(writer.finish());
+    add_region(copying(source, dtype, copy.buffer, copy.offset_at(loop_variables(source.shape))));
   }
   for (size_t axis = 0; axis < view.shape.size(); ++axis) {
     if (copy.shape[axis] != view.shape[axis]) copy.strides[axis] = 0;

@@ -37,6 +37,8 @@ struct Instruction {
   Guard guard;
 };
 
+inline bool is_access(const Instruction& each) { return each.code == Code::load || each.code == Code::store; }
+
 // The type of what a load or store moves, in a buffer of `stored`.
 inline DType accessed_type(const Instruction& access, DType stored) {
   return access.dtype == DType::u16 && is_half(stored) ? DType::u16 : stored;

@@ -8,10 +8,6 @@
 namespace outpace::cpu {
 namespace {
 
-bool is_access(const Instruction& instruction) {
-  return instruction.code == Code::load || instruction.code == Code::store;
-}
-
 // A register holds a byte as a float, and an int32 as its bits.
 bool is_held(DType type) { return type == DType::f32 || type == DType::i32 || is_byte(type); }
 

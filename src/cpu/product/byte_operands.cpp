@@ -7,7 +7,6 @@
 #include "cpu/simd/loops.h"
 #include "cpu/threads.h"
 #include "plan/strides.h"
-#include "region/writer.h"
 
 namespace outpace::cpu {
 namespace {
@@ -20,11 +19,7 @@ View in_whole_words(Lowering& lowering, const View& input) {
   padded[1] = round_up(padded[1], kBytesInAWord);
   View copy = lowering.add_scratch(type, padded, channels_last(padded));
   copy.shape = input.shape;
-  const std::vector<Index> loops = loop_variables(input.shape);
-  RegionWriter writer(input.shape);
-  writer.store(writer.load(type, input.buffer, input.offset_at(loops), {}), copy.buffer,
-               copy.offset_at(loops), {});
-  lowering.add_region(writer.finish());
+  lowering.add_region(copying(input, type, copy.buffer, copy.offset_at(loop_variables(input.shape))));
   return copy;
 }
 

@@ -142,10 +142,7 @@ std::optional<Region> storing_elsewhere(Region epilogue, const View& place) {
 // Does that store from there.
 Region delivering(const Region& epilogue, const View& place, DType type) {
   const Instruction& store = epilogue.code.back();
-  RegionWriter writer(epilogue.extents);
-  writer.store(writer.load(type, place.buffer, place.offset_at(loop_variables(place.shape)), {}),
-               store.buffer, store.offset, {});
-  Region copy = writer.finish();
+  Region copy = copying(place, type, store.buffer, store.offset);
   copy.limits = epilogue.limits;
   return copy;
 }
@@ -177,7 +174,7 @@ bool lower_with_constant_weights(Lowering& lowering, const Step& step, bool may_
   transposed.buffer = step.region.code.back().buffer;
   if (compile(epilogue)) {
     overwrite_residual(lowering, epilogue);
-    epilogue = without_trailing_masks(step.region);
+    epilogue = without_trailing_masks(step.region);  // whose buffers that may have changed
     afterwards = fills_of_trailing_masks(step.region, lowering.plan());
   } else if (const auto moved = storing_elsewhere(step.region, transposed);
              step.input_bytes && moved && compile(*moved)) {

@@ -8,8 +8,6 @@
 namespace outpace::cpu {
 namespace {
 
-bool is_access(const Instruction& each) { return each.code == Code::load || each.code == Code::store; }
-
 // Whether the instruction treats all of the innermost loop alike.
 bool only_moves_runs(const Instruction& each, int loop, const std::vector<Buffer>& buffers) {
   if (!std::ranges::all_of(
