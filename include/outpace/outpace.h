@@ -280,6 +280,19 @@ outpace_status outpace_context_take_output(outpace_context* context, size_t inde
 outpace_status outpace_buffer_share(outpace_buffer* buffer, void* stream);
 void outpace_buffer_destroy(outpace_buffer* buffer);
 
+/* ---- Checksums of GPU memory, with which a framework can tell that an engine's weights have changed. ----
+ */
+
+typedef struct outpace_checksum outpace_checksum;
+
+/* Over `count` pieces of the memory of GPU number `gpu`. It is for one thread at a time. */
+outpace_status outpace_checksum_create(int gpu, const void* const* starts, const size_t* sizes, size_t count,
+                                       outpace_checksum** checksum);
+/* Starts to read the memory as `stream` leaves it. What that stream is given next runs meanwhile. */
+outpace_status outpace_checksum_start(outpace_checksum* checksum, void* stream);
+outpace_status outpace_checksum_finish(outpace_checksum* checksum, uint64_t* sum);
+void outpace_checksum_destroy(outpace_checksum* checksum);
+
 /* NOLINTEND(readability-identifier-naming) */
 
 #ifdef __cplusplus

@@ -241,6 +241,25 @@ class Buffer {
   detail::Handle<outpace_buffer> handle_;
 };
 
+class Checksum {
+ public:
+  Checksum(int gpu, const std::vector<const void*>& starts, const std::vector<size_t>& sizes)
+      : handle_(detail::make(outpace_checksum_destroy, [&](auto checksum) {
+          if (starts.size() != sizes.size()) throw Error(OUTPACE_BAD_INPUT, "each address needs a size");
+          return outpace_checksum_create(gpu, starts.data(), sizes.data(), starts.size(), checksum);
+        })) {}
+
+  void start(void* stream) { check(outpace_checksum_start(handle_.get(), stream)); }
+  uint64_t finish() {
+    uint64_t sum = 0;
+    check(outpace_checksum_finish(handle_.get(), &sum));
+    return sum;
+  }
+
+ private:
+  detail::Handle<outpace_checksum> handle_;
+};
+
 // Its results are views, which last until its next run returns.
 class Context {
  public:

@@ -156,6 +156,21 @@ void bind_runner(nb::module_& module) {
   });
 }
 
+void bind_checksum(nb::module_& module) {
+  nb::class_<Checksum>(module, "Checksum")
+      .def("__init__",
+           [](Checksum* self, int gpu, const std::vector<uintptr_t>& addresses,
+              const std::vector<size_t>& sizes) {
+             std::vector<const void*> starts;
+             for (const uintptr_t address : addresses)
+               starts.push_back(reinterpret_cast<const void*>(address));
+             new (self) Checksum(gpu, starts, sizes);
+           })
+      .def("start",
+           [](Checksum& checksum, uintptr_t stream) { checksum.start(reinterpret_cast<void*>(stream)); })
+      .def("finish", &Checksum::finish, nb::call_guard<nb::gil_scoped_release>());
+}
+
 int command_line(const std::vector<nb::bytes>& arguments) {
   std::vector<const char*> pointers;
   for (const nb::bytes& argument : arguments) pointers.push_back(argument.c_str());
@@ -177,6 +192,7 @@ void bind(nb::module_& module) {
   });
   bind_options(module);
   bind_runner(module);
+  bind_checksum(module);
 }
 
 }  // namespace

@@ -1,10 +1,14 @@
 """A module whose results depend on earlier calls is refused, unlike one with only tables and notes."""
 
 import dataclasses
+import datetime
 import functools
 import itertools
+import queue
 import random
 import secrets
+import threading
+import time
 import types
 
 import numpy as np
@@ -148,6 +152,45 @@ def test_a_module_with_a_condition_still_runs_afterwards(torch, keeping):
 
     module, x = keeping(function), torch.ones(2)
     torch.testing.assert_close(outpace.compile(module, x)(-x), (module(-x),))
+
+
+@pytest.mark.parametrize(
+    ("make", "count"),
+    [
+        (lambda: np.zeros(100_000), lambda kept: np.add(kept, 1, out=kept)[-1]),
+        (queue.Queue, lambda kept: kept.put(1) or kept.qsize()),
+        (threading.local, lambda kept: setattr(kept, "n", getattr(kept, "n", 0) + 1) or kept.n),
+    ],
+)
+def test_state_in_a_large_array_or_a_standard_container_is_refused(torch, keeping, make, count):
+    module = keeping(lambda self, x: x if count(self.kept) < 100 else -x)
+    module.kept = make()
+    with pytest.raises(outpace.UnsupportedError, match="changes kept"):
+        outpace.compile(module, torch.ones(2), check=False)
+    assert count(module.kept) == 1
+
+
+def importing_a_clock():
+    return __import__("time").monotonic()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda: time.time(),
+        lambda: time.localtime().tm_year,
+        lambda: datetime.datetime.now().year,
+        lambda clock=time.perf_counter: clock(),
+        importing_a_clock,
+    ],
+)
+def test_a_module_may_print_the_time_but_not_depend_on_it(torch, read):
+    x = torch.ones(2)
+    for function in (lambda x: x if read() > 0 else -x, lambda x: x * read()):
+        with pytest.raises(outpace.UnsupportedError, match="depends on the clock"):
+            compile_function(torch, function, x, check=False)
+    timed = compile_function(torch, lambda x: print(f"{1e3 * (read() - read()):.1f}") or -x, x)
+    assert timed(x)[0].tolist() == [-1, -1]
 
 
 def test_pythons_random_numbers_are_refused_if_they_matter(torch):

@@ -28,6 +28,10 @@ def watches():
     return importlib.import_module("outpace._torch.weights")
 
 
+def is_unchanged(watch, weights):
+    return watch.results_if_unchanged(weights, tuple) is not None
+
+
 def compiled(torch, model):
     return torch.compile(model, backend="outpace", options={"measure": False, "tune": False})
 
@@ -48,11 +52,10 @@ def test_any_write_by_pytorch_is_seen(watches, torch, device, change):
     norm.bias.data, state = bank[0], norm.state_dict()
     weights = [norm.weight, norm.bias, norm.running_mean]
     first, second = watches.Watch(weights), watches.Watch(weights)
-    if device == "cpu":
-        norm.weight.data_ptr()
-    assert first.are_unchanged(weights) and second.are_unchanged(weights)
+    norm.weight.data_ptr()
+    assert is_unchanged(first, weights) and is_unchanged(second, weights)
     change(norm, state, bank)
-    assert not first.are_unchanged(weights) and not second.are_unchanged(weights)
+    assert not is_unchanged(first, weights) and not is_unchanged(second, weights)
 
 
 @pytest.fixture(params=["by the kernel", "by comparing"])
@@ -79,10 +82,10 @@ def test_a_write_to_a_bare_address_is_seen_anywhere(watches, torch, tracking, pl
     if taken == "after":
         memory = floats_of(weights[1])
     for _ in range(2):
-        assert first.are_unchanged(weights) and second.are_unchanged(weights)
+        assert is_unchanged(first, weights) and is_unchanged(second, weights)
         memory[place] = 0
     memory[place] = 1
-    assert not first.are_unchanged(weights) and not second.are_unchanged(weights)
+    assert not is_unchanged(first, weights) and not is_unchanged(second, weights)
     assert watches.are_watchable(weights) == [True, False, True]
 
 
@@ -94,68 +97,62 @@ def test_writes_by_the_kernel_and_in_a_forked_child_are_seen(watches, torch, tmp
     if (child := os.fork()) == 0:
         torch.set_num_threads(1)
         middle[0] = 1
-        os._exit(watch.are_unchanged(weights))
-    assert os.waitpid(child, 0)[1] == 0 and watch.are_unchanged(weights)
+        os._exit(is_unchanged(watch, weights))
+    assert os.waitpid(child, 0)[1] == 0 and is_unchanged(watch, weights)
     (tmp_path / "update").write_bytes(b"1234")
     with (tmp_path / "update").open("rb", buffering=0) as file:
         assert file.readinto(middle) == 4
-    assert not watch.are_unchanged(weights)
+    assert not is_unchanged(watch, weights)
 
 
 @pytest.mark.parametrize("tracking", ["by the kernel"], indirect=True)
 def test_an_untouched_weight_is_not_read(watches, torch, tracking, monkeypatch):
     weights = [torch.zeros(100 * LARGE)]
     watch = watches.Watch(weights)
-    monkeypatch.setattr(watches, "zlib", None)
-    assert watch.are_unchanged(weights)
-    assert sum(map(len, watch._memory)) < 2 * os.sysconf("SC_PAGE_SIZE")
+    monkeypatch.setattr("outpace._torch.host_weights.zlib", None)
+    assert is_unchanged(watch, weights)
+    assert sum(map(len, watch._host._memory)) < 2 * os.sysconf("SC_PAGE_SIZE")
 
 
-def test_on_a_gpu_a_weight_is_live_once_its_address_is_out(watches, torch, device, monkeypatch):
-    monkeypatch.setattr(watches, "shows_raw_writes", lambda _: False)  # so that the CPU stands in for one
-    nn = torch.nn
-    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Linear(4, 4), nn.LayerNorm(4))
-    model, x = model.to(device).eval(), torch.ones(2, 3, 6, 6, device=device)
-    ours = compiled(torch, model)
-
-    def live_weights():
-        for _ in range(3):
-            torch.testing.assert_close(ours(x), model(x), rtol=1e-2, atol=1e-2)
-        (piece,) = outpace.pytorch.report().pieces
-        assert piece.in_outpace
-        return piece.live_weights
-
-    assert live_weights() == 0
-    model[2].weight.data_ptr()
-    model[2].bias.add_(1)
-    assert live_weights() == 1
+@pytest.mark.parametrize("start", [0, 1])
+@pytest.mark.parametrize("place", [0, 32768, -1])
+def test_a_write_by_a_recorded_graph_is_seen(watches, torch, device, start, place):
+    if device == "cpu":
+        pytest.skip("that is for a GPU")
+    weights = [torch.zeros(LARGE + 3, device=device)[start:] for _ in range(3)]
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        weights[1][place].add_(1)
+    watch = watches.Watch(weights)
+    assert is_unchanged(watch, weights) and is_unchanged(watch, weights)
+    graph.replay()
+    assert not is_unchanged(watch, weights)
 
 
-def test_a_weight_that_a_cuda_graph_may_train_is_not_watched(watches, torch, device):
-    weight = torch.nn.Parameter(torch.ones(LARGE, device=device))
-    weight.grad = torch.zeros_like(weight)
-    assert watches.are_watchable([weight]) == [device == "cpu"]
+def test_weights_that_change_places_have_changed(watches, torch, device):
+    weights = [row.clone() for row in torch.eye(2, LARGE, device=device)]
+    watch = watches.Watch(weights)
+    assert not is_unchanged(watch, weights[::-1])
 
 
-def test_memory_that_others_can_write_is_not_watched(watches, torch, device):
+def test_memory_that_others_can_write_is_not_watched(watches, torch):
     loans = [
         lambda weight: torch.from_dlpack(weight.detach()),
         torch.utils.dlpack.to_dlpack,
         lambda weight: weight.untyped_storage()[4:],
+        lambda weight: weight.detach().numpy(),
+        lambda weight: np.from_dlpack(weight.data[1:]),
     ]
-    if device == "cpu":
-        loans += [lambda weight: weight.detach().numpy(), lambda weight: np.from_dlpack(weight.data[1:])]
     for lend in loans:
-        weights = [torch.nn.Parameter(torch.randn(4, device=device))]
+        weights = [torch.nn.Parameter(torch.randn(4))]
         watch = watches.Watch(weights)
-        assert watch.are_unchanged(weights)
+        assert is_unchanged(watch, weights)
         loan = lend(weights[0])
-        assert not watch.are_unchanged(weights)
+        assert not is_unchanged(watch, weights)
         assert watches.are_watchable(weights) == [False]
         del loan
         assert watches.are_watchable(weights) == [True]
     foreign = [torch.from_numpy(np.ones(4)), torch.ones(4).share_memory_()]
-    foreign += [torch.from_dlpack(torch.ones(4, device=device))]
+    foreign += [torch.from_dlpack(torch.ones(4))]
     assert watches.are_watchable(foreign) == [False] * 3
 
 
@@ -184,8 +181,9 @@ def test_such_weights_are_read_live(torch, device, tmp_path, way):
     for _ in range(3):
         torch.testing.assert_close(ours(x), model(x))
         write()
-    (piece,) = outpace.pytorch.report().pieces
-    assert piece.in_outpace and piece.live_weights == (2 if way is through_a_mapped_file else 1)
+    if device == "cpu":
+        (piece,) = outpace.pytorch.report().pieces
+        assert piece.in_outpace and piece.live_weights == (2 if way is through_a_mapped_file else 1)
 
 
 @pytest.mark.usefixtures("cpu_back_end")

@@ -16,6 +16,7 @@ from .._errors import BadInputError, UnsupportedError
 from .._settings import overridden
 from . import writes
 from .agreement import require_agreement
+from .clocks import require_timeless
 from .draws import global_generators, require_no_frozen_draws, without_entropy
 from .effects import storages_in
 from .export import EXPORTER_LOCK, device_of, engine_of, export
@@ -211,6 +212,7 @@ def compile_module(
     with as_exported(module):
         flat = FlatModule(module, arguments, lambda seen: calls.append(seen))
         model, written = export(flat, tensors, axes, arguments.names)
+        require_timeless(flat, tensors)
         if calls[0].draws_in_python:
             require_no_frozen_draws(flat, tensors)
         if calls[0].possible_state:

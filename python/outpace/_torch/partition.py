@@ -16,7 +16,7 @@ from .blame import Blame, reason_of
 from .effects import Effects, Node, storages_in, tensors_in
 from .piece import Converted, Piece
 from .precision import without_tf32
-from .weights import MARKS, are_watchable
+from .weights import are_watchable
 
 FEWEST_OPS = 2  # a single op has nothing to fuse with
 LEAST_SPEEDUP = 1.1  # beyond the noise of so short a measurement
@@ -51,10 +51,6 @@ class Partition(torch.fx.Interpreter):
         self._blame = Blame(effects)
         self.converted: list[tuple[Piece, Converted]] = []
         self.report: list[report.Piece] = []
-
-    def run(self, *inputs: Any) -> Any:
-        with MARKS.converting(list(self._weights.values())):
-            return super().run(*inputs)
 
     def run_node(self, node: Node) -> Any:
         while node.op not in ("placeholder", "output") and node not in self._decided:
@@ -146,7 +142,6 @@ class Partition(torch.fx.Interpreter):
         function, weights = piece.as_function(), list(piece.weights.values())
         with without_tf32():
             expected = function(*weights, *inputs)
-        MARKS.excuse_unmarked(weights)
         converted = Converted(piece, inputs, expected, self._options)
         entry = dataclasses.replace(
             self._entry(piece.nodes),

@@ -78,7 +78,7 @@ def permuted(tensors: Sequence[Any], orders: Iterable[Order]) -> list[Any]:
 class Converted:
     """Stands in for a piece's function. Its results have the strides of PyTorch's, which later views rely on.
 
-    Once the weights have changed, it runs the piece in PyTorch. It checks them right before the engine runs,
+    Once the weights have changed, it runs the piece in PyTorch. It checks them whenever the engine runs,
     since the graph itself may write to them, through an argument that shares their memory.
     """
 
@@ -111,10 +111,9 @@ class Converted:
         return engine_of(model, chosen | options)
 
     def __call__(self, *tensors: Any) -> Sequence[Any]:
-        if not self.watch.are_unchanged(tensors[: self._count]):
-            return self._function(*tensors)
-        outputs = self.engine(*permuted(tensors[self._count :], self._input_orders))
-        return permuted(outputs, self._output_orders)
+        inputs = permuted(tensors[self._count :], self._input_orders)
+        outputs = self.watch.results_if_unchanged(tensors[: self._count], lambda: self.engine(*inputs))
+        return self._function(*tensors) if outputs is None else permuted(outputs, self._output_orders)
 
 
 class FunctionModule(torch.nn.Module):

@@ -1,11 +1,14 @@
 """What a module holds or its code can reach, to find what a call changed and to put it back."""
 
+import argparse
 import collections
 import contextlib
 import pickle
+import queue
 import random
+import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +22,20 @@ UNNAMED_KEYS = (*TABLES, "__func__", "__wrapped__", "cell_contents")
 # Python and PyTorch call these, though no code names them.
 ENTRY_POINTS = ("forward", "__call__", "__enter__", "__exit__", "__getattr__", "__getitem__", "__next__")
 CONTAINERS = (dict, list, set, collections.deque, tuple)
+# The standard library's objects that are there to hold others' values.
+HOLDERS = (
+    types.SimpleNamespace,
+    argparse.Namespace,
+    queue.Queue,
+    threading.local,
+    collections.ChainMap,
+    collections.UserDict,
+    collections.UserList,
+)
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 GLOBAL_GENERATORS = (random._inst, np.random.mtrand._rand)
 DEEPEST_OBJECT = 2  # further off, as in a trainer's data set, only attributes that the code names count
-LARGEST_ARRAY = 1 << 16  # in bytes. A larger one is taken for a constant
+LARGEST_ARRAY = 1 << 16  # in bytes. A larger one counts only if the code names it
 MISSING = object()
 
 Found = tuple[str, Any, int]  # a name, a value, and the number of objects on the way to it
@@ -81,6 +94,7 @@ class Snapshot:
         self._seen = set(map(id, GLOBAL_GENERATORS))
         self._names = set(ENTRY_POINTS)  # that the code found so far uses
         self._namespaces: list[tuple[str, Variables]] = []  # where only those names count
+        self._arrays: list[tuple[str, Any]] = []
         found: list[Found] = [("", nest, 0)]
         while found:
             self._search(collections.deque(found))
@@ -89,6 +103,18 @@ class Snapshot:
             ]
             found = [one for one in named if id(one[1]) not in self._seen]
         self._copies += [(name, space, items_of(space)) for name, space in self._namespaces]
+        self._copies += [
+            (name, array, items_of(array))
+            for name, array in self._arrays
+            if array.nbytes <= LARGEST_ARRAY or self._is_named(name)
+        ]
+
+    def names_any(self, names: Iterable[str]) -> bool:
+        """Whether the code that was found uses one of these."""
+        return not self._names.isdisjoint(names)
+
+    def _is_named(self, path: str) -> bool:
+        return self.names_any([part for part in path.split(".") if not part.isdigit()][-1:])
 
     def _search(self, waiting: collections.deque[Found]) -> None:
         while waiting:
@@ -101,8 +127,8 @@ class Snapshot:
         if isinstance(value, torch.Tensor):
             self.tensors[name] = value
         elif isinstance(value, np.ndarray):
-            if value.flags.writeable and value.nbytes <= LARGEST_ARRAY:
-                self._copies.append((name, value, items_of(value)))
+            if value.flags.writeable:
+                self._arrays.append((name, value))
         elif isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom):
             self._copies.append((name, value, items_of(value)))
         elif isinstance(value, types.FunctionType):
@@ -145,7 +171,7 @@ class Snapshot:
             yield name, vars(value), depth
             for hooks in (value._forward_pre_hooks, value._forward_hooks):
                 yield from ((joined(name, f"hook{number}"), hook, depth) for number, hook in hooks.items())
-        elif isinstance(value, types.SimpleNamespace) or not is_library(type(value).__module__):
+        elif isinstance(value, HOLDERS) or not is_library(type(value).__module__):
             yield from self._container(name, Variables(value, slots_of(value)), depth + 1)
             attributes = getattr(value, "__dict__", None)
             if depth < DEEPEST_OBJECT:
@@ -170,6 +196,15 @@ class Snapshot:
             for key, value in items.items()
             if holding(value)
         }
+
+    def replace(self, slot: Slot, value: Any) -> None:
+        """A tuple, such as a function's defaults, is replaced as a whole."""
+        container, key = slot.container, slot.key
+        if type(container) is tuple:
+            for holder in self.slots(lambda held: held is container).values():
+                self.replace(holder, (*container[:key], value, *container[key + 1 :]))
+        elif hasattr(container, "__setitem__"):
+            container[key] = value
 
     def restore(self) -> None:
         for _, container, items in self._copies:

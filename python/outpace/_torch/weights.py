@@ -1,185 +1,79 @@
-"""Tells which weights an engine may take as constants, and notices when those change.
+"""Notices changes to the weights that engines have taken as constants."""
 
-A tensor's version misses writes through `.data`, a batch norm's statistics and fused optimizers. So each
-storage is marked as copy-on-write, with no other owner. PyTorch takes that mark off, copying nothing, before
-it writes there or hands out the address. What already has the address writes past the mark, so a storage is
-marked only while nothing but PyTorch's tensors refers to it.
-
-An address that is kept as a mere number refers to nothing. On the host, the kernel tells which pages were
-written, and the remaining bytes are compared. A GPU keeps no such record, so there a weight is no longer a
-constant once its address has been handed out.
-"""
-
-import ctypes
-import gc
-import itertools
-import weakref
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
 from torch._C._dynamo.guards import TensorGuards
 
-from .pages import Pages, any_written
+from .. import _core
+from .._arrays import torch_stream_getter
+from .host_weights import MARKS, HostWatch, address_of, offset_of
 
-is_marked = torch._C._is_cow_tensor
-# Where a tensor lies. `data_ptr` would take the mark off.
-address_of, offset_of = torch._C._data_address, torch.Tensor.storage_offset
-
-
-def references_to(storage: Any) -> int:
-    """The storage's use count, less the reference from its own Python object."""
-    return int(torch._C._storage_Use_Count(storage._cdata)) - 1
-
-
-def native_references_to(tensor: Any) -> int:
-    """The tensor's references from C++, less that of its AccumulateGrad, which `autocast` keeps alive."""
-    if not tensor.requires_grad or not tensor.is_leaf or tensor.is_inference():
-        return int(tensor._use_count()) - 1
-    with torch.inference_mode(False):
-        _node = torch.autograd.graph.get_gradient_edge(tensor)  # so that there is one for certain
-    return int(tensor._use_count()) - 2
-
-
-def are_only_holders(tensors: Sequence[Any], storage: Any) -> bool:
-    """Whether these are all the tensors in the storage, and none of them is lent to another library.
-
-    DLPack holds a tensor from C++, as otherwise a view holds its base. NumPy holds one from Python, and
-    forbids the storage to be resized.
-    """
-    views = sum(any(tensor._base is base for base in tensors) for tensor in tensors)
-    return (
-        references_to(storage) == len(tensors)
-        and sum(map(native_references_to, tensors)) == views
-        and (len(tensors) == 1 or storage.resizable())
-    )
-
-
-def version_of(weight: Any) -> tuple[int, int]:
-    return id(weight), 0 if weight.is_inference() else weight._version
-
-
-def shows_raw_writes(weight: Any) -> bool:
-    return bool(weight.is_cpu)
-
-
-class Mark:
-    """What a storage held when it was marked. On the host, `pages` and `memory` together cover all of it."""
-
-    def __init__(self, weight: Any, checksum: int) -> None:
-        self.checksum = checksum
-        self.version = version_of(weight)
-        self.address = start = address_of(weight)
-        self.pages: list[Pages] = []
-        self.memory: list[Any] = []
-        if shows_raw_writes(weight):
-            end = start + weight.untyped_storage().nbytes()
-            pages, compared = Pages(start, end), [(start, end)]
-            # A GPU writes to registered memory without passing through the page tables.
-            if not (torch.cuda.is_initialized() and weight.is_pinned()) and pages.protect():
-                self.pages, compared = [pages], [(start, pages.start), (pages.end, end)]
-            self.memory = [(ctypes.c_char * (last - first)).from_address(first) for first, last in compared]
-        self.copies = list(map(bytearray, self.memory))
-
-    def is_on(self, weight: Any) -> bool:
-        return bool(is_marked(weight) and address_of(weight) == self.address)
-
-    def is_intact(self, weight: Any) -> bool:
-        return self.is_on(weight) and self.copies == self.memory and not any_written(self.pages)
-
-
-class Marks:
-    """The marks of all storages. All watches share them, since any may put a mark back."""
-
-    def __init__(self) -> None:
-        self._marks: weakref.WeakKeyDictionary[Any, Mark] = weakref.WeakKeyDictionary()
-        self._holders: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
-        self._escaped: weakref.WeakSet[Any] = weakref.WeakSet()  # others may write to these at any time
-        self._unmarked_by_ops: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._in_conversion: set[int] = set()
-        self._epochs = itertools.count(1)
-        self.epoch = 0  # changes whenever a mark is made or dropped
-
-    def of(self, weights: Sequence[Any]) -> list[Mark | None]:
-        """Marks the weights. Those whose changes would not be seen get None."""
-        unmarked = [weight for weight in weights if not self._is_known(weight)]
-        if doubtful := [weight for weight in unmarked if not self._is_private(weight)]:
-            self._find_holders(doubtful)
-        for weight in unmarked:
-            if not self._is_known(weight):  # weights may share a storage
-                self._mark(weight)
-        return [self._marks.get(weight.untyped_storage()) for weight in weights]
-
-    @contextmanager
-    def converting(self, weights: Sequence[Any]) -> Iterator[None]:
-        """The exporter asks for the addresses of the weights, but keeps none."""
-        self._in_conversion = set(map(id, weights))
-        try:
-            yield
-        finally:
-            self.of(weights)
-            self._in_conversion = set()
-
-    def excuse_unmarked(self, weights: Sequence[Any]) -> None:
-        """For weights that PyTorch's own ops have just read. Some, such as batch norms, take the mark off."""
-        self._unmarked_by_ops.update(weight.untyped_storage() for weight in weights if not is_marked(weight))
-
-    def _is_known(self, weight: Any) -> bool:
-        mark = self._marks.get(weight.untyped_storage())
-        return mark is not None and mark.is_intact(weight)
-
-    def _is_private(self, weight: Any) -> bool:
-        storage = weight.untyped_storage()
-        known = [reference() for reference in self._holders.get(storage, ())]
-        others = [one for one in known if one is not None and one is not weight]
-        holders = [weight, *(one for one in others if one.untyped_storage() is storage)]
-        return are_only_holders(holders, storage)
-
-    def _find_holders(self, weights: Sequence[Any]) -> None:
-        """Searches the heap for aliases of weights, as in a `state_dict`. It is slow, so it is cached."""
-        gc.collect()
-        found: dict[Any, list[Any]] = {weight.untyped_storage(): [] for weight in weights}
-        for one in gc.get_objects():
-            if type(one) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(one):
-                found.get(one.untyped_storage(), []).append(weakref.ref(one))
-        self._holders.update(found)
-
-    def _mark(self, weight: Any) -> None:
-        storage = weight.untyped_storage()
-        if earlier := self._marks.pop(storage, None):
-            self.epoch = next(self._epochs)
-        # A recorded CUDA graph leaves no trace when it trains a weight, apart from the gradient.
-        is_trained = weight.is_cuda and weight.is_leaf and weight.grad is not None
-        if is_trained or storage in self._escaped or not self._is_private(weight):
-            return
-        was_marked = earlier is not None and earlier.is_on(weight)
-        content = torch.empty(0, dtype=torch.uint8, device=weight.device).set_(storage)
-        checksum = zlib.crc32(content.to("cpu", copy=True).numpy())
-        if earlier and (checksum != earlier.checksum if was_marked else self._gave_address(weight, earlier)):
-            self._escaped.add(storage)
-            return
-        try:
-            torch._lazy_clone(content)
-        except RuntimeError:  # the memory is another library's, shared, pinned or a mapped file's
-            return
-        self._marks[storage] = Mark(weight, checksum)
-        self.epoch = next(self._epochs)
-
-    def _gave_address(self, weight: Any, lost: Mark) -> bool:
-        """Whether the mark may have come off for code whose later writes could not be seen."""
-        identity, version = version_of(weight)
-        is_written_by_op = identity == lost.version[0] and version != lost.version[1]
-        is_read_by_op = identity in self._in_conversion or weight.untyped_storage() in self._unmarked_by_ops
-        return not (shows_raw_writes(weight) or is_written_by_op or is_read_by_op)
-
-
-MARKS = Marks()
+Results = Sequence[Any]
+current_stream = torch_stream_getter(torch)
 
 
 def are_watchable(weights: Sequence[Any]) -> list[bool]:
-    return [mark is not None for mark in MARKS.of(weights)]
+    marks = iter(MARKS.of([weight for weight in weights if not weight.is_cuda]))
+    return [weight.is_cuda or next(marks) is not None for weight in weights]
+
+
+class GpuWatch:
+    """A GPU keeps no record of writes, so each check reads all the weights, while the engine runs."""
+
+    def __init__(self, weights: Sequence[Any]) -> None:
+        self._gpu: int = weights[0].get_device()
+        self._lock = threading.Lock()
+        self._places: list[int] = []
+        self._start(weights)
+        self._sum = self._checksum.finish()
+
+    def results_if_unchanged(self, weights: Sequence[Any], run: Callable[[], Results]) -> Results | None:
+        with self._lock:
+            self._start(weights)
+            try:
+                results = run()
+            finally:
+                is_same = self._checksum.finish() == self._sum
+            return results if is_same else None
+
+    def _start(self, weights: Sequence[Any]) -> None:
+        places = [*map(address_of, weights), *map(offset_of, weights)]
+        if places != self._places:
+            addresses, sizes = zip(*map(span_of, weights), strict=True)
+            self._checksum: _core.Checksum = _core.Checksum(self._gpu, addresses, sizes)
+            self._places = places
+        self._checksum.start(current_stream(self._gpu))
+
+
+def span_of(weight: Any) -> tuple[int, int]:
+    """The address and the size of the memory from a tensor's first element to its last."""
+    last = sum((extent - 1) * stride for extent, stride in zip(weight.shape, weight.stride(), strict=True))
+    return weight.data_ptr(), (last + 1) * weight.element_size() if weight.numel() else 0
+
+
+class Watch:
+    """Watches weights on any device. Each check is given them again, so it keeps none alive."""
+
+    def __init__(self, weights: Sequence[Any]) -> None:
+        self._are_on_gpu = [weight.is_cuda for weight in weights]
+        self._are_on_host = [not weight.is_cuda for weight in weights]
+        on_gpu = list(compress(weights, self._are_on_gpu))
+        self._host = HostWatch(list(compress(weights, self._are_on_host)))
+        self._gpu = GpuWatch(on_gpu) if on_gpu else None
+        self.is_stale = False
+
+    def results_if_unchanged(self, weights: Sequence[Any], run: Callable[[], Results]) -> Results | None:
+        """None also once a change could no longer be seen, and from then on."""
+        results = None
+        if not self.is_stale and self._host.are_unchanged(list(compress(weights, self._are_on_host))):
+            on_gpu = list(compress(weights, self._are_on_gpu))
+            results = self._gpu.results_if_unchanged(on_gpu, run) if self._gpu else run()
+        self.is_stale = results is None
+        return results
 
 
 class Layouts:
@@ -196,42 +90,3 @@ class Layouts:
             number = self._numbers.setdefault(layouts, len(self._numbers))
             self._latest = TensorGuards(*weights, dynamic_dims_sizes=None, dynamic_dims_strides=None), number
         return number
-
-
-class Watch:
-    """Notices changes to some weights. Each check is given them again, so it keeps none alive."""
-
-    def __init__(self, weights: Sequence[Any]) -> None:
-        self._contents = self._refresh(weights)
-        self.is_stale = self._contents is None
-
-    def are_unchanged(self, weights: Sequence[Any]) -> bool:
-        """False also once a change could no longer be seen, and from then on."""
-        if not self.is_stale and not self._is_quiet(weights):
-            self.is_stale = self._refresh(weights) != self._contents
-        return not self.is_stale
-
-    def _is_quiet(self, weights: Sequence[Any]) -> bool:
-        """`Mark.is_intact` for all the weights at once. Equal places show that the memory is still mapped."""
-        return (
-            self._epoch == MARKS.epoch
-            and self._places == places_of(weights)
-            and self._copies == self._memory
-            and not any_written(self._pages)
-        )
-
-    def _refresh(self, weights: Sequence[Any]) -> list[int] | None:
-        """Returns what identifies the weights' values, or None if one of them cannot be watched."""
-        marks = [mark for mark in MARKS.of(weights) if mark is not None]
-        self._epoch: int = MARKS.epoch
-        self._places: list[object] = places_of(weights)
-        self._pages: list[Pages] = [pages for mark in marks for pages in mark.pages]
-        self._memory: list[Any] = [part for mark in marks for part in mark.memory]
-        self._copies: list[bytearray] = [copy for mark in marks for copy in mark.copies]
-        if len(marks) < len(weights):
-            return None
-        return [*(mark.checksum for mark in marks), *map(offset_of, weights)]
-
-
-def places_of(weights: Sequence[Any]) -> list[object]:
-    return [*map(is_marked, weights), *map(address_of, weights), *map(offset_of, weights)]

@@ -31,7 +31,8 @@ void launch_utility_kernel(const std::string& name, int64_t count, int rows, std
   config.blockDimX = kBlockThreads;
   config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
   config.hStream = stream;
-  check(driver().cuLaunchKernelEx(&config, utility_kernel(name), arguments.data(), nullptr), "copy a tensor");
+  check(driver().cuLaunchKernelEx(&config, utility_kernel(name), arguments.data(), nullptr),
+        "launch a kernel");
 }
 
 }  // namespace outpace::cuda

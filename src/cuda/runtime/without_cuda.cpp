@@ -2,6 +2,7 @@
 #ifndef OUTPACE_WITH_CUDA
 
 #include "base/error.h"
+#include "cuda/driver/checksum.h"
 #include "cuda/driver/compiler.h"
 #include "cuda/driver/interop.h"
 #include "cuda/runtime/backend.h"
@@ -27,6 +28,9 @@ bool compiler_available() { return false; }
 Component compiler_component() { return {.name = "NVRTC", .remedy = kRemedy}; }
 std::string compile_kernel(const std::string&, const DeviceSpec&) { fail_without_cuda(); }
 
+std::unique_ptr<Checksum> make_checksum(int, std::span<const std::span<const std::byte>>) {
+  fail_without_cuda();
+}
 int ordinal_of(const Backend&) { fail_without_cuda(); }
 void move_mark(std::shared_ptr<Mark>&, int, void*) { fail_without_cuda(); }
 bool is_in_stream(const Mark&, void*) { fail_without_cuda(); }
