@@ -6,14 +6,13 @@
 namespace outpace::cli {
 
 ExitStatus bench_command(const Parser& parse) {
-  std::string path, json, folder;
+  std::string path, json;
   std::vector<std::string> inputs;
   std::optional<double> seconds;
   BenchmarkOptions benchmark;
   CommonArguments common;
   parse({{model_argument(path),
           input_argument(inputs),
-          samples_argument(folder),
           {"--duration", "SECONDS", "How long to measure, with the warm-up; by default 1", &seconds},
           {"--steps", "", "Also time each step of the plan", &benchmark.steps},
           tolerance_argument(benchmark.tolerance),
@@ -26,7 +25,7 @@ ExitStatus bench_command(const Parser& parse) {
   const Destinations destinations({json});
   const EngineOptions options = common.engine_options();
   benchmark.seconds = seconds.value_or(benchmark.seconds);
-  const std::vector<std::string> samples = sample_files(folder);
+  const std::vector<std::string> samples = sample_files(common.samples_folder());
   const LoadedModel loaded = load_with_data(path, inputs, options, destinations, samples);
 
   show_progress("timing", 0, 1);

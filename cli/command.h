@@ -36,6 +36,7 @@ ExitStatus bench_command(const Parser& parse);
 ExitStatus explain_command(const Parser& parse);
 ExitStatus diff_command(const Parser& parse);
 ExitStatus simplify_command(const Parser& parse);
+ExitStatus quantize_command(const Parser& parse);
 ExitStatus inspect_command(const Parser& parse);
 ExitStatus env_command(const Parser& parse);
 ExitStatus trtexec_command(const Parser& parse);

@@ -35,6 +35,7 @@ constexpr Command kCommands[] = {
     {"explain", "Show where a model's time goes, and what to do about it", explain_command},
     {"diff", "Tell whether two models compute the same, which is faster, and why", diff_command},
     {"simplify", "Rewrite a model as smaller, faster standard ONNX", simplify_command},
+    {"quantize", "Write a model as standard ONNX in int8, fp8, or with 4-bit weights", quantize_command},
     {"inspect", "Describe a model or an engine, or print its optimized graph or plan", inspect_command},
     {"env", "List the devices and libraries, and how to get those that are missing", env_command},
     {"trtexec", "Build and time a model with trtexec's flags and reports", trtexec_command},
@@ -73,7 +74,7 @@ void explain_stray_word(const std::string& word, const std::vector<std::string>&
   const auto takes = [&](const char* option) { return std::ranges::count(options, option) > 0; };
   if (word.starts_with("--") && word != "--") {
     const std::string option = word.substr(0, word.find('='));
-    if (takes("--precision") && find_precision(option.substr(2)))
+    if (takes("--precision") && (find_precision(option.substr(2)) || find_quantization(option.substr(2))))
       fail(ErrorKind::bad_input, "unknown option '{}'. Write --precision {}.", option, option.substr(2));
     fail(ErrorKind::bad_input, "unknown option '{}'. {}", option, suggest_among(option, options));
   }

@@ -7,6 +7,7 @@
 #include "console.h"
 #include "engine/pipeline.h"
 #include "engine/tensor_file.h"
+#include "loading.h"
 #include "plugin/registry.h"
 
 namespace outpace::cli {
@@ -50,7 +51,7 @@ std::set<std::string> split_at_commas(const std::vector<std::string>& lists) {
 std::vector<Argument> CommonArguments::for_planning() {
   return {
       {"--device", "DEVICE", "auto, cpu, cuda or cuda:N; auto takes a usable GPU, or else the CPU", &device_},
-      {"--precision", "PRECISION", "fp32, tf32, fp16 or bf16; by default tf32 from Ampere on, else fp32",
+      {"--precision", "PRECISION", "fp32, tf32, fp16, bf16, int8 or fp8; by default tf32, or else fp32",
        &precision_},
       {"--shape", "NAME:1x3x224x224", "An input's shape, or a range such as 1..8x1..512; repeatable",
        &shapes_},
@@ -68,6 +69,10 @@ std::vector<Argument> CommonArguments::for_building() {
        {"--no-tune", "", "Take the first guess for each step instead of timing the candidates", &no_tune_},
        {"--no-check", "", "Do not compare a tf32, fp16 or bf16 engine with float32, nor promote nodes",
         &no_check_},
+       {"--samples", "DIR", "Real inputs, a file or data set for each call, to calibrate, check and time on",
+        &samples_},
+       {"--max-error", "ERROR", "What int8 and fp8 may change, relative to an output's spread; 0.2",
+        &max_error_},
        {"--no-cache", "", "Neither read nor write the cache of kernels and tactics", &no_cache_},
        {"--cache-dir", "DIR", "Where that cache is; 'outpace env' shows the default", &cache_folder_}});
   return arguments;
@@ -88,7 +93,9 @@ EngineOptions CommonArguments::engine_options() const {
                         .operators = plugin::load_plugins(plugins_)};
   for (ShapeRange& range : parse_shape_ranges(shapes_)) declare(std::move(range), options);
   check_optimization_names(options.disabled);
-  if (!precision_.empty()) options.precision = parse_precision(precision_);
+  if (!precision_.empty()) set_precision(precision_, options);
+  if (max_error_) options.max_error = *max_error_;
+  if (!samples_.empty()) options.read_samples = sample_reader(samples_);
   if (!no_cache_)
     options.cache = DiskCache(cache_folder_.empty() ? DiskCache::default_folder() : cache_folder_);
   return options;
@@ -106,11 +113,6 @@ Argument model_argument(std::string& path) {
 Argument input_argument(std::vector<std::string>& inputs) {
   return {"-i,--input", "[NAME=]FILE", "A .npy, .npz or .pb file, by name or in graph order; repeatable",
           &inputs};
-}
-
-Argument samples_argument(std::string& folder) {
-  return {"--samples", "DIR", "Also time a call for each file or data set in it, first meetings included",
-          &folder};
 }
 
 Argument plugin_argument(std::vector<std::string>& paths) {

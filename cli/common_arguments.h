@@ -17,9 +17,11 @@ class CommonArguments {
   std::vector<Argument> for_building();  // those, and the options of a back end
 
   EngineOptions engine_options() const;
+  const std::string& samples_folder() const { return samples_; }
 
  private:
-  std::string device_ = "auto", precision_, cache_folder_;
+  std::string device_ = "auto", precision_, cache_folder_, samples_;
+  std::optional<double> max_error_;
   std::vector<std::string> shapes_, disabled_, pinned_, plugins_;
   int threads_ = 0;
   bool no_tune_ = false, no_cache_ = false, no_check_ = false;
@@ -31,7 +33,6 @@ InputShapes first_shapes(const EngineOptions& options);  // or the top of the fi
 
 Argument model_argument(std::string& path);
 Argument input_argument(std::vector<std::string>& inputs);
-Argument samples_argument(std::string& folder);
 Argument plugin_argument(std::vector<std::string>& paths);
 Argument json_argument(std::string& path);
 Argument html_argument(std::string& path);

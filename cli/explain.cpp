@@ -30,7 +30,7 @@ Explanation read_profile(const std::string& path, const std::string& profile, co
 }  // namespace
 
 ExitStatus explain_command(const Parser& parse) {
-  std::string path, profile, json, html, trace, folder;
+  std::string path, profile, json, html, trace;
   std::vector<std::string> inputs;
   std::optional<double> seconds;
   bool all = false, no_baseline = false;
@@ -38,7 +38,6 @@ ExitStatus explain_command(const Parser& parse) {
   parse(
       {{model_argument(path),
         input_argument(inputs),
-        samples_argument(folder),
         {"--duration", "SECONDS", "How long to measure; by default 1", &seconds},
         {"--all", "", "Print every finding and step instead of one screen", &all},
         {"--no-baseline", "", "Do not build and time the unoptimized graph", &no_baseline},
@@ -54,7 +53,7 @@ ExitStatus explain_command(const Parser& parse) {
   const EngineOptions options = common.engine_options();
   ExplainOptions explaining{.time_unoptimized = !no_baseline};
   explaining.seconds = seconds.value_or(explaining.seconds);
-  const std::vector<std::string> samples = sample_files(folder);
+  const std::vector<std::string> samples = sample_files(common.samples_folder());
   const Explanation result =
       profile.empty()
           ? measure(path, load_with_data(path, inputs, options, destinations, samples), samples, explaining)

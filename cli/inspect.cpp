@@ -68,6 +68,10 @@ ExitStatus inspect_command(const Parser& parse) {
     print(describe_support(model.source, shapes));
     return ExitStatus::done;
   }
+  if (options.quantization && !(model.saved && model.saved->quantization))
+    fail(ErrorKind::bad_input,
+         "{} needs calibration. Inspect what 'outpace build' or 'outpace quantize' makes of the model.",
+         name_of(*options.quantization));
   if (model.saved) require_custom_operators(model.source, model.saved->custom_operators);
   SegmentStore store(INT64_MAX);
   check_pins(model.source, options.float32.pinned);
@@ -78,8 +82,21 @@ ExitStatus inspect_command(const Parser& parse) {
   Outline outline = outline_of(model.source, resolved, store, mode);
   if (const Signature signature(model.source);
       switches_without(options.disabled).padding && resolved.size() == signature.inputs().size()) {
-    const onnx::Padding padding = Bucketing(model.source, signature).unpadded_call(resolved, kind).padding;
-    if (auto padded = padded_outline(outline, model.source, resolved, store, mode, padding))
+    const Bucketing bucketing(model.source, signature);
+    const auto call = options.shapes.empty() && !options.ranges.empty()
+                          ? bucketing.call_for(resolved, kind, Declared::in_range)
+                          : std::nullopt;
+    try {
+      if (call)
+        outline =
+            outline_of(model.source, bucketing.capacities_of(call->padding), store, mode, &call->padding);
+    } catch (const onnx::NotPaddable& obstacle) {
+      print_notes({"each size has a plan of its own, because of " + obstacle.reason});
+    }
+    const onnx::Padding padding = bucketing.unpadded_call(resolved, kind).padding;
+    if (auto padded = outline.is_padded
+                          ? std::nullopt
+                          : padded_outline(outline, model.source, resolved, store, mode, padding))
       outline = std::move(*padded);
   }
   for (size_t index = 0; index < outline.segments.size(); ++index) {

@@ -1,6 +1,7 @@
 #include "loading.h"
 
 #include <filesystem>
+#include "base/ranges.h"
 #include "base/read_log.h"
 #include "common_arguments.h"
 #include "console.h"
@@ -37,6 +38,15 @@ std::vector<std::string> sample_files(const std::string& folder) {
   return paths;
 }
 
+std::function<std::vector<Sample>(const onnx::Source&)> sample_reader(const std::string& folder) {
+  const std::vector<std::string> paths = sample_files(folder);
+  std::ranges::for_each(paths, ReadLog::note);
+  note_data_sets(folder);
+  return [paths](const onnx::Source& source) {
+    return transformed(paths, [&](const std::string& path) { return read_sample(path, source); });
+  };
+}
+
 std::optional<Traffic> LoadedModel::traffic(const std::vector<std::string>& samples) const {
   if (samples.empty())
     return engine->options().ranges.empty() ? std::nullopt : std::optional(time_ranges(engine));
@@ -60,7 +70,6 @@ LoadedModel load_with_data(const std::string& path, const std::vector<std::strin
     data = read_data_set(data_sets.front(), model.source);
   }
   note_data_sets(path);
-  std::ranges::for_each(sample_paths, ReadLog::note);
   destinations.check();
   std::vector<Sample> samples;
   if (data) {

@@ -23,6 +23,9 @@ struct LoadedModel : BuiltEngine {
 // The files of a --samples folder, by name. There are none without a folder.
 std::vector<std::string> sample_files(const std::string& folder);
 
+// For EngineOptions::read_samples. The files count as read from now on.
+std::function<std::vector<Sample>(const onnx::Source&)> sample_reader(const std::string& folder);
+
 // Builds the engine and prints its notes. The data comes from the --input arguments, else from a test
 // folder's first data set unless shapes are given, else it is generated. The destinations are checked
 // before the build.

@@ -6,6 +6,7 @@
 #include "base/failure.h"
 #include "base/spelling.h"
 #include "build/built_engine.h"
+#include "build/probes.h"
 #include "build/sample_inputs.h"
 #include "console.h"
 #include "destinations.h"
@@ -13,6 +14,7 @@
 #include "engine/execution_context.h"
 #include "engine/release.h"
 #include "engine/tensor_file.h"
+#include "loading.h"
 #include "measure/recorded_run.h"
 #include "plugin/registry.h"
 #include "report/table.h"
@@ -107,6 +109,7 @@ std::shared_ptr<const Engine> make_engine(const Flags& flags, Destinations& dest
   EngineOptions options{.tune = flags.count("builderOptimizationLevel", 3, 0, 5) > 0};
   options.operators = plugin::load_plugins(flags.plugins());
   for (const auto& [input, file] : flags.by_input("loadInputs", signature)) ReadLog::note(file);
+  if (flags.has("calib")) options.read_samples = sample_reader(flags.text("calib"));
   destinations.check();
   if (const int gpu = flags.count("device", 0, 0, kMostGpus); gpu > 0)
     options.device = {DeviceKind::cuda, gpu};
@@ -120,12 +123,19 @@ std::shared_ptr<const Engine> make_engine(const Flags& flags, Destinations& dest
     if (range.lowest != range.highest) declare(std::move(range), options);
   }
   if (!model.saved) options.precision = permitted_precision(flags, options.device);
+  if (!model.saved && (flags.has("int8") || flags.has("fp8") || (flags.has("best") && flags.has("calib")))) {
+    options.quantization = flags.has("fp8") && !flags.has("int8") ? Quantization::fp8 : Quantization::int8;
+    if (!options.read_samples && !quantizes(model.source))
+      fail(ErrorKind::bad_input,
+           "a float model needs real inputs to calibrate on. Give a folder of them with --calib=FOLDER, or "
+           "use --fp16.");
+  }
   if (!model.saved) options.float32.pinned = flags.float32_layers();
   const std::string_view verb = model.saved ? "loaded" : "built";
   const auto [engine, check, notes, seconds] = build_engine(std::move(model), options);
   log_lines('W', notes);
   log_lines('I', {fmt::format("Selected Device: {}", engine->backend().device_name()),
-                  fmt::format("Precision: {}", name_of(engine->precision())),
+                  fmt::format("Precision: {}", engine->precision_name()),
                   fmt::format("Engine {} in {:g} sec.", verb, seconds)});
   return engine;
 }

@@ -23,7 +23,8 @@ constexpr std::string_view kPluginFlags = "plugins= staticPlugins= dynamicPlugin
 constexpr FlagGroup kFlagGroups[] = {
     {Treatment::used, "onnx= saveEngine= loadEngine= skipInference buildOnly device=", "Model"},
     {Treatment::used,
-     "fp16 bf16 noTF32 best layerPrecisions= layerOutputTypes= precisionConstraints=", "Precision"},
+     "fp16 bf16 int8 fp8 calib= noTF32 best layerPrecisions= layerOutputTypes= precisionConstraints=",
+     "Precision"},
     {Treatment::used, "shapes= minShapes= optShapes= maxShapes= loadInputs=", "Inputs"},
     {Treatment::used, kPluginFlags, "Plug-ins"},
     {Treatment::used, "builderOptimizationLevel= noBuilderCache", "Build"},
@@ -41,7 +42,7 @@ constexpr FlagGroup kFlagGroups[] = {
      "the model's types and shapes hold unless a flag says otherwise"},
     {Treatment::noted,
      "tacticSources= avgTiming= minTiming= maxAuxStreams=", "Outpace chooses kernels and streams itself"},
-    {Treatment::refused, "int8 int4 fp8 calib=", "Outpace has no quantized kernels; use --fp16"},
+    {Treatment::refused, "int4", "make the weights with 'outpace quantize --int4-weights'"},
     {Treatment::refused,
      "inputIOFormats= outputIOFormats=", "inputs and outputs keep the model's types and layout"},
     {Treatment::refused, "useDLACore= sparsity= refit", "it needs TensorRT"},

@@ -27,10 +27,10 @@ BELOW: dict[str, list[str]] = {
     "src/cuda/runtime": ["src/cuda/tune"],
     "src/engine": ["src/onnx/import", "src/passes", "src/cpu", "src/cuda/runtime"],
     "src/plugin": ["src/engine"],
-    "src/build": ["src/engine"],
+    "src/build": ["src/engine", "src/simplify"],
     "src/measure": ["src/build"],
     "src/verify": ["src/measure"],
-    "src/report": ["src/verify", "src/simplify"],
+    "src/report": ["src/verify"],
     "src/api": ["src/build", "src/plugin"],
     "cli": ["src/report", "src/plugin"],
 }

@@ -109,8 +109,10 @@ void outpace_options_destroy(outpace_options* options);
 
 /* "auto", "cpu", "cuda" or "cuda:N". */
 outpace_status outpace_options_set_device(outpace_options* options, const char* device);
-/* "fp32", "tf32", "fp16" or "bf16". */
+/* "fp32", "tf32", "fp16" or "bf16"; or "int8" or "fp8", which need samples. */
 outpace_status outpace_options_set_precision(outpace_options* options, const char* precision);
+/* The error that "int8" and "fp8" may cause, relative to the spread of each output. */
+outpace_status outpace_options_set_max_error(outpace_options* options, double error);
 /* Of one run on the CPU; 0 for all usable cores. */
 outpace_status outpace_options_set_threads(outpace_options* options, int threads);
 outpace_status outpace_options_set_tuning(outpace_options* options, int tune);

@@ -114,6 +114,7 @@ class Options {
   Options& precision(const std::string& name) {
     return set(outpace_options_set_precision(get(), name.c_str()));
   }
+  Options& max_error(double error) { return set(outpace_options_set_max_error(get(), error)); }
   Options& threads(int count) { return set(outpace_options_set_threads(get(), count)); }
   Options& tuning(bool tune) { return set(outpace_options_set_tuning(get(), tune ? 1 : 0)); }
   Options& seed(uint64_t number) { return set(outpace_options_set_seed(get(), number)); }

@@ -63,6 +63,7 @@ void bind_options(nb::module_& module) {
       .def(nb::init<>())
       .def("device", &Options::device, kSelf)
       .def("precision", &Options::precision, kSelf)
+      .def("max_error", &Options::max_error, kSelf)
       .def("threads", &Options::threads, kSelf)
       .def("tuning", &Options::tuning, kSelf)
       .def("seed", &Options::seed, kSelf)

@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
 
     device: object
     precision: str | None
+    max_error: float
     shapes: Shapes | Sequence[Shapes] | None
     threads: int
     plan_memory: int
@@ -68,6 +69,10 @@ def build(model: Model, options: Options) -> Engine:
     return engine
 
 
+def calibrates(options: Mapping[str, object]) -> bool:
+    return str(options.get("precision")).lower() in ("int8", "fp8")
+
+
 def is_available(device: object) -> bool:
     """Whether "cpu", "cuda" or "cuda:N" can be used."""
     try:
@@ -97,6 +102,10 @@ def native_options(options: Options) -> _core.Options:
     native.device("auto" if options.get("device") is None else str(options["device"]))
     if (precision := options.get("precision")) is not None:
         native.precision(str(precision))
+    if (limit := options.get("max_error")) is not None:
+        if not isinstance(limit, numbers.Real):
+            raise BadInputError(f"`max_error` is a number, not {limit!r}.")
+        native.max_error(float(limit))
     if (seed := options.get("seed")) is not None:
         if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**64:
             raise BadInputError(f"`seed` is a whole number from 0 to 2**64 - 1, not {seed!r}.")

@@ -5,7 +5,7 @@ import pathlib
 from typing import Any, Unpack
 
 from ._arrays import is_instance
-from ._build import DynamicAxes, Model, Options, build
+from ._build import DynamicAxes, Model, Options, build, calibrates
 from ._engine import Engine, Path
 from ._errors import BadInputError
 
@@ -26,6 +26,8 @@ def compile(
         dynamic_axes: For a module: the axes whose extents may vary, as in {"image": {0: "batch"}}.
         device: "auto", which is the default, "cpu", "cuda" or "cuda:N".
         precision: "fp32", "tf32", "fp16" or "bf16". By default tf32 from Ampere on, and otherwise fp32.
+            "int8" and "fp8" quantize the model, and need `samples`.
+        max_error: What quantizing may change of each output, relative to its spread. By default 0.2.
         shapes: Shapes to tune for, by input name, or a list of such sets. An extent may be a `range`,
             whose sizes are then planned ahead. Any other shape runs too.
         plan_memory: The most bytes to keep in plans for undeclared shapes, by default 1 GiB.
@@ -34,7 +36,7 @@ def compile(
         tune: False skips timing the ways to carry out each step on a GPU.
         check: False skips comparing a tf32, fp16 or bf16 engine with float32 and promoting what diverges.
         pins: Nodes or modules to keep in float32, by name. "*" and "?" are wildcards.
-        samples: Real inputs for that check, each as `Engine.run` takes them.
+        samples: Real inputs for that check or for calibration, each as `Engine.run` takes them.
         initializers: Arrays to take the place of the model's initializers of those names.
         data_folder: Where an ONNX model's external data is, if not beside its file.
         disable: Optimizations to switch off.
@@ -51,7 +53,7 @@ def compile(
         from ._tensorflow import to_onnx
 
         model = to_onnx(model, example_inputs)
-        if example_inputs is not None and not options.get("samples"):
+        if example_inputs is not None and not options.get("samples") and not calibrates(options):
             options["samples"] = [example_inputs]
     elif example_inputs is not None or dynamic_axes is not None:
         raise BadInputError("`example_inputs` and `dynamic_axes` are for PyTorch's modules.")

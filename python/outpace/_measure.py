@@ -15,6 +15,7 @@ Work = Callable[[], object]
 
 # The limits of `outpace verify`, by precision and by type.
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2, "float16": 1e-2, "bfloat16": 5e-2}
+TOLERANCES |= {"int8": 0.25, "fp8": 0.25}  # its cap for quantized models
 ROUNDS = 7
 WARM_UP_ROUNDS = 2
 

@@ -13,7 +13,7 @@ from typing import Any, cast
 import torch
 
 from . import _core
-from ._build import Options
+from ._build import Options, calibrates
 from ._errors import BadInputError
 from ._torch.blame import reason_of
 from ._torch.effects import NEEDS_GRADIENT, effects_of, is_plain
@@ -54,6 +54,8 @@ class _Backend:
         given = {name: value for name, value in (options or {}).items() if value is not None}
         if unknown := [name for name in given if name not in _OPTIONS]:
             raise BadInputError(f"there is no option '{unknown[0]}'. The options are: {', '.join(_OPTIONS)}.")
+        if calibrates(given):
+            raise BadInputError("that precision needs samples. Give them to outpace.compile(module, ...).")
         if "precision" in given:
             _core.Options().precision(str(given["precision"]))
         measure = bool(given.pop("measure", True))

@@ -54,7 +54,7 @@ std::unique_ptr<outpace_engine> describe(const BuiltEngine& built) {
   handle->device = name_of(engine.device_kind());
   if (engine.device_kind() == DeviceKind::cuda)
     handle->device += fmt::format(":{}", cuda::ordinal_of(engine.backend()));
-  handle->precision = name_of(engine.precision());
+  handle->precision = engine.precision_name();
   return handle;
 }
 

@@ -54,8 +54,14 @@ outpace_status outpace_options_set_device(outpace_options* options, const char* 
 }
 
 outpace_status outpace_options_set_precision(outpace_options* options, const char* precision) {
-  return change(options,
-                [&] { options->engine.precision = parse_precision(given(precision, "the precision")); });
+  return change(options, [&] { set_precision(given(precision, "the precision"), options->engine); });
+}
+
+outpace_status outpace_options_set_max_error(outpace_options* options, double error) {
+  return change(options, [&] {
+    if (!(error >= 0)) fail(ErrorKind::bad_input, "the limit of the error cannot be {}.", error);
+    options->engine.max_error = error;
+  });
 }
 
 outpace_status outpace_options_set_threads(outpace_options* options, int threads) {

@@ -47,4 +47,13 @@ Difference difference(const Tensor& actual, const Tensor& expected) {
   return result;
 }
 
+bool is_finite(const Tensor& tensor) {
+  if (tensor.dtype() == DType::f64)
+    return std::all_of(tensor.data<double>(), tensor.data<double>() + tensor.size(),
+                       [](double x) { return std::isfinite(x); });
+  const Tensor floats = tensor.converted(DType::f32);
+  return std::all_of(floats.data<float>(), floats.data<float>() + floats.size(),
+                     [](float x) { return std::isfinite(x); });
+}
+
 }  // namespace outpace

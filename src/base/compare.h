@@ -15,4 +15,6 @@ struct Difference {
 // the errors infinite, as a different shape does. Tensors of different types are compared by value.
 Difference difference(const Tensor& actual, const Tensor& expected);
 
+bool is_finite(const Tensor& tensor);
+
 }  // namespace outpace

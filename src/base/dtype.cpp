@@ -1,5 +1,6 @@
 #include "base/dtype.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -113,6 +114,24 @@ float from_f16(uint16_t bits) {
 }
 
 float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+uint8_t to_f8(float value) {
+  if (std::isnan(value)) return 0x7F;
+  const float magnitude = std::min(std::abs(value), 448.0F);
+  const auto bits = std::bit_cast<uint32_t>(magnitude);
+  // From 2^14 on, floats are as far apart as the subnormal codes are.
+  const uint32_t code = magnitude < 0x1p-6F ? std::bit_cast<uint32_t>(magnitude + 0x1p14F)
+                                            : ((bits + 0x7FFFF + (bits >> 20 & 1)) >> 20) - (120 << 3);
+  return static_cast<uint8_t>(code | (std::signbit(value) ? 0x80 : 0));
+}
+
+float from_f8(uint8_t bits) {
+  const uint32_t code = bits & 0x7F;
+  if (code == 0x7F) return NAN;
+  const float magnitude =
+      code < 8 ? static_cast<float>(code) * 0x1p-9F : std::bit_cast<float>((code + (120 << 3)) << 20);
+  return code == bits ? magnitude : -magnitude;
+}
 
 Scalar Scalar::of(DType type, double value) {
   switch (type) {

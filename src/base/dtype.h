@@ -20,6 +20,9 @@ uint16_t to_f16(float value);
 uint16_t to_bf16(float value);
 float from_f16(uint16_t bits);
 float from_bf16(uint16_t bits);
+// Float8 is E4M3, which has no infinities, so this saturates at 448.
+uint8_t to_f8(float value);
+float from_f8(uint8_t bits);
 void to_f16(const float* values, uint16_t* bits, int64_t count);
 void to_bf16(const float* values, uint16_t* bits, int64_t count);
 

@@ -1,1 +1,1 @@
-outpace_module(build outpace_engine)
+outpace_module(build outpace_engine outpace_simplify)

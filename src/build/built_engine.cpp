@@ -9,6 +9,7 @@
 #include "build/check_samples.h"
 #include "build/float32_comparison.h"
 #include "build/promotion.h"
+#include "build/quantized_engine.h"
 #include "build/sample_inputs.h"
 #include "engine/configuration.h"
 #include "engine/custom_operators.h"
@@ -175,6 +176,8 @@ class CheckedBuild {
   std::shared_ptr<const Engine> engine_;
 };
 
+}  // namespace
+
 BuiltEngine build_and_check(ModelFile model, EngineOptions options, const std::vector<Sample>& samples) {
   const std::optional<SavedBuild> saved = model.saved;
   const bool has_16_bits = options.precision == Precision::fp16 || options.precision == Precision::bf16;
@@ -189,7 +192,9 @@ BuiltEngine build_and_check(ModelFile model, EngineOptions options, const std::v
   return CheckedBuild(std::move(same), std::move(options), std::move(engine)).run(samples);
 }
 
-}  // namespace
+std::optional<double> limit_against_data(const Engine& engine, std::optional<double> given) {
+  return given || !engine.options().quantization ? given : engine.options().max_error;
+}
 
 bool rounds_to_tf32(const Plan& plan, const Step& step) {
   return step.is_anchor() && !step.keeps_float32 && plan.buffers[step.operands[0].buffer].dtype == DType::f32;
@@ -198,7 +203,10 @@ bool rounds_to_tf32(const Plan& plan, const Step& step) {
 BuiltEngine build_engine(ModelFile model, EngineOptions options, const std::vector<Sample>& samples) {
   const Stopwatch stopwatch;
   const Progress progress = options.progress;
-  BuiltEngine built = build_and_check(std::move(model), std::move(options), samples);
+  const bool reads = options.read_samples && (samples.empty() || options.quantization);
+  const std::vector<Sample> given = reads ? options.read_samples(model.source) : samples;
+  BuiltEngine built =
+      (options.quantization ? build_quantized : build_and_check)(std::move(model), std::move(options), given);
   std::ranges::move(built.engine->build_ranges(progress), std::back_inserter(built.notes));
   built.seconds = stopwatch.seconds();
   return built;

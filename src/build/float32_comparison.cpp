@@ -12,13 +12,6 @@ namespace {
 // Of integers and booleans, which flip where a computed number lies on a threshold.
 constexpr double kMostFlipped = 0.05;
 
-bool is_finite(const Tensor& tensor) {
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    if (!std::isfinite(tensor.real_at(i))) return false;
-  }
-  return true;
-}
-
 Deviation not_finite(const std::string& name) {
   return {HUGE_VAL, fmt::format("'{}' has NaN or infinity", name)};
 }

@@ -41,7 +41,7 @@ bool is_product(const std::string& op_type) {
 
 bool is_quantizing(const std::string& op_type) {
   return op_type.starts_with("QLinear") || op_type == "QGemm" || op_type == "QuantizeLinear" ||
-         op_type.starts_with("DynamicQuantize");
+         op_type == "TRT_FP8QuantizeLinear" || op_type.starts_with("DynamicQuantize");
 }
 
 bool is_selection(const std::string& op_type) {

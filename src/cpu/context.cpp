@@ -135,7 +135,8 @@ class CpuContext final : public Context {
                                  Corner(plan_.outputs[grown].shape, *shape, size_of(buffer.dtype)), data});
       } else if (element_count(*shape) < buffer.elements) {
         (is_input ? staged_inputs : staged_outputs)
-            .push_back({id, Corner(whole, *shape, size_of(buffer.dtype)), data, is_input});
+            .push_back({id, Corner(whole, *shape, size_of(buffer.dtype)), data,
+                        is_input && !plan_.uncleared_inputs.contains(buffer.port)});
         homes.push_back(id);
         bytes += round_up(buffer.byte_size(), kPage);
       } else {

@@ -29,8 +29,9 @@ void lower_step(Lowering& lowering, const Step& step, const Switches& switches) 
   if (!step.is_anchor()) return lowering.add_region(step.region);
   if (step.kind == StepKind::attention) return lower_attention(lowering, step);
   const DType type = lowering.dtype_of(step.operands[0]);
-  if (is_byte(type) && lower_with_constant_weights(lowering, step, /*may_use_winograd=*/false)) return;
-  if (is_float(type) && type != DType::f64) {
+  if (step.input_bytes || step.has_packed_weights()) {
+    if (lower_with_constant_weights(lowering, step, /*may_use_winograd=*/false)) return;
+  } else if (is_float(type) && type != DType::f64) {
     if (switches.own_products && lower_with_constant_weights(lowering, step, switches.winograd)) {
       return;
     }

@@ -26,6 +26,7 @@ void inherit_options(const SavedBuild& saved, EngineOptions& options) {
     options.ranges = saved.ranges;
     for (const SavedPrograms& program : saved.programs) options.shapes.push_back(program.shapes);
   }
+  if (saved.quantization) options.quantization = saved.quantization;
   // A name that this release does not know has nothing left to switch off.
   for (const std::string& name : optimization_names()) {
     if (saved.disabled.contains(name)) options.disabled.insert(name);

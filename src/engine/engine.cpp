@@ -168,6 +168,9 @@ std::shared_ptr<const Program> Engine::build(onnx::ImportedSegment segment, Buil
   announce(options.progress, "planning");
   Plan plan = plan_for(std::exchange(optimized, {}), target, options_.disabled);
   adopt_checks(plan, std::move(segment.checks));
+  for (int port = 0; port < std::ssize(inputs); ++port) {
+    if (!inputs[port].is_cleared) plan.uncleared_inputs.insert(port);
+  }
 
   options.cache = options_.cache;
   options.switches = switches_without(options_.disabled);
@@ -298,7 +301,8 @@ void Engine::save(const std::string& path) const {
                    .tuned = options_.tune,
                    .float32 = options_.float32,
                    .custom_operators = custom_operator_names(source_),
-                   .ranges = options_.ranges};
+                   .ranges = options_.ranges,
+                   .quantization = options_.quantization};
   for (const auto& program : range_programs_) {
     for (const auto& [name, code] : program->kernel_code()) {
       if (!saved.kernels.contains(name)) saved.kernels[name] = Bytes::from(std::string(code));

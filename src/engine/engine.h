@@ -38,6 +38,9 @@ class Engine {
   DeviceKind device_kind() const { return device_.kind; }
   onnx::ImportMode import_mode() const { return import_mode_for(options_, recurrences_); }
   Precision precision() const { return *options_.precision; }
+  std::string precision_name() const {  // as users know it
+    return std::string(options_.quantization ? name_of(*options_.quantization) : name_of(precision()));
+  }
   const EngineOptions& options() const { return options_; }  // with what was unset filled in
   const std::vector<std::string>& notes() const { return notes_; }
   const BuildCounters& counters() const { return counters_; }

@@ -30,6 +30,7 @@ constexpr const char* kCustomOperator = "custom-operator";
 constexpr const char* kRangeFrom = "range-from";
 constexpr const char* kRangeTo = "range-to";
 constexpr const char* kKernel = "kernel";
+constexpr const char* kQuantization = "quantization";
 
 // A line for each input, in graph order, so that no name needs escaping.
 std::string shapes_text(const Signature& signature, const InputShapes& shapes) {
@@ -56,6 +57,7 @@ SavedBuild saved_build_from(const SectionFile& file, const Signature& signature,
     if (tag == kDeviceKind) build.device_kind = content.view;
     if (tag == kDeviceName) build.device_name = content.view;
     if (tag == kPrecision) build.precision = content.view;
+    if (tag == kQuantization) build.quantization = find_quantization(content.view);
     if (tag == kDisabled) build.disabled.emplace(content.view);
     if (tag == kCustomOperator) build.custom_operators.emplace(content.view);
     if (tag == kUntuned) build.tuned = false;
@@ -138,6 +140,8 @@ void write_engine_file(const std::string& path, const onnx::Source& source, cons
   write_promotions(build.float32.promoted, sections);
   for (const std::string& name : build.custom_operators)
     sections.push_back(text_section(kCustomOperator, name));
+  if (build.quantization)
+    sections.push_back(text_section(kQuantization, std::string(name_of(*build.quantization))));
   if (!build.tuned) sections.push_back({kUntuned, {}});
   const Signature signature(source);
   for (const SavedPrograms& program : build.programs) {

@@ -27,6 +27,7 @@ struct SavedBuild {
   std::set<std::string> custom_operators;  // the full names of those that the model uses
   std::vector<ShapeRange> ranges;
   std::map<std::string, Bytes> kernels;  // of the ranges' programs, from Program::kernel_code()
+  std::optional<Quantization> quantization;
 };
 
 struct ModelFile {

@@ -91,11 +91,24 @@ std::optional<Precision> find_precision(std::string_view name) {
   return std::nullopt;
 }
 
-Precision parse_precision(std::string_view text) {
-  if (const auto precision = find_precision(text)) return *precision;
-  std::vector<std::string> names;
-  for (const Precision precision : kPrecisions) names.emplace_back(name_of(precision));
-  fail(ErrorKind::bad_input, "unknown precision '{}'. {}", text, suggest_among(text, names));
+std::string_view name_of(Quantization type) { return type == Quantization::int8 ? "int8" : "fp8"; }
+
+std::optional<Quantization> find_quantization(std::string_view name) {
+  for (const Quantization type : {Quantization::int8, Quantization::fp8}) {
+    if (lowercase(name) == name_of(type)) return type;
+  }
+  return std::nullopt;
+}
+
+void set_precision(std::string_view text, EngineOptions& options) {
+  if (!find_precision(text) && !find_quantization(text)) {
+    std::vector<std::string> names;
+    for (const Precision precision : kPrecisions) names.emplace_back(name_of(precision));
+    names.insert(names.end(), {"int8", "fp8"});
+    fail(ErrorKind::bad_input, "unknown precision '{}'. {}", text, suggest_among(text, names));
+  }
+  options.precision = find_precision(text);
+  options.quantization = find_quantization(text);
 }
 
 uint64_t parse_seed(std::string_view text) {

@@ -16,6 +16,8 @@ namespace outpace {
 
 namespace onnx {
 class CustomOperators;
+struct NamedTensor;
+struct Source;
 }  // namespace onnx
 
 enum class DeviceKind : uint8_t { automatic, cpu, cuda };
@@ -43,6 +45,13 @@ struct ShapeRange {
 // Passes the tactics whose names contain the text of OUTPACE_TACTIC. It is empty if that is not set.
 TacticFilter filter_from_environment();
 
+enum class Quantization : uint8_t { int8, fp8 };
+
+std::string_view name_of(Quantization type);
+std::optional<Quantization> find_quantization(std::string_view name);
+
+using Sample = std::vector<onnx::NamedTensor>;  // the inputs of one run, as Signature::bind takes them
+
 // What is left unset comes from the engine file, if the model does, and otherwise from the device.
 struct EngineOptions {
   DeviceChoice device;
@@ -63,12 +72,16 @@ struct EngineOptions {
   int64_t plan_memory = int64_t{1} << 30;  // the budget, in bytes, for what is kept of undeclared shapes
   TacticFilter tactic_filter = filter_from_environment();
   Dither dither = Dither::none;
+  // build_engine calibrates a float model for this. To an engine it only says what its Source was made for.
+  std::optional<Quantization> quantization;
+  double max_error = 0.2;  // of a calibrated model, relative to the spread of its outputs
+  std::function<std::vector<Sample>(const onnx::Source&)> read_samples;  // for build_engine; may be empty
 };
 
 // The parsers take any letter case, and fail with the accepted forms.
 
-DeviceChoice parse_device(std::string_view text);  // auto, cpu, cuda or cuda:N
-Precision parse_precision(std::string_view text);
+DeviceChoice parse_device(std::string_view text);                   // auto, cpu, cuda or cuda:N
+void set_precision(std::string_view text, EngineOptions& options);  // or the quantization
 std::optional<Precision> find_precision(std::string_view name);
 uint64_t parse_seed(std::string_view text);
 Shape parse_shape(std::string_view text);  // 1x3x224x224, 1,3,224,224, [1, 3, 224, 224] or scalar

@@ -63,6 +63,8 @@ Shape broadcast_shapes(const Shape& left, const Shape& right);  // as NumPy does
 Value map(Op op, std::vector<Value> operands);  // broadcasts as NumPy does
 Value cast(Value x, DType dtype);
 Value bit_cast(Value x, DType dtype);  // between any two numeric types of one width
+Value to_float8(Value x);
+Value from_float8(Value codes);
 Value select(Value condition, Value if_true, Value if_false);
 Value reduce(Op op, Value x, Axes axes);
 Value mean(Value x, const Axes& axes);
@@ -80,9 +82,11 @@ Value window(Value x, Window window);
 Value prefix(Value length, int64_t extent);
 Value append(Value first, Value second, Value start, int axis);
 
-// Both products also multiply uint8 or int8 by int8 weights, which gives int32.
+// Both products also multiply uint8 or int8 by int8 weights, which gives int32. Two uint8 operands
+// are float8 codes, and give float32.
 // NumPy's matmul. With a right operand of rank 2, the node is of rank 2, between reshapes.
 Value matmul(Value left, Value right);
+Value packed_matmul(Value left, Value codes, Value scales, Value zero_points, PackedWeights packing);
 Value conv(Value x, Value weights, Conv conv);
 Value softmax(Value x, int axis);
 Value norm(Value x, Norm norm);

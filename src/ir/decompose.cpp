@@ -48,6 +48,25 @@ Value define_attention(Value node) {
   return matmul(weights, values);
 }
 
+Value define_packed_matmul(Value node) {
+  const auto [per_byte, block] = node.node().as<PackedWeights>();
+  const int64_t columns = node.extent(1), depth = node.input(0).extent(1);
+  Value codes = node.input(1);
+  if (per_byte == 2) {
+    const Value shifts = node.builder->constant(Tensor::of(DType::u8, {2, 1}, {0, 4}));
+    codes = map(Op::shift_right, {reshape(codes, {columns / 2, 1, depth}), shifts});
+    codes = reshape(map(Op::bit_and, {codes, node.builder->scalar(DType::u8, 15)}), {columns, depth});
+  }
+  const auto repeated = [&](Value each) {
+    const int64_t blocks = each.extent(1);
+    const Value covering = reshape(broadcast(reshape(each, {columns, blocks, 1}), {columns, blocks, block}),
+                                   {columns, blocks * block});
+    return cast(slice_axis(covering, 1, 0, depth), DType::f32);
+  };
+  const Value weights = (cast(codes, DType::f32) - repeated(node.input(3))) * repeated(node.input(2));
+  return matmul(node.input(0), permute(cast(weights, node.dtype()), {1, 0}));
+}
+
 }  // namespace
 
 Value decompose(Value value) {
@@ -57,6 +76,7 @@ Value decompose(Value value) {
       return cast(define_softmax(widened(value.input(0)), node.as<Softmax>().axis), node.dtype);
     case Kind::norm: return cast(define_norm(widened(value.input(0)), node.as<Norm>()), node.dtype);
     case Kind::attention: return cast(define_attention(value), node.dtype);
+    case Kind::matmul: return define_packed_matmul(value);
     default: fail(ErrorKind::internal, "internal error: a {} node has no decomposition", name_of(node.kind));
   }
 }

@@ -29,7 +29,7 @@ enum class Kind : uint8_t {
   window,      // Window
   prefix,      // a boolean vector that is true at the positions below its rank-0 int32 input
   append,      // Append
-  matmul,      // [batch..., M, K] x [batch..., K, N], with equal batch extents
+  matmul,      // [batch..., M, K] x [batch..., K, N], with equal batch extents; or PackedWeights
   conv,        // Conv; [N, C, spatial...] with weights [F, C / groups, taps...], and no bias
   softmax,     // Softmax
   norm,        // Norm
@@ -100,6 +100,15 @@ struct Conv {
   Shape strides, dilations, pads_before, pads_after;
   int64_t groups = 1;
   bool operator==(const Conv&) const = default;
+};
+
+// A product [M, K] x [K, N] whose weights are (code - zero point) * scale. After the left operand come the
+// uint8 codes [N / per_byte, K], with neighbouring columns in one byte from the low bits up, and then the
+// scales and the uint8 zero points, both [N, blocks].
+struct PackedWeights {
+  int per_byte;   // 1 or 2
+  int64_t block;  // of the depth
+  bool operator==(const PackedWeights&) const = default;
 };
 
 struct Softmax {
@@ -193,8 +202,8 @@ struct Recurrence {
   bool operator==(const Recurrence&) const = default;
 };
 
-// The inputs that a back end multiplies by int8 weights at full speed.
-enum class ByteProducts : uint8_t { none, of_unsigned, of_either_sign };
+// The inputs that a back end multiplies by 8-bit weights at full speed. Any kind includes float8.
+enum class ByteProducts : uint8_t { none, of_unsigned, of_any_kind };
 
 // The largest recurrent layers that a back end runs as one step.
 struct RecurrenceLimits {
@@ -214,9 +223,9 @@ struct Custom {
   bool operator==(const Custom&) const = default;
 };
 
-using Attributes =
-    std::variant<std::monostate, Tensor, Op, Reduce, Gather, Permute, Slice, Pad, Concat, Append, Window,
-                 Conv, Softmax, Norm, Attention, Scan, Sort, Scatter, Suppress, Recurrence, Custom>;
+using Attributes = std::variant<std::monostate, Tensor, Op, Reduce, Gather, Permute, Slice, Pad, Concat,
+                                Append, Window, Conv, PackedWeights, Softmax, Norm, Attention, Scan, Sort,
+                                Scatter, Suppress, Recurrence, Custom>;
 
 struct Node {
   Kind kind;

@@ -10,8 +10,10 @@ namespace outpace {
 // The scalar functions. Operands share one type, which is also the result's, except that is_nan and
 // the comparisons give booleans, the casts give another type, and select's first operand is a boolean.
 enum class Op : uint8_t {
-  cast,      // to an integer: toward zero and saturating from floats (NaN gives 0), wrapping from integers
-  bit_cast,  // between a float and the unsigned integer of its width
+  cast,         // to an integer: toward zero and saturating from floats (NaN gives 0), wrapping from integers
+  bit_cast,     // between a float and the unsigned integer of its width
+  to_float8,    // from float32 to the uint8 code of the nearest E4M3 number, saturating
+  from_float8,  // and back
   neg,
   abs,
   sign,
@@ -64,7 +66,7 @@ enum class Op : uint8_t {
 std::string_view name_of(Op op);  // the enumerator's spelling
 int arity(Op op);
 bool commutes(Op op);
-bool is_cast(Op op);  // cast or bit_cast
+bool is_cast(Op op);  // from cast to from_float8
 
 DType unsigned_like(DType type);  // of the same width
 

@@ -98,6 +98,10 @@ Value bit_cast(Value x, DType dtype) {
   return is_float(dtype) ? reinterpreted(cast(x, unsigned_like(dtype)), dtype) : cast(x, dtype);
 }
 
+Value to_float8(Value x) { return add_node(Kind::map, {cast(x, DType::f32)}, Op::to_float8); }
+
+Value from_float8(Value codes) { return add_node(Kind::map, {codes}, Op::from_float8); }
+
 Value select(Value condition, Value if_true, Value if_false) {
   return map(Op::select, {condition, if_true, if_false});
 }
@@ -213,6 +217,10 @@ Value matmul(Value left, Value right) {
     right = broadcast(right, joined(batch, {inner, columns}));
   }
   return reshape(add_node(Kind::matmul, {left, right}, {}), std::move(shape));
+}
+
+Value packed_matmul(Value left, Value codes, Value scales, Value zero_points, PackedWeights packing) {
+  return add_node(Kind::matmul, {left, codes, scales, zero_points}, packing);
 }
 
 Value conv(Value x, Value weights, Conv conv) { return add_node(Kind::conv, {x, weights}, std::move(conv)); }

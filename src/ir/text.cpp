@@ -49,6 +49,10 @@ std::string describe(const Conv& conv) {
                      list(conv.dilations), list(conv.pads_before), list(conv.pads_after), conv.groups);
 }
 
+std::string describe(const PackedWeights& packed) {
+  return fmt::format(" bits={} block={}", 8 / packed.per_byte, packed.block);
+}
+
 std::string describe(const Norm& norm) {
   return fmt::format(" axes={} epsilon={:g}{}", list(norm.axes), norm.epsilon, norm.centered ? "" : " rms");
 }

@@ -44,9 +44,13 @@ class Typer {
     }
     require(input_count() > 0, "it needs an operand");
     if ((node_.kind == Kind::conv || node_.kind == Kind::matmul) && is_byte(input(0).dtype)) {
-      require(input(input_count() - 1).dtype == DType::i8, "weights of 8 bits must be signed");
-      return {DType::i32, shape()};
+      const DType weights = input(input_count() - 1).dtype;
+      const bool is_float8 = weights == DType::u8 && input(0).dtype == DType::u8;
+      require(is_float8 || weights == DType::i8, "weights of 8 bits must be signed");
+      return {is_float8 ? DType::f32 : DType::i32, shape()};
     }
+    if (node_.kind == Kind::matmul && std::holds_alternative<PackedWeights>(node_.attributes))
+      return packed_matmul();
     require_same_types(0);
     return {input(0).dtype, shape()};
   }
@@ -137,6 +141,8 @@ class Typer {
                 (is_float(last.dtype) ? node_.dtype == unsigned_like(last.dtype)
                                       : is_float(node_.dtype) && last.dtype == unsigned_like(node_.dtype)),
             "it needs a float and the unsigned integer of its width");
+    if (op == Op::to_float8 || op == Op::from_float8)
+      return {op == Op::to_float8 ? DType::u8 : DType::f32, last.shape};
     if (is_cast(op)) return {node_.dtype, last.shape};
     const bool tests = op == Op::is_nan || op == Op::equal || op == Op::less || op == Op::less_equal;
     return {tests ? DType::boolean : last.dtype, last.shape};
@@ -293,6 +299,20 @@ class Typer {
     Shape shape = left;
     shape.back() = right.back();
     return shape;
+  }
+
+  ResultType packed_matmul() const {
+    require_inputs(4);
+    const auto [per_byte, block] = attribute<PackedWeights>();
+    const Shape &left = input(0).shape, &scales = input(2).shape;
+    require(is_float(input(0).dtype) && is_float(input(2).dtype) && input(1).dtype == DType::u8 &&
+                input(3).dtype == DType::u8,
+            "it is not defined on these types");
+    require(left.size() == 2 && scales.size() == 2 && (per_byte == 1 || per_byte == 2) && block > 0 &&
+                scales[0] % per_byte == 0 && input(1).shape == Shape{scales[0] / per_byte, left[1]} &&
+                scales[1] == ceil_div(left[1], block) && input(3).shape == scales,
+            "the shapes do not fit");
+    return {input(0).dtype, {left[0], scales[0]}};
   }
 
   Shape conv() const {

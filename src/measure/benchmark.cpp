@@ -93,7 +93,7 @@ Benchmark run_benchmark(const std::string& name, const BuiltEngine& built,
   const RecordedRun run(engine, engine.signature().bind(inputs));
   Benchmark result{.model = name,
                    .device = engine.backend().device_name(),
-                   .precision = std::string(name_of(engine.precision())),
+                   .precision = engine.precision_name(),
                    .inputs = run.plan().inputs,
                    .notes = built.notes,
                    .build_seconds = built.seconds + planning.seconds(),
@@ -112,7 +112,7 @@ Benchmark run_benchmark(const std::string& name, const BuiltEngine& built,
   // Outputs are checked after many runs, which shows a run that depends on what the last one left.
   if (!expected.empty()) {
     result.outputs = check_outputs(named_outputs(engine.source(), outputs), expected,
-                                   {engine.precision(), options.tolerance});
+                                   {engine.precision(), limit_against_data(engine, options.tolerance)});
   }
   time_pipeline(*timer, options.seconds * kPipelineShare, result);
   if (options.steps) {

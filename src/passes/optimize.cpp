@@ -34,7 +34,8 @@ Families folding() { return joined(recognizing(), {sinking_rules(), weight_rules
 Families narrowing() { return joined(folding(), {narrowing_rules(), shuffle_rules()}); }
 
 Families all_families() {
-  return joined(narrowing(), {tensor_core_rules(), quantization_rules(ByteProducts::of_unsigned)});
+  return joined(narrowing(), {tensor_core_rules(), quantization_rules(ByteProducts::of_unsigned),
+                              float8_rules(), packed_weight_rules()});
 }
 
 class Pipeline {
@@ -50,12 +51,19 @@ class Pipeline {
     start(std::move(graph));
     if (has_bytes && options_.dither != Dither::none)
       rewrite({dithering_rules(options_.dither == Dither::coarse)});
-    if (has_bytes) rewrite({quantization_rules(options_.byte_products)});
+    if (has_bytes) {
+      Families quantized = {quantization_rules(options_.byte_products), packed_weight_rules()};
+      if (options_.byte_products == ByteProducts::of_any_kind) quantized.push_back(float8_rules());
+      rewrite(quantized);
+    }
     rewrite(first);
     rewrite(second);
     rewrite(third);
     std::vector<RewriteNote> declined = std::move(notes_.declined);
     if (is_enabled(kMergeSiblings) && merge_siblings(*driver_, notes_.applied)) rewrite(second);
+    if (has_bytes && is_enabled(kMergeSiblings) &&
+        merge_quantized_siblings(*driver_, options_.tensor_cores, notes_.applied))
+      rewrite(second);
     if (options_.tensor_cores && rewrite(for_tensor_cores)) rewrite(last);
     Graph result = folded();
     if (has_repetitive_operand(result)) {  // a large constant may turn out to be uniform

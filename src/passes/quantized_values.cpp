@@ -1,5 +1,6 @@
 #include "passes/quantized_values.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "passes/values.h"
@@ -109,7 +110,42 @@ class Tracker {
   int visits_ = 0;
 };
 
+// Whether a value is computed element by element from a product or a norm, and so has been rounded in an
+// order that ONNX leaves open.
+bool follows_product(Value value, int depth = 12) {
+  const Kind kind = value.kind();
+  if (kind == Kind::conv || kind == Kind::matmul || kind == Kind::norm || kind == Kind::attention)
+    return true;
+  if (depth == 0 ||
+      (value.kind() != Kind::map && value.kind() != Kind::reshape && value.kind() != Kind::permute))
+    return false;
+  return std::ranges::any_of(inputs_of(value),
+                             [&](Value input) { return follows_product(input, depth - 1); });
+}
+
+// A positive factor, merged into the constants of the sums, products and bounds that make up a value.
+Value scaled_within(Rewrite& rewrite, Value value, double factor) {
+  if (rewrite.is_constant(value)) return broadcast(compact(value) * factor, value.shape());
+  if (value.kind() == Kind::reshape && rewrite.has_one_use(value))
+    return reshape(scaled_within(rewrite, value.input(0), factor), value.shape());
+  if (is_map(value, Op::mul) && rewrite.is_constant(value.input(1)))
+    return value.input(0) * (compact(value.input(1)) * factor);
+  const bool distributes =
+      is_map(value, Op::add) || is_map(value, Op::sub) || is_map(value, Op::max) || is_map(value, Op::min);
+  if (!distributes || !rewrite.has_one_use(value)) return value * factor;
+  return remap(value, {scaled_within(rewrite, value.input(0), factor),
+                       scaled_within(rewrite, value.input(1), factor)});
+}
+
 }  // namespace
+
+Value without_division(Rewrite& rewrite, Value steps) {
+  const std::optional<double> scale =
+      is_map(steps, Op::div) ? uniform_number(rewrite, steps.input(1)) : std::nullopt;
+  const bool may =
+      scale && *scale > 0 && std::isnormal(static_cast<float>(1 / *scale)) && follows_product(steps);
+  return may ? scaled_within(rewrite, steps.input(0), 1 / *scale) : steps;
+}
 
 double lowest_byte(DType dtype) { return dtype == DType::i8 ? -128 : 0; }
 

@@ -25,6 +25,10 @@ struct DequantizedWeights {
 };
 std::optional<DequantizedWeights> as_dequantized_weights(Rewrite& rewrite, Value weights, int axis);
 
+// A value that is divided by its scale. After a product or a norm, the reciprocal goes into that one's
+// constants.
+Value without_division(Rewrite& rewrite, Value steps);
+
 double lowest_byte(DType dtype);
 
 }  // namespace outpace::passes

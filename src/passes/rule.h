@@ -81,6 +81,8 @@ struct Family {
 };
 
 Family quantization_rules(ByteProducts products);
+Family float8_rules();
+Family packed_weight_rules();
 Family dithering_rules(bool is_coarse);
 Family constant_rules();
 Family algebra_rules();

@@ -89,7 +89,7 @@ class SiblingMerger {
     if (id == graph_.size() || constant_[id]) return false;
     const Node& node = graph_[id];
     const bool dense = node.kind == Kind::matmul || (node.kind == Kind::conv && node.as<Conv>().groups == 1);
-    return dense && is_float(node.dtype) && constant_[node.inputs[1]];
+    return dense && is_float(graph_[node.inputs[1]].dtype) && constant_[node.inputs[1]];
   }
 
   bool same_geometry(const Sibling& first, const Sibling& second) const {

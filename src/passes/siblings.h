@@ -14,4 +14,7 @@ constexpr std::string_view kMergeSiblings = "merge-siblings";
 // Returns whether there were any.
 bool merge_siblings(Driver& driver, std::vector<RewriteNote>& notes);
 
+// The same for products with packed weights and, if `of_bytes`, for those of two 8-bit operands.
+bool merge_quantized_siblings(Driver& driver, bool of_bytes, std::vector<RewriteNote>& notes);
+
 }  // namespace outpace::passes

@@ -7,6 +7,10 @@ namespace outpace::passes {
 
 bool is_map(Value value, Op op) { return value.kind() == Kind::map && value.node().as<Op>() == op; }
 
+bool multiplies_floats(Value value) {
+  return (value.kind() == Kind::conv || value.kind() == Kind::matmul) && is_float(value.input(1).dtype());
+}
+
 bool is_view(Kind kind) {
   return kind == Kind::reshape || kind == Kind::permute || kind == Kind::broadcast || kind == Kind::slice ||
          kind == Kind::pad || kind == Kind::concat || kind == Kind::window;

@@ -9,7 +9,8 @@
 namespace outpace::passes {
 
 bool is_map(Value value, Op op);
-bool is_view(Kind kind);  // moves elements without computing on them
+bool multiplies_floats(Value value);  // a conv or matmul whose weights are floats
+bool is_view(Kind kind);              // moves elements without computing on them
 int64_t element_count_of(Value value);
 std::vector<Value> inputs_of(Value value);
 

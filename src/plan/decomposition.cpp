@@ -18,13 +18,16 @@ int64_t looped_length(const Graph& graph, const Node& node) {
   return element_count(permuted(node.shape, looped_axes(graph, node)));
 }
 
-// Attention that the back end cannot fuse, and a softmax or norm over so few, long rows that a step
-// working row by row would leave the device idle. The reductions in their definitions can be split.
+// Attention and packed weights that the back end cannot fuse, and a softmax or norm over so few, long rows
+// that a step working row by row would leave the device idle. The reductions in their definitions can be
+// split.
 bool needs_decomposing(const Graph& graph, const Node& node, const PlanOptions& options) {
   if ((node.kind == Kind::softmax || node.kind == Kind::norm) && !is_empty(node)) {
     const int64_t length = looped_length(graph, node);
     return length > kLongRow && element_count(node.shape) / length < options.fewest_long_rows;
   }
+  if (std::holds_alternative<PackedWeights>(node.attributes))
+    return node.shape[0] > options.most_rows_with_packed_weights;
   if (node.kind != Kind::attention) return false;
   const int64_t width = std::max(graph[node.inputs[0]].shape[3], node.shape[3]);
   // Fused attention on tensor cores rounds its operands.

@@ -159,6 +159,7 @@ Demand::Box Demand::through_view(const Node& view, Box box) {
 
 Demand::Box Demand::through_anchor(const Node& anchor, size_t operand, const Box& box) {
   Box result = whole(graph_[anchor.inputs[operand]].shape);
+  if (operand > 0 && std::holds_alternative<PackedWeights>(anchor.attributes)) return result;
   if (anchor.kind == Kind::conv) {
     if (operand == 1) return result;
     const auto& conv = anchor.as<Conv>();

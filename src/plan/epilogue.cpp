@@ -1,6 +1,7 @@
 #include "plan/epilogue.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/error.h"
 #include "plan/strides.h"
@@ -32,7 +33,8 @@ DType result_type(const Region& epilogue) {
 
 // The sum of what a prologue would store times a weight. A factor for the whole row, as a norm has, is
 // applied to the sum instead, so that the sum need not wait for it.
-int product_after(Region prologue, RegionWriter& writer, DType dtype, BufferId weights, const Index& offset) {
+int product_after(Region prologue, RegionWriter& writer, DType dtype,
+                  const std::function<int(DType)>& weight_as) {
   const int stored = prologue.code.back().operands[0];
   prologue.code.pop_back();
   const std::vector<bool> varies = varies_along(prologue, prologue.parallel_rank(), prologue.rank());
@@ -44,8 +46,7 @@ int product_after(Region prologue, RegionWriter& writer, DType dtype, BufferId w
     return writer.dtype_of(x) == type ? x : writer.apply(Op::cast, type, {x});
   };
   const auto sum_with = [&](int x) {
-    return writer.reduce(Op::add,
-                         writer.apply(Op::mul, x, writer.load(writer.dtype_of(x), weights, offset, {})));
+    return writer.reduce(Op::add, writer.apply(Op::mul, x, weight_as(writer.dtype_of(x))));
   };
   const int scaled = is(stored, Op::cast) && is_half(dtype) ? prologue.code[stored].operands[0] : stored;
   const std::vector<int>& factors = prologue.code[scaled].operands;
@@ -55,6 +56,29 @@ int product_after(Region prologue, RegionWriter& writer, DType dtype, BufferId w
     return sum_with(as(dtype, numbers[stored]));
   const int along = varies[factors[0]] ? 0 : 1;
   return as(dtype, writer.apply(Op::mul, sum_with(numbers[factors[along]]), numbers[factors[1 - along]]));
+}
+
+// The high half of a byte is not shifted down. Its zero point and its scale make up for that, once for a
+// block.
+int unpacked_weight(const Step& step, RegionWriter& writer, const Index& depth, const Index& column) {
+  const auto [per_byte, block] = std::get<PackedWeights>(step.attributes);
+  const auto load = [&](DType dtype, int operand, const Index& row, const Index& at) {
+    return writer.load(dtype, step.operands[operand].buffer, step.operands[operand].offset_at({row, at}), {});
+  };
+  const auto as_float = [&](int byte) { return writer.apply(Op::cast, DType::f32, {byte}); };
+  int code = load(DType::u8, 1, column / per_byte, depth), scale = load(DType::f32, 2, column, depth / block);
+  int zero_point = as_float(load(DType::u8, 3, column, depth / block));
+  if (per_byte == 2) {
+    Guard is_high;
+    require_non_negative(is_high, column % 2 - 1);
+    const auto by_half = [&](DType dtype, double low, double high) {
+      return writer.choose(is_high, writer.constant(dtype, high), writer.constant(dtype, low));
+    };
+    code = writer.apply(Op::bit_and, code, by_half(DType::u8, 0x0F, 0xF0));
+    zero_point = writer.apply(Op::mul, zero_point, by_half(DType::f32, 1, 16));
+    scale = writer.apply(Op::mul, scale, by_half(DType::f32, 1, 1.0 / 16));
+  }
+  return writer.apply(Op::mul, writer.apply(Op::sub, as_float(code), zero_point), scale);
 }
 
 }  // namespace
@@ -109,21 +133,25 @@ Region as_region(const Step& step) {
     at_left[rank - 1] = loops.back();
     at_right[rank - 2] = loops.back();
   }
-  const DType dtype = result_type(step.region);
+  const DType dtype = step.has_packed_weights() ? DType::f32 : result_type(step.region);
   RegionWriter writer(extents, static_cast<int>(extents.size()) - rank);
+  const auto factor = [&](DType type, DType bytes, const View& view, const std::vector<Index>& at,
+                          const Guard& guard) {
+    const auto load = [&](DType as) { return writer.load(as, view.buffer, view.offset_at(at), guard); };
+    if (step.multiplies_float8) return writer.apply(Op::from_float8, type, {load(DType::u8)});
+    return step.input_bytes ? writer.apply(Op::cast, type, {load(bytes)}) : load(type);
+  };
+  const auto weight_as = [&](DType type) {
+    return step.has_packed_weights() ? unpacked_weight(step, writer, at_right[0], at_right[1])
+                                     : factor(type, DType::i8, right, at_right, {});
+  };
   if (step.has_prologue()) {
-    const Region prologue = reindexed(step.prologue, extents, 1, at_left);
     writer.append(step.region,
-                  product_after(prologue, writer, dtype, right.buffer, right.offset_at(at_right)));
+                  product_after(reindexed(step.prologue, extents, 1, at_left), writer, dtype, weight_as));
     return writer.finish();
   }
-  const auto factor = [&](DType own, const View& view, const std::vector<Index>& at, const Guard& guard) {
-    const int loaded = writer.load(own, view.buffer, view.offset_at(at), guard);
-    return own == dtype ? loaded : writer.apply(Op::cast, dtype, {loaded});
-  };
-  const int x = factor(step.input_bytes.value_or(dtype), left, at_left, inside);
-  const int product =
-      writer.apply(Op::mul, x, factor(step.input_bytes ? DType::i8 : dtype, right, at_right, {}));
+  const int x = factor(dtype, step.input_bytes.value_or(dtype), left, at_left, inside);
+  const int product = writer.apply(Op::mul, x, weight_as(dtype));
   const bool single = element_count({extents.begin() + rank, extents.end()}) == 1;
   writer.append(step.region, single ? product : writer.reduce(Op::add, product));
   return writer.finish();

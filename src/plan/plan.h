@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -74,7 +75,8 @@ std::string_view name_of(StepKind kind);
 struct Step {
   StepKind kind;
   std::vector<View> operands;
-  std::variant<std::monostate, Conv, Attention, Scan, Sort, Scatter, Recurrence, Custom> attributes;
+  std::variant<std::monostate, Conv, PackedWeights, Attention, Scan, Sort, Scatter, Recurrence, Custom>
+      attributes;
   Region region;
   std::vector<BufferId> reads, writes;  // ascending
   int64_t flops = 0, bytes = 0;
@@ -85,6 +87,7 @@ struct Step {
 
   bool keeps_float32 = false;        // an anchor with float32 operands that are not rounded, at any precision
   std::optional<DType> input_bytes;  // of a product of bytes, whose weights are int8
+  bool multiplies_float8 = false;    // both operands are such codes
   std::vector<View> results;         // of a routine
   std::vector<Limit> input_limits;   // of a convolution, over its input's axes: beyond them it holds anything
 
@@ -92,6 +95,7 @@ struct Step {
   // loop for each axis of the operand, the last one reduced, and ends in the store that it replaces.
   Region prologue;
 
+  bool has_packed_weights() const { return std::holds_alternative<PackedWeights>(attributes); }
   bool has_prologue() const { return !prologue.code.empty(); }
   bool is_anchor() const { return kind >= StepKind::conv; }
   bool is_routine() const { return kind >= StepKind::scan && kind <= StepKind::custom; }
@@ -115,6 +119,7 @@ struct Plan {
   // leading corner of that output before the run.
   std::vector<int> grown_outputs;
   Bounds bounds;
+  std::set<int> uncleared_inputs;  // whose padding need not be zeros
 };
 
 struct PlanOptions {
@@ -128,6 +133,7 @@ struct PlanOptions {
   bool fuse_short_reductions = true, fuse_transposes = true;  // false gives each a step of its own
   RecurrenceLimits recurrences;                               // larger layers are imported as their steps
   int64_t most_flops_with_prologue = 0;  // of a product of a few rows that takes in the step before it
+  int64_t most_rows_with_packed_weights = INT64_MAX;  // for more, a step unpacks them first
   ByteProducts byte_products = ByteProducts::none;
   bool skips_padding = false;  // whether the back end heeds Limits
   LiveSizes live_sizes;

@@ -29,7 +29,8 @@ bool is_simple(const Step& step) {
 }
 
 bool takes_prologue(const Step& step, BufferId made, int64_t most_flops) {
-  if (step.kind != StepKind::matmul || step.input_bytes || step.flops > most_flops) return false;
+  if (step.kind != StepKind::matmul || step.input_bytes || step.multiplies_float8 || step.flops > most_flops)
+    return false;
   const View& left = step.operands[0];
   const int64_t depth = left.shape.back();
   return left.buffer == made && step.operands[1].buffer != made && depth > 1 && depth <= kMostDepth &&

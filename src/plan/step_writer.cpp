@@ -92,7 +92,10 @@ class StepWriter {
   void describe_anchor(const Node& head, Step& step) const {
     step.operands = layout_.operands[head_];
     step.keeps_float32 = keeps_float32(graph_.origins, head.origins);
-    if (const DType dtype = graph_[head.inputs[0]].dtype; is_byte(dtype)) step.input_bytes = dtype;
+    if (const DType dtype = graph_[head.inputs[0]].dtype; is_byte(dtype)) {
+      step.multiplies_float8 = is_float(head.dtype);
+      if (!step.multiplies_float8) step.input_bytes = dtype;
+    }
     const Shape& first = step.operands[0].shape;
     const Shape& second = step.operands[1].shape;
     const int64_t results = element_count(head.shape);
@@ -102,6 +105,7 @@ class StepWriter {
       step.flops = operation_count(2 * results, element_count(second) / second[0]);
     } else if (head.kind == Kind::matmul) {
       step.kind = StepKind::matmul;
+      if (const auto* packing = std::get_if<PackedWeights>(&head.attributes)) step.attributes = *packing;
       step.flops = operation_count(2 * results, first.back());
     } else {
       step.kind = StepKind::attention;

@@ -15,6 +15,8 @@ constexpr float kLargestHalf = 65504, kLeastNormalHalf = 1.0F / 16384;
 // If even the largest element is below this, the others lose digits as subnormal halves.
 constexpr float kLeastScale = 1.0F / 1024;
 constexpr double kUnbounded = 1e300, kMostGrowth = 16;
+// The growth of a product of bytes until its scale is applied, which makes it an ordinary activation.
+constexpr double kUnscaled = 1e200;
 constexpr int64_t kSmallTensor = 4096;
 constexpr int64_t kSmallConstant = 8192;
 
@@ -66,12 +68,17 @@ double growth_of_map(const Graph& graph, const Node& node, double inherited) {
     case Op::pow: return kUnbounded;
     case Op::mul: {
       if (node.inputs[0] == node.inputs[1]) return kUnbounded;
+      if (inherited == kUnscaled && is_float(node.dtype)) return 1;
       // Scaling a sum down makes it a mean again.
       const double scale =
           std::min({1.0, uniform_magnitude(graph, node.inputs[0]), uniform_magnitude(graph, node.inputs[1])});
       return std::max(1.0, inherited * scale);
     }
-    case Op::cast: return size_of(graph[node.inputs[0]].dtype) > 1 ? kUnbounded : 1;
+    case Op::cast:
+      if (size_of(graph[node.inputs[0]].dtype) == 1 || is_byte(node.dtype)) return 1;
+      return inherited == kUnscaled ? inherited : kUnbounded;
+    case Op::to_float8:
+    case Op::from_float8:
     case Op::sign:
     case Op::sin:
     case Op::cos:
@@ -113,7 +120,7 @@ double growth_of(const Graph& graph, const Node& node, const std::vector<double>
     case Kind::prefix: return 1;
     case Kind::append: return std::max(growths[node.inputs[0]], growths[node.inputs[1]]);
     case Kind::conv:
-    case Kind::matmul:
+    case Kind::matmul: return is_byte(graph[node.inputs[0]].dtype) ? kUnscaled : 1;
     case Kind::attention:
     case Kind::softmax:
     case Kind::norm: return 1;
@@ -121,11 +128,36 @@ double growth_of(const Graph& graph, const Node& node, const std::vector<double>
   }
 }
 
+bool only_moves(const Node& node) {
+  return is_strided_view(node.kind) || node.kind == Kind::pad || node.kind == Kind::concat ||
+         node.kind == Kind::append || node.kind == Kind::window || node.kind == Kind::gather;
+}
+
+// The nodes from a rounding to the product that takes it as bytes. That rounding is much coarser than a
+// half's.
+std::vector<bool> quantizing_for_products(const Graph& graph) {
+  std::vector<bool> quantizes(graph.size());
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    const Node& node = graph[id];
+    const bool adds = node.kind == Kind::map && node.as<Op>() == Op::add;
+    const bool passes_on = is_anchor(graph, node) || (quantizes[id] && (is_byte(node.dtype) || adds));
+    for (const NodeId input : node.inputs) {
+      const Node& source = graph[input];
+      const Op op = source.kind == Kind::map ? source.as<Op>() : Op::cast;
+      const bool is_part =
+          is_byte(source.dtype) || (!is_anchor(graph, node) && (op == Op::round || op == Op::add));
+      quantizes[input] = quantizes[input] || (passes_on && is_part);
+    }
+  }
+  return quantizes;
+}
+
 // Nodes that reach an equality, a rounding or an index through maps and views, where a last digit changes the
 // outcome. At bfloat16, so do those that reach a norm: a transformer's residuals would gather a rounding of
 // eight bits from every layer.
 std::vector<bool> needing_every_digit(const Graph& graph, Precision precision) {
   std::vector<bool> needs(graph.size());
+  const std::vector<bool> quantizes = quantizing_for_products(graph);
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
     if (is_anchor(graph, node)) continue;
@@ -135,7 +167,8 @@ std::vector<bool> needing_every_digit(const Graph& graph, Precision precision) {
                         (op == Op::cast && !is_float(node.dtype)) || node.kind == Kind::sort ||
                         node.kind == Kind::suppress ||
                         (node.kind == Kind::norm && precision == Precision::bf16);
-    for (const NodeId input : node.inputs) needs[input] = needs[input] || needs[id] || rounds;
+    for (const NodeId input : node.inputs)
+      needs[input] = needs[input] || needs[id] || (rounds && !quantizes[id]);
     // What is added just before a softmax is a mask, which as an input may hold any number.
     if (node.kind == Kind::softmax) {
       const Node& scores = graph[node.inputs[0]];
@@ -143,11 +176,6 @@ std::vector<bool> needing_every_digit(const Graph& graph, Precision precision) {
     }
   }
   return needs;
-}
-
-bool only_moves(const Node& node) {
-  return is_strided_view(node.kind) || node.kind == Kind::pad || node.kind == Kind::concat ||
-         node.kind == Kind::append || node.kind == Kind::window || node.kind == Kind::gather;
 }
 
 // The results and operands of the nodes that keep float32, wherever their elements are moved to or from.

@@ -126,6 +126,7 @@ std::optional<View> as_view(BufferId buffer, const Index& offset, const Shape& s
 
 Need need_of(const Node& anchor, int operand) {
   if (anchor.kind == Kind::conv) return operand == 0 ? Need::channels_last : Need::nothing;
+  if (operand > 0 && std::holds_alternative<PackedWeights>(anchor.attributes)) return Need::nothing;
   if (anchor.kind == Kind::matmul) return operand == 0 ? Need::left_matrix : Need::right_matrix;
   return operand < 3 ? Need::rows : Need::nothing;
 }

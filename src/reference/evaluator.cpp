@@ -62,6 +62,10 @@ Tensor evaluate_node(const Node& node, const std::vector<Tensor>& inputs) {
   ensure(inputs.size() == node.inputs.size(), "a node is evaluated with a tensor for each input");
   const Shape& shape = node.shape;
   if (element_count(shape) == 0) return {node.dtype, shape};
+  if (const auto* packing = std::get_if<PackedWeights>(&node.attributes))
+    return reference::packed_matmul(inputs, *packing);
+  if ((node.kind == Kind::matmul || node.kind == Kind::conv) && inputs[1].dtype() == DType::u8)
+    return evaluate_node(node, {reference::float8_numbers(inputs[0]), reference::float8_numbers(inputs[1])});
   switch (node.kind) {
     case Kind::constant: return node.as<Tensor>();
     case Kind::map: return reference::map(node.as<Op>(), inputs, node.dtype, shape);

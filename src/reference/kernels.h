@@ -10,6 +10,7 @@ namespace outpace::reference {
 // Axes of extent one in the operands are broadcast.
 Tensor map(Op op, const std::vector<Tensor>& operands, DType dtype, const Shape& shape);
 Tensor reinterpreted(const Tensor& x, DType dtype);  // of the same width
+Tensor float8_numbers(const Tensor& codes);
 
 Tensor gather(const std::vector<Tensor>& inputs, const Gather& gather, const Shape& shape);
 Tensor permute(const Tensor& x, const Axes& order);
@@ -23,6 +24,7 @@ Tensor reduce(const Tensor& x, const Reduce& reduce, const Shape& shape);
 Tensor softmax(const Tensor& x, int axis, Attention::Zeroed zeroed = Attention::Zeroed::nothing);
 Tensor norm(const Tensor& x, const Norm& norm);
 Tensor matmul(const Tensor& left, const Tensor& right);
+Tensor packed_matmul(const std::vector<Tensor>& inputs, const PackedWeights& packing);
 Tensor conv(const Tensor& x, const Tensor& weights, const Conv& conv, const Shape& shape);
 Tensor attention(const std::vector<Tensor>& inputs, const Attention& attention);
 Tensor scan(const Tensor& x, const Scan& scan);

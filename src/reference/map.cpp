@@ -17,16 +17,16 @@ StridedLoop loop_over(const std::vector<Tensor>& operands, const Shape& shape) {
 }
 
 // Each step is 0 or 1, because the operands are dense.
-template <typename Function>
-Tensor map_floats(const std::vector<Tensor>& operands, const Shape& shape, Function function) {
-  Tensor result(DType::f32, shape);
+template <typename T, typename Function>
+Tensor map_pairs(const std::vector<Tensor>& operands, const Shape& shape, Function function) {
+  Tensor result(operands[0].dtype(), shape);
   const StridedLoop loop = loop_over(operands, shape);
   const int64_t x_step = loop.step(1);
   const int64_t y_step = loop.step(2);
   loop.for_each_run([&](const int64_t* offsets, int64_t length) {
-    float* out = result.data<float>() + offsets[0];
-    const float* x = operands[0].data<float>() + offsets[1];
-    const float* y = operands[1].data<float>() + offsets[2];
+    T* out = result.data<T>() + offsets[0];
+    const T* x = operands[0].data<T>() + offsets[1];
+    const T* y = operands[1].data<T>() + offsets[2];
     if (x_step == 1 && y_step == 1) {
       for (int64_t i = 0; i < length; ++i) out[i] = function(x[i], y[i]);
     } else if (x_step == 1) {
@@ -60,16 +60,31 @@ Tensor reinterpreted(const Tensor& x, DType dtype) {
   return result;
 }
 
+Tensor float8_numbers(const Tensor& codes) {
+  Tensor numbers(DType::f32, codes.shape());
+  std::transform(codes.data<uint8_t>(), codes.data<uint8_t>() + codes.size(), numbers.data<float>(), from_f8);
+  return numbers;
+}
+
 Tensor map(Op op, const std::vector<Tensor>& operands, DType dtype, const Shape& shape) {
   if (op == Op::cast && operands[0].shape() == shape) return operands[0].converted(dtype);
   if (op == Op::bit_cast)
     return reinterpreted(operands[0].gathered(shape, broadcast_strides(operands[0].shape()), 0), dtype);
   if (dtype == DType::f32) {
-    if (op == Op::add) return map_floats(operands, shape, std::plus<>());
-    if (op == Op::sub) return map_floats(operands, shape, std::minus<>());
-    if (op == Op::mul) return map_floats(operands, shape, std::multiplies<>());
-    if (op == Op::div) return map_floats(operands, shape, std::divides<>());
+    if (op == Op::add) return map_pairs<float>(operands, shape, std::plus<>());
+    if (op == Op::sub) return map_pairs<float>(operands, shape, std::minus<>());
+    if (op == Op::mul) return map_pairs<float>(operands, shape, std::multiplies<>());
+    if (op == Op::div) return map_pairs<float>(operands, shape, std::divides<>());
   }
+  if (dtype == DType::u8) {  // as in packing and unpacking weights
+    if (op == Op::add) return map_pairs<uint8_t>(operands, shape, std::plus<>());
+    if (op == Op::mul) return map_pairs<uint8_t>(operands, shape, std::multiplies<>());
+    if (op == Op::bit_and) return map_pairs<uint8_t>(operands, shape, std::bit_and<>());
+    if (op == Op::shift_right)
+      return map_pairs<uint8_t>(operands, shape,
+                                [](int bits, int places) { return places < 8 ? bits >> places : 0; });
+  }
+  if (op == Op::from_float8 && operands[0].shape() == shape) return float8_numbers(operands[0]);
   return map_scalars(op, operands, dtype, shape);
 }
 

@@ -136,6 +136,22 @@ Tensor matmul(const Tensor& left, const Tensor& right) {
 }
 
 // Each task multiplies one group's filters with the patches of a band of one image's output lines.
+Tensor packed_matmul(const std::vector<Tensor>& inputs, const PackedWeights& packing) {
+  const int64_t depth = inputs[0].shape()[1], columns = inputs[2].shape()[0], blocks = inputs[2].shape()[1];
+  const int bits = 8 / packing.per_byte;
+  const Tensor weights(DType::f32, {depth, columns}), scales = inputs[2].converted(DType::f32);
+  for (int64_t column = 0; column < columns; ++column) {
+    for (int64_t k = 0; k < depth; ++k) {
+      const int byte = inputs[1].data<uint8_t>()[column / packing.per_byte * depth + k];
+      const int code = (byte >> (column % packing.per_byte * bits)) % (1 << bits);
+      const int64_t block = column * blocks + k / packing.block;
+      weights.data<float>()[k * columns + column] =
+          static_cast<float>(code - inputs[3].data<uint8_t>()[block]) * scales.data<float>()[block];
+    }
+  }
+  return matmul(inputs[0], weights);
+}
+
 Tensor conv(const Tensor& x, const Tensor& weights, const Conv& conv, const Shape& shape) {
   if (element_count(shape) == 0) return {result_type(x.dtype()), shape};
   const DType working = working_type(x.dtype());

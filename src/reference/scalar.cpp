@@ -123,6 +123,8 @@ Scalar reinterpreted(Scalar value, DType from, DType to) {
 Scalar evaluate_scalar(Op op, DType operand_type, DType result_type, const Scalar* operands) {
   if (op == Op::cast) return convert(operands[0], operand_type, result_type);
   if (op == Op::bit_cast) return reinterpreted(operands[0], operand_type, result_type);
+  if (op == Op::to_float8) return {0, to_f8(static_cast<float>(operands[0].real))};
+  if (op == Op::from_float8) return {from_f8(static_cast<uint8_t>(operands[0].integer)), 0};
   if (op == Op::select) return operands[0].integer != 0 ? operands[1] : operands[2];
   const bool unary = arity(op) == 1;
   const Scalar x = operands[0];

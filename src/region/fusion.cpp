@@ -87,6 +87,7 @@ class Grouper {
       for (const NodeId input : graph_[id].inputs) depth[id] = std::max(depth[id], depth[input]);
       if (must_head(graph_, graph_[id]) || is_routine(graph_[id])) ++depth[id];
     }
+    delay_unpacking(depth);
     fusion_.order.resize(graph_.size());
     std::iota(fusion_.order.begin(), fusion_.order.end(), 0);
     std::stable_sort(fusion_.order.begin(), fusion_.order.end(),
@@ -94,6 +95,29 @@ class Grouper {
     fusion_.position.resize(graph_.size());
     for (int position = 0; position < graph_.size(); ++position)
       fusion_.position[fusion_.order[position]] = position;
+  }
+
+  // Weights that a run unpacks wait for their product, so that they are not all in memory at once.
+  void delay_unpacking(std::vector<int>& depth) const {
+    std::vector<bool> is_fixed(graph_.size()), is_unpacked(graph_.size());
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      is_fixed[id] = node.kind != Kind::input && depth[id] == 0 &&
+                     std::ranges::all_of(node.inputs, [&](NodeId input) { return is_fixed[input]; });
+      is_unpacked[id] = is_fixed[id] &&
+                        (is_byte(node.dtype) ||
+                         std::ranges::any_of(node.inputs, [&](NodeId input) { return is_unpacked[input]; }));
+    }
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      const std::vector<NodeId>& readers = fusion_.consumers[id];
+      const auto is_late = [&](NodeId reader) {
+        return is_fixed[reader] || graph_[reader].kind == Kind::matmul;
+      };
+      if (!is_unpacked[id] || graph_[id].kind == Kind::constant || readers.empty() ||
+          !std::ranges::all_of(readers, is_late))
+        continue;
+      depth[id] = depth[std::ranges::min(readers, {}, [&](NodeId reader) { return depth[reader]; })];
+    }
   }
 
   bool is_kept_apart(const Node& node) const {
@@ -252,7 +276,7 @@ class Grouper {
     const Node& node = graph_[id];
     if (node.kind != Kind::map || steps == 0) return false;
     const Op op = node.as<Op>();
-    if (op == Op::cast) return is_byte(graph_[node.inputs[0]].dtype);
+    if (op == Op::cast || op == Op::from_float8) return is_byte(graph_[node.inputs[0]].dtype);
     return op >= Op::add && op <= Op::mul && cost_[node.inputs[1]].loads == 0 &&
            is_dequantized(node.inputs[0], steps - 1);
   }

@@ -80,7 +80,9 @@ std::string engine_section(const SavedBuild& saved) {
   table.add_row({"format version", std::to_string(saved.format_version)});
   table.add_row({"built by", "Outpace " + saved.release});
   table.add_row({"device", fmt::format("{} ({})", saved.device_name, saved.device_kind)});
-  table.add_row({"precision", saved.precision});
+  table.add_row({"precision", saved.quantization
+                                  ? fmt::format("{} and {}", name_of(*saved.quantization), saved.precision)
+                                  : saved.precision});
   if (!saved.disabled.empty())
     table.add_row({"disabled", joined({saved.disabled.begin(), saved.disabled.end()})});
   for (const std::string& pattern : saved.float32.pinned) table.add_row({"pinned", pattern});

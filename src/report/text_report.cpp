@@ -164,7 +164,7 @@ std::string text_report(const BuiltEngine& built) {
   if (!engine.options().ranges.empty())
     table.add_row({"", counted(engine.range_programs().size(), "capacity plan")});
   return fmt::format("Built for {} at {} in {:.2f} s\n{}", engine.backend().device_name(),
-                     name_of(engine.precision()), built.seconds, table.text());
+                     engine.precision_name(), built.seconds, table.text());
 }
 
 std::string text_report(const std::vector<Component>& components) {

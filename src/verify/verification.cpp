@@ -17,7 +17,7 @@ namespace {
 
 Verification begin_verification(const std::string& name, const BuiltEngine& built) {
   const Engine& engine = *built.engine;
-  return {name, engine.backend().device_name(), std::string(name_of(engine.precision())), built.notes};
+  return {name, engine.backend().device_name(), engine.precision_name(), built.notes};
 }
 
 // Quantization noise takes two more builds to measure, so that is left to outputs that miss the usual limit.
@@ -64,7 +64,8 @@ void verify_folder(const std::string& folder, const EngineOptions& options, std:
   for (const std::string& path : paths) {
     const DataSet data = read_data_set(path, engine->source());
     const std::vector<NamedTensor> actual = context.run(data.inputs);
-    const Tolerance limits = tolerance_for(*engine, data.inputs, actual, data.outputs, tolerance);
+    const Tolerance limits =
+        tolerance_for(*engine, data.inputs, actual, data.outputs, limit_against_data(*engine, tolerance));
     result.data_sets.push_back({data.name, "", check_outputs(actual, data.outputs, limits)});
     if (on_failure == OnFailure::diagnose)
       diagnose_first_failure(engine, data.inputs, data.outputs, limits, result);

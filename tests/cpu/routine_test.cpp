@@ -41,6 +41,14 @@ TEST(CpuProducts, OfBytesAreExact) {
   }
 }
 
+TEST(CpuProducts, TakePackedWeightsAndFloat8) {
+  for (int seed = 0; seed < case_count(100); ++seed) {
+    const EdgeCase narrow = seed % 10 == 0 ? support::float8_case(seed) : support::packed_case(seed);
+    EXPECT_EQ(mismatches(narrow, outputs_on_cpu(narrow.graph, narrow.inputs, 1 + seed % 3), Precision::fp32),
+              "");
+  }
+}
+
 TEST(CpuRoutines, MatchTheReferenceInRandomGraphs) {
   for (int seed = 0; seed < case_count(150); ++seed) {
     const Graph graph = support::random_graph(seed);

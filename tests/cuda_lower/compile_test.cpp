@@ -70,6 +70,8 @@ TEST(Kernels, CompileForProducts) {
 
 TEST(Kernels, CompileForBytes) {
   expect_kernels_compile(4, [](int seed) { return byte_case(seed).graph; });
+  expect_kernels_compile(3, [](int seed) { return float8_case(seed).graph; });
+  expect_kernels_compile(2, [](int seed) { return packed_case(seed).graph; });
 }
 
 TEST(Kernels, CompileForAttention) {

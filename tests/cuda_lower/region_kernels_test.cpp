@@ -80,7 +80,9 @@ TEST(RegionKernels, ComputeEveryFunctionOfEveryType) {
 TEST(RegionKernels, HandleTheBoundaries) { expect_kernels_match_cases(boundary_cases(), Precision::fp16); }
 
 TEST(RegionKernels, MultiplyBytesExactly) {
-  expect_kernels_match_cases({byte_case(1), byte_case(2), byte_case(3), byte_case(4)}, Precision::fp32);
+  expect_kernels_match_cases({byte_case(1), byte_case(2), byte_case(3), byte_case(4), float8_case(1),
+                              packed_case(1), packed_case(2), packed_case(3)},
+                             Precision::fp32);
 }
 
 TEST(RoutineKernels, MatchTheReference) { expect_kernels_match_cases(routine_cases(), Precision::fp32); }

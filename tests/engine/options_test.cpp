@@ -11,11 +11,16 @@ TEST(Options, DevicesAndPrecisionsTakeAnyCase) {
   EXPECT_EQ(parse_device("CPU").kind, DeviceKind::cpu);
   EXPECT_EQ(parse_device("auto").kind, DeviceKind::automatic);
   EXPECT_EQ(parse_device("Cuda:3").ordinal, 3);
-  EXPECT_EQ(parse_precision("BF16"), Precision::bf16);
+  EngineOptions options;
+  set_precision("INT8", options);
+  EXPECT_EQ(options.quantization, Quantization::int8);
+  set_precision("BF16", options);
+  EXPECT_TRUE(options.precision == Precision::bf16 && !options.quantization);
   for (const char* text : {"gpu", "cuda:", "cuda:-1", "cuda:1x", "cuda:99999999999"}) {
     EXPECT_TRUE(refuses([&] { parse_device(text); }, ErrorKind::bad_input, {text, "cuda:N"}));
   }
-  EXPECT_TRUE(refuses([] { parse_precision("f16"); }, ErrorKind::bad_input, {"Did you mean 'fp16'?"}));
+  EXPECT_TRUE(
+      refuses([&] { set_precision("f16", options); }, ErrorKind::bad_input, {"Did you mean 'fp16'?"}));
 }
 
 TEST(Options, ShapesHaveSeveralSpellings) {

@@ -70,7 +70,10 @@ void take_options(std::string_view input) {
   const std::vector<std::string> words = lines_of(input);
   if (input.starts_with('-')) return take_trtexec_flags(words, signature);
   outcome_of([&] { parse_device(input); });
-  outcome_of([&] { parse_precision(input); });
+  outcome_of([&] {
+    EngineOptions options;
+    set_precision(input, options);
+  });
   if (words.size() == 2) matches_node(words[0], words[1]);
   for (const InputShapes& shapes : parse_shape_sets(words)) {
     for (const auto& [name, shape] : shapes)

@@ -36,6 +36,12 @@ TEST_P(EdgeCases, Bytes) {
        seed += 4)
     check({byte_case(seed, seed % 3 == 0 ? 150 : 1)});
 }
+TEST_P(EdgeCases, Float8AndPackedWeights) {
+  const auto [precision, dynamic] = GetParam();
+  for (int seed = (precision == Precision::fp16 ? 2 : 0) + (dynamic ? 1 : 0); seed < case_count(32);
+       seed += 4)
+    check({float8_case(seed, seed % 3 == 0 ? 40 : 1), packed_case(seed)});
+}
 TEST_P(EdgeCases, Routines) {
   constexpr int kScales[2][2] = {{1, 3}, {17, 130}};  // the last sorts a million
   const auto [precision, dynamic] = GetParam();

@@ -48,6 +48,43 @@ class ByteCase {
         {among({0, 1, 1}) == 0 ? sums : requantized(sums, channels * (kind == 0 ? 1 : taps * taps))}, 0);
   }
 
+  // The terms have one sign, which shows what a sum loses.
+  EdgeCase make_float8(std::string name, int scale) {
+    const int64_t depth = among({16, 72, 256, 2304, 8192}), filters = among({16, 40, 128, 200});
+    const auto codes = [&](const Shape& shape) {
+      Tensor tensor = bytes(DType::u8, shape, 16);
+      for (int64_t i = 0; i < tensor.size(); ++i) tensor.data<uint8_t>()[i] += 0x20;
+      return tensor;
+    };
+    const bool is_conv = depth < 8192 && among({0, 1}) == 1;
+    const int64_t taps = is_conv ? among({1, 3}) : 1;
+    const Value x =
+        make_.input(codes(is_conv ? Shape{scale, depth, 5, 9} : Shape{among({1, 70}) * scale, depth}));
+    const Value weights =
+        make_.constant(codes(is_conv ? Shape{filters, depth, taps, taps} : Shape{depth, filters}));
+    const Value sums = is_conv ? same_conv(x, weights) : matmul(x, weights);
+    const Value other =
+        from_float8(to_float8(make_.input(sums.shape()) * static_cast<double>(among({1, 600}))));
+    constexpr double kFloat8Rounding = 1.0 / 32;
+    return make_.finish(std::move(name),
+                        {sums * (1.0 / static_cast<double>(depth * taps)), to_float8(other * 0.375)},
+                        kFloat8Rounding);
+  }
+
+  EdgeCase make_packed(std::string name) {
+    const int per_byte = static_cast<int>(among({1, 2, 2}));
+    const int64_t depth = among({8, 100, 256, 960}), columns = among({2, 22, 64, 330}),
+                  block = std::min(among({16, 32, 128, 4096}), depth);
+    const Shape by_block = {columns, ceil_div(depth, block)};
+    Value x = make_.input(Shape{among({1, 1, 3, 8, 9, 150}), depth});
+    if (among({0, 1}) == 1) x = norm(x, {{1}, 1e-5, false});
+    const Value y = packed_matmul(
+        x, make_.constant(bytes(DType::u8, {columns / per_byte, depth}, kWholeRange)),
+        make_.constant(by_block), make_.constant(bytes(DType::u8, by_block, per_byte == 2 ? 8 : kWholeRange)),
+        {per_byte, block});
+    return make_.finish(std::move(name), {y * (1.0 / 1024) + make_.constant(Shape{columns})}, 1e-4);
+  }
+
  private:
   static constexpr int64_t kWholeRange = 128;
 
@@ -103,6 +140,14 @@ class ByteCase {
 
 EdgeCase byte_case(int seed, int scale) {
   return ByteCase(seed).make(fmt::format("bytes of seed {}", seed), scale);
+}
+
+EdgeCase float8_case(int seed, int scale) {
+  return ByteCase(seed).make_float8(fmt::format("float8 of seed {}", seed), scale);
+}
+
+EdgeCase packed_case(int seed) {
+  return ByteCase(seed).make_packed(fmt::format("packed weights of seed {}", seed));
 }
 
 }  // namespace outpace::testing

@@ -29,6 +29,9 @@ std::vector<EdgeCase> routine_cases(int scale = 1);
 // A seeded convolution or product of bytes with zero points, whose sums come out as they are or are
 // requantized exactly. `scale` multiplies its pixels.
 EdgeCase byte_case(int seed, int scale = 1);
+// Seeded products of float8 codes, some of 8,192 terms, and products with weights of 4 or 8 bits.
+EdgeCase float8_case(int seed, int scale = 1);
+EdgeCase packed_case(int seed);
 
 // Custom calls that run on the host.
 std::vector<EdgeCase> custom_cases();

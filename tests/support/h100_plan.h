@@ -12,7 +12,7 @@ inline Plan plan_for_h100(const Graph& graph, Precision precision = Precision::f
 
 inline Plan optimized_plan_for_h100(const Graph& graph, Precision precision = Precision::fp16) {
   return plan_for_h100(optimize(graph, {.tensor_cores = precision != Precision::fp32,
-                                        .byte_products = ByteProducts::of_either_sign}),
+                                        .byte_products = ByteProducts::of_any_kind}),
                        precision);
 }
 

@@ -166,14 +166,17 @@ Tensor anchor_result(const Step& step, const std::vector<Tensor>& memory) {
     const Tensor elements = memory[view.buffer].gathered(view.shape, view.strides, view.offset);
     operands.push_back(elements.converted(computed_as(elements.dtype())));
   }
-  Node node{Kind::matmul, step.input_bytes ? DType::i32 : operands[0].dtype(), step.region.extents,
-            std::vector<NodeId>(operands.size())};
+  Node node{Kind::matmul,
+            step.input_bytes ? DType::i32 : (step.multiplies_float8 ? DType::f32 : operands[0].dtype()),
+            step.region.extents, std::vector<NodeId>(operands.size())};
   if (const auto* conv = std::get_if<Conv>(&step.attributes)) {
     node.kind = Kind::conv;
     node.attributes = *conv;
   } else if (const auto* attention = std::get_if<Attention>(&step.attributes)) {
     node.kind = Kind::attention;
     node.attributes = *attention;
+  } else if (const auto* packing = std::get_if<PackedWeights>(&step.attributes)) {
+    node.attributes = *packing;
   }
   return evaluate_node(node, operands);
 }

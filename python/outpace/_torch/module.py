@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from .._build import DynamicAxes, Options
+from .._build import DynamicAxes, Options, calibrates
 from .._engine import Engine, Inputs, Path, State, by_position_and_name
 from .._errors import BadInputError, UnsupportedError
 from .._settings import overridden
@@ -225,9 +225,9 @@ def compile_module(
     if options.get("device") in (None, "auto") and tensors:
         options["device"] = device_of(tensors)
     samples = [arguments.tensors_of(*split_inputs(sample)) for sample in options.get("samples", ())]
-    options["samples"] = samples or [tensors]
+    options["samples"] = samples if samples or calibrates(options) else [tensors]
     engine = engine_of(model, options)
-    if verify and options.get("check", True) and not options.get("initializers"):
+    if verify and options.get("check", True) and not options.get("initializers") and not calibrates(options):
         with as_exported(module):
             require_agreement(engine, flat, tensors)
     if written:

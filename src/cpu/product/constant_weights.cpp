@@ -7,6 +7,7 @@
 #include "cpu/product/panels.h"
 #include "cpu/product/tile_balance.h"
 #include "cpu/product/trailing_masks.h"
+#include "cpu/product/unpacking.h"
 #include "plan/strides.h"
 #include "region/writer.h"
 
@@ -55,6 +56,7 @@ bool can_take_pairs(const Geometry& geometry, const ProductLoops& loops) {
 std::optional<DType> type_of_input(Lowering& lowering, const Step& step, const Geometry& geometry,
                                    const ProductLoops& loops) {
   constexpr int64_t kLongestExactSum = 512;  // of bytes' products, in float32
+  if (step.has_packed_weights()) return DType::f32;
   if (!step.input_bytes) {
     if (lowering.plan().precision != Precision::bf16 || lowering.dtype_of(step.operands[0]) != DType::bf16)
       return DType::f32;
@@ -95,6 +97,10 @@ Kernel kernel_for(Lowering& lowering, const Step& step, ConvJob job, bool may_us
     return accessed.emplace_back(
         packed(lowering, step, fmt::format("{} {} {}", form, given.groups, loops.lanes), make));
   };
+  if (const auto* packing = std::get_if<PackedWeights>(&step.attributes)) {
+    job.weights = accessed.emplace_back(code_panels(lowering, step, loops));
+    return unpacking_kernel(std::move(job), *packing);
+  }
   if (suits_depthwise(geometry, loops)) {
     job.weights = pack("taps", [&](const Filters& filters) { return packed_taps(filters, geometry); });
     return depthwise_kernel(std::move(job));
@@ -150,7 +156,9 @@ Region delivering(const Region& epilogue, const View& place, DType type) {
 }  // namespace
 
 bool lower_with_constant_weights(Lowering& lowering, const Step& step, bool may_use_winograd) {
-  if (!has_two_dimensions(step) || !lowering.is_constant(step.operands[1])) return false;
+  const auto is_constant = [&](const View& operand) { return lowering.is_constant(operand); };
+  if (!has_two_dimensions(step) || !std::all_of(step.operands.begin() + 1, step.operands.end(), is_constant))
+    return false;
   const ProductLoops& loops = product_loops();
   Geometry geometry = Geometry::of(step);
   if (geometry.channels > 1) {

@@ -36,7 +36,9 @@ Geometry Geometry::of(const Step& step) {
   const Shape& input = step.operands[0].shape;
   const Shape& weights = step.operands[1].shape;
   if (step.kind == StepKind::matmul) {
-    return {.channels = weights[0], .filters = weights[1], .across = {.input = input[0], .output = input[0]}};
+    return {.channels = input[1],
+            .filters = step.region.extents[1],
+            .across = {.input = input[0], .output = input[0]}};
   }
   const auto& conv = std::get<Conv>(step.attributes);
   const auto sweep = [&](size_t axis) {

@@ -17,6 +17,7 @@
 
 #include "cpu/simd/requantize-inl.h"
 #include "cpu/simd/sums-inl.h"
+#include "cpu/simd/unpack-inl.h"
 #include "cpu/simd/winograd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -352,7 +353,9 @@ const ProductLoops* product_table() {
                                      {winograd::filters<5>, winograd::outputs<5>},
                                      requantize,
                                      fill,
-                                     holds_nan};
+                                     holds_nan,
+                                     unpack,
+                                     multiply_packed_row};
   return &table;
 }
 

@@ -149,6 +149,20 @@ struct Requantizer {
   float* const* results = nullptr;  // of the rounding's type, or else it goes back into the block
 };
 
+// A panel of weights in 4 or 8 bits, which is always kPanelVectors wide in memory. Each block of its depth
+// has float scales, zero points, and then a row of codes for each step. With two codes in a byte, the low
+// ones are the first vector.
+struct PackedPanel {
+  const uint8_t* bytes;
+  int per_byte;
+  int64_t block;
+  int vectors;  // that are wanted
+
+  static int64_t block_bytes(int width, int per_byte, int64_t block) {
+    return width * (int64_t{sizeof(float)} + 1) + block * width / per_byte;
+  }
+};
+
 // The loops that depend on what a word holds.
 struct WordLoops {
   void (*multiply)(const PanelProduct& product, const Sink& sink);
@@ -181,6 +195,9 @@ struct ProductLoops {
   void (*requantize)(const Requantizer& requantizer, const Sink& sums, int rows);
   void (*fill)(float* block, float value, int count);  // in whole vectors
   bool (*holds_nan)(const float* block, int count);    // the same
+  void (*unpack)(const PackedPanel& panel, int64_t first, int64_t end,
+                 float* weights);  // that part of the depth
+  void (*multiply_packed_row)(const PackedPanel& panel, const float* row, int64_t depth, float* sums);
 
   const WordLoops& words(DType type) const {
     if (is_byte(type)) return type == DType::u8 ? unsigned_bytes : signed_bytes;

@@ -230,6 +230,9 @@ Action bit_cast_loop(DType from, DType to) {
 Action plain_loop(Op op, DType operand_type, DType result_type) {
   const DType from = computed_as(operand_type);
   if (op == Op::bit_cast) return bit_cast_loop(operand_type, result_type);
+  if (op == Op::to_float8) return each_element<float>([](float x) -> float { return to_f8(x); });
+  if (op == Op::from_float8)
+    return each_element<float>([](float code) { return from_f8(static_cast<uint8_t>(code)); });
   if (op == Op::select) return from == DType::f64 ? choose<double> : choose<int64_t>;
   if (Action loop = is_ordered_as_i64(from) ? integer_order_loop(op) : nullptr) return loop;
   if (op != Op::cast) {

@@ -1,10 +1,11 @@
 // Attention for one query, as in decoding. It is bound by the wait for keys and values, so tensor cores are
 // of no use, and all threads of a block read at once. On Hopper a cluster of blocks may share a long cache.
 //
-// `C` and `Epilogue` are as for FlashAttention. A few neighbouring lanes, a team, take one key at a time.
+// `C` and `Epilogue` are as for FlashAttention. Unless kNewKeys is negative, a run writes only so many last
+// keys. A few neighbouring lanes, a team, take one key at a time.
 #pragma once
 
-#include "common.cuh"
+#include "scalar.cuh"
 
 template <typename C, typename T, typename Bias, typename Epilogue>
 class OneQueryAttention {
@@ -21,32 +22,47 @@ class OneQueryAttention {
     value += batch * sizes.value_batch + head * sizes.value_head + column;
     bias += batch * sizes.bias_batch + head * sizes.bias_head;
     mask += batch * sizes.mask_batch + head * sizes.mask_head;
-    // The cache has left L2 since the last token. Fetching it changes no result, even by a stale length.
-    const int likely_keys =
-        C::kHasLength ? least(sizes.keys, *static_cast<const volatile i32*>(length)) : sizes.keys;
+    // The cache has left L2 since the last token, so it is read early, by a length that may be stale.
+    const auto count_keys = [&] {
+      return C::kHasLength ? least(sizes.keys, op_max(*static_cast<const volatile i32*>(length), 1))
+                           : sizes.keys;
+    };
+    Vector keys_read[kKeysAtOnce], values_read[kKeysAtOnce];
+    const auto row_of = [](int first, int i) {
+      return first + i * kStride + static_cast<int>(threadIdx.x / C::kTeam);
+    };
+    const auto read = [&](int i, i64 row, bool exists) {
+      keys_read[i] = exists && column < C::kDepth ? load_pack<kVector>(key + row * sizes.key_row) : Vector{};
+      values_read[i] =
+          exists && column < C::kWidth ? load_pack<kVector>(value + row * sizes.value_row) : Vector{};
+    };
+    const int likely_keys = count_keys(), start = split * kTeams;
+    // Whatever this run writes is read only once it has been.
+    const int old_keys = C::kNewKeys < 0 ? 0 : likely_keys - C::kNewKeys;
     UNROLL for (int i = 0; i < kKeysAtOnce; ++i) {
-      const i64 row = (i * C::kSplits + split) * kTeams + threadIdx.x / C::kTeam;
-      if (row >= likely_keys || member % 2 != 0) continue;
+      const i64 row = row_of(start, i);
+      read(i, row, row < old_keys);
+      if (C::kNewKeys >= 0 || row >= likely_keys || member % 2 != 0) continue;
       if (column < C::kDepth) fetch(key + row * sizes.key_row);
       if (column < C::kWidth) fetch(value + row * sizes.value_row);
     }
     await_previous_kernel();
 
-    const int keys = C::kHasLength ? least(sizes.keys, *length < 1 ? 1 : *length) : sizes.keys;
+    const int keys = C::kIsLengthSettled ? likely_keys : count_keys();
     const Vector asked = column < C::kDepth ? load_pack<kVector>(query) : Vector{};
+    UNROLL for (int i = 0; i < kKeysAtOnce; ++i) {
+      const int row = row_of(start, i);
+      if (row >= old_keys && row < likely_keys) read(i, row, true);
+    }
     Partial partial;
     partial.clear();
-    for (int first = split * kTeams; first < keys; first += kKeysAtOnce * kStride) {
-      Vector keys_read[kKeysAtOnce], values_read[kKeysAtOnce];
+    for (int first = start; first < keys; first += kKeysAtOnce * kStride) {
       f32 scores[kKeysAtOnce], biases[kKeysAtOnce];
       bool kept[kKeysAtOnce], exists[kKeysAtOnce];
       UNROLL for (int i = 0; i < kKeysAtOnce; ++i) {
-        const i64 row = first + i * kStride + threadIdx.x / C::kTeam;
+        const i64 row = row_of(first, i);
         exists[i] = row < keys;
-        keys_read[i] =
-            exists[i] && column < C::kDepth ? load_pack<kVector>(key + row * sizes.key_row) : Vector{};
-        values_read[i] =
-            exists[i] && column < C::kWidth ? load_pack<kVector>(value + row * sizes.value_row) : Vector{};
+        if (first > start || keys != likely_keys) read(i, row, exists[i]);
         biases[i] = C::kHasBias && exists[i] ? widen(bias[row * sizes.bias_column]) : -0.0F;
         kept[i] = !C::kHasMask || (exists[i] && mask[row * sizes.mask_column]);
       }

@@ -63,7 +63,7 @@ DEVICE u32 in_walking_order(u32 turn, u32 count, bool backwards) {
   return backwards ? count - 1 - turn : turn;
 }
 
-// Lets the next kernel start. It waits for all of this one before it touches anything but constants.
+// Lets the next kernel start. It waits for all of this one before it touches what this run writes.
 DEVICE void release_next_kernel() {
 #if OUTPACE_CAPABILITY >= 90
   asm volatile("griddepcontrol.launch_dependents;");
@@ -125,12 +125,18 @@ DEVICE u32 narrow_pair(f32 low, f32 high) {
 #endif
 }
 
+// Near this number the floats are whole, so their low bits are an integer. Adding it converts four times as
+// fast as the instructions for conversion do.
+constexpr f32 kWhole = 0x1.8p23F;
+constexpr u32 kWholeBits = 0x4B400000;
+
 // Elements that were read one by one.
 template <typename T, int N>
 struct Loose {
   T lanes[N];
 
   DEVICE auto operator[](int lane) const { return widen(lanes[lane]); }
+  DEVICE f32 byte_as_float(int lane) const { return __uint_as_float(kWholeBits + lanes[lane]) - kWhole; }
   DEVICE void set(int lane, T value) { lanes[lane] = value; }
 };
 
@@ -178,6 +184,16 @@ struct alignas(N < 16 ? N : 16) Pack<T, N, 4> {
   u32 words[N / 4];
 
   DEVICE T operator[](int lane) const { return static_cast<T>(words[lane / 4] >> lane % 4 * 8); }
+  DEVICE f32 byte_as_float(int lane) const {
+#ifdef __CUDA_ARCH__
+    constexpr u32 kOffset = kSame<T, i8> ? 128 : 0;
+    return __uint_as_float(
+               __byte_perm(words[lane / 4] ^ kOffset * 0x01010101, kWholeBits, 0x7650 + lane % 4)) -
+           (kWhole + kOffset);
+#else
+    return (*this)[lane];
+#endif
+  }
   // The lane must hold zero.
   DEVICE void set(int lane, T value) {
     words[lane / 4] |= static_cast<u32>(static_cast<u8>(value)) << lane % 4 * 8;

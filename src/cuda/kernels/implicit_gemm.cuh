@@ -214,21 +214,33 @@ class ImplicitGemm {
   }
 
   // Leaves the last stage's products running, and returns that stage.
-  DEVICE int multiply(Accumulators& sums, int first_row) {
+  DEVICE int multiply(Accumulators& sums, int first_row, u32 first_block, u32 last_block) {
     constexpr int kSteps = C::kRowBytes / 32;
     int previous = 0;
-    _Pragma("unroll 1") for (u32 block = first_block_; block < last_block_; ++block, advance()) {
+    _Pragma("unroll 1") for (u32 block = first_block; block < last_block; ++block, advance()) {
       barrier_wait(full(stage_), phase_);
       if (C::kLastSteps != kSteps && block % C::kChannelBlocks == C::kChannelBlocks - 1) {
-        multiply_stage<C::kLastSteps>(sums, first_row, block > first_block_);
+        multiply_stage<C::kLastSteps>(sums, first_row, block > first_block);
       } else {
-        multiply_stage<kSteps>(sums, first_row, block > first_block_);
+        multiply_stage<kSteps>(sums, first_row, block > first_block);
       }
       wgmma_wait<1>();
-      if (block > first_block_) release(previous);
+      if (block > first_block) release(previous);
       previous = stage_;
     }
     return previous;
+  }
+
+  DEVICE void finish_products(Accumulators& sums, int last_stage) const {
+    wgmma_wait<0>();
+    UNROLL for (auto& slab : sums) { UNROLL for (Sum& sum : slab) pin(sum); }
+    release(last_stage);
+  }
+
+  DEVICE static void add_to(Accumulators& totals, const Accumulators& sums) {
+    UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
+      UNROLL for (int i = 0; i < C::kTileColumns / 2; ++i) totals[slab][i] += sums[slab][i];
+    }
   }
 
   // With a split reduction, the blocks of the cluster take turns at finishing units.
@@ -347,16 +359,22 @@ class ImplicitGemm {
       UNROLL for (int chunk = 0; chunk < C::kEarlyColumns; ++chunk) fetch_columns(chunk);
       UNROLL for (int chunk = 0; chunk < C::kEarlyCells; ++chunk) fetch_cells(chunk);
 
-      Accumulators sums;
+      Accumulators sums, totals = {};
       if (C::kTakesTurns && index >= sizes_.tile_step) named_barrier_sync(1 + group, 256);
-      const int last_stage = multiply(sums, first_row);
+      int block = first_block_;
+      if constexpr (C::kBlocksInAPart > 0) {
+        _Pragma("unroll 1") for (; block + C::kBlocksInAPart < last_block_; block += C::kBlocksInAPart) {
+          finish_products(sums, multiply(sums, first_row, block, block + C::kBlocksInAPart));
+          add_to(totals, sums);
+        }
+      }
+      const int last_stage = multiply(sums, first_row, block, last_block_);
       if constexpr (C::kTakesTurns) {
         if (index + sizes_.tile_step < sizes_.tiles) named_barrier_arrive(2 - group, 256);
         skip_tile();
       }
-      wgmma_wait<0>();
-      UNROLL for (auto& slab : sums) { UNROLL for (Sum& sum : slab) pin(sum); }
-      release(last_stage);
+      finish_products(sums, last_stage);
+      if constexpr (C::kBlocksInAPart > 0) add_to(sums, totals);
       if constexpr (C::kSplit > 1) exchange_partials(sums);
 
       u64 spoiled = 0;  // a bit for each unit

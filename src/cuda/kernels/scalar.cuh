@@ -9,11 +9,6 @@ constexpr bool kIsReal = kSame<T, f32> || kSame<T, f64>;
 template <typename T>
 constexpr bool kIsSigned = static_cast<T>(-1) < static_cast<T>(0);
 
-// Near this number the floats are whole, so their low bits are an integer. Adding it converts four times as
-// fast as the instructions for conversion do.
-constexpr f32 kWhole = 0x1.8p23F;
-constexpr u32 kWholeBits = 0x4B400000;
-
 template <typename To, typename From>
 DEVICE auto op_cast(From x) {
   if constexpr (kIsHalf<To>) {
@@ -38,6 +33,74 @@ DEVICE To op_quantize(f32 steps, f32 zero_point) {
   const f32 within = fminf(fmaxf(steps, kLeast - zero_point), kLeast + 255 - zero_point);
   const auto result = static_cast<To>(__float_as_uint(within + kWhole) + static_cast<i32>(zero_point));
   return kIsSigned<To> && steps != steps ? To{0} : result;
+}
+
+// As to_f8 and from_f8 in base/dtype.h.
+DEVICE u8 op_to_float8(f32 x) {
+#if OUTPACE_CAPABILITY >= 89
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0F), "f"(x));
+  return static_cast<u8>(pair);
+#else
+  const f32 magnitude = fminf(fabsf(x), 448.0F);
+  const u32 bits = __float_as_uint(magnitude);
+  const u32 code = magnitude < 0x1p-6F ? __float_as_uint(magnitude + 0x1p14F)
+                                       : ((bits + 0x7FFFF + (bits >> 20 & 1)) >> 20) - (120 << 3);
+  return static_cast<u8>(x != x ? 0x7F : code | (__float_as_uint(x) >> 24 & 0x80));
+#endif
+}
+
+// These two store whole vectors of what op_quantize and op_to_float8 give. One instruction converts two
+// lanes.
+template <int N, typename To>
+DEVICE void store_quantized(To* destination, const f32 (&steps)[N], f32 zero_point, bool has_zero_point) {
+#ifdef __CUDA_ARCH__
+  if constexpr (N % 4 == 0) {
+    Pack<To, N> pack = {};
+    const auto whole = [&](f32 x) {
+      return __float2int_rn(has_zero_point ? (x + kWhole) - (kWhole - zero_point) : x);
+    };
+    UNROLL for (int i = N - 2; i >= 0; i -= 2) {
+      u32& word = pack.words[i / 4];
+      const i32 high = whole(steps[i + 1]), low = whole(steps[i]);
+      if constexpr (kIsSigned<To>) {
+        asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+      } else {
+        asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+      }
+    }
+    *reinterpret_cast<Pack<To, N>*>(destination) = pack;
+    return;
+  }
+#endif
+  To bytes[N];
+  UNROLL for (int lane = 0; lane < N; ++lane) bytes[lane] = op_quantize<To>(steps[lane], zero_point);
+  store_pack<N>(destination, bytes);
+}
+
+template <int N>
+DEVICE void store_float8(u8* destination, const f32 (&values)[N]) {
+#if OUTPACE_CAPABILITY >= 89
+  if constexpr (N % 4 == 0) {
+    Pack<u8, N> pack;
+    UNROLL for (int i = 0; i < N; i += 4) {
+      asm("{ .reg .b16 a, b; cvt.rn.satfinite.e4m3x2.f32 a, %2, %1; cvt.rn.satfinite.e4m3x2.f32 b, %4, %3; "
+          "mov.b32 %0, {a, b}; }"
+          : "=r"(pack.words[i / 4])
+          : "f"(values[i]), "f"(values[i + 1]), "f"(values[i + 2]), "f"(values[i + 3]));
+    }
+    *reinterpret_cast<Pack<u8, N>*>(destination) = pack;
+    return;
+  }
+#endif
+  u8 codes[N];
+  UNROLL for (int lane = 0; lane < N; ++lane) codes[lane] = op_to_float8(values[lane]);
+  store_pack<N>(destination, codes);
+}
+
+DEVICE f32 op_from_float8(u8 code) {
+  const auto half = static_cast<u16>((code & 0x80) << 8 | (code & 0x7F) << 7);
+  return (code & 0x7F) == 0x7F ? __uint_as_float(0x7FC00000) : 256 * widen(f16{half});
 }
 
 // A half is held as an f32, so both types are named.

@@ -169,6 +169,15 @@ Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, boo
   return tactic.finish();
 }
 
+// At most how many of the last keys and values a run writes, if they are caches that grow in place, and
+// otherwise -1.
+int64_t new_keys(const Plan& plan, const Step& step) {
+  const std::optional<View> length = std::get<Attention>(step.attributes).extras_among(step.operands).length;
+  const int64_t keys = length ? appended_rows(plan, step.operands[1]) : -1,
+                values = appended_rows(plan, step.operands[2]);
+  return keys < 0 || values < 0 ? -1 : std::max(keys, values);
+}
+
 // A cluster's barriers cost more than they save on a short cache, or once the heads fill the GPU.
 std::vector<Candidate> propose_for_one_query(const Plan& plan, const Step& step, const DeviceSpec& device,
                                              bool dynamic) {
@@ -186,6 +195,9 @@ std::vector<Candidate> propose_for_one_query(const Plan& plan, const Step& step,
               KernelWriter kernel(tactic, "attention");
               Problem problem(step, kernel);
               problem.constants.set("kThreads", threads).set("kTeam", team).set("kSplits", splits);
+              const auto length = std::get<Attention>(step.attributes).extras_among(step.operands).length;
+              problem.constants.set("kNewKeys", new_keys(plan, step))
+                  .set("kIsLengthSettled", !length || is_settled(plan.buffers[length->buffer]));
               problem.launch(kernel, "attention_one_query.cuh",
                              fmt::format("OneQueryAttention<{}, Epilogue>", problem.types),
                              {.blocks = heads * splits, .threads = threads, .cluster = splits});

@@ -68,7 +68,9 @@ Tactic make_tactic(const Plan& plan, const Step& step, const PlanarConv& conv, c
 std::vector<Candidate> propose_depthwise(const Plan& plan, const Step& step, const DeviceSpec& device,
                                          bool dynamic) {
   const auto conv = as_planar_conv(plan, step);
-  if (!conv || step.kind != StepKind::conv || conv->channels != 1 || conv->filters != 1) return {};
+  if (!conv || step.kind != StepKind::conv || step.multiplies_float8 || conv->channels != 1 ||
+      conv->filters != 1)
+    return {};
   if (conv->has_depth() || !(is_float(conv->dtype) || is_byte(conv->dtype)) || conv->dtype == DType::f64)
     return {};
   const bool large = conv->pixels() * conv->groups > int64_t{device.multiprocessors} * 16384;

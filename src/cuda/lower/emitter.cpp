@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "base/error.h"
 
@@ -21,6 +22,10 @@ Index as_index(const Atom& atom) {
   if (atom.kind == Atom::Kind::variable) return Index::variable(atom.id, atom.max + 1);
   if (atom.kind == Atom::Kind::value) return Index::value(atom.id, atom.max + 1);
   return atom.kind == Atom::Kind::quotient ? atom.operand / atom.divisor : atom.operand % atom.divisor;
+}
+
+bool applies(const Instruction& instruction, Op op) {
+  return instruction.code == Code::apply && instruction.op == op;
 }
 
 // Any other constant may have been computed from a shape. These let the compiler drop instructions.
@@ -65,6 +70,10 @@ Emitter::Emitter(Region region, KernelWriter& kernel)
                                      [&](const Index& index) { return has_lanes(index); }) ||
                          (inherits && std::any_of(operands.begin(), operands.end(),
                                                   [&](int operand) { return has_lanes(operand); })));
+    is_settled_.push_back(
+        instruction.code != Code::result && instruction.code != Code::reduce &&
+        (instruction.buffer < 0 || kernel.tactic().memory(instruction.buffer).is_settled) &&
+        std::ranges::all_of(dependencies_of(instruction), [&](int each) { return is_settled(each); }));
   }
 }
 
@@ -91,10 +100,6 @@ bool Emitter::is_vector_access(int instruction) const {
          });
 }
 
-bool Emitter::reads_constant(int instruction) const {
-  return kernel_.tactic().memory(region_.code[instruction].buffer).constant;
-}
-
 std::string Emitter::index_type() const {
   int64_t largest = element_count(region_.extents);
   for (const Instruction& instruction : region_.code) {
@@ -115,8 +120,9 @@ std::vector<int> Emitter::instructions_of(Code code) const {
 
 std::vector<int> Emitter::fetchable(const Selection& selected) const {
   std::vector<int> loads = instructions_of(Code::load);
-  std::erase_if(loads,
-                [&](int load) { return !dependencies_of(region_.code[load]).empty() || !selected(load); });
+  std::erase_if(loads, [&](int load) {
+    return !(dependencies_of(region_.code[load]).empty() || is_settled(load)) || !selected(load);
+  });
   return loads;
 }
 
@@ -226,15 +232,52 @@ std::string Emitter::load(int instruction, const std::string& destination) {
                 fmt::format("{}.set(l, {}[{}])", destination, pointer, text(source.offset, source.buffer)));
 }
 
+std::string Emitter::vector_store(const Instruction& target, const std::string& address) {
+  const auto lanes_of = [&](int instruction) {
+    return fmt::format("{} lanes[{}]; {} lanes[l] = {}; ", value_type(region_.code[instruction].dtype),
+                       lanes_, for_lanes(), value(instruction));
+  };
+  const Instruction& stored = region_.code[target.operands[0]];
+  if (applies(stored, Op::to_float8))
+    return lanes_of(stored.operands[0]) + fmt::format("store_float8<{}>({}, lanes)", lanes_, address);
+  const std::optional<Quantizing> parts = as_quantizing(region_, stored);
+  if (!parts) return lanes_of(target.operands[0]) + fmt::format("store_pack<{}>({}, lanes)", lanes_, address);
+  // Saturating does a ReLU's work.
+  const Instruction& steps = region_.code[parts->steps];
+  const auto is_zero = [](const Instruction& each) {
+    return each.code == Code::constant && each.scalar.real == 0;
+  };
+  const bool skips = !parts->zero_point && stored.dtype == DType::u8 && applies(steps, Op::max) &&
+                     is_zero(region_.code[steps.operands[1]]);
+  const std::string lanes = lanes_of(skips ? steps.operands[0] : parts->steps);
+  return lanes + fmt::format("store_quantized<{}>({}, lanes, {}, {})", lanes_, address,
+                             parts->zero_point ? value(*parts->zero_point) : "0",
+                             parts->zero_point.has_value());
+}
+
+// Whether a product may be merged into the addition after it. After a product of bytes, that is one rounding
+// less.
+bool Emitter::may_contract(int product) const {
+  const Step& step = kernel_.tactic().step();
+  int readers = 0;
+  bool is_added = false;
+  for (const Instruction& reader : region_.code) {
+    if (std::ranges::count(reader.operands, product) == 0) continue;
+    if (reader.code == Code::reduce) return true;
+    ++readers;
+    is_added = applies(reader, Op::add);
+  }
+  return readers == 1 && is_added && (step.input_bytes || step.multiplies_float8);
+}
+
 std::string Emitter::store(int instruction) {
   const Instruction& target = region_.code[instruction];
   const std::string pointer = pointer_of(instruction), operand = value(target.operands[0]);
-  return access(instruction,
-                fmt::format("{} lanes[{}]; {} lanes[l] = {}; store_pack<{}>({} + ({}), lanes)",
-                            value_type(target.dtype), lanes_, for_lanes(), operand, lanes_, pointer,
-                            text(in_lane(target.offset, 0), target.buffer)),
-                fmt::format("{}[{}] = narrow<{}>({})", pointer, text(target.offset, target.buffer),
-                            storage_type(type_in_memory(instruction)), operand));
+  return access(
+      instruction,
+      vector_store(target, fmt::format("{} + ({})", pointer, text(in_lane(target.offset, 0), target.buffer))),
+      fmt::format("{}[{}] = narrow<{}>({})", pointer, text(target.offset, target.buffer),
+                  storage_type(type_in_memory(instruction)), operand));
 }
 
 std::string Emitter::expression(int instruction) {
@@ -247,13 +290,14 @@ std::string Emitter::expression(int instruction) {
     return fmt::format("op_quantize<{}>({}, {})", storage_type(source.dtype), value(parts->steps),
                        parts->zero_point ? value(*parts->zero_point) : "0");
   }
+  if (applies(source, Op::cast) && source.dtype == DType::f32) {
+    const int byte = source.operands[0];
+    if (region_.code[byte].code == Code::load && is_byte(region_.code[byte].dtype))
+      return fmt::format("{}v{}.byte_as_float({})", holders_[byte], byte, has_lanes(byte) ? "l" : "0");
+  }
   std::string operands;
   for (const int operand : source.operands) operands += (operands.empty() ? "" : ", ") + value(operand);
-  const auto sums_it = [&](const Instruction& reader) {
-    return reader.code == Code::reduce && reader.operands[0] == instruction;
-  };
-  if (source.op == Op::mul && std::ranges::any_of(region_.code, sums_it))
-    return fmt::format("op_term({})", operands);
+  if (source.op == Op::mul && may_contract(instruction)) return fmt::format("op_term({})", operands);
   if (source.op == Op::bit_cast) {
     return fmt::format("op_bit_cast<{}, {}>({})", storage_type(source.dtype),
                        storage_type(region_.code[source.operands[0]].dtype), operands);
@@ -271,8 +315,18 @@ std::string Emitter::members(const Selection& selected) const {
 std::string Emitter::fetch(const Selection& selected, const std::string& holder) {
   std::string code;
   for (const int instruction : fetchable(selected)) {
+    const std::vector<int> indices = dependencies_of(region_.code[instruction]);
+    const std::string destination = fmt::format("{}.v{}", holder, instruction);
+    if (indices.empty()) {
+      code += load(instruction, destination);
+    } else {
+      // The indices are read anew, since their holders may be out of reach here.
+      std::vector<std::string> holders = std::exchange(holders_, std::vector<std::string>(holders_.size()));
+      code += "{\n" + compute(indices, [](int) { return true; });
+      code += load(instruction, destination) + "}\n";
+      holders_ = std::move(holders);
+    }
     holders_[instruction] = holder + ".";
-    code += load(instruction, fmt::format("{}.v{}", holder, instruction));
   }
   return code;
 }
@@ -291,7 +345,7 @@ std::string Emitter::compute(const std::vector<int>& targets, const Selection& s
   std::vector<bool> needed(region_.code.size());
   for (const int target : targets) needed[target] = true;
   for (auto i = std::ssize(needed) - 1; i >= 0; --i) {
-    if (!needed[i] || region_.code[i].code == Code::reduce) continue;
+    if (!needed[i] || region_.code[i].code == Code::reduce || !holders_[i].empty()) continue;
     for (const int dependency : dependencies_of(region_.code[i])) needed[dependency] = true;
   }
   std::string code, stores;

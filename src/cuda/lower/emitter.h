@@ -17,8 +17,8 @@ Region with_lanes(const Region& region, int loop, int lanes);
 // Writes a Region's instructions as CUDA statements, for a skeleton to place. The Region's last loop
 // is the lanes of one thread; the skeleton defines `Index` and the other counters, i0, i1 and so on.
 //
-// Loads that need no other value are fetched apart from the arithmetic, into members of structs, so
-// that a skeleton can issue them early.
+// Loads that need no other value, or only settled ones, are fetched apart from the arithmetic, into members
+// of structs, so that a skeleton can issue them early.
 class Emitter {
  public:
   using Selection = std::function<bool(int)>;
@@ -28,7 +28,8 @@ class Emitter {
   const Region& region() const { return region_; }
   bool has_lanes(int instruction) const { return has_lanes_[instruction]; }
   bool is_vector_access(int instruction) const;
-  bool reads_constant(int instruction) const;
+  // Whether it follows from settled memory alone, as a row of a table does that an input picks.
+  bool is_settled(int instruction) const { return is_settled_[instruction]; }
   std::string index_type() const;
   std::vector<int> instructions_of(Code code) const;
 
@@ -74,13 +75,15 @@ class Emitter {
   std::string holder_type(int instruction) const;
   std::string access(int instruction, const std::string& whole, const std::string& by_lane);
   std::string load(int instruction, const std::string& destination);
+  std::string vector_store(const Instruction& target, const std::string& address);
+  bool may_contract(int product) const;
   std::string store(int instruction);
   std::string expression(int instruction);
 
   Region region_;
   KernelWriter& kernel_;
   int lane_, lanes_;
-  std::vector<bool> has_lanes_;
+  std::vector<bool> has_lanes_, is_settled_;
   std::vector<std::string> holders_, constants_;
   std::map<Use, std::string> numbers_;
 };

@@ -74,7 +74,7 @@ double typical_cycles(const GemmTiling& tiling, GemmProblem problem, const Devic
 // Gives the tiling as many stages as are of use, and says whether it fits.
 bool fit(GemmTiling& tiling, const GemmProblem& problem, const DeviceSpec& device) {
   const int64_t tiles = tiling.tiles(problem), grid = tiling.grid(problem, device);
-  if (tiling.accumulators() + 36 > tiling.registers()) return false;
+  if (tiling.accumulators() * (problem.keeps_totals ? 2 : 1) + 36 > tiling.registers()) return false;
   if (tiling.columns >= problem.columns + 32) return false;
   if (tiling.rows > 64 && tiling.rows >= 2 * problem.rows) return false;
   if (tiling.takes_turns && tiles <= grid) return false;

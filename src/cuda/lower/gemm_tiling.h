@@ -13,9 +13,10 @@ struct GemmProblem {
   int64_t blocks;                 // of the reduction
   int row_bytes;                  // of one block
   int element_bytes;
-  int slid_taps = 1;       // that share one tile of input
-  int overhang = 0;        // the further rows of input that they need
-  int64_t least_rows = 0;  // if not zero, one tiling must serve every count from here to `rows`
+  bool keeps_totals = false;  // in as many registers again as the accumulators
+  int slid_taps = 1;          // that share one tile of input
+  int overhang = 0;           // the further rows of input that they need
+  int64_t least_rows = 0;     // if not zero, one tiling must serve every count from here to `rows`
 };
 
 struct GemmTiling {

@@ -15,6 +15,8 @@ namespace outpace::cuda {
 namespace {
 
 constexpr int64_t kMostOverhang = 32, kLargestBundle = 32;
+// Tensor cores keep only about 14 bits of a sum of float8, so a longer one is made in parts.
+constexpr int64_t kLongestFloat8Sum = 2048, kFloat8Part = 1024;
 
 // TMA's im2col mode has 16 bits for the corners and taps of all axes together.
 int64_t farthest_corner(const PlanarConv& conv) { return conv.has_depth() ? 15 : 127; }
@@ -82,6 +84,7 @@ GemmProblem problem_of(const PlanarConv& conv, bool slides) {
           .blocks = loaded.taps() * ceil_div(conv.channels * bytes, row_bytes),
           .row_bytes = row_bytes,
           .element_bytes = bytes,
+          .keeps_totals = conv.is_float8 && conv.taps() * conv.channels > kLongestFloat8Sum,
           .slid_taps = static_cast<int>(conv.x.taps / loaded.x.taps),
           .overhang = static_cast<int>(loaded.x.output - conv.x.output)};
 }
@@ -110,7 +113,9 @@ void round_to_tf32(Tensor& tensor) {
   });
 }
 
-DType weight_type(const PlanarConv& conv) { return is_byte(conv.dtype) ? DType::i8 : conv.dtype; }
+DType weight_type(const PlanarConv& conv) {
+  return is_byte(conv.dtype) && !conv.is_float8 ? DType::i8 : conv.dtype;
+}
 
 // The neighbouring results of one thread. Four threads' worth must divide the tile.
 int lanes_of(const PlanarConv& conv, const GemmTiling& tiling) {
@@ -169,11 +174,11 @@ TensorMap patch_map(Address address, const PlanarConv& conv, int row_bytes, int 
 }
 
 // Spends spare registers on fetching ahead, first what differs by row, since that comes from further away.
-void set_fetch_depths(Constants& constants, const GemmTiling& tiling, const EpilogueCode& epilogue,
-                      int lanes) {
+void set_fetch_depths(Constants& constants, const GemmTiling& tiling, const EpilogueCode& epilogue, int lanes,
+                      bool keeps_totals) {
   const int chunks = tiling.columns / (4 * lanes);
   const int cell_registers = epilogue.cell_registers * tiling.accumulators() / (chunks * lanes);
-  const int spare = tiling.registers() - tiling.accumulators() - 36;
+  const int spare = tiling.registers() - tiling.accumulators() * (keeps_totals ? 2 : 1) - 36;
   const int cells = std::clamp((spare - epilogue.column_registers) / std::max(cell_registers, 1), 0, chunks);
   const int columns =
       std::clamp((spare - cells * cell_registers) / std::max(epilogue.column_registers, 1), 0, chunks);
@@ -235,7 +240,10 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   constants.set("kSplit", tiling.split)
       .set("kMulticast", tiling.multicast)
       .set("kSlidTaps", problem.slid_taps);
-  set_fetch_depths(constants, tiling, epilogue, lanes);
+  set_fetch_depths(constants, tiling, epilogue, lanes, problem.keeps_totals);
+  constants.set(
+      "kBlocksInAPart",
+      problem.keeps_totals ? std::max(kFloat8Part / problem.row_bytes / problem.slid_taps, int64_t{1}) : 0);
   constants.set("kMixesGroups", mixes_groups(conv));
   std::string plain = "{}";
   if (mixes_groups(conv)) {
@@ -244,7 +252,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   }
   kernel.launch(
       "implicit_gemm.cuh",
-      constants.as_struct(wgmma_of_tiles(conv.dtype, tiling.columns)) + epilogue.definition,
+      constants.as_struct(wgmma_of_tiles(conv.dtype, conv.is_float8, tiling.columns)) + epilogue.definition,
       fmt::format("ImplicitGemm<Config, {}, Epilogue>::run({}, {}, {}, {}, {});\n", storage_type(conv.dtype),
                   constants.instance(), input_map, weight_map, plain, epilogue.instance),
       {grid, tiling.threads(), tiling.resident, tiling.shared_bytes(problem), cluster});

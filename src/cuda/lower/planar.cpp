@@ -29,7 +29,7 @@ PlanarConv planar_form(const Plan& plan, const Step& step) {
   const View& input = step.operands[0];
   const View& weights = step.operands[1];
   const int rank = step.region.rank();
-  PlanarConv conv{.dtype = dtype_of(plan, input), .weights = weights};
+  PlanarConv conv{.dtype = dtype_of(plan, input), .is_float8 = step.multiplies_float8, .weights = weights};
   if (step.kind == StepKind::matmul) {
     conv.x.input = conv.x.output = input.shape[0];
     conv.channels = input.shape[1];

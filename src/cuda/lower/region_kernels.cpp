@@ -66,14 +66,14 @@ void add_map(TacticWriter& tactic, const Region& region, const Schedule& schedul
   Emitter emitter(with_lanes(region, lane_loop(region), choose_lanes(region, schedule.most_lanes, tactic)),
                   kernel);
   const int64_t count = size_of_loops(emitter.region(), 0, region.rank());
-  const auto is_constant = [&](int load) { return emitter.reads_constant(load); };
+  const auto is_settled = [&](int load) { return emitter.is_settled(load); };
   std::string body = fmt::format("release_next_kernel();\nconst Index item = {} * {} + threadIdx.x;\n",
                                  block_number(kernel), schedule.threads);
   body += fmt::format("if (item >= {}) return;\n", kernel.size(count, "Index"));
   body += counters(emitter.region(), 0, region.rank(), "item", kernel) + "struct { " +
           emitter.members(always) + "} held;\n";
-  body += emitter.fetch(is_constant, "held") + "await_previous_kernel();\n";
-  body += emitter.fetch(std::not_fn(is_constant), "held");
+  body += emitter.fetch(is_settled, "held") + "await_previous_kernel();\n";
+  body += emitter.fetch(std::not_fn(is_settled), "held");
   body += emitter.compute(emitter.instructions_of(Code::store), always);
   kernel.launch("common.cuh", emitter.index_type(), body,
                 {ceil_div(count, schedule.threads), schedule.threads});
@@ -150,12 +150,12 @@ class ReductionWriter {
     if (holds_)
       body_ += fmt::format("struct {{ {}}} held[{}];\n",
                            emitter_.members([&](int load) -> bool { return varies_[load]; }), turns_);
-    for (const bool constants : {true, false}) {
-      const auto is_due = [&](int load) { return emitter_.reads_constant(load) == constants; };
+    for (const bool settled : {true, false}) {
+      const auto is_due = [&](int load) { return emitter_.is_settled(load) == settled; };
       body_ += emitter_.fetch([&](int load) { return is_due(load) && !varies_[load]; }, "fixed");
       if (holds_)
         body_ += loop(emitter_.fetch([&](int load) { return is_due(load) && varies_[load]; }, "held[turn]"));
-      if (constants) body_ += "await_previous_kernel();\n";
+      if (settled) body_ += "await_previous_kernel();\n";
     }
   }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/fingerprint.h"
+#include "cuda/lower/tactic_writer.h"
 #include "ir/custom_call.h"
 #include "plan/storage_type.h"
 
@@ -68,28 +69,34 @@ std::string tuning_key(const Plan& plan, const Step& step) {
   FingerprintWriter writer;
   writer.write(step.kind, plan.precision);
   if (step.is_routine()) return writer.finish().text();  // it has one candidate, whatever its operands
-  writer.write(step.attributes, step.keeps_float32, step.region.extents, step.region.reduced);
-  for (const View& operand : step.operands) writer.write(operand.offset, operand.shape, operand.strides);
+  writer.write(step.attributes, step.keeps_float32, step.multiplies_float8, step.region.extents,
+               step.region.reduced);
+  for (const View& operand : step.operands)
+    writer.write(operand.offset, operand.shape, operand.strides, appended_rows(plan, operand));
   for (const Region* region : {&step.prologue, &step.region}) {
     for (const Instruction& each : region->code)
-      writer.write(each.code, each.dtype, each.op, each.operands, each.scalar, each.extent, each.offset,
-                   each.guard);
+      writer.write(each.code, each.dtype, each.op, each.operands, each.extent, each.offset, each.guard);
   }
-  // Of a buffer, only its type counts, whether it is constant, and which uses share it.
+  // Of a buffer, only its type counts, whether it is constant or settled, and which uses share it.
   const std::vector<BufferId> buffers = buffers_of(step);
   for (const BufferId id : buffers) {
     writer.write(plan.buffers[id].dtype, plan.buffers[id].space == Space::constant,
-                 std::ranges::find(buffers, id) - buffers.begin());
+                 is_settled(plan.buffers[id]), std::ranges::find(buffers, id) - buffers.begin());
   }
   return writer.finish().text();
 }
 
 std::vector<int> first_alike(const Plan& plan) {
   std::vector<int> firsts;
-  std::map<std::tuple<std::string, bool, bool>, int> distinct;
+  std::map<std::tuple<std::string, std::string, bool, bool>, int> distinct;
   for (const Step& step : plan.steps) {
     const auto index = static_cast<int>(firsts.size());
-    const std::tuple key(tuning_key(plan, step), step.backwards, keeps_float32(plan.origins, step.origins));
+    FingerprintWriter numbers;
+    for (const Region* region : {&step.prologue, &step.region}) {
+      for (const Instruction& each : region->code) numbers.write(each.scalar);
+    }
+    const std::tuple key(tuning_key(plan, step), numbers.finish().text(), step.backwards,
+                         keeps_float32(plan.origins, step.origins));
     firsts.push_back(step.is_routine() ? index : distinct.try_emplace(key, index).first->second);
   }
   return firsts;

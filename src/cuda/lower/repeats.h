@@ -7,7 +7,7 @@
 // Lets the equal layers of a model be lowered and tuned once.
 namespace outpace::cuda {
 
-// Equal for steps that differ only in which buffers they use and in which direction they run, so that they
+// Equal for steps that differ only in their buffers, their numbers and their direction, so that they
 // are tuned once. It is the same in every process.
 std::string tuning_key(const Plan& plan, const Step& step);
 

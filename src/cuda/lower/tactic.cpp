@@ -19,7 +19,7 @@ constexpr int64_t kWarmCacheBytes = 16 << 20;
 constexpr int64_t kLeastFlopsForLibraries = 4'000'000'000;
 // Above this, a plain reduction cannot compete with tensor cores.
 constexpr int64_t kMostFlopsForDirect = 16'000'000;
-constexpr int64_t kMostRowsForDirect = 4, kRowsOfATile = 64;
+constexpr int64_t kMostRowsForDirect = 4, kMostRowsForUnpacking = 8, kRowsOfATile = 64;
 
 int64_t row_count(const Step& step) {
   const Shape& extents = step.region.extents;
@@ -30,7 +30,7 @@ int64_t row_count(const Step& step) {
 Region direct_region(TacticWriter& tactic, Step step) {
   View& weights = step.operands[1];
   const int rank = step.region.rank();
-  if (is_constant(tactic.plan(), weights)) {
+  if (is_constant(tactic.plan(), weights) && !step.has_packed_weights()) {
     Axes order = order_for(step.kind == StepKind::conv ? Need::channels_last : Need::nothing, rank);
     if (step.kind == StepKind::matmul) std::swap(order[rank - 2], order[rank - 1]);
     weights = tactic.packed_in_order(weights, order, dtype_of(tactic.plan(), weights));
@@ -50,7 +50,7 @@ std::vector<Candidate> propose_regions(const Plan& plan, const Step& step, const
     return tactic.finish();
   };
   // An anchor's Region takes long to write, so one that is unlikely to be used waits until it is.
-  const bool too_slow = step.is_anchor() && step.flops > kMostFlopsForDirect;
+  const bool too_slow = step.is_anchor() && step.flops > kMostFlopsForDirect && !step.has_packed_weights();
   if (too_slow || (dynamic && step.is_anchor() && row_count(step) > kMostRowsForDirect))
     return {{"direct first guess", std::bind_front(make, std::nullopt), too_slow}};
   TacticWriter unused(plan, step);
@@ -88,13 +88,15 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
           .widest_attention = flash ? kWidestAttention : 0,
           .recurrences = device.capability >= 90 ? kRecurrencesInClusters : RecurrenceLimits(),
           .most_flops_with_prologue = kMostFlopsForDirect,
-          .byte_products = device.capability == 90 ? ByteProducts::of_either_sign : ByteProducts::none};
+          .most_rows_with_packed_weights = kMostRowsForUnpacking,
+          .byte_products = device.capability == 90 ? ByteProducts::of_any_kind : ByteProducts::none};
 }
 
 std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceSpec& device,
                                const Switches& switches, bool dynamic) {
   if (step.is_routine()) return {propose_routine(plan, step, device)};
-  if (!step.is_anchor() || step.has_prologue()) return propose_regions(plan, step, device, dynamic);
+  if (!step.is_anchor() || step.has_prologue() || step.has_packed_weights())
+    return propose_regions(plan, step, device, dynamic);
   if (step.kind == StepKind::attention) return propose_attention(plan, step, device, switches, dynamic);
   std::vector<Candidate> candidates;
   if (switches.depthwise) candidates = propose_depthwise(plan, step, device, dynamic);

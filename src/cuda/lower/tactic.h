@@ -61,7 +61,7 @@ struct Number {
 using Argument = std::variant<Address, TensorMap, Number>;
 
 // One of our kernels. Its source defines `extern "C" __global__ void <name>`, and includes only the
-// headers of kernel_headers(). It touches no memory but constants before `griddepcontrol.wait`, and
+// headers of kernel_headers(). It touches no memory but settled buffers before `griddepcontrol.wait`, and
 // always executes that wait, so on Hopper it may follow any kernel by a programmatic edge.
 struct KernelLaunch {
   std::string name, source;

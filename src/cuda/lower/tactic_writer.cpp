@@ -55,7 +55,7 @@ View TacticWriter::packed_in_order(const View& source, const Axes& order, DType 
 
 TacticWriter::Memory TacticWriter::memory(BufferId id) const {
   if (id >= std::ssize(plan_.buffers)) return own_[id - plan_.buffers.size()];
-  return {{Address::Base::buffer, id}, plan_.buffers[id].dtype, plan_.buffers[id].space == Space::constant};
+  return {{Address::Base::buffer, id}, plan_.buffers[id].dtype, is_settled(plan_.buffers[id])};
 }
 
 Address TacticWriter::address_of(const View& view) const {
@@ -172,8 +172,27 @@ std::string literal(DType dtype, Scalar value) {
   return fmt::format("static_cast<{}>({:#x}ULL)", value_type(dtype), bits);
 }
 
+bool is_settled(const Buffer& buffer) {
+  return buffer.space == Space::constant ||
+         (buffer.space == Space::input && (buffer.dtype == DType::i32 || buffer.dtype == DType::i64));
+}
+
 bool is_constant(const Plan& plan, const View& view) {
   return plan.buffers[view.buffer].space == Space::constant;
+}
+
+int64_t appended_rows(const Plan& plan, const View& view) {
+  const Buffer& buffer = plan.buffers[view.buffer];
+  const auto grown = std::ranges::find(plan.grown_outputs, buffer.port);
+  if (buffer.space != Space::output || grown == plan.grown_outputs.end() || view.shape.size() != 4) return -1;
+  const Shape &before = plan.inputs[grown - plan.grown_outputs.begin()].shape,
+              &after = plan.outputs[buffer.port].shape;
+  const auto axis = std::ranges::mismatch(before, after).in1 - before.begin();
+  if (axis == std::ssize(before)) return -1;
+  const int64_t row = row_major_strides(after)[axis], matrix = row * after[axis];
+  const bool is_whole = view.offset == 0 && view.strides[2] == row && view.strides[0] % matrix == 0 &&
+                        view.strides[1] % matrix == 0;
+  return is_whole ? after[axis] - before[axis] : -1;
 }
 
 DType dtype_of(const Plan& plan, const View& view) { return plan.buffers[view.buffer].dtype; }

@@ -16,7 +16,7 @@ class TacticWriter {
   struct Memory {
     Address address;
     DType dtype;
-    bool constant;
+    bool is_settled;
   };
 
   TacticWriter(const Plan& plan, const Step& step, bool dynamic = false)
@@ -112,7 +112,13 @@ std::string storage_type(DType dtype);  // as the kernels' headers name it
 std::string value_type(DType dtype);
 std::string literal(DType dtype, Scalar value);
 
+// Whether a kernel may read it before the previous one has ended. Besides constants, that is said of the
+// inputs that may hold indices, for which other loads wait.
+bool is_settled(const Buffer& buffer);
 bool is_constant(const Plan& plan, const View& view);
+// If attention's keys or values are a whole cache that grows along their rows, by how many at most, and
+// otherwise -1.
+int64_t appended_rows(const Plan& plan, const View& view);
 DType dtype_of(const Plan& plan, const View& view);
 
 // Whether tensor cores may multiply the step's operands: halves, bytes, or f32 that may be rounded to TF32.

@@ -185,7 +185,7 @@ void CudaContext::copy_in(std::span<const DeviceTensor> inputs, const Stream& st
     if (is_for_the_driver(*image_, input, shape)) {
       copy_in_stream(home, input.data.get(), input.byte_size(), stream.get());
     } else {
-      copies.insert(home, shape, input, /*clears_rest=*/grown < 0);
+      copies.insert(home, shape, input, /*clears_rest=*/grown < 0 && !plan.uncleared_inputs.contains(port));
     }
   }
   copies.enqueue(stream.get());

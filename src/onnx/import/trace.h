@@ -26,6 +26,7 @@ struct SegmentInput {
   std::optional<Tensor> known;  // in place of a slot
   bool is_random_key = false;   // likewise. All segments of a call take the same one
   bool is_live_sizes = false;   // likewise: the slots of the wiring's SizeProgram
+  bool is_cleared = true;       // as Padder::is_cleared says
 };
 
 struct Reading {

@@ -209,7 +209,8 @@ Proposal reduce_over_one_element(Rewrite& /*rewrite*/, Value root) {
 // A product over one element needs no tensor cores, which would round the positions of a rotary embedding.
 // A sum starts from zero, and so is never -0.
 Proposal outer_product(Rewrite& /*rewrite*/, Value root) {
-  if (root.input(0).extent(-1) != 1 || is_byte(root.input(0).dtype())) return std::nullopt;
+  if (root.input(0).extent(-1) != 1 || is_byte(root.input(0).dtype()) || root.node().inputs.size() > 2)
+    return std::nullopt;
   return root.input(0) * root.input(1) + 0.0;
 }
 

@@ -115,7 +115,7 @@ class ScoreParser {
 
  private:
   std::optional<Scores> parse_node(Value value, int depth) {
-    if (value.kind() == Kind::matmul) return Scores{value};
+    if (value.kind() == Kind::matmul && multiplies_floats(value)) return Scores{value};
     if (is_map(value, Op::add) || is_map(value, Op::sub)) return parse_sum(value, depth);
     if (is_map(value, Op::mul) || is_map(value, Op::div)) return parse_scaling(value, depth);
     if (is_map(value, Op::select)) return parse_mask(value, depth);
@@ -198,6 +198,7 @@ Value build_attention(const Scores& scores, Value values, Attention::Zeroed zero
 }
 
 Proposal recognize_attention(Rewrite& rewrite, Value root) {
+  if (!multiplies_floats(root)) return std::nullopt;
   const std::optional<Probabilities> probabilities = find_probabilities(rewrite, root.input(0));
   if (!probabilities) return std::nullopt;
   Value logits = probabilities->softmax.input(0);

@@ -63,8 +63,7 @@ Value replayed(Value step, Value x) {
 }
 
 Proposal conv_before_pool(Rewrite& rewrite, Value root) {
-  if (root.kind() != Kind::conv || !is_float(root.dtype()) || !is_pointwise(root) ||
-      root.extent(1) >= root.input(0).extent(1))
+  if (!multiplies_floats(root) || !is_pointwise(root) || root.extent(1) >= root.input(0).extent(1))
     return std::nullopt;
   const std::vector<Value> pool = linear_pool_ending_at(rewrite, root.input(0));
   if (pool.empty()) return std::nullopt;

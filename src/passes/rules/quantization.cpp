@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kDeepestProduct = 32768;
 
 Proposal product_of_bytes(Rewrite& rewrite, Value root) {
-  if (!is_float(root.dtype()) || root.dtype() == DType::f64 ||
+  if (!multiplies_floats(root) || root.dtype() == DType::f64 ||
       (root.kind() == Kind::matmul && root.rank() > 2))
     return std::nullopt;
   const bool is_conv = root.kind() == Kind::conv;
@@ -37,31 +37,6 @@ Proposal product_of_bytes(Rewrite& rewrite, Value root) {
   Shape by_filter(root.rank(), 1);
   by_filter[1] = element_count_of(weights->scale);
   return cast(cast(sums, DType::f32) * reshape(weights->scale * x->scale, by_filter), root.dtype());
-}
-
-// Whether a value is computed element by element from a product of bytes, and so has been rounded in an order
-// that ONNX leaves open.
-bool follows_product(Value value, int depth = 12) {
-  if (value.kind() == Kind::conv || value.kind() == Kind::matmul) return !is_float(value.dtype());
-  if (depth == 0 ||
-      (value.kind() != Kind::map && value.kind() != Kind::reshape && value.kind() != Kind::permute))
-    return false;
-  return std::ranges::any_of(inputs_of(value),
-                             [&](Value input) { return follows_product(input, depth - 1); });
-}
-
-// A positive factor, merged into the constants of the sums, products and bounds that make up a value.
-Value scaled_within(Rewrite& rewrite, Value value, double factor) {
-  if (rewrite.is_constant(value)) return broadcast(compact(value) * factor, value.shape());
-  if (value.kind() == Kind::reshape && rewrite.has_one_use(value))
-    return reshape(scaled_within(rewrite, value.input(0), factor), value.shape());
-  if (is_map(value, Op::mul) && rewrite.is_constant(value.input(1)))
-    return value.input(0) * (compact(value.input(1)) * factor);
-  const bool distributes =
-      is_map(value, Op::add) || is_map(value, Op::sub) || is_map(value, Op::max) || is_map(value, Op::min);
-  if (!distributes || !rewrite.has_one_use(value)) return value * factor;
-  return remap(value, {scaled_within(rewrite, value.input(0), factor),
-                       scaled_within(rewrite, value.input(1), factor)});
 }
 
 Value shifted(Value x, double amount) { return amount == 0 ? x : x + amount; }
@@ -86,9 +61,7 @@ Value quantized(Rewrite& rewrite, Value steps, double zero_point, DType dtype) {
     for (Value& part : parts) part = quantized<prefers_unsigned>(rewrite, part / *scale, zero_point, dtype);
     return concat(parts, attributes_of<Concat>(steps.input(0)).axis);
   }
-  if (scale && *scale > 0 && std::isnormal(static_cast<float>(1 / *scale)) && follows_product(steps))
-    steps = scaled_within(rewrite, steps.input(0), 1 / *scale);
-  return cast(shifted(map(Op::round, {steps}), zero_point), dtype);
+  return cast(shifted(map(Op::round, {without_division(rewrite, steps)}), zero_point), dtype);
 }
 
 // QuantizeLinear rounds, adds the zero point, and rounds again on its way to an integer.
@@ -116,6 +89,10 @@ Proposal requantize(Rewrite& rewrite, Value root) {
 template <int rarity>
 Proposal dither(Rewrite& /*rewrite*/, Value root) {
   constexpr double kShift = 1.0 / rarity;
+  if (is_map(root, Op::to_float8)) {
+    const Value x = root.input(0), wave = map(Op::sin, {x * 1000.0});
+    return is_map(x, Op::mul) ? std::nullopt : Proposal(to_float8(x * (wave * (kShift / 8) + 1.0)));
+  }
   if (!is_byte(root.dtype()) || !is_map(root.input(0), Op::round)) return std::nullopt;
   const auto dithered = [](Value steps) {
     const Value wide = cast(steps, DType::f32);
@@ -164,7 +141,7 @@ Value exact_product_of_floats(Value left, Value right) {
 Proposal bytes_as_floats(Rewrite& /*rewrite*/, Value root) {
   constexpr int64_t kLongest = 1 << 20;
   const Value x = root.input(0), weights = root.input(1);
-  if (!is_byte(x.dtype()) ||
+  if (weights.dtype() != DType::i8 ||
       element_count_of(weights) / root.extent(root.kind() == Kind::conv ? 1 : -1) > kLongest)
     return std::nullopt;
   if (root.kind() == Kind::matmul) return exact_product_of_floats(x, weights);
@@ -201,7 +178,7 @@ Proposal varying_bytes_as_floats(Rewrite& rewrite, Value root) {
 }  // namespace
 
 Family dithering_rules(bool is_coarse) {
-  return {"dithering", {{"dither", is_coarse ? dither<16> : dither<1024>, Roots(Op::cast)}}};
+  return {"dithering", {{"dither", is_coarse ? dither<16> : dither<1024>, Roots(Op::cast, Op::to_float8)}}};
 }
 
 Family quantization_rules(ByteProducts products) {

@@ -46,7 +46,7 @@ Proposal scale_into_weights(Rewrite& rewrite, Value root) {
   const Value scaled = root.input(0), scale = compact(root.input(1));
   const bool biased = is_map(scaled, Op::add) && rewrite.is_constant(scaled.input(1));
   const Value product = biased ? scaled.input(0) : scaled;
-  if (product.kind() != Kind::conv && product.kind() != Kind::matmul) return std::nullopt;
+  if (!multiplies_floats(product)) return std::nullopt;
   if (!varies_only_along(scale.shape(), product.kind() == Kind::conv ? 1 : product.rank() - 1))
     return std::nullopt;
 

@@ -76,7 +76,7 @@ struct Contender {
         timer(run.make_timer(outputs)) {}
 
   ComparedModel describe(const std::string& name, double run_ms, int runs) const {
-    ComparedModel model{name, engine.backend().device_name(), std::string(name_of(engine.precision())),
+    ComparedModel model{name, engine.backend().device_name(), engine.precision_name(),
                         planned_steps(run.plan(), model_nodes(engine.source(), run.graph()), {})};
     set_times(model.steps, profile_steps(run, *timer, runs), run_ms);
     return model;

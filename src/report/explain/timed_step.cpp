@@ -19,6 +19,7 @@ std::string shapes_of_step(const Step& step) {
 
 // An anchor computes in the type of its operands. Any other step is known by that of its largest tensor.
 std::string precision_of_step(const Plan& plan, const Step& step) {
+  if (step.multiplies_float8) return "fp8";
   BufferId buffer = !step.operands.empty() ? step.operands[0].buffer : -1;
   if (buffer < 0) {
     for (const Instruction& access : step.region.code) {

@@ -103,6 +103,8 @@ Binding constant_of(Builder& builder, const StoredTensor& tensor) {
   const bool has_unusual_nan = bits_of(tensor.type) == 8 &&
                                !std::equal(codes.bytes(), codes.bytes() + codes.size(), tensor.data.bytes());
   if (has_unusual_nan) return from_port(builder.constant(tensor.data.reshaped(tensor.shape)), tensor.type);
+  if (tensor.type == ElementType::f8e4m3fn)
+    return Narrow{from_float8(builder.constant(tensor.data.reshaped(tensor.shape))), tensor.type};
   return Narrow{builder.constant(numbers_of_codes(codes, tensor.type)), tensor.type};
 }
 
@@ -135,6 +137,8 @@ Binding cast_to(Value x, ElementType type, bool saturate, std::string_view round
   const DType holder = holder_of(type);
   if (!is_narrow(type)) return cast(x, holder);
   if (type == ElementType::f8e8m0) return Narrow{round_to_scale(x, saturate, rounding), type};
+  if (type == ElementType::f8e4m3fn && saturate && x.dtype() != DType::f64)
+    return Narrow{from_float8(to_float8(x)), type};
   if (const std::optional<FloatFormat> format = float_format(type)) {
     return Narrow{round_to_format(x, *format, saturate), type};
   }

@@ -130,7 +130,22 @@ Bindings quantized_convolution(const OpNode& node) {
   return requantize(node, add_channel_bias(sums, node.optional_input(8)), 1, 1);
 }
 
+// As TensorRT's exporter for PyTorch writes them: float8, with no zero point.
+Bindings quantize_to_float8(const OpNode& node) {
+  const Value x = widened(node.input(0));
+  return {round_to(x / parameter_for(node, cast(node.input(1), x.dtype()), x), ElementType::f8e4m3fn, true)};
+}
+
+Value dequantize_float8(const OpNode& node) {
+  const Binding& codes = node.binding(0);
+  return dequantize(node.with_inputs({reinterpreted(codes, ElementType::f8e4m3fn), node.binding(1)}));
+}
+
 }  // namespace
+
+OpTable trt_quantization_ops() {
+  return {{"TRT_FP8DequantizeLinear", dequantize_float8}, {"TRT_FP8QuantizeLinear", quantize_to_float8}};
+}
 
 OpTable quantization_ops() {
   return {

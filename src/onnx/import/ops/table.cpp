@@ -31,6 +31,7 @@ const std::map<std::string_view, OpTable>& op_tables() {
       {"com.microsoft", union_of({microsoft_attention_ops, microsoft_block_ops, microsoft_fused_ops,
                                   microsoft_quantized_ops, microsoft_recurrent_ops})},
       {"com.microsoft.nchwc", nchwc_ops()},
+      {"trt", trt_quantization_ops()},
   };
   return kTables;
 }

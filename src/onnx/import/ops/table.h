@@ -45,6 +45,7 @@ OpTable packing_ops();
 OpTable pooling_ops();
 OpTable product_ops();
 OpTable quantization_ops();
+OpTable trt_quantization_ops();
 OpTable random_ops();
 OpTable recurrent_ops();
 OpTable reduction_ops();

@@ -18,14 +18,14 @@ struct Bucket {
 // How sizes are sorted into buckets. All numbers are powers of two.
 struct Ladder {
   int64_t narrowest = 1, per_octave = 1;
-  int64_t finer_above = INT64_MAX;  // where an octave gets twice as many
+  int64_t finer_above = INT64_MAX;  // where an octave gets four times as many
 
   // Zero and one are alone in theirs, because they change what operators mean.
   Bucket bucket_of(int64_t size) const {
     constexpr int64_t kLargestPadded = int64_t{1} << 30;
     if (size <= 1 || size > kLargestPadded) return {size, size};
     const int64_t step = std::max(narrowest, static_cast<int64_t>(std::bit_floor<uint64_t>(size - 1)) /
-                                                 (size > finer_above ? 2 * per_octave : per_octave));
+                                                 (size > finer_above ? 4 * per_octave : per_octave));
     const int64_t capacity = round_up(size, step);
     return {std::max<int64_t>(capacity - step + 1, 2), capacity};
   }

@@ -176,6 +176,8 @@ void Padder::note_output(const Sizes& extents) {
 void Padder::describe(ImportedSegment& segment) {
   segment.wiring.sizes = std::make_shared<SizeProgram>(algebra_.program(slots_, outputs_));
   segment.output_sizes = output_slots_;
+  for (SegmentInput& input : segment.wiring.inputs)
+    input.is_cleared = input.slot < 0 || input.slot >= std::ssize(padding_.extents) || is_cleared(input.slot);
 }
 
 Value Padder::positions(Size extent, int axis, int rank) {

@@ -1,0 +1,261 @@
+#include "build/quantize/calibration.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/parallel.h"
+#include "base/ranges.h"
+#include "base/spelling.h"
+#include "build/quantize/output_error.h"
+#include "build/quantize/qdq_writer.h"
+#include "build/trials.h"
+#include "engine/execution_context.h"
+#include "simplify/simplify.h"
+
+namespace outpace {
+namespace {
+
+constexpr size_t kHeldOutEvery = 4;
+
+// One sample of a model with an open batch axis stands for several.
+std::vector<Sample> split_batch(const Sample& sample, const Signature& signature) {
+  const std::vector<Tensor> bound = signature.bind(sample);
+  const int64_t rows = bound.empty() || bound[0].shape().empty() ? 0 : bound[0].shape()[0];
+  for (size_t i = 0; i < bound.size(); ++i) {
+    const auto& dims = signature.inputs()[i].dims;
+    if (!dims || dims->size() < 2 || dims->front().is_fixed() || bound[i].shape()[0] != rows) return {sample};
+  }
+  constexpr int64_t kMostRows = 16;
+  const int64_t batch = std::clamp<int64_t>(rows / kHeldOutEvery, 1, kMostRows);
+  std::vector<Sample> parts;
+  for (int64_t first = 0; first < rows; first += batch) {
+    Sample& part = parts.emplace_back(signature.bind_overrides(sample));
+    for (const Tensor& tensor : bound) {
+      Shape shape = tensor.shape();
+      const Shape strides = row_major_strides(shape);
+      shape[0] = std::min(batch, rows - first);
+      part.push_back({"", tensor.gathered(shape, strides, first * strides[0])});
+    }
+  }
+  return parts;
+}
+
+using Groups = std::vector<const QuantizedGroup*>;
+
+class Calibration {
+ public:
+  Calibration(const onnx::Source& source, EngineOptions options, std::vector<Sample> samples)
+      : options_(std::move(options)), type_(options_.quantization.value()), samples_(std::move(samples)) {
+    announce("simplifying");
+    model_ = onnx::simplify_model(source, {"gemm"}).source;
+    Selections selections = selections_in(model_);
+    judged_ = with_more_outputs(model_, selections.candidates);
+    chosen_ = std::move(selections.consequences);
+    // Samples often come in order, so those that are held out are spread over them.
+    std::vector<Sample> held_out, others;
+    for (size_t i = 0; i < samples_.size(); ++i)
+      (i % kHeldOutEvery == 1 ? held_out : others).push_back(std::move(samples_[i]));
+    calibrating_ = others.size();
+    samples_ = std::move(others);
+    std::ranges::move(held_out, std::back_inserter(samples_));
+    options_.tune = false;
+    options_.ranges.clear();
+    const Signature signature(model_);
+    const InputShapes shapes = signature.shapes_of(signature.bind(samples_.back()));
+    std::erase_if(options_.shapes, [&](const InputShapes& declared) { return declared != shapes; });
+    layers_ = layers_in(model_, options_.float32);
+    options_.float32.pinned = surviving(options_.float32.pinned);
+    groups_ = groups_in(model_, layers_, type_);
+  }
+
+  Calibrated run() && {
+    if (groups_.empty())
+      return {model_, options_.float32, {fmt::format("no layer of the model suits {}.", name_of(type_))}};
+    seen_ = observe(judged_, layers_, groups_, samples_, calibrating_, options_);
+    Groups kept = quantize_groups();
+    const Groups gaining = kept;
+    OutputError error = error_with(kept);
+    if (error.size > options_.max_error && promote_wide_part()) error = error_with(kept);
+    if (error.size > options_.max_error) {
+      kept = most_that_pass(kept);
+      // The model without switches rounds a little otherwise.
+      for (size_t more = 1; (error = error_with(kept)).size > options_.max_error && !kept.empty(); more *= 2)
+        kept.resize(kept.size() - std::min(more, kept.size()));
+    }
+    if (std::ranges::all_of(kept, [](const QuantizedGroup* each) { return each->weights.empty(); }))
+      kept.clear();
+    return {with_quantizers(model_, kept, type_), options_.float32, report(kept, gaining, error),
+            !kept.empty()};
+  }
+
+ private:
+  void announce(std::string_view phase, size_t done = 0, size_t total = 1) const {
+    if (options_.progress) options_.progress(phase, static_cast<int>(done), static_cast<int>(total));
+  }
+
+  // Simplifying removes some nodes, such as batch norms.
+  std::set<std::string> surviving(std::set<std::string> pins) const {
+    std::erase_if(pins, [&](const std::string& pattern) {
+      return std::ranges::none_of(model_.graph.nodes, [&](const onnx::SourceNode& node) {
+        return std::ranges::any_of(names_within(node),
+                                   [&](const std::string& name) { return matches_node(pattern, name); });
+      });
+    });
+    return pins;
+  }
+
+  double flops_of(const QuantizedGroup* each) const {
+    return seen_.groups[each->group - groups_.data()].flops;
+  }
+
+  // A few rows of a small share, as in a classifier's head or a gate, take the time of a launch at any
+  // precision.
+  Groups quantize_groups() {
+    constexpr double kFewRows = 64, kSmallShare = 0.002;
+    quantized_.resize(groups_.size());
+    parallel_for(std::ssize(groups_), [&](int64_t index) {
+      const GroupValues& values = seen_.groups[index];
+      const bool has_layers = !groups_[index].layers.empty();
+      if (!values.is_finite || values.rows.empty() ||
+          (has_layers && values.results <= kFewRows && values.flops < kSmallShare * seen_.flops))
+        return;
+      QuantizedGroup& each =
+          quantized_[index] = {&groups_[index], choose_range(groups_[index], values, type_)};
+      for (const Layer& layer : each.group->layers)
+        each.weights.push_back(quantize_weights(layer, each.range.smoothing, type_));
+    });
+    Groups all;
+    for (const QuantizedGroup& each : quantized_) {
+      if (each.group != nullptr) all.push_back(&each);
+    }
+    return all;
+  }
+
+  ExecutionContext context_for(const onnx::Source& source) const {
+    return ExecutionContext(std::make_shared<const Engine>(ModelFile{source}, options_), OnFault::ignore,
+                            Draws::fixed);
+  }
+
+  OutputError error_of(ExecutionContext& context, size_t first, size_t end,
+                       const Sample& switches = {}) const {
+    std::vector<std::vector<NamedTensor>> outputs;
+    for (size_t index = first; index < end; ++index) {
+      Sample sample = samples_[index];
+      sample.insert(sample.end(), switches.begin(), switches.end());
+      outputs.push_back(thinned(context.run(sample)));
+    }
+    return output_error(outputs, Runs(seen_.outputs).subspan(first), chosen_);
+  }
+
+  OutputError error_with(const Groups& groups) const {
+    announce("checking");
+    ExecutionContext context = context_for(with_quantizers(judged_, groups, type_));
+    return error_of(context, calibrating_, samples_.size());
+  }
+
+  // Whether 16 bits were at fault, and not only 8.
+  bool promote_wide_part() {
+    if (options_.precision == Precision::fp32 || error_with({}).size <= options_.max_error / 4) return false;
+    const Promotions before = options_.float32.promoted;
+    options_.float32.promoted =
+        build_and_check({model_}, options_, {samples_.back()}).engine->options().float32.promoted;
+    return options_.float32.promoted != before;
+  }
+
+  // Measures the error that each group causes alone. The result starts with those that cause least for their
+  // work.
+  Groups most_that_pass(const Groups& groups) const {
+    const onnx::Source source = with_switches(judged_, groups, type_);
+    ExecutionContext context = context_for(source);
+    const auto error_of_some = [&](std::span<const size_t> some, size_t first, size_t end) {
+      Sample switches;
+      for (size_t index = 0; index < groups.size(); ++index) {
+        switches.push_back(
+            {source.graph.inputs[judged_.graph.inputs.size() + index].name,
+             Tensor::of(DType::boolean, {}, {static_cast<double>(std::ranges::count(some, index))})});
+      }
+      return error_of(context, first, end, switches).size;
+    };
+    // As many samples as either device gets through in some seconds.
+    const double budget = options_.precision == Precision::fp32 ? 2e12 : 2e14,
+                 count = static_cast<double>(groups.size());
+    const auto runs = static_cast<size_t>(
+        std::clamp(budget / count / seen_.flops, 1.0, std::min<double>(calibrating_, 16)));
+    std::vector<size_t> order(groups.size());
+    std::iota(order.begin(), order.end(), 0);
+    const std::vector<double> harms = transformed(order, [&](size_t index) {
+      announce("finding what to keep wide", index, groups.size());
+      const double error = error_of_some({&index, 1}, 0, runs);
+      // A small layer gains more than its share of the arithmetic.
+      return error * error / (flops_of(groups[index]) + seen_.flops / count / 2);
+    });
+    std::ranges::stable_sort(order, {}, [&](size_t index) { return harms[index]; });
+    size_t passes = 0;
+    for (size_t fails = groups.size(); passes + 1 < fails;) {
+      const size_t middle = (passes + fails) / 2;
+      (error_of_some(std::span(order).first(middle), calibrating_, samples_.size()) <= options_.max_error
+           ? passes
+           : fails) = middle;
+    }
+    order.resize(passes);
+    return transformed(order, [&](size_t index) { return groups[index]; });
+  }
+
+  std::vector<std::string> report(const Groups& kept, const Groups& gaining, const OutputError& error) const {
+    const auto has = [](const Groups& groups, const Layer& layer) {
+      return std::ranges::any_of(groups, [&](const QuantizedGroup* each) {
+        return std::ranges::count(each->group->layers, layer.node, &Layer::node) > 0;
+      });
+    };
+    std::vector<std::string> harmful, gainless;
+    for (const Layer& layer : layers_) {
+      if (!has(kept, layer))
+        (has(gaining, layer) ? harmful : gainless)
+            .push_back(onnx::display_name(model_.graph.nodes[layer.node]));
+    }
+    double flops = 0;
+    for (const QuantizedGroup* each : kept) flops += flops_of(each);
+    std::vector<std::string> notes = {fmt::format(
+        "{} of {} are in {}, with {:.0f}% of their FLOPs. On {} that set no range, the error is {:.2g} in "
+        "'{}' (limit {:g}).",
+        layers_.size() - harmful.size() - gainless.size(), counted(layers_.size(), "layer"), name_of(type_),
+        100 * flops / std::max(seen_.flops, 1.0), counted(samples_.size() - calibrating_, "sample"),
+        error.size, error.name, options_.max_error)};
+    for (const auto& [names, reason] :
+         {std::pair(&harmful, "would cost too much accuracy"), {&gainless, "would gain no time"}}) {
+      if (!names->empty())
+        notes.push_back(fmt::format("{} stayed wide, where {} {}: {}.", counted(names->size(), "layer"),
+                                    name_of(type_), reason, first_few(*names)));
+    }
+    return notes;
+  }
+
+  EngineOptions options_;
+  Quantization type_;
+  std::vector<Sample> samples_;  // with those that are held out last
+  size_t calibrating_;
+  onnx::Source model_, judged_;  // which also shows the numbers among which the model chooses
+  ValueNames chosen_;
+  std::vector<Layer> layers_;
+  std::vector<LayerGroup> groups_;
+  Observation seen_;
+  std::vector<QuantizedGroup> quantized_;
+};
+
+}  // namespace
+
+Calibrated calibrate(const onnx::Source& source, EngineOptions options, std::vector<Sample> samples) {
+  const Signature signature(source);
+  if (samples.size() == 1) samples = split_batch(samples[0], signature);
+  if (samples.size() < 2) {
+    fail(ErrorKind::bad_input,
+         "{} needs real inputs to calibrate on, {}and others to check on. Give about 100 with --samples "
+         "FOLDER, or with `samples` in Python. Or use fp16.",
+         name_of(options.quantization.value()),
+         samples.empty() ? "since noise would give wrong ranges, " : "");
+  }
+  for (const Sample& sample : samples) signature.bind(sample);  // a wrong one should not cost a build
+  return Calibration(source, std::move(options), std::move(samples)).run();
+}
+
+}  // namespace outpace
