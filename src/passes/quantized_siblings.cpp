@@ -81,10 +81,11 @@ class QuantizedMerger {
   }
 
   // One that all the maps share, or else a vector of what each has for its channels.
-  std::optional<Value> merged_operand(const std::vector<NodeId>& maps, int index) const {
-    std::vector<Value> parts = transformed(maps, [&](NodeId each) { return compact(operand(each, index)); });
+  std::optional<Value> merged_operand(const std::vector<NodeId>& maps, std::vector<Value> parts) const {
+    for (Value& part : parts) part = compact(part);
     if (std::ranges::count(parts, parts[0]) == parts.size() && parts[0].extent(kChannelAxis) == 1)
       return parts[0];
+    if (const std::optional<Value> product = merged_factors(maps, parts)) return product;
     for (size_t i = 0; i < parts.size(); ++i) {
       if (!varies_only_along(parts[i].shape(), kChannelAxis) || !is_known_before(parts[i]))
         return std::nullopt;
@@ -95,10 +96,28 @@ class QuantizedMerger {
     return concat(parts, kChannelAxis);
   }
 
+  // A run-time scale or zero point times constants stays that, so that a run joins nothing.
+  std::optional<Value> merged_factors(const std::vector<NodeId>& maps,
+                                      const std::vector<Value>& parts) const {
+    std::vector<Value> factors[2];
+    for (const Value part : parts) {
+      const Value product =
+          part.kind() == Kind::reshape && element_count_of(part) == 1 ? part.input(0) : part;
+      if (!is_map(product, Op::mul) || !is_known_before(product)) return std::nullopt;
+      for (const int index : {0, 1}) {
+        const Value factor = product.input(index);
+        factors[index].push_back(product == part ? factor : reshape(factor, part.shape()));
+      }
+    }
+    const std::optional<Value> left = merged_operand(maps, factors[0]),
+                               right = merged_operand(maps, factors[1]);
+    return left && right ? std::optional(*left * *right) : std::nullopt;
+  }
+
   // Whether it cannot depend on the products: it is made of constants and of what comes before them.
   bool is_known_before(Value value) const {
     const auto id = std::ranges::find(values_, value) - values_.begin();
-    if (id == graph_.size()) return false;
+    if (id == graph_.size()) return is_view(value.kind()) && is_known_before(value.input(0));
     return constant_[id] || id < first_product_ ||
            ((value.kind() == Kind::map || is_view(value.kind())) &&
             std::ranges::all_of(inputs_of(value), [&](Value input) { return is_known_before(input); }));
@@ -118,7 +137,8 @@ class QuantizedMerger {
     node.shape = merged.shape();
     node.inputs[0] = merged.id;
     if (node.inputs.size() == 2) {
-      const std::optional<Value> other = merged_operand(maps, 1);
+      const std::optional<Value> other =
+          merged_operand(maps, transformed(maps, [&](NodeId each) { return operand(each, 1); }));
       if (!other) return std::nullopt;
       node.inputs[1] = broadcast(*other, node.shape).id;
     }

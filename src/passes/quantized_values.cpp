@@ -110,11 +110,12 @@ class Tracker {
   int visits_ = 0;
 };
 
-// Whether a value is computed element by element from a product or a norm, and so has been rounded in an
-// order that ONNX leaves open.
+// Whether a value is computed element by element from a product, a sum or a norm, and so has been rounded in
+// an order that ONNX leaves open.
 bool follows_product(Value value, int depth = 12) {
   const Kind kind = value.kind();
-  if (kind == Kind::conv || kind == Kind::matmul || kind == Kind::norm || kind == Kind::attention)
+  if (kind == Kind::conv || kind == Kind::matmul || kind == Kind::norm || kind == Kind::attention ||
+      (kind == Kind::reduce && value.node().as<Reduce>().op == Op::add))
     return true;
   if (depth == 0 ||
       (value.kind() != Kind::map && value.kind() != Kind::reshape && value.kind() != Kind::permute))
@@ -130,6 +131,8 @@ Value scaled_within(Rewrite& rewrite, Value value, double factor) {
     return reshape(scaled_within(rewrite, value.input(0), factor), value.shape());
   if (is_map(value, Op::mul) && rewrite.is_constant(value.input(1)))
     return value.input(0) * (compact(value.input(1)) * factor);
+  if (is_map(value, Op::div) && rewrite.is_constant(value.input(1)))
+    return value.input(0) * (factor / compact(value.input(1)));
   const bool distributes =
       is_map(value, Op::add) || is_map(value, Op::sub) || is_map(value, Op::max) || is_map(value, Op::min);
   if (!distributes || !rewrite.has_one_use(value)) return value * factor;

@@ -152,15 +152,32 @@ std::vector<bool> quantizing_for_products(const Graph& graph) {
   return quantizes;
 }
 
+// What those roundings divide by a scale. Dynamic quantization takes that scale from the same tensor's
+// extremes.
+std::vector<bool> quantized_tensors(const Graph& graph, const std::vector<bool>& quantizes) {
+  std::vector<bool> quantized(graph.size());
+  const auto applies = [](const Node& node, Op op) { return node.kind == Kind::map && node.as<Op>() == op; };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!quantizes[id] || !applies(graph[id], Op::round)) continue;
+    const Node& steps = beneath_views(graph, graph[graph[id].inputs[0]]);
+    if (applies(steps, Op::div))
+      quantized[&beneath_views(graph, graph[steps.inputs[0]]) - graph.nodes.data()] = true;
+  }
+  return quantized;
+}
+
 // Nodes that reach an equality, a rounding or an index through maps and views, where a last digit changes the
 // outcome. At bfloat16, so do those that reach a norm: a transformer's residuals would gather a rounding of
 // eight bits from every layer.
 std::vector<bool> needing_every_digit(const Graph& graph, Precision precision) {
   std::vector<bool> needs(graph.size());
   const std::vector<bool> quantizes = quantizing_for_products(graph);
+  const std::vector<bool> quantized = quantized_tensors(graph, quantizes);
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
-    if (is_anchor(graph, node)) continue;
+    const bool finds_range = node.kind == Kind::reduce && element_count(node.shape) == 1 &&
+                             quantized[&beneath_views(graph, graph[node.inputs[0]]) - graph.nodes.data()];
+    if (is_anchor(graph, node) || finds_range) continue;
     const Op op = node.kind == Kind::map ? node.as<Op>() : Op::add;
     const bool rounds = op == Op::equal || op == Op::floor || op == Op::ceil || op == Op::round ||
                         op == Op::rem || op == Op::sin || op == Op::cos || op == Op::bit_cast ||

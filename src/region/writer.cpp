@@ -61,6 +61,14 @@ int RegionWriter::test(const Guard& guard) {
 int RegionWriter::choose(const Guard& guard, int where_it_holds, int elsewhere) {
   if (guard.empty()) return where_it_holds;
   if (never_holds(guard)) return elsewhere;
+  // A load gives zero outside its own guard.
+  const Instruction &chosen = region_.code[where_it_holds], &other = region_.code[elsewhere];
+  const auto guards_load = [&](const Index& condition) {
+    return std::ranges::count(chosen.guard, condition) > 0;
+  };
+  if (chosen.code == Code::load && other.code == Code::constant && bits_of(other) == 0 &&
+      std::ranges::all_of(guard, guards_load))
+    return where_it_holds;
   return apply(Op::select, dtype_of(elsewhere), {test(guard), where_it_holds, elsewhere});
 }
 

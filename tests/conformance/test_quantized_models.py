@@ -88,6 +88,34 @@ def test_qdq_is_exact_where_floats_are(zero_point, device):
         np.testing.assert_array_equal(engine.run(feeds)[0], expected)
 
 
+@pytest.mark.parametrize("scale", [0.1, 0.0237, 3.3e-25, 7e30, 1e-39])
+def test_quantizing_divides_exactly(scale, device):
+    """Beside a tie, a product with the reciprocal would round the other way."""
+    model = parsed("(float[2304] x, float s, int8 z) => (int8[] y) { y = QuantizeLinear(x, s, z) }")
+    ties = np.float32((np.arange(-384, 384) + 0.5) * scale)
+    x = np.concatenate([np.nextafter(ties, -np.inf), ties, np.nextafter(ties, np.inf)])
+    x[:3] = -np.inf, np.inf, 0
+    s = np.array(scale, np.float32)
+    (y,) = outpace.compile(model, device=device).run({"x": x, "s": s, "z": np.array(3, np.int8)})
+    np.testing.assert_array_equal(y, np.clip(np.rint(x / s) + 3, -128, 127))
+
+
+@pytest.mark.parametrize("counts_padding", [0, 1])
+@pytest.mark.parametrize("zero_point", [np.uint8(0), np.uint8(77), np.int8(-9)], ids=repr)
+def test_average_of_bytes(zero_point, counts_padding, device):
+    model = parsed(
+        f"""(float[2, 16, 9, 9] x) => (float[] y) {{
+            q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
+            y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = {counts_padding}>(d)
+        }}""",
+        s=np.float32(0.031),
+        z=zero_point,
+    )
+    feeds = {"x": noise(2, 16, 9, 9)}
+    (y,) = outpace.compile(model, device=device).run(feeds)
+    np.testing.assert_allclose(y, onnxruntime_results(model, feeds)[0], atol=1e-6)
+
+
 @pytest.mark.parametrize(("fault", "status"), [(1, 0), (1.2, 1)])
 def test_verify_allows_for_quantization_noise_and_no_more(fault, status, device, program, tmp_path):
     model, x = residual_stack(8, 0.031, np.uint8(77), 0.00047), noise(1, 32, 20, 20)

@@ -90,6 +90,19 @@ TEST(Verdict, AnElementThatOnlyOneWroteCounts) {
   EXPECT_DOUBLE_EQ(error_between({INFINITY}, {-INFINITY}), 1);
 }
 
+TEST(Verdict, AFewBytesMayRoundToTheNextStep) {
+  const auto agrees_with = [](int count, double value) {
+    std::vector<double> numbers(100, 1);
+    const Tensor ones = Tensor::of(DType::u8, {100}, numbers);
+    std::fill_n(numbers.begin(), count, value);
+    return relative_error(ones, Tensor::of(DType::u8, {100}, numbers)) <=
+           tolerance(Precision::fp16, DType::u8);
+  };
+  EXPECT_TRUE(agrees_with(3, 2));
+  EXPECT_FALSE(agrees_with(30, 2));
+  EXPECT_FALSE(agrees_with(1, 3));
+}
+
 TEST(Verdict, ToleranceFollowsTheCoarserOfPrecisionAndType) {
   const double tf32_rounding = std::ldexp(1, -12);
   EXPECT_LT(tolerance(Precision::fp32, DType::f32), tf32_rounding);

@@ -137,6 +137,7 @@ struct Loose {
 
   DEVICE auto operator[](int lane) const { return widen(lanes[lane]); }
   DEVICE f32 byte_as_float(int lane) const { return __uint_as_float(kWholeBits + lanes[lane]) - kWhole; }
+  DEVICE i32 byte_as_integer(int lane) const { return lanes[lane]; }
   DEVICE void set(int lane, T value) { lanes[lane] = value; }
 };
 
@@ -184,6 +185,15 @@ struct alignas(N < 16 ? N : 16) Pack<T, N, 4> {
   u32 words[N / 4];
 
   DEVICE T operator[](int lane) const { return static_cast<T>(words[lane / 4] >> lane % 4 * 8); }
+  // A dot product picks the byte in one instruction, and leaves the integer unit to what follows.
+  DEVICE i32 byte_as_integer(int lane) const {
+#ifdef __CUDA_ARCH__
+    if constexpr (kSame<T, i8>) return __dp4a(static_cast<i32>(words[lane / 4]), 1 << lane % 4 * 8, 0);
+    return static_cast<i32>(__dp4a(words[lane / 4], 1U << lane % 4 * 8, 0U));
+#else
+    return static_cast<T>(words[lane / 4] >> lane % 4 * 8);
+#endif
+  }
   DEVICE f32 byte_as_float(int lane) const {
 #ifdef __CUDA_ARCH__
     constexpr u32 kOffset = kSame<T, i8> ? 128 : 0;

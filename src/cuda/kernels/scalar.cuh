@@ -13,6 +13,8 @@ template <typename To, typename From>
 DEVICE auto op_cast(From x) {
   if constexpr (kIsHalf<To>) {
     return widen(narrow<To>(static_cast<f32>(x)));
+  } else if constexpr (kSame<From, f32> && kSame<To, u8>) {
+    return static_cast<u8>(static_cast<u32>(fminf(fmaxf(x, 0), 255)));
   } else if constexpr (kIsReal<From> && !kIsReal<To> && !kSame<To, bool>) {
     constexpr To kMost = static_cast<To>(~0ULL >> (64 - 8 * sizeof(To) + (kIsSigned<To> ? 1 : 0)));
     constexpr To kLeast = kIsSigned<To> ? static_cast<To>(-kMost - 1) : To{0};
@@ -33,6 +35,16 @@ DEVICE To op_quantize(f32 steps, f32 zero_point) {
   const f32 within = fminf(fmaxf(steps, kLeast - zero_point), kLeast + 255 - zero_point);
   const auto result = static_cast<To>(__float_as_uint(within + kWhole) + static_cast<i32>(zero_point));
   return kIsSigned<To> && steps != steps ? To{0} : result;
+}
+
+// x / scale, for a quotient that becomes a byte. Correcting a product with the rounded reciprocal by its
+// remainder gives the division's own result (Markstein), at a fraction of its cost when lanes share the
+// scale.
+DEVICE f32 op_steps(f32 x, f32 scale) {
+  const f32 size = fabsf(scale), to_middle = size < 0x1p-60F ? 0x1p64F : (size > 0x1p60F ? 0x1p-64F : 1.0F);
+  const f32 dividend = x * to_middle, divisor = scale * to_middle;
+  const f32 reciprocal = 1 / divisor, rough = dividend * reciprocal, largest = reciprocal == 0 ? 0 : 0x1p40F;
+  return fabsf(rough) < largest ? fmaf(fmaf(-rough, divisor, dividend), reciprocal, rough) : rough;
 }
 
 // As to_f8 and from_f8 in base/dtype.h.

@@ -255,6 +255,23 @@ std::string Emitter::vector_store(const Instruction& target, const std::string& 
                              parts->zero_point.has_value());
 }
 
+// Whether it divides by a scale that the lanes share, only to be rounded, shifted and cast to a byte.
+bool Emitter::counts_steps(int instruction) const {
+  const Instruction& source = region_.code[instruction];
+  if (!applies(source, Op::div) || source.dtype != DType::f32 || has_lanes(source.operands[1])) return false;
+  const auto only_reader = [&](int read) {
+    const auto reads = [&](const Instruction& each) { return std::ranges::count(each.operands, read) > 0; };
+    return std::ranges::count_if(region_.code, reads) == 1
+               ? static_cast<int>(std::ranges::find_if(region_.code, reads) - region_.code.begin())
+               : read;
+  };
+  int last = only_reader(instruction);
+  if (!applies(region_.code[last], Op::round)) return false;
+  last = only_reader(last);
+  if (applies(region_.code[last], Op::add)) last = only_reader(last);
+  return applies(region_.code[last], Op::cast) && is_byte(region_.code[last].dtype);
+}
+
 // Whether a product may be merged into the addition after it. After a product of bytes, that is one rounding
 // less.
 bool Emitter::may_contract(int product) const {
@@ -290,14 +307,16 @@ std::string Emitter::expression(int instruction) {
     return fmt::format("op_quantize<{}>({}, {})", storage_type(source.dtype), value(parts->steps),
                        parts->zero_point ? value(*parts->zero_point) : "0");
   }
-  if (applies(source, Op::cast) && source.dtype == DType::f32) {
+  if (applies(source, Op::cast) && (source.dtype == DType::f32 || source.dtype == DType::i32)) {
     const int byte = source.operands[0];
     if (region_.code[byte].code == Code::load && is_byte(region_.code[byte].dtype))
-      return fmt::format("{}v{}.byte_as_float({})", holders_[byte], byte, has_lanes(byte) ? "l" : "0");
+      return fmt::format("{}v{}.byte_as_{}({})", holders_[byte], byte,
+                         is_float(source.dtype) ? "float" : "integer", has_lanes(byte) ? "l" : "0");
   }
   std::string operands;
   for (const int operand : source.operands) operands += (operands.empty() ? "" : ", ") + value(operand);
   if (source.op == Op::mul && may_contract(instruction)) return fmt::format("op_term({})", operands);
+  if (counts_steps(instruction)) return fmt::format("op_steps({})", operands);
   if (source.op == Op::bit_cast) {
     return fmt::format("op_bit_cast<{}, {}>({})", storage_type(source.dtype),
                        storage_type(region_.code[source.operands[0]].dtype), operands);

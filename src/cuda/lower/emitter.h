@@ -77,6 +77,7 @@ class Emitter {
   std::string load(int instruction, const std::string& destination);
   std::string vector_store(const Instruction& target, const std::string& address);
   bool may_contract(int product) const;
+  bool counts_steps(int instruction) const;
   std::string store(int instruction);
   std::string expression(int instruction);
 

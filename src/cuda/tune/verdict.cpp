@@ -24,6 +24,17 @@ std::vector<int> witnesses_of(const std::vector<Entrant>& entrants, int subject)
   return strangers.empty() ? relatives : strangers;
 }
 
+// A last digit can move a quantized value to the next step, however few steps it is from zero.
+double share_of_differing_bytes(const Tensor& first, const Tensor& second) {
+  constexpr double kWeightOfOneStep = 0.05;
+  double differing = 0;
+  for (int64_t index = 0; index < first.size(); ++index) {
+    const double steps = std::abs(first.real_at(index) - second.real_at(index));
+    differing += steps > 1 ? 1 : steps * kWeightOfOneStep;
+  }
+  return differing / static_cast<double>(std::max<int64_t>(first.size(), 1));
+}
+
 }  // namespace
 
 std::vector<int> untuned_order(const std::vector<Candidate>& candidates) {
@@ -50,6 +61,7 @@ std::vector<Piece> sample_pieces(int64_t elements) {
 }
 
 double relative_error(const Tensor& first, const Tensor& second) {
+  if (is_byte(first.dtype())) return share_of_differing_bytes(first, second);
   double distance = 0, first_norm = 0, second_norm = 0, finite = 0, mismatched = 0;
   for (int64_t index = 0; index < first.size(); ++index) {
     const double a = first.real_at(index), b = second.real_at(index);

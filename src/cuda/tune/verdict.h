@@ -25,6 +25,7 @@ std::vector<Piece> sample_pieces(int64_t elements);
 
 // The L2 distance of two tensors relative to the larger. Places where both hold NaN or the same
 // infinity do not count; where only one does, that counts as an error of a typical element's size.
+// For bytes it is the share of them that differ, in which a difference of one counts little.
 double relative_error(const Tensor& first, const Tensor& second);
 
 // The relative error up to which two correct tactics may differ in a buffer of this type.

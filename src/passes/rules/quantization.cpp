@@ -41,6 +41,18 @@ Proposal product_of_bytes(Rewrite& rewrite, Value root) {
 
 Value shifted(Value x, double amount) { return amount == 0 ? x : x + amount; }
 
+// An average pool adds the bytes up, and scales the sum once.
+Proposal sum_of_bytes(Rewrite& rewrite, Value root) {
+  const auto [op, axes] = attributes_of<Reduce>(root);
+  if (op != Op::add || root.dtype() != DType::f32 || root.input(0).kind() != Kind::window)
+    return std::nullopt;
+  const int64_t terms = element_count_of(root.input(0)) / element_count_of(root);
+  const std::optional<Dequantized> x = as_dequantized(rewrite, root.input(0));
+  if (!x || terms > kDeepestProduct) return std::nullopt;
+  const Value sums = cast(reduce(Op::add, cast(x->bytes, DType::i32), axes), DType::f32);
+  return shifted(sums, -x->zero_point * static_cast<double>(terms)) * x->scale;
+}
+
 // The bytes for `steps` of the scale. What gets stored is uint8 if the back end prefers that, and else the
 // signedness that needs no zero point.
 template <bool prefers_unsigned>
@@ -188,6 +200,7 @@ Family quantization_rules(ByteProducts products) {
   Family family = {"quantization",
                    {{"requantize", prefers_unsigned ? requantize<true> : requantize<false>, Roots(Op::cast)},
                     {"dequantize-stored-bytes", dequantize_stored_bytes, Roots(Op::sub)},
+                    {"sum-of-bytes", sum_of_bytes, Roots(Kind::reduce)},
                     {"bytes-as-floats", has_none ? bytes_as_floats : varying_bytes_as_floats, anchors}}};
   if (!has_none) family.rules.push_back({"product-of-bytes", product_of_bytes, anchors});
   if (prefers_unsigned) family.rules.push_back({"unsigned-input", unsigned_input, anchors});
