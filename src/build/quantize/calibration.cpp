@@ -17,6 +17,15 @@ namespace {
 
 constexpr size_t kHeldOutEvery = 4;
 
+// Samples often come in order, so those that are held out are spread over them. A few large ones show the
+// error as well as many small ones.
+size_t held_out_every(const std::vector<Sample>& samples) {
+  constexpr int64_t kEnoughElements = 1 << 25, kFewest = 4;
+  int64_t elements = 1;
+  for (const NamedTensor& input : samples[0]) elements += input.tensor.size();
+  return std::max<size_t>(kHeldOutEvery, samples.size() / std::max(kEnoughElements / elements, kFewest));
+}
+
 // One sample of a model with an open batch axis stands for several.
 std::vector<Sample> split_batch(const Sample& sample, const Signature& signature) {
   const std::vector<Tensor> bound = signature.bind(sample);
@@ -41,6 +50,7 @@ std::vector<Sample> split_batch(const Sample& sample, const Signature& signature
 }
 
 using Groups = std::vector<const QuantizedGroup*>;
+using Outputs = std::vector<std::vector<NamedTensor>>;  // of each sample
 
 class Calibration {
  public:
@@ -51,10 +61,10 @@ class Calibration {
     Selections selections = selections_in(model_);
     judged_ = with_more_outputs(model_, selections.candidates);
     chosen_ = std::move(selections.consequences);
-    // Samples often come in order, so those that are held out are spread over them.
+    const size_t every = held_out_every(samples_);
     std::vector<Sample> held_out, others;
     for (size_t i = 0; i < samples_.size(); ++i)
-      (i % kHeldOutEvery == 1 ? held_out : others).push_back(std::move(samples_[i]));
+      (i % every == 1 ? held_out : others).push_back(std::move(samples_[i]));
     calibrating_ = others.size();
     samples_ = std::move(others);
     std::ranges::move(held_out, std::back_inserter(samples_));
@@ -71,7 +81,8 @@ class Calibration {
   Calibrated run() && {
     if (groups_.empty())
       return {model_, options_.float32, {fmt::format("no layer of the model suits {}.", name_of(type_))}};
-    seen_ = observe(judged_, layers_, groups_, samples_, calibrating_, options_);
+    seen_ = observe(model_, layers_, groups_, std::span(samples_).first(calibrating_), options_);
+    expected_ = outputs_in_float32();
     Groups kept = quantize_groups();
     const Groups gaining = kept;
     OutputError error = error_with(kept);
@@ -136,21 +147,29 @@ class Calibration {
                             Draws::fixed);
   }
 
-  OutputError error_of(ExecutionContext& context, size_t first, size_t end,
-                       const Sample& switches = {}) const {
-    std::vector<std::vector<NamedTensor>> outputs;
-    for (size_t index = first; index < end; ++index) {
-      Sample sample = samples_[index];
+  std::span<const Sample> held_out() const { return std::span(samples_).subspan(calibrating_); }
+
+  static Outputs outputs_of(ExecutionContext& context, std::span<const Sample> samples,
+                            const Sample& switches = {}) {
+    return transformed(samples, [&](Sample sample) {
       sample.insert(sample.end(), switches.begin(), switches.end());
-      outputs.push_back(thinned(context.run(sample)));
-    }
-    return output_error(outputs, Runs(seen_.outputs).subspan(first), chosen_);
+      return thinned(context.run(sample));
+    });
+  }
+
+  Outputs outputs_in_float32() const {
+    EngineOptions options = options_;
+    options.precision = Precision::fp32;
+    options.shapes.clear();  // so that it shares dynamic kernels with the observation
+    ExecutionContext context(std::make_shared<const Engine>(ModelFile{judged_}, options), OnFault::fail,
+                             Draws::fixed);
+    return outputs_of(context, held_out());
   }
 
   OutputError error_with(const Groups& groups) const {
     announce("checking");
     ExecutionContext context = context_for(with_quantizers(judged_, groups, type_));
-    return error_of(context, calibrating_, samples_.size());
+    return output_error(outputs_of(context, held_out()), expected_, chosen_);
   }
 
   // Whether 16 bits were at fault, and not only 8.
@@ -167,25 +186,27 @@ class Calibration {
   Groups most_that_pass(const Groups& groups) const {
     const onnx::Source source = with_switches(judged_, groups, type_);
     ExecutionContext context = context_for(source);
-    const auto error_of_some = [&](std::span<const size_t> some, size_t first, size_t end) {
+    const auto outputs_with = [&](std::span<const size_t> some, std::span<const Sample> samples) {
       Sample switches;
       for (size_t index = 0; index < groups.size(); ++index) {
         switches.push_back(
             {source.graph.inputs[judged_.graph.inputs.size() + index].name,
              Tensor::of(DType::boolean, {}, {static_cast<double>(std::ranges::count(some, index))})});
       }
-      return error_of(context, first, end, switches).size;
+      return outputs_of(context, samples, switches);
     };
     // As many samples as either device gets through in some seconds.
     const double budget = options_.precision == Precision::fp32 ? 2e12 : 2e14,
                  count = static_cast<double>(groups.size());
     const auto runs = static_cast<size_t>(
         std::clamp(budget / count / seen_.flops, 1.0, std::min<double>(calibrating_, 16)));
+    const std::span<const Sample> few = std::span(samples_).first(runs);
+    const Outputs unquantized = outputs_with({}, few);
     std::vector<size_t> order(groups.size());
     std::iota(order.begin(), order.end(), 0);
     const std::vector<double> harms = transformed(order, [&](size_t index) {
       announce("finding what to keep wide", index, groups.size());
-      const double error = error_of_some({&index, 1}, 0, runs);
+      const double error = output_error(outputs_with({&index, 1}, few), unquantized, chosen_).size;
       // A small layer gains more than its share of the arithmetic.
       return error * error / (flops_of(groups[index]) + seen_.flops / count / 2);
     });
@@ -193,9 +214,8 @@ class Calibration {
     size_t passes = 0;
     for (size_t fails = groups.size(); passes + 1 < fails;) {
       const size_t middle = (passes + fails) / 2;
-      (error_of_some(std::span(order).first(middle), calibrating_, samples_.size()) <= options_.max_error
-           ? passes
-           : fails) = middle;
+      const Outputs outputs = outputs_with(std::span(order).first(middle), held_out());
+      (output_error(outputs, expected_, chosen_).size <= options_.max_error ? passes : fails) = middle;
     }
     order.resize(passes);
     return transformed(order, [&](size_t index) { return groups[index]; });
@@ -239,6 +259,7 @@ class Calibration {
   std::vector<Layer> layers_;
   std::vector<LayerGroup> groups_;
   Observation seen_;
+  Outputs expected_;  // of those that are held out
   std::vector<QuantizedGroup> quantized_;
 };
 

@@ -7,7 +7,6 @@
 
 #include "base/compare.h"
 #include "build/quantize/graph_writer.h"
-#include "build/quantize/output_error.h"
 #include "engine/execution_context.h"
 
 namespace outpace {
@@ -42,13 +41,14 @@ void keep_farthest(GroupValues& values) {
   all.resize(std::min(all.size(), pair));
 }
 
-// The model with further outputs: the size of each layer's result, and then for each source of each group its
+// The model with other outputs: the size of each layer's result, and then for each source of each group its
 // size, some of its rows, and its least and greatest elements by channel.
 onnx::Source probed(const onnx::Source& source, const std::vector<Layer>& layers,
                     const std::vector<LayerGroup>& groups, double runs) {
   constexpr int64_t kAxesAsInputs = 18;
   GraphWriter writer(source);
   for (const onnx::SourceNode& node : source.graph.nodes) writer.keep(node);
+  writer.source().graph.outputs.clear();
   const auto show = [&](std::string name) { writer.source().graph.outputs.push_back({std::move(name)}); };
   const auto reduced = [&](const char* op_type, const std::string& x, int64_t axis) {
     return source.opsets.at("") >= kAxesAsInputs ? writer.add(op_type, {x, writer.integers({axis})})
@@ -84,12 +84,13 @@ onnx::Source probed(const onnx::Source& source, const std::vector<Layer>& layers
 }  // namespace
 
 Observation observe(const onnx::Source& source, const std::vector<Layer>& layers,
-                    const std::vector<LayerGroup>& groups, const std::vector<Sample>& samples,
-                    size_t calibrating, EngineOptions options) {
-  options.precision = Precision::fp32;
-  options.shapes.clear();  // so that the many small steps share a few dynamic kernels
+                    const std::vector<LayerGroup>& groups, std::span<const Sample> samples,
+                    EngineOptions options) {
+  options.precision.reset();         // the default has float32's range
+  options.disabled.insert("wgmma");  // those kernels take longer to compile than they would save
+  options.shapes.clear();            // so that the many small steps share a few dynamic kernels
   const Progress progress = options.progress;
-  const auto runs = static_cast<double>(calibrating);
+  const auto runs = static_cast<double>(samples.size());
   ExecutionContext context(
       std::make_shared<const Engine>(ModelFile{probed(source, layers, groups, runs)}, std::move(options)),
       OnFault::fail, Draws::fixed);
@@ -97,11 +98,9 @@ Observation observe(const onnx::Source& source, const std::vector<Layer>& layers
   for (const LayerGroup& group : groups) seen.groups.push_back({channels_of(group)});
   for (const Sample& sample : samples) {
     if (progress)
-      progress("calibrating", static_cast<int>(seen.outputs.size()), static_cast<int>(samples.size()));
+      progress("calibrating", static_cast<int>(&sample - samples.data()), static_cast<int>(samples.size()));
     const std::vector<NamedTensor> outputs = context.run(sample);
-    auto next = outputs.begin() + std::ssize(source.graph.outputs);
-    seen.outputs.push_back(thinned({outputs.begin(), next}));
-    if (seen.outputs.size() > calibrating) continue;
+    auto next = outputs.begin();
     std::map<int, double> results;
     for (const Layer& layer : layers) {
       results[layer.node] = (next++)->tensor.real_at(0) / static_cast<double>(layer.filters()) / runs;

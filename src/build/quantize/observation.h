@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "build/quantize/layers.h"
@@ -21,13 +22,11 @@ struct GroupValues {
 
 struct Observation {
   std::vector<GroupValues> groups;
-  double flops = 0;                               // of all layers, in the mean run
-  std::vector<std::vector<NamedTensor>> outputs;  // of the model, for each sample
+  double flops = 0;  // of all layers, in the mean run
 };
 
-// Runs all the samples in float32. Only the first `calibrating` of them count for the groups.
 Observation observe(const onnx::Source& source, const std::vector<Layer>& layers,
-                    const std::vector<LayerGroup>& groups, const std::vector<Sample>& samples,
-                    size_t calibrating, EngineOptions options);
+                    const std::vector<LayerGroup>& groups, std::span<const Sample> samples,
+                    EngineOptions options);
 
 }  // namespace outpace
