@@ -32,19 +32,24 @@ std::vector<std::shared_ptr<const Program>> Engine::build_bucket(const onnx::Pad
   for (const onnx::Bucket& bucket : padding.symbols)
     reach = std::clamp(bucket.highest * kGrowth, reach, kMostReach);
   std::vector<std::shared_ptr<const Program>> programs;
-  bool reads_sizes = true;
-  for (int64_t size = 2; reads_sizes && size <= reach; size = padding.ladder.bucket_of(size).highest + 1) {
-    reads_sizes = false;
+  std::mutex mutex;
+  bool reads_sizes = false;
+  const auto explore = [&](int64_t size) {
     explore_padded(source_, bucketing_.capacities_of(padding), padding, size, import_mode(),
                    [&](const Path& path, onnx::ImportedSegment& imported) {
-                     reads_sizes =
-                         reads_sizes || std::ranges::count(imported.wiring.readings, onnx::Reading::Use::size,
+                     const bool reads = std::ranges::count(imported.wiring.readings, onnx::Reading::Use::size,
                                                            &onnx::Reading::use) > 0;
-                     if (const Segment segment = add_segment(path, std::move(imported), /*is_declared=*/true);
-                         segment.program)
-                       programs.push_back(segment.program);
+                     const Segment segment = add_segment(path, std::move(imported), /*is_declared=*/true);
+                     const std::lock_guard lock(mutex);
+                     reads_sizes = reads_sizes || reads;
+                     if (segment.program) programs.push_back(segment.program);
                    });
-  }
+  };
+  const auto after = [&](int64_t size) { return padding.ladder.bucket_of(size).highest + 1; };
+  explore(2);
+  std::vector<int64_t> sizes;
+  for (int64_t size = after(2); reads_sizes && size <= reach; size = after(size)) sizes.push_back(size);
+  parallel_for(std::ssize(sizes), [&](int64_t index) { explore(sizes[index]); });
   return programs;
 }
 
@@ -85,7 +90,7 @@ std::vector<std::string> Engine::build_ranges(const Progress& progress) const {
     if (!reason.empty()) obstacle = reason;
     if (progress) progress("planning the ranges", ++done, static_cast<int>(buckets.size()));
   };
-  // The largest goes first and alone, so that the others find the weights prepared.
+  // The largest goes first, so that the others find the weights prepared.
   build_one(std::ssize(buckets) - 1);
   parallel_for(std::ssize(buckets) - 1, build_one);
   range_programs_.assign(programs.begin(), programs.end());

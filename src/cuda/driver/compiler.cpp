@@ -96,9 +96,11 @@ std::string compile_kernel(const std::string& source, const DeviceSpec& device) 
   const auto program = create_program(api, source);
   const std::string architecture = "-arch=" + device.architecture();
   const std::string capability = fmt::format("-DOUTPACE_CAPABILITY={}", device.capability);
-  // NVRTC's own disk cache would only repeat ours. Generated code may leave a variable unused.
-  const std::vector<const char*> options = {architecture.c_str(), capability.c_str(), "-std=c++17",
-                                            "--no-cache", "--diag-suppress=177,550"};
+  // NVRTC's own disk cache would only repeat ours. Its parser runs under a global lock, and has
+  // less to read with --minimal. Generated code may leave a variable unused.
+  const std::vector<const char*> options = {architecture.c_str(), capability.c_str(),
+                                            "-std=c++17",         "--no-cache",
+                                            "--minimal",          "--diag-suppress=177,550"};
   const nvrtcResult result =
       api.nvrtcCompileProgram(program.get(), static_cast<int>(options.size()), options.data());
   const std::string messages = log_of(api, program.get());
