@@ -29,13 +29,19 @@ Declared Engine::how_declared(const InputShapes& shapes) const {
 std::vector<std::shared_ptr<const Program>> Engine::build_bucket(const onnx::Padding& padding) const {
   constexpr int64_t kGrowth = 16, kLeastReach = 256, kMostReach = 4096;
   int64_t reach = kLeastReach;
-  for (const onnx::Bucket& bucket : padding.symbols)
-    reach = std::clamp(bucket.highest * kGrowth, reach, kMostReach);
+  const InputShapes capacities = bucketing_.capacities_of(padding);
+  for (const onnx::ValueInfo& input : signature_.inputs()) {
+    const Shape& shape = capacities.at(input.name);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (!input.dims || !(*input.dims)[axis].is_fixed())
+        reach = std::clamp(shape[axis] * kGrowth, reach, kMostReach);
+    }
+  }
   std::vector<std::shared_ptr<const Program>> programs;
   std::mutex mutex;
   bool reads_sizes = false;
   const auto explore = [&](int64_t size) {
-    explore_padded(source_, bucketing_.capacities_of(padding), padding, size, import_mode(),
+    explore_padded(source_, capacities, padding, size, import_mode(),
                    [&](const Path& path, onnx::ImportedSegment& imported) {
                      const bool reads = std::ranges::count(imported.wiring.readings, onnx::Reading::Use::size,
                                                            &onnx::Reading::use) > 0;
@@ -57,6 +63,11 @@ std::vector<std::string> Engine::build_ranges(const Progress& progress) const {
   constexpr size_t kMostBuckets = 1024;
   std::vector<std::string> notes;
   std::vector<onnx::Padding> buckets;
+  // A declared shape has a plan of its own, which ends at the first size that depends on data.
+  for (const auto& [shapes, declared] : declared_) {
+    if (declared.is_padded && !declared.syncs.empty() && how_declared(shapes) != Declared::not_at_all)
+      buckets.push_back(bucketing_.unpadded_call(shapes, device_.kind).padding);
+  }
   for (size_t index = 0; pads_ && index < range_kinds_.size(); ++index) {
     std::ranges::move(buckets_in(options_.ranges[index], bucketing_, signature_, device_.kind,
                                  range_kinds_[index], kMostBuckets + 1),

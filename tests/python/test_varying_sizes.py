@@ -270,7 +270,7 @@ def test_a_range_reaches_past_a_size_that_depends_on_data(device):
     )
     engine = outpace.compile(model, device=device, shapes={"durations": (range(2, 41),)})
     before = engine.counters
-    for count, each in ((2, 1), (17, 3), (39, 9)):
+    for count, each in ((2, 1), (17, 3), (39, 9), (40, 5)):
         np.testing.assert_array_equal(engine(np.full(count, each))[0], np.arange(count * each) ** 2)
     assert engine.counters == before
 

@@ -34,7 +34,24 @@ struct RunValue {
   int64_t number = 0;
 };
 
-void move_run(const Region& region, const Memory& memory, const Shape& point, std::vector<RunValue>& runs) {
+// How many runs from `point` on follow one another in memory, with no guard changing.
+int64_t runs_alike(const Region& region, const Shape& point) {
+  const int axis = region.rank() - 2;
+  if (axis < 0) return 1;
+  int64_t count = region.extents[axis] - point[axis];
+  for (const Instruction& each : region.code) {
+    if (is_access(each) && each.offset.coefficient(axis) != region.extents.back()) return 1;
+    for (const Index& index : each.guard) {
+      const int64_t value = value_at(index, point), slope = index.coefficient(axis);
+      if (value < 0 && slope > 0) count = std::min(count, ceil_div(-value, slope));
+      if (value >= 0 && slope < 0) count = std::min(count, value / -slope + 1);
+    }
+  }
+  return count;
+}
+
+void move_run(const Region& region, const Memory& memory, const Shape& point, int64_t bytes,
+              std::vector<RunValue>& runs) {
   for (size_t i = 0; i < region.code.size(); ++i) {
     const Instruction& each = region.code[i];
     const bool holds =
@@ -49,9 +66,9 @@ void move_run(const Region& region, const Memory& memory, const Shape& point, st
                each.code == Code::load) {
       runs[i] = {place};
     } else if (const RunValue& source = runs[each.operands[0]]; source.start != nullptr) {
-      std::memcpy(place, source.start, region.extents.back());
+      std::memcpy(place, source.start, bytes);
     } else {
-      std::memset(place, static_cast<int>(source.number), region.extents.back());
+      std::memset(place, static_cast<int>(source.number), bytes);
     }
   }
 }
@@ -73,11 +90,13 @@ std::optional<Kernel> byte_move_kernel(const Region& region, const std::vector<B
     share_out(threads, bytes / region.extents[loop], [&](int /*thread*/, int64_t begin, int64_t end) {
       Shape point(region.rank(), 0);
       std::vector<RunValue> runs(region.code.size());
-      for (int64_t row = begin; row < end; ++row) {
+      for (int64_t row = begin; row < end;) {
         int64_t rest = row;
         for (int axis = loop - 1; axis >= 0; rest /= region.extents[axis--])
           point[axis] = rest % region.extents[axis];
-        move_run(region, memory, point, runs);
+        const int64_t count = std::min(runs_alike(region, point), end - row);
+        move_run(region, memory, point, count * region.extents[loop], runs);
+        row += count;
       }
     });
   };
