@@ -49,7 +49,8 @@ Value define_attention(Value node) {
 }
 
 Value define_packed_matmul(Value node) {
-  const auto [per_byte, block] = node.node().as<PackedWeights>();
+  const PackedWeights packing = node.node().as<PackedWeights>();
+  const int64_t per_byte = packing.per_byte, block = packing.block;
   const int64_t columns = node.extent(1), depth = node.input(0).extent(1);
   Value codes = node.input(1);
   if (per_byte == 2) {

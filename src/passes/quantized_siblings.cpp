@@ -31,10 +31,10 @@ class QuantizedMerger {
       std::erase_if(rest, [&](NodeId reader) { return constant_[id] || !is_wanted(reader, of_bytes); });
       while (rest.size() > 1) {
         const NodeId first = rest[0];
-        const auto others =
-            std::ranges::stable_partition(rest, [&](NodeId each) { return are_alike(first, each); });
-        const std::vector<NodeId> siblings(rest.begin(), others.begin());
-        rest.erase(rest.begin(), others.begin());
+        const auto others = std::stable_partition(rest.begin(), rest.end(),
+                                                  [&](NodeId each) { return are_alike(first, each); });
+        const std::vector<NodeId> siblings(rest.begin(), others);
+        rest.erase(rest.begin(), others);
         if (siblings.size() < 2) continue;
         notes.push_back({std::string(kMergeSiblings), merge(siblings), {}});
         merged = true;

@@ -100,13 +100,13 @@ def test_quantizing_divides_exactly(scale, device):
     np.testing.assert_array_equal(y, np.clip(np.rint(x / s) + 3, -128, 127))
 
 
-@pytest.mark.parametrize("counts_padding", [0, 1])
+@pytest.mark.parametrize("with_pads", [0, 1])
 @pytest.mark.parametrize("zero_point", [np.uint8(0), np.uint8(77), np.int8(-9)], ids=repr)
-def test_average_of_bytes(zero_point, counts_padding, device):
+def test_average_of_bytes(zero_point, with_pads, device):
     model = parsed(
         f"""(float[2, 16, 9, 9] x) => (float[] y) {{
             q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
-            y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = {counts_padding}>(d)
+            y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = {with_pads}>(d)
         }}""",
         s=np.float32(0.031),
         z=zero_point,

@@ -136,7 +136,7 @@ def test_exports_keep_names_as_text(trtexec: Run) -> None:
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--int8", "--int8 is not supported"),
+        ("--int4", "--int4 is not supported"),
         ("--inputIOFormats=fp16:chw", "keep the model's types"),
         ("--precisionConstraints=obey --layerPrecisions=*:int8", "Use fp32"),
         ("--precisionConstraints=prefer --layerOutputTypes=absent:fp32", "no node matches 'absent'"),

@@ -19,7 +19,7 @@ int64_t panel_size(int64_t depth, const PackedWeights& packing, int width) {
 
 Tensor packed_codes(const Tensor& codes, const Tensor& scales, const Tensor& zero_points,
                     const PackedWeights& packing, int lanes) {
-  const auto [per_byte, block] = packing;
+  const int64_t per_byte = packing.per_byte, block = packing.block;
   const int width = kPanelVectors * lanes, bits = 8 / per_byte, row_bytes = width / per_byte;
   const int64_t depth = codes.shape()[1], columns = scales.shape()[0], blocks = scales.shape()[1];
   Tensor panels = Tensor::zeros(DType::f32, {ceil_div(columns, width), panel_size(depth, packing, width)});

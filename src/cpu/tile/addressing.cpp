@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "cpu/simd/loops.h"
+#include "cpu/tile/transposition.h"
 
 namespace outpace::cpu {
 namespace {
@@ -237,9 +238,15 @@ Action load(const Access& access) {
       }
     };
   }
-  return [access, loop = strided_loops(access.stored).load](const Tile& tile, const Operation& operation) {
-    loop(tile.write<std::byte>(operation.result), tile.buffers[access.buffer],
-         rows_of(access, tile, operation), access.line.stride);
+  return [access, has_vectors = simd_loops().load(access.stored) != nullptr,
+          loop = strided_loops(access.stored).load](const Tile& tile, const Operation& operation) {
+    const Rows rows = rows_of(access, tile, operation);
+    const std::byte* memory = tile.buffers[access.buffer];
+    if (has_vectors && has_contiguous_columns(rows)) {
+      load_columns(access.stored, tile.write<float>(operation.result), memory, rows, access.line.stride);
+    } else {
+      loop(tile.write<std::byte>(operation.result), memory, rows, access.line.stride);
+    }
   };
 }
 
@@ -251,9 +258,15 @@ Action store(const Access& access) {
       loop(tile.read<float>(operation.result), tile.buffers[access.buffer], rows);
     };
   }
-  return [access, loop = strided_loops(access.stored).store](const Tile& tile, const Operation& operation) {
-    loop(tile.values[operation.result], tile.buffers[access.buffer], rows_of(access, tile, operation),
-         access.line.stride);
+  return [access, has_vectors = simd_loops().store(access.stored) != nullptr,
+          loop = strided_loops(access.stored).store](const Tile& tile, const Operation& operation) {
+    const Rows rows = rows_of(access, tile, operation);
+    std::byte* memory = tile.buffers[access.buffer];
+    if (has_vectors && has_contiguous_columns(rows)) {
+      store_columns(access.stored, tile.read<float>(operation.result), memory, rows, access.line.stride);
+    } else {
+      loop(tile.values[operation.result], memory, rows, access.line.stride);
+    }
   };
 }
 
