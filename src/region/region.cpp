@@ -225,18 +225,17 @@ Region reading_result_from(const Region& epilogue, BufferId buffer, const Index&
 }
 
 std::optional<Quantizing> as_quantizing(const Region& region, const Instruction& cast) {
-  const auto is = [](const Instruction& each, Op op) { return each.code == Code::apply && each.op == op; };
-  if (!is(cast, Op::cast) || !is_byte(cast.dtype)) return std::nullopt;
+  if (!applies(cast, Op::cast) || !is_byte(cast.dtype)) return std::nullopt;
   const Instruction* rounded = &region.code[cast.operands[0]];
   std::optional<int> zero_point;
-  if (is(*rounded, Op::add)) {
+  if (applies(*rounded, Op::add)) {
     const Instruction& addend = region.code[*(zero_point = rounded->operands[1])];
     const double number = addend.scalar.real;
     if (addend.code != Code::constant || number != std::floor(number) || std::abs(number) > UINT8_MAX)
       return std::nullopt;
     rounded = &region.code[rounded->operands[0]];
   }
-  if (!is(*rounded, Op::round) || rounded->dtype != DType::f32) return std::nullopt;
+  if (!applies(*rounded, Op::round) || rounded->dtype != DType::f32) return std::nullopt;
   return Quantizing{rounded->operands[0], zero_point};
 }
 

@@ -38,6 +38,9 @@ struct Instruction {
 };
 
 inline bool is_access(const Instruction& each) { return each.code == Code::load || each.code == Code::store; }
+inline bool applies(const Instruction& instruction, Op op) {
+  return instruction.code == Code::apply && instruction.op == op;
+}
 
 // The type of what a load or store moves, in a buffer of `stored`.
 inline DType accessed_type(const Instruction& access, DType stored) {

@@ -55,23 +55,19 @@ using Outputs = std::vector<std::vector<NamedTensor>>;  // of each sample
 class Calibration {
  public:
   Calibration(const onnx::Source& source, EngineOptions options, std::vector<Sample> samples)
-      : options_(std::move(options)), type_(options_.quantization.value()), samples_(std::move(samples)) {
+      : options_(std::move(options)), type_(options_.quantization.value()) {
     announce("simplifying");
     model_ = onnx::simplify_model(source, {"gemm"}).source;
     Selections selections = selections_in(model_);
     judged_ = with_more_outputs(model_, selections.candidates);
     chosen_ = std::move(selections.consequences);
-    const size_t every = held_out_every(samples_);
-    std::vector<Sample> held_out, others;
-    for (size_t i = 0; i < samples_.size(); ++i)
-      (i % every == 1 ? held_out : others).push_back(std::move(samples_[i]));
-    calibrating_ = others.size();
-    samples_ = std::move(others);
-    std::ranges::move(held_out, std::back_inserter(samples_));
+    const size_t every = held_out_every(samples);
+    for (size_t i = 0; i < samples.size(); ++i)
+      (i % every == 1 ? held_out_ : calibrating_).push_back(std::move(samples[i]));
     options_.tune = false;
     options_.ranges.clear();
     const Signature signature(model_);
-    const InputShapes shapes = signature.shapes_of(signature.bind(samples_.back()));
+    const InputShapes shapes = signature.shapes_of(signature.bind(held_out_.back()));
     std::erase_if(options_.shapes, [&](const InputShapes& declared) { return declared != shapes; });
     layers_ = layers_in(model_, options_.float32);
     options_.float32.pinned = surviving(options_.float32.pinned);
@@ -81,7 +77,7 @@ class Calibration {
   Calibrated run() && {
     if (groups_.empty())
       return {model_, options_.float32, {fmt::format("no layer of the model suits {}.", name_of(type_))}};
-    seen_ = observe(model_, layers_, groups_, std::span(samples_).first(calibrating_), options_);
+    seen_ = observe(model_, layers_, groups_, calibrating_, options_);
     expected_ = outputs_in_float32();
     Groups kept = quantize_groups();
     const Groups gaining = kept;
@@ -147,8 +143,6 @@ class Calibration {
                             Draws::fixed);
   }
 
-  std::span<const Sample> held_out() const { return std::span(samples_).subspan(calibrating_); }
-
   static Outputs outputs_of(ExecutionContext& context, std::span<const Sample> samples,
                             const Sample& switches = {}) {
     return transformed(samples, [&](Sample sample) {
@@ -163,13 +157,13 @@ class Calibration {
     options.shapes.clear();  // so that it shares dynamic kernels with the observation
     ExecutionContext context(std::make_shared<const Engine>(ModelFile{judged_}, options), OnFault::fail,
                              Draws::fixed);
-    return outputs_of(context, held_out());
+    return outputs_of(context, held_out_);
   }
 
   OutputError error_with(const Groups& groups) const {
     announce("checking");
     ExecutionContext context = context_for(with_quantizers(judged_, groups, type_));
-    return output_error(outputs_of(context, held_out()), expected_, chosen_);
+    return output_error(outputs_of(context, held_out_), expected_, chosen_);
   }
 
   // Whether 16 bits were at fault, and not only 8.
@@ -177,7 +171,7 @@ class Calibration {
     if (options_.precision == Precision::fp32 || error_with({}).size <= options_.max_error / 4) return false;
     const Promotions before = options_.float32.promoted;
     options_.float32.promoted =
-        build_and_check({model_}, options_, {samples_.back()}).engine->options().float32.promoted;
+        build_and_check({model_}, options_, {held_out_.back()}).engine->options().float32.promoted;
     return options_.float32.promoted != before;
   }
 
@@ -199,8 +193,8 @@ class Calibration {
     const double budget = options_.precision == Precision::fp32 ? 2e12 : 2e14,
                  count = static_cast<double>(groups.size());
     const auto runs = static_cast<size_t>(
-        std::clamp(budget / count / seen_.flops, 1.0, std::min<double>(calibrating_, 16)));
-    const std::span<const Sample> few = std::span(samples_).first(runs);
+        std::clamp(budget / count / seen_.flops, 1.0, std::min<double>(calibrating_.size(), 16)));
+    const std::span<const Sample> few = std::span(calibrating_).first(runs);
     const Outputs unquantized = outputs_with({}, few);
     std::vector<size_t> order(groups.size());
     std::iota(order.begin(), order.end(), 0);
@@ -214,7 +208,7 @@ class Calibration {
     size_t passes = 0;
     for (size_t fails = groups.size(); passes + 1 < fails;) {
       const size_t middle = (passes + fails) / 2;
-      const Outputs outputs = outputs_with(std::span(order).first(middle), held_out());
+      const Outputs outputs = outputs_with(std::span(order).first(middle), held_out_);
       (output_error(outputs, expected_, chosen_).size <= options_.max_error ? passes : fails) = middle;
     }
     order.resize(passes);
@@ -239,8 +233,8 @@ class Calibration {
         "{} of {} are in {}, with {:.0f}% of their FLOPs. On {} that set no range, the error is {:.2g} in "
         "'{}' (limit {:g}).",
         layers_.size() - harmful.size() - gainless.size(), counted(layers_.size(), "layer"), name_of(type_),
-        100 * flops / std::max(seen_.flops, 1.0), counted(samples_.size() - calibrating_, "sample"),
-        error.size, error.name, options_.max_error)};
+        100 * flops / std::max(seen_.flops, 1.0), counted(held_out_.size(), "sample"), error.size, error.name,
+        options_.max_error)};
     for (const auto& [names, reason] :
          {std::pair(&harmful, "would cost too much accuracy"), {&gainless, "would gain no time"}}) {
       if (!names->empty())
@@ -252,8 +246,7 @@ class Calibration {
 
   EngineOptions options_;
   Quantization type_;
-  std::vector<Sample> samples_;  // with those that are held out last
-  size_t calibrating_;
+  std::vector<Sample> calibrating_, held_out_;
   onnx::Source model_, judged_;  // which also shows the numbers among which the model chooses
   ValueNames chosen_;
   std::vector<Layer> layers_;

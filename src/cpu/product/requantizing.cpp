@@ -45,7 +45,7 @@ class Matcher {
 
  private:
   const Instruction& code(int id) const { return region_.code[id]; }
-  bool is(int id, Op op) const { return code(id).code == Code::apply && code(id).op == op; }
+  bool is(int id, Op op) const { return applies(code(id), op); }
   int next() const { return users_[running_][0]; }
   bool next_is(Op op) const { return users_[running_].size() == 1 && is(next(), op); }
   int other() const { return code(next()).operands[code(next()).operands[0] == running_ ? 1 : 0]; }

@@ -3,10 +3,6 @@
 namespace outpace::cpu {
 namespace {
 
-bool applies(const Instruction& instruction, Op op) {
-  return instruction.code == Code::apply && instruction.op == op;
-}
-
 // Returns false unless the instruction is a conjunction of tests.
 bool collect_tests(const Region& region, int number, Guard& conditions) {
   const Instruction& instruction = region.code[number];

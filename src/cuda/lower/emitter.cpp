@@ -24,10 +24,6 @@ Index as_index(const Atom& atom) {
   return atom.kind == Atom::Kind::quotient ? atom.operand / atom.divisor : atom.operand % atom.divisor;
 }
 
-bool applies(const Instruction& instruction, Op op) {
-  return instruction.code == Code::apply && instruction.op == op;
-}
-
 // Any other constant may have been computed from a shape. These let the compiler drop instructions.
 bool is_always_literal(const Instruction& constant) {
   const double value =
