@@ -18,6 +18,10 @@ constexpr double kHuge = 1e8;
 // The share of the tolerance to aim for, since tuned kernels and other inputs round differently.
 constexpr double kAim = 0.75;
 constexpr int kMostTrials = 24;  // of one search
+// TF32 misses the limit only in a model that magnifies rounding, as a vocoder does with its pitch, and by how
+// much differs several times from input to input. So the search leaves more room, and drops only long runs.
+constexpr double kAimOfTf32 = 0.25;
+constexpr int kMostTrialsOfTf32 = 6;
 
 // Nodes that are promoted or dropped together.
 using Group = Promotions;
@@ -84,7 +88,11 @@ class PromotionSearch {
 
   Promotions run() && {
     if (comparison_.precision() == Precision::fp16) promote_for_range();
-    if (excess_ > 1) promote_for_digits();
+    if (comparison_.precision() == Precision::tf32) {
+      promote_products();
+    } else if (excess_ > 1) {
+      promote_for_digits();
+    }
     return std::move(found_);
   }
 
@@ -94,12 +102,13 @@ class PromotionSearch {
     return comparison_.with(merged(found_, groups)).excess;
   }
 
-  std::vector<Group> fewest_within(double aim, const std::vector<Group>& groups) const {
+  std::vector<Group> fewest_within(double aim, const std::vector<Group>& groups,
+                                   int most_trials = kMostTrials) const {
     const auto at = [&](const std::vector<int>& positions) {
       return transformed(positions, [&](int position) { return groups[position]; });
     };
     return at(fewest_that_suffice(
-        static_cast<int>(groups.size()), kMostTrials,
+        static_cast<int>(groups.size()), most_trials,
         [&](const std::vector<int>& positions) { return excess_with(at(positions)) <= aim; }));
   }
 
@@ -118,15 +127,24 @@ class PromotionSearch {
     excess_ = best;
   }
 
+  Promotion for_rounding() const {
+    return {fmt::format("rounding to {} there spoils the outputs", name_of(comparison_.precision())), true};
+  }
+
+  // In TF32 nothing else rounds, so that promoting them all gives float32.
+  void promote_products() {
+    std::vector<Group> products;
+    for (const SourceNode* node : computing_nodes(comparison_.source())) {
+      if (contains_product(comparison_.source(), *node))
+        promote(*node, for_rounding(), products.emplace_back());
+    }
+    found_ = merged({}, fewest_within(kAimOfTf32, products, kMostTrialsOfTf32));
+  }
+
   // Whatever else float32 cures, such as cancellation or underflow: first the operators, then their nodes.
   void promote_for_digits() {
-    std::vector<const SourceNode*> nodes = computing_nodes(comparison_.source());
-    const bool is_tf32 = comparison_.precision() == Precision::tf32;  // where nothing but products rounds
-    std::erase_if(nodes, [&](const SourceNode* node) {
-      return is_tf32 && !contains_product(comparison_.source(), *node);
-    });
-    const Promotion promotion{
-        fmt::format("rounding to {} there spoils the outputs", name_of(comparison_.precision())), true};
+    const std::vector<const SourceNode*> nodes = computing_nodes(comparison_.source());
+    const Promotion promotion = for_rounding();
     std::map<std::string, Group> by_operator;
     for (const SourceNode* node : nodes) promote(*node, promotion, by_operator[node->op_type]);
     const double best = excess_with(groups_of(by_operator));
@@ -140,7 +158,7 @@ class PromotionSearch {
     const Group exact = merged({}, fewest_within(aim, single));
     Group rounded = exact;
     for (auto& [name, relaxed] : rounded) relaxed.exact = false;
-    found_ = merged(found_, {!is_tf32 && excess_with({rounded}) <= aim ? rounded : exact});
+    found_ = merged(found_, {excess_with({rounded}) <= aim ? rounded : exact});
   }
 
   const Float32Comparison& comparison_;

@@ -14,16 +14,21 @@ namespace {
 
 constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
 constexpr int64_t kSmallestVocabulary = 1024;
+constexpr int64_t kMostSettings = 16;  // elements of an input that holds settings rather than data
 
 // What a node's readers need of its elements.
 struct Demand {
-  int64_t below = kUnbounded;  // the extent of the shortest axis that they index
+  int64_t below = kUnbounded;   // the extent of the shortest axis that they index
+  int64_t length = kUnbounded;  // the fewest positions that they are compared with
   bool positive = false;
   bool divides = false;
+  bool scales = false;  // they multiply a larger tensor
 
   void include(const Demand& other) {
     below = std::min(below, other.below);
+    length = std::min(length, other.length);
     positive = positive || other.positive;
+    scales = scales || other.scales;
     divides = divides || other.divides;
   }
 };
@@ -56,19 +61,42 @@ void demand_indices_in_range(const Graph& graph, const Node& node, std::vector<D
   }
 }
 
+// The number of elements, if the node spreads the constant 0, 1, 2... over its shape.
+int64_t count_of_positions(const Graph& graph, NodeId id) {
+  while (graph[id].kind == Kind::broadcast || graph[id].kind == Kind::reshape) id = graph[id].inputs[0];
+  if (graph[id].kind != Kind::constant) return kUnbounded;
+  const auto& values = graph[id].as<Tensor>();
+  for (int64_t i = 0; i < values.size(); ++i) {
+    if (values.real_at(i) != static_cast<double>(i)) return kUnbounded;
+  }
+  return values.size() > 1 ? values.size() : kUnbounded;
+}
+
+// What an operation needs of one of its operands.
+Demand demand_of_map(const Graph& graph, const Node& node, size_t operand) {
+  const bool is_spread = graph[node.inputs[operand]].kind == Kind::broadcast;
+  switch (node.as<Op>()) {
+    case Op::log:
+    case Op::sqrt: return {.positive = true};
+    case Op::div:
+    case Op::rem: return {.divides = operand == 1};
+    case Op::mul: return {.scales = is_spread};
+    case Op::less:
+    case Op::less_equal:
+      return {.length = is_spread ? count_of_positions(graph, node.inputs[1 - operand]) : kUnbounded};
+    default: return {};
+  }
+}
+
 std::vector<Demand> demands_of(const Graph& graph) {
   std::vector<Demand> demands(graph.size());
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
     for (size_t operand = 0; operand < node.inputs.size(); ++operand) {
       if (passes_through(node, operand)) demands[node.inputs[operand]].include(demands[id]);
+      if (node.kind == Kind::map) demands[node.inputs[operand]].include(demand_of_map(graph, node, operand));
     }
     if (node.kind == Kind::gather) demand_indices_in_range(graph, node, demands);
-    if (node.kind == Kind::map && (node.as<Op>() == Op::log || node.as<Op>() == Op::sqrt)) {
-      demands[node.inputs[0]].positive = true;
-    }
-    if (node.kind == Kind::map && (node.as<Op>() == Op::div || node.as<Op>() == Op::rem))
-      demands[node.inputs[1]].divides = true;
   }
   return demands;
 }
@@ -115,8 +143,15 @@ Tensor sample(const std::string& name, const Node& input, const Demand& demand, 
     return generated(input.dtype, input.shape, [&](int64_t) { return from_one(random); });
   }
   if (lowercase(name).find("mask") != std::string::npos) return padding_mask(input);
+  if (demand.length != kUnbounded)
+    return generated(input.dtype, input.shape, [&](int64_t) { return static_cast<double>(demand.length); });
   if (input.dtype == DType::u8) return uniform_integers(input, 256, random);
   if (!is_float(input.dtype)) return uniform_integers(input, 2, random);
+  if (demand.scales && element_count(input.shape) <= kMostSettings) {
+    // A setting such as a pace. At zero or below, it would leave little of what it multiplies.
+    std::uniform_real_distribution<double> near_one(0.75, 1.25);
+    return generated(input.dtype, input.shape, [&](int64_t) { return near_one(random); });
+  }
   if (!demand.positive) return normal_tensor(input.dtype, input.shape, 1, random);
   std::lognormal_distribution<double> positive;
   return generated(input.dtype, input.shape, [&](int64_t) { return positive(random); });

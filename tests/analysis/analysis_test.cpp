@@ -84,6 +84,18 @@ TEST(SampleInputs, WhatIsUnderARootIsPositive) {
   EXPECT_LT(least(inputs[1].tensor), 0);
 }
 
+TEST(SampleInputs, ASentenceHasItsFullLengthAndAPlausiblePace) {
+  Builder builder;
+  const Value lengths = builder.input("lengths", DType::i64, {3, 1}),
+              settings = builder.input("settings", DType::f32, {8});
+  const Value positions = builder.constant(Tensor::of_integers({5}, {0, 1, 2, 3, 4}));
+  const Value kept = cast(map(Op::less, {positions, lengths}), DType::f32);
+  builder.output("durations", kept * slice_axis(settings, 0, 1, 1));
+  const std::vector<NamedTensor> inputs = sample_inputs(builder.finish());
+  EXPECT_EQ(inputs[0].tensor.integers(), Shape(3, 5));
+  for (int i = 0; i < 8; ++i) EXPECT_NEAR(inputs[1].tensor.real_at(i), 1, 0.25);
+}
+
 TEST(Baseline, AnUnfusedPlanAgreesWithTheEvaluator) {
   const Engine engine({demo_network()}, {.tune = false});
   const Graph graph = onnx::import_model(engine.source(), {});
