@@ -58,7 +58,8 @@ class Runner::Lease {
   Pooled* pooled_;
 };
 
-Runner::Runner(Engine engine) : engine_(std::move(engine)) {
+Runner::Runner(Engine engine)
+    : engine_(std::move(engine)), is_carried_(outpace_engine_input_count(engine_.get())) {
   constexpr std::string_view kGpu = "cuda:";
   const std::string device = engine_.device();
   if (device.starts_with(kGpu)) gpu_ = std::stoi(device.substr(kGpu.size()));
@@ -73,6 +74,9 @@ Runner::Runner(Engine engine, const std::vector<std::pair<std::string, std::stri
   for (const auto& [output, input] : links) context.carry(output, input);
   for (size_t output = 0; output < outpace_engine_output_count(engine_.get()); ++output)
     carried_to_.push_back(context.carried_to(output));
+  for (const int64_t input : carried_to_) {
+    if (input >= 0) is_carried_[input] = true;
+  }
 }
 
 void Runner::reset_state() { Lease(*this)->context.reset_state(); }
@@ -92,12 +96,11 @@ nb::object Runner::try_run(const nb::tuple& values) {
   inputs.reserve(values.size());
   const Torch* torch = nullptr;
   for (const nb::handle value : values) {
-    if (is_numpy_array(value)) {
+    if (!value.is_none() && is_numpy_array(value)) {
       std::optional<Input> input = read_array(value);
       if (!input) return nb::none();
       inputs.push_back(std::move(*input));
-    } else if (value.is_none() && (inputs.size() >= outpace_engine_input_count(engine_.get()) ||
-                                   std::ranges::count(carried_to_, inputs.size()) > 0)) {
+    } else if (value.is_none() && (inputs.size() >= is_carried_.size() || is_carried_[inputs.size()])) {
       inputs.push_back({.view = {.type = OUTPACE_UNDEFINED}});
     } else {
       torch = Torch::if_tensor(value);

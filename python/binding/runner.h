@@ -66,6 +66,7 @@ class Runner {
   Engine engine_;
   int gpu_ = -1;
   std::vector<int64_t> carried_to_;
+  std::vector<bool> is_carried_;  // by input
   std::mutex lock_;
   std::condition_variable returned_;
   std::vector<std::unique_ptr<Pooled>> pool_;

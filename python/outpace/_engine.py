@@ -45,6 +45,9 @@ class Callee:
         self._overridable = {port.name: port for port in self.overridable_inputs}
         self._every_name = tuple(port.name for port in every_input)
         self._carried = frozenset(self._every_name) - frozenset(self._names)
+        # What follows a call's own inputs, if those come first.
+        are_first = self._every_name[: len(self._names)] == self._names
+        self._left_out = (None,) * len(self._carried) if are_first else None
 
     def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
         """Runs the model, and returns new tensors in graph order, of the inputs' kind and on their device.
@@ -52,8 +55,10 @@ class Callee:
         Inputs without a name fill, in order, those that no other names. One of `overridable_inputs` is
         given by name, and keeps its initializer's value in a call that leaves it out.
         """
-        if named or self._carried or len(inputs) != len(self._names):
+        if named or self._left_out is None or len(inputs) != len(self._names):
             inputs = self._in_graph_order(inputs, named)
+        else:
+            inputs += self._left_out
         results = self._runner.try_run(inputs)
         return self._run(inputs, None) if results is None else results
 

@@ -162,12 +162,12 @@ outpace_status outpace_context_run(outpace_context* context, const outpace_tenso
       return publish(*context, call.run_from_host(context->execution));
     }
     queue_on(*context, nullptr);
-    std::vector<Carried> before = state.carried();
+    const std::vector<Carried> before = state.carried();
     std::vector<Result> results = enqueue_in(*context, call, nullptr);
     try {
       context->execution.finish(*context->queue);
     } catch (const Error&) {
-      state.assign(std::move(before));
+      state.assign(before);
       throw;
     }
     publish(*context, std::move(results));

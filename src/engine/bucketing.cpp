@@ -1,4 +1,5 @@
 #include "engine/bucketing.h"
+#include "base/error.h"
 
 #include <set>
 
@@ -64,7 +65,8 @@ constexpr int64_t kMostPaddedElements = int64_t{1} << 24;
 
 }  // namespace
 
-Bucketing::Bucketing(const onnx::Source& source, const Signature& signature) : signature_(signature) {
+Bucketing::Bucketing(const onnx::Source& source, const Signature& signature)
+    : signature_(signature), grown_axes_(signature.inputs().size()) {
   survey(source.graph);
 }
 
@@ -89,10 +91,12 @@ void Bucketing::survey(const onnx::SourceGraph& graph) {
       // Keys and values that are stacked in one input have their positions on its last axis but one.
       constexpr int64_t kStackedTime = -2;
       const onnx::ValueInfo& input = *grown->second;
+      std::optional<int64_t>& grown_axis = grown_axes_[&input - signature_.inputs().data()];
+      if (grown_axis) continue;
       if (input.name == grown->first) {
-        caches_.emplace(input.name, axis);
+        grown_axis = axis;
       } else if (input.dims && input.dims->size() > 4 && !input.dims->end()[kStackedTime].is_fixed()) {
-        caches_.emplace(input.name, kStackedTime);
+        grown_axis = kStackedTime;
       }
     }
     for (const auto& [name, attribute] : node.attributes) {
@@ -101,29 +105,32 @@ void Bucketing::survey(const onnx::SourceGraph& graph) {
   }
 }
 
-int64_t Bucketing::cached_length(const InputShapes& shapes) const {
-  if (caches_.empty()) return 0;
-  const auto& [name, given] = *caches_.begin();
-  const Shape& shape = shapes.at(name);
-  const int64_t axis = given + (given < 0 ? std::ssize(shape) : 0);
-  return axis >= 0 && axis < std::ssize(shape) ? shape[axis] : 0;
+int64_t Bucketing::cached_length(const std::vector<Shape>& shapes) const {
+  for (const size_t input : signature_.positions_by_name()) {
+    if (!grown_axes_[input]) continue;
+    const Shape& shape = shapes[input];
+    const int64_t axis = *grown_axes_[input] + (*grown_axes_[input] < 0 ? std::ssize(shape) : 0);
+    return axis >= 0 && axis < std::ssize(shape) ? shape[axis] : 0;
+  }
+  return 0;
 }
 
-bool Bucketing::is_cache(const std::string& input, size_t axis, size_t rank) const {
-  const auto cache = caches_.find(input);
-  return cache != caches_.end() && (cache->second == axis || cache->second + rank == axis);
+bool Bucketing::is_cache(size_t input, size_t axis, size_t rank) const {
+  const std::optional<int64_t>& grown = grown_axes_[input];
+  return grown && (*grown == axis || *grown + rank == axis);
 }
 
 std::optional<PaddedCall> Bucketing::call_for(const InputShapes& shapes, DeviceKind device,
                                               Declared declared) const {
   if (shapes.size() != signature_.inputs().size()) return std::nullopt;
-  const int64_t cached = cached_length(shapes);
   PaddedCall call = unpadded_call(shapes, device);
+  const int64_t cached = cached_length(call.padding.extents);
   std::vector<std::string_view> names;  // of the symbols
   int64_t elements = 0;
   bool is_round = declared == Declared::not_at_all;
   for (const onnx::ValueInfo& input : signature_.inputs()) {
-    Shape& extents = call.padding.extents[&input - signature_.inputs().data()];
+    const size_t position = &input - signature_.inputs().data();
+    Shape& extents = call.padding.extents[position];
     elements = std::max(elements, element_count(extents));
     int padded_axes = 0;
     int64_t before = extents.size() > 1 ? extents[0] : 1;
@@ -132,12 +139,12 @@ std::optional<PaddedCall> Bucketing::call_for(const InputShapes& shapes, DeviceK
       const int64_t size = extents[axis];
       // A mask over the cache and the new positions is at least as long as the cache.
       const bool spans_cache = axis > 0 && cached > 1 && size >= cached &&
-                               (is_cache(input.name, axis, extents.size()) || size > cached);
+                               (is_cache(position, axis, extents.size()) || size > cached);
       onnx::Bucket bucket =
           (spans_cache ? kCaches
                        : (unrolls_ ? kRecurrent : ladder_for(device, extents, axis, before, declared)))
               .bucket_of(size);
-      bucket.is_firm = is_cache(input.name, axis, extents.size());
+      bucket.is_firm = is_cache(position, axis, extents.size());
       if (axis > 0) before *= size;
       if (bucket.lowest == bucket.highest) continue;
       if (++padded_axes > onnx::kMostPaddedAxes) return std::nullopt;
@@ -165,8 +172,11 @@ PaddedCall Bucketing::unpadded_call(const InputShapes& shapes, DeviceKind device
   PaddedCall call{{.ladder = unrolls_ ? kRecurrent : (is_cpu ? kCpuOutermost : kGpuCounts),
                    .most_blind_work = is_cpu ? kCpuBlindWork : kGpuBlindWork,
                    .tells_outputs = is_cpu}};
-  for (const onnx::ValueInfo& input : signature_.inputs())
-    call.padding.extents.push_back(shapes.at(input.name));
+  ensure(shapes.size() == signature_.inputs().size(), "a padded call has a shape for each input");
+  call.padding.extents.resize(shapes.size());
+  auto entry = shapes.begin();
+  for (const size_t position : signature_.positions_by_name())
+    call.padding.extents[position] = (entry++)->second;
   return call;
 }
 

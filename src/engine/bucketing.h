@@ -33,13 +33,13 @@ class Bucketing {
 
  private:
   void survey(const onnx::SourceGraph& graph);
-  bool is_cache(const std::string& input, size_t axis, size_t rank) const;
-  int64_t cached_length(const InputShapes& shapes) const;
+  bool is_cache(size_t input, size_t axis, size_t rank) const;
+  int64_t cached_length(const std::vector<Shape>& shapes) const;
 
   const Signature& signature_;
   int64_t widest_recurrence_ = 0;
   bool unrolls_ = false, has_counts_ = false;
-  std::map<std::string, int64_t> caches_;  // inputs that the model grows, and along which axis
+  std::vector<std::optional<int64_t>> grown_axes_;  // for each input, if the model grows it
 };
 
 }  // namespace outpace

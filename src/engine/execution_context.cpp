@@ -4,6 +4,18 @@
 
 namespace outpace {
 
+// Lets go of a call's tensors when it ends, in whatever way.
+struct ExecutionContext::Reuse {
+  ~Reuse() {
+    for (DeviceTensor& input : context.inputs_) input.data.reset();
+    for (Carried& each : context.carried_) {
+      if (each.tensor) each.tensor->data.reset();
+    }
+  }
+
+  ExecutionContext& context;
+};
+
 ExecutionContext::ExecutionContext(std::shared_ptr<const Engine> engine, OnFault on_fault, Draws draws)
     : engine_(std::move(engine)), faults_(on_fault), runner_(*engine_, {}, &faults_, draws) {}
 
@@ -37,15 +49,18 @@ std::vector<DeviceTensor> ExecutionContext::advance(std::vector<std::optional<De
                                                     Queue& queue, const OutputAllocator& allocate,
                                                     std::span<const size_t> overridden) {
   const ExclusiveUse use(running_);
-  std::vector<Carried> carried = state_.supply(inputs, queue);
-  std::vector<DeviceTensor> all;
-  all.reserve(inputs.size());
-  for (std::optional<DeviceTensor>& input : inputs) all.push_back(std::move(input.value()));
-  const InputShapes shapes = engine_->signature().shapes_of(all, overridden);
+  const Reuse reuse{*this};
+  state_.supply(inputs, queue, carried_);
+  inputs_.resize(inputs.size());
+  for (size_t port = 0; port < inputs.size(); ++port) {
+    if (inputs[port]) inputs_[port] = std::move(*inputs[port]);
+  }
+  for (const Carried& each : carried_) inputs_[each.input] = each.tensor.value();
+  engine_->signature().read_shapes(inputs_, overridden, shapes_);
   begin_call();
-  std::vector<DeviceTensor> outputs = runner_.enqueue(all, shapes, queue, allocate, carried);
+  std::vector<DeviceTensor> outputs = runner_.enqueue(inputs_, shapes_, queue, allocate, carried_);
   if (engine_->device_kind() == DeviceKind::cpu) faults_.end_calls();
-  state_.assign(std::move(carried));
+  state_.assign(carried_);
   return outputs;
 }
 

@@ -20,7 +20,7 @@ class ExecutionContext {
   // Takes every input on the engine's device, in graph order and in the model's types. Returns without
   // waiting for the queue, unless the model needs a host sync. By default the queue provides the outputs'
   // memory. On a GPU, an index out of range may therefore fail only `finish` or a later call. `overridden` is
-  // as for Signature::shapes_of.
+  // as for Signature::read_shapes.
   std::vector<DeviceTensor> enqueue(const std::vector<DeviceTensor>& inputs, Queue& queue,
                                     const OutputAllocator& allocate = {},
                                     std::span<const size_t> overridden = {});
@@ -39,6 +39,8 @@ class ExecutionContext {
   void check_finished_calls();
 
  private:
+  struct Reuse;
+
   void begin_call();
 
   std::shared_ptr<const Engine> engine_;
@@ -46,6 +48,12 @@ class ExecutionContext {
   SegmentRunner runner_;
   State state_{engine_->source(), engine_->signature()};
   std::atomic<bool> running_ = false;
+
+  // Of the call under way. They outlive it, so that a decoder's many shapes need no new memory for each
+  // token.
+  std::vector<DeviceTensor> inputs_;
+  std::vector<Carried> carried_;
+  InputShapes shapes_;
 };
 
 }  // namespace outpace

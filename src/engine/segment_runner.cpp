@@ -18,7 +18,10 @@ class SegmentRunner::Run {
         device_inputs_(inputs),
         callers_queue_(&queue),
         allocate_(&allocate),
-        state_(state) {}
+        state_(state),
+        carried_by_input_(inputs.size()) {
+    for (Carried& carried : state) carried_by_input_[carried.input] = &carried;
+  }
 
   void complete(const InputShapes& shapes) {
     for (const Pads pads : {Pads::inputs, Pads::counts}) {
@@ -127,15 +130,14 @@ class SegmentRunner::Run {
     Context& context = runner_.context_of(segment.program);
     allocate_results(plan, wiring.is_last, results);
     context.enqueue(inputs, results, queue());
-    for (size_t port = 0; port < wiring.outputs.size(); ++port)
+    for (size_t port = 0; !wiring.is_last && port < wiring.outputs.size(); ++port)
       slots_[wiring.outputs[port]] = results[port].data;
     if (wiring.is_last) finish_with(std::move(results));
     return inputs;
   }
 
   Carried* carried_in(onnx::Slot slot) const {
-    const auto found = std::ranges::find(state_, slot, &Carried::input);
-    return found != state_.end() ? &*found : nullptr;
+    return slot >= 0 && slot < std::ssize(carried_by_input_) ? carried_by_input_[slot] : nullptr;
   }
 
   // The tensor moves only when its capacity changes. Its old memory is left as it is.
@@ -231,6 +233,7 @@ class SegmentRunner::Run {
   Queue* callers_queue_ = nullptr;
   const OutputAllocator* allocate_ = nullptr;
   std::span<Carried> state_;
+  std::vector<Carried*> carried_by_input_;
   Path path_;
   bool is_complete_ = false;
   std::optional<PaddedCall> padded_;

@@ -117,6 +117,7 @@ Signature::Signature(const onnx::Source& source)
     positions_.emplace(input.name, names_.size());
     names_.push_back(input.name);
   }
+  for (const auto& [name, position] : positions_) by_name_.push_back(position);
   for (size_t i = 0; i < overridable_.size(); ++i) overridable_positions_.emplace(overridable_[i].name, i);
 }
 
@@ -218,13 +219,12 @@ InputShapes Signature::shapes_of(const std::vector<Tensor>& bound) const {
   return shapes;
 }
 
-InputShapes Signature::shapes_of(const std::vector<DeviceTensor>& tensors,
-                                 std::span<const size_t> overridden) const {
+void Signature::read_shapes(const std::vector<DeviceTensor>& tensors, std::span<const size_t> overridden,
+                            InputShapes& shapes) const {
   if (tensors.size() != inputs_.size() + overridden.size()) {
     fail(ErrorKind::bad_input, "the model takes {} ({}) and was given {}.", counted(inputs_.size(), "input"),
          joined(names_), tensors.size());
   }
-  InputShapes shapes;
   for (size_t i = 0; i < tensors.size(); ++i) {
     const onnx::ValueInfo& input =
         i < inputs_.size() ? inputs_[i] : overridable_[overridden[i - inputs_.size()]];
@@ -233,9 +233,15 @@ InputShapes Signature::shapes_of(const std::vector<DeviceTensor>& tensors,
       fail(ErrorKind::bad_input, "input '{0}' is {1}, but the model takes {2}. Convert the data to {2}.",
            input.name, name_of(tensors[i].dtype), onnx::name_of(input.type));
     }
-    shapes[input.name] = tensors[i].shape;
   }
-  return shapes;
+  if (shapes.size() != inputs_.size()) {
+    shapes.clear();
+    for (const std::string& name : names_) shapes[name];
+  }
+  auto entry = shapes.begin();
+  for (const size_t position : by_name_) (entry++)->second = tensors[position].shape;
+  for (size_t i = 0; i < overridden.size(); ++i)
+    shapes[overridable_[overridden[i]].name] = tensors[inputs_.size() + i].shape;
 }
 
 }  // namespace outpace

@@ -24,6 +24,7 @@ class Signature {
   const std::vector<std::string>& input_names() const { return names_; }
   bool has_input(const std::string& name) const { return positions_.contains(name); }
   size_t position_of(const std::string& name) const;
+  const std::vector<size_t>& positions_by_name() const { return by_name_; }  // as InputShapes sorts them
   bool is_dynamic() const;
 
   const std::vector<onnx::ValueInfo>& overridable_inputs() const { return overridable_; }
@@ -41,15 +42,17 @@ class Signature {
 
   InputShapes shapes_of(const std::vector<Tensor>& bound) const;
   // Checks their count, types and shapes, since nothing is converted on a device. The last tensors are for
-  // the overridable inputs at the ascending positions `overridden`.
-  InputShapes shapes_of(const std::vector<DeviceTensor>& tensors,
-                        std::span<const size_t> overridden = {}) const;
+  // the overridable inputs at the ascending positions `overridden`. `shapes` is empty or an earlier result,
+  // whose memory is used again.
+  void read_shapes(const std::vector<DeviceTensor>& tensors, std::span<const size_t> overridden,
+                   InputShapes& shapes) const;
 
  private:
   std::vector<const NamedTensor*> in_graph_order(const std::vector<NamedTensor>& tensors) const;
 
   std::vector<onnx::ValueInfo> inputs_, overridable_;
   std::vector<std::string> names_;
+  std::vector<size_t> by_name_;
   std::map<std::string, size_t> positions_, overridable_positions_;
 };
 

@@ -41,6 +41,9 @@ void State::link(const std::string& output, const std::string& input) {
   }
   if (of_input(pair.input) != nullptr || of_output(pair.output) != nullptr)
     fail(ErrorKind::bad_input, "'{}' or '{}' is part of the state already.", output, input);
+  by_input_.resize(signature_.inputs().size(), -1);
+  by_output_.resize(outputs.size(), -1);
+  by_input_[pair.input] = by_output_[pair.output] = static_cast<int>(carried_.size());
   carried_.push_back(pair);
 }
 
@@ -61,14 +64,8 @@ void State::link_usual_names() {
   }
 }
 
-const Carried* State::of_input(size_t position) const {
-  const auto found = std::ranges::find(carried_, position, &Carried::input);
-  return found != carried_.end() ? &*found : nullptr;
-}
-
-const Carried* State::of_output(size_t position) const {
-  const auto found = std::ranges::find(carried_, position, &Carried::output);
-  return found != carried_.end() ? &*found : nullptr;
+const Carried* State::at(const std::vector<int>& places, size_t position) const {
+  return position < places.size() && places[position] >= 0 ? &carried_[places[position]] : nullptr;
 }
 
 void State::reset() {
@@ -99,10 +96,11 @@ Shape State::first_shape(size_t input, const std::vector<std::optional<DeviceTen
   return shape;
 }
 
-std::vector<Carried> State::supply(std::vector<std::optional<DeviceTensor>>& inputs, Queue& queue) const {
-  std::vector<Carried> start = carried_;
+void State::supply(const std::vector<std::optional<DeviceTensor>>& inputs, Queue& queue,
+                   std::vector<Carried>& start) const {
+  start = carried_;
   for (Carried& each : start) {
-    std::optional<DeviceTensor>& input = inputs[each.input];
+    const std::optional<DeviceTensor>& input = inputs[each.input];
     if (input) {
       each.tensor = copied(input->dtype, input->shape, input->data.get(), queue);
       each.room = input->shape;
@@ -112,9 +110,7 @@ std::vector<Carried> State::supply(std::vector<std::optional<DeviceTensor>>& inp
           onnx::port_dtype(signature_.inputs()[each.input].type).value_or(DType::u8), each.room);
       each.tensor = copied(zeros.dtype(), zeros.shape(), zeros.bytes(), queue);
     }
-    input = each.tensor;
   }
-  return start;
 }
 
 void State::move_to(Queue& queue) {

@@ -27,24 +27,27 @@ class State {
   void link_usual_names();
 
   bool is_empty() const { return carried_.empty(); }
-  const Carried* of_input(size_t position) const;   // or null
-  const Carried* of_output(size_t position) const;  // likewise
+  const Carried* of_input(size_t position) const { return at(by_input_, position); }  // or null
+  const Carried* of_output(size_t position) const { return at(by_output_, position); }
   void reset();
 
-  // Fills in the inputs that a call leaves out, and returns the state with which it starts. A tensor that is
-  // given replaces the carried one. At first that is zeros, with no extent on the axes that grow.
-  std::vector<Carried> supply(std::vector<std::optional<DeviceTensor>>& inputs, Queue& queue) const;
+  // Sets `start` to the state with which a call begins. A tensor that is among its inputs replaces the
+  // carried one. At first that is zeros, with no extent on the axes that grow.
+  void supply(const std::vector<std::optional<DeviceTensor>>& inputs, Queue& queue,
+              std::vector<Carried>& start) const;
   const std::vector<Carried>& carried() const { return carried_; }
-  void assign(std::vector<Carried> next) { carried_ = std::move(next); }
+  void assign(const std::vector<Carried>& next) { carried_ = next; }
   // Copies it to the queue's memory, and waits. Nothing else may be using it.
   void move_to(Queue& queue);
 
  private:
+  const Carried* at(const std::vector<int>& places, size_t position) const;
   Shape first_shape(size_t input, const std::vector<std::optional<DeviceTensor>>& inputs) const;
 
   const onnx::Source& source_;
   const Signature& signature_;
   std::vector<Carried> carried_;
+  std::vector<int> by_input_, by_output_;  // places in `carried_`, or -1
 };
 
 }  // namespace outpace
