@@ -37,6 +37,17 @@ bool needs_decomposing(const Graph& graph, const Node& node, const PlanOptions& 
          !is_anchor(graph, node);
 }
 
+// Combining the columns of a row takes the square of their number. On a GPU, a row that one block can hold
+// and read in whole sectors is not worth more launches.
+bool is_best_by_columns(const NormAxes& axes, const PlanOptions& options) {
+  constexpr int64_t kWideColumns = 16, kNarrowestVector = 4;
+  const int64_t columns = element_count(permuted(axes.shape, axes.inner)),
+                depth = element_count(permuted(axes.shape, axes.outer));
+  const bool fits_a_block = options.fewest_long_rows > 0 && columns * depth <= kLongRow &&
+                            columns >= kWideColumns && columns % kNarrowestVector == 0;
+  return !axes.outer.empty() && columns <= 2 * depth && !fits_a_block;
+}
+
 // The norms to decompose, with how their axes lie in memory. They include those whose rows are long and
 // interleaved, as an instance or group norm's are in a channels-last tensor.
 std::map<NodeId, NormAxes> norms_to_decompose(const Graph& graph, const PlanOptions& options) {
@@ -46,9 +57,23 @@ std::map<NodeId, NormAxes> norms_to_decompose(const Graph& graph, const PlanOpti
     if (graph[id].kind != Kind::norm || looped_length(graph, graph[id]) < kLongColumn) continue;
     if (orders.empty()) orders = natural_orders(graph);
     NormAxes axes = norm_axes(graph, graph[id], orders);
-    if (!axes.outer.empty() || needs_decomposing(graph, graph[id], options)) norms[id] = std::move(axes);
+    if (is_best_by_columns(axes, options) ||
+        (axes.outer.empty() && needs_decomposing(graph, graph[id], options)))
+      norms[id] = std::move(axes);
   }
   return norms;
+}
+
+// The results of anchors, and what follows from them, that are stored in 16 bits.
+std::vector<bool> rounded_to_halves(const Graph& graph, Precision precision, ConstantCache* constants) {
+  const std::vector<StorageType> types = storage_types(graph, precision, constants);
+  std::vector<bool> follows(graph.size()), rounded(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    follows[id] = is_anchor(graph, graph[id]) ||
+                  std::ranges::any_of(graph[id].inputs, [&](NodeId input) { return follows[input]; });
+    rounded[id] = follows[id] && is_half(types[id].preferred);
+  }
+  return rounded;
 }
 
 // The mean over `axes` at each position along them. Reaching it from `x` gives it the layout of `x`.
@@ -68,13 +93,19 @@ Value mean_everywhere(Value x, const Axes& axes) {
 
 // The passes over the tensor measure each column for itself, so they read whole vectors. A small step then
 // combines the columns of each row.
-Value norm_by_columns(Value x, const Norm& attributes, const NormAxes& axes) {
+//
+// One pass gives the variance as the mean square less the squared mean. That loses as many digits as rounding
+// to 16 bits does, so other tensors get a second pass over their deviations.
+Value norm_by_columns(Value x, const Norm& attributes, const NormAxes& axes, bool is_rounded) {
   if (axes.outer.empty()) return decompose(norm(x, {axes.inner, attributes.epsilon, attributes.centered}));
   const auto mean_of = [&](Value terms) { return mean_everywhere(mean(terms, axes.outer), axes.inner); };
   const Value wide = size_of(x.dtype()) < 4 ? cast(x, DType::f32) : x;
   const Value deviation = attributes.centered ? wide - mean_of(wide) : wide;
-  const Value scale = 1.0 / map(Op::sqrt, {mean_of(deviation * deviation) + attributes.epsilon});
-  return cast(deviation * scale, x.dtype());
+  const Value variance = attributes.centered && is_rounded
+                             ? map(Op::max, {mean_of(wide * wide) - mean_of(wide) * mean_of(wide),
+                                             x.builder->scalar(wide.dtype(), 0)})
+                             : mean_of(deviation * deviation);
+  return cast(deviation * (1.0 / map(Op::sqrt, {variance + attributes.epsilon})), x.dtype());
 }
 
 // A chain of reshapes may lose an order of axes that its ends share.
@@ -85,10 +116,13 @@ Value reshaped_directly(Value x, const Shape& shape) {
 
 }  // namespace
 
-std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOptions& options) {
+std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOptions& options,
+                                                ConstantCache* constants) {
   const std::map<NodeId, NormAxes> norms = norms_to_decompose(graph, options);
   const auto is_due = [&](const Node& node) { return needs_decomposing(graph, node, options); };
   if (norms.empty() && std::ranges::none_of(graph.nodes, is_due)) return std::nullopt;
+  const std::vector<bool> rounded =
+      norms.empty() ? std::vector<bool>() : rounded_to_halves(graph, options.precision, constants);
   Builder builder;
   for (const Origin& origin : graph.origins) builder.add_origin(origin);
   std::vector<Value> values(graph.size());
@@ -100,7 +134,8 @@ std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOp
     builder.set_origins(node.origins);
     if (const auto found = norms.find(id); found != norms.end()) {
       const Value x = reshaped_directly(values[node.inputs[0]], found->second.shape);
-      values[id] = reshape(norm_by_columns(x, node.as<Norm>(), found->second), node.shape);
+      values[id] =
+          reshape(norm_by_columns(x, node.as<Norm>(), found->second, rounded[node.inputs[0]]), node.shape);
     } else if (node.kind == Kind::reshape && norms.contains(node.inputs[0])) {
       values[id] = reshaped_directly(values[node.inputs[0]], node.shape);
     } else {

@@ -8,6 +8,7 @@ namespace outpace {
 
 // The graph with those composites written out that would be slow or impossible as one step. Nothing, if it
 // has none.
-std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOptions& options);
+std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOptions& options,
+                                                ConstantCache* constants);
 
 }  // namespace outpace

@@ -34,6 +34,8 @@ Demand::Demand(const Graph& graph, const Fusion& fusion, const LiveSizes& sizes,
     const Node& node = graph[id];
     if (!needed_[id] || is_empty(node)) continue;
     include(covered_[id], *needed_[id]);
+    if (node.kind == Kind::reduce && fusion.head[id] != Fusion::kNone)
+      include(covered_[fusion.head[id]], Box(*covered_[id]));
     const bool selects = node.kind == Kind::map && node.as<Op>() == Op::select;
     for (size_t operand = 0; operand < node.inputs.size(); ++operand) {
       const NodeId input = node.inputs[operand];

@@ -144,7 +144,7 @@ Index View::offset_at(const std::vector<Index>& coordinates) const {
 }
 
 Plan make_plan(const Graph& graph, const PlanOptions& options, ConstantCache* constants) {
-  const std::optional<Graph> decomposed = with_composites_decomposed(graph, options);
+  const std::optional<Graph> decomposed = with_composites_decomposed(graph, options, constants);
   return plan_graph(decomposed ? *decomposed : graph, options, constants);
 }
 

@@ -55,7 +55,8 @@ class StepWriter {
   Step write(const std::vector<NodeId>& members, std::vector<Limit> limits) {
     for (const NodeId id : members) {
       const Point point = id == head_ ? Point{loop_variables(graph_[id].shape), {}} : fusion_.point[id];
-      members_[id] = id == head_ ? head_value(point) : member_value(graph_[id], point);
+      members_[id] = id == head_ || graph_[id].kind == Kind::reduce ? head_value(id, point)
+                                                                    : member_value(graph_[id], point);
       note_origins(graph_[id]);
       for (const Placement& placement : layout_.placements[id]) {
         if (!placement.written) continue;
@@ -144,11 +145,11 @@ class StepWriter {
                                         : (operations == 0 && moves ? StepKind::copy : StepKind::map);
   }
 
-  int head_value(const Point& point) {
-    const Node& node = graph_[head_];
+  int head_value(NodeId id, const Point& point) {
+    const Node& node = graph_[id];
     if (is_anchor(graph_, node)) return writer_.result(node.dtype);
     const Axes axes = looped_axes(graph_, node);
-    if (axes.empty()) return value_of(head_, point);
+    if (axes.empty()) return value_of(id, point);
     const Shape& domain = graph_[node.inputs[0]].shape;
     const int x = value_of(node.inputs[0], {loop_variables(domain), {}});
     int64_t length = 1;

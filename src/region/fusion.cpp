@@ -1,6 +1,7 @@
 #include "region/fusion.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 #include "region/region.h"
@@ -9,7 +10,8 @@ namespace outpace {
 namespace {
 
 constexpr int64_t kLongestUnrolledReduction = 16;
-constexpr int kMostMembers = 128;
+constexpr int kStepsOfWidening = 3;
+constexpr int kMostMembers = 128, kMostMembersOfSiblings = 8;
 // Views cost nothing to run, but a long chain of them makes for deep recursion and huge index expressions.
 constexpr int kDeepestChain = 128, kMostChainedReshapes = 8, kMostDivisions = 64;
 
@@ -150,6 +152,7 @@ class Grouper {
     const Node& node = graph_[id];
     for (const NodeId input : node.inputs) ready_[id] = std::max(ready_[id], ready_[input]);
     if (is_routine(node)) return mark_stored(id);
+    if (node.kind == Kind::reduce && must_head(graph_, node)) return place_reduction(id);
     if (must_head(graph_, node) || is_kept_apart(node)) return start_group(id);
     if (join(id)) return;
     if (grows_in_place(id)) {
@@ -196,6 +199,37 @@ class Grouper {
     fusion_.head[id] = id;
     fusion_.point[id].coordinates = loop_variables(node.shape);
     mark_stored(id);
+  }
+
+  // The tensors of which a node is a map, or a map of maps, and the node itself.
+  void add_mapped(NodeId id, int depth, std::vector<NodeId>& found) const {
+    const Node& node = graph_[id];
+    if (node.kind == Kind::broadcast || node.kind == Kind::constant) return;
+    found.push_back(id);
+    if (node.kind != Kind::map || depth == 0) return;
+    for (const NodeId input : node.inputs) add_mapped(input, depth - 1, found);
+  }
+
+  // Reductions of one tensor over the same axes, such as its least and its greatest element, share a pass.
+  void place_reduction(NodeId id) {
+    const Node& node = graph_[id];
+    std::vector<NodeId> sources;
+    add_mapped(node.inputs[0], 2, sources);
+    for (const NodeId source : sources) {
+      const auto found = reductions_.find({source, node.as<Reduce>().axes});
+      if (found == reductions_.end()) continue;
+      const NodeId head = found->second;
+      if (head > id || ready_[id] >= fusion_.position[head] || members_[head] >= kMostMembersOfSiblings)
+        continue;
+      fusion_.head[id] = head;
+      fusion_.point[id] = fusion_.point[head];
+      ready_[id] = fusion_.position[head];
+      cost_[id] = {1, 0};
+      ++members_[head];
+      return;
+    }
+    start_group(id);
+    for (const NodeId source : sources) reductions_[{source, node.as<Reduce>().axes}] = id;
   }
 
   // A node joins the last group that it depends on, if it needs one element of that group at a time.
@@ -271,14 +305,16 @@ class Grouper {
     });
   }
 
-  // Bytes as floats, perhaps shifted and scaled.
-  bool is_dequantized(NodeId id, int steps = 3) const {
+  // Halves as floats, or bytes as floats that may be shifted and scaled.
+  bool is_widened(NodeId id, int steps = kStepsOfWidening) const {
     const Node& node = graph_[id];
     if (node.kind != Kind::map || steps == 0) return false;
     const Op op = node.as<Op>();
-    if (op == Op::cast || op == Op::from_float8) return is_byte(graph_[node.inputs[0]].dtype);
+    const DType from = graph_[node.inputs[0]].dtype;
+    if (op == Op::cast && is_half(from)) return steps == kStepsOfWidening && node.dtype == DType::f32;
+    if (op == Op::cast || op == Op::from_float8) return is_byte(from);
     return op >= Op::add && op <= Op::mul && cost_[node.inputs[1]].loads == 0 &&
-           is_dequantized(node.inputs[0], steps - 1);
+           is_widened(node.inputs[0], steps - 1);
   }
 
   // A simple map of values that are stored anyway, such as the square that a variance sums, or that are
@@ -287,7 +323,7 @@ class Grouper {
     const Node& node = graph_[id];
     const NodeId head = fusion_.head[id];
     if (head == Fusion::kNone || head == id || node.kind != Kind::map) return false;
-    if (is_dequantized(id) && !demand_[id].stored && !is_read_within_group(id)) return true;
+    if (is_widened(id) && !demand_[id].stored && !is_read_within_group(id)) return true;
     if (demand_[id].stored || demand_[id].reads > 1.001 || operation_cost(node.as<Op>()) > 1) return false;
     return !is_read_within_group(id) &&
            std::all_of(node.inputs.begin(), node.inputs.end(), [&](NodeId input) {
@@ -302,6 +338,7 @@ class Grouper {
   std::vector<Cost> cost_;
   std::vector<int> ready_;  // the position of the last group or assembled concat that a node needs
   std::vector<int> members_;
+  std::map<std::pair<NodeId, Axes>, NodeId> reductions_;  // the last head that reduces each tensor
 };
 
 }  // namespace

@@ -16,7 +16,8 @@ struct FusionOptions {
 // Which nodes are computed together.
 //
 // A group is one step. Its head is an anchor, a long reduction, or a node too costly to recompute.
-// Its other members are the maps and invertible views that follow the head element for element.
+// Its other members are the maps and invertible views that follow the head element for element, and
+// after a reduction also other reductions in the same loops.
 // A node in no group is computed by whichever step needs it, as part of that step's index arithmetic.
 struct Fusion {
   static constexpr NodeId kNone = -1;

@@ -213,6 +213,17 @@ std::vector<bool> varies_along(const Region& region, int first, int last) {
   return varies;
 }
 
+std::vector<int> reduction_depths(const Region& region) {
+  std::vector<int> depths;
+  depths.reserve(region.code.size());
+  for (const Instruction& instruction : region.code) {
+    int depth = 0;
+    for (const int dependency : dependencies_of(instruction)) depth = std::max(depth, depths[dependency]);
+    depths.push_back(depth + (instruction.code == Code::reduce ? 1 : 0));
+  }
+  return depths;
+}
+
 Region reading_result_from(const Region& epilogue, BufferId buffer, const Index& offset) {
   Region region = epilogue;
   for (Instruction& instruction : region.code) {

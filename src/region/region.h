@@ -109,6 +109,9 @@ Instruction renumbered(Instruction instruction, const std::vector<int>& numbers)
 // [first, last). A result instruction changes along every parallel loop.
 std::vector<bool> varies_along(const Region& region, int first, int last);
 
+// For each instruction, the length of the longest chain of reductions that ends in it.
+std::vector<int> reduction_depths(const Region& region);
+
 // An epilogue on its own: its result instruction becomes a load of buffer[offset].
 Region reading_result_from(const Region& epilogue, BufferId buffer, const Index& offset);
 

@@ -121,17 +121,6 @@ Region with_loops_freed(Region region) {
 
 }  // namespace
 
-std::vector<int> reduction_depths(const Region& region) {
-  std::vector<int> depths;
-  depths.reserve(region.code.size());
-  for (const Instruction& instruction : region.code) {
-    int depth = 0;
-    for (const int dependency : dependencies_of(instruction)) depth = std::max(depth, depths[dependency]);
-    depths.push_back(depth + (instruction.code == Code::reduce ? 1 : 0));
-  }
-  return depths;
-}
-
 std::vector<Region> with_split_reductions(const Region& region, const AddScratch& add_scratch) {
   std::vector<Region> regions;
   Region rest = with_simplified_loops(without_dead_code(region));

@@ -7,9 +7,6 @@
 
 namespace outpace::cpu {
 
-// For each instruction, the length of the longest chain of reductions that ends in it.
-std::vector<int> reduction_depths(const Region& region);
-
 using AddScratch = std::function<BufferId(DType, int64_t elements)>;
 
 // Regions that together do the work of `region`, in order. A long reduction with too few results to

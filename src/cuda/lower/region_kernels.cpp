@@ -79,8 +79,9 @@ void add_map(TacticWriter& tactic, const Region& region, const Schedule& schedul
                 {ceil_div(count, schedule.threads), schedule.threads});
 }
 
-// A team of threads makes one pass over the reduced loops for each reduction, and one more if stores
-// vary along them. A short row is read once and held in registers for all passes.
+// A team of threads makes one pass over the reduced loops for all reductions that do not depend on each
+// other, and one more if stores vary along them. A short row is read once and held in registers for all
+// passes.
 class ReductionWriter {
  public:
   ReductionWriter(TacticWriter& tactic, const Region& region, const Schedule& schedule)
@@ -110,7 +111,12 @@ class ReductionWriter {
                       fmt::format("op_min<Index>(item, {} - 1)", items), kernel_);
     loop_head_ = loop_head();
     fetch();
-    for (const int reduction : emitter_.instructions_of(Code::reduce)) reduce(reduction);
+    const std::vector<int> depths = reduction_depths(region_);
+    for (int depth = 1; depth <= std::ranges::max(depths); ++depth) {
+      std::vector<int> reductions = emitter_.instructions_of(Code::reduce);
+      std::erase_if(reductions, [&](int id) { return depths[id] != depth; });
+      reduce(reductions);
+    }
     std::vector<int> along, once;
     for (const int store : emitter_.instructions_of(Code::store))
       (varies_[store] ? along : once).push_back(store);
@@ -169,22 +175,33 @@ class ReductionWriter {
     body_ += loop(emitter_.compute(targets, [&](int i) -> bool { return varies_[i]; }) + last_statement);
   }
 
-  void reduce(int id) {
-    const Instruction& reduction = region_.code[id];
-    const std::string type = value_type(reduction.dtype),
-                      combine = fmt::format("op_{}", name_of(reduction.op));
-    const bool has_lanes = emitter_.has_lanes(id);
+  void reduce(const std::vector<int>& reductions) {
     const int64_t last_extent = region_.extents.back();
     const std::string inside = columns_ || last_extent % lanes_ == 0
                                    ? "true"
                                    : fmt::format("i{} * {} + l < {}", region_.rank() - 1, lanes_,
                                                  kernel_.size(last_extent, "Index"));
-    body_ +=
-        fmt::format("{0} lanes{1}[{2}]; {3} lanes{1}[l] = {4};\n", type, id, lanes_, emitter_.for_lanes(),
-                    literal(reduction.dtype, identity_of(reduction.op, reduction.dtype)));
-    pass(reduction.operands,
-         fmt::format("{0} {{ if ({1}) lanes{2}[l] = {3}(lanes{2}[l], {4}); }}\n", emitter_.for_lanes(),
-                     inside, id, combine, emitter_.value(reduction.operands[0])));
+    std::vector<int> terms;
+    std::string accumulation;
+    for (const int id : reductions) {
+      const Instruction& reduction = region_.code[id];
+      body_ += fmt::format("{0} lanes{1}[{2}]; {3} lanes{1}[l] = {4};\n", value_type(reduction.dtype), id,
+                           lanes_, emitter_.for_lanes(),
+                           literal(reduction.dtype, identity_of(reduction.op, reduction.dtype)));
+      terms.push_back(reduction.operands[0]);
+      accumulation +=
+          fmt::format("{0} {{ if ({1}) lanes{2}[l] = op_{3}(lanes{2}[l], {4}); }}\n", emitter_.for_lanes(),
+                      inside, id, name_of(reduction.op), emitter_.value(terms.back()));
+    }
+    pass(terms, accumulation);
+    for (const int id : reductions) combine_lanes_and_team(id);
+  }
+
+  void combine_lanes_and_team(int id) {
+    const Instruction& reduction = region_.code[id];
+    const std::string type = value_type(reduction.dtype),
+                      combine = fmt::format("op_{}", name_of(reduction.op));
+    const bool has_lanes = emitter_.has_lanes(id);
     if (has_lanes) {
       body_ += fmt::format("auto& total{0} = lanes{0};\n", id);
     } else {
@@ -214,12 +231,10 @@ class ReductionWriter {
 
 // Divides the first reduced loop into parts, which become the outermost parallel loop.
 void add_in_parts(TacticWriter& tactic, const Region& region, Schedule schedule, const DeviceSpec& device) {
-  const int id = divisible_reduction(region), loop = region.parallel_rank();
-  const Instruction& reduction = region.code[id];
+  const int loop = region.parallel_rank();
   const int64_t length =
       round_up(ceil_div(region.extents[loop], schedule.parts), loop + 1 == region.rank() ? 8 : 1);
   const int64_t parts = ceil_div(region.extents[loop], length), results = region.parallel_size();
-  const BufferId partials = tactic.scratch(computed_as(reduction.dtype), parts * results);
   const Shape strides = row_major_strides({region.extents.begin(), region.extents.begin() + loop});
 
   Shape extents = region.extents;
@@ -232,31 +247,40 @@ void add_in_parts(TacticWriter& tactic, const Region& region, Schedule schedule,
   Guard inside;
   require_within(inside, coordinates[loop], region.extents[loop]);
   Region terms = reindexed(region, extents, region.reduced, coordinates);
-  terms.code.resize(id);
   for (Instruction& instruction : terms.code) {
+    if (instruction.code == Code::store) instruction = {Code::constant, instruction.dtype};
     if (instruction.code == Code::load)
       instruction.guard.insert(instruction.guard.end(), inside.begin(), inside.end());
   }
   RegionWriter first(extents, region.reduced);
-  const int term = first.append(terms, -1)[reduction.operands[0]];
-  const int total =
-      first.reduce(reduction.op,
-                   first.choose(inside, term,
-                                first.constant(reduction.dtype, identity_of(reduction.op, reduction.dtype))));
-  first.store(total, partials, part * results + dot(coordinates, strides), {});
+  const std::vector<int> in_first = first.append(terms, -1);
+
+  // The second kernel is the Region again, with the parts as the terms of each reduction.
+  Region second{{region.extents.begin(), region.extents.begin() + loop}, 1};
+  second.extents.push_back(parts);
+  const std::vector<Index> loops = loop_variables(second.extents);
+  std::vector<int> in_second;
+  for (const Instruction& each : region.code) {
+    if (each.code == Code::reduce) {
+      const BufferId partials = tactic.scratch(computed_as(each.dtype), parts * results);
+      const int term = first.choose(inside, in_first[each.operands[0]],
+                                    first.constant(each.dtype, identity_of(each.op, each.dtype)));
+      first.store(first.reduce(each.op, term), partials, part * results + dot(coordinates, strides), {});
+      second.code.push_back({.code = Code::load,
+                             .dtype = each.dtype,
+                             .buffer = partials,
+                             .offset = loops.back() * results + dot(loops, strides)});
+      if (parts > 1)
+        second.code.push_back(
+            {Code::reduce, each.dtype, each.op, {static_cast<int>(second.code.size()) - 1}});
+    } else {
+      second.code.push_back(renumbered(each, in_second));
+    }
+    in_second.push_back(static_cast<int>(second.code.size()) - 1);
+  }
   schedule.parts = 1;
   add_region(tactic, first.finish(), schedule, device);
-
-  extents.assign(region.extents.begin(), region.extents.begin() + loop);
-  extents.push_back(parts);
-  coordinates = loop_variables(extents);
-  RegionWriter second(extents, 1);
-  const int partial =
-      second.load(reduction.dtype, partials, coordinates.back() * results + dot(coordinates, strides), {});
-  Region rest = region;
-  rest.code[id] = {.code = Code::result, .dtype = reduction.dtype};
-  second.append(without_dead_code(rest), parts == 1 ? partial : second.reduce(reduction.op, partial));
-  const Region combined = with_simplified_loops(second.finish());
+  const Region combined = with_simplified_loops(without_dead_code(second));
   Schedule last = schedules_for(combined, device, tactic.is_dynamic()).front();
   last.parts = 1;
   add_region(tactic, combined, last, device);

@@ -72,7 +72,7 @@ std::vector<Schedule> schedules_for(const Region& region, const DeviceSpec& devi
     const Schedule schedule = reduction_schedule(reduction, device, turns, in_parts);
     if (std::ranges::find(schedules, schedule) == schedules.end()) schedules.push_back(schedule);
   };
-  if (reduction.terms >= (reduction.columns ? 2048 : 65536) && divisible_reduction(region) >= 0) {
+  if (reduction.terms >= (reduction.columns ? 2048 : 65536) && is_divisible(region)) {
     for (const int turns : {8, 4, 16}) offer(turns, true);
   }
   for (const int turns : {4, 2, reduction.results * reduction.terms > plenty ? 8 : 1}) offer(turns, false);
@@ -86,15 +86,12 @@ bool reduces_columns(const Region& region) {
   return across != 0 && (strides.back() == 0 || across < strides.back());
 }
 
-int divisible_reduction(const Region& region) {
+bool is_divisible(const Region& region) {
   const std::vector<bool> varies = varies_along(region, region.parallel_rank(), region.rank());
-  int found = -1;
-  for (int i = 0; i < std::ssize(region.code); ++i) {
-    const Code code = region.code[i].code;
-    if ((code == Code::store && varies[i]) || (code == Code::reduce && found >= 0)) return -1;
-    if (code == Code::reduce) found = i;
+  for (size_t i = 0; i < region.code.size(); ++i) {
+    if (region.code[i].code == Code::store && varies[i]) return false;
   }
-  return found;
+  return !region.code.empty() && std::ranges::max(reduction_depths(region)) == 1;
 }
 
 }  // namespace outpace::cuda

@@ -24,7 +24,7 @@ std::vector<Schedule> schedules_for(const Region& region, const DeviceSpec& devi
 // Whether memory runs along the last parallel loop of a reduction, as in pooling a channels-last map.
 bool reduces_columns(const Region& region);
 
-// The one reduction of a Region that can be reduced in parts, or -1.
-int divisible_reduction(const Region& region);
+// Whether a Region can be reduced in parts: no reduction needs another, and only their results are stored.
+bool is_divisible(const Region& region);
 
 }  // namespace outpace::cuda
