@@ -128,7 +128,8 @@ struct Norm {
 // softmax(select(mask, scale * Q K^T, fill) + bias) V over Q [B, H, S, D], K [B, H, T, D] and V [B, H, T, E].
 // The bias and the boolean mask, both [B, H, S, T], are optional and follow in that order. Unlike a bias, a
 // mask hides whatever a score holds, NaN too. Last may come a length, int32 [1, 1, 1, 1] from 1 to T: the
-// keys and values from there on are not read.
+// keys and values from there on are not read. The planner may append a survey, which changes no result: see
+// plan/mask_survey.h.
 struct Attention {
   // The rows of the softmax that are zeros instead of NaN. A masked row has only scores of -infinity.
   enum class Zeroed : uint8_t { nothing, masked_rows, nan_rows };
@@ -136,7 +137,7 @@ struct Attention {
   double scale;
   Zeroed zeroed = Zeroed::nothing;
   std::optional<double> fill;  // set if there is a mask
-  bool has_length = false;
+  bool has_length = false, has_survey = false;
 
   // Those of a node's operands that it need not have.
   template <typename Operand>
@@ -146,7 +147,7 @@ struct Attention {
   template <typename Operand>
   Extras<Operand> extras_among(const std::vector<Operand>& operands) const {
     Extras<Operand> extras;
-    size_t count = operands.size();
+    size_t count = operands.size() - (has_survey ? 1 : 0);
     if (has_length && count > 3) extras.length = operands[--count];
     if (fill && count > 3) extras.mask = operands[--count];
     if (count > 3) extras.bias = operands[3];

@@ -341,7 +341,7 @@ class Typer {
     const auto& attention = attribute<Attention>();
     const int floats = attention.extras_among(node_.inputs).bias ? 4 : 3;
     const int tensors = attention.fill ? floats + 1 : floats;
-    require_inputs(attention.has_length ? tensors + 1 : tensors);
+    require_inputs(tensors + (attention.has_length ? 1 : 0) + (attention.has_survey ? 1 : 0));
     if (attention.has_length) require_position(input(tensors), 4);
     require(is_float(input(0).dtype), "it needs floats");
     for (int i = 0; i < tensors; ++i) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ir/decompose.h"
+#include "plan/mask_survey.h"
 #include "plan/norm_axes.h"
 #include "plan/storage_type.h"
 #include "plan/strides.h"
@@ -120,7 +121,13 @@ std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOp
                                                 ConstantCache* constants) {
   const std::map<NodeId, NormAxes> norms = norms_to_decompose(graph, options);
   const auto is_due = [&](const Node& node) { return needs_decomposing(graph, node, options); };
-  if (norms.empty() && std::ranges::none_of(graph.nodes, is_due)) return std::nullopt;
+  const auto is_surveyed = [&](const Node& node) {
+    return options.surveys_masks && node.kind == Kind::attention && !is_due(node) &&
+           is_worth_surveying(graph, node);
+  };
+  if (norms.empty() && std::ranges::none_of(graph.nodes, is_due) &&
+      std::ranges::none_of(graph.nodes, is_surveyed))
+    return std::nullopt;
   const std::vector<bool> rounded =
       norms.empty() ? std::vector<bool>() : rounded_to_halves(graph, options.precision, constants);
   Builder builder;
@@ -142,6 +149,7 @@ std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOp
       for (NodeId& input : node.inputs) input = values[input].id;
       values[id] = builder.add(std::move(node));
       if (is_due(graph[id])) values[id] = decompose(values[id]);
+      if (is_surveyed(graph[id])) values[id] = with_survey(values[id]);
     }
   }
   for (const Port& port : graph.outputs) builder.output(port.name, values[port.node]);

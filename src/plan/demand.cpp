@@ -34,7 +34,8 @@ Demand::Demand(const Graph& graph, const Fusion& fusion, const LiveSizes& sizes,
     const Node& node = graph[id];
     if (!needed_[id] || is_empty(node)) continue;
     include(covered_[id], *needed_[id]);
-    if (node.kind == Kind::reduce && fusion.head[id] != Fusion::kNone)
+    const auto is_in_group = [&](NodeId input) { return fusion.head[input] == fusion.head[id]; };
+    if (fusion.head[id] != Fusion::kNone && std::ranges::none_of(node.inputs, is_in_group))
       include(covered_[fusion.head[id]], Box(*covered_[id]));
     const bool selects = node.kind == Kind::map && node.as<Op>() == Op::select;
     for (size_t operand = 0; operand < node.inputs.size(); ++operand) {

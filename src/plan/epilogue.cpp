@@ -81,40 +81,11 @@ int unpacked_weight(const Step& step, RegionWriter& writer, const Index& depth, 
   return writer.apply(Op::mul, writer.apply(Op::sub, as_float(code), zero_point), scale);
 }
 
-}  // namespace
-
-std::optional<EpilogueChain> as_chain(const Step& step) {
-  const Region& region = step.region;
-  EpilogueChain chain;
-  int running = -1;
-  for (int i = 0; i < std::ssize(region.code); ++i) {
-    const Instruction& instruction = region.code[i];
-    if (!instruction.guard.empty() || instruction.code == Code::clamp) return std::nullopt;
-    if (instruction.code == Code::result) running = i;
-    if (instruction.code == Code::apply) {
-      const auto link = link_of(region, instruction, running);
-      if (!link || instruction.dtype != region.code[running].dtype) return std::nullopt;
-      chain.links.push_back(*link);
-      running = i;
-    }
-    if (instruction.code == Code::store) {
-      const auto destination = as_view(instruction.buffer, instruction.offset, region.extents);
-      if (!destination || instruction.operands[0] != running || i + 1 != std::ssize(region.code))
-        return std::nullopt;
-      chain.destination = *destination;
-    }
-  }
-  return chain;
-}
-
-Region as_region(const Step& step) {
+// The sum for the result at `loops`, which go on with the reduced ones.
+int sum_at(const Step& step, RegionWriter& writer, const Shape& extents, const std::vector<Index>& loops) {
   const View& left = step.operands[0];
   const View& right = step.operands[1];
   const int rank = step.region.rank();
-  Shape extents = step.region.extents;
-  if (step.kind == StepKind::conv) extents.insert(extents.end(), right.shape.begin() + 2, right.shape.end());
-  extents.push_back(step.kind == StepKind::conv ? right.shape[1] : left.shape.back());
-  const std::vector<Index> loops = loop_variables(extents);
   std::vector<Index> at_left(loops.begin(), loops.begin() + rank), at_right = at_left;
   Guard inside;
   if (step.kind == StepKind::conv) {
@@ -134,7 +105,6 @@ Region as_region(const Step& step) {
     at_right[rank - 2] = loops.back();
   }
   const DType dtype = step.has_packed_weights() ? DType::f32 : result_type(step.region);
-  RegionWriter writer(extents, static_cast<int>(extents.size()) - rank);
   const auto factor = [&](DType type, DType bytes, const View& view, const std::vector<Index>& at,
                           const Guard& guard) {
     const auto load = [&](DType as) { return writer.load(as, view.buffer, view.offset_at(at), guard); };
@@ -145,15 +115,54 @@ Region as_region(const Step& step) {
     return step.has_packed_weights() ? unpacked_weight(step, writer, at_right[0], at_right[1])
                                      : factor(type, DType::i8, right, at_right, {});
   };
-  if (step.has_prologue()) {
-    writer.append(step.region,
-                  product_after(reindexed(step.prologue, extents, 1, at_left), writer, dtype, weight_as));
-    return writer.finish();
-  }
+  if (step.has_prologue())
+    return product_after(reindexed(step.prologue, extents, 1, at_left), writer, dtype, weight_as);
   const int x = factor(dtype, step.input_bytes.value_or(dtype), left, at_left, inside);
   const int product = writer.apply(Op::mul, x, weight_as(dtype));
   const bool single = element_count({extents.begin() + rank, extents.end()}) == 1;
-  writer.append(step.region, single ? product : writer.reduce(Op::add, product));
+  return single ? product : writer.reduce(Op::add, product);
+}
+
+}  // namespace
+
+std::optional<EpilogueChain> as_chain(const Step& step) {
+  const Region& region = step.region;
+  EpilogueChain chain;
+  int running = -1;
+  for (int i = 0; i < std::ssize(region.code); ++i) {
+    const Instruction& instruction = region.code[i];
+    if (!instruction.guard.empty() || instruction.extent > 0)
+      return std::nullopt;  // as a clamp or a partner has
+    if (instruction.code == Code::result) running = i;
+    if (instruction.code == Code::apply) {
+      const auto link = link_of(region, instruction, running);
+      if (!link || instruction.dtype != region.code[running].dtype) return std::nullopt;
+      chain.links.push_back(*link);
+      running = i;
+    }
+    if (instruction.code == Code::store) {
+      const auto destination = as_view(instruction.buffer, instruction.offset, region.extents);
+      if (!destination || instruction.operands[0] != running || i + 1 != std::ssize(region.code))
+        return std::nullopt;
+      chain.destination = *destination;
+    }
+  }
+  return chain;
+}
+
+Region as_region(const Step& step) {
+  const Region epilogue = in_pairs(step.region);
+  const Shape& weights = step.operands[1].shape;
+  Shape extents = epilogue.extents;
+  if (step.kind == StepKind::conv) extents.insert(extents.end(), weights.begin() + 2, weights.end());
+  extents.push_back(step.kind == StepKind::conv ? weights[1] : step.operands[0].shape.back());
+  RegionWriter writer(extents, static_cast<int>(extents.size()) - epilogue.rank());
+  std::vector<Index> loops = loop_variables(extents);
+  const int64_t distance = distance_of_pairs(step.region);
+  if (distance > 0) loops[kPairedAxis] = first_of_pair(loops[kPairedAxis], distance);
+  const int first = sum_at(step, writer, extents, loops);
+  loops[kPairedAxis] = loops[kPairedAxis] + distance;
+  writer.append(epilogue, first, distance > 0 ? sum_at(step, writer, extents, loops) : -1);
   return writer.finish();
 }
 

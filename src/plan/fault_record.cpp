@@ -22,8 +22,10 @@ Region storing_only_faults(const Region& region, const std::vector<Buffer>& buff
   }
   RegionWriter writer(region.extents, region.reduced);
   const auto result = std::ranges::find(region.code, Code::result, &Instruction::code);
+  const DType dtype = result != region.code.end() ? result->dtype : DType::f32;
+  const int own = writer.result(dtype);
   const std::vector<int> numbers =
-      writer.append(others, result != region.code.end() ? writer.result(result->dtype) : -1);
+      writer.append(others, own, writer.result(dtype, distance_of_pairs(region)));
   for (const Instruction& original : reports) {
     Instruction store = renumbered(original, numbers);
     const int flag = store.operands[0];

@@ -204,11 +204,11 @@ class LayoutPlanner {
     return allocated(layout_in_order(node.shape, order_for(need, node.rank()), multiple), dtype);
   }
 
-  // Attention's bias keeps its type, because masks hold numbers beyond float16. So do the scales of packed
-  // weights.
+  // Attention's bias keeps its type, because masks hold numbers beyond float16. So do its survey and the
+  // scales of packed weights.
   DType type_for(const Node& anchor, int operand) const {
     const DType dtype = graph_[anchor.inputs[operand]].dtype;
-    return operand == 3 || (operand == 2 && anchor.kind == Kind::matmul) ||
+    return operand >= 3 || (operand == 2 && anchor.kind == Kind::matmul) ||
                    keeps_float32(graph_.origins, anchor.origins)
                ? dtype
                : operand_type(dtype, options_.precision);

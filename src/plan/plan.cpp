@@ -78,8 +78,9 @@ void require_countable(const Plan& plan) {
 }
 
 Plan plan_graph(const Graph& graph, const PlanOptions& options, ConstantCache* constants) {
-  const Fusion fusion = fuse(graph, {options.fuse_epilogues, options.write_in_place,
-                                     options.fuse_short_reductions, options.fuse_transposes});
+  const Fusion fusion =
+      fuse(graph, {options.fuse_epilogues, options.write_in_place, options.fuse_short_reductions,
+                   options.fuse_transposes, options.pairs_columns});
   Layout layout = lay_out(graph, fusion, options, constants);
   std::vector<std::vector<NodeId>> groups(graph.size());
   for (const NodeId id : fusion.order)

@@ -93,9 +93,11 @@ struct Step {
 
   // If it has code, a product computes its left operand by it, and does not read that from memory. It has a
   // loop for each axis of the operand, the last one reduced, and ends in the store that it replaces.
+  // Attention computes its bias so.
   Region prologue;
 
   bool has_packed_weights() const { return std::holds_alternative<PackedWeights>(attributes); }
+  const View& operand_of_prologue() const { return operands[kind == StepKind::attention ? 3 : 0]; }
   bool has_prologue() const { return !prologue.code.empty(); }
   bool is_anchor() const { return kind >= StepKind::conv; }
   bool is_routine() const { return kind >= StepKind::scan && kind <= StepKind::custom; }
@@ -135,6 +137,8 @@ struct PlanOptions {
   int64_t most_flops_with_prologue = 0;  // of a product of a few rows that takes in the step before it
   int64_t most_rows_with_packed_weights = INT64_MAX;  // for more, a step unpacks them first
   ByteProducts byte_products = ByteProducts::none;
+  bool pairs_columns = false;  // whether epilogues can read partners
+  bool surveys_masks = false;  // whether attention can skip tiles
   bool skips_padding = false;  // whether the back end heeds Limits
   LiveSizes live_sizes;
 };

@@ -28,6 +28,18 @@ bool is_simple(const Step& step) {
   return loads <= kMostLoads && operations <= kMostOperations && region.code.back().guard.empty();
 }
 
+// Reading a bias would move more than its terms are, as with relative positions along two axes.
+bool takes_bias(const Step& attention, const Step& maker, int64_t made_bytes) {
+  constexpr int64_t kLeastSaving = 4;
+  const BufferId made = maker.writes[0];
+  const auto& operands = attention.operands;
+  const std::optional<View> bias = std::get<Attention>(attention.attributes).extras_among(operands).bias;
+  return bias && bias->buffer == made && bias->shape[2] > 1 && maker.kind == StepKind::map &&
+         (maker.bytes - made_bytes) * kLeastSaving <= made_bytes &&
+         std::ranges::count(operands, made, &View::buffer) == 1 &&
+         std::ranges::count(attention.region.code, made, &Instruction::buffer) == 0;
+}
+
 bool takes_prologue(const Step& step, BufferId made, int64_t most_flops) {
   if (step.kind != StepKind::matmul || step.input_bytes || step.multiplies_float8 || step.flops > most_flops)
     return false;
@@ -71,17 +83,21 @@ void fuse_prologues(Plan& plan, int64_t most_flops) {
     if (plan.buffers[made].space != Space::arena || writers[made] != 1) continue;
     std::vector<Region> prologues;
     for (const Step* reader : readers[made]) {
-      if (!takes_prologue(*reader, made, most_flops)) break;
-      if (std::optional<Region> prologue = over_operand(step.region, reader->operands[0]))
+      const bool takes = reader->kind == StepKind::attention
+                             ? takes_bias(*reader, step, plan.buffers[made].byte_size())
+                             : takes_prologue(*reader, made, most_flops);
+      if (!takes) break;
+      if (std::optional<Region> prologue = over_operand(step.region, reader->operand_of_prologue()))
         prologues.push_back(std::move(*prologue));
     }
     if (prologues.empty() || prologues.size() != readers[made].size()) continue;
     for (size_t index = 0; index < prologues.size(); ++index) {
-      Step& product = *readers[made][index];
-      product.prologue = std::move(prologues[index]);
-      std::erase(product.reads, made);
-      merge_into(product.reads, step.reads);
-      merge_into(product.origins, step.origins);
+      Step& anchor = *readers[made][index];
+      anchor.prologue = std::move(prologues[index]);
+      std::erase(anchor.reads, made);
+      anchor.bytes += step.bytes - 2 * plan.buffers[made].byte_size();
+      merge_into(anchor.reads, step.reads);
+      merge_into(anchor.origins, step.origins);
     }
     step.writes.clear();
   }

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/model_limits.h"
 #include "plan/storage_type.h"
+#include "region/partners.h"
 #include "region/writer.h"
 
 namespace outpace {
@@ -55,8 +56,10 @@ class StepWriter {
   Step write(const std::vector<NodeId>& members, std::vector<Limit> limits) {
     for (const NodeId id : members) {
       const Point point = id == head_ ? Point{loop_variables(graph_[id].shape), {}} : fusion_.point[id];
-      members_[id] = id == head_ || graph_[id].kind == Kind::reduce ? head_value(id, point)
-                                                                    : member_value(graph_[id], point);
+      member_guard_ = point.guard;
+      const int value = id == head_ || graph_[id].kind == Kind::reduce ? head_value(id, point)
+                                                                       : member_value(graph_[id], point);
+      members_[id] = value;
       note_origins(graph_[id]);
       for (const Placement& placement : layout_.placements[id]) {
         if (!placement.written) continue;
@@ -180,8 +183,7 @@ class StepWriter {
     if (node.kind != Kind::map) return members_.at(node.inputs[0]);
     std::vector<int> operands;
     operands.reserve(node.inputs.size());
-    for (const NodeId input : node.inputs)
-      operands.push_back(members_.contains(input) ? members_[input] : value_of(input, point));
+    for (const NodeId input : node.inputs) operands.push_back(value_of(input, point));
     // A 16-bit value is rounded only when it is stored, so one side may not have been yet.
     const Op op = node.as<Op>();
     const DType type = graph_[node.inputs[0]].dtype;
@@ -200,15 +202,19 @@ class StepWriter {
     return writer_.apply(Op::bit_cast, type, {writer_.constant(unsigned_like(type), bits)});
   }
 
-  // One element of a node outside the group: read if it is in memory by now, otherwise computed.
+  // One element of a node: a member's own, read if it is in memory by now, and otherwise computed.
   int value_of(NodeId id, const Point& point) {
     const Node& node = graph_[id];
+    if (members_.contains(id) && is_member_at(fusion_, id, point)) return members_[id];
     if (is_empty(node) || never_holds(point.guard)) return writer_.constant(node.dtype, 0);
     if (node.kind == Kind::constant && element_count(node.shape) == 1) return constant_of(node.as<Tensor>());
     for (const Placement& placement : layout_.placements[id]) {
       if (placement.narrow || placement.ready >= fusion_.position[head_]) continue;
-      return writer_.load(node.dtype, placement.view.buffer, placement.view.offset_at(point.coordinates),
-                          point.guard);
+      return load(node.dtype, placement.view, point);
+    }
+    if (id == head_ && is_anchor(graph_, node)) {
+      const Index shift = point.coordinates[kPairedAxis] - fusion_.point[id].coordinates[kPairedAxis];
+      return writer_.result(node.dtype, std::abs(shift.constant()));
     }
     const auto known = computed_.find({id, point});
     if (known != computed_.end()) return known->second;
@@ -216,6 +222,18 @@ class StepWriter {
     const int value = compute(node, point);
     computed_.emplace(std::pair(id, point), value);
     return value;
+  }
+
+  // The parts of one product, such as its queries and its keys, often read one table. Without the guards that
+  // tell them apart, they share that load.
+  int load(DType dtype, const View& view, const Point& point) {
+    const Index offset = view.offset_at(point.coordinates);
+    Guard guard = point.guard;
+    if (fusion_.pair_distances.contains(head_) && offset.min() >= 0 &&
+        offset.max() < layout_.buffers[view.buffer].elements)
+      std::erase_if(guard,
+                    [&](const Index& condition) { return std::ranges::count(member_guard_, condition) > 0; });
+    return writer_.load(dtype, view.buffer, offset, guard);
   }
 
   int compute(const Node& node, const Point& point) {
@@ -317,6 +335,7 @@ class StepWriter {
   NodeId head_;
   RegionWriter writer_;
   std::map<NodeId, int> members_;
+  Guard member_guard_;  // where the member that is being written exists
   std::map<std::pair<NodeId, Point>, int> computed_;
   std::set<int> origins_;
 };

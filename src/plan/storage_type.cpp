@@ -177,6 +177,7 @@ std::vector<bool> needing_every_digit(const Graph& graph, Precision precision) {
     const Node& node = graph[id];
     const bool finds_range = node.kind == Kind::reduce && element_count(node.shape) == 1 &&
                              quantized[&beneath_views(graph, graph[node.inputs[0]]) - graph.nodes.data()];
+    if (node.kind == Kind::attention && node.as<Attention>().has_survey) needs[node.inputs.back()] = true;
     if (is_anchor(graph, node) || finds_range) continue;
     const Op op = node.kind == Kind::map ? node.as<Op>() : Op::add;
     const bool rounds = op == Op::equal || op == Op::floor || op == Op::ceil || op == Op::round ||

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 
+#include "region/partners.h"
 #include "region/region.h"
 
 namespace outpace {
@@ -11,6 +13,7 @@ namespace {
 
 constexpr int64_t kLongestUnrolledReduction = 16;
 constexpr int kStepsOfWidening = 3;
+constexpr int64_t kSmallStep = 16384;  // elements
 constexpr int kMostMembers = 128, kMostMembersOfSiblings = 8;
 // Views cost nothing to run, but a long chain of them makes for deep recursion and huge index expressions.
 constexpr int kDeepestChain = 128, kMostChainedReshapes = 8, kMostDivisions = 64;
@@ -167,7 +170,26 @@ class Grouper {
     const bool repeated = demand.reads > 1.001;
     if (node.kind == Kind::concat && (repeated || demand.stored || cost_[id].is_excessive()) && assemble(id))
       return;
-    if (cost_[id].is_excessive() || (repeated && (demand.stored || !cost_[id].is_cheap()))) start_group(id);
+    if (cost_[id].is_excessive() || (repeated && (demand.stored || !cost_[id].is_cheap()))) place_map(id);
+  }
+
+  // Small steps of one shape that wait for the same step take less time than a launch, so they become one.
+  void place_map(NodeId id) {
+    const Node& node = graph_[id];
+    if ((node.kind != Kind::map && node.kind != Kind::reduce) || ready_[id] < 0 ||
+        element_count(node.shape) > kSmallStep)
+      return start_group(id);
+    NodeId& head = small_heads_.try_emplace({ready_[id], node.shape}, id).first->second;
+    if (head < id && members_[head] < kMostMembersOfSiblings) return join_beside(id, head);
+    start_group(head = id);
+  }
+
+  void join_beside(NodeId id, NodeId head) {
+    fusion_.head[id] = head;
+    fusion_.point[id] = fusion_.point[head];
+    ready_[id] = fusion_.position[head];
+    cost_[id] = {1, 0};
+    ++members_[head];
   }
 
   Cost cost_of(const Node& node) const {
@@ -219,14 +241,8 @@ class Grouper {
       const auto found = reductions_.find({source, node.as<Reduce>().axes});
       if (found == reductions_.end()) continue;
       const NodeId head = found->second;
-      if (head > id || ready_[id] >= fusion_.position[head] || members_[head] >= kMostMembersOfSiblings)
-        continue;
-      fusion_.head[id] = head;
-      fusion_.point[id] = fusion_.point[head];
-      ready_[id] = fusion_.position[head];
-      cost_[id] = {1, 0};
-      ++members_[head];
-      return;
+      if (head < id && ready_[id] < fusion_.position[head] && members_[head] < kMostMembersOfSiblings)
+        return join_beside(id, head);
     }
     start_group(id);
     for (const NodeId source : sources) reductions_[{source, node.as<Reduce>().axes}] = id;
@@ -240,11 +256,13 @@ class Grouper {
     if (members_[head] >= kMostMembers) return false;
     if (node.kind == Kind::map && !options_.epilogues && is_anchor(graph_, graph_[head])) return false;
     const Point* point = nullptr;
+    bool is_aligned = true;
     for (const NodeId input : node.inputs) {
       if (ready_[input] < ready_[id]) continue;
-      if (fusion_.head[input] != head || (point != nullptr && *point != fusion_.point[input])) return false;
-      point = &fusion_.point[input];
+      if (point == nullptr && fusion_.head[input] == head) point = &fusion_.point[input];
+      is_aligned = is_aligned && fusion_.head[input] == head && *point == fusion_.point[input];
     }
+    if (point != nullptr && !is_aligned && !joins_by_partners(id, head, *point)) return false;
     if (point == nullptr || (node.kind == Kind::reshape && division_count(*point) > kMostDivisions))
       return false;
     // A view is not stored, so its readers go on through it.
@@ -254,6 +272,27 @@ class Grouper {
     fusion_.point[id] = node.kind == Kind::map ? *point : point_in_view(graph_, node, *point);
     cost_[id] = {.loads = 1, .reshapes = reshapes};
     ++members_[head];
+    return true;
+  }
+
+  bool joins_by_partners(NodeId id, NodeId head, const Point& point) {
+    if (!options_.partners || !is_anchor(graph_, graph_[head])) return false;
+    const auto follows_head = [&](NodeId other) { return ready_[other] == ready_[id]; };
+    const auto known = fusion_.pair_distances.find(head);
+    const std::optional<PartnerUse> use =
+        partner_use(graph_, fusion_, head, known != fusion_.pair_distances.end() ? known->second : 0,
+                    graph_[id], point, follows_head);
+    const auto serves_others = [&](NodeId passed) {
+      return demand_[passed].stored || fusion_.consumers[passed].size() > 1;
+    };
+    if (!use || use->distance == 0 || std::ranges::any_of(use->passed, serves_others)) return false;
+    fusion_.pair_distances[head] = use->distance;
+    reads_partner_.insert(id);
+    for (const NodeId passed : use->passed) {
+      for (const NodeId input : graph_[passed].inputs) {
+        if (fusion_.head[input] == head) std::erase(fusion_.consumers[input], passed);
+      }
+    }
     return true;
   }
 
@@ -322,7 +361,8 @@ class Grouper {
   bool is_better_recomputed(NodeId id) const {
     const Node& node = graph_[id];
     const NodeId head = fusion_.head[id];
-    if (head == Fusion::kNone || head == id || node.kind != Kind::map) return false;
+    if (head == Fusion::kNone || head == id || node.kind != Kind::map || reads_partner_.contains(id))
+      return false;
     if (is_widened(id) && !demand_[id].stored && !is_read_within_group(id)) return true;
     if (demand_[id].stored || demand_[id].reads > 1.001 || operation_cost(node.as<Op>()) > 1) return false;
     return !is_read_within_group(id) &&
@@ -338,6 +378,8 @@ class Grouper {
   std::vector<Cost> cost_;
   std::vector<int> ready_;  // the position of the last group or assembled concat that a node needs
   std::vector<int> members_;
+  std::set<NodeId> reads_partner_;
+  std::map<std::pair<int, Shape>, NodeId> small_heads_;   // by the position that they wait for
   std::map<std::pair<NodeId, Axes>, NodeId> reductions_;  // the last head that reduces each tensor
 };
 

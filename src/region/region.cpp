@@ -1,10 +1,12 @@
 #include "region/region.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
 #include "base/error.h"
+#include "region/writer.h"
 
 namespace outpace {
 namespace {
@@ -224,13 +226,45 @@ std::vector<int> reduction_depths(const Region& region) {
   return depths;
 }
 
+Index first_of_pair(const Index& pair, int64_t distance) {
+  return pair / distance * (2 * distance) + pair % distance;
+}
+
+int64_t distance_of_pairs(const Region& epilogue) {
+  for (const Instruction& each : epilogue.code) {
+    if (each.code == Code::result && each.extent > 0) return each.extent;
+  }
+  return 0;
+}
+
+Region in_pairs(const Region& epilogue) {
+  const int64_t distance = distance_of_pairs(epilogue);
+  if (distance == 0) return epilogue;
+  Shape extents = epilogue.extents;
+  extents[kPairedAxis] /= 2;
+  RegionWriter writer(extents);
+  const DType dtype = std::ranges::find(epilogue.code, Code::result, &Instruction::code)->dtype;
+  const std::array results = {writer.result(dtype), writer.result(dtype, distance)};
+  for (const int half : {0, 1}) {
+    std::vector<Index> coordinates = loop_variables(extents);
+    coordinates[kPairedAxis] = first_of_pair(coordinates[kPairedAxis], distance) + half * distance;
+    writer.append(reindexed(epilogue, extents, 0, coordinates), results[half], results[1 - half]);
+  }
+  return writer.finish();
+}
+
 Region reading_result_from(const Region& epilogue, BufferId buffer, const Index& offset) {
-  Region region = epilogue;
+  const int64_t distance = distance_of_pairs(epilogue);
+  Region region = in_pairs(epilogue);
+  std::vector<Index> coordinates = loop_variables(region.extents);
+  const Index first = distance > 0 ? first_of_pair(coordinates[kPairedAxis], distance) : Index();
   for (Instruction& instruction : region.code) {
     if (instruction.code != Code::result) continue;
-    instruction.code = Code::load;
-    instruction.buffer = buffer;
-    instruction.offset = offset;
+    if (distance > 0) coordinates[kPairedAxis] = first + instruction.extent;
+    instruction = {.code = Code::load,
+                   .dtype = instruction.dtype,
+                   .buffer = buffer,
+                   .offset = offset.substitute([&](const Atom& atom) { return coordinates[atom.id]; })};
   }
   return region;
 }
@@ -266,6 +300,8 @@ std::string to_text(const Region& region) {
       text += is_float(instruction.dtype) ? fmt::format(" {}", instruction.scalar.real)
                                           : fmt::format(" {}", instruction.scalar.integer);
     }
+    if (code == Code::result && instruction.extent > 0)
+      text += fmt::format(" of the partner {} away", instruction.extent);
     if (code == Code::clamp) text += fmt::format(" into {}", instruction.extent);
     if (instruction.buffer >= 0)
       text += fmt::format(" b{}[{}]", instruction.buffer, to_string(instruction.offset));

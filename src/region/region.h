@@ -14,13 +14,13 @@ using BufferId = int;
 
 enum class Code : uint8_t {
   constant,  // `scalar`
-  result,    // the element of the step's convolution, product or attention at this point of the loops
-  load,      // buffer[offset] converted to `dtype` where `guard` holds; elsewhere zero, and nothing is read
-  test,      // whether `guard` holds
-  clamp,     // operands[0] as a coordinate: plus `extent` if negative, then clamped into [0, extent)
-  apply,     // `op` of the operands
-  reduce,    // operands[0] combined by `op` over all the reduced loops
-  store,     // writes operands[0], converted to the buffer's type, to buffer[offset] where `guard` holds
+  result,  // the element of the step's anchor at this point, or with an `extent` in the partner that far away
+  load,    // buffer[offset] converted to `dtype` where `guard` holds; elsewhere zero, and nothing is read
+  test,    // whether `guard` holds
+  clamp,   // operands[0] as a coordinate: plus `extent` if negative, then clamped into [0, extent)
+  apply,   // `op` of the operands
+  reduce,  // operands[0] combined by `op` over all the reduced loops
+  store,   // writes operands[0], converted to the buffer's type, to buffer[offset] where `guard` holds
 };
 
 // Values of type f16 and bf16 are held and computed as f32. Only a cast to those types rounds. A load
@@ -112,7 +112,16 @@ std::vector<bool> varies_along(const Region& region, int first, int last);
 // For each instruction, the length of the longest chain of reductions that ends in it.
 std::vector<int> reduction_depths(const Region& region);
 
-// An epilogue on its own: its result instruction becomes a load of buffer[offset].
+// Pairs of columns, as in region/partners.h. They are a product's columns or a convolution's filters.
+constexpr int kPairedAxis = 1;
+Index first_of_pair(const Index& pair, int64_t distance);
+int64_t distance_of_pairs(const Region& epilogue);  // zero if it reads no partner
+
+// An epilogue that reads partners, with a loop over the pairs in place of that over the columns. Its result
+// instructions are now the first half of a pair and, with an extent, the second. Any other stays as it is.
+Region in_pairs(const Region& epilogue);
+
+// An epilogue on its own, for a result that lies at buffer[offset].
 Region reading_result_from(const Region& epilogue, BufferId buffer, const Index& offset);
 
 // A cast to bytes of round(steps), perhaps plus a constant within their range. Kernels do that as one

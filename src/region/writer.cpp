@@ -37,7 +37,9 @@ int RegionWriter::constant(DType dtype, Scalar value) {
   return add({.code = Code::constant, .dtype = dtype, .scalar = value});
 }
 
-int RegionWriter::result(DType dtype) { return add({.code = Code::result, .dtype = dtype}); }
+int RegionWriter::result(DType dtype, int64_t distance) {
+  return add({.code = Code::result, .dtype = dtype, .extent = distance});
+}
 
 int RegionWriter::load(DType dtype, BufferId buffer, const Index& offset, const Guard& guard) {
   if (never_holds(guard)) return constant(dtype, 0);
@@ -86,11 +88,23 @@ void RegionWriter::store(int operand, BufferId buffer, const Index& offset, cons
        .guard = guard});
 }
 
-std::vector<int> RegionWriter::append(const Region& region, int result) {
+// New coordinates may have decided a guard.
+int RegionWriter::add_folded(Instruction instruction) {
+  if (instruction.code == Code::test) return test(instruction.guard);
+  if (never_holds(instruction.guard)) return constant(instruction.dtype, 0);
+  if (applies(instruction, Op::select)) {
+    const Instruction& condition = region_.code[instruction.operands[0]];
+    if (condition.code == Code::constant) return instruction.operands[condition.scalar.integer != 0 ? 1 : 2];
+  }
+  return add(std::move(instruction));
+}
+
+std::vector<int> RegionWriter::append(const Region& region, int result, int partner) {
   std::vector<int> numbers;
   numbers.reserve(region.code.size());
   for (const Instruction& instruction : region.code) {
-    numbers.push_back(instruction.code == Code::result ? result : add(renumbered(instruction, numbers)));
+    numbers.push_back(instruction.code == Code::result ? (instruction.extent > 0 ? partner : result)
+                                                       : add_folded(renumbered(instruction, numbers)));
   }
   return numbers;
 }

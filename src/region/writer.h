@@ -16,7 +16,7 @@ class RegionWriter {
 
   int constant(DType dtype, Scalar value);
   int constant(DType dtype, double value) { return constant(dtype, Scalar::of(dtype, value)); }
-  int result(DType dtype);
+  int result(DType dtype, int64_t distance = 0);
   int load(DType dtype, BufferId buffer, const Index& offset, const Guard& guard);
   Index clamp(int index, int64_t extent);
   int apply(Op op, DType dtype, std::vector<int> operands);
@@ -26,9 +26,9 @@ class RegionWriter {
   int reduce(Op op, int operand);
   void store(int operand, BufferId buffer, const Index& offset, const Guard& guard);
 
-  // Appends code over the same loops, whose result instruction becomes the instruction `result`.
-  // Returns the new number of each instruction.
-  std::vector<int> append(const Region& region, int result);
+  // Appends code over the same loops, whose result instructions become the instructions `result` and
+  // `partner`. Returns the new number of each instruction.
+  std::vector<int> append(const Region& region, int result, int partner = -1);
 
   DType dtype_of(int instruction) const { return region_.code[instruction].dtype; }
   Region finish() const { return without_dead_code(region_); }
@@ -40,6 +40,7 @@ class RegionWriter {
   };
 
   int add(Instruction instruction);
+  int add_folded(Instruction instruction);
 
   Region region_;
   std::set<int, Before> distinct_{Before{&region_.code}};

@@ -70,7 +70,9 @@ EmulatedBackend::EmulatedBackend(std::function<PlanTarget(Precision)> target_at)
 
 PlanOptions EmulatedBackend::plan_options(Precision precision) const {
   PlanOptions options = target_at_(precision).options;
-  options.most_flops_with_prologue = 0;  // which the CPU's products do not have
+  // The CPU's anchors have none of these.
+  options.most_flops_with_prologue = 0;
+  options.pairs_columns = options.surveys_masks = false;
   return options;
 }
 

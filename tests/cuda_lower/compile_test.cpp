@@ -45,6 +45,12 @@ TEST(Kernels, CompileForConvolutions) {
   expect_kernels_compile(8, [](int seed) { return random_conv(seed, seed % 2 == 0 ? 1 : 300); });
 }
 
+TEST(Kernels, CompileForPartnersAndAttentionsTerms) {
+  expect_kernels_compile(4, [](int seed) { return random_paired(seed, 9); });
+  expect_kernels_compile(3, random_attention_with_positions);
+  expect_kernels_compile(2, [](int seed) { return random_masked_attention(5 * seed + 1); });
+}
+
 TEST(Kernels, CompileForNarrowGroups) {
   if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
   const cuda::DeviceSpec device = cuda::DeviceSpec::h100();

@@ -80,6 +80,12 @@ TEST_P(Tactics, Products) {
 TEST_P(Tactics, Attention) {
   check(20, [](int seed) { return random_attention(seed, seed % 4 == 0 ? 61 : 1); });
 }
+TEST_P(Tactics, MaskedAttention) { check(12, random_masked_attention); }
+TEST_P(Tactics, AttentionWithPositions) { check(10, random_attention_with_positions); }
+TEST_P(Tactics, Partners) {
+  check(16, [](int seed) { return random_paired(seed, seed % 8 > 3 ? 29 : 1); });
+  check(4, [](int seed) { return random_paired(seed); }, {"wgmma"});
+}
 TEST_P(Tactics, AttentionByWarps) {
   check(10, [](int seed) { return random_attention(seed, seed % 4 == 0 ? 61 : 1); }, {"wgmma"});
 }

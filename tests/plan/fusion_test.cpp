@@ -120,12 +120,12 @@ TEST_F(Fusing, WindowPartitionAndItsReverseCostNoStep) {
   EXPECT_EQ(steps_for({convolved(back, 8, 3)}), "copy conv matmul conv");
 }
 
-TEST_F(Fusing, ADecodersNormAndGateJoinTheProductsAfterThem) {
+TEST_F(Fusing, ADecodersNormAndGateJoinItsProducts) {
   const auto block = [&](int64_t rows) {
     const Value x = input({rows, 64}), both = projected(norm(x, {{1}, 1e-5, false}), 256);
     return x + projected(map(Op::sigmoid, {slice_axis(both, 1, 0, 128)}) * slice_axis(both, 1, 128, 128), 64);
   };
-  EXPECT_EQ(steps_for({block(1), block(16)}), "reduce matmul matmul map matmul matmul");
+  EXPECT_EQ(steps_for({block(1), block(16)}), "reduce matmul matmul matmul matmul");
 }
 
 TEST_F(Fusing, BilinearResizeIsOneStep) {

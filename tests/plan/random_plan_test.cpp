@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "plan/epilogue.h"
+#include "plan/mask_survey.h"
 #include "reference/evaluator.h"
 #include "support/h100_plan.h"
 #include "support/host_plan.h"
@@ -84,8 +85,50 @@ TEST(RandomPlans, GroupNormsMatchTheReference) {
       [](const Graph& graph) { return plan_for_h100(graph, Precision::fp32); });
 }
 
+TEST(RandomPlans, AGateOrARotationIsPartOfItsProduct) {
+  expect_plans_match_reference(
+      24, [](int seed) { return random_paired(seed); },
+      [](const Graph& graph) {
+        Plan plan = plan_for_h100(graph, Precision::fp32);
+        EXPECT_TRUE(plan.steps.back().is_anchor()) << to_text(plan);
+        EXPECT_EQ(plan.steps.back().writes.size(), graph.outputs.size());
+        return plan;
+      });
+}
+
+TEST(RandomPlans, ABiasOfSmallTermsIsNotWrittenOut) {
+  int computed = 0;
+  expect_plans_match_reference(6, random_attention_with_positions, [&](const Graph& graph) {
+    Plan plan = plan_for_h100(graph);
+    computed += std::ranges::any_of(plan.steps, &Step::has_prologue) ? 1 : 0;
+    return plan;
+  });
+  EXPECT_GE(computed, 4);
+}
+
+TEST(RandomPlans, ASurveyTellsHiddenTilesFromPlainOnes) {
+  constexpr int64_t kLength = 600, kTiles = 10;
+  Builder builder;
+  const Value x = builder.input("x", DType::f32, {1, 2, kLength, 8}),
+              bias = builder.input("bias", DType::f32, {1, 1, kLength, kLength});
+  const Value surveyed = with_survey(attention(x, x, x, broadcast(bias, {1, 2, kLength, kLength}), {1}));
+  builder.output("survey", surveyed.input(4));
+  const Graph graph = builder.finish();
+  std::vector<Tensor> inputs = random_inputs(graph, 0);
+  for (int64_t i = 0; i < kLength * kLength; ++i)
+    inputs[1].data<float>()[i] = i % kLength <= i / kLength ? 0 : -1e9F;
+  const Tensor survey = evaluate(graph, inputs)[0];
+  for (int64_t row = 0; row < kTiles; ++row) {
+    for (int64_t column = 0; column < kTiles; ++column)
+      EXPECT_EQ(survey.real_at(row * kTiles + column), column < row ? kPlainTile : (column == row ? 0 : 1e9));
+  }
+}
+
 TEST(RandomPlans, AnchorsEqualTheirPlainReductions) {
-  expect_plans_match_reference(200, random_graph, [](const Graph& graph) {
+  const auto make_graph = [](int seed) {
+    return seed % 10 == 0 ? random_paired(seed / 10) : random_graph(seed);
+  };
+  expect_plans_match_reference(200, make_graph, [](const Graph& graph) {
     Plan plan = plan_for_h100(graph, Precision::fp32);
     for (Step& step : plan.steps) {
       if (!step.is_anchor()) continue;

@@ -90,7 +90,11 @@ class RegionRun {
     const Instruction& instruction = region_.code[id];
     switch (instruction.code) {
       case Code::constant: return instruction.scalar;
-      case Code::result: return result_.get(first_);
+      case Code::result: {
+        if (instruction.extent == 0) return result_.get(first_);
+        const int64_t apart = instruction.extent * strides_[kPairedAxis];
+        return result_.get(first_ / apart % 2 == 0 ? first_ + apart : first_ - apart);
+      }
       case Code::load:
         return holds(instruction.guard) ? memory_of(instruction).get(offset_of(instruction)) : Scalar{};
       case Code::test: return {0, holds(instruction.guard) ? 1 : 0};
@@ -222,7 +226,11 @@ std::vector<Tensor> run_on_host(Plan plan, const std::vector<Tensor>& inputs) {
       run_routine(step, memory);
       continue;
     }
-    if (step.has_prologue()) {
+    if (step.has_prologue() && step.kind == StepKind::attention) {
+      Tensor& bias = memory[step.operand_of_prologue().buffer];
+      bias = poisoned(bias.dtype(), bias.shape());  // it has no place in the arena
+      RegionRun(step.prologue, memory, Tensor()).run();
+    } else if (step.has_prologue()) {
       const Region whole = as_region(step);
       RegionRun(whole, memory, Tensor()).run();
       continue;

@@ -299,13 +299,89 @@ Graph random_attention(int seed, int scale) {
   return make.finish_with_epilogue(attention(query, key, value, bias, attributes, mask, length), 3);
 }
 
+Graph random_masked_attention(int seed) {
+  Maker make(seed);
+  const int64_t batch = make.between(1, 2), heads = 2, queries = make.one_of({256, 300}),
+                keys = make.one_of({520, 577, 640});
+  const int64_t depth = make.one_of({16, 32}), band = make.one_of({90, 1000});
+  const auto tokens = [&](int64_t count) {
+    return permute(make.input({batch, count, heads, depth}), {0, 2, 1, 3});
+  };
+  const Value query = tokens(queries), key = tokens(keys), value = tokens(keys);
+  // Causal, perhaps within a window, or only a padded end. The first rows may see nothing.
+  const int64_t rows = seed % 4 == 3 ? 1 : queries, shift = rows == 1 ? 200 : make.one_of({-3, 0, 150});
+  std::vector<double> seen;
+  for (int64_t i = 0; i < rows * keys; ++i) {
+    const int64_t behind = i / keys + shift - i % keys;
+    seen.push_back(behind >= 0 && behind < band ? 1 : 0);
+  }
+  Builder& builder = *query.builder;
+  const Value kept = builder.constant(Tensor::of(DType::boolean, {1, 1, rows, keys}, seen));
+  const double fill = std::array{double{-INFINITY}, -1e9, -20.0}[seed % 3];
+  const Shape shape = {batch, heads, queries, keys};
+  Attention attributes{1 / std::sqrt(depth), Attention::Zeroed::masked_rows};
+  std::optional<Value> bias, mask, length;
+  if (seed / 4 % 2 == 0) {
+    bias = broadcast(select(kept, builder.scalar(DType::f32, 0), builder.scalar(DType::f32, fill)), shape);
+  } else {
+    mask = broadcast(kept, shape);
+    attributes.fill = fill;
+  }
+  if (seed % 5 == 1) length = builder.scalar(DType::i32, 333);
+  make.output(attention(query, key, value, bias, attributes, mask, length));
+  return make.finish();
+}
+
+Graph random_attention_with_positions(int seed) {
+  Maker make(seed);
+  const int64_t heads = make.between(1, 3), queries = make.one_of({20, 70}), height = make.one_of({9, 14}),
+                width = make.one_of({13, 14, 32});
+  const int64_t depth = make.one_of({32, 64, 160, 256});
+  const auto tokens = [&](int64_t count) { return make.input({2, heads, count, depth}); };
+  const Value query = tokens(queries), key = tokens(height * width), value = tokens(height * width);
+  const Value across = make.input({2, heads, queries, 1, width}),
+              down = make.input({2, heads, queries, height, 1});
+  const Value bias = reshape(across + down, {2, heads, queries, height * width});
+  return make.finish_with_epilogue(attention(query, key, value, bias, {1 / std::sqrt(depth)}), 3);
+}
+
+Graph random_paired(int seed, int scale) {
+  Maker make(seed);
+  const int64_t rows = seed % 4 == 1 ? 1 : make.one_of({3, 37}) * scale, depth = make.one_of({24, 96});
+  const int64_t half = make.one_of({8, 32, 40}), heads = make.between(1, 4);
+  const double size = 1 / std::sqrt(depth);
+  if (seed % 3 == 0) {
+    const Value x = make.input({2, depth, rows + 2}), bias = make.constant({2 * half * heads, 1});
+    const Value both =
+        conv(x, make.constant({2 * half * heads, depth, 3}), {{1}, {1}, {1}, {1}, 1}) * size + bias;
+    make.output(map(Op::tanh, {slice_axis(both, 1, 0, half * heads)}) *
+                map(Op::sigmoid, {slice_axis(both, 1, half * heads, half * heads)}));
+    return make.finish();
+  }
+  // Queries and keys are rotated, and values are not.
+  const int64_t width = 2 * half * heads;
+  const Value all = matmul(make.input({rows, depth}), make.constant({depth, 3 * width})) * size +
+                    make.constant({3 * width});
+  const Value cosines = make.either({rows, 2 * half}), sines = make.either({rows, 2 * half});
+  for (int part = 0; part < 3; ++part) {
+    const Value x =
+        permute(reshape(slice_axis(all, 1, part * width, width), {rows, heads, 2 * half}), {1, 0, 2});
+    make.output(part == 2
+                    ? x
+                    : x * cosines +
+                          concat({-slice_axis(x, 2, half, half), slice_axis(x, 2, 0, half)}, 2) * sines);
+  }
+  return make.finish();
+}
+
 Graph random_reduction(int seed, int scale) {
   Maker make(seed);
   const Shape shape = {make.one_of({1, 3, 8}), int64_t{make.one_of({17, 64, 300, 2500})} * scale,
                        make.one_of({1, 1, 5, 24, 64})};
   const Value x = make.input(shape);
   const Axes axes = make.chance(4) ? Axes{1, 2} : Axes{1};
-  switch (make.below(4)) {
+  switch (make.below(5)) {
+    case 4: make.output(reduce(Op::max, x, axes) - reduce(Op::min, x, axes) + mean(x * x, axes)); break;
     case 0: make.output(mean(x + 1.0, axes) + make.constant({shape[0], 1, 1})); break;
     case 1: make.output(reduce(Op::max, x * make.either({1, shape[1], 1}), axes)); break;
     case 2: make.output(softmax(x * 3.0, 1) * static_cast<double>(shape[1])); break;

@@ -17,6 +17,9 @@ Graph random_grouped_conv(int seed, int64_t groups, int64_t width);
 Graph random_depthwise(int seed, int scale = 1);
 Graph random_matmul(int seed, int scale = 1);
 Graph random_attention(int seed, int scale = 1);  // a scale of zero gives one query, and more keys
+Graph random_masked_attention(int seed);          // long, with tiles that its mask hides or leaves alone
+Graph random_attention_with_positions(int seed);  // a bias of two small terms, and some wide heads
+Graph random_paired(int seed, int scale = 1);     // a gate or rotary positions after an anchor
 
 // One long reduction, softmax or norm.
 Graph random_reduction(int seed, int scale = 1);

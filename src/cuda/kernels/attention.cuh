@@ -2,10 +2,10 @@
 // buffers, and Q, K and V are read in place.
 //
 // `C` holds the problem and the tiling; see cuda/lower/attention.cpp. `Products` multiplies the tiles, and
-// `Epilogue` is generated.
+// `Epilogue` is generated. So is `Prologue`, if the bias is computed rather than read.
 #pragma once
 
-#include "common.cuh"
+#include "attention_walk.cuh"
 
 DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
@@ -49,58 +49,77 @@ struct AttentionTiles {
   }
 };
 
-template <typename C, typename T, typename Bias, typename Products, typename Epilogue>
+struct NoPrologue {
+  struct Fixed {};
+};
+
+template <typename C, typename T, typename Bias, typename Products, typename Prologue, typename Epilogue>
 class FlashAttention {
  public:
   DEVICE static void run(const C& sizes, const T* query, const T* key, const T* value, const Bias* bias,
-                         const bool* mask, const i32* length, const Epilogue& epilogue) {
+                         const bool* mask, const i32* length, const f32* survey, const f32* peaks,
+                         const Prologue& prologue, const Epilogue& epilogue) {
     extern __shared__ __align__(1024) u8 shared[];
     release_next_kernel();
-    const u32 block = in_walking_order(blockIdx.x, gridDim.x, sizes.backwards);
-    const int batch_head = block / sizes.query_tiles,
-              first_query = block % sizes.query_tiles * Queries::kRows;
+    const Share share = share_of_block(sizes);
+    const int batch_head = share.batch_head, first_query = share.query_tile * Queries::kRows;
     const i64 batch = batch_head / sizes.heads, head = batch_head % sizes.heads;
     query += batch * sizes.query_batch + head * sizes.query_head;
     key += batch * sizes.key_batch + head * sizes.key_head;
     value += batch * sizes.value_batch + head * sizes.value_head;
     bias += batch * sizes.bias_batch + head * sizes.bias_head;
     mask += batch * sizes.mask_batch + head * sizes.mask_head;
+    survey += batch * sizes.survey_batch + head * sizes.survey_head;
     T* const queries = reinterpret_cast<T*>(shared);
-    const auto keys_at = [&](int tile) {
-      return queries + Queries::kElements + tile % 2 * (Keys::kElements + Values::kElements);
+    const auto keys_at = [&](int turn) {
+      return queries + Queries::kElements + turn % 2 * (Keys::kElements + Values::kElements);
     };
     await_previous_kernel();
     const int keys = C::kHasLength ? least(sizes.keys, *length < 1 ? 1 : *length) : sizes.keys;
-    const int key_tiles = ceil_div(keys, C::kTileKeys);
-    const auto request = [&](int tile) {
+    const auto request = [&](int tile, int turn) {
       const int first = tile * C::kTileKeys;
-      copy_rows<Keys, C::kDepth>(keys_at(tile), key, sizes.key_row, first, keys);
-      copy_rows<Values, C::kWidth>(keys_at(tile) + Keys::kElements, value, sizes.value_row, first, keys);
+      copy_rows<Keys, C::kDepth>(keys_at(turn), key, sizes.key_row, first, keys);
+      copy_rows<Values, C::kWidth>(keys_at(turn) + Keys::kElements, value, sizes.value_row, first, keys);
     };
     copy_rows<Queries, C::kDepth>(queries, query, sizes.query_row, first_query, sizes.queries);
-    request(0);
+    KeyWalk<C, Queries::kRows> walk(sizes, survey, peaks, first_query, keys);
+    KeyTile tile = walk.from(0);
+    request(tile.index, 0);
 
     const int warp_query = first_query + threadIdx.x / 32 * 16;
+    BiasSource source{bias, prologue, batch_head};
+    source.start(sizes, keys, warp_query);
     FlashAttention rows;
-    _Pragma("unroll 1") for (int tile = 0; tile < key_tiles; ++tile) {
+    _Pragma("unroll 1") for (int turn = 0; tile.index < walk.tiles(); ++turn) {
+      const KeyTile now = tile;
+      tile = walk.from(now.index + 1);
       Scores biases;
       Kept kept;
-      if (C::kFewestKeys == 1 && tile + 1 < key_tiles) {
-        read_bias<C::kTileKeys>(sizes, keys, biases, bias, warp_query, tile * C::kTileKeys);
-        read_mask<C::kTileKeys>(sizes, keys, kept, mask, warp_query, tile * C::kTileKeys);
-      } else {
-        read_bias<C::kFewestKeys>(sizes, keys, biases, bias, warp_query, tile * C::kTileKeys);
-        read_mask<C::kFewestKeys>(sizes, keys, kept, mask, warp_query, tile * C::kTileKeys);
-      }
+      const auto read_terms = [&] {
+        if (C::kFewestKeys == 1 && !C::kHasSurvey && now.index + 1 < walk.tiles()) {
+          source.template read<C::kTileKeys>(sizes, keys, biases, warp_query, now.index);
+          read_mask<C::kTileKeys>(sizes, keys, kept, mask, warp_query, now.index * C::kTileKeys);
+        } else {
+          source.template read<C::kFewestKeys>(sizes, keys, biases, warp_query, now.index);
+          read_mask<C::kFewestKeys>(sizes, keys, kept, mask, warp_query, now.index * C::kTileKeys);
+        }
+      };
+      // With a survey few tiles need them, so they are not worth registers during the product.
+      if constexpr (!C::kHasSurvey) read_terms();
       asm volatile("cp.async.wait_all;" ::: "memory");
       Products::publish_tiles();
       __syncthreads();
-      if (tile + 1 < key_tiles) request(tile + 1);
+      if (tile.index < walk.tiles()) request(tile.index, turn + 1);
       if (Products::kWarpsAreIndependent && warp_query >= sizes.queries) continue;
       Scores scores;
-      Products::score(scores, queries, keys_at(tile));
-      rows.normalize(scores, biases, kept);
-      Products::mix(rows.mixed_, scores, keys_at(tile) + Keys::kElements);
+      Products::score(scores, queries, keys_at(turn));
+      if (C::kHasSurvey && now.is_plain) {
+        rows.template normalize<true>(scores, biases, kept);
+      } else {
+        if constexpr (C::kHasSurvey) read_terms();
+        rows.template normalize<false>(scores, biases, kept);
+      }
+      Products::mix(rows.mixed_, scores, keys_at(turn) + Keys::kElements);
     }
     __syncthreads();
     rows.finish(sizes, reinterpret_cast<f32*>(shared) + threadIdx.x / 32 * 16 * kResultPitch, batch_head,
@@ -115,16 +134,36 @@ class FlashAttention {
   using Kept = u32[C::kTileKeys / 8][4];  // the mask, laid out as the scores are
   static constexpr int kVector = Products::kVector, kWidth = Products::kWidth, kResultPitch = kWidth + 8;
 
+  struct Share {
+    int batch_head, query_tile;
+  };
+
+  // Under a causal mask the last queries have the most to do. So with a survey they start first, for as many
+  // heads as the cache holds.
+  DEVICE static Share share_of_block(const C& sizes) {
+    if constexpr (C::kHasSurvey) {
+      const u32 round = blockIdx.x / sizes.heads_together;
+      return {static_cast<int>(round / sizes.query_tiles * sizes.heads_together +
+                               blockIdx.x % sizes.heads_together),
+              static_cast<int>(sizes.query_tiles - 1 - round % sizes.query_tiles)};
+    } else {
+      const u32 block = in_walking_order(blockIdx.x, gridDim.x, sizes.backwards);
+      return {static_cast<int>(block / sizes.query_tiles), static_cast<int>(block % sizes.query_tiles)};
+    }
+  }
+
   DEVICE static f32 infinity() { return __uint_as_float(0x7F800000); }
 
   // Without a bias, scores stay unscaled until the exponential, whose argument is then one fused
   // multiply-add. A bias may be too near the largest float to be scaled before the maximum is taken off.
   static constexpr bool kScalesLate = !C::kHasBias && !C::kHasMask && C::kScaleIsPositive;
 
+  template <bool IsPlain = false>
   DEVICE static f32 weight_of(f32 score, f32 base) {
     constexpr f32 kLog2E = 1.4426950408889634F;
     const f32 rate = C::scale() * kLog2E;
-    f32 x = kScalesLate ? fmaf(score, rate, -base * rate) : (score - base) * kLog2E;
+    f32 x = kScalesLate || IsPlain ? fmaf(score, rate, -base * (IsPlain ? kLog2E : rate))
+                                   : (score - base) * kLog2E;
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
   }
@@ -163,20 +202,47 @@ class FlashAttention {
     }
   }
 
-  // Keys beyond the last get a bias of minus infinity. Adding minus zero costs no instruction.
-  template <int FewestKeys>
-  DEVICE static void read_bias(const C& sizes, int keys, Scores& biases, const Bias* bias, int warp_query,
-                               int first_key) {
-    constexpr int kLanes = C::kBiasLanes;
-    const auto read = [&](int block, int i, i64 row, i64 column, bool inside) {
-      UNROLL for (int lane = 0; lane < kLanes; ++lane) biases[block][i + lane] = inside ? -0.0F : -infinity();
-      if (C::kHasBias && inside) {
-        const auto pack = load_pack<kLanes>(bias + row * sizes.bias_row + column * sizes.bias_column);
-        UNROLL for (int lane = 0; lane < kLanes; ++lane) biases[block][i + lane] = pack[lane];
+  struct BiasSource {
+    static constexpr int kLanes = C::kBiasLanes;
+    static constexpr bool kComputes = !kSame<Prologue, NoPrologue>;
+
+    DEVICE static int vector_of(int block, int i) {
+      return (block * 8 + threadIdx.x % 4 * 2 + i % 2) / kLanes;
+    }
+
+    DEVICE void start(const C& sizes, int keys, int warp_query) {
+      if constexpr (kComputes) {
+        const auto fetch = [&](int block, int i, i64 row, i64 /*column*/, bool inside) {
+          fixed[block][i / kLanes] = {};
+          if (inside) prologue.fetch(fixed[block][i / kLanes], batch_head, row, vector_of(block, i));
+        };
+        for_each_score<C::kFewestKeys, kLanes>(sizes, keys, warp_query, 0, fetch);
       }
-    };
-    for_each_score<FewestKeys, kLanes>(sizes, keys, warp_query, first_key, read);
-  }
+    }
+
+    // Keys beyond the last get a bias of minus infinity. Adding minus zero costs no instruction.
+    template <int FewestKeys>
+    DEVICE void read(const C& sizes, int keys, Scores& biases, int warp_query, int tile) const {
+      const auto read_lanes = [&](int block, int i, i64 row, i64 column, bool inside) {
+        UNROLL for (int lane = 0; lane < kLanes; ++lane) biases[block][i + lane] =
+            inside ? -0.0F : -infinity();
+        if (!C::kHasBias || !inside) return;
+        if constexpr (kComputes) {
+          prologue.compute(&biases[block][i], fixed[block][i / kLanes], batch_head, row, tile,
+                           vector_of(block, i));
+        } else {
+          const auto pack = load_pack<kLanes>(stored + row * sizes.bias_row + column * sizes.bias_column);
+          UNROLL for (int lane = 0; lane < kLanes; ++lane) biases[block][i + lane] = pack[lane];
+        }
+      };
+      for_each_score<FewestKeys, kLanes>(sizes, keys, warp_query, tile * C::kTileKeys, read_lanes);
+    }
+
+    const Bias* stored;
+    const Prologue& prologue;
+    int batch_head;
+    typename Prologue::Fixed fixed[C::kTileKeys / 8][4 / kLanes];  // what is the same for all tiles
+  };
 
   template <int FewestKeys>
   DEVICE static void read_mask(const C& sizes, int keys, Kept& kept, const bool* mask, int warp_query,
@@ -193,16 +259,21 @@ class FlashAttention {
   }
 
   // Turns scores into weights relative to the largest so far, and rescales what was summed before.
+  // A plain tile has neither biases nor a mask, and its scores are scaled late.
+  template <bool IsPlain>
   DEVICE void normalize(Scores& scores, const Scores& biases, const Kept& kept) {
     UNROLL for (int row = 0; row < 2; ++row) {
-      f32 largest = largest_[row];
+      f32 largest = IsPlain ? -infinity() : largest_[row];
       UNROLL for (int block = 0; block < C::kTileKeys / 8; ++block) {
         UNROLL for (int i = 2 * row; i < 2 * row + 2; ++i) {
-          const f32 scaled = scores[block][i] * (kScalesLate ? 1.0F : C::scale());
-          scores[block][i] = (!C::kHasMask || kept[block][i] != 0 ? scaled : C::fill()) + biases[block][i];
+          if constexpr (!IsPlain) {
+            const f32 scaled = scores[block][i] * (kScalesLate ? 1.0F : C::scale());
+            scores[block][i] = (!C::kHasMask || kept[block][i] != 0 ? scaled : C::fill()) + biases[block][i];
+          }
           largest = fmaxf(largest, scores[block][i]);
         }
       }
+      if constexpr (IsPlain) largest = fmaxf(largest * C::scale(), largest_[row]);
       largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, 1));
       largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, 2));
       const f32 base = largest == -infinity() ? 0.0F : largest, decay = weight_of(largest_[row] - base, 0);
@@ -212,7 +283,7 @@ class FlashAttention {
           block[2 * row + 1] *= for_mixing(decay);
       UNROLL for (auto& block : scores) {
         UNROLL for (int i = 2 * row; i < 2 * row + 2; ++i) {
-          const f32 weight = weight_of(block[i], base);
+          const f32 weight = weight_of<IsPlain>(block[i], base);
           totals_[row] += weight;
           block[i] = for_mixing(weight);
         }

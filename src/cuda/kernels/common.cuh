@@ -204,6 +204,15 @@ struct alignas(N < 16 ? N : 16) Pack<T, N, 4> {
     return (*this)[lane];
 #endif
   }
+  // The byte's bits under `mask`, less a whole number. The lanes of a word share most of that work.
+  DEVICE f32 code_less(int lane, u8 mask, f32 whole) const {
+    const u32 word = words[lane / 4] & mask * 0x01010101U;
+#ifdef __CUDA_ARCH__
+    return __uint_as_float(__byte_perm(word, kWholeBits, 0x7650 + lane % 4)) - (kWhole + whole);
+#else
+    return static_cast<f32>(word >> lane % 4 * 8 & 0xFF) - whole;
+#endif
+  }
   // The lane must hold zero.
   DEVICE void set(int lane, T value) {
     words[lane / 4] |= static_cast<u32>(static_cast<u8>(value)) << lane % 4 * 8;

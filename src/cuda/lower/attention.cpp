@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "cuda/lower/attention_terms.h"
 #include "cuda/lower/epilogue.h"
 #include "cuda/lower/families.h"
 #include "cuda/lower/wgmma.h"
@@ -14,6 +15,7 @@ namespace {
 struct Tiling {
   int warps, keys;
   bool by_warpgroups = false;
+  bool skips = false;  // by the survey of its mask
   bool operator==(const Tiling&) const = default;
 };
 
@@ -39,7 +41,7 @@ int resident_blocks(const Step& step, const Tiling& tiling) {
                       std::max<int64_t>(step.operands[1].shape[3] - 64, 0) / 4;
   const auto [bias, mask, length] = std::get<Attention>(step.attributes).extras_among(step.operands);
   for (const std::optional<View>& view : {bias, mask}) {
-    if (view) registers += tiling.keys / (has_one_row(*view) ? 4 : 2);
+    if (view) registers += tiling.skips ? 16 : tiling.keys / (has_one_row(*view) ? 4 : 2);
   }
   return static_cast<int>(std::clamp<int64_t>(2048 / (round_up(registers, 8) * tiling.warps), 1, 4));
 }
@@ -91,23 +93,19 @@ struct Problem {
   Constants constants;
   std::string pointers, functions, types;
   EpilogueCode epilogue;
+  size_t first_generated;  // of the parameters that generated code uses
 
   Problem(const Step& step, KernelWriter& kernel) {
     TacticWriter& tactic = kernel.tactic();
     const Shape& shape = step.region.extents;
     const Attention& attention = std::get<Attention>(step.attributes);
     const DType dtype = dtype_of(tactic.plan(), step.operands[0]);
-    const auto pass = [&](const std::string& name, const std::optional<View>& view) {
-      pointers += (view ? kernel.pointer(*view) : "nullptr") + ", ";
-      if (view) return set_strides(constants, name, *view, kernel);
-      for (const char* axis : {"_batch", "_head", "_row", "_column"}) constants.set(name + axis, 0);
-    };
     const auto [bias, mask, length] = attention.extras_among(step.operands);
-    pass("query", in_aligned_rows(tactic, step.operands[0]));
-    pass("key", in_aligned_rows(tactic, step.operands[1]));
-    pass("value", in_aligned_rows(tactic, step.operands[2]));
-    pass("bias", bias);
-    pass("mask", mask);
+    pass("query", in_aligned_rows(tactic, step.operands[0]), kernel);
+    pass("key", in_aligned_rows(tactic, step.operands[1]), kernel);
+    pass("value", in_aligned_rows(tactic, step.operands[2]), kernel);
+    pass("bias", step.has_prologue() ? std::nullopt : bias, kernel);
+    pass("mask", mask, kernel);
     pointers += (length ? kernel.pointer(*length) : "nullptr") + ", ";
     constants.set("kWidth", shape[3]).set("kDepth", step.operands[1].shape[3]);
     constants.divisor("heads", shape[1], kernel).size("keys", step.operands[1].shape[2], kernel);
@@ -118,6 +116,7 @@ struct Problem {
         .set("kZeroNanRows", attention.zeroed == Attention::Zeroed::nan_rows);
     const Shape extents = {shape[0] * shape[1], shape[2], shape[3]};
     const std::vector<Index> loops = loop_variables(extents);
+    first_generated = kernel.parameters().size();
     epilogue =
         emit_epilogue(step.region, extents, {loops[0] / shape[1], loops[0] % shape[1], loops[1], loops[2]},
                       16 / size_of(dtype), kernel);
@@ -126,6 +125,12 @@ struct Problem {
         literal(DType::f32, {attention.scale}), literal(DType::f32, {attention.fill.value_or(0)}));
     types = fmt::format("Config, {}, {}", storage_type(dtype),
                         storage_type(bias ? dtype_of(tactic.plan(), *bias) : dtype));
+  }
+
+  void pass(const std::string& name, const std::optional<View>& view, KernelWriter& kernel) {
+    pointers += (view ? kernel.pointer(*view) : "nullptr") + ", ";
+    if (view) return set_strides(constants, name, *view, kernel);
+    for (const char* axis : {"_batch", "_head", "_row", "_column"}) constants.set(name + axis, 0);
   }
 
   void launch(KernelWriter& kernel, const std::string& header, const std::string& instance,
@@ -137,21 +142,43 @@ struct Problem {
   }
 };
 
-Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, bool dynamic) {
+// How many heads' keys and values stay in L2 together. It divides their number.
+int64_t heads_in_cache(const Plan& plan, const Step& step) {
+  constexpr int64_t kCacheBytes = 16 << 20;
+  const Shape &keys = step.operands[1].shape, &values = step.operands[2].shape;
+  const int64_t all = keys[0] * keys[1],
+                bytes = keys[2] * (keys[3] + values[3]) * size_of(dtype_of(plan, step.operands[1]));
+  int64_t heads = std::clamp<int64_t>(kCacheBytes / bytes, 1, all);
+  while (all % heads != 0) --heads;
+  return heads;
+}
+
+Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const Tiling& tiling,
+                   bool dynamic) {
   const Shape& shape = step.region.extents;
   const Attention& attention = std::get<Attention>(step.attributes);
   const DType dtype = dtype_of(plan, step.operands[0]);
   TacticWriter tactic(plan, step, dynamic);
+  const BufferId peaks = tiling.skips ? add_peaks(tactic, device) : -1;
   KernelWriter kernel(tactic, "attention");
   Problem problem(step, kernel);
   Constants& constants = problem.constants;
   const auto [bias, mask, length] = attention.extras_among(step.operands);
   const int64_t keys = step.operands[1].shape[2],
                 query_tiles = ceil_div(shape[2], int64_t{16} * tiling.warps);
+  const int bias_lanes = bias ? lanes_of(*bias, dynamic || length) : 1;
+  const PrologueCode prologue =
+      step.has_prologue() ? emit_bias(step, tiling.keys, bias_lanes, problem.first_generated, kernel)
+                          : PrologueCode{"using Prologue = NoPrologue;\n", "{}"};
+  problem.epilogue.definition += prologue.definition;
+  problem.pass("survey", tiling.skips ? std::optional(step.operands.back()) : std::nullopt, kernel);
+  problem.pointers += (tiling.skips ? kernel.pointer(peaks) : "nullptr") + ", " + prologue.instance + ", ";
+  constants.set("kHasSurvey", tiling.skips);
+  if (tiling.skips) constants.divisor("heads_together", heads_in_cache(plan, step), kernel);
   constants.size("backwards", step.backwards, kernel);
   constants.size("queries", shape[2], kernel).divisor("query_tiles", query_tiles, kernel);
   constants.set("kFewestKeys", dynamic || length ? 1 : (keys - 1) % tiling.keys + 1);
-  constants.set("kBiasLanes", bias ? lanes_of(*bias, dynamic || length) : 1);
+  constants.set("kBiasLanes", bias_lanes);
   constants.set("kMaskLanes", mask ? lanes_of(*mask, dynamic || length) : 1);
   constants.set("kScaleIsPositive", attention.scale > 0)
       .set("kWarps", tiling.warps)
@@ -162,7 +189,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const Tiling& tiling, boo
   }
   problem.launch(
       kernel, tiling.by_warpgroups ? "attention_warpgroups.cuh" : "attention_warps.cuh",
-      fmt::format("FlashAttention<{}, {}<Config, {}>, Epilogue>", problem.types,
+      fmt::format("FlashAttention<{}, {}<Config, {}>, Prologue, Epilogue>", problem.types,
                   tiling.by_warpgroups ? "WarpgroupProducts" : "WarpProducts", storage_type(dtype)),
       {shape[0] * shape[1] * query_tiles, 32 * tiling.warps, resident_blocks(step, tiling),
        shared_bytes(plan, step, tiling, keys)});
@@ -185,7 +212,9 @@ std::vector<Candidate> propose_for_one_query(const Plan& plan, const Step& step,
   const Shape& shape = step.region.extents;
   const int64_t vector = 16 / size_of(dtype_of(plan, step.operands[0])), depth = step.operands[1].shape[3],
                 heads = shape[0] * shape[1];
-  if (shape[2] != 1 || depth % vector != 0 || shape[3] % vector != 0) return {};
+  if (shape[2] != 1 || std::max(depth, shape[3]) > 32 * vector || depth % vector != 0 ||
+      shape[3] % vector != 0)
+    return {};
   const auto team = static_cast<int>(std::bit_ceil<uint64_t>(std::max(depth, shape[3]) / vector));
   const int threads = heads > device.multiprocessors ? 128 : 512;
   const auto candidate = [&](int splits) -> Candidate {
@@ -219,6 +248,7 @@ int even_tile(int64_t extent, int most) {
 Axes warpgroup_key_tiles(const Step& step, bool dynamic) {
   const Shape& keys = step.operands[1].shape;
   if (dynamic && keys[2] <= 64) return {4, 6, 8};
+  if (std::max(keys[3], step.region.extents[3]) > 128) return {4, 2};
   return std::max(keys[3], step.region.extents[3]) > 64 ? Axes{6, 8, 4} : Axes{8, 6, 4};
 }
 
@@ -239,15 +269,21 @@ std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, con
                 key_count = dynamic ? kLong : step.operands[1].shape[2];
   std::vector<Tiling> tilings;
   std::vector<Candidate> candidates = propose_for_one_query(plan, step, device, dynamic);
-  const auto offer = [&](const Tiling& tiling) {
+  const auto offer_as_it_is = [&](const Tiling& tiling) {
     if (shared_bytes(plan, step, tiling, key_count) > device.shared_bytes ||
         std::ranges::count(tilings, tiling) > 0)
       return;
     tilings.push_back(tiling);
     candidates.push_back(
-        {fmt::format("flash {} queries, {} keys{}", 16 * tiling.warps, tiling.keys,
-                     tiling.by_warpgroups ? ", wgmma" : ""),
-         [&plan, &step, tiling, dynamic] { return make_tactic(plan, step, tiling, dynamic); }});
+        {fmt::format("flash {} queries, {} keys{}{}", 16 * tiling.warps, tiling.keys,
+                     tiling.by_warpgroups ? ", wgmma" : "", tiling.skips ? ", skipping" : ""),
+         [&plan, &step, device, tiling, dynamic] {
+           return make_tactic(plan, step, device, tiling, dynamic);
+         }});
+  };
+  const auto offer = [&](Tiling tiling) {
+    tiling.skips = std::get<Attention>(step.attributes).has_survey;
+    offer_as_it_is(tiling);
   };
   if (device.capability == 90 && is_half(dtype_of(plan, step.operands[0])) && switches.wgmma) {
     for (const int warps : {4, 8}) {
@@ -261,6 +297,8 @@ std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, con
     for (const int keys : key_tiles)
       if (candidates.size() < most) offer({even_tile(query_count, warps), 16 * even_tile(key_count, keys)});
   }
+  // A mask may hide nothing.
+  if (!tilings.empty()) offer_as_it_is({tilings[0].warps, tilings[0].keys, tilings[0].by_warpgroups});
   return candidates;
 }
 

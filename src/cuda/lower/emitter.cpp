@@ -178,7 +178,8 @@ std::string Emitter::value(int instruction) {
                                         : kernel_.constant(source.dtype, source.scalar);
     return known;
   }
-  if (source.code == Code::result) return "result[l]";
+  if (source.code == Code::result)
+    return source.extent > 0 ? fmt::format("result[{} + l]", lanes_) : "result[l]";
   if (source.code == Code::load)
     return fmt::format("{}v{}[{}]", holders_[instruction], instruction, has_lanes(instruction) ? "l" : "0");
   return fmt::format("v{}{}", instruction, has_lanes(instruction) ? "[l]" : "");
@@ -293,6 +294,22 @@ std::string Emitter::store(int instruction) {
                   storage_type(type_in_memory(instruction)), operand));
 }
 
+// A packed weight's code less its zero point, which is a whole number.
+std::optional<std::string> Emitter::unpacking(const Instruction& difference) {
+  if (!kernel_.tactic().step().has_packed_weights() || !applies(difference, Op::sub)) return std::nullopt;
+  const Instruction& code = region_.code[difference.operands[0]];
+  if (!applies(code, Op::cast) || has_lanes(difference.operands[1])) return std::nullopt;
+  const Instruction& masked = region_.code[code.operands[0]];
+  const bool has_mask = applies(masked, Op::bit_and) && !has_lanes(masked.operands[1]);
+  const int byte = has_mask ? masked.operands[0] : code.operands[0];
+  const Instruction& load = region_.code[byte];
+  if (load.code != Code::load || load.buffer != kernel_.tactic().step().operands[1].buffer ||
+      !is_vector_access(byte) || lanes_ % 4 != 0)
+    return std::nullopt;
+  return fmt::format("{}v{}.code_less(l, {}, {})", holders_[byte], byte,
+                     has_mask ? value(masked.operands[1]) : "0xFF", value(difference.operands[1]));
+}
+
 std::string Emitter::expression(int instruction) {
   const Instruction& source = region_.code[instruction];
   if (source.code == Code::test) return text(source.guard, source.buffer);
@@ -309,6 +326,7 @@ std::string Emitter::expression(int instruction) {
       return fmt::format("{}v{}.byte_as_{}({})", holders_[byte], byte,
                          is_float(source.dtype) ? "float" : "integer", has_lanes(byte) ? "l" : "0");
   }
+  if (std::optional<std::string> code = unpacking(source)) return *code;
   std::string operands;
   for (const int operand : source.operands) operands += (operands.empty() ? "" : ", ") + value(operand);
   if (source.op == Op::mul && may_contract(instruction)) return fmt::format("op_term({})", operands);

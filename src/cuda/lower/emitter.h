@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -79,6 +80,7 @@ class Emitter {
   bool may_contract(int product) const;
   bool counts_steps(int instruction) const;
   std::string store(int instruction);
+  std::optional<std::string> unpacking(const Instruction& difference);
   std::string expression(int instruction);
 
   Region region_;

@@ -7,6 +7,15 @@
 
 namespace outpace::cuda {
 
+std::string add_parameters_as_members(std::string& code, const KernelWriter& kernel, size_t first) {
+  std::string arguments;
+  for (const auto& [type, name] : std::span(kernel.parameters()).subspan(first)) {
+    code += fmt::format("{} {};\n", type, name);
+    arguments += name + ", ";
+  }
+  return arguments;
+}
+
 EpilogueCode emit_epilogue(const Region& epilogue, const Shape& extents,
                            const std::vector<Index>& coordinates, int lanes, KernelWriter& kernel) {
   Emitter emitter(with_lanes(reindexed(epilogue, extents, 0, coordinates), 2, lanes), kernel);
@@ -28,15 +37,10 @@ EpilogueCode emit_epilogue(const Region& epilogue, const Shape& extents,
   code += fmt::format(
       "DEVICE void finish(const {} (&result)[{}], const Columns& columns, const Cells& cells, Index i0, "
       "Index i1, Index i2) const {{\n{}}}\n",
-      kernel.tactic().step().input_bytes ? "i32" : "f32", lanes,
+      kernel.tactic().step().input_bytes ? "i32" : "f32", distance_of_pairs(epilogue) > 0 ? 2 * lanes : lanes,
       emitter.compute(emitter.instructions_of(Code::store), [](int) { return true; }));
 
-  // The code names the kernel's parameters, so the struct has a member of each name.
-  std::string arguments;
-  for (const auto& [type, name] : std::span(kernel.parameters()).subspan(first_parameter)) {
-    code += fmt::format("{} {};\n", type, name);
-    arguments += name + ", ";
-  }
+  const std::string arguments = add_parameters_as_members(code, kernel, first_parameter);
   return {code + "};\n", "Epilogue{" + arguments + "}", emitter.registers(is_column),
           emitter.registers(is_cell)};
 }

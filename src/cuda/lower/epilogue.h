@@ -14,8 +14,13 @@ struct EpilogueCode {
   int column_registers, cell_registers;  // for one vector: of loads that rows share, and of the others
 };
 
-// `coordinates` gives the result's coordinates in the loops of `extents`: groups, rows and columns.
+// `coordinates` gives the result's coordinates in the loops of `extents`: groups, rows and columns. An
+// epilogue that is in pairs finishes `lanes` pairs: their first halves, and then their second halves.
 EpilogueCode emit_epilogue(const Region& epilogue, const Shape& extents,
                            const std::vector<Index>& coordinates, int lanes, KernelWriter& kernel);
+
+// Generated code names the kernel's parameters, so a struct that holds it needs a member of each name.
+// Returns the list that initializes them.
+std::string add_parameters_as_members(std::string& code, const KernelWriter& kernel, size_t first);
 
 }  // namespace outpace::cuda

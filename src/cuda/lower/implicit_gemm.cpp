@@ -119,8 +119,16 @@ DType weight_type(const PlanarConv& conv) {
 
 // The neighbouring results of one thread. Four threads' worth must divide the tile.
 int lanes_of(const PlanarConv& conv, const GemmTiling& tiling) {
-  const int widest = 16 / size_of(conv.dtype);
+  const int widest = std::min(16 / size_of(conv.dtype) * (conv.pair_distance > 0 ? 2 : 1), 16);
   return widest > 8 && (tiling.columns % 64 != 0 || conv.filters % 64 != 0) ? 8 : widest;
+}
+
+// Where the kernel computes a filter of a group. A thread's lanes hold first halves and then their partners.
+int64_t column_of(int64_t filter, const PlanarConv& conv, int64_t lanes) {
+  const int64_t distance = conv.pair_distance, pairs = lanes / 2;
+  if (distance == 0) return filter;
+  const int64_t pair = filter / (2 * distance) * distance + filter % distance;
+  return pair / pairs * lanes + filter / distance % 2 * pairs + pair % pairs;
 }
 
 // Rows of whole blocks, with the filters of each chunk in the order in which wgmma deals columns to threads.
@@ -129,7 +137,8 @@ Tensor packed_weights(const Tensor& weights, const PlanarConv& conv, int64_t pad
   const Tensor dense = weights.converted(weight_type(conv));
   Tensor packed = Tensor::zeros(weight_type(conv), {conv.groups * columns, taps * padded_channels});
   for (int64_t filter = 0; filter < conv.groups * conv.filters; ++filter) {
-    const int64_t column = filter % conv.filters, lane = column % lanes, thread = column / lanes % 4;
+    const int64_t column = column_of(filter % conv.filters, conv, lanes), lane = column % lanes,
+                  thread = column / lanes % 4;
     const int64_t row = filter / conv.filters * columns + column / (4 * lanes) * 4 * lanes + lane / 2 * 8 +
                         thread * 2 + lane % 2;
     const int64_t channels = conv.channels / conv.bundle,
@@ -204,7 +213,8 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   TacticWriter tactic(plan, step, dynamic);
   KernelWriter kernel(tactic, step.kind == StepKind::conv ? "conv" : "matmul");
   const BufferId weights = tactic.packed(
-      conv.weights, fmt::format("wgmma {} {} {} {}", conv.groups, conv.bundle, conv.channels, lanes),
+      conv.weights,
+      fmt::format("wgmma {} {} {} {} {}", conv.groups, conv.bundle, conv.channels, lanes, conv.pair_distance),
       weight_type(conv), [conv, padded_channels, lanes](const Tensor& elements) {
         return packed_weights(elements, conv, padded_channels, lanes);
       });

@@ -29,7 +29,10 @@ PlanarConv planar_form(const Plan& plan, const Step& step) {
   const View& input = step.operands[0];
   const View& weights = step.operands[1];
   const int rank = step.region.rank();
-  PlanarConv conv{.dtype = dtype_of(plan, input), .is_float8 = step.multiplies_float8, .weights = weights};
+  PlanarConv conv{.dtype = dtype_of(plan, input),
+                  .is_float8 = step.multiplies_float8,
+                  .pair_distance = distance_of_pairs(step.region),
+                  .weights = weights};
   if (step.kind == StepKind::matmul) {
     conv.x.input = conv.x.output = input.shape[0];
     conv.channels = input.shape[1];
@@ -68,14 +71,16 @@ std::optional<PlanarConv> as_planar_conv(const Plan& plan, const Step& step) {
 }
 
 EpilogueCode emit_planar_epilogue(const Step& step, int64_t groups, int lanes, KernelWriter& kernel) {
-  Shape pixel_shape = step.region.extents;
+  const Region epilogue = in_pairs(step.region);
+  Shape pixel_shape = epilogue.extents;
   const int64_t filters = pixel_shape[1] / groups;
   pixel_shape.erase(pixel_shape.begin() + 1);
   const Shape extents = {groups, element_count(pixel_shape), filters};
   const std::vector<Index> loops = loop_variables(extents);
   std::vector<Index> coordinates = unflatten(loops[1], pixel_shape);
   coordinates.insert(coordinates.begin() + 1, loops[0] * filters + loops[2]);
-  return emit_epilogue(step.region, extents, coordinates, lanes, kernel);
+  return emit_epilogue(epilogue, extents, coordinates, distance_of_pairs(epilogue) > 0 ? lanes / 2 : lanes,
+                       kernel);
 }
 
 Constants planar_constants(const PlanarConv& conv, KernelWriter& kernel) {

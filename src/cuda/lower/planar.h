@@ -22,8 +22,9 @@ struct PlanarConv {
   int64_t pitch = 0;   // elements from one input pixel to the next
   Axis z, y, x;        // a pointwise depth counts among the images
   DType dtype = DType::f32;
-  bool is_float8 = false;  // as codes in uint8
-  View weights;            // [groups * filters, z.taps, y.taps, x.taps, channels / bundle]
+  bool is_float8 = false;     // as codes in uint8
+  int64_t pair_distance = 0;  // if the epilogue reads partners
+  View weights;               // [groups * filters, z.taps, y.taps, x.taps, channels / bundle]
 
   int64_t pixels() const { return images * z.output * y.output * x.output; }
   int64_t taps() const { return z.taps * y.taps * x.taps; }

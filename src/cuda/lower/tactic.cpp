@@ -12,7 +12,8 @@
 namespace outpace::cuda {
 namespace {
 
-constexpr int64_t kWidestAttention = 128;
+// Beyond these, a thread has too few registers or a block too little shared memory.
+constexpr int64_t kWidestAttention = 128, kWidestAttentionOfWarpgroups = 256;
 // What one step can count on finding in L2 of what the last one touched.
 constexpr int64_t kWarmCacheBytes = 16 << 20;
 // Below this, a library cannot make up for starting only after the previous kernel has ended.
@@ -85,19 +86,24 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
           .alignment = 16,
           .cache_bytes = kWarmCacheBytes,
           .fewest_long_rows = int64_t{4} * device.multiprocessors,
-          .widest_attention = flash ? kWidestAttention : 0,
+          .widest_attention =
+              !flash ? 0
+                     : (device.capability == 90 && precision != Precision::tf32 ? kWidestAttentionOfWarpgroups
+                                                                                : kWidestAttention),
           .recurrences = device.capability >= 90 ? kRecurrencesInClusters : RecurrenceLimits(),
           .most_flops_with_prologue = kMostFlopsForDirect,
           .most_rows_with_packed_weights = kMostRowsForUnpacking,
-          .byte_products = device.capability == 90 ? ByteProducts::of_any_kind : ByteProducts::none};
+          .byte_products = device.capability == 90 ? ByteProducts::of_any_kind : ByteProducts::none,
+          .pairs_columns = true,
+          .surveys_masks = true};
 }
 
 std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceSpec& device,
                                const Switches& switches, bool dynamic) {
   if (step.is_routine()) return {propose_routine(plan, step, device)};
+  if (step.kind == StepKind::attention) return propose_attention(plan, step, device, switches, dynamic);
   if (!step.is_anchor() || step.has_prologue() || step.has_packed_weights())
     return propose_regions(plan, step, device, dynamic);
-  if (step.kind == StepKind::attention) return propose_attention(plan, step, device, switches, dynamic);
   std::vector<Candidate> candidates;
   if (switches.depthwise) candidates = propose_depthwise(plan, step, device, dynamic);
   const bool depthwise = !candidates.empty();
