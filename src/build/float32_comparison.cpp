@@ -45,14 +45,16 @@ Deviation Float32Comparison::of_engine(const std::shared_ptr<const Engine>& engi
   if (chosen_.empty()) {
     // For shapes that it has not declared, the engine would only build the same, and keep that for nothing.
     const std::vector<NamedTensor> outputs = options_.shapes.empty()
-                                                 ? run_with(engine->options().float32.promoted)
+                                                 ? run_with(source_, engine->options().float32.promoted)
                                                  : run_samples(engine, samples_);
     if (noise_.empty() && !deviation_of(outputs).passes())
       noise_ = quantization_noise(source_, options_, samples_);
     Deviation plain = deviation_of(outputs);
     if (plain.passes()) return plain;
     Selections selections = selections_in(source_);
-    if (selections.consequences.empty()) return plain;
+    if (selections.consequences.empty() ||
+        chooses_alike(selections.choices, engine->options().float32.promoted))
+      return plain;
     chosen_ = std::move(selections.consequences);
     source_ = with_more_outputs(std::move(source_), selections.candidates);
     expected_ = run_in_float32(source_);
@@ -61,12 +63,26 @@ Deviation Float32Comparison::of_engine(const std::shared_ptr<const Engine>& engi
   return with(engine->options().float32.promoted);
 }
 
-Deviation Float32Comparison::with(const Promotions& more) const { return deviation_of(run_with(more)); }
+bool Float32Comparison::chooses_alike(const ValueNames& choices, const Promotions& more) const {
+  onnx::Source shown = source_;
+  shown.graph.outputs.clear();
+  shown = with_more_outputs(std::move(shown), choices);
+  if (shown.graph.outputs.size() != choices.size()) return false;
+  return std::ranges::equal(
+      run_with(shown, more), run_in_float32(shown), [](const NamedTensor& left, const NamedTensor& right) {
+        return left.tensor.shape() == right.tensor.shape() && left.tensor.content() == right.tensor.content();
+      });
+}
 
-std::vector<NamedTensor> Float32Comparison::run_with(const Promotions& more) const {
+Deviation Float32Comparison::with(const Promotions& more) const {
+  return deviation_of(run_with(source_, more));
+}
+
+std::vector<NamedTensor> Float32Comparison::run_with(const onnx::Source& source,
+                                                     const Promotions& more) const {
   EngineOptions options = options_;
   for (const auto& [name, promotion] : more) options.float32.promoted[name] = promotion;
-  return run_trial(source_, options, samples_);
+  return run_trial(source, options, samples_);
 }
 
 std::map<std::string, double> Float32Comparison::largest_magnitudes() const {

@@ -21,8 +21,8 @@ struct Deviation {
 // Compares a model at an engine's precision with the same in float32, on the engine's device.
 //
 // Rounding may change a choice such as an ArgMax or the order of detections at any precision. So if a model
-// that makes one differs, it is judged by the numbers among which it chooses, and what follows must only be
-// finite.
+// differs and has chosen otherwise, it is judged by the numbers among which it chooses, and what follows must
+// only be finite.
 class Float32Comparison {
  public:
   Float32Comparison(const Engine& engine, std::vector<Sample> samples);
@@ -37,7 +37,8 @@ class Float32Comparison {
   std::map<std::string, double> largest_magnitudes() const;
 
  private:
-  std::vector<NamedTensor> run_with(const Promotions& more) const;
+  bool chooses_alike(const ValueNames& choices, const Promotions& more) const;
+  std::vector<NamedTensor> run_with(const onnx::Source& source, const Promotions& more) const;
   std::vector<NamedTensor> run_in_float32(const onnx::Source& source) const;
   Deviation deviation_of(const std::vector<NamedTensor>& outputs) const;
 

@@ -51,6 +51,12 @@ bool is_selection(const std::string& op_type) {
   return kSelecting.contains(op_type);
 }
 
+const std::string& choice_of(const SourceNode& node) {
+  if (node.op_type == "Compress" && node.inputs.size() > 1) return node.inputs[1];
+  const bool has_positions = node.op_type == "TopK" && node.outputs.size() > 1 && !node.outputs[1].empty();
+  return node.outputs[has_positions ? 1 : 0];
+}
+
 // Sequences and optionals, known by the operators that make or read them.
 ValueNames containers_in(const onnx::SourceGraph& graph) {
   static const ValueNames kMakers = {"SequenceConstruct", "SequenceEmpty", "SequenceErase",
@@ -138,6 +144,7 @@ Selections selections_in(const onnx::Source& source) {
     if (reads_any(node, selections.consequences) ||
         (is_rounded && contains_operator(source, node, is_selection))) {
       add_results(node, selections.consequences);
+      if (contains_operator(source, node, is_selection)) selections.choices.insert(choice_of(node));
       for (const std::string& name : onnx::names_read_by(node)) {
         if (rounded.contains(name)) selections.candidates.insert(name);
       }

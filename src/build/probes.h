@@ -37,6 +37,7 @@ RangeProbe range_probe(const onnx::Source& source);
 // change the choice and all that follows from it.
 struct Selections {
   ValueNames candidates;  // the computed tensors among which it chooses
+  ValueNames choices;     // which are the same if it chose the same
   ValueNames consequences;
 };
 Selections selections_in(const onnx::Source& source);

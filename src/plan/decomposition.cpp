@@ -13,7 +13,7 @@
 namespace outpace {
 namespace {
 
-constexpr int64_t kLongRow = 32768, kLongColumn = 1024;
+constexpr int64_t kLongRow = 32768, kLongColumn = 1024, kShortRow = 64;
 
 int64_t looped_length(const Graph& graph, const Node& node) {
   return element_count(permuted(node.shape, looped_axes(graph, node)));
@@ -49,17 +49,23 @@ bool is_best_by_columns(const NormAxes& axes, const PlanOptions& options) {
   return !axes.outer.empty() && columns <= 2 * depth && !fits_a_block;
 }
 
-// The norms to decompose, with how their axes lie in memory. They include those whose rows are long and
-// interleaved, as an instance or group norm's are in a channels-last tensor.
-std::map<NodeId, NormAxes> norms_to_decompose(const Graph& graph, const PlanOptions& options) {
+bool is_split(const Graph& graph, const Node& norm, const NormAxes& axes, const PlanOptions& options) {
+  return needs_decomposing(graph, norm, options)
+             ? axes.outer.empty() || is_best_by_columns(axes, options)
+             : looped_length(graph, norm) >= kLongColumn && is_best_by_columns(axes, options);
+}
+
+// The norms to write anew, with how their axes lie in memory. They include those whose rows are interleaved,
+// as an instance or group norm's are in a channels-last tensor.
+std::map<NodeId, NormAxes> norms_to_rewrite(const Graph& graph, const PlanOptions& options) {
   std::map<NodeId, NormAxes> norms;
   std::vector<Axes> orders;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].kind != Kind::norm || looped_length(graph, graph[id]) < kLongColumn) continue;
+    const Node& node = graph[id];
+    if (node.kind != Kind::norm || is_empty(node) || looped_length(graph, node) < kShortRow) continue;
     if (orders.empty()) orders = natural_orders(graph);
-    NormAxes axes = norm_axes(graph, graph[id], orders);
-    if (is_best_by_columns(axes, options) ||
-        (axes.outer.empty() && needs_decomposing(graph, graph[id], options)))
+    NormAxes axes = norm_axes(graph, node, orders);
+    if (is_split(graph, node, axes, options) || (!axes.outer.empty() && axes.shape != node.shape))
       norms[id] = std::move(axes);
   }
   return norms;
@@ -109,6 +115,13 @@ Value norm_by_columns(Value x, const Norm& attributes, const NormAxes& axes, boo
   return cast(deviation * (1.0 / map(Op::sqrt, {variance + attributes.epsilon})), x.dtype());
 }
 
+// With a loop for each axis in memory, it can read whole vectors.
+Value norm_over(Value x, Norm attributes, const NormAxes& axes) {
+  attributes.axes.clear();
+  std::ranges::merge(axes.outer, axes.inner, std::back_inserter(attributes.axes));
+  return norm(x, attributes);
+}
+
 // A chain of reshapes may lose an order of axes that its ends share.
 Value reshaped_directly(Value x, const Shape& shape) {
   while (x.kind() == Kind::reshape) x = x.input(0);
@@ -119,7 +132,7 @@ Value reshaped_directly(Value x, const Shape& shape) {
 
 std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOptions& options,
                                                 ConstantCache* constants) {
-  const std::map<NodeId, NormAxes> norms = norms_to_decompose(graph, options);
+  const std::map<NodeId, NormAxes> norms = norms_to_rewrite(graph, options);
   const auto is_due = [&](const Node& node) { return needs_decomposing(graph, node, options); };
   const auto is_surveyed = [&](const Node& node) {
     return options.surveys_masks && node.kind == Kind::attention && !is_due(node) &&
@@ -141,8 +154,11 @@ std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOp
     builder.set_origins(node.origins);
     if (const auto found = norms.find(id); found != norms.end()) {
       const Value x = reshaped_directly(values[node.inputs[0]], found->second.shape);
-      values[id] =
-          reshape(norm_by_columns(x, node.as<Norm>(), found->second, rounded[node.inputs[0]]), node.shape);
+      const bool splits = is_split(graph, node, found->second, options);
+      const Value normed = splits
+                               ? norm_by_columns(x, node.as<Norm>(), found->second, rounded[node.inputs[0]])
+                               : norm_over(x, node.as<Norm>(), found->second);
+      values[id] = reshape(!splits && is_due(node) ? decompose(normed) : normed, node.shape);
     } else if (node.kind == Kind::reshape && norms.contains(node.inputs[0])) {
       values[id] = reshaped_directly(values[node.inputs[0]], node.shape);
     } else {

@@ -282,6 +282,19 @@ TEST_F(Precise, Tf32IsNotCheckedWhereNothingRounds) {
   EXPECT_EQ(build_engine(residual_blocks(1), options_).check, "");
 }
 
+TEST_F(Precise, AChoiceThatStaysTheSameExcusesNothing) {
+  Network net;
+  const std::string x = net.model.input("x", DType::f32, {128, 64});
+  const std::string scores = net.op("sigmoid", "Sigmoid", {net.linear("scores", x)});
+  const std::string rows = net.op("rows", "ArgMax", {net.op("level", "Max", {scores, net.number(2)})},
+                                  {{"axis", int64_t{1}}, {"keepdims", int64_t{0}}});
+  const std::string pitch =
+      net.op("fast", "Mul", {net.linear("pitch", net.op("pick", "Gather", {x, rows})), net.number(300)});
+  options_.precision.reset();
+  const auto engine = build_engine(net.finish(net.op("wave", "Sin", {pitch})), options_).engine;
+  EXPECT_EQ(exact_products(*engine), std::set<std::string>{"pitch"});
+}
+
 TEST_F(Precise, AChoiceThatRoundingFlipsIsNoDivergence) {
   Network net;
   const std::string scores =

@@ -317,7 +317,7 @@ Graph random_masked_attention(int seed) {
   }
   Builder& builder = *query.builder;
   const Value kept = builder.constant(Tensor::of(DType::boolean, {1, 1, rows, keys}, seen));
-  const double fill = std::array{double{-INFINITY}, -1e9, -20.0}[seed % 3];
+  const double fill = std::array{double{-INFINITY}, -1e9, -4.0}[seed % 3];
   const Shape shape = {batch, heads, queries, keys};
   Attention attributes{1 / std::sqrt(depth), Attention::Zeroed::masked_rows};
   std::optional<Value> bias, mask, length;

@@ -97,10 +97,10 @@ std::string compile_kernel(const std::string& source, const DeviceSpec& device) 
   const std::string architecture = "-arch=" + device.architecture();
   const std::string capability = fmt::format("-DOUTPACE_CAPABILITY={}", device.capability);
   // NVRTC's own disk cache would only repeat ours. Its parser runs under a global lock, and has
-  // less to read with --minimal. Generated code may leave a variable unused.
+  // less to read with --minimal. Generated code may leave a variable unused or a loop unreached.
   const std::vector<const char*> options = {architecture.c_str(), capability.c_str(),
                                             "-std=c++17",         "--no-cache",
-                                            "--minimal",          "--diag-suppress=177,550"};
+                                            "--minimal",          "--diag-suppress=128,177,550"};
   const nvrtcResult result =
       api.nvrtcCompileProgram(program.get(), static_cast<int>(options.size()), options.data());
   const std::string messages = log_of(api, program.get());

@@ -1,8 +1,8 @@
-// Flash attention on tensor cores. Each warp owns 16 queries. Keys and values stream through two shared
-// buffers, and Q, K and V are read in place.
+// Flash attention on tensor cores. Each warp owns 16 queries. Keys and values stream through shared memory,
+// and Q, K and V are read in place.
 //
-// `C` holds the problem and the tiling; see cuda/lower/attention.cpp. `Products` multiplies the tiles, and
-// `Epilogue` is generated. So is `Prologue`, if the bias is computed rather than read.
+// `C` holds the problem and the tiling; see cuda/lower/attention.cpp. `Products` fetches and multiplies the
+// tiles, and `Epilogue` is generated. So is `Prologue`, if the bias is computed rather than read.
 #pragma once
 
 #include "attention_walk.cuh"
@@ -36,6 +36,24 @@ struct AttentionTiles {
   using Scores = f32[C::kTileKeys / 8][4];
   using Mixed = f32[kWidth / 8][4];
 
+  // Fills with zeros what lies beyond the tensor's rows or columns.
+  template <typename Tile, int Columns>
+  DEVICE static void copy_rows(T* tile, const T* source, i64 stride, int first, int count) {
+    constexpr int kVectors = Tile::kColumns / kVector, kCount = Tile::kRows * kVectors,
+                  kThreads = 32 * C::kWarps;
+    UNROLL for (int pass = 0; pass < ceil_div(kCount, kThreads); ++pass) {
+      const u32 index = pass * kThreads + threadIdx.x;
+      if (kCount % kThreads != 0 && index >= kCount) break;
+      const int row = index / kVectors, column = index % kVectors * kVector;
+      const bool inside = first + row < count && column < Columns;
+      const int bytes = inside ? least(Columns - column, kVector) * sizeof(T) : 0;
+      asm volatile(
+          "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(tile + Tile::at(row, column))),
+          "l"(source + (inside ? (first + row) * stride + column : 0)), "r"(bytes)
+          : "memory");
+    }
+  }
+
   // These two give the left operand of one step.
   DEVICE static void load_queries(u32 (&left)[4], const T* queries, int depth) {
     const int lane = threadIdx.x % 32;
@@ -56,35 +74,28 @@ struct NoPrologue {
 template <typename C, typename T, typename Bias, typename Products, typename Prologue, typename Epilogue>
 class FlashAttention {
  public:
-  DEVICE static void run(const C& sizes, const T* query, const T* key, const T* value, const Bias* bias,
-                         const bool* mask, const i32* length, const f32* survey, const f32* peaks,
-                         const Prologue& prologue, const Epilogue& epilogue) {
+  DEVICE static void run(const C& sizes, const T* query, const typename Products::Source& key,
+                         const typename Products::Source& value, const Bias* bias, const bool* mask,
+                         const i32* length, const f32* survey, const f32* peaks, const Prologue& prologue,
+                         const Epilogue& epilogue) {
     extern __shared__ __align__(1024) u8 shared[];
     release_next_kernel();
     const Share share = share_of_block(sizes);
     const int batch_head = share.batch_head, first_query = share.query_tile * Queries::kRows;
     const i64 batch = batch_head / sizes.heads, head = batch_head % sizes.heads;
     query += batch * sizes.query_batch + head * sizes.query_head;
-    key += batch * sizes.key_batch + head * sizes.key_head;
-    value += batch * sizes.value_batch + head * sizes.value_head;
     bias += batch * sizes.bias_batch + head * sizes.bias_head;
     mask += batch * sizes.mask_batch + head * sizes.mask_head;
     survey += batch * sizes.survey_batch + head * sizes.survey_head;
     T* const queries = reinterpret_cast<T*>(shared);
-    const auto keys_at = [&](int turn) {
-      return queries + Queries::kElements + turn % 2 * (Keys::kElements + Values::kElements);
-    };
+    typename Products::Stream stream(sizes, queries + Queries::kElements, key, value, batch, head);
     await_previous_kernel();
     const int keys = C::kHasLength ? least(sizes.keys, *length < 1 ? 1 : *length) : sizes.keys;
-    const auto request = [&](int tile, int turn) {
-      const int first = tile * C::kTileKeys;
-      copy_rows<Keys, C::kDepth>(keys_at(turn), key, sizes.key_row, first, keys);
-      copy_rows<Values, C::kWidth>(keys_at(turn) + Keys::kElements, value, sizes.value_row, first, keys);
-    };
-    copy_rows<Queries, C::kDepth>(queries, query, sizes.query_row, first_query, sizes.queries);
-    KeyWalk<C, Queries::kRows> walk(sizes, survey, peaks, first_query, keys);
+    Products::template copy_rows<Queries, C::kDepth>(queries, query, sizes.query_row, first_query,
+                                                     sizes.queries);
+    KeyWalk<C> walk(sizes, survey, peaks, first_query, keys);
     KeyTile tile = walk.from(0);
-    request(tile.index, 0);
+    stream.start(walk, tile.index, keys);
 
     const int warp_query = first_query + threadIdx.x / 32 * 16;
     BiasSource source{bias, prologue, batch_head};
@@ -106,20 +117,18 @@ class FlashAttention {
       };
       // With a survey few tiles need them, so they are not worth registers during the product.
       if constexpr (!C::kHasSurvey) read_terms();
-      asm volatile("cp.async.wait_all;" ::: "memory");
-      Products::publish_tiles();
-      __syncthreads();
-      if (tile.index < walk.tiles()) request(tile.index, turn + 1);
+      const T* const tile_keys = stream.acquire(turn, now.index, tile.index, keys);
       if (Products::kWarpsAreIndependent && warp_query >= sizes.queries) continue;
       Scores scores;
-      Products::score(scores, queries, keys_at(turn));
+      Products::score(scores, queries, tile_keys);
       if (C::kHasSurvey && now.is_plain) {
         rows.template normalize<true>(scores, biases, kept);
       } else {
         if constexpr (C::kHasSurvey) read_terms();
         rows.template normalize<false>(scores, biases, kept);
       }
-      Products::mix(rows.mixed_, scores, keys_at(turn) + Keys::kElements);
+      Products::mix(rows.mixed_, scores, tile_keys + Keys::kElements);
+      stream.release(turn);
     }
     __syncthreads();
     rows.finish(sizes, reinterpret_cast<f32*>(shared) + threadIdx.x / 32 * 16 * kResultPitch, batch_head,
@@ -166,27 +175,6 @@ class FlashAttention {
                                    : (score - base) * kLog2E;
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
-  }
-
-  // In a row that will be zeroed, only the total may be NaN. A NaN among the values still shows.
-  DEVICE static f32 for_mixing(f32 weight) { return C::kZeroNanRows ? fmaxf(weight, 0.0F) : weight; }
-
-  // Fills with zeros what lies beyond the tensor's rows or columns.
-  template <typename Tile, int Columns>
-  DEVICE static void copy_rows(T* tile, const T* source, i64 stride, int first, int count) {
-    constexpr int kVectors = Tile::kColumns / kVector, kCount = Tile::kRows * kVectors,
-                  kThreads = 32 * C::kWarps;
-    UNROLL for (int pass = 0; pass < ceil_div(kCount, kThreads); ++pass) {
-      const u32 index = pass * kThreads + threadIdx.x;
-      if (kCount % kThreads != 0 && index >= kCount) break;
-      const int row = index / kVectors, column = index % kVectors * kVector;
-      const bool inside = first + row < count && column < Columns;
-      const int bytes = inside ? least(Columns - column, kVector) * sizeof(T) : 0;
-      asm volatile(
-          "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(tile + Tile::at(row, column))),
-          "l"(source + (inside ? (first + row) * stride + column : 0)), "r"(bytes)
-          : "memory");
-    }
   }
 
   // Calls `visit(block, i, row, column, inside)` for each `Lanes` neighbours among this thread's scores.
@@ -279,15 +267,17 @@ class FlashAttention {
       const f32 base = largest == -infinity() ? 0.0F : largest, decay = weight_of(largest_[row] - base, 0);
       largest_[row] = largest;
       totals_[row] *= decay;
-      UNROLL for (auto& block : mixed_) block[2 * row] *= for_mixing(decay),
-          block[2 * row + 1] *= for_mixing(decay);
+      // In a row that will be zeroed, only the total may be NaN. A NaN among the values still shows.
+      const f32 kept_share = C::kZeroNanRows ? fmaxf(decay, 0.0F) : decay;
+      UNROLL for (auto& block : mixed_) block[2 * row] *= kept_share, block[2 * row + 1] *= kept_share;
       UNROLL for (auto& block : scores) {
-        UNROLL for (int i = 2 * row; i < 2 * row + 2; ++i) {
-          const f32 weight = weight_of<IsPlain>(block[i], base);
-          totals_[row] += weight;
-          block[i] = for_mixing(weight);
-        }
+        UNROLL for (int i = 2 * row; i < 2 * row + 2; ++i) totals_[row] += block[i] =
+            weight_of<IsPlain>(block[i], base);
       }
+    }
+    if (C::kZeroNanRows && __any_sync(~0U, totals_[0] != totals_[0] || totals_[1] != totals_[1])) {
+      asm volatile("" ::: "memory");  // which keeps this rare work in its branch
+      UNROLL for (auto& block : scores) { UNROLL for (f32& weight : block) weight = fmaxf(weight, 0.0F); }
     }
   }
 

@@ -9,13 +9,14 @@ struct KeyTile {
   bool is_plain;  // whole, and with nothing to add or to hide
 };
 
-template <typename C, int Queries>
+template <typename C>
 class KeyWalk {
  public:
+  KeyWalk() = default;
   // `peaks` are 128 magnitudes that bound the queries and keys, and are NaN if a value is not finite. A
   // skipped tile would lose such a NaN, so nothing is skipped then.
   DEVICE KeyWalk(const C& sizes, const f32* survey, const f32* peaks, int first_query, int keys)
-      : sizes_(sizes), survey_(survey), first_query_(first_query), keys_(keys) {
+      : sizes_(&sizes), survey_(survey), first_query_(first_query), keys_(keys) {
     if constexpr (C::kHasSurvey) {
       constexpr f32 kUnderflow = 100;  // below the largest score
       const auto own = load_pack<4>(peaks + threadIdx.x % 32 * 4);
@@ -49,11 +50,11 @@ class KeyWalk {
   DEVICE void classify(int window) {
     const int first = (window * 32 + threadIdx.x % 32) * C::kTileKeys,
               end = least(first + C::kTileKeys, keys_);
-    const int rows_end = least(first_query_ + Queries, sizes_.queries);
+    const int rows_end = least(first_query_ + 16 * C::kWarps, sizes_->queries);
     bool is_needed = false, is_plain = end - first == C::kTileKeys;
     for (int row = first_query_ / kCell; row * kCell < rows_end; ++row) {
       for (int column = first / kCell; first < end && column * kCell < end; ++column) {
-        const f32 gap = survey_[i64{row} * sizes_.survey_row + i64{column} * sizes_.survey_column];
+        const f32 gap = survey_[i64{row} * sizes_->survey_row + i64{column} * sizes_->survey_column];
         is_needed |= !(gap > reach_);
         is_plain &= gap < 0;
       }
@@ -63,9 +64,9 @@ class KeyWalk {
     plain_ = __ballot_sync(~0U, is_plain);
   }
 
-  const C& sizes_;
-  const f32* survey_;
-  int first_query_, keys_, window_ = -1;
+  const C* sizes_ = nullptr;
+  const f32* survey_ = nullptr;
+  int first_query_ = 0, keys_ = 0, window_ = -1;
   f32 reach_ = 0;  // how far below its row's largest a term of the mask may lie, and still get some weight
   u32 needed_ = 0, plain_ = 0;
 };

@@ -28,7 +28,101 @@ class WarpgroupProducts : public AttentionTiles<C, T> {
   using Keys = SwizzledTile<T, C::kTileKeys, kDepth>;
   using Values = SwizzledTile<T, C::kTileKeys, kWidth>;
 
-  DEVICE static void publish_tiles() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+  using Source = TensorMap;
+
+  // The first warp feeds a ring of tiles by TMA. Warpgroups wait only for the ring, so they fall out of step,
+  // and one's products run during another's softmax.
+  class Stream {
+   public:
+    DEVICE Stream(const C& sizes, T* ring, const Source& key, const Source& value, int batch, int head)
+        : sizes_(sizes),
+          ring_(ring),
+          key_(key),
+          value_(value),
+          batch_(batch),
+          head_(head),
+          feeds_(__shfl_sync(~0U, threadIdx.x / 32, 0) == 0) {
+      if (threadIdx.x != 0) return;
+      prefetch_map(key);
+      prefetch_map(value);
+      UNROLL for (int stage = 0; stage < C::kStages; ++stage) {
+        barrier_init(full(stage), 1);
+        barrier_init(empty(stage), C::kWarps);
+      }
+      publish_barriers();
+    }
+
+    // It also waits for the queries.
+    DEVICE void start(const KeyWalk<C>& walk, int first, int /*keys*/) {
+      ahead_ = walk;
+      next_ = first;
+      __syncwarp();
+      if (feeds_) {
+        _Pragma("unroll 1") for (int turn = 0; turn < kLead; ++turn) feed(turn);
+      }
+      asm volatile("cp.async.wait_all;" ::: "memory");
+      __syncthreads();
+    }
+
+    DEVICE const T* acquire(int turn, int tile, int /*next*/, int keys) {
+      if (feeds_) feed(turn + kLead);
+      barrier_wait(full(turn % C::kStages), turn / C::kStages & 1);
+      T* const stage = ring_ + turn % C::kStages * kStageElements;
+      if (C::kHasLength && keys < least((tile + 1) * C::kTileKeys, sizes_.keys))
+        clear_from(stage, keys - tile * C::kTileKeys);
+      return stage;
+    }
+
+    DEVICE void release(int turn) const {
+      if (threadIdx.x % 32 == 0) barrier_arrive(empty(turn % C::kStages));
+    }
+
+   private:
+    static constexpr int kStageElements = Keys::kElements + Values::kElements;
+    // A stage is left to the slower warpgroups, so that the first seldom waits for them.
+    static constexpr int kLead = C::kStages == 1 ? 1 : C::kStages - (C::kWarps > 4 && C::kStages > 2 ? 2 : 1);
+
+    DEVICE u32 full(int stage) const { return shared_address(ring_) + C::kBarriersAfterRing + 16 * stage; }
+    DEVICE u32 empty(int stage) const { return full(stage) + 8; }
+
+    // An axis along which the tensor repeats has only the position zero.
+    DEVICE void feed(int turn) {
+      if (next_ >= ahead_.tiles()) return;
+      const int stage = turn % C::kStages, row = next_ * C::kTileKeys;
+      if (turn >= C::kStages) barrier_wait(empty(stage), (turn / C::kStages & 1) ^ 1);
+      if (is_elected()) {
+        const u32 keys = shared_address(ring_ + stage * kStageElements),
+                  values = keys + Keys::kElements * sizeof(T);
+        barrier_expect(full(stage), kStageElements * sizeof(T));
+        UNROLL for (int column = 0; column < kDepth; column += 64) {
+          load_tile(keys + Keys::at(0, column) * sizeof(T), key_, full(stage), column, row,
+                    sizes_.key_head == 0 ? 0 : head_, sizes_.key_batch == 0 ? 0 : batch_);
+        }
+        UNROLL for (int column = 0; column < kWidth; column += 64) {
+          load_tile(values + Values::at(0, column) * sizeof(T), value_, full(stage), column, row,
+                    sizes_.value_head == 0 ? 0 : head_, sizes_.value_batch == 0 ? 0 : batch_);
+        }
+      }
+      __syncwarp();
+      next_ = ahead_.from(next_ + 1).index;
+    }
+
+    // What lies beyond the length may be NaN. Each warpgroup writes the same zeros for itself.
+    DEVICE static void clear_from(T* stage, int first_row) {
+      for (int vector = threadIdx.x % 128; vector < kStageElements / 8; vector += 128) {
+        if (vector / 8 % C::kTileKeys >= first_row) reinterpret_cast<Pack<T, 8>*>(stage)[vector] = {};
+      }
+      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+      named_barrier_sync(1 + threadIdx.x / 128, 128);
+    }
+
+    const C& sizes_;
+    T* ring_;
+    const Source &key_, &value_;
+    int batch_, head_, next_ = 0;
+    bool feeds_;
+    KeyWalk<C> ahead_;
+  };
 
   DEVICE static void score(typename Tiles::Scores& scores, const T* queries, const T* keys) {
     u32 left[kDepth / 16][4];

@@ -13,7 +13,44 @@ class WarpProducts : public AttentionTiles<C, T> {
   using Keys = PaddedTile<T, C::kTileKeys, kDepth>;
   using Values = PaddedTile<T, C::kTileKeys, kWidth>;
 
-  DEVICE static void publish_tiles() {}
+  using Source = const T*;
+
+  // All threads copy the next tile into one buffer while they work on the other.
+  class Stream {
+   public:
+    DEVICE Stream(const C& sizes, T* buffers, Source key, Source value, i64 batch, i64 head)
+        : sizes_(sizes),
+          buffers_(buffers),
+          key_(key + batch * sizes.key_batch + head * sizes.key_head),
+          value_(value + batch * sizes.value_batch + head * sizes.value_head) {}
+
+    DEVICE void start(const KeyWalk<C>& /*walk*/, int first, int keys) const { request(first, 0, keys); }
+
+    DEVICE const T* acquire(int turn, int /*tile*/, int next, int keys) const {
+      asm volatile("cp.async.wait_all;" ::: "memory");
+      __syncthreads();
+      if (next * C::kTileKeys < keys) request(next, turn + 1, keys);
+      return buffer_of(turn);
+    }
+
+    DEVICE void release(int /*turn*/) const {}
+
+   private:
+    DEVICE T* buffer_of(int turn) const {
+      return buffers_ + turn % 2 * (Keys::kElements + Values::kElements);
+    }
+
+    DEVICE void request(int tile, int turn, int keys) const {
+      const int first = tile * C::kTileKeys;
+      Tiles::template copy_rows<Keys, C::kDepth>(buffer_of(turn), key_, sizes_.key_row, first, keys);
+      Tiles::template copy_rows<Values, C::kWidth>(buffer_of(turn) + Keys::kElements, value_,
+                                                   sizes_.value_row, first, keys);
+    }
+
+    const C& sizes_;
+    T* buffers_;
+    Source key_, value_;
+  };
 
   DEVICE static void score(typename Tiles::Scores& scores, const T* queries, const T* keys) {
     const int lane = threadIdx.x % 32;

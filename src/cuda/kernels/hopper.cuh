@@ -84,6 +84,15 @@ DEVICE void load_tile(u32 destination, const TensorMap& map, u32 barrier, int co
       "l"(&map), "r"(barrier), "r"(column), "r"(row)
       : "memory");
 }
+DEVICE void load_tile(u32 destination, const TensorMap& map, u32 barrier, int column, int row, int head,
+                      int batch) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
+      "%6}], "
+      "[%2];" ::"r"(destination),
+      "l"(&map), "r"(barrier), "r"(column), "r"(row), "r"(head), "r"(batch)
+      : "memory");
+}
 // Delivers the tile to the same address in every block of `blocks`, a bit mask.
 DEVICE void multicast_tile(u32 destination, const TensorMap& map, u32 barrier, int column, int row,
                            u16 blocks) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cuda/lower/attention_terms.h"
+#include "cuda/lower/attention_tiling.h"
 #include "cuda/lower/epilogue.h"
 #include "cuda/lower/families.h"
 #include "cuda/lower/wgmma.h"
@@ -11,40 +12,6 @@
 
 namespace outpace::cuda {
 namespace {
-
-struct Tiling {
-  int warps, keys;
-  bool by_warpgroups = false;
-  bool skips = false;  // by the survey of its mask
-  bool operator==(const Tiling&) const = default;
-};
-
-bool has_one_row(const View& view) { return view.shape[2] == 1 || view.strides[2] == 0; }
-
-int shared_bytes(const Plan& plan, const Step& step, const Tiling& tiling, int64_t keys) {
-  const int64_t bytes = size_of(dtype_of(plan, step.operands[0])), queries = int64_t{16} * tiling.warps;
-  const int64_t depth = round_up(step.operands[1].shape[3], 16),
-                width = round_up(step.operands[2].shape[3], 16);
-  const auto row = [&](int64_t columns) {
-    return tiling.by_warpgroups ? round_up(columns * bytes, 128) : columns * bytes + 16;
-  };
-  const int stages = keys > tiling.keys ? 2 : 1;
-  return static_cast<int>(
-      std::max(queries * (depth * bytes + 16) + (row(depth) + row(width)) * stages * tiling.keys,
-               queries * (width + 8) * 4));
-}
-
-// Warpgroups wait for their products, so only other blocks keep the tensor cores busy during a softmax.
-int resident_blocks(const Step& step, const Tiling& tiling) {
-  if (!tiling.by_warpgroups) return 0;
-  int64_t registers = tiling.keys / 2 + round_up(step.operands[2].shape[3], 16) / 2 + 48 +
-                      std::max<int64_t>(step.operands[1].shape[3] - 64, 0) / 4;
-  const auto [bias, mask, length] = std::get<Attention>(step.attributes).extras_among(step.operands);
-  for (const std::optional<View>& view : {bias, mask}) {
-    if (view) registers += tiling.skips ? 16 : tiling.keys / (has_one_row(*view) ? 4 : 2);
-  }
-  return static_cast<int>(std::clamp<int64_t>(2048 / (round_up(registers, 8) * tiling.warps), 1, 4));
-}
 
 // A thread's neighbours in a bias or mask are one load if they are aligned, which may change with the shape.
 int lanes_of(const View& view, bool dynamic) {
@@ -88,6 +55,18 @@ void set_strides(Constants& constants, const std::string& name, const View& view
   }
 }
 
+// Of halves, in panels of 64 columns.
+TensorMap map_of_heads(const TacticWriter& tactic, const View& view, int rows) {
+  const DType dtype = tactic.memory(view.buffer).dtype;
+  TensorMap map{tactic.address_of(view), dtype, {view.shape[3]}, {}, {64, rows, 1, 1}, {1, 1, 1, 1}, 128};
+  for (const int axis : {2, 1, 0}) {
+    const bool repeats = view.shape[axis] == 1 || view.strides[axis] == 0;
+    map.extents.push_back(repeats ? 1 : view.shape[axis]);
+    map.byte_strides.push_back((repeats ? round_up(view.shape[3], 8) : view.strides[axis]) * size_of(dtype));
+  }
+  return map;
+}
+
 // What both kinds of kernel are told of a step.
 struct Problem {
   Constants constants;
@@ -95,15 +74,16 @@ struct Problem {
   EpilogueCode epilogue;
   size_t first_generated;  // of the parameters that generated code uses
 
-  Problem(const Step& step, KernelWriter& kernel) {
+  // With `tile_keys`, TMA reads the keys and the values.
+  Problem(const Step& step, KernelWriter& kernel, int tile_keys = 0) {
     TacticWriter& tactic = kernel.tactic();
     const Shape& shape = step.region.extents;
     const Attention& attention = std::get<Attention>(step.attributes);
     const DType dtype = dtype_of(tactic.plan(), step.operands[0]);
     const auto [bias, mask, length] = attention.extras_among(step.operands);
     pass("query", in_aligned_rows(tactic, step.operands[0]), kernel);
-    pass("key", in_aligned_rows(tactic, step.operands[1]), kernel);
-    pass("value", in_aligned_rows(tactic, step.operands[2]), kernel);
+    pass("key", in_aligned_rows(tactic, step.operands[1]), kernel, tile_keys);
+    pass("value", in_aligned_rows(tactic, step.operands[2]), kernel, tile_keys);
     pass("bias", step.has_prologue() ? std::nullopt : bias, kernel);
     pass("mask", mask, kernel);
     pointers += (length ? kernel.pointer(*length) : "nullptr") + ", ";
@@ -127,8 +107,12 @@ struct Problem {
                         storage_type(bias ? dtype_of(tactic.plan(), *bias) : dtype));
   }
 
-  void pass(const std::string& name, const std::optional<View>& view, KernelWriter& kernel) {
-    pointers += (view ? kernel.pointer(*view) : "nullptr") + ", ";
+  void pass(const std::string& name, const std::optional<View>& view, KernelWriter& kernel,
+            int tile_keys = 0) {
+    pointers += (!view ? "nullptr"
+                       : (tile_keys > 0 ? kernel.tensor_map(map_of_heads(kernel.tactic(), *view, tile_keys))
+                                        : kernel.pointer(*view))) +
+                ", ";
     if (view) return set_strides(constants, name, *view, kernel);
     for (const char* axis : {"_batch", "_head", "_row", "_column"}) constants.set(name + axis, 0);
   }
@@ -153,15 +137,15 @@ int64_t heads_in_cache(const Plan& plan, const Step& step) {
   return heads;
 }
 
-Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const Tiling& tiling,
-                   bool dynamic) {
+Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
+                   const AttentionTiling& tiling, bool dynamic) {
   const Shape& shape = step.region.extents;
   const Attention& attention = std::get<Attention>(step.attributes);
   const DType dtype = dtype_of(plan, step.operands[0]);
   TacticWriter tactic(plan, step, dynamic);
-  const BufferId peaks = tiling.skips ? add_peaks(tactic, device) : -1;
+  const BufferId peaks = attention.has_survey ? add_peaks(tactic, device) : -1;
   KernelWriter kernel(tactic, "attention");
-  Problem problem(step, kernel);
+  Problem problem(step, kernel, tiling.by_warpgroups ? tiling.keys : 0);
   Constants& constants = problem.constants;
   const auto [bias, mask, length] = attention.extras_among(step.operands);
   const int64_t keys = step.operands[1].shape[2],
@@ -171,10 +155,11 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
       step.has_prologue() ? emit_bias(step, tiling.keys, bias_lanes, problem.first_generated, kernel)
                           : PrologueCode{"using Prologue = NoPrologue;\n", "{}"};
   problem.epilogue.definition += prologue.definition;
-  problem.pass("survey", tiling.skips ? std::optional(step.operands.back()) : std::nullopt, kernel);
-  problem.pointers += (tiling.skips ? kernel.pointer(peaks) : "nullptr") + ", " + prologue.instance + ", ";
-  constants.set("kHasSurvey", tiling.skips);
-  if (tiling.skips) constants.divisor("heads_together", heads_in_cache(plan, step), kernel);
+  problem.pass("survey", attention.has_survey ? std::optional(step.operands.back()) : std::nullopt, kernel);
+  problem.pointers +=
+      (attention.has_survey ? kernel.pointer(peaks) : "nullptr") + ", " + prologue.instance + ", ";
+  constants.set("kHasSurvey", attention.has_survey);
+  if (attention.has_survey) constants.divisor("heads_together", heads_in_cache(plan, step), kernel);
   constants.size("backwards", step.backwards, kernel);
   constants.size("queries", shape[2], kernel).divisor("query_tiles", query_tiles, kernel);
   constants.set("kFewestKeys", dynamic || length ? 1 : (keys - 1) % tiling.keys + 1);
@@ -184,6 +169,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
       .set("kWarps", tiling.warps)
       .set("kTileKeys", tiling.keys);
   if (tiling.by_warpgroups) {
+    constants.set("kStages", tiling.stages).set("kBarriersAfterRing", tiling.barriers_after_ring);
     problem.functions += wgmma_of_registers("score_step", dtype, tiling.keys, false) +
                          wgmma_of_registers("mix_step", dtype, round_up(shape[3], 16), true);
   }
@@ -191,8 +177,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
       kernel, tiling.by_warpgroups ? "attention_warpgroups.cuh" : "attention_warps.cuh",
       fmt::format("FlashAttention<{}, {}<Config, {}>, Prologue, Epilogue>", problem.types,
                   tiling.by_warpgroups ? "WarpgroupProducts" : "WarpProducts", storage_type(dtype)),
-      {shape[0] * shape[1] * query_tiles, 32 * tiling.warps, resident_blocks(step, tiling),
-       shared_bytes(plan, step, tiling, keys)});
+      {shape[0] * shape[1] * query_tiles, 32 * tiling.warps, tiling.resident, tiling.shared_bytes});
   return tactic.finish();
 }
 
@@ -238,67 +223,16 @@ std::vector<Candidate> propose_for_one_query(const Plan& plan, const Step& step,
   return {candidate(1), candidate(kSplits)};
 }
 
-// The size, in sixteens and at most `most`, that covers `extent` in equal tiles.
-int even_tile(int64_t extent, int most) {
-  const int64_t sixteens = ceil_div(extent, 16);
-  return static_cast<int>(ceil_div(sixteens, ceil_div(sixteens, most)));
-}
-
-// In sixteens, best guess first. The longest tiles of wide heads leave room for only one block.
-Axes warpgroup_key_tiles(const Step& step, bool dynamic) {
-  const Shape& keys = step.operands[1].shape;
-  if (dynamic && keys[2] <= 64) return {4, 6, 8};
-  if (std::max(keys[3], step.region.extents[3]) > 128) return {4, 2};
-  return std::max(keys[3], step.region.extents[3]) > 64 ? Axes{6, 8, 4} : Axes{8, 6, 4};
-}
-
 }  // namespace
 
 std::vector<Candidate> propose_attention(const Plan& plan, const Step& step, const DeviceSpec& device,
                                          const Switches& switches, bool dynamic) {
-  const Shape& shape = step.region.extents;
-  const int64_t blocks = shape[0] * shape[1] * ceil_div(shape[2], 64);
-  const bool plentiful = blocks >= device.multiprocessors;
-  // Long tiles of keys are best for a single wave of blocks, which their shared memory spreads over the GPU.
-  const bool long_tiles =
-      blocks <= 2 * device.multiprocessors && step.operands[1].shape[2] > 64 && shape[3] <= 64;
-  const Axes key_tiles = !dynamic ? Axes{4, 8, 2} : (long_tiles ? Axes{8, 4, 2} : Axes{2, 4, 8});
-  // Dynamic tiles are never fitted to the lengths: what overhangs a short one costs little.
-  constexpr int64_t kLong = 1024;
-  const int64_t query_count = dynamic ? kLong : shape[2],
-                key_count = dynamic ? kLong : step.operands[1].shape[2];
-  std::vector<Tiling> tilings;
   std::vector<Candidate> candidates = propose_for_one_query(plan, step, device, dynamic);
-  const auto offer_as_it_is = [&](const Tiling& tiling) {
-    if (shared_bytes(plan, step, tiling, key_count) > device.shared_bytes ||
-        std::ranges::count(tilings, tiling) > 0)
-      return;
-    tilings.push_back(tiling);
-    candidates.push_back(
-        {fmt::format("flash {} queries, {} keys{}{}", 16 * tiling.warps, tiling.keys,
-                     tiling.by_warpgroups ? ", wgmma" : "", tiling.skips ? ", skipping" : ""),
-         [&plan, &step, device, tiling, dynamic] {
-           return make_tactic(plan, step, device, tiling, dynamic);
-         }});
-  };
-  const auto offer = [&](Tiling tiling) {
-    tiling.skips = std::get<Attention>(step.attributes).has_survey;
-    offer_as_it_is(tiling);
-  };
-  if (device.capability == 90 && is_half(dtype_of(plan, step.operands[0])) && switches.wgmma) {
-    for (const int warps : {4, 8}) {
-      for (const int keys : warpgroup_key_tiles(step, dynamic))
-        if (warps == 4 || query_count > 64) offer({warps, 16 * even_tile(key_count, keys), true});
-    }
+  for (const AttentionTiling& tiling : attention_tilings(plan, step, device, switches, dynamic)) {
+    candidates.push_back({tiling.name(), [&plan, &step, device, tiling, dynamic] {
+                            return make_tactic(plan, step, device, tiling, dynamic);
+                          }});
   }
-  // Single warps are slower than warpgroups, so one tiling is enough to confirm those.
-  const size_t most = tilings.empty() ? SIZE_MAX : candidates.size() + 1;
-  for (const int warps : plentiful ? Axes{4, 8} : Axes{2, 4, 1}) {
-    for (const int keys : key_tiles)
-      if (candidates.size() < most) offer({even_tile(query_count, warps), 16 * even_tile(key_count, keys)});
-  }
-  // A mask may hide nothing.
-  if (!tilings.empty()) offer_as_it_is({tilings[0].warps, tilings[0].keys, tilings[0].by_warpgroups});
   return candidates;
 }
 

@@ -123,7 +123,8 @@ std::vector<int> Emitter::fetchable(const Selection& selected) const {
 }
 
 std::string Emitter::number(Use use) {
-  if (!kernel_.tactic().is_dynamic()) return std::to_string(use.value);
+  if (!kernel_.tactic().is_dynamic() || kernel_.tactic().is_fixed_weight(use.buffer))
+    return std::to_string(use.value);
   const bool divides = use.role == Use::Role::divisor;
   const auto [entry, added] = numbers_.try_emplace(std::move(use));
   if (added)

@@ -91,13 +91,14 @@ bool uses_tf32(const Plan& plan, const Step& step) {
   return dtype_of(plan, step.operands[0]) == DType::f32 && suits_tensor_cores(plan, step);
 }
 
-// cuDNN's good engines for groups, or for channels that are no whole vectors, copy their tensors first. The
-// others can be a thousand times slower.
-int64_t workspace_bytes_for(const Step& step) {
+// cuDNN's good engines for groups, for channels that are no whole vectors, or for dilation without tensor
+// cores, copy their tensors first. The others can be a thousand times slower.
+int64_t workspace_bytes_for(const Plan& plan, const Step& step) {
   const auto* conv = std::get_if<Conv>(&step.attributes);
   if (conv == nullptr) return kWorkspaceBytes;
   const Shape& weights = step.operands[1].shape;
-  const bool copies = conv->groups > 1 || weights[0] % 8 != 0 || weights[1] % 8 != 0;
+  const bool copies = conv->groups > 1 || weights[0] % 8 != 0 || weights[1] % 8 != 0 ||
+                      (element_count(conv->dilations) > 1 && !suits_tensor_cores(plan, step));
   return kWorkspaceBytes + (copies ? 3 * step.bytes : 0);
 }
 
@@ -125,7 +126,7 @@ View add_call(TacticWriter& tactic, Call call, const View& dense, const std::opt
   call.output = describe(output);
   if (fusible && fusible->residual) call.residual = describe(*fusible->residual);
   call.tf32 = uses_tf32(tactic.plan(), step);
-  call.workspace_bytes = workspace_bytes_for(step);
+  call.workspace_bytes = workspace_bytes_for(tactic.plan(), step);
   call.workspace = tactic.memory(tactic.scratch(DType::u8, call.workspace_bytes)).address;
   tactic.add(std::move(call));
   return output;
@@ -192,8 +193,10 @@ Tactic cudnn_by_groups(TacticWriter tactic, const DeviceSpec& device) {
                inputs.offset_at(loops), {});
   add_region(tactic, writer.finish(), device);
 
-  call.workspace = tactic.memory(tactic.scratch(DType::u8, kWorkspaceBytes)).address;
-  call.workspace_bytes = kWorkspaceBytes;
+  call.workspace_bytes = suits_tensor_cores(plan, step)
+                             ? kWorkspaceBytes
+                             : workspace_bytes_for(plan, step) / groups + kWorkspaceBytes;
+  call.workspace = tactic.memory(tactic.scratch(DType::u8, call.workspace_bytes)).address;
   View weights = step.operands[1];
   weights.shape[0] /= groups;
   for (int64_t group = 0; group < groups; ++group) {

@@ -10,7 +10,7 @@
 namespace outpace::cuda {
 namespace {
 
-constexpr int kMostHeldRegisters = 96;
+constexpr int kMostHeldRegisters = 96, kRegistersOfABatch = 32, kLargestBatch = 8;
 
 int lane_loop(const Region& region) {
   return reduces_columns(region) ? region.parallel_rank() - 1 : region.rank() - 1;
@@ -94,7 +94,8 @@ class ReductionWriter {
         varies_(varies_along(region, region.parallel_rank(), region.rank())),
         defined_(region.code.size()),
         length_(size_of_loops(emitter_.region(), region.parallel_rank(), region.rank())),
-        turns_(most_turns(tactic.is_dynamic())),
+        is_length_open_(tactic.is_dynamic() && !tactic.fixes_weights()),
+        turns_(most_turns()),
         holds_(turns_ * emitter_.registers([&](int load) -> bool { return varies_[load]; }) <=
                    kMostHeldRegisters &&
                turns_ <= 16) {}
@@ -109,7 +110,7 @@ class ReductionWriter {
     const std::string items = kernel_.size(count, "Index");
     body_ += counters(emitter_.region(), 0, region_.parallel_rank(),
                       fmt::format("op_min<Index>(item, {} - 1)", items), kernel_);
-    loop_head_ = loop_head();
+    write_loop_heads();
     fetch();
     const std::vector<int> depths = reduction_depths(region_);
     for (int depth = 1; depth <= std::ranges::max(depths); ++depth) {
@@ -134,28 +135,36 @@ class ReductionWriter {
   }
 
   // A dynamic kernel that holds its row has registers for the longest row of its bucket.
-  int64_t most_turns(bool dynamic) const {
+  int64_t most_turns() const {
     const int64_t longest = coarse_bucket(region_.reduced_size()).most / (columns_ ? 1 : lanes_);
-    return ceil_div(dynamic ? std::max(length_, longest) : length_, schedule_.team);
+    return ceil_div(is_length_open_ ? std::max(length_, longest) : length_, schedule_.team);
   }
 
-  std::string loop_head() {
-    const bool whole = length_ % schedule_.team == 0 && !kernel_.tactic().is_dynamic();
-    std::string head = holds_ ? fmt::format("UNROLL for (Index turn = 0; turn < {}", turns_)
-                              : "_Pragma(\"unroll 4\") for (Index turn = 0; turn < " +
-                                    kernel_.size(ceil_div(length_, schedule_.team), "Index");
-    head += fmt::format("; ++turn) {{\nconst Index at = turn * {} + member;\nif ({}) {{\n", schedule_.team,
-                        whole ? "true" : "at < " + kernel_.size(length_, "Index"));
-    return head + counters(emitter_.region(), region_.parallel_rank(), region_.rank(), "at", kernel_);
+  // A row that is not held is read in batches of turns, whose loads are all under way together.
+  void write_loop_heads() {
+    const int registers = emitter_.registers([&](int load) -> bool { return varies_[load]; });
+    batch_ = holds_ ? static_cast<int>(turns_)
+                    : std::clamp(kRegistersOfABatch / std::max(registers, 1), 1, kLargestBatch);
+    const int64_t stride = int64_t{batch_} * schedule_.team;
+    const std::string length = is_length_open_ ? kernel_.size(length_, "Index") : std::to_string(length_);
+    if (!holds_)
+      batch_head_ = fmt::format("_Pragma(\"unroll 1\") for (Index first = 0; first < {}; first += {}) {{\n",
+                                length, stride);
+    loop_head_ = fmt::format(
+        "UNROLL for (Index turn = 0; turn < {}; ++turn) {{\nconst Index at = {}turn * {} + member;\nif ({}) "
+        "{{\n",
+        batch_, holds_ ? "" : "first + ", schedule_.team,
+        length_ % stride == 0 && !is_length_open_ ? "true" : "at < " + length);
+    loop_head_ += counters(emitter_.region(), region_.parallel_rank(), region_.rank(), "at", kernel_);
   }
 
   std::string loop(const std::string& statements) const { return loop_head_ + statements + "}\n}\n"; }
 
   void fetch() {
     body_ += "struct { " + emitter_.members([&](int load) { return !varies_[load]; }) + "} fixed;\n";
-    if (holds_)
-      body_ += fmt::format("struct {{ {}}} held[{}];\n",
-                           emitter_.members([&](int load) -> bool { return varies_[load]; }), turns_);
+    const auto varies = [&](int load) -> bool { return varies_[load]; };
+    const std::string held = fmt::format("struct {{ {}}} held[{}];\n", emitter_.members(varies), batch_);
+    if (holds_) body_ += held;
     for (const bool settled : {true, false}) {
       const auto is_due = [&](int load) { return emitter_.is_settled(load) == settled; };
       body_ += emitter_.fetch([&](int load) { return is_due(load) && !varies_[load]; }, "fixed");
@@ -163,6 +172,7 @@ class ReductionWriter {
         body_ += loop(emitter_.fetch([&](int load) { return is_due(load) && varies_[load]; }, "held[turn]"));
       if (settled) body_ += "await_previous_kernel();\n";
     }
+    if (!holds_) batch_head_ += held + loop(emitter_.fetch(varies, "held[turn]"));
   }
 
   // What does not vary along the reduced loops is computed once, ahead of the loop.
@@ -172,7 +182,9 @@ class ReductionWriter {
       defined_[i] = true;
       return true;
     });
-    body_ += loop(emitter_.compute(targets, [&](int i) -> bool { return varies_[i]; }) + last_statement);
+    body_ += batch_head_ +
+             loop(emitter_.compute(targets, [&](int i) -> bool { return varies_[i]; }) + last_statement);
+    if (!holds_) body_ += "}\n";
   }
 
   void reduce(const std::vector<int>& reductions) {
@@ -224,9 +236,12 @@ class ReductionWriter {
   KernelWriter kernel_;
   Emitter emitter_;
   std::vector<bool> varies_, defined_;
-  int64_t length_, turns_;
+  int64_t length_;
+  bool is_length_open_;
+  int64_t turns_;
   bool holds_;
-  std::string loop_head_, body_;
+  int batch_ = 1;
+  std::string batch_head_, loop_head_, body_;
 };
 
 // Divides the first reduced loop into parts, which become the outermost parallel loop.

@@ -58,6 +58,18 @@ TacticWriter::Memory TacticWriter::memory(BufferId id) const {
   return {{Address::Base::buffer, id}, plan_.buffers[id].dtype, is_settled(plan_.buffers[id])};
 }
 
+bool TacticWriter::fixes_weights() const {
+  constexpr int64_t kFewRows = 8;
+  return step_.kind == StepKind::matmul && step_.region.rank() == 2 && step_.region.extents[0] <= kFewRows &&
+         is_constant(plan_, step_.operands[1]);
+}
+
+bool TacticWriter::is_fixed_weight(BufferId id) const {
+  if (id < 0 || !fixes_weights()) return false;
+  return memory(id).address.base == Address::Base::packed ||
+         (id != step_.operands[0].buffer && std::ranges::count(step_.operands, id, &View::buffer) > 0);
+}
+
 Address TacticWriter::address_of(const View& view) const {
   Memory whole = memory(view.buffer);
   whole.address.byte_offset = view.offset * size_of(whole.dtype);

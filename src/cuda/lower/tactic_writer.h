@@ -32,6 +32,10 @@ class TacticWriter {
   const Plan& plan() const { return plan_; }
   const Step& step() const { return step_; }
   bool is_dynamic() const { return dynamic_; }
+  // A product of a few rows is bound by its instructions. What its weights fix is therefore compiled in, even
+  // if it is dynamic.
+  bool fixes_weights() const;
+  bool is_fixed_weight(BufferId id) const;
   Memory memory(BufferId id) const;
   Address address_of(const View& view) const;
 

@@ -85,6 +85,23 @@ void TrialGround::lay_out(const Step& step, const Tactics& tactics) {
   for (const BufferId id : step.reads) {
     if (buffer_offsets_.contains(id)) fill_with_noise(id);
   }
+  if (step.kind == StepKind::attention) make_mask_plain(step);
+}
+
+// A survey must tell the truth about its mask. Most of the tiles that are not skipped are plain.
+void TrialGround::make_mask_plain(const Step& step) {
+  const auto& attention = std::get<Attention>(step.attributes);
+  if (!attention.has_survey) return;
+  const auto fill = [&](const View& view, uint8_t byte) {
+    const auto key = constant_key(build_.plan, {}, {Address::Base::buffer, view.buffer});
+    const int64_t offset = key ? constant_offsets_.at(*key) : buffer_offsets_.at(view.buffer);
+    stream_.fill(memory_.at(offset), byte, build_.plan.buffers[view.buffer].byte_size());
+  };
+  constexpr uint8_t kNegativeFloats = 0xBF;
+  const auto [bias, mask, length] = attention.extras_among(step.operands);
+  if (bias) fill(*bias, 0);
+  if (mask) fill(*mask, 1);
+  fill(step.operands.back(), kNegativeFloats);
 }
 
 Locator TrialGround::locator(const Tactic& tactic) const {

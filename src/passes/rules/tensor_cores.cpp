@@ -77,10 +77,41 @@ Proposal deepen_thin_conv(Rewrite& rewrite, Value root) {
   return conv(deep_x, deep_weights, {{1, 1}, {1, 1}, {0, 0}, {0, 0}});
 }
 
+// Along one axis or three, all the taps become channels, if they are few enough.
+Proposal unfold_thin_conv(Rewrite& rewrite, Value root) {
+  constexpr int64_t kMostPatchElements = 128;
+  const Value x = root.input(0), weights = root.input(1);
+  const auto geometry = attributes_of<Conv>(root);
+  const Shape all = weights.shape(), taps(all.begin() + 2, all.end()), result = root.shape();
+  const int64_t depth = x.extent(1) * element_count(taps), padded = round_up(depth, kChannelMultiple);
+  if ((root.rank() != 3 && root.rank() != 5) || !is_float(x.dtype()) || geometry.groups != 1 ||
+      x.extent(1) > kThinChannels || element_count(taps) == 1 ||
+      depth > std::min(kMostPatchElements, 4 * root.extent(1)) || !rewrite.is_constant(weights))
+    return std::nullopt;
+  const Value zero = x.builder->scalar(x.dtype(), 0);
+  Shape before = {0, 0}, after = {0, 0};
+  before.insert(before.end(), geometry.pads_before.begin(), geometry.pads_before.end());
+  after.insert(after.end(), geometry.pads_after.begin(), geometry.pads_after.end());
+  const auto deepened = [&](Value patches, Shape shape) {
+    Shape more(shape.size());
+    shape[1] = depth;
+    more[1] = padded - depth;
+    return pad(reshape(patches, shape), Shape(shape.size()), more, zero);
+  };
+  const Value windows = window(pad(x, before, after, zero), {taps, geometry.strides, geometry.dilations});
+  const Value patches = permute(windows, root.rank() == 3 ? Axes{0, 1, 3, 2} : Axes{0, 1, 5, 6, 7, 2, 3, 4});
+  Shape pointwise(all.size(), 1);
+  pointwise[0] = all[0];
+  const Shape ones(taps.size(), 1), zeros(taps.size(), 0);
+  return conv(deepened(patches, result), deepened(weights, pointwise), {ones, ones, zeros, zeros});
+}
+
 }  // namespace
 
 Family tensor_core_rules() {
-  return {"tensor-cores", {{"deepen-thin-conv", deepen_thin_conv, Roots(Kind::conv)}}};
+  return {"tensor-cores",
+          {{"deepen-thin-conv", deepen_thin_conv, Roots(Kind::conv)},
+           {"unfold-thin-conv", unfold_thin_conv, Roots(Kind::conv)}}};
 }
 
 }  // namespace outpace::passes
