@@ -2,7 +2,7 @@
 set(needed fmt/core.h=libfmt-dev CLI/CLI.hpp=libcli11-dev nlohmann/json.hpp=nlohmann-json3-dev
            xxhash.h=libxxhash-dev zip.h=libzip-dev protozero/pbf_reader.hpp=libprotozero-dev)
 if(OUTPACE_ONEDNN)
-  list(APPEND needed dnnl.hpp=libdnnl-dev hwy/highway.h=libhwy-dev)
+  list(APPEND needed dnnl.hpp=libdnnl-dev hwy/highway.h=libhwy-dev kissfft/kissfft.hh=libkissfft-dev)
 endif()
 if(OUTPACE_TESTS)
   list(APPEND needed gtest/gtest.h=libgtest-dev)

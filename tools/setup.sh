@@ -13,7 +13,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 readonly BUILD_PACKAGES=(g++ cmake ninja-build libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev
-  libzip-dev libprotozero-dev libdnnl-dev libhwy-dev)
+  libzip-dev libprotozero-dev libdnnl-dev libhwy-dev libkissfft-dev)
 
 as_root() {
   if [[ $EUID -eq 0 ]]; then

@@ -7,7 +7,6 @@
 
 #include "cpu/threads.h"
 #include "ir/custom_call.h"
-#include "reference/boxes.h"
 
 namespace outpace::cpu {
 namespace {
@@ -131,34 +130,6 @@ Kernel scatter_kernel(const Lowering& lowering, const Step& step) {
   });
 }
 
-Kernel suppress_kernel(const Lowering& lowering, const Step& step) {
-  using reference::Box;
-  const std::vector<View>& operands = step.operands;
-  const View& result = step.results[0];
-  const int64_t length = result.shape[1];
-  const int threads = threads_for(static_cast<double>(result.shape[0] * length) * static_cast<double>(length),
-                                  lowering.threads());
-  const auto launch = [=](const Memory& memory) {
-    const float* corners = memory.floats(operands[0]);
-    const auto* eligible = elements_of<uint8_t>(memory, operands[1]);
-    const float threshold = *memory.floats(operands[2]);
-    auto* keeps = elements_of<uint8_t>(memory, result);
-    share_out(threads, result.shape[0], [&](int thread, int64_t begin, int64_t end) {
-      Box* const kept = reinterpret_cast<Box*>(memory.workspaces[thread]);
-      for (int64_t row = begin; row < end; ++row) {
-        Box* last = kept;
-        for (int64_t i = row * length; i < (row + 1) * length; ++i) {
-          const Box box = Box::from_corners(corners + 4 * i);
-          const auto hides = [&](const Box& better) { return better.overlaps(box, threshold); };
-          keeps[i] = eligible[i] != 0 && std::none_of(kept, last, hides) ? 1 : 0;
-          if (keeps[i] != 0) *last++ = box;
-        }
-      }
-    });
-  };
-  return {"suppress", launch, length * int64_t{sizeof(Box)}};
-}
-
 Kernel custom_kernel(const Lowering& lowering, const Step& step) {
   const std::shared_ptr<const CustomCall> call = std::get<Custom>(step.attributes).call;
   require_host_launch(*call);
@@ -179,7 +150,8 @@ Kernel routine_kernel(const Lowering& lowering, const Step& step) {
     case StepKind::scan: return scan_kernel(lowering, step);
     case StepKind::sort: return sort_kernel(step, lowering.dtype_of(step.operands[0]), lowering.threads());
     case StepKind::scatter: return scatter_kernel(lowering, step);
-    case StepKind::suppress: return suppress_kernel(lowering, step);
+    case StepKind::suppress: return suppress_kernel(step, lowering.threads());
+    case StepKind::fourier: return fourier_kernel(step, lowering.threads());
     default: return custom_kernel(lowering, step);
   }
 }

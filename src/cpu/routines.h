@@ -8,6 +8,8 @@ namespace outpace::cpu {
 void lower_routine(Lowering& lowering, const Step& step);
 
 Kernel sort_kernel(const Step& step, DType dtype, int available_threads);
+Kernel suppress_kernel(const Step& step, int available_threads);
+Kernel fourier_kernel(const Step& step, int available_threads);
 
 // The first element of a routine's operand or result.
 template <typename T>

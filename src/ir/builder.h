@@ -95,7 +95,8 @@ Value attention(Value query, Value key, Value value, std::optional<Value> bias, 
 Value scan(Op op, Value x, int axis);
 Value sorted_positions(Value x, bool descending, int64_t count);  // the first `count` of each row
 Value scatter(Value data, Value rows, Value updates, std::optional<Op> op);
-Value suppress(Value boxes, Value eligible, Value threshold);
+Value suppress(Value boxes, Value scores, Value floor, Value overlap, Value most, int64_t room_in_a_row);
+Value fourier(Value x, Value roots, int64_t frequencies);
 Value recurrence(Value driven, Value weights, Value bias, Value states, Value lengths, Recurrence layer);
 
 Value operator+(Value left, Value right);

@@ -56,9 +56,9 @@ std::vector<bool> needed_nodes(const Graph& graph) {
 
 std::string_view name_of(Kind kind) {
   static constexpr std::array kNames = {
-      "input",     "constant", "map",    "reduce",  "gather",   "reshape",    "permute", "broadcast", "slice",
-      "pad",       "concat",   "window", "prefix",  "append",   "matmul",     "conv",    "softmax",   "norm",
-      "attention", "scan",     "sort",   "scatter", "suppress", "recurrence", "custom"};
+      "input",     "constant", "map",    "reduce",  "gather",   "reshape", "permute",    "broadcast", "slice",
+      "pad",       "concat",   "window", "prefix",  "append",   "matmul",  "conv",       "softmax",   "norm",
+      "attention", "scan",     "sort",   "scatter", "suppress", "fourier", "recurrence", "custom"};
   static_assert(kNames.size() == static_cast<size_t>(Kind::custom) + 1);
   return kNames[static_cast<size_t>(kind)];
 }
@@ -99,6 +99,15 @@ void verify(const Graph& graph) {
     }
   }
   verify_ports(graph);
+}
+
+bool Fourier::takes(int64_t length) {
+  constexpr int64_t kLongest = 4096;
+  if (length < 2 || length > kLongest) return false;
+  for (const int64_t factor : {2, 3, 5, 7}) {
+    while (length % factor == 0) length /= factor;
+  }
+  return length == 1;
 }
 
 }  // namespace outpace

@@ -38,6 +38,7 @@ enum class Kind : uint8_t {
   sort,        // Sort
   scatter,     // Scatter
   suppress,    // Suppress
+  fourier,     // Fourier
   recurrence,  // Recurrence
   custom,      // Custom
 };
@@ -178,11 +179,22 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
-// Greedy non-maximum suppression. The inputs are float32 boxes [R, N, 4] as two opposite corners, best first
-// in each row; which of them take part, boolean [R, N]; and a rank-0 threshold. A box is kept, in a boolean
-// [R, N], unless its intersection over union with an earlier kept box of its row exceeds the threshold.
+// Greedy non-maximum suppression of float32 boxes [I, N, 4], which are two opposite corners, by each row of
+// the scores [I, C, N]. Three scalars follow: the score that a box must exceed, the intersection over union
+// with a better kept box that it must not exceed, and how many a row may keep, as an int64. That is at most
+// K, where the int64 result has I * C * K + 1 elements: the row-major positions of the kept scores, by row
+// and then best first, then zeros, and last their number.
 struct Suppress {
   bool operator==(const Suppress&) const = default;
+};
+
+// The forward discrete Fourier transform of each row of float64 [R, N, 1 or 2], which holds real numbers or
+// real and imaginary parts. The second input, [N, 2], is exp(-2 pi i k / N). The result [R, F, 2] is the
+// first F frequencies.
+struct Fourier {
+  // Whether it takes this N: one with no prime factor above 7, whose numbers fit a block's shared memory.
+  static bool takes(int64_t length);
+  bool operator==(const Fourier&) const = default;
 };
 
 // All steps of a recurrent layer in float32, for D directions, B sequences of up to T steps, and G gates and
@@ -226,7 +238,7 @@ struct Custom {
 
 using Attributes = std::variant<std::monostate, Tensor, Op, Reduce, Gather, Permute, Slice, Pad, Concat,
                                 Append, Window, Conv, PackedWeights, Softmax, Norm, Attention, Scan, Sort,
-                                Scatter, Suppress, Recurrence, Custom>;
+                                Scatter, Suppress, Fourier, Recurrence, Custom>;
 
 struct Node {
   Kind kind;

@@ -263,8 +263,13 @@ Value scatter(Value data, Value rows, Value updates, std::optional<Op> op) {
               data.dtype());
 }
 
-Value suppress(Value boxes, Value eligible, Value threshold) {
-  return add_node(Kind::suppress, {boxes, eligible, threshold}, Suppress{});
+Value suppress(Value boxes, Value scores, Value floor, Value overlap, Value most, int64_t room_in_a_row) {
+  return add_node(Kind::suppress, {boxes, scores, floor, overlap, most}, Suppress{},
+                  {element_count({scores.extent(0), scores.extent(1), room_in_a_row}) + 1});
+}
+
+Value fourier(Value x, Value roots, int64_t frequencies) {
+  return add_node(Kind::fourier, {x, roots}, Fourier{}, {x.extent(0), frequencies, 2});
 }
 
 Value recurrence(Value driven, Value weights, Value bias, Value states, Value lengths, Recurrence layer) {

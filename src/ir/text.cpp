@@ -69,6 +69,7 @@ std::string describe(const Scatter& scatter) {
   return scatter.op ? fmt::format(" {}", name_of(*scatter.op)) : "";
 }
 std::string describe(Suppress /*none*/) { return ""; }
+std::string describe(Fourier /*none*/) { return ""; }
 std::string describe(const Recurrence& recurrence) {
   constexpr const char* kCells[] = {"tanh", "relu", "gru_reset_before", "gru_reset_after", "lstm"};
   return fmt::format(" {}{}", kCells[static_cast<int>(recurrence.cell)],

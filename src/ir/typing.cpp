@@ -35,6 +35,7 @@ class Typer {
       case Kind::sort: return sort();
       case Kind::scatter: return scatter();
       case Kind::suppress: return suppress();
+      case Kind::fourier: return fourier();
       case Kind::recurrence: return recurrence();
       case Kind::custom: return custom();
       case Kind::attention: return attention();
@@ -397,13 +398,30 @@ class Typer {
 
   ResultType suppress() const {
     attribute<Suppress>();
-    require_inputs(3);
+    require_inputs(5);
     const Shape& shape = input(1).shape;
-    require(input(1).dtype == DType::boolean && shape.size() == 2, "it needs a boolean matrix");
-    require(input(0).dtype == DType::f32 && input(0).shape == Shape{shape[0], shape[1], 4},
-            "each box must be four float32 numbers");
-    require(input(2).dtype == DType::f32 && input(2).rank() == 0, "the threshold must be a float32 scalar");
-    return {DType::boolean, shape};
+    require(shape.size() == 3 && element_count(shape) > 0 && input(0).shape == Shape{shape[0], shape[2], 4},
+            "the boxes do not fit the scores");
+    for (int index = 0; index < 5; ++index) {
+      require(input(index).dtype == (index < 4 ? DType::f32 : DType::i64) &&
+                  (index < 2 || input(index).rank() == 0),
+              "an input has the wrong type");
+    }
+    require(node_.rank() == 1 && node_.shape[0] > 1 && (node_.shape[0] - 1) % (shape[0] * shape[1]) == 0,
+            "each row needs as much room as the others");
+    return {DType::i64, node_.shape};
+  }
+
+  ResultType fourier() const {
+    attribute<Fourier>();
+    require_inputs(2);
+    const Shape& shape = input(0).shape;
+    require(input(0).dtype == DType::f64 && input(1).dtype == DType::f64, "it needs float64");
+    require(shape.size() == 3 && Fourier::takes(shape[1]) && (shape[2] == 1 || shape[2] == 2) &&
+                input(1).shape == Shape{shape[1], 2},
+            "its inputs do not fit one another");
+    require(node_.rank() == 3 && node_.shape[1] <= shape[1], "it has no more frequencies than samples");
+    return {DType::f64, {shape[0], node_.shape[1], 2}};
   }
 
   ResultType recurrence() const {

@@ -34,8 +34,9 @@ Families folding() { return joined(recognizing(), {sinking_rules(), weight_rules
 Families narrowing() { return joined(folding(), {narrowing_rules(), shuffle_rules()}); }
 
 Families all_families() {
-  return joined(narrowing(), {tensor_core_rules(), quantization_rules(ByteProducts::of_unsigned),
-                              float8_rules(), packed_weight_rules()});
+  return joined(narrowing(),
+                {tensor_core_rules(), separation_rules(false), quantization_rules(ByteProducts::of_unsigned),
+                 float8_rules(), packed_weight_rules()});
 }
 
 class Pipeline {
@@ -45,7 +46,7 @@ class Pipeline {
 
   Graph run(Graph graph) {
     static const Families first = recognizing(), second = folding(), third = narrowing();
-    static const Families for_tensor_cores = {tensor_core_rules()}, last = tidying();
+    static const Families last = tidying();
     std::vector<Origin> origins = std::exchange(graph.origins, {});
     const bool has_bytes = std::ranges::any_of(graph.nodes, is_byte, &Node::dtype);
     start(std::move(graph));
@@ -64,7 +65,9 @@ class Pipeline {
     if (has_bytes && is_enabled(kMergeSiblings) &&
         merge_quantized_siblings(*driver_, options_.tensor_cores, notes_.applied))
       rewrite(second);
-    if (options_.tensor_cores && rewrite(for_tensor_cores)) rewrite(last);
+    Families for_kernels = {separation_rules(options_.tensor_cores)};
+    if (options_.tensor_cores) for_kernels.push_back(tensor_core_rules());
+    if (rewrite(for_kernels)) rewrite(last);
     Graph result = folded();
     if (has_repetitive_operand(result)) {  // a large constant may turn out to be uniform
       start(std::move(result));

@@ -97,5 +97,6 @@ Family convolution_rules();
 Family narrowing_rules();
 Family shuffle_rules();
 Family tensor_core_rules();
+Family separation_rules(bool for_gpu);
 
 }  // namespace outpace::passes

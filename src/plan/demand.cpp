@@ -196,6 +196,10 @@ Demand::Box Demand::read_by(const Node& node, size_t operand, const Box& box) {
   switch (node.kind) {
     case Kind::map: return box;
     case Kind::scan: break;
+    case Kind::fourier:
+      result = whole(shape);
+      if (operand == 0) result[0] = box[0];
+      break;
     case Kind::recurrence: {
       // No step is taken beyond the live length, which padded sequences replace by zero.
       NodeId lengths = node.inputs[4];

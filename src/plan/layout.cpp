@@ -40,6 +40,10 @@ class LayoutPlanner {
     for (const NodeId id : fusion_.order) {
       if (is_anchor(graph_, graph_[id])) place_operands(id);
       if (is_routine(graph_[id])) place_routine(id);
+      if (samples_image(graph_, graph_[id])) {
+        const NodeId image = graph_[id].inputs[0];
+        layout_.operands[id] = {operand_view(image, Need::channels_last, types_[image].preferred)};
+      }
     }
     for (const NodeId id : fusion_.order) {
       if (graph_[id].kind == Kind::constant) {
@@ -344,6 +348,7 @@ class LayoutPlanner {
     return fusion_.head[id] != Fusion::kNone &&
            std::any_of(consumers.begin(), consumers.end(), [&](NodeId consumer) {
              return fusion_.head[consumer] != fusion_.head[id] && !is_anchor(graph_, graph_[consumer]) &&
+                    !(samples_image(graph_, graph_[consumer]) && graph_[consumer].inputs[0] == id) &&
                     !is_routine(graph_[consumer]) && !fusion_.assembled[consumer] &&
                     !is_empty(graph_[consumer]);
            });

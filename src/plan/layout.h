@@ -27,8 +27,9 @@ struct Layout {
   std::vector<std::vector<Placement>> placements;  // for each node
   std::vector<std::vector<Appendage>> appendages;  // likewise
   std::vector<int> grown_outputs;                  // as in Plan
-  std::vector<std::vector<View>> operands;         // for each anchor and routine
-  std::vector<std::vector<View>> results;          // for each routine; of a custom call, for its first node
+  std::vector<std::vector<View>>
+      operands;  // for each anchor and routine, and each gather that samples an image
+  std::vector<std::vector<View>> results;  // for each routine; of a custom call, for its first node
 };
 
 Layout lay_out(const Graph& graph, const Fusion& fusion, const PlanOptions& options,

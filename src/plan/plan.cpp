@@ -41,7 +41,7 @@ void record_accesses(const std::vector<Buffer>& buffers, Step& step) {
 }
 
 Step routine_step(const Node& node, const Layout& layout, NodeId id) {
-  Step step{.kind = StepKind::suppress,
+  Step step{.kind = node.kind == Kind::fourier ? StepKind::fourier : StepKind::suppress,
             .operands = layout.operands[id],
             .origins = node.origins,
             .results = layout.results[id]};
@@ -131,8 +131,9 @@ std::string_view name_of(Precision precision) {
 }
 
 std::string_view name_of(StepKind kind) {
-  constexpr std::string_view kNames[] = {"copy",     "map",        "reduce", "scan", "sort",   "scatter",
-                                         "suppress", "recurrence", "custom", "conv", "matmul", "attention"};
+  constexpr std::string_view kNames[] = {"copy",    "map",      "reduce",   "scan",       "sort",
+                                         "scatter", "suppress", "fourier",  "recurrence", "custom",
+                                         "conv",    "matmul",   "attention"};
   return kNames[static_cast<int>(kind)];
 }
 

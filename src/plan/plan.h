@@ -51,6 +51,7 @@ enum class StepKind : uint8_t {
   sort,
   scatter,
   suppress,
+  fourier,
   recurrence,
   custom,
   conv,

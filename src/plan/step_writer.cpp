@@ -290,7 +290,8 @@ class StepWriter {
                                        ? writer_.clamp(value_of(node.inputs[next++], point), extent)
                                        : point.coordinates[axis]);
     }
-    return value_of(node.inputs[0], source);
+    const std::vector<View>& image = layout_.operands[&node - graph_.nodes.data()];
+    return image.empty() ? value_of(node.inputs[0], source) : load(node.dtype, image[0], source);
   }
 
   // The element of `part`, which starts at `origin`, where `point` lies within it, and `otherwise` elsewhere.

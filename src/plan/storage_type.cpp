@@ -115,6 +115,7 @@ double growth_of(const Graph& graph, const Node& node, const std::vector<double>
                                             : std::max(growths[node.inputs[0]], growths[node.inputs[2]]);
     }
     case Kind::recurrence: return node.as<Recurrence>().cell == Recurrence::Cell::relu ? kUnbounded : 1;
+    case Kind::fourier:
     case Kind::custom: return kUnbounded;
     case Kind::gather: return growths[node.inputs[0]];
     case Kind::prefix: return 1;

@@ -75,6 +75,9 @@ std::vector<Axes> natural_orders(const Graph& graph) {
       order = order_for(Need::channels_last, node.rank());
     } else if (node.kind == Kind::attention) {
       order = {0, 2, 1, 3};
+    } else if (samples_image(graph, node)) {
+      const auto channels = order.begin() + node.as<Gather>().sources[1];
+      std::rotate(channels, channels + 1, order.end());
     } else if (!node.inputs.empty() && node.kind != Kind::matmul && !is_routine(node) && !is_empty(node)) {
       NodeId leader = node.inputs[0];
       for (const NodeId input : node.inputs) {

@@ -88,7 +88,8 @@ Tensor evaluate_node(const Node& node, const std::vector<Tensor>& inputs) {
     case Kind::scan: return reference::scan(inputs[0], node.as<Scan>());
     case Kind::sort: return reference::sort(inputs[0], node.as<Sort>(), shape);
     case Kind::scatter: return reference::scatter(inputs[0], inputs[1], inputs[2], node.as<Scatter>());
-    case Kind::suppress: return reference::suppress(inputs[0], inputs[1], inputs[2]);
+    case Kind::suppress: return reference::suppress(inputs, shape);
+    case Kind::fourier: return reference::fourier(inputs[0], inputs[1], shape);
     case Kind::recurrence: return reference::recurrence(inputs, node.as<Recurrence>(), shape);
     case Kind::custom: return reference::custom(inputs, node.as<Custom>());
     case Kind::input: break;

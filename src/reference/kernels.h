@@ -31,7 +31,8 @@ Tensor scan(const Tensor& x, const Scan& scan);
 
 Tensor sort(const Tensor& x, const Sort& sort, const Shape& shape);
 Tensor scatter(const Tensor& data, const Tensor& rows, const Tensor& updates, const Scatter& scatter);
-Tensor suppress(const Tensor& boxes, const Tensor& eligible, const Tensor& threshold);
+Tensor suppress(const std::vector<Tensor>& inputs, const Shape& shape);
+Tensor fourier(const Tensor& x, const Tensor& roots, const Shape& shape);
 Tensor recurrence(const std::vector<Tensor>& inputs, const Recurrence& layer, const Shape& shape);
 Tensor custom(const std::vector<Tensor>& inputs, const Custom& custom);
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <complex>
 #include <numeric>
 
 #include "ir/custom_call.h"
@@ -64,16 +65,43 @@ Tensor scatter(const Tensor& data, const Tensor& rows, const Tensor& updates, co
   return result;
 }
 
-Tensor suppress(const Tensor& boxes, const Tensor& eligible, const Tensor& threshold) {
-  Tensor result = Tensor::zeros(DType::boolean, eligible.shape());
-  std::vector<Box> kept;
-  for (int64_t i = 0; i < eligible.size(); ++i) {
-    if (i % eligible.shape()[1] == 0) kept.clear();
-    const Box box = Box::from_corners(boxes.data<float>() + 4 * i);
-    const auto hides = [&](const Box& better) { return better.overlaps(box, *threshold.data<float>()); };
-    if (eligible.get(i).integer == 0 || std::ranges::any_of(kept, hides)) continue;
-    kept.push_back(box);
-    result.set(i, {.integer = 1});
+Tensor suppress(const std::vector<Tensor>& inputs, const Shape& shape) {
+  const Tensor& scores = inputs[1];
+  const int64_t classes = scores.shape()[1], length = scores.shape()[2], rows = scores.size() / length;
+  const int64_t most = std::min(inputs[4].get(0).integer, (shape[0] - 1) / rows);
+  const float floor = *inputs[2].data<float>(), overlap = *inputs[3].data<float>();
+  Tensor result = Tensor::zeros(DType::i64, shape);
+  int64_t& count = result.data<int64_t>()[shape[0] - 1];
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* const own = scores.data<float>() + row * length;
+    Shape order(length);
+    std::iota(order.begin(), order.end(), 0);
+    std::erase_if(order, [&](int64_t i) { return !(own[i] > floor); });
+    std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return own[i]; });
+    std::vector<Box> kept;
+    for (const int64_t i : order) {
+      const Box box = Box::from_corners(inputs[0].data<float>() + 4 * (row / classes * length + i));
+      const auto hides = [&](const Box& better) { return better.overlaps(box, overlap); };
+      if (std::ssize(kept) >= most || std::ranges::any_of(kept, hides)) continue;
+      kept.push_back(box);
+      result.data<int64_t>()[count++] = row * length + i;
+    }
+  }
+  return result;
+}
+
+Tensor fourier(const Tensor& x, const Tensor& roots, const Shape& shape) {
+  using Complex = std::complex<double>;
+  const int64_t length = x.shape()[1], parts = x.shape()[2];
+  Tensor result(DType::f64, shape);
+  for (int64_t bin = 0; bin < shape[0] * shape[1]; ++bin) {
+    Complex sum;
+    for (int64_t time = 0; time < length; ++time) {
+      const double* const sample = x.data<double>() + (bin / shape[1] * length + time) * parts;
+      sum += Complex(sample[0], parts == 2 ? sample[1] : 0) *
+             roots.data<Complex>()[bin % shape[1] * time % length];
+    }
+    result.data<Complex>()[bin] = sum;
   }
   return result;
 }

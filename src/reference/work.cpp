@@ -40,6 +40,8 @@ double work_of_node(const Graph& graph, const Node& node) {
     case Kind::matmul: return elements_of(node) * extent(operand(0).shape.back());
     case Kind::conv: return elements_of(node) * elements_of(operand(1)) / extent(operand(1).shape[0]);
     case Kind::attention: return (elements_of(operand(0)) + elements_of(node)) * extent(operand(1).shape[2]);
+    case Kind::fourier: return elements_of(node) * extent(operand(0).shape[1]);
+    case Kind::suppress: return elements_of(operand(1));
     default: return elements_of(node);
   }
 }

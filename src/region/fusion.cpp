@@ -21,10 +21,14 @@ constexpr int kDeepestChain = 128, kMostChainedReshapes = 8, kMostDivisions = 64
 // The work in computing one element of a node from stored tensors. Constants are not counted.
 struct Cost {
   int64_t loads = 0, operations = 0;
-  int depth = 0, reshapes = 0;  // along the longest path
+  int depth = 0, reshapes = 0;                      // along the longest path
+  int64_t shared_loads = 0, shared_operations = 0;  // those of them that many elements have in common
 
   bool is_cheap() const { return loads <= 2 && operations <= 4; }
-  bool is_excessive() const { return loads > 4 || operations > 48; }
+  bool is_excessive() const {
+    return loads - shared_loads > 4 || shared_loads > 96 || operations - shared_operations > 48 ||
+           shared_operations > 256;
+  }
 };
 
 // How the rest of the graph reads a node, looking through views.
@@ -66,7 +70,8 @@ class Grouper {
         demand_(graph.size()),
         cost_(graph.size()),
         ready_(graph.size(), -1),
-        members_(graph.size()) {
+        members_(graph.size()),
+        is_sampled_(graph.size()) {
     fusion_.consumers = consumers_of(graph);
     fusion_.head.assign(graph.size(), Fusion::kNone);
     fusion_.point.resize(graph.size());
@@ -144,7 +149,8 @@ class Grouper {
         const double growth = static_cast<double>(element_count(node.shape)) /
                               static_cast<double>(element_count(graph_[input].shape));
         demand_[input].reads += view ? demand_[id].reads * growth : (node.kind == Kind::gather ? growth : 1);
-        demand_[input].stored |= is_anchor(graph_, node) || is_routine(node) || compares ||
+        demand_[input].stored |= (i == 0 && samples_image(graph_, node)) || is_anchor(graph_, node) ||
+                                 is_routine(node) || compares ||
                                  (is_strided_view(node.kind) && demand_[id].stored);
         if (is_kept_apart(node)) demand_[input] = {demand_[input].reads + 2, true};  // too much to recompute
       }
@@ -154,6 +160,7 @@ class Grouper {
   void visit(NodeId id) {
     const Node& node = graph_[id];
     for (const NodeId input : node.inputs) ready_[id] = std::max(ready_[id], ready_[input]);
+    if (samples_image(graph_, node)) ready_[id] = std::max(ready_[id], fusion_.position[node.inputs[0]]);
     if (is_routine(node)) return mark_stored(id);
     if (node.kind == Kind::reduce && must_head(graph_, node)) return place_reduction(id);
     if (must_head(graph_, node) || is_kept_apart(node)) return start_group(id);
@@ -163,13 +170,19 @@ class Grouper {
       return mark_stored(id);
     }
     if (node.kind == Kind::prefix) return;  // a comparison of indices, which is never worth storing
-    cost_[id] = cost_of(node);
+    is_sampled_[id] = samples_image(graph_, node) ||
+                      (node.kind == Kind::map && std::ranges::any_of(node.inputs, [&](NodeId input) {
+                         return is_sampled_[input] && fusion_.head[input] == Fusion::kNone;
+                       }));
+    cost_[id] = cost_of(id);
     if (cost_[id].depth > kDeepestChain || cost_[id].reshapes > kMostChainedReshapes) return start_group(id);
     if (node.inputs.empty() || is_strided_view(node.kind) || node.kind == Kind::window) return;
     const Demand& demand = demand_[id];
     const bool repeated = demand.reads > 1.001;
     if (node.kind == Kind::concat && (repeated || demand.stored || cost_[id].is_excessive()) && assemble(id))
       return;
+    const auto is_concat = [&](NodeId consumer) { return graph_[consumer].kind == Kind::concat; };
+    if (is_sampled_[id] && std::ranges::any_of(fusion_.consumers[id], is_concat)) return start_group(id);
     if (cost_[id].is_excessive() || (repeated && (demand.stored || !cost_[id].is_cheap()))) place_map(id);
   }
 
@@ -192,7 +205,8 @@ class Grouper {
     ++members_[head];
   }
 
-  Cost cost_of(const Node& node) const {
+  Cost cost_of(NodeId id) const {
+    const Node& node = graph_[id];
     // A live size is read once for many elements.
     if (node.kind == Kind::slice && node.dtype == DType::i32 && element_count(node.shape) == 1 &&
         graph_[node.inputs[0]].kind == Kind::input)
@@ -201,12 +215,17 @@ class Grouper {
     for (const NodeId input : node.inputs) {
       cost.loads += cost_[input].loads;
       cost.operations += cost_[input].operations;
+      // Sampling works out each place and its weight once for all channels.
+      const bool is_shared = graph_[input].kind == Kind::broadcast && is_sampled_[id];
+      cost.shared_loads += is_shared ? cost_[input].loads : cost_[input].shared_loads;
+      cost.shared_operations += is_shared ? cost_[input].operations : cost_[input].shared_operations;
       cost.depth = std::max(cost.depth, cost_[input].depth + 1);
       cost.reshapes = std::max(cost.reshapes, cost_[input].reshapes + reshape_cost(graph_, node));
     }
     if (node.kind == Kind::reduce) {
       const int64_t length = element_count(graph_[node.inputs[0]].shape) / element_count(node.shape);
-      cost = {cost.loads * length, (cost.operations + 1) * length - 1, cost.depth, cost.reshapes};
+      cost = {cost.loads * length, (cost.operations + 1) * length - 1, cost.depth,
+              cost.reshapes,       cost.shared_loads * length,         cost.shared_operations * length};
     }
     return cost;
   }
@@ -266,7 +285,7 @@ class Grouper {
     if (point == nullptr || (node.kind == Kind::reshape && division_count(*point) > kMostDivisions))
       return false;
     // A view is not stored, so its readers go on through it.
-    const int reshapes = node.kind == Kind::map ? 0 : cost_of(node).reshapes;
+    const int reshapes = node.kind == Kind::map ? 0 : cost_of(id).reshapes;
     if (reshapes > kMostChainedReshapes) return false;
     fusion_.head[id] = head;
     fusion_.point[id] = node.kind == Kind::map ? *point : point_in_view(graph_, node, *point);
@@ -378,6 +397,7 @@ class Grouper {
   std::vector<Cost> cost_;
   std::vector<int> ready_;  // the position of the last group or assembled concat that a node needs
   std::vector<int> members_;
+  std::vector<bool> is_sampled_;  // an image's samples, and maps of them that are not stored yet
   std::set<NodeId> reads_partner_;
   std::map<std::pair<int, Shape>, NodeId> small_heads_;   // by the position that they wait for
   std::map<std::pair<NodeId, Axes>, NodeId> reductions_;  // the last head that reduces each tensor
@@ -420,6 +440,26 @@ const Node& beneath_views(const Graph& graph, const Node& node) {
   for (int depth = 0; depth < kDeepestChain && is_strided_view(source->kind); ++depth)
     source = &graph[source->inputs[0]];
   return *source;
+}
+
+bool samples_image(const Graph& graph, const Node& node) {
+  constexpr int64_t kFewestChannels = 8, kSparsest = 8;
+  if (node.kind != Kind::gather || is_empty(node)) return false;
+  const Node& image = graph[node.inputs[0]];
+  const Axes& sources = node.as<Gather>().sources;
+  if (image.rank() < 4 || image.rank() > 5 || sources[1] == Gather::kIndexed ||
+      image.shape[1] < kFewestChannels || !is_float(image.dtype) ||
+      std::count(sources.begin() + 2, sources.end(), Gather::kIndexed) != image.rank() - 2 ||
+      element_count(node.shape) < element_count(image.shape) / kSparsest ||
+      beneath_views(graph, image).kind == Kind::constant)
+    return false;
+  const auto is_shared_by_channels = [&](NodeId id) {
+    return graph[id].kind == Kind::broadcast && graph[graph[id].inputs[0]].shape[sources[1]] == 1;
+  };
+  if (!std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_shared_by_channels)) return false;
+  // A resize takes the same columns of every row, and is fast in any layout.
+  const Shape& columns = graph[graph[node.inputs.back()].inputs[0]].shape;
+  return element_count(columns) > std::ranges::max(columns);
 }
 
 bool is_transpose(const Graph& graph, const Node& node) {

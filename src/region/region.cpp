@@ -129,8 +129,20 @@ Shape first_strides(const Index& offset, int loops) {
   return strides;
 }
 
+Code dominant_access(const Region& region) {
+  constexpr int kSamples = 4;
+  const auto reads_run = [&](const Instruction& each) {
+    return each.code == Code::load && is_indirect(each) &&
+           std::ranges::any_of(each.offset.terms(), [](const Index::Term& term) {
+             return term.atom->kind == Atom::Kind::variable && term.coefficient == 1;
+           });
+  };
+  return region.reduced > 0 || std::ranges::count_if(region.code, reads_run) >= kSamples ? Code::load
+                                                                                         : Code::store;
+}
+
 Shape dominant_strides(const Region& region) {
-  const Code wanted = region.reduced > 0 ? Code::load : Code::store;
+  const Code wanted = dominant_access(region);
   Shape best(region.rank(), 0);
   int64_t best_reach = 0;
   for (const Instruction& instruction : region.code) {

@@ -85,7 +85,10 @@ int64_t reach_of(const Region& region, const Instruction& access);
 // For each loop, how far its first iteration moves `offset`.
 Shape first_strides(const Index& offset, int loops);
 
-// Those of the access that matters most: the widest store, or in a reduction the widest load.
+// Stores matter most, except in a reduction and where several gathers read runs of elements.
+Code dominant_access(const Region& region);
+
+// Those of the widest such access.
 Shape dominant_strides(const Region& region);
 
 // The same code over other loops: old variable i becomes `coordinates[i]`, written in the new ones.

@@ -24,6 +24,7 @@ inline long long __double_as_longlong(double value) { return __builtin_bit_cast(
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline void atomicMax(int* place, int value) { *place = value > *place ? value : *place; }
+inline int atomicAdd(int* place, int value) { return (*place += value) - value; }
 inline void __syncthreads() { running->synchronize(); }
 
 template <typename T>

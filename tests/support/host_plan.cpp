@@ -136,6 +136,7 @@ Node routine_node(const Step& step, int result) {
     case StepKind::sort: return {.kind = Kind::sort, .attributes = std::get<Sort>(step.attributes)};
     case StepKind::scatter: return {.kind = Kind::scatter, .attributes = std::get<Scatter>(step.attributes)};
     case StepKind::suppress: return {.kind = Kind::suppress};
+    case StepKind::fourier: return {.kind = Kind::fourier};
     case StepKind::recurrence:
       return {.kind = Kind::recurrence, .attributes = std::get<Recurrence>(step.attributes)};
     default:

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <numeric>
 #include <random>
 
@@ -95,16 +96,40 @@ Tensor chain_of_boxes(int64_t count) {
 
 EdgeCase suppressions(int scale) {
   CaseBuilder make;
-  const auto scattered = [&](int64_t rows, int64_t count) {
-    return suppress(make.input(drawn(DType::f32, {rows, count, 4}, 0, 60)),
-                    make.input(drawn(DType::boolean, {rows, count}, 0, 3)),
-                    make.input(Tensor::of(DType::f32, {}, {0.5})));
+  const auto scattered = [&](int64_t images, int64_t classes, int64_t count, int64_t room, double most) {
+    const Value boxes = make.input(drawn(DType::f32, {images, count, 4}, 0, 60));
+    const Value scores = make.input(drawn(DType::f32, {images, classes, count}, 0, 40));
+    const Value overlap = make.input(Tensor::of(DType::f32, {}, {0.5}));
+    return suppress(boxes, scores, make.scalar(9), overlap, make.input(Tensor::of(DType::i64, {}, {most})),
+                    room);
   };
-  const Value all = broadcast(make.scalar(1, DType::boolean), {1, 70});
-  return make.finish("suppressions",
-                     {scattered(1, scale > 1 ? 5000 : 2060), scattered(int64_t{2} * scale, 45),
-                      scattered(2, 0), suppress(make.input(chain_of_boxes(70)), all, make.scalar(0.25))},
-                     0);
+  const int64_t many = scale > 1 ? 5000 : 2060;
+  const auto chain = [&](int64_t count) {
+    return suppress(make.input(chain_of_boxes(count)), broadcast(make.scalar(1), {1, 1, count}),
+                    make.scalar(0), make.scalar(0.25), make.scalar(1000, DType::i64), count);
+  };
+  return make.finish(
+      "suppressions",
+      {scattered(1, 1, many, many, 1e9), scattered(2, 2, 400, 400, 50), scattered(2, scale, 45, 45, 45),
+       scattered(1, 3, 700, 20, 7), scattered(1, 2, 9, 9, -1), chain(70), chain(330)},
+      0);
+}
+
+EdgeCase transforms(int scale) {
+  CaseBuilder make;
+  const auto transformed = [&](int64_t rows, int64_t length, int64_t parts, int64_t frequencies) {
+    std::vector<double> roots;
+    for (int64_t step = 0; step < length; ++step) {
+      const double angle = -2 * std::numbers::pi * static_cast<double>(step) / static_cast<double>(length);
+      roots.insert(roots.end(), {std::cos(angle), std::sin(angle)});
+    }
+    return fourier(make.input({rows, length, parts}, DType::f64),
+                   make.constant(Tensor::of(DType::f64, {length, 2}, roots)), frequencies);
+  };
+  return make.finish("transforms",
+                     {transformed(scale, 2, 2, 2), transformed(3, 420, 1, 211),
+                      transformed(2, scale > 1 ? 4096 : 2048, 2, 300)},
+                     1e-11);
 }
 
 // Operands and results that other steps want in other places, layouts and types.
@@ -138,8 +163,8 @@ std::shared_ptr<CustomCall> running_sums(int64_t count) {
 }  // namespace
 
 std::vector<EdgeCase> routine_cases(int scale) {
-  std::vector<EdgeCase> cases = {not_a_number(),  scans(scale),        sorts(scale),
-                                 scatters(scale), suppressions(scale), among_other_steps()};
+  std::vector<EdgeCase> cases = {not_a_number(),      scans(scale),      sorts(scale),       scatters(scale),
+                                 suppressions(scale), transforms(scale), among_other_steps()};
   for (const DType dtype :
        {DType::f32, DType::f16, DType::f64, DType::i8, DType::u32, DType::u64, DType::boolean})
     cases.push_back(of_type(dtype));

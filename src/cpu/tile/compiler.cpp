@@ -287,6 +287,7 @@ class Compiler {
       const Reach reach = reach_of(code()[tap.load], Level::element);
       operands.insert(operands.end(), reach.operands.begin(), reach.operands.end());
       if (tap.weight) operands.push_back(value(*tap.weight));
+      if (tap.condition) operands.push_back(value(*tap.condition));
     }
     // What comes from a reduction is held for each element, even if it is the same along a row.
     if (level_of(operands) != Level::row) return emit_apply(last);

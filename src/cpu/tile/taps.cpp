@@ -79,6 +79,16 @@ class TapFinder {
   }
 
   std::optional<Tap> weighted_tap(int instruction) const {
+    if (is(instruction, Op::select) && is(code_[instruction].operands[1], Op::mul)) {
+      const std::vector<int>& operands = code_[instruction].operands;
+      const Instruction& otherwise = code_[operands[2]];
+      std::optional<Tap> tap = weighted_tap(operands[1]);
+      if (!tap || tap->outside != 0 || varies_[operands[0]] || otherwise.code != Code::constant ||
+          otherwise.scalar.real != 0)
+        return std::nullopt;
+      tap->condition = operands[0];
+      return tap;
+    }
     if (!is(instruction, Op::mul)) return plain_tap(instruction);
     const std::vector<int>& factors = code_[instruction].operands;
     std::optional<Tap> tap = varies_[factors[1]] ? std::nullopt : plain_tap(factors[0]);
@@ -96,6 +106,7 @@ class TapFinder {
 struct TapSource {
   BufferId buffer;
   int64_t offset;
+  bool has_spans, has_condition;
   std::optional<Tensor> outside;  // a whole row
 };
 
@@ -126,8 +137,8 @@ Action combine_taps(Op op, const Tiling& tiling, const std::vector<Tap>& taps,
   std::vector<TapSource> sources;
   for (const Tap& tap : taps) {
     const Instruction& load = tiling.region.code[tap.load];
-    sources.push_back({load.buffer, load.offset.constant()});
-    if (!load.guard.empty())
+    sources.push_back({load.buffer, load.offset.constant(), !load.guard.empty(), tap.condition.has_value()});
+    if (!load.guard.empty() || tap.condition)
       sources.back().outside =
           Tensor::of(stored, {tiling.columns}, std::vector<double>(tiling.columns, tap.outside));
   }
@@ -147,13 +158,15 @@ Action combine_taps(Op op, const Tiling& tiling, const std::vector<Tap>& taps,
         const std::byte* memory = tile.buffers[source.buffer];
         const std::byte* outside = source.outside ? source.outside->bytes() : nullptr;
         const int64_t* offsets = tile.read<int64_t>(*operand++) + first;
-        const Span* spans = outside == nullptr ? nullptr : tile.read<Span>(*operand++) + first;
+        const Span* spans = !source.has_spans ? nullptr : tile.read<Span>(*operand++) + first;
         const float* factors = is_weighted ? tile.read<float>(*operand++) + first : nullptr;
+        const float* conditions = source.has_condition ? tile.read<float>(*operand++) + first : nullptr;
         for (int row = 0; row < rows; ++row) {
-          const bool is_inside = spans == nullptr || spans[row].end > 0;
+          const bool counts = conditions == nullptr || conditions[row] != 0;
+          const bool is_inside = counts && (spans == nullptr || spans[row].end > 0);
           starts[row][k] =
               is_inside ? memory + (offsets[row] + source.offset + tile.first_column) * bytes : outside;
-          if (is_weighted) weights[row][k] = factors[row];
+          if (is_weighted) weights[row][k] = counts ? factors[row] : 0;
         }
       }
       for (int row = 0; row < rows; ++row, out += tile.columns)

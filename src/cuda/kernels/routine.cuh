@@ -1,4 +1,5 @@
-// What the kernels of scans, sorts, scatters and suppressions share. Every size reaches them as an argument.
+// What the kernels of scans, sorts, scatters, suppressions and transforms share. Most sizes reach them as
+// arguments.
 #pragma once
 
 #include "common.cuh"

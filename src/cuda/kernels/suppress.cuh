@@ -1,8 +1,10 @@
-// Non-maximum suppression, a panel of each row's boxes at a time. The whole GPU compares the panel with
-// itself and with the boxes kept so far, and then one block for each row settles it.
+// Non-maximum suppression, in one of two ways. If a row keeps few boxes, one block picks them one by one.
+// Otherwise they are sorted, and settled a panel at a time: the whole GPU compares the panel with itself and
+// with the boxes kept so far, and then one block for each row settles it.
 #pragma once
 
-#include "routine.cuh"
+#include "reduce.cuh"
+#include "sort.cuh"
 
 constexpr int kPanelWords = 32;  // of 32 boxes each
 
@@ -29,6 +31,79 @@ struct alignas(16) Box {
     return shared / (area() + other.area() - shared) > threshold;
   }
 };
+
+// The inputs of Suppress in ir/graph.h.
+struct Boxes {
+  const f32 *corners, *scores, *floor, *overlap;
+  const i64* most;
+  i64 classes, length, room;
+
+  DEVICE const f32* corners_of(i64 row) const { return corners + row / classes * length * 4; }
+  DEVICE i64 limit() const { return *most < 0 ? 0 : smaller(*most, room); }
+};
+
+// `entries` and `kept` are [rows, length]. An entry holds a score above its position, or is zero once its box
+// is out.
+DEVICE void pick_boxes(Boxes boxes, u64* entries, i64* kept, i64* counts) {
+  __shared__ int candidates;
+  const i64 row = blockIdx.x, first = row * boxes.length, limit = boxes.limit();
+  const f32 floor = *boxes.floor, overlap = *boxes.overlap;
+  if (threadIdx.x == 0) candidates = 0;
+  __syncthreads();
+  _Pragma("unroll 4") for (u32 i = threadIdx.x; i < boxes.length; i += kSortThreads) {
+    const f32 score = boxes.scores[first + i];
+    if (score > floor) entries[first + atomicAdd(&candidates, 1)] = u64{key_of(score)} << 32 | ~i;
+  }
+  __syncthreads();
+  i64 count = 0;
+  for (u64 last = 0; count < limit; ++count) {
+    const Box winner = last == 0 ? Box{} : Box::at(boxes.corners_of(row), ~static_cast<u32>(last));
+    u64 best[1] = {0};
+    for (int i = threadIdx.x; i < candidates; i += kSortThreads) {
+      const u64 entry = entries[first + i];
+      if (entry != 0 && last != 0 &&
+          (entry == last ||
+           winner.overlaps(Box::at(boxes.corners_of(row), ~static_cast<u32>(entry)), overlap))) {
+        entries[first + i] = 0;
+      } else if (entry > best[0]) {
+        best[0] = entry;
+      }
+    }
+    reduce_across_team<kSortThreads, kSortThreads, 1>(best, [](u64 a, u64 b) { return a > b ? a : b; });
+    last = best[0];
+    if (last == 0) break;
+    if (threadIdx.x == 0) kept[first + count] = first + ~static_cast<u32>(last);
+  }
+  if (threadIdx.x == 0) counts[row] = count;
+}
+
+DEVICE void arrange_boxes(Boxes boxes, const i64* order, f32* corners, bool* eligible, i64 count) {
+  const i64 own = thread_in_grid(), row = own / boxes.length;
+  if (own >= count) return;
+  store_pack<4>(corners + 4 * own, load_pack<4>(boxes.corners_of(row) + 4 * order[own]).lanes);
+  eligible[own] = boxes.scores[row * boxes.length + order[own]] > *boxes.floor;
+}
+
+// A block for each row moves what that kept behind the earlier rows', and clears its share of the rest. With
+// an `order`, the kept positions are those after sorting.
+DEVICE void pack_boxes(Boxes boxes, const i64* kept, const i64* counts, const i64* order, i64* result) {
+  const i64 row = blockIdx.x, limit = boxes.limit();
+  i64 sums[2] = {};
+  for (i64 other = threadIdx.x; other < gridDim.x; other += kRoutineThreads) {
+    const i64 count = smaller(counts[other], limit);
+    sums[0] += other < row ? count : 0;
+    sums[1] += count;
+  }
+  reduce_across_team<kRoutineThreads, kRoutineThreads, 1>(sums, [](i64 a, i64 b) { return a + b; });
+  for (i64 i = threadIdx.x; i < boxes.room; i += kRoutineThreads) {
+    if (i < smaller(counts[row], limit)) {
+      const i64 position = kept[row * boxes.length + i];
+      result[sums[0] + i] = order != nullptr ? row * boxes.length + order[position] : position;
+    }
+    if (row * boxes.room + i >= sums[1]) result[row * boxes.room + i] = 0;
+  }
+  if (row == 0 && threadIdx.x == 0) result[gridDim.x * boxes.room] = sums[1];
+}
 
 struct Panel {
   const f32* corners;    // [rows, length, 4]
@@ -79,7 +154,7 @@ DEVICE u32 settle_warp(bool alive, u32 hiders) {
 }
 
 // A thread for each box. The warps take turns.
-DEVICE void settle_boxes(Panel panel, bool* result) {
+DEVICE void settle_boxes(Panel panel) {
   __shared__ u32 kept_bits[kPanelWords];
   const i64 row = blockIdx.x, index = row * panel.length + panel.first + threadIdx.x;
   const int own = threadIdx.x, warp = own / 32, lane = own % 32;
@@ -105,6 +180,5 @@ DEVICE void settle_boxes(Panel panel, bool* result) {
     alive &= (hiders[word] & kept_bits[word]) == 0;
     count += __popc(kept_bits[word]);
   }
-  if (panel.first + own < panel.length) result[index] = alive;
   if (own == 0) panel.kept_counts[row] = count;
 }

@@ -25,7 +25,7 @@ int choose_lanes(const Region& region, int most, TacticWriter& tactic) {
   for (int lanes = most; lanes > 1; lanes /= 2) {
     const Emitter emitter(with_lanes(region, loop, lanes), unused);
     bool fits = false;
-    for (const int access : emitter.instructions_of(region.reduced > 0 ? Code::load : Code::store)) {
+    for (const int access : emitter.instructions_of(dominant_access(region))) {
       const int bytes = lanes * size_of(tactic.memory(region.code[access].buffer).dtype);
       fits |= bytes <= 16;
       if (bytes <= 16 && lanes <= region.extents[loop] && emitter.is_vector_access(access)) return lanes;

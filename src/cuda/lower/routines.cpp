@@ -1,5 +1,5 @@
-// The host side of kernels/scan.cuh, sort.cuh, scatter.cuh, suppress.cuh and recurrence.cuh, whose constants
-// it repeats.
+// The host side of kernels/scan.cuh, sort.cuh, scatter.cuh, suppress.cuh, fourier.cuh and recurrence.cuh,
+// whose constants it repeats.
 #include "cuda/lower/routines.h"
 
 #include <algorithm>
@@ -45,9 +45,13 @@ class Call {
     return type + "}";
   }
 
-  void launch(const std::string& header, int64_t threads, int block = kRoutineThreads, int cluster = 1) {
+  void launch(const std::string& header, int64_t threads, int block = kRoutineThreads, int cluster = 1,
+              int shared_bytes = 0) {
     kernel_.launch(header, "", body_,
-                   {.blocks = ceil_div(threads, block), .threads = block, .cluster = cluster});
+                   {.blocks = ceil_div(threads, block),
+                    .threads = block,
+                    .shared_bytes = shared_bytes,
+                    .cluster = cluster});
   }
 
  private:
@@ -206,26 +210,84 @@ void add_scatter(TacticWriter& tactic, const Step& step) {
   return op ? writer.combine(*op) : writer.replace();
 }
 
-void add_suppress(TacticWriter& tactic, const Step& step) {
-  const int64_t rows = step.results[0].shape[0], length = step.results[0].shape[1];
-  const int64_t words = ceil_div(std::min(length, kLargestPanel), 32), size = 32 * words;
-  const int64_t parts = std::clamp<int64_t>(4 * kThreadsToFillAGpu / (rows * size), 1, words);
-  const View kept = scratch(tactic, DType::i64, rows * length), counts = scratch(tactic, DType::i64, rows);
-  const View hiders = scratch(tactic, DType::u32, rows * words * size);
-  const View hidden = scratch(tactic, DType::boolean, rows * parts * size);
-  for (int64_t first = 0; first < length; first += size) {
-    const auto panel = [&](Call& call) {
-      return Call::braced(
-          "Panel", {call.at(step.operands[0]), call.at(step.operands[1]), call.at(kept), call.at(counts),
-                    call.at(hiders), call.at(hidden), call.sizes({rows, length, first}),
-                    call.sizes({words, parts}, DType::i32)});
-    };
-    Call comparing(tactic, "suppress_comparing"), settling(tactic, "suppress_settling");
-    comparing.add("compare_boxes", {panel(comparing), comparing.at(step.operands[2])});
-    comparing.launch("suppress.cuh", rows * parts * size);
-    settling.add("settle_boxes", {panel(settling), settling.at(step.results[0])});
-    settling.launch("suppress.cuh", rows * kSettlingThreads, kSettlingThreads);
+class SuppressionWriter {
+ public:
+  SuppressionWriter(TacticWriter& tactic, const Step& step)
+      : tactic_(tactic),
+        step_(step),
+        length_(step.operands[1].shape[2]),
+        rows_(element_count(step.operands[1].shape) / length_),
+        room_((step.results[0].shape[0] - 1) / rows_),
+        kept_(scratch(tactic, DType::i64, rows_ * length_)),
+        counts_(scratch(tactic, DType::i64, rows_)) {}
+
+  void write() {
+    constexpr int64_t kMostToPick = 300;
+    std::optional<View> order;
+    room_ <= kMostToPick ? pick() : settle(order.emplace(scratch(tactic_, DType::i64, rows_ * length_)));
+    Call packing(tactic_, "suppress_packing");
+    packing.add("pack_boxes", {boxes(packing), packing.at(kept_), packing.at(counts_),
+                               order ? packing.at(*order) : "nullptr", packing.at(step_.results[0])});
+    packing.launch("suppress.cuh", rows_ * kRoutineThreads);
   }
+
+ private:
+  std::string boxes(Call& call) const {
+    std::vector<std::string> members;
+    for (const View& operand : step_.operands) members.push_back(call.at(operand));
+    members.push_back(call.sizes({step_.operands[1].shape[1], length_, room_}));
+    return Call::braced("Boxes", members);
+  }
+
+  void pick() {
+    Call picking(tactic_, "suppress_picking");
+    picking.add("pick_boxes", {boxes(picking), picking.at(scratch(tactic_, DType::u64, rows_ * length_)),
+                               picking.at(kept_), picking.at(counts_)});
+    picking.launch("suppress.cuh", rows_ * kSortThreads, kSortThreads);
+  }
+
+  void settle(const View& order) {
+    add_sort(tactic_, step_.operands[1], {DType::u32, "~key_of(x)"}, length_, order);
+    const View corners = scratch(tactic_, DType::f32, 4 * rows_ * length_),
+               eligible = scratch(tactic_, DType::boolean, rows_ * length_);
+    Call arranging(tactic_, "suppress_arranging");
+    arranging.add("arrange_boxes", {boxes(arranging), arranging.at(order), arranging.at(corners),
+                                    arranging.at(eligible), arranging.sizes({rows_ * length_})});
+    arranging.launch("suppress.cuh", rows_ * length_);
+
+    const int64_t words = ceil_div(std::min(length_, kLargestPanel), 32), size = 32 * words;
+    const int64_t parts = std::clamp<int64_t>(4 * kThreadsToFillAGpu / (rows_ * size), 1, words);
+    const View hiders = scratch(tactic_, DType::u32, rows_ * words * size);
+    const View hidden = scratch(tactic_, DType::boolean, rows_ * parts * size);
+    for (int64_t first = 0; first < length_; first += size) {
+      const auto panel = [&](Call& call) {
+        return Call::braced("Panel", {call.at(corners), call.at(eligible), call.at(kept_), call.at(counts_),
+                                      call.at(hiders), call.at(hidden), call.sizes({rows_, length_, first}),
+                                      call.sizes({words, parts}, DType::i32)});
+      };
+      Call comparing(tactic_, "suppress_comparing"), settling(tactic_, "suppress_settling");
+      comparing.add("compare_boxes", {panel(comparing), comparing.at(step_.operands[3])});
+      comparing.launch("suppress.cuh", rows_ * parts * size);
+      settling.add("settle_boxes", {panel(settling)});
+      settling.launch("suppress.cuh", rows_ * kSettlingThreads, kSettlingThreads);
+    }
+  }
+
+  TacticWriter& tactic_;
+  const Step& step_;
+  int64_t length_, rows_, room_;
+  View kept_, counts_;
+};
+
+void add_fourier(TacticWriter& tactic, const Step& step) {
+  constexpr int kComplexBytes = 16;
+  const Shape& shape = step.operands[0].shape;
+  Call call(tactic, "fourier");
+  call.add(fmt::format("transform_row<{}, {}>", shape[1], shape[2]),
+           {call.at(step.operands[0]), call.at(step.operands[1]), call.at(step.results[0]),
+            call.sizes({step.results[0].shape[1]}, DType::i32)});
+  call.launch("fourier.cuh", shape[0] * kRoutineThreads, kRoutineThreads, 1,
+              static_cast<int>(shape[1]) * kComplexBytes);
 }
 
 // Sequences are shared out over as many clusters as can be resident, which is fewer than the GPU's size
@@ -265,7 +327,8 @@ Tactic make_tactic(const Plan& plan, const Step& step, int multiprocessors) {
     case StepKind::scan: add_scan(tactic, step); break;
     case StepKind::sort: add_sort(tactic, step); break;
     case StepKind::scatter: add_scatter(tactic, step); break;
-    case StepKind::suppress: add_suppress(tactic, step); break;
+    case StepKind::suppress: SuppressionWriter(tactic, step).write(); break;
+    case StepKind::fourier: add_fourier(tactic, step); break;
     case StepKind::recurrence: add_recurrence(tactic, step, multiprocessors); break;
     default: add_custom(tactic, step);
   }

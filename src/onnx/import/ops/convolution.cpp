@@ -27,6 +27,27 @@ Bindings causal_convolution(const OpNode& node) {
   return {activated ? swish(y, 1) : y, slice_axis(history, 2, x.extent(2), carried)};
 }
 
+// Adds the taps on axis 2 of `x` into their places along the spatial axis `axis`.
+// Without dilation, a stride's worth of taps lie side by side, and are one term.
+Value overlapped(Value x, int rank, const Sliding& sliding, int axis, int64_t size) {
+  const int64_t stride = sliding.strides[axis], taps = sliding.taps[axis];
+  const int64_t together = sliding.dilations[axis] == 1 ? std::min(stride, taps) : 1;
+  const int place = rank + 1;  // of this spatial axis, once its taps are gone
+  require_few_parts(ceil_div(taps, together));
+  std::optional<Value> sum;
+  for (int64_t tap = 0; tap < taps; tap += together) {
+    const Value some = slice_axis(x, 2, tap, std::min(together, taps - tap));
+    const Value side_by_side = move_axis(pad_axis(some, 2, 0, stride - some.extent(2)), 2, place + 1);
+    Shape shape = side_by_side.shape();
+    shape[place] = element_count({shape[place], stride});
+    shape.erase(shape.begin() + place + 1);
+    const int64_t start = tap * sliding.dilations[axis] - sliding.before[axis];
+    const Value placed = pad_axis(reshape(side_by_side, shape), place, start, size - start - shape[place]);
+    sum = sum ? *sum + placed : placed;
+  }
+  return sum.value_or(x);
+}
+
 // Sums the blocks into the image one axis at a time, so that the work grows with the sum of the block's
 // extents and not their product.
 Value columns_to_image(const OpNode& node) {
@@ -45,16 +66,7 @@ Value columns_to_image(const OpNode& node) {
   const int64_t channels = columns.extent(1) / element_count(sliding.taps);
   Value x = reshape(columns, joined({{columns.extent(0), channels}, sliding.taps, blocks}));
   for (int axis = 0; axis < rank; ++axis) {
-    const int place = rank + 1;  // of this spatial axis, once its taps are gone
-    require_few_parts(sliding.taps[axis]);
-    std::optional<Value> sum;
-    for (int64_t tap = 0; tap < sliding.taps[axis]; ++tap) {
-      const Value spaced = spread(element_at(x, 2, tap), place, sliding.strides[axis]);
-      const int64_t start = tap * sliding.dilations[axis] - sliding.before[axis];
-      const Value placed = pad_axis(spaced, place, start, image[axis] - start - spaced.extent(place));
-      sum = sum ? *sum + placed : placed;
-    }
-    x = sum.value_or(x);
+    x = overlapped(x, rank, sliding, axis, image[axis]);
   }
   return x;
 }

@@ -12,7 +12,7 @@
 namespace outpace::onnx {
 namespace {
 
-// Up to this length a transform is one product with a matrix, which suits the frames of audio models.
+// A length that the routine does not take is one product with a matrix up to here, and is split beyond.
 constexpr int64_t kLongestDirect = 512;
 constexpr int64_t kLongestTransform = int64_t{1} << 26;
 
@@ -66,6 +66,14 @@ Value complex_table(Builder& builder, int64_t count, const std::function<Complex
   return builder.constant(table);
 }
 
+// Of [signal, sample, part].
+Value by_routine(Value x, int64_t frequencies) {
+  const int64_t length = x.extent(1);
+  return fourier(
+      x, complex_table(*x.builder, length, [&](int64_t step) { return root_of_unity(step, length, false); }),
+      frequencies);
+}
+
 Value complex_product(Value left, Value right) {
   const auto part = [](Value x, int index) { return slice_axis(x, x.rank() - 1, index, 1); };
   return concat({part(left, 0) * part(right, 0) - part(left, 1) * part(right, 1),
@@ -108,6 +116,7 @@ Value by_chirps(Value x) {
 // The whole forward transform of complex [signal, sample, part].
 Value forward(Value x) {
   const int64_t length = x.extent(1);
+  if (Fourier::takes(length)) return by_routine(x, length);
   if (length <= kLongestDirect) return by_matrix(x, {length, false, false});
   auto height = static_cast<int64_t>(std::sqrt(length));
   while (length % height != 0) --height;
@@ -122,6 +131,9 @@ Value in_stages(Value x, const Transform& transform) {
     for (int64_t input = 0; input < weights.size(); ++input) weights[input] = weight_of(transform, input);
     x = x * along_axis(constant_vector(*x.builder, DType::f64, weights), 1, 3);
   }
+  if (!transform.inverse && Fourier::takes(transform.length))
+    return reshape(by_routine(pad_axis(x, 1, 0, transform.length - x.extent(1)), transform.outputs()),
+                   joined({leading, {transform.outputs(), 2}}));
   x = pad(x, {0, 0, 0}, {0, transform.length - x.extent(1), 2 - x.extent(2)}, scalar_like(x, 0));
   const Value whole = transform.inverse ? conjugate(forward(conjugate(x))) : forward(x);
   const Shape kept = {transform.outputs(), transform.output_parts()};
@@ -138,8 +150,8 @@ Value transformed(Value x, const Transform& transform) {
     refuse("transforms of more than {} points are not supported", kLongestTransform);
   const int axis = x.rank() - 2;
   const Value used = cast(slice_axis(x, axis, 0, std::min(x.extent(axis), transform.inputs())), DType::f64);
-  return cast(transform.length <= kLongestDirect ? by_matrix(used, transform) : in_stages(used, transform),
-              x.dtype());
+  const bool is_product = transform.length <= kLongestDirect && !Fourier::takes(transform.length);
+  return cast(is_product ? by_matrix(used, transform) : in_stages(used, transform), x.dtype());
 }
 
 }  // namespace outpace::onnx

@@ -1,7 +1,9 @@
 #include "onnx/import/ops/regions.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numbers>
 
 #include "onnx/import/ops/helpers.h"
 #include "onnx/import/ops/index_checks.h"
@@ -9,12 +11,13 @@
 #include "onnx/import/ops/table.h"
 
 // Pools over regions of interest. Their samples are [region, channel, row, column, sample's row, sample's
-// column], and `axis` is 0 for rows. Every bin gets as many as the largest needs, and masks the rest.
+// column], and `axis` is 0 for rows. Every bin gets equally many, and masks those that it does not need.
 namespace outpace::onnx {
 namespace {
 
 constexpr int kRank = 6;
 constexpr double kMostSamples = 4096;  // along one axis of a bin
+constexpr double kMostPatches = 1 << 24;
 
 Value column_of(Value regions, int index) { return along_axis(element_at(regions, 1, index), 0, kRank); }
 
@@ -37,7 +40,8 @@ int64_t largest_count(const OpNode& node, Value rows, Value columns) {
 // The bins of every region along one axis.
 struct Bins {
   Value start, size;
-  Value samples;  // in each bin, as a float
+  Value samples;               // in each bin, as a float
+  std::optional<Value> first;  // of the samples that are taken, if not all are
 };
 
 Bins aligned_bins(const OpNode& node, int axis, int64_t count) {
@@ -55,34 +59,98 @@ Bins aligned_bins(const OpNode& node, int axis, int64_t count) {
   return {start, size, ratio > 0 ? scalar_like(size, static_cast<double>(ratio)) : map(Op::ceil, {size})};
 }
 
+Value sample_numbers(const Bins& bins, const Shape& shape, int axis) {
+  const Value numbers = counter(bins.size, shape[4 + axis], 4 + axis);
+  return bins.first ? numbers + *bins.first : numbers;
+}
+
+Value is_used(const Bins& bins, const Shape& shape, int axis) {
+  return less(sample_numbers(bins, shape, axis), bins.samples);
+}
+
 Neighbours aligned_neighbours(Value x, const Bins& bins, const Shape& shape, int axis,
                               std::optional<Value> live) {
   const Value coordinate = bins.start + counter(bins.size, shape[2 + axis], 2 + axis) * bins.size +
-                           (counter(bins.size, shape[4 + axis], 4 + axis) + 0.5) * bins.size / bins.samples;
+                           (sample_numbers(bins, shape, axis) + 0.5) * bins.size / bins.samples;
   const Value extent = live ? cast(*live, coordinate.dtype())
                             : scalar_like(coordinate, static_cast<double>(x.extent(2 + axis)));
   Neighbours neighbours = linear_neighbours(map(Op::min, {maximum(coordinate, 0), extent - 1}));
   if (live) neighbours[1].position = map(Op::min, {neighbours[1].position, extent - 1});
   for (Neighbour& neighbour : neighbours)
-    neighbour.inside = ~(less(coordinate, -1) | less(extent, coordinate));
+    neighbour.inside = ~(less(coordinate, -1) | less(extent, coordinate)) & is_used(bins, shape, axis);
   return neighbours;
 }
 
-Value used_samples(Value samples, Value rows, Value columns) {
-  return less(counter(rows, samples.extent(4), 4), rows) & less(counter(rows, samples.extent(5), 5), columns);
+// The sum or the largest of those samples that the bins have. In a sum, the others are zero already.
+Value combined(Op op, Value samples, const Bins& rows, const Bins& columns) {
+  const Value used = is_used(rows, samples.shape(), 0) & is_used(columns, samples.shape(), 1);
+  return reduce(op, op == Op::add ? samples : select(used, samples, scalar_like(samples, -kInfinity)),
+                {4, 5});
 }
 
-// Zero for a bin that has none.
-Value largest_sample(Value samples, Value rows, Value columns) {
-  const Value used = used_samples(samples, rows, columns);
-  const Value largest = reduce(Op::max, select(used, samples, scalar_like(samples, -kInfinity)), {4, 5});
-  return zero_unless(less(0, rows) & less(0, columns), largest);
+// Zero for a bin that has no sample.
+Value pooled(Op op, Value total, const Bins& rows, const Bins& columns) {
+  if (op == Op::add) return total / maximum(rows.samples * columns.samples, 1);
+  return zero_unless(less(0, rows.samples) & less(0, columns.samples), total);
 }
 
-Value mean_sample(Value samples, Value rows, Value columns) {
-  const Value used = used_samples(samples, rows, columns);
-  return reduce(Op::add, zero_unless(used, samples), {4, 5}) / maximum(rows * columns, 1);
-}
+// Regions differ in how many samples their bins take. So those are cut into square patches, and the patches
+// of all regions take the place of the regions. Their side and their number are rounded, so that few plans
+// serve all inputs.
+class Patches {
+ public:
+  Patches(const OpNode& node, const Bins& rows, const Bins& columns) {
+    const auto at_least_one = [](Value samples) {
+      return select(less(1, samples), samples, scalar_like(samples, 1));
+    };
+    const auto power_from = [](Value x, double base) {
+      return map(Op::exp, {map(Op::ceil, {map(Op::log, {x}) / std::log(base)}) * std::log(base)});
+    };
+    const Value height = at_least_one(rows.samples), width = at_least_one(columns.samples);
+    const Value side =
+        map(Op::round, {maximum(power_from(map(Op::sqrt, {mean(height * width, {0})}) / 2, 2), 2)});
+    const Value across = map(Op::ceil, {width / side}), counts = map(Op::ceil, {height / side}) * across;
+    const Value room = map(Op::ceil, {power_from(reduce(Op::add, counts, {0}) * 1.001, std::numbers::sqrt2)});
+    const Tensor sizes =
+        node.context().read(concat({side, room}, 0), node.inputs(), "the size of the regions");
+    if (!(sizes.real_at(0) <= kMostSamples && sizes.real_at(1) <= kMostPatches))
+      refuse("a bin of a region is too many pixels across, and about {} are supported", kMostSamples);
+    side_ = std::llround(sizes.real_at(0));
+    const int64_t count = std::llround(sizes.real_at(1));
+
+    Builder& builder = node.builder();
+    const Value own = cast(along_axis(counts, 0, 1), DType::i64), ends = scan(Op::add, own, 0);
+    const Value marks = scatter(filled(builder, DType::i64, {count, 1}, 0), ends,
+                                filled(builder, DType::i64, {own.extent(0), 1}, 1), std::nullopt);
+    regions_ = scan(Op::add, reshape(marks, {count}), 0);
+    const Value number = along_axis(iota(builder, count, 0, 1) - of_regions(ends - own), 0, kRank),
+                in_a_row = cast(of_regions(across), DType::i64);
+    firsts_ = {cast(number / in_a_row, side.dtype()) * static_cast<double>(side_),
+               cast(map(Op::rem, {number, in_a_row}), side.dtype()) * static_cast<double>(side_)};
+  }
+
+  int64_t count() const { return regions_.extent(0); }
+  int64_t side() const { return side_; }
+  Value of_regions(Value x) const { return take(x, regions_, 0); }
+  Bins of_regions(const Bins& bins, int axis) const {
+    return {of_regions(bins.start), of_regions(bins.size), of_regions(bins.samples), firsts_[axis]};
+  }
+
+  // Combines the patches of each of `count` regions. Those left over belong to none.
+  Value by_region(Op op, Value x, int64_t count) const {
+    const Value by_pixel = permute(x, {0, 2, 3, 4, 5, 1}), matrix = as_matrix(by_pixel, 1);
+    Shape shape = by_pixel.shape();
+    shape[0] = count;
+    const Value start =
+        filled(*x.builder, x.dtype(), {count, matrix.extent(1)}, op == Op::add ? 0 : -kInfinity);
+    return permute(reshape(scatter(start, regions_, matrix, op), shape), {0, 5, 1, 2, 3, 4});
+  }
+
+ private:
+  int64_t side_;
+  Value regions_;  // of each patch
+  std::array<Value, 2> firsts_;
+};
 
 void require_regions(const OpNode& node, int64_t columns) {
   require_rank(node.input(0), 4, "the input");
@@ -125,7 +193,7 @@ Value region_max_pool(const OpNode& node) {
                            joined({{node.input(1).extent(0), x.extent(1)}, counts, {most, most}})};
   const Value pixels = sampler.corner(
       {{rows.start + counter(rows.start, most, 4)}, {columns.start + counter(columns.start, most, 5)}});
-  return drop_axes(largest_sample(pixels, rows.samples, columns.samples), {4, 5});
+  return drop_axes(pooled(Op::max, combined(Op::max, pixels, rows, columns), rows, columns), {4, 5});
 }
 
 }  // namespace
@@ -133,22 +201,34 @@ Value region_max_pool(const OpNode& node) {
 Value region_align(const OpNode& node, const LiveExtents& live) {
   require_regions(node, 4);
   const Value x = node.input(0);
-  Shape shape = {node.input(1).extent(0), x.extent(1), node.integer("output_height", 1),
-                 node.integer("output_width", 1)};
+  const Shape shape = {node.input(1).extent(0), x.extent(1), node.integer("output_height", 1),
+                       node.integer("output_width", 1)};
   const Bins rows = aligned_bins(node, 0, shape[2]);
   const Bins columns = aligned_bins(node, 1, shape[3]);
   const int64_t ratio = node.integer("sampling_ratio", 0);
-  shape.resize(kRank, ratio > 0 ? ratio : largest_count(node, rows.samples, columns.samples));
-
-  const Sampler sampler = {
-      x, {Gather::kIndexed, 1}, {along_axis(checked_images(node, node.input(2)), 0, kRank)}, shape};
-  const std::vector<Neighbours> axes = {aligned_neighbours(x, rows, shape, 0, live[0]),
-                                        aligned_neighbours(x, columns, shape, 1, live[1])};
+  const Value images = along_axis(checked_images(node, node.input(2)), 0, kRank);
   // ONNX's "max" takes the largest weighted corner, and does not interpolate first.
-  const Value pooled = node.choice("mode", {"avg", "max"}) == "avg"
-                           ? mean_sample(sampler.sample(axes), rows.samples, columns.samples)
-                           : largest_sample(sampler.sample(axes, Op::max), rows.samples, columns.samples);
-  return cast(drop_axes(pooled, {4, 5}), x.dtype());
+  const Op op = node.choice("mode", {"avg", "max"}) == "avg" ? Op::add : Op::max;
+  const auto total_of = [&](Value image, const Bins& down, const Bins& across, int64_t count, int64_t side) {
+    const Shape all = {count, shape[1], shape[2], shape[3], side, side};
+    const Sampler sampler = {x, {Gather::kIndexed, 1}, {image}, all};
+    return combined(op,
+                    sampler.sample({aligned_neighbours(x, down, all, 0, live[0]),
+                                    aligned_neighbours(x, across, all, 1, live[1])},
+                                   op),
+                    down, across);
+  };
+  const auto total_by_patches = [&] {
+    const Patches patches(node, rows, columns);
+    return patches.by_region(op,
+                             total_of(patches.of_regions(images), patches.of_regions(rows, 0),
+                                      patches.of_regions(columns, 1), patches.count(), patches.side()),
+                             shape[0]);
+  };
+  const Value total = ratio > 0 || element_count(shape) == 0
+                          ? total_of(images, rows, columns, shape[0], std::max<int64_t>(ratio, 1))
+                          : total_by_patches();
+  return cast(drop_axes(pooled(op, total, rows, columns), {4, 5}), x.dtype());
 }
 
 OpTable region_ops() {

@@ -29,16 +29,17 @@ Neighbours with_zeros_outside(Neighbours neighbours, Value extent) {
   return neighbours;
 }
 
-Value Sampler::sample(const std::vector<Neighbours>& axes, Op op, const Neighbours& chosen) const {
-  if (chosen.size() == axes.size()) return corner(chosen);
-  std::vector<Value> terms;
-  for (const Neighbour& neighbour : axes[chosen.size()]) {
-    Neighbours longer = chosen;
-    longer.push_back(neighbour);
-    terms.push_back(sample(axes, op, longer));
+Value Sampler::sample(const std::vector<Neighbours>& axes, Op op) const {
+  std::vector<Neighbours> corners = {{}};
+  for (const Neighbours& axis : axes) {
+    std::vector<Neighbours> longer;
+    for (const Neighbours& chosen : corners) {
+      for (const Neighbour& neighbour : axis) longer.emplace_back(chosen).push_back(neighbour);
+    }
+    corners = std::move(longer);
   }
-  Value result = terms[0];
-  for (size_t index = 1; index < terms.size(); ++index) result = map(op, {result, terms[index]});
+  Value result = corner(corners[0]);
+  for (size_t index = 1; index < corners.size(); ++index) result = map(op, {result, corner(corners[index])});
   return result;
 }
 
@@ -49,14 +50,14 @@ Value Sampler::corner(const Neighbours& chosen) const {
     sources.push_back(Gather::kIndexed);
     indices.push_back(cast(maximum(neighbour.position, 0), DType::i32));
   }
+  std::optional<Value> weight, inside;
+  for (const Neighbour& neighbour : chosen) {
+    if (neighbour.weight) weight = weight ? *weight * *neighbour.weight : neighbour.weight;
+    if (neighbour.inside) inside = inside ? *inside & *neighbour.inside : neighbour.inside;
+  }
   Value element = gather(data, indices, sources, shape);
-  for (const Neighbour& neighbour : chosen) {
-    if (neighbour.weight) element = cast(element, neighbour.weight->dtype()) * *neighbour.weight;
-  }
-  for (const Neighbour& neighbour : chosen) {
-    if (neighbour.inside) element = zero_unless(*neighbour.inside, element);
-  }
-  return element;
+  if (weight) element = cast(element, weight->dtype()) * *weight;
+  return inside ? zero_unless(*inside, element) : element;
 }
 
 }  // namespace outpace::onnx

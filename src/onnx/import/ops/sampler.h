@@ -31,7 +31,7 @@ struct Sampler {
   Shape shape;
 
   // The weighted elements at every combination of one neighbour for each axis, combined by `op`.
-  Value sample(const std::vector<Neighbours>& axes, Op op = Op::add, const Neighbours& chosen = {}) const;
+  Value sample(const std::vector<Neighbours>& axes, Op op = Op::add) const;
   Value corner(const Neighbours& chosen) const;
 };
 

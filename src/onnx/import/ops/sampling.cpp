@@ -58,7 +58,8 @@ Value affine_grid(const OpNode& node) {
   return cast(grid, node.input(0).dtype());
 }
 
-// Samples every tap of every window, as [N, offset group, channel, tap..., position...], and multiplies.
+// Samples every tap of every window, as [N * offset groups, channel, tap..., position...]. The taps then are
+// the channels of a pointwise convolution.
 Value deformable_convolution(const OpNode& node) {
   const Value x = node.input(0);
   const Value weights = node.input(1);
@@ -72,35 +73,40 @@ Value deformable_convolution(const OpNode& node) {
   require(sets > 0 && x.extent(1) % sets == 0, "offset_group does not divide the channels");
 
   const Value offsets =
-      reshape(widened(node.input(2)), joined({{batch, sets, 1}, sliding.taps, {rank}, positions}));
+      reshape(widened(node.input(2)), joined({{batch * sets, 1}, sliding.taps, {rank}, positions}));
   std::vector<Neighbours> axes;
   for (int axis = 0; axis < rank; ++axis) {
     const auto steps = [&](int64_t count, int along, int64_t step) {
-      return iota(node.builder(), count, along, 3 + 2 * rank, offsets.dtype()) * static_cast<double>(step);
+      return iota(node.builder(), count, along, 2 + 2 * rank, offsets.dtype()) * static_cast<double>(step);
     };
-    const Value regular = steps(sliding.taps[axis], 3 + axis, sliding.dilations[axis]) +
-                          steps(positions[axis], 3 + rank + axis, sliding.strides[axis]) -
+    const Value regular = steps(sliding.taps[axis], 2 + axis, sliding.dilations[axis]) +
+                          steps(positions[axis], 2 + rank + axis, sliding.strides[axis]) -
                           static_cast<double>(sliding.before[axis]);
-    const Value coordinate = regular + element_at(offsets, 3 + rank, axis);
+    const Value coordinate = regular + element_at(offsets, 2 + rank, axis);
     axes.push_back(with_zeros_outside(linear_neighbours(coordinate),
                                       scalar_like(coordinate, static_cast<double>(x.extent(axis + 2)))));
     // A sample at exactly -1 is outside, and does not read the first pixel with a weight of zero.
     axes.back()[1].inside = *axes.back()[1].inside & less(-1, coordinate);
   }
-  const Shape leading = {batch, sets, x.extent(1) / sets};
+  const Shape leading = {batch * sets, x.extent(1) / sets};
   const Sampler sampler = {reshape(x, joined({leading, extents_between(x, 2, x.rank())})),
-                           {0, 1, 2},
+                           {0, 1},
                            {},
                            joined({leading, sliding.taps, positions})};
   Value samples = cast(sampler.sample(axes), x.dtype());
   if (node.has_input(4))
-    samples = samples * reshape(node.input(4), joined({{batch, sets, 1}, sliding.taps, positions}));
+    samples = samples * reshape(node.input(4), joined({{batch * sets, 1}, sliding.taps, positions}));
 
   const int64_t groups = node.integer("group", 1);
-  const int64_t inner = as_matrix(weights, 1).extent(1);
-  const Value product = matmul(reshape(weights, {groups, weights.extent(0) / groups, inner}),
-                               reshape(samples, {batch, groups, inner, element_count(positions)}));
-  return add_channel_bias(reshape(product, result_shape), node.optional_input(3));
+  const int64_t channels = weights.extent(1), taps = element_count(sliding.taps);
+  const Value patches =
+      permute(reshape(samples, {batch, groups, channels, taps, element_count(positions)}), {0, 1, 3, 2, 4});
+  const Value filters = transposed(reshape(weights, {weights.extent(0), channels, taps}));
+  const Shape ones(rank, 1), zeros(rank, 0);
+  const Value product = conv(reshape(patches, joined({{batch, groups * taps * channels}, positions})),
+                             reshape(filters, joined({{weights.extent(0), taps * channels}, ones})),
+                             {ones, ones, zeros, zeros, groups});
+  return add_channel_bias(product, node.optional_input(3));
 }
 
 }  // namespace

@@ -35,10 +35,6 @@ Value positions_where(const OpNode& node, Value mask, std::vector<Value> kept, s
   return cast(slice_axis(packed, 0, 0, node.context().read(count, kept, what).get(0).integer), DType::i64);
 }
 
-Value remainder(Value x, int64_t divisor) {
-  return map(Op::rem, {x, scalar_like(x, static_cast<double>(divisor))});
-}
-
 Bindings top_k(const OpNode& node) {
   const int axis = resolve_axis(node.integer("axis", -1), node.input(0).rank());
   const int64_t count = node.opset() < 10 ? node.required<int64_t>("k") : node.known_integer(1);
@@ -130,39 +126,38 @@ Value corners_of(const OpNode& node) {
 
 Value non_max_suppression(const OpNode& node) {
   const ChosenBoxes boxes(node, std::nullopt);
-  return boxes.triples(positions_where(node, boxes.is_chosen, {boxes.order}, "the number of boxes"));
+  if (!boxes.kept) return boxes.triples(integer_vector(node.builder(), {}));
+  const auto [positions, count] = *boxes.kept;
+  return boxes.triples(slice_axis(
+      positions, 0, 0, node.context().read(count, {positions}, "the number of boxes").get(0).integer));
 }
 
 }  // namespace
 
-ChosenBoxes::ChosenBoxes(const OpNode& node, std::optional<Value> takes_part) {
-  const Value scores = cast(node.input(1), DType::f32);
-  require_rank(scores, 3, "the scores");
-  const int64_t images = scores.extent(0), classes = scores.extent(1), count = scores.extent(2);
-  require(node.input(0).shape() == Shape{images, count, 4}, "the boxes do not fit the scores");
-  const auto setting = [&](int index, DType dtype) {
+ChosenBoxes::ChosenBoxes(const OpNode& node, std::optional<Value> takes_part)
+    : scores(node.input(1).shape()) {
+  require_rank(node.input(1), 3, "the scores");
+  require(node.input(0).shape() == Shape{scores[0], scores[2], 4}, "the boxes do not fit the scores");
+  const auto setting = [&](int index, DType dtype, double absent) {
     return node.has_input(index) ? reshape(cast(node.input(index), dtype), {})
-                                 : node.builder().scalar(dtype, 0);
+                                 : node.builder().scalar(dtype, absent);
   };
-  order = sorted_positions(scores, true, count);
-  const Value boxes = gather(corners_of(node), {insert_axis(order, 3)}, {0, Gather::kIndexed, 3},
-                             {images, classes, count, 4});
-  Value eligible = node.has_input(4) ? less(setting(4, DType::f32), in_order(scores, order))
-                                     : filled(node.builder(), DType::boolean, scores.shape(), 1);
-  if (takes_part) eligible = eligible & in_order(broadcast(*takes_part, scores.shape()), order);
-  const Value kept =
-      suppress(reshape(boxes, {images * classes, count, 4}), as_matrix(eligible, 2), setting(3, DType::f32));
-  is_chosen = kept & less_equal(cast(running_count(kept), DType::i64), setting(2, DType::i64));
+  const Value boxes = corners_of(node), most = setting(2, DType::i64, 0);
+  const std::optional<Tensor> known = node.context().fold(most);
+  const int64_t room = std::clamp<int64_t>(known ? known->get(0).integer : INT64_MAX, 0, scores[2]);
+  if (room == 0 || element_count(scores) == 0) return;
+  Value ranking = cast(node.input(1), DType::f32);
+  // With no threshold, every box takes part. NaN counts as the best score, as it does for TopK.
+  if (!node.has_input(4))
+    ranking = select(map(Op::is_nan, {ranking}), scalar_like(ranking, kInfinity),
+                     maximum(ranking, std::numeric_limits<float>::lowest()));
+  if (takes_part) ranking = select(*takes_part, ranking, scalar_like(ranking, -kInfinity));
+  const Value chosen =
+      suppress(boxes, ranking, setting(4, DType::f32, -kInfinity), setting(3, DType::f32, 0), most, room);
+  kept = {slice_axis(chosen, 0, 0, chosen.extent(0) - 1), element_at(chosen, 0, chosen.extent(0) - 1)};
 }
 
-Value ChosenBoxes::triples(Value positions) const {
-  if (positions.extent(0) == 0) return filled(*order.builder, DType::i64, {0, 3}, 0);
-  const int64_t classes = order.extent(1);
-  const Value rows = positions / static_cast<double>(order.extent(2));
-  return stack(
-      {rows / static_cast<double>(classes), remainder(rows, classes), take(flattened(order), positions, 0)},
-      1);
-}
+Value ChosenBoxes::triples(Value positions) const { return transposed(coordinates_of(positions, scores)); }
 
 PackedPositions packed_positions(Value mask) {
   mask = flattened(mask);

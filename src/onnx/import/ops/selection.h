@@ -14,11 +14,11 @@ Value coordinates_of(Value positions, const Shape& shape);
 
 // The work of NonMaxSuppression, among the scores where `takes_part` holds.
 struct ChosenBoxes {
-  Value order;      // [image, class, rank]: the boxes by falling score
-  Value is_chosen;  // for each element of that
+  Shape scores;                         // [image, class, box]
+  std::optional<PackedPositions> kept;  // among the scores, unless there can be none
 
   ChosenBoxes(const OpNode& node, std::optional<Value> takes_part);
-  Value triples(Value positions) const;  // the operator's result, from where `is_chosen` holds
+  Value triples(Value positions) const;  // the operator's result, from the first of those
 };
 
 // Operators that pick elements by their values. All but TopK read back how many they picked.

@@ -12,6 +12,7 @@ double elements_worth(Value value, bool is_result) {
   switch (value.kind()) {
     case Kind::conv:
     case Kind::matmul:
+    case Kind::fourier:
     case Kind::attention: return work / kProductsForAnElement;
     case Kind::sort: return static_cast<double>(element_count(value.input(0).shape())) * kElementsForASorted;
     case Kind::suppress: return work * kElementsForABox;

@@ -10,9 +10,9 @@ namespace outpace::onnx {
 namespace {
 
 // Where a mask holds, as int64 positions in its capacity. Those are in the right order.
-Padded positions_where(const PaddedNode& call, Value mask, int64_t most, std::string_view what) {
+Padded positions_where(const PaddedNode& call, Value mask, std::string_view what) {
   const auto [packed, total] = packed_positions(mask);
-  const Size count = call.padder.count(total, std::min(most, packed.extent(0)), what);
+  const Size count = call.padder.count(total, packed.extent(0), what);
   return {cast(Padder::fitted(packed, {count}), DType::i64), {count}};
 }
 
@@ -20,7 +20,7 @@ Bindings nonzero_live(const PaddedNode& call) {
   const Padded x = call.input(0);
   if (x.value.rank() == 0 || element_count(x.value.shape()) == 0) return {call.at_capacity({x.value})[0]};
   const Padded positions =
-      positions_where(call, cast(call.padder.masked(x, padded_axes(x), 0), DType::boolean), INT32_MAX,
+      positions_where(call, cast(call.padder.masked(x, padded_axes(x), 0), DType::boolean),
                       "the number of elements that are not zero");
   return call.result(coordinates_of(positions.value, x.value.shape()),
                      {call.integer(x.value.rank()), positions.extents[0]});
@@ -38,7 +38,7 @@ Bindings compress_live(const PaddedNode& call) {
   const Size within = least(condition.extents[0], x.extents[axis]);
   if (within.is(0)) fail_to_pad("an empty condition");
   const Value mask = call.padder.masked({cast(condition.value, DType::boolean), {within}}, {0}, 0);
-  const Padded positions = positions_where(call, mask, INT32_MAX, "the number of slices that are selected");
+  const Padded positions = positions_where(call, mask, "the number of slices that are selected");
   x.extents[axis] = positions.extents[0];
   return call.result(take(x.value, positions.value, axis), x.extents);
 }
@@ -55,14 +55,10 @@ Bindings suppression_live(const PaddedNode& call) {
   const ChosenBoxes chosen(node, padded_axes(scores).empty()
                                      ? std::nullopt
                                      : std::optional(call.padder.is_live(scores, padded_axes(scores))));
-  if (element_count(chosen.is_chosen.shape()) == 0)
-    return {chosen.triples(integer_vector(node.builder(), {}))};
-  const std::optional<Tensor> limit = node.has_input(2) ? node.context().fold(node.input(2)) : std::nullopt;
-  const int64_t in_a_row =
-      std::clamp<int64_t>(limit ? limit->integers().at(0) : INT64_MAX, 0, count.capacity());
-  const Padded positions =
-      positions_where(call, chosen.is_chosen, chosen.is_chosen.extent(0) * in_a_row, "the number of boxes");
-  return call.result(chosen.triples(positions.value), {positions.extents[0], call.integer(3)});
+  if (!chosen.kept) return {chosen.triples(integer_vector(node.builder(), {}))};
+  const auto [positions, total] = *chosen.kept;
+  const Size kept = call.padder.count(total, positions.extent(0), "the number of boxes");
+  return call.result(chosen.triples(Padder::fitted(positions, {kept})), {kept, call.integer(3)});
 }
 
 // The padding sorts last, and loses ties because it comes last. NaN is the largest.
