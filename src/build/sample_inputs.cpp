@@ -61,15 +61,16 @@ void demand_indices_in_range(const Graph& graph, const Node& node, std::vector<D
   }
 }
 
-// The number of elements, if the node spreads the constant 0, 1, 2... over its shape.
-int64_t count_of_positions(const Graph& graph, NodeId id) {
-  while (graph[id].kind == Kind::broadcast || graph[id].kind == Kind::reshape) id = graph[id].inputs[0];
-  if (graph[id].kind != Kind::constant) return kUnbounded;
-  const auto& values = graph[id].as<Tensor>();
-  for (int64_t i = 0; i < values.size(); ++i) {
-    if (values.real_at(i) != static_cast<double>(i)) return kUnbounded;
+// If `length` is compared with what may be the positions along an axis, the extent of that axis.
+int64_t count_of_positions(const Graph& graph, NodeId length, NodeId positions) {
+  const auto own_shape = [&](NodeId id) -> const Shape& {
+    return graph[graph[id].kind == Kind::broadcast ? graph[id].inputs[0] : id].shape;
+  };
+  const Shape &lengths = own_shape(length), &others = own_shape(positions);
+  for (size_t axis = lengths.size(); axis-- > 0;) {
+    if (lengths[axis] == 1 && others[axis] > 1) return others[axis];
   }
-  return values.size() > 1 ? values.size() : kUnbounded;
+  return kUnbounded;
 }
 
 // What an operation needs of one of its operands.
@@ -83,7 +84,7 @@ Demand demand_of_map(const Graph& graph, const Node& node, size_t operand) {
     case Op::mul: return {.scales = is_spread};
     case Op::less:
     case Op::less_equal:
-      return {.length = is_spread ? count_of_positions(graph, node.inputs[1 - operand]) : kUnbounded};
+      return {.length = count_of_positions(graph, node.inputs[operand], node.inputs[1 - operand])};
     default: return {};
   }
 }
@@ -143,7 +144,7 @@ Tensor sample(const std::string& name, const Node& input, const Demand& demand, 
     return generated(input.dtype, input.shape, [&](int64_t) { return from_one(random); });
   }
   if (lowercase(name).find("mask") != std::string::npos) return padding_mask(input);
-  if (demand.length != kUnbounded)
+  if (demand.length != kUnbounded && !is_float(input.dtype))
     return generated(input.dtype, input.shape, [&](int64_t) { return static_cast<double>(demand.length); });
   if (input.dtype == DType::u8) return uniform_integers(input, 256, random);
   if (!is_float(input.dtype)) return uniform_integers(input, 2, random);

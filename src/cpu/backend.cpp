@@ -132,7 +132,8 @@ std::vector<Component> components() {
 #else
 
 constexpr const char* kRemedy =
-    "install oneDNN and Highway (libdnnl-dev, libhwy-dev) and build with -DOUTPACE_ONEDNN=ON";
+    "install oneDNN, Highway and KISS FFT (libdnnl-dev, libhwy-dev, libkissfft-dev) and build with "
+    "-DOUTPACE_ONEDNN=ON";
 
 }  // namespace
 

@@ -9,6 +9,7 @@
 #include "cuda/lower/families.h"
 #include "cuda/lower/gemm_tiling.h"
 #include "cuda/lower/planar.h"
+#include "cuda/lower/split_operands.h"
 #include "cuda/lower/wgmma.h"
 
 namespace outpace::cuda {
@@ -216,9 +217,11 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
       conv.weights,
       fmt::format("wgmma {} {} {} {} {}", conv.groups, conv.bundle, conv.channels, lanes, conv.pair_distance),
       weight_type(conv), [conv, padded_channels, lanes](const Tensor& elements) {
-        return packed_weights(elements, conv, padded_channels, lanes);
+        return packed_weights(conv.is_split ? split_weights(elements) : elements, conv, padded_channels,
+                              lanes);
       });
-  const Address input = tactic.address_of(step.operands[0]);
+  const Address input =
+      conv.is_split ? add_split_input(tactic, conv, device) : tactic.address_of(step.operands[0]);
   const std::string input_map =
       kernel.tensor_map(im2col ? patch_map(input, loaded, problem.row_bytes, tiling.rows + problem.overhang)
                                : matrix_map(input, conv.dtype, {conv.groups * conv.channels, problem.rows},
@@ -274,7 +277,8 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
 std::vector<Candidate> propose_implicit_gemm(const Plan& plan, const Step& step, const DeviceSpec& device,
                                              const Switches& switches, bool dynamic) {
   auto planar = as_planar_conv(plan, step);
-  if (device.capability != 90 || !planar || !suits_tensor_cores(plan, step)) return {};
+  if (planar && !suits_tensor_cores(plan, step)) planar = with_split_operands(plan, step, *planar);
+  if (device.capability != 90 || !planar) return {};
   // If a group is not whole steps, its last one also reads channels of the next, with weights of zero.
   const std::optional<PlanarConv> in_whole_steps = with_groups_bundled(*planar, kStepBytes);
   planar = in_whole_steps ? in_whole_steps : with_groups_bundled(*planar, 16);

@@ -23,6 +23,7 @@ struct PlanarConv {
   Axis z, y, x;        // a pointwise depth counts among the images
   DType dtype = DType::f32;
   bool is_float8 = false;     // as codes in uint8
+  bool is_split = false;      // see split_operands.h
   int64_t pair_distance = 0;  // if the epilogue reads partners
   View weights;               // [groups * filters, z.taps, y.taps, x.taps, channels / bundle]
 
