@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Plans architectures of timm, torchvision and transformers for an H100, with no GPU, and lists wasteful steps.
+"""Plans models of timm, torchvision and transformers for an H100, with no GPU, and lists wasteful steps.
 
 A step's work is the scalar instructions of all its loops. A step of plain nodes needs a few for each element
 that it reads or writes, so many more mean that something is computed over and over.
@@ -19,14 +19,15 @@ from typing import Any
 import torch
 
 TIMM = """
-beit_base_patch16_224 caformer_s18 cait_xxs24_224 coat_lite_tiny coatnet_nano_rw_224 convit_tiny convmixer_768_32
-convnext_atto convnextv2_atto crossvit_tiny_240 cspdarknet53 davit_tiny deit_tiny_patch16_224 densenet121 dla34
-dm_nfnet_f0 edgenext_xx_small efficientformerv2_s0 efficientnet_b0 efficientvit_b0
-fastvit_t8 focalnet_tiny_srf gcvit_xxtiny ghostnetv2_100 hiera_tiny_224 hrnet_w18_small inception_next_tiny
-levit_128s maxvit_nano_rw_256 mixer_s16_224 mobilenetv4_conv_small mobilevit_xxs mobilevitv2_050 mvitv2_tiny
-nest_tiny pit_ti_224 poolformer_s12 pvt_v2_b0 regnety_008 repvit_m0_9 res2net50_26w_4s swin_tiny_patch4_window7_224
-swinv2_tiny_window8_256 tiny_vit_5m_224 twins_svt_small xcit_nano_12_p16_224
-""".split()
+beit_base_patch16_224 caformer_s18 cait_xxs24_224 coat_lite_tiny coatnet_nano_rw_224 convit_tiny
+convmixer_768_32 convnext_atto convnextv2_atto crossvit_tiny_240 cspdarknet53 davit_tiny
+deit_tiny_patch16_224 densenet121 dla34 dm_nfnet_f0 edgenext_xx_small efficientformerv2_s0 efficientnet_b0
+efficientvit_b0 fastvit_t8 focalnet_tiny_srf gcvit_xxtiny ghostnetv2_100 hiera_tiny_224 hrnet_w18_small
+inception_next_tiny levit_128s maxvit_nano_rw_256 mixer_s16_224 mobilenetv4_conv_small mobilevit_xxs
+mobilevitv2_050 mvitv2_tiny nest_tiny pit_ti_224 poolformer_s12 pvt_v2_b0 regnety_008 repvit_m0_9
+res2net50_26w_4s swin_tiny_patch4_window7_224 swinv2_tiny_window8_256 tiny_vit_5m_224 twins_svt_small
+xcit_nano_12_p16_224
+"""
 PICTURE, CLIP = (8, 3, 224, 224), (2, 3, 16, 112, 112)
 TORCHVISION = {
     "shufflenet_v2_x1_0": PICTURE,
@@ -37,8 +38,8 @@ TORCHVISION = {
     "s3d": (1, 3, 16, 224, 224),
     "swin3d_t": CLIP,
 }
-# Each has its configuration's class, what differs from its defaults, and its input's name and shape.
 TEXT = ("input_ids", (4, 256))
+# By the name of its configuration: what differs from the defaults, and the input's name and shape.
 TRANSFORMERS: dict[str, tuple[dict[str, Any], tuple[str, tuple[int, ...]]]] = {
     "Albert": ({"hidden_size": 768, "num_attention_heads": 12, "intermediate_size": 3072}, TEXT),
     "Bloom": ({"hidden_size": 512, "vocab_size": 9000}, TEXT),
@@ -87,7 +88,7 @@ class FirstOutput(torch.nn.Module):
 
 
 def build(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
-    if name in TIMM:
+    if name in TIMM.split():
         import timm
 
         model = timm.create_model(name)
@@ -152,7 +153,7 @@ def main() -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
     worst = []
-    for name in options.names or [*TIMM, *TORCHVISION, *TRANSFORMERS]:
+    for name in options.names or [*TIMM.split(), *TORCHVISION, *TRANSFORMERS]:
         path = options.folder / f"{name}.onnx"
         if not path.exists():
             export(name, path)
@@ -161,9 +162,8 @@ def main() -> None:
         worst.append(max(steps_in(name, plan), key=lambda step: step.excess))
     print("| Model | Step | Loops | Million instructions | For each element |\n|---|---:|---|---:|---:|")
     for step in sorted(worst, key=lambda step: -step.excess)[: options.listed]:
-        print(
-            f"| {step.model} | {step.number} | {step.loops} | {step.work / 1e6:.0f} | {step.work / step.elements:.0f} |"
-        )
+        millions, each = step.work / 1e6, step.work / step.elements
+        print(f"| {step.model} | {step.number} | {step.loops} | {millions:.0f} | {each:.0f} |")
 
 
 if __name__ == "__main__":

@@ -82,17 +82,37 @@ def reals(*values: float) -> Array:
 MAP, TOKENS = (1, 64, 112, 112), (8, 128, 768)
 
 
+FUNCTIONS = """
+Abs Asinh Atan Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Mish
+Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Tan Tanh ThresholdedRelu
+"""
+
+
 def elementwise() -> Iterator[Case]:
-    for op in "Abs Asinh Atan Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Mish Neg Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Tan Tanh ThresholdedRelu".split():
+    for op in FUNCTIONS.split():
         yield Case(op, [noise(*MAP)])
-    for op in "Acos Asin Atanh Log Reciprocal Sqrt".split():
+    for op in ["Acos", "Asin", "Atanh", "Log", "Reciprocal", "Sqrt"]:
         yield Case(op, [between(0.1, 0.9, *MAP)])
     yield Case("Acosh", [between(1, 9, *MAP)])
-    for op in "Add Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mul Sub Sum".split():
+    for op in [
+        "Add",
+        "Div",
+        "Equal",
+        "Greater",
+        "GreaterOrEqual",
+        "Less",
+        "LessOrEqual",
+        "Max",
+        "Mean",
+        "Min",
+        "Mul",
+        "Sub",
+        "Sum",
+    ]:
         yield Case(op, [noise(*MAP), noise(*MAP)])
-    for op in "And Or Xor".split():
+    for op in ["And", "Or", "Xor"]:
         yield Case(op, [below(2, *MAP, dtype=np.bool_), below(2, *MAP, dtype=np.bool_)])
-    for op in "Add BitwiseAnd BitwiseOr BitwiseXor Mul".split():
+    for op in ["Add", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Mul"]:
         yield Case(op, [below(99, *MAP, dtype=np.int32), below(99, *MAP, dtype=np.int32)], form="int32")
     yield Case("Not", [below(2, *MAP, dtype=np.bool_)])
     yield Case("BitwiseNot", [below(99, *MAP, dtype=np.int32)])
@@ -117,11 +137,11 @@ def elementwise() -> Iterator[Case]:
 
 
 def reductions() -> Iterator[Case]:
-    for op in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split():
+    for op in ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]:
         yield Case(f"Reduce{op}", [between(0.9, 1.1, *TOKENS), ints(2)], form="of rows")
     for op in ("ReduceMax", "ReduceMean"):
         yield Case(op, [noise(*MAP), ints(1)], form="of channels")
-    for op in "ArgMax ArgMin Hardmax LogSoftmax Softmax LpNormalization".split():
+    for op in ["ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "Softmax", "LpNormalization"]:
         yield Case(op, [noise(32, 32000)], {"axis": 1}, "of a vocabulary")
     for op in ("ArgMax", "Softmax"):
         yield Case(op, [noise(1, 21, 256, 256)], {"axis": 1}, "of classes")
@@ -225,10 +245,8 @@ def windows() -> Iterator[Case]:
     corners = rng.uniform(0, 60, (100, 2))
     regions = np.hstack([corners, corners + rng.uniform(4, 38, corners.shape)]).astype(np.float32)
     for ratio in (0, 2):
-        attributes = {"output_height": 7, "output_width": 7, "sampling_ratio": ratio}
-        yield Case(
-            "RoiAlign", [noise(1, 64, 100, 100), Fed(regions), below(1, 100)], attributes, f"ratio {ratio}"
-        )
+        bins = {"output_height": 7, "output_width": 7, "sampling_ratio": ratio}
+        yield Case("RoiAlign", [noise(1, 64, 100, 100), Fed(regions), below(1, 100)], bins, f"ratio {ratio}")
     yield Case(
         "MaxRoiPool",
         [noise(1, 64, 100, 100), Fed(np.pad(regions, ((0, 0), (1, 0))))],

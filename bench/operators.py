@@ -39,7 +39,8 @@ def measure(case: Case, threads: int) -> tuple[float, float]:
         outpace.compile(model, device="cpu", threads=threads),
     )
     for ours, theirs in zip(engine(**feed), session.run(None, feed), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=1e-3, err_msg=case.name)
+        scale = np.abs(theirs, dtype=np.float64).mean()
+        np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=1e-3 * scale, err_msg=case.name)
     rounds = [
         (milliseconds(lambda: engine(**feed)), milliseconds(lambda: session.run(None, feed)))
         for _ in range(ROUNDS)

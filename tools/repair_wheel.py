@@ -13,6 +13,7 @@ from pathlib import Path
 from auditwheel.wheeltools import InWheel
 
 OPENMP = "libgomp.so.1"
+COMPILED_IN = {"libcli11-dev", "libkissfft-dev", "libprotozero-dev", "nlohmann-json3-dev"}
 
 
 def run(*command: str | Path) -> None:
@@ -47,7 +48,8 @@ def share_openmp(libraries: Path) -> None:
 def add_licences(metadata: Path) -> None:
     """auditwheel lists the system's packages that it took libraries from, if the system can tell."""
     for inventory in metadata.glob("sboms/auditwheel.*"):
-        for package in {one["name"] for one in json.loads(inventory.read_text())["components"]} - {"outpace"}:
+        copied = {one["name"] for one in json.loads(inventory.read_text())["components"]} - {"outpace"}
+        for package in copied | COMPILED_IN:
             folder = metadata / "licenses" / package
             folder.mkdir(parents=True)
             for licence in licences_of(package):

@@ -1,5 +1,6 @@
 #include <cfloat>
 #include <cmath>
+#include <numbers>
 
 #include "base/error.h"
 #include "cpu/harness.h"
@@ -84,6 +85,20 @@ TEST(CpuScalars, VectorFunctionsAreAccurateOverTheirWholeRange) {
       // Far in GELU's negative tail, the rounding of x * x alone exceeds the relative bound.
       const double absolute = op == Op::gelu || op == Op::gelu_tanh ? 1e-8 : 2 * FLT_TRUE_MIN;
       EXPECT_TRUE(elements_match(test.run()[0], test.expected()[0], 1e-6, absolute)) << name_of(op);
+    }
+  });
+}
+
+TEST(CpuScalars, FunctionsWithARangeAreAccurateOnBothSidesOfItsEnds) {
+  std::vector<double> values = {1, -1};
+  for (double size = 1e-42; size<1e38; size *= size> 0.1 && size < 1e5 ? 1.001 : 1.1)
+    values.insert(values.end(), {size, -size});
+  for (int quarters = 1; quarters < 30000; quarters += 7) values.push_back(quarters * std::numbers::pi / 2);
+  for_each_instruction_set([&] {
+    for (const Op op : {Op::log, Op::log1p, Op::sin, Op::cos, Op::asin, Op::acos, Op::atan}) {
+      Case test;
+      test.build({map(op, {test.input(Tensor::of(DType::f32, {std::ssize(values)}, values))})});
+      EXPECT_TRUE(elements_match(test.run()[0], test.expected()[0], 1e-6, 2 * FLT_TRUE_MIN)) << name_of(op);
     }
   });
 }

@@ -70,7 +70,9 @@ def test_the_wheel_works_in_a_clean_environment(build_folder, install, run, tmp_
     if outpace.is_available("cpu"):
         assert "outpace/lib/libgomp.so.1" in names  # by PyTorch's name for it, so that a process has only one
         licences = {Path(name).parent.name for name in names if name.endswith("/copyright")}
-        assert all(any(library in one for one in licences) for library in ("dnnl", "fmt", "gomp", "hwy"))
+        assert all(
+            any(library in one for one in licences) for library in ("dnnl", "fmt", "gomp", "hwy", "kissfft")
+        )
     assert [name for name in names if "liboutpace" in name or "bin/" in name] == [
         "outpace/lib/liboutpace.so.1"
     ]

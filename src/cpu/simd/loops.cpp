@@ -10,10 +10,12 @@
 #include <limits>
 
 #include "cpu/simd/targets.h"
+#include "reference/scalar_functions.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/loops.cpp"
 #include <hwy/foreach_target.h>
 // Headers that depend on the instruction set come after foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 #include "cpu/simd/memory-inl.h"
@@ -30,6 +32,14 @@ template <Op op>
 HWY_INLINE Vector unary(Vector x) {
   if constexpr (op == Op::neg) return hn::Neg(x);
   if constexpr (op == Op::abs) return hn::Abs(x);
+  if constexpr (op == Op::sign) return hn::IfThenElse(hn::Gt(hn::Abs(x), all(0)), hn::CopySign(all(1), x), x);
+  if constexpr (op == Op::log) return hn::Log(Floats(), x);
+  if constexpr (op == Op::log1p) return hn::Log1p(Floats(), x);
+  if constexpr (op == Op::sin) return hn::Sin(Floats(), x);
+  if constexpr (op == Op::cos) return hn::Cos(Floats(), x);
+  if constexpr (op == Op::asin) return hn::Asin(Floats(), x);
+  if constexpr (op == Op::acos) return hn::Acos(Floats(), x);
+  if constexpr (op == Op::atan) return hn::Atan(Floats(), x);
   if constexpr (op == Op::floor) return hn::Floor(x);
   if constexpr (op == Op::ceil) return hn::Ceil(x);
   if constexpr (op == Op::round) return hn::Round(x);
@@ -81,6 +91,34 @@ void map_unary(float* out, const float* const* operands, int count) {
   for (; i < count; i += lanes()) write(unary<op>(read(x + i)), out + i);
 }
 
+// Where one of Highway's functions holds.
+template <Op op>
+HWY_INLINE Mask is_in_range(Vector x) {
+  using Limits = std::numeric_limits<float>;
+  constexpr float kWidestAngle = 39000;
+  if constexpr (op == Op::sin || op == Op::cos) return hn::Le(hn::Abs(x), all(kWidestAngle));
+  if constexpr (op == Op::asin || op == Op::acos) return hn::Le(hn::Abs(x), all(1));
+  constexpr float kLeast = op == Op::log ? Limits::min() : (op == Op::log1p ? 0 : Limits::lowest());
+  return hn::And(hn::Ge(x, all(kLeast)), hn::Le(x, all(Limits::max())));
+}
+
+// Only the elements out of range are computed singly, so none depends on its neighbours.
+template <Op op>
+void map_ranged(float* out, const float* const* operands, int count) {
+  for (int i = 0; i < count; i += lanes()) {
+    const Vector x = read(operands[0] + i);
+    const Mask holds = is_in_range<op>(x);
+    Vector result = unary<op>(hn::IfThenElse(holds, x, all(1)));
+    if (!hn::AllTrue(Floats(), holds)) {
+      float singles[kMaxLanes];
+      write(x, singles);
+      for (int k = 0; k < lanes(); ++k) singles[k] = reference::real_function(op, singles[k], 0.0F);
+      result = hn::IfThenElse(holds, result, read(singles));
+    }
+    write(result, out + i);
+  }
+}
+
 template <Op op>
 void map_binary(float* out, const float* const* operands, int count) {
   const float* a = operands[0];
@@ -102,6 +140,14 @@ SimdLoops::Map find_map(Op op) {
   switch (op) {
     case Op::neg: return map_unary<Op::neg>;
     case Op::abs: return map_unary<Op::abs>;
+    case Op::sign: return map_unary<Op::sign>;
+    case Op::log: return map_ranged<Op::log>;
+    case Op::log1p: return map_ranged<Op::log1p>;
+    case Op::sin: return map_ranged<Op::sin>;
+    case Op::cos: return map_ranged<Op::cos>;
+    case Op::asin: return map_ranged<Op::asin>;
+    case Op::acos: return map_ranged<Op::acos>;
+    case Op::atan: return map_ranged<Op::atan>;
     case Op::floor: return map_unary<Op::floor>;
     case Op::ceil: return map_unary<Op::ceil>;
     case Op::round: return map_unary<Op::round>;
@@ -167,7 +213,18 @@ void map_cast(float* out, const float* const* operands, int count) {
   }
 }
 
+template <typename Half>
+void map_rounding(float* out, const float* const* operands, int count) {
+  for (int i = 0; i < count; i += lanes()) {
+    Half halves[kMaxLanes];
+    write(read(operands[0] + i), halves);
+    write(read(halves), out + i);
+  }
+}
+
 SimdLoops::Map find_cast(DType from, DType to) {
+  if (from == DType::f32 && to == DType::bf16) return map_rounding<uint16_t>;
+  if (from == DType::f32 && to == DType::f16 && kConvertsFloat16) return map_rounding<hwy::float16_t>;
   if (is_byte(from))
     return to == DType::f32 ? map_cast<DType::u8, DType::f32>
                             : (to == DType::i32 ? map_cast<DType::u8, DType::i32> : nullptr);

@@ -21,7 +21,7 @@ struct Plain {
 };
 
 struct Boolean : Plain<uint8_t, float> {
-  static float widen(uint8_t value) { return value != 0 ? 1 : 0; }
+  static float widen(uint8_t value) { return std::min<uint8_t>(value, 1); }
 };
 
 template <float (*from_bits)(uint16_t), uint16_t (*to_bits)(float)>
@@ -50,10 +50,18 @@ void for_each_element(const Rows& where, int64_t stride, Visit visit) {
     }
     return;
   }
+  if (rows.columns == 1 && rows.spans == nullptr) {
+    for (int row = 0; row < rows.count; ++row) visit(row, rows.base + rows.offsets[row]);
+    return;
+  }
   for (int row = 0; row < rows.count; ++row) {
     const Span span = rows.spans != nullptr ? rows.spans[row] : Span{0, rows.columns};
     const int64_t start = rows.base + rows.offsets[row];
-    for (int i = span.begin; i < span.end; ++i) visit(row * rows.columns + i, start + i * stride);
+    if (stride == 1) {  // which the compiler vectorizes
+      for (int i = span.begin; i < span.end; ++i) visit(row * rows.columns + i, start + i);
+    } else {
+      for (int i = span.begin; i < span.end; ++i) visit(row * rows.columns + i, start + i * stride);
+    }
   }
 }
 
