@@ -66,7 +66,7 @@ def quantized_forms(path: Path, model: onnx.ModelProto, feed: Feed) -> Iterator[
 
 def medians(runs: list[Callable[[], object]]) -> list[float]:
     """The runtimes take turns, with a pause in which the other's threads stop spinning."""
-    rounds, pause, seconds_in_a_turn = 4, 0.3, 0.4
+    rounds, pause, seconds_in_a_turn = 12, 0.2, 0.2
     times: list[list[float]] = [[] for _ in runs]
     for _ in range(rounds):
         for run, own in zip(runs, times, strict=True):

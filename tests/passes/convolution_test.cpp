@@ -197,6 +197,16 @@ TEST(TensorCores, ThinConvolutionsReadNoPixelBeyondTheirWindows) {
   }
 }
 
+TEST(TensorCores, ThinConvolutionsOfSoundAndVolumesBecomePointwise) {
+  Model sound, volume;
+  sound.options.tensor_cores = volume.options.tensor_cores = true;
+  sound.optimized({conv(sound.input({2, 1, 90}), sound.weights({8, 1, 10}), {{5}, {2}, {3}, {1}})});
+  EXPECT_EQ(sound.result[sound.first(Kind::conv).inputs[1]].shape, (Shape{8, 16, 1}));
+  volume.optimized({conv(volume.input({2, 2, 5, 6, 7}), volume.weights({16, 2, 3, 2, 3}),
+                         {{1, 2, 1}, {1, 1, 2}, {1, 0, 2}, {0, 1, 1}})});
+  EXPECT_EQ(volume.result[volume.first(Kind::conv).inputs[1]].shape, (Shape{16, 40, 1, 1, 1}));
+}
+
 TEST(TensorCores, LeaveDeepAndGroupedConvolutions) {
   Model m;
   m.options.tensor_cores = true;
