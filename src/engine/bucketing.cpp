@@ -1,8 +1,8 @@
 #include "engine/bucketing.h"
-#include "base/error.h"
 
 #include <set>
 
+#include "base/error.h"
 namespace outpace {
 namespace {
 

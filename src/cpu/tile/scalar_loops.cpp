@@ -1,7 +1,6 @@
 #include "cpu/tile/scalar_loops.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <numeric>
 
@@ -36,7 +35,8 @@ Action with_definition(DType type, Use use) {
     });
   }
   const auto integer = [wrap = Wrapping(type), width = 8U * size_of(type)](auto x, auto y) {
-    return static_cast<decltype(x)>(wrap(reference::integer_function<int64_t>(op, x, y, width)));
+    const uint64_t bits = reference::integer_function<int64_t>(op, x, y, width);
+    return static_cast<decltype(x)>(op == Op::min || op == Op::max ? static_cast<int64_t>(bits) : wrap(bits));
   };
   return held_as(type) == DType::f32 ? use(float{}, integer) : use(int64_t{}, integer);
 }
@@ -66,8 +66,7 @@ Action fold_loop(Function function) {
       std::transform(totals, totals + count, in, totals, function);
       return;
     }
-    for (int i = 0; i < count; ++i, in += width)
-      totals[i] = std::accumulate(in, in + width, totals[i], function);
+    for (int i = 0; i < count; ++i, in += width) totals[i] = std::reduce(in, in + width, totals[i], function);
   };
 }
 
@@ -84,11 +83,13 @@ Action fold_loop(DType type) {
 template <typename T>
 void choose(const Tile& tile, const Operation& operation) {
   const auto* conditions = tile.read<float>(operation.operands[0]);
-  const std::array<const T*, 2> choices = {tile.read<T>(operation.operands[2]),
-                                           tile.read<T>(operation.operands[1])};
+  const T *if_true = tile.read<T>(operation.operands[1]), *if_false = tile.read<T>(operation.operands[2]);
   T* out = tile.write<T>(operation.result);
-  for (int i = 0, count = tile.count(operation.level); i < count; ++i)
-    out[i] = choices[conditions[i] != 0][i];
+  for (int i = 0, count = tile.count(operation.level); i < count; ++i) {
+    const auto mask = static_cast<int64_t>(conditions[i] != 0 ? -1 : 0);  // a branch would not be vectorized
+    out[i] = std::bit_cast<T>((std::bit_cast<int64_t>(if_true[i]) & mask) |
+                              (std::bit_cast<int64_t>(if_false[i]) & ~mask));
+  }
 }
 
 template <typename From, typename Function>

@@ -17,6 +17,8 @@ constexpr int64_t kFloatsPerCacheLine = 16;
 
 // Rough costs in cycles, which only rank the loops.
 constexpr double kVectorElementCost = 0.1, kStridedElementCost = 1.2, kScatteredElementCost = 8;
+constexpr double kShortStrideElementCost = 0.9;  // where a cache line serves several elements
+constexpr int64_t kShortStride = 4;
 constexpr double kRowCost = 8, kFoldCost = 20, kOperationCost = 25;
 
 template <typename Visit>
@@ -83,7 +85,9 @@ double access_cost(const Instruction& access, int loop, const std::vector<bool>&
   const auto scattered = [&](const Index& index) { return is_scattered(index, loop, varies); };
   if (scattered(access.offset) || std::ranges::any_of(access.guard, scattered)) return kScatteredElementCost;
   const int64_t stride = access.offset.coefficient(loop);
-  return kRowCost / width + (stride == 0 || stride == 1 ? kVectorElementCost : kStridedElementCost);
+  if (stride == 0 || stride == 1) return kRowCost / width + kVectorElementCost;
+  return kRowCost / width +
+         (std::abs(stride) <= kShortStride ? kShortStrideElementCost : kStridedElementCost);
 }
 
 // Cycles for each point of the region, with `loop` along the columns.
