@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <numbers>
 #include <type_traits>
+#include <utility>
 
 #include "ir/op.h"
 
@@ -82,7 +83,7 @@ uint64_t integer_power(Integer base, Integer exponent) {
 template <typename Integer>
 [[gnu::always_inline]] inline uint64_t integer_function(Op op, Integer x, Integer y, unsigned width) {
   const uint64_t left = x, right = y;
-  const bool is_negative = x <= 0 && x != 0;
+  const bool is_negative = std::cmp_less(x, 0);
   const bool negates = std::is_signed_v<Integer> && right == UINT64_MAX;  // where C++'s division can overflow
   switch (op) {
     case Op::neg: return -left;
