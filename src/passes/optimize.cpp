@@ -35,8 +35,8 @@ Families narrowing() { return joined(folding(), {narrowing_rules(), shuffle_rule
 
 Families all_families() {
   return joined(narrowing(),
-                {tensor_core_rules(), separation_rules(false), quantization_rules(ByteProducts::of_unsigned),
-                 float8_rules(), packed_weight_rules()});
+                {upsampling_rules(), tensor_core_rules(), separation_rules(false),
+                 quantization_rules(ByteProducts::of_unsigned), float8_rules(), packed_weight_rules()});
 }
 
 class Pipeline {
@@ -66,7 +66,7 @@ class Pipeline {
         merge_quantized_siblings(*driver_, options_.tensor_cores, notes_.applied))
       rewrite(second);
     Families for_kernels = {separation_rules(options_.tensor_cores)};
-    if (options_.tensor_cores) for_kernels.push_back(tensor_core_rules());
+    if (options_.tensor_cores) for_kernels = joined(for_kernels, {upsampling_rules(), tensor_core_rules()});
     if (rewrite(for_kernels)) rewrite(last);
     Graph result = folded();
     if (has_repetitive_operand(result)) {  // a large constant may turn out to be uniform

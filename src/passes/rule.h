@@ -97,6 +97,7 @@ Family convolution_rules();
 Family narrowing_rules();
 Family shuffle_rules();
 Family tensor_core_rules();
+Family upsampling_rules();
 Family separation_rules(bool for_gpu);
 
 }  // namespace outpace::passes

@@ -13,6 +13,9 @@ bool compiler_available();
 Component compiler_component();
 
 // The cubin of `source`, which may include kernel_headers(). A failure's message holds NVRTC's log.
-std::string compile_kernel(const std::string& source, const DeviceSpec& device);
+// Given a folder, NVRTC keeps precompiled headers there. That halves the part of its work that threads cannot
+// share.
+std::string compile_kernel(const std::string& source, const DeviceSpec& device,
+                           const std::string& precompiled = "");
 
 }  // namespace outpace::cuda

@@ -89,46 +89,77 @@ class FlashAttention {
     survey += batch * sizes.survey_batch + head * sizes.survey_head;
     T* const queries = reinterpret_cast<T*>(shared);
     typename Products::Stream stream(sizes, queries + Queries::kElements, key, value, batch, head);
-    await_previous_kernel();
+    if constexpr (C::kHasSurvey) {
+      // The previous kernel let this one start only once the operands were written. The walk waits for it.
+      asm volatile("fence.acq_rel.gpu;" ::: "memory");
+    } else {
+      await_previous_kernel();
+    }
     const int keys = C::kHasLength ? least(sizes.keys, *length < 1 ? 1 : *length) : sizes.keys;
     Products::template copy_rows<Queries, C::kDepth>(queries, query, sizes.query_row, first_query,
                                                      sizes.queries);
     KeyWalk<C> walk(sizes, survey, peaks, first_query, keys);
-    KeyTile tile = walk.from(0);
-    stream.start(walk, tile.index, keys);
+    KeyTile tile = walk.next();
+    stream.start(walk, tile, keys);
 
     const int warp_query = first_query + threadIdx.x / 32 * 16;
     BiasSource source{bias, prologue, batch_head};
     source.start(sizes, keys, warp_query);
     FlashAttention rows;
-    _Pragma("unroll 1") for (int turn = 0; tile.index < walk.tiles(); ++turn) {
-      const KeyTile now = tile;
-      tile = walk.from(now.index + 1);
-      Scores biases;
-      Kept kept;
-      const auto read_terms = [&] {
-        if (C::kFewestKeys == 1 && !C::kHasSurvey && now.index + 1 < walk.tiles()) {
-          source.template read<C::kTileKeys>(sizes, keys, biases, warp_query, now.index);
-          read_mask<C::kTileKeys>(sizes, keys, kept, mask, warp_query, now.index * C::kTileKeys);
-        } else {
-          source.template read<C::kFewestKeys>(sizes, keys, biases, warp_query, now.index);
-          read_mask<C::kFewestKeys>(sizes, keys, kept, mask, warp_query, now.index * C::kTileKeys);
-        }
-      };
-      // With a survey few tiles need them, so they are not worth registers during the product.
-      if constexpr (!C::kHasSurvey) read_terms();
-      const T* const tile_keys = stream.acquire(turn, now.index, tile.index, keys);
-      if (Products::kWarpsAreIndependent && warp_query >= sizes.queries) continue;
-      Scores scores;
-      Products::score(scores, queries, tile_keys);
-      if (C::kHasSurvey && now.is_plain) {
-        rows.template normalize<true>(scores, biases, kept);
+    Scores scores, biases;
+    Kept kept;
+    const auto read_terms = [&](KeyTile now) {
+      if (C::kFewestKeys == 1 && !C::kHasSurvey && now.index + 1 < walk.tiles()) {
+        source.template read<C::kTileKeys>(sizes, keys, biases, warp_query, now.index);
+        read_mask<C::kTileKeys>(sizes, keys, kept, mask, warp_query, now.index * C::kTileKeys);
       } else {
-        if constexpr (C::kHasSurvey) read_terms();
-        rows.template normalize<false>(scores, biases, kept);
+        source.template read<C::kFewestKeys>(sizes, keys, biases, warp_query, now.index);
+        read_mask<C::kFewestKeys>(sizes, keys, kept, mask, warp_query, now.index * C::kTileKeys);
       }
-      Products::mix(rows.mixed_, scores, tile_keys + Keys::kElements);
-      stream.release(turn);
+    };
+    // With a survey few tiles need their terms, so those are not worth registers during the product.
+    const auto weigh = [&](KeyTile now) {
+      if (C::kHasSurvey && now.is_plain) return rows.template weigh<true>(scores, biases, kept);
+      if constexpr (C::kHasSurvey) read_terms(now);
+      rows.template weigh<false>(scores, biases, kept);
+    };
+    int turn = 0;
+    KeyTile now;
+    const auto acquire = [&] {
+      now = tile;
+      tile = walk.next();
+      if constexpr (!C::kHasSurvey) read_terms(now);
+      return stream.acquire(turn++, now, tile, keys);
+    };
+    if constexpr (C::kOverlaps) {
+      // One tile's values are mixed during the next one's softmax.
+      const T* values = acquire();
+      Products::score(scores, queries, values);
+      weigh(now);
+      typename Products::Weights weights;
+      Products::narrow(weights, scores);
+      _Pragma("unroll 1") while (tile) {
+        const T* const tile_keys = acquire();
+        Products::score_and_start_mixing(scores, queries, tile_keys, rows.mixed_, weights,
+                                         values + Keys::kElements);
+        weigh(now);
+        Products::finish_mixing(rows.mixed_, weights, scores);
+        stream.release(turn - 2);
+        rows.rescale();
+        Products::narrow(weights, scores);
+        values = tile_keys;
+      }
+      Products::mix(rows.mixed_, weights, values + Keys::kElements);
+    } else {
+      _Pragma("unroll 1") while (tile) {
+        const T* const tile_keys = acquire();
+        if (Products::kWarpsAreIndependent && warp_query >= sizes.queries) continue;
+        Products::score(scores, queries, tile_keys);
+        weigh(now);
+        rows.rescale();
+        Products::mix(rows.mixed_, scores, tile_keys + Keys::kElements);
+        stream.release(turn - 1);
+      }
     }
     __syncthreads();
     rows.finish(sizes, reinterpret_cast<f32*>(shared) + threadIdx.x / 32 * 16 * kResultPitch, batch_head,
@@ -246,12 +277,14 @@ class FlashAttention {
     if constexpr (C::kHasMask) for_each_score<FewestKeys, kLanes>(sizes, keys, warp_query, first_key, read);
   }
 
-  // Turns scores into weights relative to the largest so far, and rescales what was summed before.
+  // Turns scores into weights relative to a base, which moves to the largest score only when that has risen
+  // far above it. So what was mixed before seldom needs rescaling.
   // A plain tile has neither biases nor a mask, and its scores are scaled late.
   template <bool IsPlain>
-  DEVICE void normalize(Scores& scores, const Scores& biases, const Kept& kept) {
+  DEVICE void weigh(Scores& scores, const Scores& biases, const Kept& kept) {
+    constexpr f32 kSlack = 4;  // weights stay below e to this power
     UNROLL for (int row = 0; row < 2; ++row) {
-      f32 largest = IsPlain ? -infinity() : largest_[row];
+      f32 largest = IsPlain ? -infinity() : bases_[row];
       UNROLL for (int block = 0; block < C::kTileKeys / 8; ++block) {
         UNROLL for (int i = 2 * row; i < 2 * row + 2; ++i) {
           if constexpr (!IsPlain) {
@@ -261,15 +294,15 @@ class FlashAttention {
           largest = fmaxf(largest, scores[block][i]);
         }
       }
-      if constexpr (IsPlain) largest = fmaxf(largest * C::scale(), largest_[row]);
+      if constexpr (IsPlain) largest = fmaxf(largest * C::scale(), bases_[row]);
       largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, 1));
       largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, 2));
-      const f32 base = largest == -infinity() ? 0.0F : largest, decay = weight_of(largest_[row] - base, 0);
-      largest_[row] = largest;
+      if (largest <= bases_[row] + (kScalesLate ? kSlack / C::scale() : kSlack)) largest = bases_[row];
+      const f32 base = largest == -infinity() ? 0.0F : largest, decay = weight_of(bases_[row] - base, 0);
+      bases_[row] = largest;
       totals_[row] *= decay;
       // In a row that will be zeroed, only the total may be NaN. A NaN among the values still shows.
-      const f32 kept_share = C::kZeroNanRows ? fmaxf(decay, 0.0F) : decay;
-      UNROLL for (auto& block : mixed_) block[2 * row] *= kept_share, block[2 * row + 1] *= kept_share;
+      decays_[row] = C::kZeroNanRows ? fmaxf(decay, 0.0F) : decay;
       UNROLL for (auto& block : scores) {
         UNROLL for (int i = 2 * row; i < 2 * row + 2; ++i) totals_[row] += block[i] =
             weight_of<IsPlain>(block[i], base);
@@ -279,6 +312,12 @@ class FlashAttention {
       asm volatile("" ::: "memory");  // which keeps this rare work in its branch
       UNROLL for (auto& block : scores) { UNROLL for (f32& weight : block) weight = fmaxf(weight, 0.0F); }
     }
+  }
+
+  DEVICE void rescale() {
+    if (!__any_sync(~0U, decays_[0] != 1 || decays_[1] != 1)) return;
+    asm volatile("" ::: "memory");  // which keeps this rare work in its branch
+    UNROLL for (auto& block : mixed_) { UNROLL for (int i = 0; i < 4; ++i) block[i] *= decays_[i / 2]; }
   }
 
   // Passes through shared memory, so that the epilogue gets whole vectors.
@@ -310,6 +349,7 @@ class FlashAttention {
   }
 
   typename Products::Mixed mixed_ = {};
-  f32 largest_[2] = {-infinity(), -infinity()};
+  f32 bases_[2] = {-infinity(), -infinity()};
   f32 totals_[2] = {};  // of this thread's columns
+  f32 decays_[2];       // what the last tile's move of the base does to earlier weights
 };

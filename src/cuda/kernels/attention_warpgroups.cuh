@@ -53,7 +53,7 @@ class WarpgroupProducts : public AttentionTiles<C, T> {
     }
 
     // It also waits for the queries.
-    DEVICE void start(const KeyWalk<C>& walk, int first, int /*keys*/) {
+    DEVICE void start(const KeyWalk<C>& walk, KeyTile first, int /*keys*/) {
       ahead_ = walk;
       next_ = first;
       __syncwarp();
@@ -64,12 +64,12 @@ class WarpgroupProducts : public AttentionTiles<C, T> {
       __syncthreads();
     }
 
-    DEVICE const T* acquire(int turn, int tile, int /*next*/, int keys) {
+    DEVICE const T* acquire(int turn, KeyTile tile, KeyTile /*next*/, int keys) {
       if (feeds_) feed(turn + kLead);
       barrier_wait(full(turn % C::kStages), turn / C::kStages & 1);
       T* const stage = ring_ + turn % C::kStages * kStageElements;
-      if (C::kHasLength && keys < least((tile + 1) * C::kTileKeys, sizes_.keys))
-        clear_from(stage, keys - tile * C::kTileKeys);
+      if (C::kHasLength && keys < least((tile.index + 1) * C::kTileKeys, sizes_.keys))
+        clear_from(stage, keys - tile.index * C::kTileKeys);
       return stage;
     }
 
@@ -79,16 +79,18 @@ class WarpgroupProducts : public AttentionTiles<C, T> {
 
    private:
     static constexpr int kStageElements = Keys::kElements + Values::kElements;
-    // A stage is left to the slower warpgroups, so that the first seldom waits for them.
-    static constexpr int kLead = C::kStages == 1 ? 1 : C::kStages - (C::kWarps > 4 && C::kStages > 2 ? 2 : 1);
+    // A stage is left to the values that are still to be mixed, or else to the slower warpgroups, so that the
+    // first seldom waits for them.
+    static constexpr int kLead =
+        C::kStages == 1 ? 1 : C::kStages - ((C::kOverlaps || C::kWarps > 4) && C::kStages > 2 ? 2 : 1);
 
     DEVICE u32 full(int stage) const { return shared_address(ring_) + C::kBarriersAfterRing + 16 * stage; }
     DEVICE u32 empty(int stage) const { return full(stage) + 8; }
 
     // An axis along which the tensor repeats has only the position zero.
     DEVICE void feed(int turn) {
-      if (next_ >= ahead_.tiles()) return;
-      const int stage = turn % C::kStages, row = next_ * C::kTileKeys;
+      if (!next_) return;
+      const int stage = turn % C::kStages, row = next_.index * C::kTileKeys;
       if (turn >= C::kStages) barrier_wait(empty(stage), (turn / C::kStages & 1) ^ 1);
       if (is_elected()) {
         const u32 keys = shared_address(ring_ + stage * kStageElements),
@@ -104,7 +106,7 @@ class WarpgroupProducts : public AttentionTiles<C, T> {
         }
       }
       __syncwarp();
-      next_ = ahead_.from(next_ + 1).index;
+      next_ = ahead_.next();
     }
 
     // What lies beyond the length may be NaN. Each warpgroup writes the same zeros for itself.
@@ -119,51 +121,96 @@ class WarpgroupProducts : public AttentionTiles<C, T> {
     const C& sizes_;
     T* ring_;
     const Source &key_, &value_;
-    int batch_, head_, next_ = 0;
+    int batch_, head_;
+    KeyTile next_;
     bool feeds_;
     KeyWalk<C> ahead_;
   };
 
-  DEVICE static void score(typename Tiles::Scores& scores, const T* queries, const T* keys) {
+  using Scores = typename Tiles::Scores;
+  using Mixed = typename Tiles::Mixed;
+  using Weights = u32[C::kTileKeys / 16][4];  // in pairs of halves
+
+  DEVICE static void score(Scores& scores, const T* queries, const T* keys) {
+    start_scoring(scores, queries, keys);
+    wgmma_wait<0>();
+    pin(scores);
+  }
+
+  DEVICE static void narrow(Weights& weights, const Scores& scores) {
+    UNROLL for (int step = 0; step < C::kTileKeys / 16; ++step)
+        Tiles::narrow_weights(weights[step], scores, 2 * step);
+    pin(weights);
+  }
+
+  DEVICE static void mix(Mixed& mixed, const Weights& weights, const T* values) {
+    pin(mixed);
+    start_mixing(mixed, weights, values);
+    wgmma_wait<0>();
+    pin(mixed);
+  }
+
+  DEVICE static void mix(Mixed& mixed, const Scores& scores, const T* values) {
+    Weights weights;
+    narrow(weights, scores);
+    mix(mixed, weights, values);
+  }
+
+  DEVICE static void score_and_start_mixing(Scores& scores, const T* queries, const T* keys, Mixed& mixed,
+                                            const Weights& weights, const T* values) {
+    pin(mixed);
+    start_scoring(scores, queries, keys);
+    start_mixing(mixed, weights, values);
+    wgmma_wait<1>();
+    pin(scores);
+  }
+
+  // The work on `scores` is done before the wait.
+  DEVICE static void finish_mixing(Mixed& mixed, Weights& weights, Scores& scores) {
+    pin(scores);
+    wgmma_wait<0>();
+    pin(mixed);
+    pin(weights);
+  }
+
+ private:
+  DEVICE static void start_scoring(Scores& scores, const T* queries, const T* keys) {
     u32 left[kDepth / 16][4];
     UNROLL for (int step = 0; step < kDepth / 16; ++step) Tiles::load_queries(left[step], queries, 16 * step);
-    const u64 right = tile_descriptor<128>(shared_address(keys));
+    const u64 right = tile_descriptor<128>(address_of(keys));
     wgmma_begin();
     UNROLL for (int step = 0; step < kDepth / 16; ++step) {
       C::score_step(scores, left[step], right + in_sixteens(Keys::at(0, 16 * step)), step > 0);
     }
-    finish(scores);
+    wgmma_commit();
   }
 
-  DEVICE static void mix(typename Tiles::Mixed& mixed, const typename Tiles::Scores& weights,
-                         const T* values) {
-    u32 left[C::kTileKeys / 16][4];
-    UNROLL for (int step = 0; step < C::kTileKeys / 16; ++step) {
-      Tiles::narrow_weights(left[step], weights, 2 * step);
-      UNROLL for (u32& pair : left[step]) asm volatile("" : "+r"(pair)::"memory");
-    }
-    pin(mixed);
-    const u64 right = tile_descriptor<128>(shared_address(values), Values::kPanel * sizeof(T));
+  DEVICE static void start_mixing(Mixed& mixed, const Weights& weights, const T* values) {
+    const u64 right = tile_descriptor<128>(address_of(values), Values::kPanel * sizeof(T));
     wgmma_begin();
     UNROLL for (int step = 0; step < C::kTileKeys / 16; ++step) {
-      C::mix_step(mixed, left[step], right + in_sixteens(Values::at(16 * step, 0)), true);
+      C::mix_step(mixed, weights[step], right + in_sixteens(Values::at(16 * step, 0)), true);
     }
-    finish(mixed);
+    wgmma_commit();
   }
 
- private:
+  // The compiler cannot see that a surveyed walk keeps a warp together, which a shuffle tells it.
+  DEVICE static u32 address_of(const T* tile) {
+    return C::kHasSurvey ? __shfl_sync(~0U, shared_address(tile), 0) : shared_address(tile);
+  }
+
   DEVICE static int in_sixteens(int elements) { return elements * sizeof(T) / 16; }
 
-  // Keeps the compiler from moving work on the sums to where products may be running.
+  // Keeps the compiler from moving work on the sums to where products may be running. A loop over a range
+  // would put them in memory.
   template <int Blocks>
   DEVICE static void pin(f32 (&sums)[Blocks][4]) {
-    UNROLL for (auto& block : sums) { UNROLL for (f32& sum : block) asm volatile("" : "+f"(sum)::"memory"); }
+    UNROLL for (int i = 0; i < 4 * Blocks; ++i) asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
   }
 
-  template <int Blocks>
-  DEVICE static void finish(f32 (&sums)[Blocks][4]) {
-    wgmma_commit();
-    wgmma_wait<0>();
-    pin(sums);
+  DEVICE static void pin(Weights& weights) {
+    UNROLL for (auto& step : weights) {
+      UNROLL for (u32& pair : step) asm volatile("" : "+r"(pair)::"memory");
+    }
   }
 };

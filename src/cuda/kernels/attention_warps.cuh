@@ -24,12 +24,14 @@ class WarpProducts : public AttentionTiles<C, T> {
           key_(key + batch * sizes.key_batch + head * sizes.key_head),
           value_(value + batch * sizes.value_batch + head * sizes.value_head) {}
 
-    DEVICE void start(const KeyWalk<C>& /*walk*/, int first, int keys) const { request(first, 0, keys); }
+    DEVICE void start(const KeyWalk<C>& /*walk*/, KeyTile first, int keys) const {
+      request(first.index, 0, keys);
+    }
 
-    DEVICE const T* acquire(int turn, int /*tile*/, int next, int keys) const {
+    DEVICE const T* acquire(int turn, KeyTile /*tile*/, KeyTile next, int keys) const {
       asm volatile("cp.async.wait_all;" ::: "memory");
       __syncthreads();
-      if (next * C::kTileKeys < keys) request(next, turn + 1, keys);
+      if (next) request(next.index, turn + 1, keys);
       return buffer_of(turn);
     }
 

@@ -167,7 +167,8 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   constants.set("kMaskLanes", mask ? lanes_of(*mask, dynamic || length) : 1);
   constants.set("kScaleIsPositive", attention.scale > 0)
       .set("kWarps", tiling.warps)
-      .set("kTileKeys", tiling.keys);
+      .set("kTileKeys", tiling.keys)
+      .set("kOverlaps", tiling.overlaps);
   if (tiling.by_warpgroups) {
     constants.set("kStages", tiling.stages).set("kBarriersAfterRing", tiling.barriers_after_ring);
     problem.functions += wgmma_of_registers("score_step", dtype, tiling.keys, false) +

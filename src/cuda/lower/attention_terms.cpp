@@ -72,7 +72,8 @@ BufferId add_peaks(TacticWriter& tactic, const DeviceSpec& device) {
   }
   const BufferId peaks = tactic.scratch(DType::f32, kPeaks);
   writer.store(writer.reduce(Op::max, peak), peaks, loops[0], {});
-  add_region(tactic, writer.finish(), device);
+  add_region(tactic, with_simplified_loops(writer.finish()),
+             {.team = 256, .threads = 256, .releases_late = true}, device);
   return peaks;
 }
 

@@ -8,7 +8,7 @@
 namespace outpace::cuda {
 namespace {
 
-// Dynamic tiles are never fitted to the lengths: what overhangs a short one costs little.
+// Dynamic or surveyed tiles are never fitted to the lengths: what overhangs a short one costs little.
 constexpr int64_t kLong = 1024;
 constexpr int kLongestRing = 4, kBarrierBytes = 16 * kLongestRing, kBytesOfTheDriver = 1024;
 
@@ -25,8 +25,8 @@ class Tilings {
         device_(device),
         dynamic_(dynamic),
         bytes_(size_of(dtype_of(plan, step.operands[0]))),
-        queries_(dynamic ? kLong : step.region.extents[2]),
-        keys_(dynamic ? kLong : step.operands[1].shape[2]),
+        queries_(dynamic || has_survey() ? kLong : step.region.extents[2]),
+        keys_(dynamic || has_survey() ? kLong : step.operands[1].shape[2]),
         depth_(round_up(step.operands[1].shape[3], 16)),
         width_(round_up(step.operands[2].shape[3], 16)) {}
 
@@ -39,6 +39,9 @@ class Tilings {
         const int tile = 16 * even_tile(keys_, keys),
                   resident = std::min(2048 / (registers(tile) * warps), 4);
         if (resident > 0 || warps <= 8) offer({warps, tile, true, std::max(resident, 1)});
+        const int overlapping = registers(tile) + tile / 4;
+        if (step_.operands[1].shape[2] > 2 * tile && overlapping <= 256 && overlapping * warps <= 2048)
+          offer({warps, tile, true, 2048 / (overlapping * warps), true});
       }
     }
   }
@@ -61,6 +64,8 @@ class Tilings {
   std::vector<AttentionTiling> all;
 
  private:
+  bool has_survey() const { return std::get<Attention>(step_.attributes).has_survey; }
+
   int64_t blocks_of(int warps) const {
     const Shape& shape = step_.region.extents;
     return shape[0] * shape[1] * ceil_div(shape[2], int64_t{16} * warps);
@@ -90,11 +95,14 @@ class Tilings {
     };
     const int64_t queries = int64_t{16} * tiling.warps, query_bytes = queries * (depth_ * bytes_ + 16);
     const int64_t stage = (row(depth_) + row(width_)) * tiling.keys;
+    // A trial hides squares of 128, so tiles must not straddle those.
+    if (has_survey() && (128 % queries != 0 || 128 % tiling.keys != 0)) return;
     const int64_t room = tiling.by_warpgroups ? (device_.shared_bytes + kBytesOfTheDriver) / tiling.resident -
                                                     kBytesOfTheDriver - kBarrierBytes - query_bytes
                                               : 0;
-    tiling.stages = static_cast<int>(
-        std::min(std::clamp<int64_t>(room / stage, 2, kLongestRing), ceil_div(keys_, tiling.keys)));
+    tiling.stages =
+        static_cast<int>(std::min(std::clamp<int64_t>(room / stage, tiling.overlaps ? 3 : 2, kLongestRing),
+                                  ceil_div(keys_, tiling.keys)));
     const int64_t tiles = std::max(query_bytes + tiling.stages * stage, queries * (width_ + 8) * 4);
     tiling.barriers_after_ring = static_cast<int>(tiles - query_bytes);
     tiling.shared_bytes = static_cast<int>(tiles) + (tiling.by_warpgroups ? kBarrierBytes : 0);
@@ -112,7 +120,8 @@ class Tilings {
 }  // namespace
 
 std::string AttentionTiling::name() const {
-  return fmt::format("flash {} queries, {} keys{}", 16 * warps, keys, by_warpgroups ? ", wgmma" : "");
+  return fmt::format("flash {} queries, {} keys{}{}", 16 * warps, keys, by_warpgroups ? ", wgmma" : "",
+                     overlaps ? ", overlapped" : "");
 }
 
 std::vector<AttentionTiling> attention_tilings(const Plan& plan, const Step& step, const DeviceSpec& device,

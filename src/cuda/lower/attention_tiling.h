@@ -11,7 +11,8 @@ namespace outpace::cuda {
 struct AttentionTiling {
   int warps, keys;
   bool by_warpgroups = false;
-  int resident = 0;  // blocks on a multiprocessor, or zero to leave that to the compiler
+  int resident = 0;       // blocks on a multiprocessor, or zero to leave that to the compiler
+  bool overlaps = false;  // one tile's softmax with the last one's product, which takes a further stage
   int stages = 2;
   int barriers_after_ring = 0, shared_bytes = 0;
 

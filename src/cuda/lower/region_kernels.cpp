@@ -103,8 +103,9 @@ class ReductionWriter {
   void write() {
     const int teams = schedule_.threads / schedule_.team;
     const int64_t count = size_of_loops(emitter_.region(), 0, region_.parallel_rank());
-    body_ = fmt::format("release_next_kernel();\nconst int member = threadIdx.x {} {};\n",
-                        columns_ ? '/' : '%', columns_ ? teams : schedule_.team);
+    body_ = fmt::format("{}release_next_kernel();\nconst int member = threadIdx.x {} {};\n",
+                        schedule_.releases_late ? "await_previous_kernel();\n" : "", columns_ ? '/' : '%',
+                        columns_ ? teams : schedule_.team);
     body_ += fmt::format("const Index item = {} * {} + threadIdx.x {} {};\n", block_number(kernel_), teams,
                          columns_ ? '%' : '/', columns_ ? teams : schedule_.team);
     const std::string items = kernel_.size(count, "Index");

@@ -9,10 +9,11 @@ namespace outpace::cuda {
 
 // How the threads of a GPU share a Region's loops.
 struct Schedule {
-  int team = 1;        // threads that share one reduction
-  int threads = 128;   // in a block
-  int parts = 1;       // above one, a first launch reduces this many parts and a second combines them
-  int most_lanes = 8;  // elements that a thread handles together
+  int team = 1;                // threads that share one reduction
+  int threads = 128;           // in a block
+  int parts = 1;               // above one, a first launch reduces this many parts and a second combines them
+  int most_lanes = 8;          // elements that a thread handles together
+  bool releases_late = false;  // a reduction lets the next kernel start only once the previous one has ended
 
   std::string name() const;
   bool operator==(const Schedule&) const = default;

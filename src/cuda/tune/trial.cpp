@@ -7,6 +7,7 @@
 #include "cuda/driver/device_graph.h"
 #include "cuda/driver/log.h"
 #include "cuda/tune/verdict.h"
+#include "plan/mask_survey.h"
 
 namespace outpace::cuda {
 namespace {
@@ -85,23 +86,34 @@ void TrialGround::lay_out(const Step& step, const Tactics& tactics) {
   for (const BufferId id : step.reads) {
     if (buffer_offsets_.contains(id)) fill_with_noise(id);
   }
-  if (step.kind == StepKind::attention) make_mask_plain(step);
+  if (step.kind == StepKind::attention) imitate_mask(step);
 }
 
-// A survey must tell the truth about its mask. Most of the tiles that are not skipped are plain.
-void TrialGround::make_mask_plain(const Step& step) {
+// A survey must tell the truth about its mask. Most of the tiles that are not skipped are plain, and most
+// masks that differ by row are causal. What is hidden here is so for every tiling.
+void TrialGround::imitate_mask(const Step& step) {
   const auto& attention = std::get<Attention>(step.attributes);
   if (!attention.has_survey) return;
-  const auto fill = [&](const View& view, uint8_t byte) {
+  const auto memory_of = [&](const View& view) {
     const auto key = constant_key(build_.plan, {}, {Address::Base::buffer, view.buffer});
-    const int64_t offset = key ? constant_offsets_.at(*key) : buffer_offsets_.at(view.buffer);
-    stream_.fill(memory_.at(offset), byte, build_.plan.buffers[view.buffer].byte_size());
+    return memory_.at(key ? constant_offsets_.at(*key) : buffer_offsets_.at(view.buffer));
   };
-  constexpr uint8_t kNegativeFloats = 0xBF;
   const auto [bias, mask, length] = attention.extras_among(step.operands);
-  if (bias) fill(*bias, 0);
-  if (mask) fill(*mask, 1);
-  fill(step.operands.back(), kNegativeFloats);
+  if (bias) stream_.fill(memory_of(*bias), 0, build_.plan.buffers[bias->buffer].byte_size());
+  if (mask) stream_.fill(memory_of(*mask), 1, build_.plan.buffers[mask->buffer].byte_size());
+  const View& survey = step.operands.back();
+  const Shape& shape = survey.shape;
+  std::vector<float> gaps(build_.plan.buffers[survey.buffer].elements, kPlainTile);
+  for (int64_t batch = 0; batch < shape[0] && survey.strides[2] != 0; ++batch) {
+    for (int64_t row = 0; row < shape[2]; ++row) {
+      const int64_t start = survey.offset + batch * survey.strides[0] + row * survey.strides[2];
+      const int64_t shown = round_up(row / 2 * 2 + 2 + std::max<int64_t>(shape[3] - shape[2], 0), 2);
+      for (int64_t column = shown; column < shape[3]; ++column)
+        gaps[start + column * survey.strides[3]] = INFINITY;
+    }
+  }
+  stream_.upload(memory_of(survey), gaps.data(), std::ssize(gaps) * size_of(DType::f32));
+  stream_.finish("prepare a trial");
 }
 
 Locator TrialGround::locator(const Tactic& tactic) const {

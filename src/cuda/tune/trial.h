@@ -33,7 +33,7 @@ class TrialGround {
   struct Entry;
 
   void lay_out(const Step& step, const Tactics& tactics);
-  void make_mask_plain(const Step& step);
+  void imitate_mask(const Step& step);
   Locator locator(const Tactic& tactic) const;
   void fill_with_noise(BufferId buffer);
   void reset_written(const Step& step);
