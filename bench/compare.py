@@ -39,7 +39,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--dynamo", type=Path, metavar="FOLDER", help="of the dynamo exporter's; needed for that section")
     add("--small", action="store_true", help="export what is missing at the sizes that suit a CPU")
     add("--device", default="cuda", help="as for outpace; by default cuda")
-    add("--minutes", type=float, default=11, help="stop after this long; by default 11")
+    add("--minutes", type=float, default=16, help="stop after this long; by default 16")
     add("--timeout", type=float, default=90, metavar="SECONDS", help="for each case; by default 90")
     add("--program", type=Path, default=ROOT / "build/bin/outpace", metavar="FILE")
     add("--json", type=Path, metavar="FILE", help="holds the results; by default FOLDER/results.json")
@@ -60,6 +60,8 @@ def chosen_cases(options: argparse.Namespace, known: list[str]) -> list[Case]:
     sections = options.section or [name for name in suite.SECTIONS if options.dynamo or name != "dynamo"]
     if "dynamo" in sections and not options.dynamo:
         raise ValueError("the section dynamo needs a folder for its exports; name one with --dynamo")
+    if options.small:
+        sections = [name for name in sections if name != "frontier"]  # which has no small sizes
     if set(VARIANTS) & set(sections):
         sections = [*sections, "fp16"]
     return suite.cases(options.names or known, sections)
@@ -79,10 +81,16 @@ def measure_cases(options: argparse.Namespace, cases: list[Case]) -> Results:
     log(f"{len(pending)} of {len(cases)} cases to measure, into {stored}")
 
     folders = {case: options.dynamo if case.section == "dynamo" else options.folder for case in pending}
+    frontier = [case.workload for case in pending if case.section == "frontier"]
+    export_missing("frontier", options.folder, frontier, [f"--device={options.device}"], options.minutes * 20)
     for folder in dict.fromkeys(folders.values()):
-        names = list(dict.fromkeys(case.workload for case in pending if folders[case] == folder))
+        names = list(
+            dict.fromkeys(
+                case.workload for case in pending if folders[case] == folder and case.section != "frontier"
+            )
+        )
         flags = ["--small"] * options.small + ["--dynamo"] * (folder == options.dynamo)
-        export_missing(folder, names, flags, (deadline - time.monotonic()) / 2)
+        export_missing("workloads", folder, names, flags, (deadline - time.monotonic()) / 2)
 
     with tempfile.TemporaryDirectory() as cache:
         for done, case in enumerate(pending):

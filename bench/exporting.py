@@ -21,13 +21,13 @@ def python_with_torch() -> str:
     return str(ROOT / ".venv/bin/python")
 
 
-def export_missing(folder: Path, names: list[str], flags: list[str], timeout: float) -> None:
+def export_missing(package: str, folder: Path, names: list[str], flags: list[str], timeout: float) -> None:
     """A workload that cannot be exported shows up later, as a failed measurement."""
     missing = [name for name in names if not is_exported(folder / name)]
     if not missing:
         return
     jobs = max(1, len(os.sched_getaffinity(0)) // 2)
-    command = [python_with_torch(), "-m", "workloads", str(folder.resolve()), *missing, f"--jobs={jobs}"]
+    command = [python_with_torch(), "-m", package, str(folder.resolve()), *missing, f"--jobs={jobs}"]
     with subprocess.Popen(command + flags, cwd=ROOT / "bench", stdout=sys.stderr, process_group=0) as process:
         try:
             process.wait(timeout)

@@ -80,7 +80,7 @@ def measure_loading(commands: Commands, folder: Path, cache: Path, measurement: 
 
 def measure_time(commands: Commands, folder: Path, cache: Path, measurement: Measurement) -> None:
     case, empty = measurement.case, commands.scratch / "cache"
-    if case.section == "fp16":
+    if case.section in ("fp16", "frontier"):
         measurement.figures["cold_s"] = commands.build(folder, empty)
         if empty.exists():  # a build for the CPU caches nothing
             shutil.copytree(empty, cache, dirs_exist_ok=True)

@@ -53,6 +53,11 @@ def _speedups(measured: list[Measurement], peer: str, baselines: Baselines) -> l
     return [speedup for speedup in speedups if speedup]
 
 
+def _checked_build(measurement: Measurement) -> float | None:
+    cold, check = measurement.valid("cold_s"), measurement.valid("build_s")
+    return cold + check if cold and check else None
+
+
 def _comparison(section: str, peers: list[str], results: Results, baselines: Baselines) -> str:
     measured = results.section(section)
     titles = {peer: f"Speed-up over {PEER_TITLES[peer]}" for peer in peers}
@@ -65,6 +70,9 @@ def _comparison(section: str, peers: list[str], results: Results, baselines: Bas
             **{titles[peer]: _factor(baselines.speedup_over(peer, each)) for peer in peers},
             "Launches": _number(each.valid("launches"), "{:.0f}"),
             "Error": _number(each.valid("error"), "{:.1e}"),
+            "Cold build with its check, s": _number(
+                _checked_build(each) if section == "frontier" else None, "{:.0f}"
+            ),
             "Dynamo's export, relative time": dynamo.get(each.case.workload, ""),
         }
         for each in measured
@@ -74,7 +82,8 @@ def _comparison(section: str, peers: list[str], results: Results, baselines: Bas
         for peer in peers
         if (speedups := _speedups(measured, peer, baselines))
     }
-    return table([*rows, {"Workload": "Geometric mean, twins once", **means}] if means else rows)
+    mean_title = "Geometric mean" if section == "frontier" else "Geometric mean, twins once"
+    return table([*rows, {"Workload": mean_title, **means}] if means else rows)
 
 
 def _memory_row(measurement: Measurement) -> Row:
@@ -139,6 +148,7 @@ def blocks(results: Results, baselines: Baselines) -> dict[str, str]:
         "summary": summary,
         "setup": f"{hardware_note(results, baselines)}\n{failures}".strip(),
         "fp16": _comparison("fp16", ["graph_fp16", "compiled_fp16"], results, baselines),
+        "frontier": _comparison("frontier", ["compiled_fp16"], results, baselines),
         "tf32": _comparison("tf32", ["eager_fp32"], results, baselines),
         "memory": table([_memory_row(each) for each in fp16]),
         "builds": table([_build_row(workload, results) for workload in built]),

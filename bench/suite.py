@@ -4,7 +4,22 @@ from collections.abc import Collection
 
 from results import TWIN_OF, Case
 
-SECTIONS = ("fp16", "tf32", "wgmma", "loading", "switches", "dynamo")
+SECTIONS = ("fp16", "frontier", "tf32", "wgmma", "loading", "switches", "dynamo")
+
+# The workloads of bench/frontier, which have a section of their own.
+FRONTIER = (
+    "yolo_m_b1",
+    "yolo_m_b16",
+    "rtdetr_r50",
+    "sam_vit_b",
+    "vae_decoder",
+    "diffusion_unet",
+    "llama_prefill",
+    "crnn_lstm",
+    "hifigan",
+    "unet3d",
+    "esrgan",
+)
 
 # Each optimization other than wgmma is measured on one workload that gains from it.
 SWITCHES = {
@@ -22,9 +37,11 @@ SWITCHES = {
 
 
 def cases(workloads: list[str], sections: Collection[str] = SECTIONS) -> list[Case]:
+    first_suite = [name for name in workloads if name not in FRONTIER]
     special = {
-        "wgmma": [(name, "wgmma") for name in workloads if name not in TWIN_OF],
+        "frontier": [(name, "") for name in workloads if name in FRONTIER],
+        "wgmma": [(name, "wgmma") for name in first_suite if name not in TWIN_OF],
         "switches": [(name, switch) for switch, (name, _) in SWITCHES.items() if name in workloads],
     }
-    plain, chosen = [(name, "") for name in workloads], [name for name in SECTIONS if name in sections]
+    plain, chosen = [(name, "") for name in first_suite], [name for name in SECTIONS if name in sections]
     return [Case(section, *pair) for section in chosen for pair in special.get(section, plain)]

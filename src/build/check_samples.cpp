@@ -32,6 +32,11 @@ Axes open_axes(const onnx::ValueInfo& input) {
   return axes;
 }
 
+bool is_batch_of_sequences(const onnx::ValueInfo& input) {
+  const Axes open = open_axes(input);
+  return open.size() == 2 && open[0] == 0;
+}
+
 // Pointers to the extents of the input's dynamic axes in `shapes`.
 std::vector<int64_t*> open_extents(const onnx::ValueInfo& input, InputShapes& shapes) {
   return transformed(open_axes(input), [&](int axis) { return &shapes.at(input.name)[axis]; });
@@ -60,6 +65,22 @@ bool has_large_input(const onnx::Source& source, InputShapes& shapes) {
     for (const int64_t extent : shapes.at(input.name)) all *= static_cast<double>(extent);
     return open > kMostOpenElements || all > kMostInputElements;
   });
+}
+
+InputShapes shapes_with(const onnx::Source& source, int64_t first, int64_t other) {
+  InputShapes shapes;
+  std::map<std::string, int64_t> symbols;
+  for (const onnx::ValueInfo& input : onnx::declared_inputs(source)) {
+    if (!input.dims) continue;
+    Shape& shape = shapes[input.name];
+    for (const onnx::Dim& dim : *input.dims) {
+      symbols.erase("");
+      const int64_t guess = symbols.emplace(dim.symbol, shape.empty() ? first : other).first->second;
+      shape.push_back(dim.is_fixed() ? dim.extent : guess);
+    }
+  }
+  while (has_large_input(source, shapes)) halve_longest(source, shapes);
+  return shapes;
 }
 
 int64_t largest_tensor_at(const onnx::Source& source, const InputShapes& shapes) {
@@ -91,18 +112,7 @@ Tensor repeated(const Tensor& tensor, int axis, int64_t times) {
 std::vector<InputShapes> guessed_shapes(const onnx::Source& source) {
   std::vector<InputShapes> guesses;
   for (const auto& [first, other] : kGuessedExtents) {
-    InputShapes shapes;
-    std::map<std::string, int64_t> symbols;
-    for (const onnx::ValueInfo& input : onnx::declared_inputs(source)) {
-      if (!input.dims) continue;
-      Shape& shape = shapes[input.name];
-      for (const onnx::Dim& dim : *input.dims) {
-        symbols.erase("");
-        const int64_t guess = symbols.emplace(dim.symbol, shape.empty() ? first : other).first->second;
-        shape.push_back(dim.is_fixed() ? dim.extent : guess);
-      }
-    }
-    while (has_large_input(source, shapes)) halve_longest(source, shapes);
+    InputShapes shapes = shapes_with(source, first, other);
     if (std::ranges::count(guesses, shapes) == 0) guesses.push_back(std::move(shapes));
   }
   return guesses;
@@ -142,7 +152,11 @@ Sample generated_sample(const Engine& engine) {
   const std::vector<InputShapes>& declared = engine.options().shapes;
   if (!declared.empty()) return sample_inputs(engine.source(), declared.front());
   std::string first_obstacle;
-  for (const InputShapes& shapes : guessed_shapes(engine.source())) {
+  std::vector<InputShapes> guesses = guessed_shapes(engine.source());
+  // One sequence of no round length is what most calls bring, so they can use the check's kernels.
+  if (std::ranges::any_of(onnx::declared_inputs(engine.source()), is_batch_of_sequences))
+    guesses.insert(guesses.begin(), shapes_with(engine.source(), 1, kEnoughRows + 8));
+  for (const InputShapes& shapes : guesses) {
     try {
       return sample_inputs(engine.source(), affordable_shapes(engine.source(), shapes));
     } catch (const Error& error) {

@@ -39,6 +39,7 @@ Float32Comparison::Float32Comparison(const Engine& engine, std::vector<Sample> s
     : source_(engine.source()),
       samples_(std::move(samples)),
       options_(trial_options(engine, samples_)),
+      policy_(engine.device_kind() == DeviceKind::cpu ? std::launch::deferred : std::launch::async),
       expected_(run_in_float32(source_)) {}
 
 Deviation Float32Comparison::of_engine(const std::shared_ptr<const Engine>& engine) {
@@ -68,10 +69,11 @@ bool Float32Comparison::chooses_alike(const ValueNames& choices, const Promotion
   shown.graph.outputs.clear();
   shown = with_more_outputs(std::move(shown), choices);
   if (shown.graph.outputs.size() != choices.size()) return false;
-  return std::ranges::equal(
-      run_with(shown, more), run_in_float32(shown), [](const NamedTensor& left, const NamedTensor& right) {
-        return left.tensor.shape() == right.tensor.shape() && left.tensor.content() == right.tensor.content();
-      });
+  const LaterOutputs expected = run_in_float32(shown);
+  const std::vector<NamedTensor> actual = run_with(shown, more);
+  return std::ranges::equal(actual, expected.get(), [](const NamedTensor& left, const NamedTensor& right) {
+    return left.tensor.shape() == right.tensor.shape() && left.tensor.content() == right.tensor.content();
+  });
 }
 
 Deviation Float32Comparison::with(const Promotions& more) const {
@@ -88,7 +90,7 @@ std::vector<NamedTensor> Float32Comparison::run_with(const onnx::Source& source,
 std::map<std::string, double> Float32Comparison::largest_magnitudes() const {
   const RangeProbe probe = range_probe(source_);
   if (probe.measured.empty()) return {};
-  const std::vector<NamedTensor> outputs = run_in_float32(probe.source);
+  const std::vector<NamedTensor> outputs = run_in_float32(probe.source).get();
   std::map<std::string, double> magnitudes;
   for (size_t i = 0; i < outputs.size(); ++i) {
     double& largest = magnitudes[probe.measured[i % probe.measured.size()]];
@@ -97,23 +99,24 @@ std::map<std::string, double> Float32Comparison::largest_magnitudes() const {
   return magnitudes;
 }
 
-std::vector<NamedTensor> Float32Comparison::run_in_float32(const onnx::Source& source) const {
+Float32Comparison::LaterOutputs Float32Comparison::run_in_float32(const onnx::Source& source) const {
   EngineOptions options = options_;
   options.precision = Precision::fp32;
-  return run_trial(source, options, samples_);
+  return std::async(policy_, run_trial, source, options, samples_);
 }
 
 Deviation Float32Comparison::deviation_of(const std::vector<NamedTensor>& outputs) const {
   const Tolerance tolerance = {.precision = precision(), .noise = noise_};
+  const std::vector<NamedTensor>& expected = expected_.get();
   Deviation worst;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = outputs[i].name;
     const Tensor& actual = outputs[i].tensor;
     if (chosen_.contains(name)) {
-      if (!is_finite(actual) && is_finite(expected_[i].tensor)) return not_finite(name);
+      if (!is_finite(actual) && is_finite(expected[i].tensor)) return not_finite(name);
       continue;
     }
-    Deviation deviation = deviation_of_output(name, actual, expected_[i].tensor, tolerance);
+    Deviation deviation = deviation_of_output(name, actual, expected[i].tensor, tolerance);
     if (deviation.excess > worst.excess) worst = std::move(deviation);
   }
   return worst;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <map>
 #include <string>
 #include <vector>
@@ -37,15 +38,18 @@ class Float32Comparison {
   std::map<std::string, double> largest_magnitudes() const;
 
  private:
+  using LaterOutputs = std::shared_future<std::vector<NamedTensor>>;
+
   bool chooses_alike(const ValueNames& choices, const Promotions& more) const;
   std::vector<NamedTensor> run_with(const onnx::Source& source, const Promotions& more) const;
-  std::vector<NamedTensor> run_in_float32(const onnx::Source& source) const;
+  LaterOutputs run_in_float32(const onnx::Source& source) const;
   Deviation deviation_of(const std::vector<NamedTensor>& outputs) const;
 
   onnx::Source source_;
   std::vector<Sample> samples_;
   EngineOptions options_;
-  std::vector<NamedTensor> expected_;
+  std::launch policy_;  // on a GPU, two builds overlap their waits for the compiler
+  LaterOutputs expected_;
   OutputNoise noise_;  // measured once an output has missed its limit
   ValueNames chosen_;  // once the candidates are outputs of `source_`
 };

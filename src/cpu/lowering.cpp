@@ -9,9 +9,9 @@
 #include "base/mappings.h"
 #include "cpu/team_interruption.h"
 #include "cpu/threads.h"
-#include "cpu/tile/byte_moves.h"
 #include "cpu/tile/program.h"
 #include "cpu/tile/reductions.h"
+#include "cpu/tile/run_copies.h"
 #include "plan/epilogue.h"
 #include "plan/strides.h"
 #include "region/writer.h"
@@ -123,7 +123,7 @@ void Lowering::add_region(const Region& region) {
     for (const Instruction& instruction : part.code) {
       if (instruction.code == Code::load) read_.insert(instruction.buffer);
     }
-    std::optional<Kernel> move = byte_move_kernel(part, plan_.buffers, threads_);
+    std::optional<Kernel> move = run_copy_kernel(part, plan_.buffers, threads_);
     kernels_.push_back(move ? std::move(*move) : region_kernel(part, plan_.buffers, threads_));
   }
 }

@@ -148,7 +148,10 @@ class Grouper {
         if (is_empty(graph_[input]) || (node.kind == Kind::map && i > 0 && input == node.inputs[0])) continue;
         const double growth = static_cast<double>(element_count(node.shape)) /
                               static_cast<double>(element_count(graph_[input].shape));
-        demand_[input].reads += view ? demand_[id].reads * growth : (node.kind == Kind::gather ? growth : 1);
+        // A concatenation is better assembled than padded into a copy.
+        const bool passes_on = view || (node.kind == Kind::pad && graph_[input].kind == Kind::concat);
+        demand_[input].reads +=
+            passes_on ? demand_[id].reads * growth : (node.kind == Kind::gather ? growth : 1);
         demand_[input].stored |= (i == 0 && samples_image(graph_, node)) || is_anchor(graph_, node) ||
                                  is_routine(node) || compares ||
                                  (is_strided_view(node.kind) && demand_[id].stored);
@@ -273,7 +276,11 @@ class Grouper {
     if (ready_[id] < 0 || (node.kind != Kind::map && !is_invertible_view(node.kind))) return false;
     const NodeId head = fusion_.order[ready_[id]];
     if (members_[head] >= kMostMembers) return false;
-    if (node.kind == Kind::map && !options_.epilogues && is_anchor(graph_, graph_[head])) return false;
+    // A floor begins the places and weights of a sampling, whose dozens of stores would hold up an anchor's
+    // few threads.
+    if (node.kind == Kind::map && (!options_.epilogues || node.as<Op>() == Op::floor) &&
+        is_anchor(graph_, graph_[head]))
+      return false;
     const Point* point = nullptr;
     bool is_aligned = true;
     for (const NodeId input : node.inputs) {

@@ -99,6 +99,11 @@ def test_wrong_outputs_and_other_sizes_earn_no_speedup(baselines: Baselines) -> 
         chart.svg(results, baselines)
 
 
+def test_the_frontier_has_a_section_of_its_own() -> None:
+    cases = suite.cases(["lenet", "esrgan"], ["fp16", "frontier", "wgmma"])
+    assert cases == [Case("fp16", "lenet"), Case("frontier", "esrgan"), Case("wgmma", "lenet", "wgmma")]
+
+
 def test_other_hardware_is_pointed_out(baselines: Baselines) -> None:
     results = results_of(replace(timed("lenet", 1), device="CPU"))
     assert "other hardware" in blocks(results, baselines)["setup"]
@@ -136,7 +141,7 @@ def test_every_section_is_measured_and_written(measure, models: Path, checkout: 
     assert measure(*arguments) == 0
     results = Results.load(models / "results.json")
     assert list(results) == suite.cases(["resnet50_b1"])
-    assert {case.section for case in results} == set(suite.SECTIONS)
+    assert {case.section for case in results} == set(suite.SECTIONS) - {"frontier"}
     assert results.figure(Case("loading", "resnet50_b1"), "loads_unchanged")
     assert changed_in(checkout) == []
 

@@ -1,3 +1,5 @@
+#include <cmath>
+#include <numeric>
 #include "passes/fixture.h"
 
 namespace outpace {
@@ -205,6 +207,35 @@ TEST(TensorCores, ThinConvolutionsOfSoundAndVolumesBecomePointwise) {
   volume.optimized({conv(volume.input({2, 2, 5, 6, 7}), volume.weights({16, 2, 3, 2, 3}),
                          {{1, 2, 1}, {1, 1, 2}, {1, 0, 2}, {0, 1, 1}})});
   EXPECT_EQ(volume.result[volume.first(Kind::conv).inputs[1]].shape, (Shape{16, 40, 1, 1, 1}));
+}
+
+Value repeated(Model& m, Value x, int axis, int64_t times) {
+  std::vector<double> positions(x.extent(axis) * times);
+  for (int64_t i = 0; i < std::ssize(positions); ++i)
+    positions[i] = std::floor(i / static_cast<double>(times));
+  return take(x, m.builder.constant(Tensor::of(DType::i32, {std::ssize(positions)}, positions)), axis);
+}
+
+TEST(Upsampling, AConvolutionReadsTheImageAsItWas) {
+  struct Case {
+    Shape times, taps, before, after, weights;
+  };
+  for (const auto& [times, taps, before, after, weights] :
+       {Case{{2, 2}, {3, 3}, {1, 1}, {1, 1}, {12, 5, 2, 2}},
+        Case{{2, 2}, {5, 3}, {2, 0}, {3, 0}, {12, 5, 3, 2}},
+        Case{{1, 3}, {2, 4}, {1, 2}, {0, 4}, {9, 5, 2, 2}},
+        Case{{3, 2}, {3, 3}, {1, 1}, {1, 1}, {6, 5, 3, 2}},
+        Case{{2, 3}, {3, 3}, {1, 1}, {1, 1}, {3, 5, 3, 3}}}) {
+    Model m;
+    m.options.tensor_cores = true;
+    std::vector<double> pixels(2UL * 5 * 12 * 13);
+    std::iota(pixels.begin(), pixels.end(), -700);
+    pixels[40] = NAN;
+    Value x = m.input(Tensor::of(DType::f32, {2, 5, 12, 13}, pixels));
+    for (const int axis : {2, 3}) x = times[axis - 2] > 1 ? repeated(m, x, axis, times[axis - 2]) : x;
+    m.optimized({m.biased(conv(x, m.weights({3, 5, taps[0], taps[1]}), {{1, 1}, {1, 1}, before, after}))});
+    EXPECT_EQ(m.result[m.first(Kind::conv).inputs[1]].shape, weights);
+  }
 }
 
 TEST(TensorCores, LeaveDeepAndGroupedConvolutions) {

@@ -83,6 +83,19 @@ def test_a_layer_that_a_cluster_of_a_gpu_shares(cell, units, batch, device):
     assert_agrees(model, [feed(9, batch)], device)
 
 
+@pytest.mark.parametrize("cell", ["tanh", "relu", "reset before", "reset after", "lstm"])
+@pytest.mark.parametrize(
+    ("precision", "units", "batch"), [("fp16", 19, 3), ("bf16", 70, 1), ("fp16", 256, 77)]
+)
+def test_in_16_bits(cell, precision, units, batch, device):
+    model, feed = layer(cell, "bidirectional", units, with_lengths=True)
+    given = feed(9, batch)
+    engine = outpace.compile(model, device=device, precision=precision, check=False)
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, given)
+    for result, wanted in zip(engine(**given), expected, strict=True):
+        np.testing.assert_allclose(result, wanted, atol=1e-2 if precision == "fp16" else 5e-2)
+
+
 @pytest.mark.parametrize("cell", ["tanh", "reset before", "reset after", "lstm"])
 def test_a_layer_of_constants_is_folded_to_the_same(cell, cpu_back_end):
     model, feed = layer(cell, "bidirectional", 19, with_lengths=True)
@@ -94,11 +107,12 @@ def test_a_layer_of_constants_is_folded_to_the_same(cell, cpu_back_end):
         np.testing.assert_allclose(result, wanted, atol=2e-5)
 
 
-def test_a_nan_stays_in_its_sequence(device):
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_nan_stays_in_its_sequence(precision, device):
     model, feed = layer("relu", "forward", 19)
     given = feed(6, 3)
     given["x"][2, 1, 0] = np.nan
-    y, _ = outpace.compile(model, device=device)(**given)
+    y, _ = outpace.compile(model, device=device, precision=precision)(**given)
     expected = np.zeros(y.shape, bool)
     expected[2:, :, 1] = True
     np.testing.assert_array_equal(np.isnan(y), expected)

@@ -90,16 +90,40 @@ Proposal depthwise_by_planes(Rewrite& rewrite, Value root) {
   return sum ? Proposal(permute(*sum, {0, 2, 1, 3, 4})) : std::nullopt;
 }
 
+// A convolution of bytes whose zero point is not 0 reads a padded copy. As parts of a concatenation, the
+// tensor is written in place by the step that computes it, and only the borders are filled.
+Proposal pad_in_place(Rewrite& /*rewrite*/, Value root) {
+  constexpr int64_t kFewestBytes = 1 << 17;
+  Value x = root.input(0);
+  if (!is_byte(x.dtype()) || x.kind() != Kind::map || element_count(x.shape()) < kFewestBytes)
+    return std::nullopt;
+  const auto [before, after] = attributes_of<Pad>(root);
+  if (root.rank() != 4 || root.extent(0) != x.extent(0) || root.extent(1) != x.extent(1)) return std::nullopt;
+  for (const int axis : {3, 2}) {
+    std::vector<Value> parts = {x};
+    Shape border = x.shape();
+    if (border[axis] = before[axis]; border[axis] > 0)
+      parts.insert(parts.begin(), broadcast(root.input(1), border));
+    if (border[axis] = after[axis]; border[axis] > 0) parts.push_back(broadcast(root.input(1), border));
+    x = concat(parts, axis);
+  }
+  return x;
+}
+
 }  // namespace
 
-// On a GPU, a launch costs as much as some dozen taps.
+// On a GPU, a launch costs as much as some dozen taps of a small pool.
 Family separation_rules(bool for_gpu) {
-  constexpr int64_t kMostTapsOnAGpu = 49;
+  constexpr int64_t kMostTapsOnAGpu = 49, kLargePool = 1 << 19;
   const auto on_cpu = [](Rewrite& /*rewrite*/, Value root) { return separate_pool(root, kMostUnrolledTaps); };
-  const auto on_gpu = [](Rewrite& /*rewrite*/, Value root) { return separate_pool(root, kMostTapsOnAGpu); };
-  return {"separation",
-          {{"separate-pool", for_gpu ? +on_gpu : +on_cpu, Roots(Kind::reduce)},
-           {"depthwise-by-planes", depthwise_by_planes, Roots(Kind::conv)}}};
+  const auto on_gpu = [](Rewrite& /*rewrite*/, Value root) {
+    return separate_pool(root, element_count_of(root) < kLargePool ? kMostTapsOnAGpu : kMostUnrolledTaps);
+  };
+  Family family = {"separation",
+                   {{"separate-pool", for_gpu ? +on_gpu : +on_cpu, Roots(Kind::reduce)},
+                    {"depthwise-by-planes", depthwise_by_planes, Roots(Kind::conv)}}};
+  if (!for_gpu) family.rules.push_back({"pad-in-place", pad_in_place, Roots(Kind::pad)});
+  return family;
 }
 
 }  // namespace outpace::passes
