@@ -55,6 +55,7 @@ TEST_P(Tactics, Convolutions) {
 TEST_P(Tactics, LargeConvolutions) {
   check(14, [](int seed) { return random_conv(seed + 1000, 900); });
 }
+TEST_P(Tactics, ManyTiles) { check(6, random_conv_of_many_tiles); }
 TEST_P(Tactics, VolumeConvolutions) {
   check(20, [](int seed) { return random_volume_conv(seed, seed % 4 == 0 ? 40 : 1); });
 }

@@ -87,6 +87,7 @@ def test_a_layer_that_a_cluster_of_a_gpu_shares(cell, units, batch, device):
 @pytest.mark.parametrize(
     ("precision", "units", "batch"), [("fp16", 19, 3), ("bf16", 70, 1), ("fp16", 256, 77)]
 )
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_in_16_bits(cell, precision, units, batch, device):
     model, feed = layer(cell, "bidirectional", units, with_lengths=True)
     given = feed(9, batch)
@@ -107,7 +108,9 @@ def test_a_layer_of_constants_is_folded_to_the_same(cell, cpu_back_end):
         np.testing.assert_allclose(result, wanted, atol=2e-5)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(
+    ("precision", "device"), [("fp32", "cpu"), ("fp32", "cuda"), ("fp16", "cuda")], indirect=["device"]
+)
 def test_a_nan_stays_in_its_sequence(precision, device):
     model, feed = layer("relu", "forward", 19)
     given = feed(6, 3)

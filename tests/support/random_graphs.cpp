@@ -219,6 +219,16 @@ Graph random_conv(int seed, int scale) {
       1);
 }
 
+Graph random_conv_of_many_tiles(int seed) {
+  Maker make(seed);
+  const int64_t channels = make.one_of({8, 24, 72}), filters = channels > 8 ? 8 : make.one_of({16, 72});
+  const Shape taps = {make.one_of({1, 2}), make.one_of({1, 3})};
+  const Value weights = make.weights({filters, channels, taps[0], taps[1]}, channels * element_count(taps));
+  return make.finish_with_epilogue(conv(make.input({2, channels, 150, 141}), weights,
+                                        {{1, 1}, {1, 1}, {0, taps[1] / 2}, {1, taps[1] / 2}}),
+                                   1);
+}
+
 Graph random_volume_conv(int seed, int scale) {
   Maker make(seed);
   const int64_t groups = make.one_of({1, 1, 1, 2});

@@ -12,6 +12,7 @@ Graph random_graph(int seed);
 
 // One anchor with odd sizes and a random epilogue. `scale` multiplies the pixels, rows or tokens.
 Graph random_conv(int seed, int scale = 1);
+Graph random_conv_of_many_tiles(int seed);  // several for each block, with few weights
 Graph random_volume_conv(int seed, int scale = 1);
 Graph random_grouped_conv(int seed, int64_t groups, int64_t width);
 Graph random_depthwise(int seed, int scale = 1);

@@ -89,8 +89,7 @@ Component compiler_component() {
   });
 }
 
-std::string compile_kernel(const std::string& source, const DeviceSpec& device,
-                           const std::string& precompiled) {
+std::string compile_kernel(const std::string& source, const DeviceSpec& device) {
   const Nvrtc& api = nvrtc();
   static std::once_flag first_compilation;
   std::call_once(first_compilation, get_past_nvrtcs_signal_handlers, api);
@@ -98,17 +97,12 @@ std::string compile_kernel(const std::string& source, const DeviceSpec& device,
   const std::string architecture = "-arch=" + device.architecture();
   const std::string capability = fmt::format("-DOUTPACE_CAPABILITY={}", device.capability);
   // NVRTC's own disk cache would only repeat ours. Its parser runs under a global lock, and has
-  // less to read with --minimal. Generated code may leave a variable unused or a loop unreached, and not
-  // every precompiled header fits it.
-  std::vector<const char*> options = {architecture.c_str(), capability.c_str(),
-                                      "-std=c++17",         "--no-cache",
-                                      "--minimal",          "--diag-suppress=128,177,550,630"};
-  const std::string folder = "--pch-dir=" + precompiled;
-  if (!precompiled.empty()) options.insert(options.end(), {"--pch", "--pch-messages=false", folder.c_str()});
+  // less to read with --minimal. Generated code may leave a variable unused or a loop unreached.
+  const std::vector<const char*> options = {architecture.c_str(), capability.c_str(),
+                                            "-std=c++17",         "--no-cache",
+                                            "--minimal",          "--diag-suppress=128,177,550"};
   const nvrtcResult result =
       api.nvrtcCompileProgram(program.get(), static_cast<int>(options.size()), options.data());
-  if (result != NVRTC_SUCCESS && !precompiled.empty())
-    return compile_kernel(source, device);  // as on a full disk
   const std::string messages = log_of(api, program.get());
   if (result == NVRTC_ERROR_INVALID_OPTION) {
     fail(ErrorKind::device,

@@ -5,21 +5,10 @@
 #include "base/hash.h"
 #include "base/parallel.h"
 #include "base/printable.h"
-#include "base/temporary_folder.h"
 #include "cuda/driver/compiler.h"
 
 namespace outpace::cuda {
 namespace {
-
-// For all the builds that are compiling at the moment.
-std::shared_ptr<const TemporaryFolder> folder_for_precompiled_headers() {
-  static std::mutex mutex;
-  static std::weak_ptr<const TemporaryFolder> in_use;
-  const std::lock_guard lock(mutex);
-  std::shared_ptr<const TemporaryFolder> folder = in_use.lock();
-  if (!folder) in_use = folder = std::make_shared<const TemporaryFolder>();
-  return folder;
-}
 
 // The message holds the compiler's log.
 [[noreturn]] void fail_to_compile(const Error& failure) {
@@ -81,7 +70,6 @@ void Kernels::compile(const Tactics& tactics, const BuildOptions& options) {
     fail(ErrorKind::device, "NVRTC is needed to compile for the GPU: {}, or use --device cpu",
          compiler.remedy);
 
-  const auto precompiled = folder_for_precompiled_headers();
   int done = 0;
   std::mutex mutex;
   // What another build is compiling is passed over at first, and then waited for.
@@ -96,8 +84,7 @@ void Kernels::compile(const Tactics& tactics, const BuildOptions& options) {
     const bool is_new = !kernel && !cubin;
     std::optional<Error> failure;
     try {
-      if (is_new)
-        options.cache.store(cache_key, cubin.emplace(compile_kernel(*source, device_, precompiled->path())));
+      if (is_new) options.cache.store(cache_key, cubin.emplace(compile_kernel(*source, device_)));
       if (!kernel) kernel = std::make_shared<Kernel>(std::move(*cubin));
       if (!options.tune) store_.keep(key, kernel);
     } catch (const Error& error) {

@@ -6,15 +6,7 @@
 #pragma once
 
 #include "attention_walk.cuh"
-
-DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
-
-DEVICE void load_matrices(u32 (&parts)[4], const void* row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(parts[0]), "=r"(parts[1]), "=r"(parts[2]), "=r"(parts[3])
-               : "r"(shared_address(row))
-               : "memory");
-}
+#include "warp_products.cuh"
 
 // Rows are padded by one vector, which keeps their reads off each other's banks.
 template <typename T, int Rows, int Columns>
@@ -118,7 +110,7 @@ class FlashAttention {
       }
     };
     // With a survey few tiles need their terms, so those are not worth registers during the product.
-    const auto weigh = [&](KeyTile now) {
+    const auto weigh = [&](const KeyTile& now) {
       if (C::kHasSurvey && now.is_plain) return rows.template weigh<true>(scores, biases, kept);
       if constexpr (C::kHasSurvey) read_terms(now);
       rows.template weigh<false>(scores, biases, kept);

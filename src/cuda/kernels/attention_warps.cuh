@@ -64,8 +64,8 @@ class WarpProducts : public AttentionTiles<C, T> {
         u32 right[4];
         load_matrices(right,
                       keys + Keys::at(block * 8 + lane % 8 + lane / 16 * 8, depth + lane / 8 % 2 * kVector));
-        mma(scores[block], left, right[0], right[1]);
-        mma(scores[block + 1], left, right[2], right[3]);
+        mma<T>(scores[block], left, right[0], right[1]);
+        mma<T>(scores[block + 1], left, right[2], right[3]);
       }
     }
   }
@@ -81,8 +81,8 @@ class WarpProducts : public AttentionTiles<C, T> {
           u32 right[4];
           load_matrices_transposed(right,
                                    values + Values::at(block * 8 + lane % 16, (column + lane / 16) * 8));
-          mma(mixed[column], left, right[0], right[1]);
-          mma(mixed[column + 1], left, right[2], right[3]);
+          mma<T>(mixed[column], left, right[0], right[1]);
+          mma<T>(mixed[column + 1], left, right[2], right[3]);
         }
       }
     } else {
@@ -93,39 +93,9 @@ class WarpProducts : public AttentionTiles<C, T> {
         UNROLL for (int i = 0; i < 4; ++i) left[i] = __float_as_uint(weights[block][i % 2 * 2 + i / 2]);
         UNROLL for (int column = 0; column < kWidth / 8; ++column) {
           const T* pair = values + Values::at(block * 8 + lane % 4 * 2, column * 8 + lane / 4);
-          mma(mixed[column], left, __float_as_uint(pair[0]), __float_as_uint(pair[Values::at(1, 0)]));
+          mma<T>(mixed[column], left, __float_as_uint(pair[0]), __float_as_uint(pair[Values::at(1, 0)]));
         }
       }
     }
-  }
-
- private:
-  DEVICE static void load_matrices_transposed(u32 (&parts)[4], const T* row) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(parts[0]), "=r"(parts[1]), "=r"(parts[2]), "=r"(parts[3])
-                 : "r"(shared_address(row))
-                 : "memory");
-  }
-
-  // Rounds an f32 to TF32, and leaves a pair of halves as it is.
-  DEVICE static u32 rounded(u32 bits) {
-    if constexpr (!kIsHalf<T>) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
-    return bits;
-  }
-
-  DEVICE static void mma(f32 (&sums)[4], const u32 (&left)[4], u32 right_low, u32 right_high) {
-#define MMA(shape_and_types)                                                                                 \
-  asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                           \
-      : "r"(rounded(left[0])), "r"(rounded(left[1])), "r"(rounded(left[2])), "r"(rounded(left[3])),          \
-        "r"(rounded(right_low)), "r"(rounded(right_high)))
-    if constexpr (kSame<T, f16>) {
-      MMA("m16n8k16.row.col.f32.f16.f16.f32");
-    } else if constexpr (kSame<T, bf16>) {
-      MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
-    } else {
-      MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
-    }
-#undef MMA
   }
 };

@@ -9,6 +9,9 @@
 // taps of a row of the filter: each tap starts reading it a few rows further on. The rows that fall in
 // the padding are computed and dropped.
 //
+// With kKeepsWeights, all of a block's tiles have the same columns. Their weights arrive with the first tile
+// and stay, so that the ring holds only input.
+//
 // With kMixesGroups, a sum also runs over channels of other groups, with weights of zero. A NaN or an
 // infinity there makes it NaN, so sums that come out as NaN are computed again, plainly.
 //
@@ -54,7 +57,8 @@ class ImplicitGemm {
   static constexpr int kInputRows = C::kTileRows + kOverhang;
   static constexpr int kInputBytes = ceil_div(kInputRows * C::kRowBytes, 1024) * 1024;
   static constexpr int kWeightBytes = C::kTileColumns * C::kRowBytes;
-  static constexpr int kStageBytes = kInputBytes + C::kSlidTaps * kWeightBytes;
+  static constexpr int kBlockWeightBytes = C::kSlidTaps * kWeightBytes;
+  static constexpr int kStageBytes = kInputBytes + (C::kKeepsWeights ? 0 : kBlockWeightBytes);
   static constexpr int kBlocks = C::kTapsZ * C::kTapsY * C::kTapsX * C::kChannelBlocks;
   static constexpr int kColumnTiles = ceil_div(C::kColumns, C::kTileColumns);
 
@@ -62,10 +66,18 @@ class ImplicitGemm {
   static constexpr int kChunks = C::kTileColumns / (4 * C::kLanes);
   static constexpr int kThreadRows = 2 * kSlabs;
   static constexpr int kUnitBytes = 32 * C::kLanes * 4;  // for a warp
+  static constexpr int kKeptBytes = C::kKeepsWeights ? kBlocks * kBlockWeightBytes : 0;
   static constexpr int kPartialBytes = C::kSplit > 1 ? C::kTileRows* C::kTileColumns * 4 : 0;
 
   using Sum = typename C::Sum;
   using Accumulators = Sum[kSlabs][C::kTileColumns / 2];
+
+  // What the epilogue needs for one chunk of a thread's columns.
+  struct Chunk {
+    Sum values[kThreadRows][C::kLanes];
+    typename Epilogue::Columns columns;
+    typename Epilogue::Cells cells[kThreadRows];
+  };
 
   struct Tile {
     int row, group, column;
@@ -80,7 +92,11 @@ class ImplicitGemm {
         last_block_(C::kSplit > 1 ? kBlocks * (rank_ + 1) / C::kSplit : kBlocks) {}
 
   DEVICE u32 stage_at(int stage) const { return ring_ + stage * kStageBytes; }
-  DEVICE u32 full(int stage) const { return stage_at(C::kStages) + kPartialBytes + 8 * stage; }
+  DEVICE u32 weights_at(int stage, int block) const {
+    return C::kKeepsWeights ? stage_at(C::kStages) + block * kBlockWeightBytes
+                            : stage_at(stage) + kInputBytes;
+  }
+  DEVICE u32 full(int stage) const { return stage_at(C::kStages) + kKeptBytes + kPartialBytes + 8 * stage; }
   DEVICE u32 empty(int stage) const { return full(C::kStages + stage); }
   DEVICE u32 partials_full() const { return empty(C::kStages); }
 
@@ -122,9 +138,9 @@ class ImplicitGemm {
 
   DEVICE void load_weights(const TensorMap& weights, int stage, const Tile& tile, int block) const {
     const int filter = tile.group * C::kPackedColumns + tile.column;
-    barrier_expect(full(stage), kInputRows * C::kRowBytes + C::kSlidTaps * kWeightBytes);
+    barrier_expect(full(stage), kInputRows * C::kRowBytes + kBlockWeightBytes);
     UNROLL for (int tap = 0; tap < C::kSlidTaps; ++tap) {
-      const u32 destination = stage_at(stage) + kInputBytes + tap * kWeightBytes;
+      const u32 destination = weights_at(stage, block) + tap * kWeightBytes;
       if constexpr (C::kMulticast > 1) {
         const int share = rank_ * (C::kTileColumns / C::kMulticast);
         multicast_tile(destination + share * C::kRowBytes, weights, full(stage), weight_column(block, tap),
@@ -165,7 +181,11 @@ class ImplicitGemm {
           --early;
         } else {
           barrier_wait(empty(stage_), phase_ ^ 1);
-          load_weights(weights, stage_, tile, block);
+          if (C::kKeepsWeights && index >= sizes_.tile_step) {
+            barrier_expect(full(stage_), kInputRows * C::kRowBytes);
+          } else {
+            load_weights(weights, stage_, tile, block);
+          }
         }
         const int channel = tile.group * C::kChannels + block % C::kChannelBlocks * C::kBlockChannels;
         const u32 tap = block / C::kChannelBlocks;
@@ -197,10 +217,10 @@ class ImplicitGemm {
   }
 
   template <int Steps>
-  DEVICE void multiply_stage(Accumulators& sums, int first_row, bool accumulate) const {
+  DEVICE void multiply_stage(Accumulators& sums, int first_row, int block, bool accumulate) const {
     // Descriptors count in sixteens of bytes.
     const u64 left = tile_descriptor<C::kRowBytes>(stage_at(stage_) + first_row * C::kRowBytes);
-    const u64 right = tile_descriptor<C::kRowBytes>(stage_at(stage_) + kInputBytes);
+    const u64 right = tile_descriptor<C::kRowBytes>(weights_at(stage_, block));
     wgmma_begin();
     UNROLL for (int tap = 0; tap < C::kSlidTaps; ++tap) {
       UNROLL for (int step = 0; step < Steps; ++step) {
@@ -220,9 +240,9 @@ class ImplicitGemm {
     _Pragma("unroll 1") for (u32 block = first_block; block < last_block; ++block, advance()) {
       barrier_wait(full(stage_), phase_);
       if (C::kLastSteps != kSteps && block % C::kChannelBlocks == C::kChannelBlocks - 1) {
-        multiply_stage<C::kLastSteps>(sums, first_row, block > first_block);
+        multiply_stage<C::kLastSteps>(sums, first_row, block, block > first_block);
       } else {
-        multiply_stage<kSteps>(sums, first_row, block > first_block);
+        multiply_stage<kSteps>(sums, first_row, block, block > first_block);
       }
       wgmma_wait<1>();
       if (block > first_block) release(previous);
@@ -314,6 +334,19 @@ class ImplicitGemm {
     epilogue.finish(values, columns, cells, group, row, vector);
   }
 
+  // Branches to a copy of `work` for each index, since registers can only be picked by a constant.
+  template <int First, int End, typename Work>
+  DEVICE static void with_constant(int index, const Work& work) {
+    if constexpr (First + 1 == End) {
+      work(First);
+      asm volatile("// %0" ::"n"(First));  // which keeps the copies apart
+    } else if (index < (First + End) / 2) {
+      with_constant<First, (First + End) / 2>(index, work);
+    } else {
+      with_constant<(First + End) / 2, End>(index, work);
+    }
+  }
+
   DEVICE void consume(int group, const PlainOperands<T>& plain, const Epilogue& epilogue) {
     constexpr int kTurns = C::kTakesTurns ? 2 : 1;
     const int first_row = C::kTakesTurns ? 0 : group * kSlabs * 64;
@@ -378,21 +411,32 @@ class ImplicitGemm {
       if constexpr (C::kSplit > 1) exchange_partials(sums);
 
       u64 spoiled = 0;  // a bit for each unit
-      UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
+      Chunk now;
+      const auto take = [&](int chunk) {
         fetch_columns(chunk + C::kEarlyColumns);
         fetch_cells(chunk + C::kEarlyCells);
+        now.columns = columns[chunk];
+        UNROLL for (int row = 0; row < kThreadRows; ++row) {
+          now.cells[row] = cells[chunk][row];
+          read_unit(sums, chunk, row, now.values[row]);
+        }
+      };
+      const auto finish = [&](int chunk) {
         UNROLL for (int row = 0; row < kThreadRows; ++row) {
           if (!has_unit(chunk, row)) continue;
-          Sum values[C::kLanes];
-          if constexpr (C::kSplit > 1) {
-            sum_partials(chunk, row, values);
-          } else {
-            read_unit(sums, chunk, row, values);
-          }
-          if (C::kMixesGroups && holds_nan(values)) spoiled |= u64{1} << (chunk * kThreadRows + row);
-          epilogue.finish(values, columns[chunk], cells[chunk][row], tile.group, row_at(row),
+          if constexpr (C::kSplit > 1) sum_partials(chunk, row, now.values[row]);
+          if (C::kMixesGroups && holds_nan(now.values[row])) spoiled |= u64{1} << (chunk * kThreadRows + row);
+          epilogue.finish(now.values[row], now.columns, now.cells[row], tile.group, row_at(row),
                           vector_at(chunk));
         }
+      };
+      if constexpr (C::kRolls) {
+        _Pragma("unroll 1") for (int chunk = 0; chunk < kChunks; ++chunk) {
+          with_constant<0, kChunks>(chunk, take);
+          finish(chunk);
+        }
+      } else {
+        UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) take(chunk), finish(chunk);
       }
       if constexpr (C::kMixesGroups) {
         static_assert(kChunks * kThreadRows <= 64);

@@ -29,11 +29,20 @@ DEVICE void reduce_across_team(T (&values)[N], Combine combine) {
       UNROLL for (int i = 0; i < N; ++i) partials[warp][i][lane] = values[i];
     }
     __syncthreads();
-    UNROLL for (int i = 0; i < N; ++i) {
-      values[i] = partials[first][i][lane % Spacing];
-      UNROLL for (int other = 1; other < kWarps; ++other) {
-        values[i] = combine(values[i], partials[first + other][i][lane % Spacing]);
-      }
+    const auto total = [&](int i, int column) {
+      T value = partials[first][i][column];
+      UNROLL for (int other = 1; other < kWarps; ++other) value =
+          combine(value, partials[first + other][i][column]);
+      return value;
+    };
+    // Where there is much to add, the threads share that work and then read the totals.
+    constexpr bool kShares = N * kWarps > 16;
+    if constexpr (kShares) {
+      for (int i = threadIdx.x - 32 * first; i < N * Spacing; i += 32 * kWarps)
+        partials[first][i / Spacing][i % Spacing] = total(i / Spacing, i % Spacing);
+      __syncthreads();
     }
+    UNROLL for (int i = 0; i < N; ++i) values[i] =
+        kShares ? partials[first][i][lane % Spacing] : total(i, lane % Spacing);
   }
 }

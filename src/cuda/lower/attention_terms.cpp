@@ -73,7 +73,7 @@ BufferId add_peaks(TacticWriter& tactic, const DeviceSpec& device) {
   const BufferId peaks = tactic.scratch(DType::f32, kPeaks);
   writer.store(writer.reduce(Op::max, peak), peaks, loops[0], {});
   add_region(tactic, with_simplified_loops(writer.finish()),
-             {.team = 256, .threads = 256, .releases_late = true}, device);
+             {.team = 512, .threads = 512, .releases_late = true}, device);
   return peaks;
 }
 

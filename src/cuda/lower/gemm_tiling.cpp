@@ -10,7 +10,8 @@ namespace outpace::cuda {
 namespace {
 
 constexpr int kMostStages = 12;
-constexpr int kReservedBytes = 1024;  // of shared memory, by the driver for each block
+constexpr int kMostWeightBlocks = 256;  // more than shared memory holds
+constexpr int kReservedBytes = 1024;    // of shared memory, by the driver for each block
 
 constexpr size_t kTrials = 7;
 
@@ -26,6 +27,10 @@ constexpr double kShareForLargeClusters = 0.88;
 // Blocks that could each have a multiprocessor often share one, as the last kernel still holds the others.
 constexpr double kCrowding = 1.29;
 
+int64_t column_tiles(const GemmTiling& tiling, const GemmProblem& problem) {
+  return problem.groups * ceil_div(problem.columns, tiling.columns);
+}
+
 double estimated_cycles(const GemmTiling& tiling, const GemmProblem& problem, const DeviceSpec& device) {
   const double results = tiling.rows * tiling.columns;
   const auto blocks = static_cast<double>(ceil_div(problem.blocks, tiling.split));
@@ -36,8 +41,9 @@ double estimated_cycles(const GemmTiling& tiling, const GemmProblem& problem, co
   // One block of the reduction takes a soft maximum of its products, its loads and waiting for them.
   const double multiply = problem.slid_taps * problem.row_bytes / 32.0 * tiling.rows / 64 *
                           std::max(tiling.columns / 2.0, 16 + tiling.columns / 4.0);
-  const double load = (tiling.rows + problem.overhang +
-                       problem.slid_taps * tiling.columns / (tiling.multicast > 1 ? kMulticastShare : 1)) *
+  const double sharers = tiling.keeps_weights ? std::ceil(waves / tiling.resident)
+                                              : (tiling.multicast > 1 ? kMulticastShare : 1);
+  const double load = (tiling.rows + problem.overhang + problem.slid_taps * tiling.columns / sharers) *
                       std::max(problem.row_bytes, kLeastRowCost) /
                       std::min(kLoadBytes, kLoadBytesOfAll * waves / work);
   const double wait = std::max(kBlockLatency * problem.slid_taps,
@@ -77,7 +83,8 @@ bool fit(GemmTiling& tiling, const GemmProblem& problem, const DeviceSpec& devic
   if (tiling.accumulators() * (problem.keeps_totals ? 2 : 1) + 36 > tiling.registers()) return false;
   if (tiling.columns >= problem.columns + 32) return false;
   if (tiling.rows > 64 && tiling.rows >= 2 * problem.rows) return false;
-  if (tiling.takes_turns && tiles <= grid) return false;
+  if ((tiling.takes_turns || tiling.keeps_weights) && tiles <= grid) return false;
+  if (tiling.keeps_weights && 8 * column_tiles(tiling, problem) > device.multiprocessors) return false;
   if (tiling.split > 1 &&
       (grid > int64_t{device.multiprocessors} * tiling.resident || problem.blocks < 2 * tiling.split))
     return false;
@@ -107,6 +114,7 @@ std::vector<GemmTiling> every_tiling(const Switches& switches) {
   for (GemmTiling tiling : shapes) {
     for (tiling.columns = 32; tiling.columns <= 256; tiling.columns += 32) {
       tilings.push_back(tiling);
+      tilings.emplace_back(tiling).keeps_weights = true;
       if (tiling.resident == 1 && switches.multicast) tilings.emplace_back(tiling).multicast = 2;
       if (tiling.takes_turns || tiling.rows != 64 * tiling.warpgroups || tiling.resident > 2 ||
           !switches.split_k)
@@ -120,10 +128,10 @@ std::vector<GemmTiling> every_tiling(const Switches& switches) {
 }  // namespace
 
 std::string GemmTiling::name() const {
-  return fmt::format("{}x{} {}{}, {} stages, {} resident{}{}{}", rows, columns,
+  return fmt::format("{}x{} {}{}, {} stages, {} resident{}{}{}{}", rows, columns,
                      warpgroups == 1 ? "single" : "pair", takes_turns ? " in turns" : "", stages, resident,
                      split > 1 ? fmt::format(", split {}", split) : "", multicast > 1 ? ", multicast" : "",
-                     slides ? ", sliding" : "");
+                     keeps_weights ? ", weights kept" : "", slides ? ", sliding" : "");
 }
 
 bool GemmTiling::shifts_registers() const { return warpgroups == 2 && resident == 1 && accumulators() > 64; }
@@ -138,19 +146,21 @@ int GemmTiling::registers() const {
 int GemmTiling::shared_bytes(const GemmProblem& problem) const {
   const auto input_bytes =
       static_cast<int>(round_up(int64_t{rows + problem.overhang} * problem.row_bytes, 1024));
-  return stages * (input_bytes + problem.slid_taps * columns * problem.row_bytes + 16) +
+  const int64_t weight_blocks = std::min<int64_t>(keeps_weights ? problem.blocks : stages, kMostWeightBlocks);
+  return stages * (input_bytes + 16) +
+         static_cast<int>(weight_blocks) * problem.slid_taps * columns * problem.row_bytes +
          (split > 1 ? rows * columns * 4 : 0) + 16;
 }
 
 int64_t GemmTiling::tiles(const GemmProblem& problem) const {
-  return problem.groups * round_up(ceil_div(problem.rows, rows), multicast) *
-         ceil_div(problem.columns, columns);
+  return round_up(ceil_div(problem.rows, rows), multicast) * column_tiles(*this, problem);
 }
 
 int64_t GemmTiling::grid(const GemmProblem& problem, const DeviceSpec& device) const {
   if (split > 1) return tiles(problem) * split;
-  return std::min<int64_t>(tiles(problem),
-                           int64_t{device.multiprocessors} * resident / multicast * multicast);
+  const int64_t multiple = keeps_weights ? column_tiles(*this, problem) : multicast;
+  return std::min(tiles(problem),
+                  std::max<int64_t>(device.multiprocessors * resident / multiple, 1) * multiple);
 }
 
 std::vector<GemmTiling> tilings_for(const std::vector<GemmProblem>& problems, const DeviceSpec& device,
@@ -160,6 +170,13 @@ std::vector<GemmTiling> tilings_for(const std::vector<GemmProblem>& problems, co
     for (GemmTiling tiling : every_tiling(switches)) {
       tiling.slides = problem.slid_taps > 1;
       if (!fit(tiling, problem, device)) continue;
+      // Where the weights can stay beside a long ring, loading them again has no advantage.
+      GemmTiling keeping = tiling;
+      keeping.keeps_weights = true;
+      if (!tiling.keeps_weights && tiling.split == 1) {
+        keeping.multicast = 1;
+        if (fit(keeping, problem, device) && keeping.stages >= tiling.stages) continue;
+      }
       ranked.emplace(typical_cycles(tiling, problem, device),
                      std::pair(tiling, tiling.grid(problem, device)));
     }

@@ -27,7 +27,8 @@ struct GemmTiling {
   int split = 1;             // blocks of a cluster that share one tile's reduction
   int multicast = 1;         // blocks of a cluster that share one tile of weights
   int stages = 2;
-  bool slides = false;  // it is for the problem with slid taps
+  bool keeps_weights = false;  // in shared memory, for all of a block's tiles
+  bool slides = false;         // it is for the problem with slid taps
 
   std::string name() const;
   int accumulators() const { return rows / (takes_turns ? 1 : warpgroups) * columns / 128; }

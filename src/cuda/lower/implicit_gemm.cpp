@@ -252,7 +252,9 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
       .set("kShiftsRegisters", tiling.shifts_registers());
   constants.set("kSplit", tiling.split)
       .set("kMulticast", tiling.multicast)
-      .set("kSlidTaps", problem.slid_taps);
+      .set("kSlidTaps", problem.slid_taps)
+      .set("kKeepsWeights", tiling.keeps_weights);
+  constants.set("kRolls", dynamic && tiling.columns > 8 * lanes);
   set_fetch_depths(constants, tiling, epilogue, lanes, problem.keeps_totals);
   constants.set(
       "kBlocksInAPart",

@@ -293,23 +293,28 @@ void add_fourier(TacticWriter& tactic, const Step& step) {
 // Sequences are shared out over as many clusters as can be resident, which is fewer than the GPU's size
 // suggests.
 void add_recurrence(TacticWriter& tactic, const Step& step, int multiprocessors) {
-  constexpr int64_t kUnitsOfABlock = 32, kMostSequences = 16, kThreads = 512, kColumnsOfAPass = 64;
+  constexpr int64_t kUnitsOfABlock = 32, kColumnsOfAPass = 64;
   const auto& layer = std::get<Recurrence>(step.attributes);
   const Shape& driven = step.operands[0].shape;
   const int64_t batch = driven[1], directions = driven[2], units = step.results[0].shape[3];
-  const int64_t blocks = ceil_div(units, kUnitsOfABlock);
+  const int64_t blocks = std::max<int64_t>(ceil_div(units, kUnitsOfABlock), 2);
   const int64_t resident = std::max<int64_t>(multiprocessors * 7 / 8 / blocks / directions, 1);
-  const int64_t sequences = std::min(ceil_div(batch, resident), kMostSequences);
+  const bool halves = tactic.may_round_to_halves();
+  const int64_t sequences = std::min<int64_t>(ceil_div(batch, resident), halves ? 8 : 16);
+  const int threads = halves ? 128 : 512;
   Call call(tactic, "recurrence");
   std::vector<std::string> members;
   for (const View& operand : step.operands) members.push_back(call.at(operand));
   members.push_back(call.at(step.results[0]));
   members.push_back(call.sizes(
-      {driven[0], batch, directions, units, sequences, layer.starts_backward ? 1 : 0}, DType::i32));
-  call.add(
-      fmt::format("recur<Cell{{{}}}, {}>", static_cast<int>(layer.cell), ceil_div(units, kColumnsOfAPass)),
-      {Call::braced("Layer", members)});
-  call.launch("recurrence.cuh", ceil_div(batch, sequences) * directions * blocks * kThreads, kThreads,
+      {driven[0], batch, directions, units, sequences, layer.starts_backward ? 1 : 0, blocks}, DType::i32));
+  const char* products =
+      !halves ? "ExactProducts<"
+              : (tactic.plan().precision == Precision::fp16 ? "HalfProducts<f16, " : "HalfProducts<bf16, ");
+  call.add(fmt::format("Recurrence<Cell{{{0}}}, {1}, {2}{1}, {3}>>::run", static_cast<int>(layer.cell),
+                       layer.gates(), products, ceil_div(units, kColumnsOfAPass)),
+           {Call::braced("Layer", members)});
+  call.launch("recurrence.cuh", ceil_div(batch, sequences) * directions * blocks * threads, threads,
               static_cast<int>(blocks));
 }
 

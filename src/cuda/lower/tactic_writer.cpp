@@ -58,6 +58,11 @@ TacticWriter::Memory TacticWriter::memory(BufferId id) const {
   return {{Address::Base::buffer, id}, plan_.buffers[id].dtype, is_settled(plan_.buffers[id])};
 }
 
+bool TacticWriter::may_round_to_halves() const {
+  return (plan_.precision == Precision::fp16 || plan_.precision == Precision::bf16) &&
+         !keeps_float32(plan_.origins, step_.origins);
+}
+
 bool TacticWriter::fixes_weights() const {
   constexpr int64_t kFewRows = 8;
   return step_.kind == StepKind::matmul && step_.region.rank() == 2 && step_.region.extents[0] <= kFewRows &&
@@ -124,9 +129,6 @@ std::string KernelWriter::tensor_map(TensorMap map) {
 
 void KernelWriter::launch(const std::string& header, const std::string& definitions, const std::string& body,
                           const Geometry& geometry) {
-  const Precision precision = tactic_.plan().precision;
-  const bool halves = (precision == Precision::fp16 || precision == Precision::bf16) &&
-                      !keeps_float32(tactic_.plan().origins, tactic_.step().origins);
   const int resident = geometry.blocks_per_multiprocessor;
   std::string parameters;
   for (const auto& [type, name] : parameters_)
@@ -134,8 +136,8 @@ void KernelWriter::launch(const std::string& header, const std::string& definiti
   launch_.source = fmt::format(
       "{}#include \"scalar.cuh\"\n#include \"{}\"\n\n{}\nextern \"C\" __global__ void "
       "__launch_bounds__({}{}) {}({}) {{\n{}}}\n",
-      halves ? "#define OUTPACE_HALF_PRECISION\n" : "", header, definitions, geometry.threads,
-      resident > 0 ? fmt::format(", {}", resident) : "", launch_.name, parameters, body);
+      tactic_.may_round_to_halves() ? "#define OUTPACE_HALF_PRECISION\n" : "", header, definitions,
+      geometry.threads, resident > 0 ? fmt::format(", {}", resident) : "", launch_.name, parameters, body);
   launch_.grid[0] = geometry.blocks;
   launch_.threads = geometry.threads;
   launch_.shared_bytes = geometry.shared_bytes;

@@ -32,6 +32,7 @@ class TacticWriter {
   const Plan& plan() const { return plan_; }
   const Step& step() const { return step_; }
   bool is_dynamic() const { return dynamic_; }
+  bool may_round_to_halves() const;
   // A product of a few rows is bound by its instructions. What its weights fix is therefore compiled in, even
   // if it is dynamic.
   bool fixes_weights() const;

@@ -26,7 +26,7 @@ std::vector<Component> components() { return {{.name = "CUDA back end", .remedy 
 
 bool compiler_available() { return false; }
 Component compiler_component() { return {.name = "NVRTC", .remedy = kRemedy}; }
-std::string compile_kernel(const std::string&, const DeviceSpec&, const std::string&) { fail_without_cuda(); }
+std::string compile_kernel(const std::string&, const DeviceSpec&) { fail_without_cuda(); }
 
 std::unique_ptr<Checksum> make_checksum(int, std::span<const std::span<const std::byte>>) {
   fail_without_cuda();
