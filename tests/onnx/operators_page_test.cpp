@@ -24,6 +24,14 @@ below do. [Limits](limits.md) lists the operators that are missing and the modes
 |---|---|
 )";
 
+constexpr const char* kPluginsIntroduction = R"(
+## Plug-ins of TensorRT and MMDeploy
+
+They may be in any domain, and run on both devices. `EfficientNMS_TRT` considers every box above its threshold, where
+TensorRT stops at the best few thousand.
+
+)";
+
 std::string operators_page() {
   const OpTable& names = op_tables().at("");
   std::map<char, std::string> rows;
@@ -38,6 +46,8 @@ std::string operators_page() {
     page += fmt::format("\n## {}\n\n", domain);
     for (const auto& [name, function] : table) page += fmt::format("- {}\n", name);
   }
+  page += kPluginsIntroduction;
+  for (const auto& [name, function] : plugin_ops()) page += fmt::format("- {}\n", name);
   return page;
 }
 

@@ -249,7 +249,8 @@ class Importer final : public TracingContext {
 
   Bindings apply_operator(const SourceNode& node, const Bindings& inputs) {
     const CustomOperator* custom = CustomOperators::find(source_, node);
-    const bool is_old = node.domain.empty() && scope_->opset < kOldestOpset;
+    const bool is_old =
+        node.domain.empty() && scope_->opset < kOldestOpset && op_tables().at("").contains(node.op_type);
     if (padder_ && (custom != nullptr || is_old))
       fail_to_pad(is_old ? "an opset before 7" : "a custom operator");
     if (custom != nullptr) return apply_custom(*custom, node, inputs);
@@ -257,6 +258,7 @@ class Importer final : public TracingContext {
     if (entry == nullptr) throw Blocked{};
     if (node.domain.empty()) check_opset(scope_->opset);
     const OpNode op_node(*this, node, static_cast<int>(scope_->opset), inputs, attributes_of(node));
+    for (const char* name : {"plugin_namespace", "plugin_version"}) op_node.ignore(name);  // TensorRT's
     Bindings results = is_old    ? apply_respelled(node.op_type, op_node)
                        : padder_ ? apply_with_padding(*padder_, node, *entry, op_node)
                                  : apply_function(*entry, op_node);

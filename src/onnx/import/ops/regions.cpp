@@ -44,19 +44,16 @@ struct Bins {
   std::optional<Value> first;  // of the samples that are taken, if not all are
 };
 
-Bins aligned_bins(const OpNode& node, int axis, int64_t count) {
-  const Value regions = widened(node.input(1));
-  const bool centered =
-      node.opset() >= 16 &&
-      node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
+Bins aligned_bins(const Alignment& alignment, int axis, int64_t count) {
   const auto edge = [&](int index) {
-    return column_of(regions, index) * node.real("spatial_scale", 1) - (centered ? 0.5 : 0);
+    return column_of(alignment.corners, index) - (alignment.is_centered ? 0.5 : 0);
   };
   const Value start = edge(1 - axis);
-  const Value length = centered ? edge(3 - axis) - start : maximum(edge(3 - axis) - start, 1);
+  const Value length = alignment.is_centered ? edge(3 - axis) - start : maximum(edge(3 - axis) - start, 1);
   const Value size = length / static_cast<double>(count);
-  const int64_t ratio = node.integer("sampling_ratio", 0);
-  return {start, size, ratio > 0 ? scalar_like(size, static_cast<double>(ratio)) : map(Op::ceil, {size})};
+  return {
+      start, size,
+      alignment.ratio > 0 ? scalar_like(size, static_cast<double>(alignment.ratio)) : map(Op::ceil, {size})};
 }
 
 Value sample_numbers(const Bins& bins, const Shape& shape, int axis) {
@@ -198,37 +195,50 @@ Value region_max_pool(const OpNode& node) {
 
 }  // namespace
 
+Value aligned_regions(const OpNode& node, Value x, const Alignment& alignment) {
+  const Shape shape = {alignment.corners.extent(0), x.extent(1), alignment.height, alignment.width};
+  const Bins rows = aligned_bins(alignment, 0, shape[2]);
+  const Bins columns = aligned_bins(alignment, 1, shape[3]);
+  const Op op = alignment.pooling == Pooling::average ? Op::add : Op::max;
+  std::optional<Patches> patches;
+  if (alignment.ratio <= 0 && element_count(shape) > 0) patches.emplace(node, rows, columns);
+  const auto spread_out = [&](std::optional<Value> numbers) -> std::optional<Value> {
+    if (!numbers || numbers->rank() == 0) return numbers;
+    return along_axis(patches ? patches->of_regions(*numbers) : *numbers, 0, kRank);
+  };
+
+  const Bins down = patches ? patches->of_regions(rows, 0) : rows;
+  const Bins across = patches ? patches->of_regions(columns, 1) : columns;
+  const int64_t side = patches ? patches->side() : std::max<int64_t>(alignment.ratio, 1);
+  const Shape all = {patches ? patches->count() : shape[0], shape[1], shape[2], shape[3], side, side};
+  std::vector<Neighbours> axes = {aligned_neighbours(x, down, all, 0, spread_out(alignment.live[0])),
+                                  aligned_neighbours(x, across, all, 1, spread_out(alignment.live[1]))};
+  if (const std::optional<Value> top = spread_out(alignment.top)) {
+    for (Neighbour& row : axes[0]) row.position = row.position + *top;
+  }
+  const Sampler sampler = {x, {Gather::kIndexed, 1}, {*spread_out(along_axis(alignment.images, 0, 1))}, all};
+  const Value samples =
+      sampler.sample(axes, alignment.pooling == Pooling::largest_corner ? Op::max : Op::add);
+  Value total = combined(op, samples, down, across);
+  if (patches) total = patches->by_region(op, total, shape[0]);
+  return cast(drop_axes(pooled(op, total, rows, columns), {4, 5}), x.dtype());
+}
+
 Value region_align(const OpNode& node, const LiveExtents& live) {
   require_regions(node, 4);
-  const Value x = node.input(0);
-  const Shape shape = {node.input(1).extent(0), x.extent(1), node.integer("output_height", 1),
-                       node.integer("output_width", 1)};
-  const Bins rows = aligned_bins(node, 0, shape[2]);
-  const Bins columns = aligned_bins(node, 1, shape[3]);
-  const int64_t ratio = node.integer("sampling_ratio", 0);
-  const Value images = along_axis(checked_images(node, node.input(2)), 0, kRank);
-  // ONNX's "max" takes the largest weighted corner, and does not interpolate first.
-  const Op op = node.choice("mode", {"avg", "max"}) == "avg" ? Op::add : Op::max;
-  const auto total_of = [&](Value image, const Bins& down, const Bins& across, int64_t count, int64_t side) {
-    const Shape all = {count, shape[1], shape[2], shape[3], side, side};
-    const Sampler sampler = {x, {Gather::kIndexed, 1}, {image}, all};
-    return combined(op,
-                    sampler.sample({aligned_neighbours(x, down, all, 0, live[0]),
-                                    aligned_neighbours(x, across, all, 1, live[1])},
-                                   op),
-                    down, across);
-  };
-  const auto total_by_patches = [&] {
-    const Patches patches(node, rows, columns);
-    return patches.by_region(op,
-                             total_of(patches.of_regions(images), patches.of_regions(rows, 0),
-                                      patches.of_regions(columns, 1), patches.count(), patches.side()),
-                             shape[0]);
-  };
-  const Value total = ratio > 0 || element_count(shape) == 0
-                          ? total_of(images, rows, columns, shape[0], std::max<int64_t>(ratio, 1))
-                          : total_by_patches();
-  return cast(drop_axes(pooled(op, total, rows, columns), {4, 5}), x.dtype());
+  const bool is_centered =
+      node.opset() >= 16 &&
+      node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const bool averages = node.choice("mode", {"avg", "max"}) == "avg";
+  return aligned_regions(node, node.input(0),
+                         {.corners = widened(node.input(1)) * node.real("spatial_scale", 1),
+                          .images = checked_images(node, node.input(2)),
+                          .height = node.integer("output_height", 1),
+                          .width = node.integer("output_width", 1),
+                          .ratio = node.integer("sampling_ratio", 0),
+                          .is_centered = is_centered,
+                          .pooling = averages ? Pooling::average : Pooling::largest_corner,
+                          .live = live});
 }
 
 OpTable region_ops() {

@@ -36,11 +36,19 @@ const std::map<std::string_view, OpTable>& op_tables() {
   return kTables;
 }
 
+const OpTable& plugin_ops() {
+  static const OpTable kTable = union_of({plugin_detection_ops, plugin_layer_ops, plugin_sampling_ops});
+  return kTable;
+}
+
 const OpFunction* find_operator(const SourceNode& node) {
+  const auto look_in = [&](const OpTable& table) {
+    const auto entry = table.find(node.op_type);
+    return entry == table.end() ? nullptr : &entry->second;
+  };
   const auto table = op_tables().find(node.domain);
-  if (table == op_tables().end()) return nullptr;
-  const auto entry = table->second.find(node.op_type);
-  return entry == table->second.end() ? nullptr : &entry->second;
+  const OpFunction* own = table == op_tables().end() ? nullptr : look_in(table->second);
+  return own != nullptr ? own : look_in(plugin_ops());
 }
 
 Bindings apply_function(const OpFunction& function, const OpNode& node) {

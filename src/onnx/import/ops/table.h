@@ -20,6 +20,9 @@ using OpTable = std::map<std::string_view, OpFunction>;
 // ONNX's default domain has the empty name.
 const std::map<std::string_view, OpTable>& op_tables();
 
+// TensorRT's and MMDeploy's plug-ins. TensorRT finds them by name alone, so files put them in any domain.
+const OpTable& plugin_ops();
+
 const OpFunction* find_operator(const SourceNode& node);  // null if it is unknown
 
 Bindings apply_function(const OpFunction& function, const OpNode& node);
@@ -77,5 +80,10 @@ OpTable microsoft_recurrent_ops();
 
 // Of com.microsoft.nchwc.
 OpTable nchwc_ops();
+
+// The families of plugin_ops.
+OpTable plugin_detection_ops();
+OpTable plugin_layer_ops();
+OpTable plugin_sampling_ops();
 
 }  // namespace outpace::onnx
