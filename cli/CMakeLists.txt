@@ -2,7 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main.cpp$")
 add_library(outpace_cli OBJECT ${sources})
 target_include_directories(outpace_cli PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(outpace_cli PUBLIC outpace_report outpace_plugin)
+target_link_libraries(outpace_cli PUBLIC outpace_report outpace_plugin turbojpeg png exif)
 # Optimizing CLI11 would double its compile time and gain nothing.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

@@ -26,7 +26,7 @@ ExitStatus bench_command(const Parser& parse) {
   const EngineOptions options = common.engine_options();
   benchmark.seconds = seconds.value_or(benchmark.seconds);
   const std::vector<std::string> samples = sample_files(common.samples_folder());
-  const LoadedModel loaded = load_with_data(path, inputs, options, destinations, samples);
+  const LoadedModel loaded = load_with_data(path, inputs, options, common.pictures(), destinations, samples);
 
   show_progress("timing", 0, 1);
   Benchmark result = run_benchmark(path, loaded, loaded.data.inputs, loaded.data.outputs, benchmark);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <mutex>
 #include <sstream>
 
 #include "console.h"
@@ -35,6 +36,13 @@ size_t end_of_name(const std::string& argument, const Signature& signature) {
     if (fs::exists(argument.substr(at + 1), unreadable)) return at;
   }
   return std::string::npos;
+}
+
+std::vector<double> amounts_in(const std::string& option, const std::string& list) {
+  std::vector<double> amounts;
+  std::istringstream stream(list);
+  for (std::string each; std::getline(stream, each, ',');) amounts.push_back(parse_amount(option, each));
+  return amounts;
 }
 
 }  // namespace
@@ -73,6 +81,11 @@ std::vector<Argument> CommonArguments::for_building() {
         &samples_},
        {"--max-error", "ERROR", "What int8 and fp8 may change, relative to an output's spread; 0.2",
         &max_error_},
+       {"--fit", "HOW", "Resize a picture by stretch, crop or pad; stretch", &fit_},
+       {"--white", "VALUE", "What a picture's brightest byte becomes, before --mean and --std; 1", &white_},
+       {"--mean", "R[,G,B]", "Subtract this from a picture's values; 0", &means_},
+       {"--std", "R[,G,B]", "Then divide by this; 1", &deviations_},
+       {"--bgr", "", "Give a picture's colours as blue, green and red", &is_bgr_},
        {"--no-cache", "", "Neither read nor write the cache of kernels and tactics", &no_cache_},
        {"--cache-dir", "DIR", "Where that cache is; 'outpace env' shows the default", &cache_folder_}});
   return arguments;
@@ -95,10 +108,20 @@ EngineOptions CommonArguments::engine_options() const {
   check_optimization_names(options.disabled);
   if (!precision_.empty()) set_precision(precision_, options);
   if (max_error_) options.max_error = *max_error_;
-  if (!samples_.empty()) options.read_samples = sample_reader(samples_);
+  if (!samples_.empty()) options.read_samples = sample_reader(samples_, pictures());
   if (!no_cache_)
     options.cache = DiskCache(cache_folder_.empty() ? DiskCache::default_folder() : cache_folder_);
   return options;
+}
+
+PictureRecipe CommonArguments::pictures() const {
+  if (fit_ != "stretch" && fit_ != "crop" && fit_ != "pad")
+    fail(ErrorKind::bad_input, "--fit takes stretch, crop or pad, not '{}'.", fit_);
+  PictureRecipe recipe{
+      fit_, is_bgr_, {white_.value_or(1), amounts_in("--mean", means_), amounts_in("--std", deviations_)}};
+  if (const std::vector<ShapeRange> ranges = parse_shape_ranges(shapes_); !ranges.empty())
+    recipe.shapes = ranges[0].highest;
+  return recipe;
 }
 
 InputShapes first_shapes(const EngineOptions& options) {
@@ -111,8 +134,8 @@ Argument model_argument(std::string& path) {
 }
 
 Argument input_argument(std::vector<std::string>& inputs) {
-  return {"-i,--input", "[NAME=]FILE", "A .npy, .npz or .pb file, by name or in graph order; repeatable",
-          &inputs};
+  return {"-i,--input", "[NAME=]FILE",
+          "A .npy, .npz, .pb, JPEG or PNG file, by name or in graph order; repeatable", &inputs};
 }
 
 Argument plugin_argument(std::vector<std::string>& paths) {
@@ -132,11 +155,26 @@ Argument tolerance_argument(std::optional<double>& tolerance) {
           "The relative L2 error allowed; 1e-4 at fp32, 1e-2 at tf32 and fp16, 5e-2 at bf16", &tolerance};
 }
 
-std::vector<NamedTensor> read_inputs(const std::vector<std::string>& arguments, const Signature& signature) {
+NamedTensor read_pictures(const std::vector<std::string>& paths, const onnx::ValueInfo& port,
+                          const PictureRecipe& pictures) {
+  static std::once_flag noted;
+  NamedTensor batch{port.name, picture_batch(paths, port, pictures)};
+  std::call_once(noted, [&] { print_notes({describe(port, pictures)}); });
+  return batch;
+}
+
+std::vector<NamedTensor> read_inputs(const std::vector<std::string>& arguments, const Signature& signature,
+                                     const PictureRecipe& pictures) {
   std::vector<NamedTensor> inputs;
   for (const std::string& argument : arguments) {
     const size_t end = end_of_name(argument, signature);
-    if (end == std::string::npos) {
+    if (const std::vector<std::string> paths = pictures_at(argument.substr(end + 1)); !paths.empty()) {
+      inputs.push_back(read_pictures(paths,
+                                     end == std::string::npos
+                                         ? picture_port(signature, inputs)
+                                         : signature.inputs()[signature.position_of(argument.substr(0, end))],
+                                     pictures));
+    } else if (end == std::string::npos) {
       std::vector<std::string> notes;
       std::ranges::move(read_tensors(argument, signature.all_names(), notes), std::back_inserter(inputs));
       print_notes(notes);

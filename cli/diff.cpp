@@ -47,7 +47,7 @@ ExitStatus diff_command(const Parser& parse) {
   comparing.seconds = seconds.value_or(comparing.seconds);
   ModelFile second = read_model_file(path_b);  // a wrong path should not wait for A's build
   note_data_sets(path_b);
-  const LoadedModel a = load_with_data(path_a, inputs, options, destinations);
+  const LoadedModel a = load_with_data(path_a, inputs, options, common.pictures(), destinations);
   require_overrides(second.source, a.data.inputs);
   EngineOptions second_options = with_shapes_of(*a.engine, second, options);
   const BuiltEngine b = build_engine(std::move(second), std::move(second_options));

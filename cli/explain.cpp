@@ -56,7 +56,8 @@ ExitStatus explain_command(const Parser& parse) {
   const std::vector<std::string> samples = sample_files(common.samples_folder());
   const Explanation result =
       profile.empty()
-          ? measure(path, load_with_data(path, inputs, options, destinations, samples), samples, explaining)
+          ? measure(path, load_with_data(path, inputs, options, common.pictures(), destinations, samples),
+                    samples, explaining)
           : read_profile(path, profile, options, destinations);
   print_notes(result.notes);
   print(text_report(result, all));

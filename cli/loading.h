@@ -6,6 +6,7 @@
 #include "build/built_engine.h"
 #include "destinations.h"
 #include "measure/traffic.h"
+#include "picture_inputs.h"
 #include "verify/test_folder.h"
 
 namespace outpace::cli {
@@ -13,6 +14,7 @@ namespace outpace::cli {
 struct LoadedModel : BuiltEngine {
   DataSet data;
   bool is_generated = false;
+  PictureRecipe pictures;
 
   // Timed runs report no index out of range. This one comes after them, so that theirs is the first call.
   void check_indices() const;
@@ -24,13 +26,14 @@ struct LoadedModel : BuiltEngine {
 std::vector<std::string> sample_files(const std::string& folder);
 
 // For EngineOptions::read_samples. The files count as read from now on.
-std::function<std::vector<Sample>(const onnx::Source&)> sample_reader(const std::string& folder);
+std::function<std::vector<Sample>(const onnx::Source&)> sample_reader(const std::string& folder,
+                                                                      const PictureRecipe& pictures = {});
 
 // Builds the engine and prints its notes. The data comes from the --input arguments, else from a test
 // folder's first data set unless shapes are given, else it is generated. The destinations are checked
 // before the build.
 LoadedModel load_with_data(const std::string& path, const std::vector<std::string>& inputs,
-                           EngineOptions options, const Destinations& destinations,
-                           const std::vector<std::string>& samples = {});
+                           EngineOptions options, const PictureRecipe& pictures,
+                           const Destinations& destinations, const std::vector<std::string>& samples = {});
 
 }  // namespace outpace::cli

@@ -49,7 +49,7 @@ ExitStatus run_command(const Parser& parse) {
   if (!seed.empty()) options.seed = parse_seed(seed);
   ModelFile model = read_model_file(path);
   const Signature signature(model.source);
-  const std::vector<NamedTensor> inputs = read_inputs(files, signature);
+  const std::vector<NamedTensor> inputs = read_inputs(files, signature, common.pictures());
   signature.bind(inputs);  // a wrong input should not cost a build
   signature.bind_overrides(inputs);
   std::vector<std::string> paths(model.source.graph.outputs.size());

@@ -12,6 +12,7 @@
 #include "destinations.h"
 #include "engine/engine.h"
 #include "engine/execution_context.h"
+#include "engine/port_formats.h"
 #include "engine/release.h"
 #include "engine/tensor_file.h"
 #include "loading.h"
@@ -105,6 +106,10 @@ std::shared_ptr<const Engine> make_engine(const Flags& flags, Destinations& dest
   if (flags.has("loadEngine") && flags.has("onnx")) note_files_of(flags.text("onnx"));
   ModelFile model = read_model_file(path);
   if (model.saved) destinations.allow_in_place(path, flags.text("saveEngine"));
+  // TensorRT only widens a byte.
+  apply_formats(model, {flags.formats("inputIOFormats", Signature(model.source).inputs()),
+                        flags.formats("outputIOFormats", model.source.graph.outputs),
+                        {.white = UINT8_MAX}});
   const Signature signature(model.source);
   EngineOptions options{.tune = flags.count("builderOptimizationLevel", 3, 0, 5) > 0};
   options.operators = plugin::load_plugins(flags.plugins());
@@ -252,8 +257,9 @@ std::optional<ExitStatus> run_if_trtexec(int argc, const char* const* argv) {
   const std::vector<std::string> words(argv, argv + argc);
   const bool is_named = argc > 0 && ("/" + words[0]).ends_with("/trtexec");
   if (!is_named && (argc < 2 || words[1] != "trtexec")) return std::nullopt;
+  // Scripts search for the first words, and the bracket says who speaks.
   const auto print_status = [&](std::string_view status) {
-    print(fmt::format("&&&& {} Outpace.trtexec [Outpace v{}] # {}\n", status, release(),
+    print(fmt::format("&&&& {} TensorRT.trtexec [Outpace {}] # {}\n", status, release(),
                       printable(joined(words, " "))));
   };
   try {

@@ -18,6 +18,8 @@ struct FlagGroup {
   std::string_view names, explanation;
 };
 
+// TensorRT's parser adds such layers, which are no nodes of the model.
+constexpr std::string_view kLayerOfTheParser = "ONNXTRT_";
 constexpr std::string_view kPluginFlags = "plugins= staticPlugins= dynamicPlugins=";
 
 constexpr FlagGroup kFlagGroups[] = {
@@ -25,7 +27,8 @@ constexpr FlagGroup kFlagGroups[] = {
     {Treatment::used,
      "fp16 bf16 int8 fp8 calib= noTF32 best layerPrecisions= layerOutputTypes= precisionConstraints=",
      "Precision"},
-    {Treatment::used, "shapes= minShapes= optShapes= maxShapes= loadInputs=", "Inputs"},
+    {Treatment::used,
+     "shapes= minShapes= optShapes= maxShapes= loadInputs= inputIOFormats= outputIOFormats=", "Inputs"},
     {Treatment::used, kPluginFlags, "Plug-ins"},
     {Treatment::used, "builderOptimizationLevel= noBuilderCache", "Build"},
     {Treatment::used, "warmUp= duration= iterations= avgRuns= percentile= idleTime=", "Timing"},
@@ -33,19 +36,25 @@ constexpr FlagGroup kFlagGroups[] = {
     {Treatment::used, "verbose dumpProfile dumpLayerInfo dumpOutput help", "Log"},
     {Treatment::used, "exportTimes= exportProfile= exportOutput= exportLayerInfo=", "Files"},
     {Treatment::noted, "workspace= memPoolSize=", "Outpace sizes its scratch memory itself"},
-    {Treatment::noted, "timingCacheFile=", "tactics are cached in the folder that 'outpace env' shows"},
+    {Treatment::noted, "timingCacheFile= noCompilationCache",
+     "tactics are cached in the folder that 'outpace env' shows"},
     {Treatment::noted, "useCudaGraph noCudaGraph", "a GPU always runs the model as one CUDA graph"},
-    {Treatment::noted, "useSpinWait noSpinWait threads", "Outpace chooses how the host waits"},
+    {Treatment::noted, "useSpinWait noSpinWait threads exposeDMA sleepTime= useManagedMemory",
+     "Outpace chooses how the host waits and copies"},
     {Treatment::noted, "separateProfileRun", "layers are always timed in a run of their own"},
-    {Treatment::noted, "profilingVerbosity=", "layer information is always detailed"},
+    {Treatment::noted, "profilingVerbosity= nvtxMode=", "layer information is always detailed"},
     {Treatment::noted, "stronglyTyped explicitBatch",
      "the model's types and shapes hold unless a flag says otherwise"},
     {Treatment::noted,
      "tacticSources= avgTiming= minTiming= maxAuxStreams=", "Outpace chooses kernels and streams itself"},
+    {Treatment::noted, "versionCompatible vc hardwareCompatibilityLevel= excludeLeanRuntime",
+     "an engine file opens in any later release and on any device"},
+    {Treatment::noted, "refit", "any engine can be refitted"},
+    {Treatment::noted, "preview= allowGPUFallback directIO", "it concerns TensorRT alone"},
+    {Treatment::noted, "sparsity=", "weights are multiplied as they are"},
+    {Treatment::noted, "profile= useProfile=", "the last shapes given are used, and any others run too"},
     {Treatment::refused, "int4", "make the weights with 'outpace quantize --int4-weights'"},
-    {Treatment::refused,
-     "inputIOFormats= outputIOFormats=", "inputs and outputs keep the model's types and layout"},
-    {Treatment::refused, "useDLACore= sparsity= refit", "it needs TensorRT"},
+    {Treatment::refused, "useDLACore=", "it needs TensorRT"},
     {Treatment::refused, "batch= maxBatch=", "the batch is part of the shapes; use --shapes"},
 };
 
@@ -121,6 +130,8 @@ Flags::Flags(const std::vector<std::string>& words) {
       notes_.push_back(fmt::format("{} has no effect: {}.", flag, explanation));
     values_[flag.substr(2)] = value;
   }
+  if (text("sparsity") == "force")
+    fail(ErrorKind::bad_input, "--sparsity=force is not supported: it would change the weights.");
   const bool constrained = has("precisionConstraints") && text("precisionConstraints") != "none";
   if ((has("layerPrecisions") || has("layerOutputTypes")) && !constrained)
     notes_.emplace_back(
@@ -205,7 +216,7 @@ std::set<std::string> Flags::float32_layers() const {
       const auto [layer, types] = name_and_value(flag, item);
       for (const std::string& type : split_outside_quotes(types, '+')) {
         if (type == "fp32") {
-          layers.insert(layer);
+          if (!layer.starts_with(kLayerOfTheParser)) layers.insert(layer);
         } else if ((type != "fp16" && type != "bf16") || !(has(type) || has("best"))) {
           fail(ErrorKind::bad_input,
                "--{} cannot give '{}' the type '{}'. Use fp32, or the engine's precision.", flag, layer,
@@ -215,6 +226,25 @@ std::set<std::string> Flags::float32_layers() const {
     }
   }
   return layers;
+}
+
+// One format stands for all ports, and otherwise there is one for each, in order. Alternatives are joined by
+// '+'.
+std::map<std::string, std::string> Flags::formats(const std::string& name,
+                                                  const std::vector<onnx::ValueInfo>& ports) const {
+  if (!has(name)) return {};
+  const std::vector<std::string> items = split_outside_quotes(text(name), ',');
+  if (items.size() != 1 && items.size() != ports.size())
+    fail(ErrorKind::bad_input, "--{} takes one format, or one for each of the {} tensors.", name,
+         ports.size());
+  std::map<std::string, std::string> formats;
+  for (size_t index = 0; index < items.size(); ++index) {
+    const std::string format = items[index].substr(0, items[index].find('+'));
+    const bool keeps_integers =
+        items.size() == ports.size() && format == onnx::name_of(ports[index].type) + ":chw";
+    if (!keeps_integers) formats[items.size() == 1 ? "" : ports[index].name] = format;
+  }
+  return formats;
 }
 
 InputShapes Flags::shapes(const std::string& name, const Signature& signature) const {

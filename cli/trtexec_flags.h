@@ -25,6 +25,8 @@ class Flags {
   std::vector<double> percentiles() const;
   // A list of NAME:VALUE, by the names of the inputs that it matches.
   std::map<std::string, std::string> by_input(const std::string& name, const Signature& signature) const;
+  std::map<std::string, std::string> formats(
+      const std::string& name, const std::vector<onnx::ValueInfo>& ports) const;  // as PortFormats has them
   InputShapes shapes(const std::string& name, const Signature& signature) const;
   // The layers that --layerPrecisions and --layerOutputTypes keep in float32, if --precisionConstraints says
   // so.

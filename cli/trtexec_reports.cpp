@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "base/error.h"
 #include "base/ranges.h"
@@ -74,6 +75,14 @@ std::string elements_text(const Tensor& tensor, std::string_view separator, bool
 }
 
 // A buffer between steps has no one shape, so its dimensions are its number of elements.
+// As TensorRT names the types that it has.
+std::string_view layer_type_name(DType dtype) {
+  static const std::map<DType, std::string_view> kNames = {
+      {DType::f32, "Float"}, {DType::f16, "Half"},  {DType::bf16, "BFloat16"}, {DType::i8, "Int8"},
+      {DType::u8, "UInt8"},  {DType::i32, "Int32"}, {DType::i64, "Int64"},     {DType::boolean, "Bool"}};
+  return kNames.contains(dtype) ? kNames.at(dtype) : name_of(dtype);
+}
+
 std::string buffers_json(const Plan& plan, const std::vector<BufferId>& ids) {
   Lines tensors;
   for (const BufferId id : ids) {
@@ -83,7 +92,8 @@ std::string buffers_json(const Plan& plan, const std::vector<BufferId>& ids) {
                                 ? TensorInfo{fmt::format("buffer {}", id), buffer.dtype, {buffer.elements}}
                                 : (buffer.space == Space::input ? plan.inputs : plan.outputs)[buffer.port];
     tensors.push_back(fmt::format(R"({{"Name": {}, "Dimensions": [{}], "Format/Datatype": "{}"}})",
-                                  json_quoted(info.name), fmt::join(info.shape, ", "), name_of(info.dtype)));
+                                  json_quoted(info.name), fmt::join(info.shape, ", "),
+                                  layer_type_name(info.dtype)));
   }
   return "[" + joined(tensors) + "]";
 }

@@ -8,12 +8,13 @@
 namespace outpace::cli {
 
 ExitStatus verify_command(const Parser& parse) {
-  std::vector<std::string> paths;
+  std::vector<std::string> paths, inputs;
   std::string json;
   std::optional<double> tolerance;
   bool no_diagnosis = false;
   CommonArguments common;
   parse({{{"MODEL", "", "ONNX files, engine files, or folders in ONNX's test layout", &paths, true},
+          input_argument(inputs),
           tolerance_argument(tolerance),
           {"--no-diagnosis", "", "Do not search for the cause of a failure", &no_diagnosis},
           json_argument(json)},
@@ -22,7 +23,12 @@ ExitStatus verify_command(const Parser& parse) {
           "outpace verify test_data/* --json results.json"}});
 
   const Destinations destinations({json});
-  const EngineOptions options = common.engine_options();
+  EngineOptions options = common.engine_options();
+  if (!inputs.empty()) {
+    options.read_samples = [&](const onnx::Source& source) {
+      return std::vector<Sample>{read_inputs(inputs, Signature(source), common.pictures())};
+    };
+  }
   // Only a file that exists can be an input.
   if (InputFile::at(json)) std::ranges::for_each(paths, note_files_of);
   destinations.check();

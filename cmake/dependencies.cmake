@@ -1,6 +1,7 @@
 # Names every missing system package at once, which the compiler would otherwise do one header at a time.
 set(needed fmt/core.h=libfmt-dev CLI/CLI.hpp=libcli11-dev nlohmann/json.hpp=nlohmann-json3-dev
-           xxhash.h=libxxhash-dev zip.h=libzip-dev protozero/pbf_reader.hpp=libprotozero-dev)
+           xxhash.h=libxxhash-dev zip.h=libzip-dev protozero/pbf_reader.hpp=libprotozero-dev
+           turbojpeg.h=libturbojpeg0-dev png.h=libpng-dev libexif/exif-data.h=libexif-dev)
 if(OUTPACE_ONEDNN)
   list(APPEND needed dnnl.hpp=libdnnl-dev hwy/highway.h=libhwy-dev kissfft/kissfft.hh=libkissfft-dev)
 endif()

@@ -12,6 +12,7 @@ file(MAKE_DIRECTORY ${package})
 foreach(name ${package_files} _torch)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/outpace/${name} ${package}/${name} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib ${package}/lib SYMBOLIC)
 # PyTorch finds its back ends through entry points, which pip has not written for this folder.
 set(metadata ${CMAKE_CURRENT_BINARY_DIR}/outpace_build-0.dist-info)
 file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: outpace-build\nVersion: 0\n")
@@ -21,6 +22,7 @@ file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\noutpace = outp
 file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
 nanobind_add_module(outpace_python NB_SUPPRESS_WARNINGS NB_DOMAIN outpace ${sources})
 target_link_libraries(outpace_python PRIVATE outpace_library)
+add_dependencies(outpace_python outpace_triton)
 set_target_properties(outpace_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
                                                 INSTALL_RPATH $ORIGIN/lib BUILD_RPATH_USE_ORIGIN ON)
 
@@ -28,4 +30,4 @@ set_target_properties(outpace_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT
 set(for_wheel COMPONENT wheel EXCLUDE_FROM_ALL)
 install(DIRECTORY outpace DESTINATION . ${for_wheel} PATTERN __pycache__ EXCLUDE)
 install(TARGETS outpace_python LIBRARY DESTINATION outpace ${for_wheel})
-install(TARGETS outpace_library LIBRARY DESTINATION outpace/lib ${for_wheel} NAMELINK_SKIP)
+install(TARGETS outpace_library outpace_triton LIBRARY DESTINATION outpace/lib ${for_wheel} NAMELINK_SKIP)

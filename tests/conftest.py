@@ -56,6 +56,28 @@ def cpu_back_end() -> None:
         pytest.skip("this build has no CPU back end")
 
 
+@pytest.fixture
+def provider_session(device: str):
+    """Makes an onnxruntime session on Outpace's provider. `config` holds session options by their keys."""
+    onnxruntime, outpace = map(importlib.import_module, ["onnxruntime", "outpace"])
+    try:
+        outpace.provider.register()
+    except outpace.UnsupportedError as error:
+        pytest.skip(str(error))
+    ours = [one for one in onnxruntime.get_ep_devices() if one.ep_name == outpace.provider.NAME]
+    chosen = next(one for one in ours if one.ep_metadata["device"].startswith(device))
+
+    def make(model, config=None, **options):
+        settings = onnxruntime.SessionOptions()
+        settings.add_provider_for_devices([chosen], {"precision": "fp32", **options})
+        for key, value in (config or {}).items():
+            settings.add_session_config_entry(key, value)
+        source = model if isinstance(model, Path) else model.SerializeToString()
+        return onnxruntime.InferenceSession(source, settings, enable_fallback=False)
+
+    return make
+
+
 @pytest.fixture(scope="session")
 def torch(build_folder: Path) -> ModuleType:
     """PyTorch from this environment, or else from the one that `make test` exports the workloads in."""

@@ -32,6 +32,7 @@ BELOW: dict[str, list[str]] = {
     "src/verify": ["src/measure"],
     "src/report": ["src/verify"],
     "src/api": ["src/build", "src/plugin"],
+    "src/hosts": ["src/api"],
     "cli": ["src/report", "src/plugin"],
 }
 NVIDIA_LAYERS = ("src/cuda/driver", "src/cuda/libraries")

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Installs what is missing on Debian or Ubuntu, and touches nothing when all is there.
 #   build  the compiler, the libraries and what builds the Python package, and CUDA from pip
-#          if there is an NVIDIA driver but no toolkit
-#   test   the same, plus GoogleTest, the linters and the Python packages of the tests
+#          if there is an NVIDIA driver but no toolkit, and onnxruntime's headers if there is a conda
+#   test   the same, plus GoogleTest, the linters, Triton's server and the Python packages of the tests
 #   sanitizers  clang with its sanitizers, libFuzzer and OpenMP
 #   cuda   CUDA's headers and libraries from pip, into .venv
 #   bench  PyTorch and the exporters, into .venv
@@ -13,7 +13,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 readonly BUILD_PACKAGES=(g++ cmake ninja-build libfmt-dev libcli11-dev nlohmann-json3-dev libxxhash-dev
-  libzip-dev libprotozero-dev libdnnl-dev libhwy-dev libkissfft-dev)
+  libzip-dev libprotozero-dev libdnnl-dev libhwy-dev libkissfft-dev libturbojpeg0-dev libpng-dev libexif-dev)
 
 as_root() {
   if [[ $EUID -eq 0 ]]; then
@@ -54,7 +54,7 @@ install_requirements() {
     python3 -m venv .venv
   fi
   echo "setup: installing $wanted into .venv"
-  .venv/bin/pip install --quiet --disable-pip-version-check --requirement "$wanted" || return
+  .venv/bin/pip install --quiet --disable-pip-version-check "${@:2}" --requirement "$wanted" || return
   cp "$wanted" "$installed"
 }
 
@@ -95,6 +95,21 @@ install_python_tools() {
   install_requirements build
 }
 
+# Only conda-forge packages the headers that the provider for onnxruntime needs.
+install_onnxruntime_headers() {
+  [[ -d .venv/onnxruntime-cpp/include ]] && return
+  local conda
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || return
+  echo "setup: installing onnxruntime-cpp into .venv"
+  "$conda" create --quiet --yes --prefix "$PWD/.venv/onnxruntime-cpp" --override-channels --channel conda-forge \
+    --no-deps 'onnxruntime-cpp=1.24.2=*cpu' >/dev/null
+}
+
+install_optional_parts() {
+  install_cuda_if_needed
+  install_onnxruntime_headers || echo "setup: going on without the provider for onnxruntime, which needs conda" >&2
+}
+
 # Releases of clang-format disagree, and the sources follow 14.
 install_formatter() {
   command -v clang-format-14 >/dev/null || install_packages clang-format-14 || install_packages clang-format
@@ -104,14 +119,15 @@ case ${1:-} in
   build)
     install_packages "${BUILD_PACKAGES[@]}"
     install_python_tools || echo "setup: going on without the Python package" >&2
-    install_cuda_if_needed
+    install_optional_parts
     ;;
   test)
     install_packages "${BUILD_PACKAGES[@]}" libgtest-dev clang-tidy pkg-config
     install_python_tools
     install_formatter
-    install_cuda_if_needed
+    install_optional_parts
     install_requirements test
+    install_requirements triton --no-deps
     ;;
   sanitizers) install_packages clang libclang-rt-dev libomp-dev llvm ;;
   cuda | bench) install_requirements "$1" ;;

@@ -153,6 +153,22 @@ outpace_status outpace_options_add_sample(outpace_options* options, size_t sampl
  * and has the initializer's type and shape. */
 outpace_status outpace_options_set_initializer(outpace_options* options, const char* name,
                                                const outpace_tensor* tensor);
+/* The same for all the tensors of a safetensors file, or all the initializers of an ONNX file. Later files,
+ * and then tensors that are set singly, take precedence. */
+outpace_status outpace_options_add_weights(outpace_options* options, const char* path);
+
+/* Builds the engine to take an input of floats as "float16", "bfloat16", "float32" or "uint8", and with
+ * ":hwc" after that, with its second axis last. A NULL name stands for all inputs of floats. Shapes and
+ * samples then have that format. */
+outpace_status outpace_options_set_input_format(outpace_options* options, const char* name,
+                                                const char* format);
+/* The same for an output, which cannot be "uint8". */
+outpace_status outpace_options_set_output_format(outpace_options* options, const char* name,
+                                                 const char* format);
+/* A byte of a "uint8" input becomes (byte / 255 * white - mean) / deviation. `count` is 1 or the number of
+ * channels. Without this call, bytes become 0 to 1. */
+outpace_status outpace_options_set_pixel_scaling(outpace_options* options, double white, const double* means,
+                                                 const double* deviations, size_t count);
 
 /* outpace/operator.h defines it. */
 typedef struct outpace_operator outpace_operator;
@@ -174,7 +190,15 @@ outpace_status outpace_engine_from_file(const char* path, const outpace_options*
  * in the options' data folder. */
 outpace_status outpace_engine_from_memory(const void* bytes, size_t size, const char* folder,
                                           const outpace_options* options, outpace_engine** engine);
+/* A new engine with the initializers and weights of `options`, and with the tactics, kernels and settings of
+ * `engine`, which goes on serving. Of the other options, only the samples, the check and the two callbacks
+ * count. */
+outpace_status outpace_engine_refit(const outpace_engine* engine, const outpace_options* options,
+                                    outpace_engine** refitted);
 outpace_status outpace_engine_save(const outpace_engine* engine, const char* path);
+/* Gets the next piece of an engine file. Anything but 0 stops the writing with OUTPACE_CANCELLED. */
+typedef int (*outpace_writer)(void* user, const void* bytes, size_t size);
+outpace_status outpace_engine_write(const outpace_engine* engine, outpace_writer writer, void* user);
 /* Its contexts stay usable. */
 void outpace_engine_destroy(outpace_engine* engine);
 
@@ -191,6 +215,17 @@ const outpace_port* outpace_engine_overridable_input(const outpace_engine* engin
 const char* outpace_engine_initializer_name(const outpace_engine* engine, size_t index);
 /* What the user should know about the build. */
 const char* outpace_engine_note(const outpace_engine* engine, size_t index);
+
+/* What an ONNX file says of itself. It lives as long as its engine. */
+typedef struct outpace_metadata {
+  const char *producer_name, *producer_version, *graph_name, *domain, *description;
+  int64_t version;
+  size_t count; /* of its own properties */
+  const char* const* keys;
+  const char* const* values;
+} outpace_metadata;
+
+const outpace_metadata* outpace_engine_metadata(const outpace_engine* engine);
 
 const char* outpace_engine_device(const outpace_engine* engine); /* "cpu" or "cuda:N" */
 const char* outpace_engine_precision(const outpace_engine* engine);

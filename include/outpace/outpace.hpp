@@ -141,6 +141,19 @@ class Options {
     const outpace_tensor tensor = view.get();
     return set(outpace_options_set_initializer(get(), name.c_str(), &tensor));
   }
+  Options& weights(const std::string& path) { return set(outpace_options_add_weights(get(), path.c_str())); }
+  Options& input_format(const std::string& name, const std::string& format) {
+    return set(outpace_options_set_input_format(get(), name.c_str(), format.c_str()));
+  }
+  Options& output_format(const std::string& name, const std::string& format) {
+    return set(outpace_options_set_output_format(get(), name.c_str(), format.c_str()));
+  }
+  Options& pixel_scaling(double white, const std::vector<double>& means,
+                         const std::vector<double>& deviations) {
+    if (means.size() != deviations.size()) throw Error(OUTPACE_BAD_INPUT, "each mean needs a deviation");
+    return set(
+        outpace_options_set_pixel_scaling(get(), white, means.data(), deviations.data(), means.size()));
+  }
   // outpace/operator.hpp makes a definition from C++ functions.
   Options& custom_operator(const outpace_operator& definition) {
     return set(outpace_options_add_operator(get(), &definition));
@@ -195,11 +208,25 @@ class Engine {
             }};
   }
 
+  Engine refit(const Options& options) const {
+    return {options, [&](auto engine) { return outpace_engine_refit(get(), options.get(), engine); }};
+  }
+
   void save(const std::string& path) const { check(outpace_engine_save(get(), path.c_str())); }
+  std::string to_bytes() const {
+    std::string bytes;
+    const auto append = [](void* all, const void* piece, size_t size) {
+      static_cast<std::string*>(all)->append(static_cast<const char*>(piece), size);
+      return 0;
+    };
+    check(outpace_engine_write(get(), append, &bytes));
+    return bytes;
+  }
 
   std::vector<outpace_port> inputs() const { return ports(outpace_engine_input); }
   std::vector<outpace_port> overridable_inputs() const { return ports(outpace_engine_overridable_input); }
   std::vector<outpace_port> outputs() const { return ports(outpace_engine_output); }
+  const outpace_metadata& metadata() const { return *outpace_engine_metadata(get()); }
   std::string device() const { return outpace_engine_device(get()); }
   std::string precision() const { return outpace_engine_precision(get()); }
   int64_t counter(outpace_counter which) const { return outpace_engine_counter(get(), which); }

@@ -1,5 +1,6 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
@@ -71,8 +72,12 @@ void bind_options(nb::module_& module) {
       .def("plan_memory", &Options::plan_memory, kSelf)
       .def("disable", &Options::disable, kSelf)
       .def("precision_check", &Options::precision_check, kSelf)
+      .def("input_format", &Options::input_format, kSelf)
+      .def("output_format", &Options::output_format, kSelf)
+      .def("pixel_scaling", &Options::pixel_scaling, kSelf)
       .def("pin", &Options::pin, kSelf)
       .def("plugin", [](Options& options, const nb::bytes& path) { options.plugin(path.c_str()); })
+      .def("weights", [](Options& options, const nb::bytes& path) { options.weights(path.c_str()); })
       .def("custom_operator", add_operator, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
            nb::arg().none(), nb::arg().none())
       .def("progress", report_to)
@@ -108,6 +113,23 @@ Runner* from_memory(const nb::bytes& bytes, const Options& options) {
   return new Runner(without_gil([&] { return Engine::from_memory(view, options); }));
 }
 
+Runner* refit(const Runner& runner, const Options& options) {
+  return new Runner(without_gil([&] { return runner.engine().refit(options); }));
+}
+
+nb::bytes to_bytes(const Runner& runner) {
+  const std::string bytes = without_gil([&] { return runner.engine().to_bytes(); });
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+nb::tuple metadata_of(const Runner& runner) {
+  const outpace_metadata& of = runner.engine().metadata();
+  nb::dict properties;
+  for (size_t i = 0; i < of.count; ++i) properties[text_of(of.keys[i])] = text_of(of.values[i]);
+  return nb::make_tuple(text_of(of.producer_name), text_of(of.graph_name), text_of(of.domain),
+                        text_of(of.description), of.version, properties);
+}
+
 void save(const Runner& runner, const nb::bytes& path) {
   const std::string text = path.c_str();
   without_gil([&] { runner.engine().save(text); });
@@ -139,7 +161,12 @@ void bind_runner(nb::module_& module) {
       .def("carried_to", &Runner::carried_to)
       .def("reset_state", &Runner::reset_state)
       .def("read_state", &Runner::read_state)
+      .def("run_bound", &Runner::run_bound)
+      .def("output_shapes", &Runner::output_shapes)
+      .def("refit", refit)
       .def("save", save)
+      .def("to_bytes", to_bytes)
+      .def("metadata", metadata_of)
       .def("notes", [](const Runner& runner) { return texts_of(runner.engine().notes()); })
       .def("initializer_names",
            [](const Runner& runner) { return texts_of(runner.engine().initializer_names()); })

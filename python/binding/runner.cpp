@@ -128,6 +128,54 @@ nb::object Runner::run(const nb::tuple& values, const nb::tuple& types, const St
   return execute(inputs, torch, stream, poll);
 }
 
+nb::list Runner::run_bound(const std::vector<Bound>& inputs, const std::vector<Bound>& outputs,
+                           uintptr_t stream) {
+  const auto views_of = [](const std::vector<Bound>& tensors) {
+    TensorViews views;
+    for (const auto& [address, type, on_gpu, shape] : tensors) {
+      views.push_back({.data = reinterpret_cast<void*>(address),
+                       .type = static_cast<outpace_type>(type),
+                       .shape = shape,
+                       .memory = on_gpu ? OUTPACE_CUDA : OUTPACE_HOST});
+    }
+    return views;
+  };
+  const Lease lease(*this);
+  Context& context = lease->context;
+  lease->poll = {};
+  context.set_allocator(nullptr);
+  TensorViews views;
+  {
+    const nb::gil_scoped_release released;
+    views = context.enqueue(views_of(inputs), views_of(outputs), reinterpret_cast<void*>(stream));
+    context.wait_for_runs();
+  }
+  nb::list results;
+  for (size_t index = 0; index < views.size(); ++index) {
+    if (std::get<0>(outputs[index]) != 0) {
+      results.append(nb::none());
+    } else if (views[index].memory == OUTPACE_CUDA) {
+      results.append(device_array(
+          views[index], {nb::int_(std::max<uintptr_t>(stream, 1)), context.take_output(index)}, gpu_));
+    } else {
+      results.append(numpy_array(views[index], context.take_output(index)));
+    }
+  }
+  return results;
+}
+
+std::vector<std::vector<int64_t>> Runner::output_shapes() {
+  TensorViews inputs;
+  for (const outpace_port& port : engine_.inputs())
+    inputs.push_back({.type = port.type, .shape = {port.shape, port.shape + std::max(port.rank, 0)}});
+  const Lease lease(*this);
+  lease->poll = {};
+  const nb::gil_scoped_release released;
+  std::vector<std::vector<int64_t>> shapes;
+  for (const TensorView& output : lease->context.infer_outputs(inputs)) shapes.push_back(output.shape);
+  return shapes;
+}
+
 // The context of a call that has returned may be in another thread's hands by now. One in this thread's own
 // belongs to a call that is under way, as when a custom operator waits.
 void Runner::wait() {

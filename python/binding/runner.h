@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <tuple>
 #include <vector>
 
 #include "types.h"
@@ -38,6 +39,11 @@ class Runner {
   // `poll`, unless it is null, is called now and then during a long run, and raises to stop it.
   nb::object run(const nb::tuple& values, const nb::tuple& types, const StreamChoice& stream,
                  nb::handle poll);
+  // Runs on memory that is given by address, type, whether it is on the GPU, and shape, and waits. Returns
+  // None for each output with an address, and a new array for each other.
+  using Bound = std::tuple<uintptr_t, int, bool, std::vector<int64_t>>;
+  nb::list run_bound(const std::vector<Bound>& inputs, const std::vector<Bound>& outputs, uintptr_t stream);
+  std::vector<std::vector<int64_t>> output_shapes();  // of a model whose inputs are fixed
   // For the calls that have returned.
   void wait();
 

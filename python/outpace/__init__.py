@@ -8,7 +8,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import _core
+from . import _core, provider
 from ._arrays import DeviceArray
 from ._build import is_available
 from ._compare import Comparison, compare
@@ -47,6 +47,7 @@ __all__ = [
     "compile",
     "is_available",
     "load",
+    "provider",
 ]
 
 if TYPE_CHECKING:

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol, TypedDict
 
+import numpy as np
+
 from . import _arrays, _core
 from ._engine import Engine, Path, by_position_and_name, encoded_path
 from ._errors import BadInputError, DeviceError
@@ -45,12 +47,21 @@ class Options(TypedDict, total=False):
     pins: Iterable[str]
     samples: Iterable[Any]
     initializers: Mapping[str, Any] | None
+    weights: Path | None
+    input_formats: Mapping[str, str] | str | None
+    output_formats: Mapping[str, str] | str | None
+    mean: Sequence[float] | float
+    std: Sequence[float] | float
+    white: float
     data_folder: Path | None
     disable: Iterable[str]
     operators: Iterable[Operator]
     plugins: Iterable[Path] | Path
     cache: bool | Path
     progress: Progress | None
+
+
+NOT_IN_A_FILE = ("threads", "plan_memory", "seed", "plugins", "cache")
 
 
 def build(model: Model, options: Options) -> Engine:
@@ -63,7 +74,24 @@ def build(model: Model, options: Options) -> Engine:
         read = functools.partial(_core.Runner.from_memory, source)
     else:
         read = functools.partial(_core.Runner.from_file, encoded_path(source))
-    engine = Engine(build_interruptibly(read, native, options.get("progress")), operators)
+    unsaved: Options = {name: options[name] for name in NOT_IN_A_FILE if name in options}  # type: ignore[assignment,literal-required]
+    return finished(
+        build_interruptibly(read, native, options.get("progress")), unsaved | {"operators": operators}
+    )
+
+
+def refit(engine: Engine, weights: Mapping[str, Any] | Path, options: Options) -> Engine:
+    if not isinstance(weights, Mapping | str | os.PathLike):
+        raise BadInputError(f"`weights` is a dictionary of arrays or a path, not a {type(weights).__name__}.")
+    given: Options = {"initializers": weights} if isinstance(weights, Mapping) else {"weights": weights}
+    runner = build_interruptibly(
+        engine._runner.refit, native_options(options | given), options.get("progress")
+    )
+    return finished(runner, engine._unsaved_options)
+
+
+def finished(runner: _core.Runner, unsaved_options: Options) -> Engine:
+    engine = Engine(runner, unsaved_options)
     for note in engine.notes:
         logging.getLogger("outpace").warning("%s", note)
     return engine
@@ -129,9 +157,30 @@ def native_options(options: Options) -> _core.Options:
     add_samples(native, options.get("samples", ()))
     for name, value in (options.get("initializers") or {}).items():
         native.initializer(name, *_arrays.readable(_arrays.on_host(value), name))
+    if (weights := options.get("weights")) is not None:
+        native.weights(encoded_path(weights))
+    add_formats(native, options)
     for path in one_or_many(options.get("plugins", ())):
         native.plugin(encoded_path(path))
     return native
+
+
+def add_formats(native: _core.Options, options: Options) -> None:
+    for given, add in (
+        (options.get("input_formats"), native.input_format),
+        (options.get("output_formats"), native.output_format),
+    ):
+        for name, text in (given if isinstance(given, Mapping) else {"": given} if given else {}).items():
+            add(name, str(text))
+    try:
+        means, deviations = np.broadcast_arrays(
+            np.ravel(options.get("mean", 0)), np.ravel(options.get("std", 1))
+        )
+        native.pixel_scaling(options.get("white", 1), means.tolist(), deviations.tolist())
+    except (TypeError, ValueError):
+        raise BadInputError(
+            "`white` is a number, and `mean` and `std` are a number or one for each channel."
+        ) from None
 
 
 def one_or_many(names: Any) -> Iterable[Any]:

@@ -38,6 +38,13 @@ def compile(
         pins: Nodes or modules to keep in float32, by name. "*" and "?" are wildcards.
         samples: Real inputs for that check or for calibration, each as `Engine.run` takes them.
         initializers: Arrays to take the place of the model's initializers of those names.
+        weights: A safetensors or ONNX file whose tensors do that.
+        input_formats: How the engine takes its inputs of floats, for all or by name: "float16", "bfloat16" or
+            "uint8", and with ":hwc" after that, with the channels last.
+        output_formats: The same for its outputs, without "uint8".
+        mean: Of a "uint8" input, whose bytes become (byte / 255 * white - mean) / std. By default 0.
+        std: By default 1. Like `mean`, it is one number or one for each channel.
+        white: By default 1.
         data_folder: Where an ONNX model's external data is, if not beside its file.
         disable: Optimizations to switch off.
         operators: Custom operators, which take the place of a plug-in's of the same domain and name.

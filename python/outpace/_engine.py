@@ -1,10 +1,13 @@
 import difflib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _arrays, _core
 from ._errors import BadInputError
+
+if TYPE_CHECKING:
+    from ._build import Options, Progress
 
 Path = str | os.PathLike[str]
 Inputs = Sequence[Any] | Mapping[str, Any]
@@ -128,8 +131,10 @@ class State(Callee):
 class Engine(Callee):
     """A model compiled for one device, from `compile` or `load`. Any number of threads may call it."""
 
-    def __init__(self, runner: _core.Runner, operators: Sequence[object] = ()) -> None:
-        super().__init__(runner, operators)
+    def __init__(self, runner: _core.Runner, unsaved_options: "Options") -> None:
+        super().__init__(runner, tuple(unsaved_options["operators"]))
+        self._unsaved_options = unsaved_options  # those that an engine file does not hold
+        self.metadata = runner.metadata()[-1]
         self.device = runner.device()
         self.precision = runner.precision()
         self.notes = tuple(runner.notes())
@@ -140,6 +145,28 @@ class Engine(Callee):
         By default each `present...` feeds its `past_key_values...` or `past...`.
         """
         return State(self._runner.with_state(list((links or {}).items())), self._operators)
+
+    def refit(
+        self,
+        weights: Mapping[str, Any] | Path,
+        *,
+        samples: Iterable[Any] = (),
+        check: bool = True,
+        progress: "Progress | None" = None,
+    ) -> "Engine":
+        """A new engine with these weights, and with the tactics, kernels and settings of this one.
+
+        `weights` are arrays by the names of initializers, a safetensors file, or another ONNX file. The other
+        arguments are as for `compile`.
+        """
+        from ._build import refit
+
+        return refit(self, weights, {"samples": samples, "check": check, "progress": progress})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ._build import build
+
+        return build, (self._runner.to_bytes(), {**self._unsaved_options, "device": self.device})
 
     def save(self, path: Path) -> None:
         self._runner.save(encoded_path(path))

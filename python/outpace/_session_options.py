@@ -5,6 +5,7 @@ logs, or that allows it an approximation, has nothing to act on here.
 """
 
 import fnmatch
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -76,7 +77,10 @@ def choose_provider(
     known = [(name, settings) for name, settings in listed if name in (CPU_PROVIDER, *GPU_PROVIDERS)]
     if device is None:
         if not known:
-            raise BadInputError(f"Outpace stands in for none of the providers {list(providers)}.")
+            logging.getLogger("outpace").warning(
+                "Outpace stands in for none of %s, and uses the CPU.", providers
+            )
+            return ProviderChoice("cpu")
         name, settings = next((one for one in known if is_available(device_of(*one))), known[-1])
         device = device_of(name, settings)
     else:

@@ -7,6 +7,8 @@ target_include_directories(outpace_library PUBLIC $<BUILD_INTERFACE:${PROJECT_SO
                                                   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # A wheel keeps the other libraries beside this one. Unlike a RUNPATH, an RPATH also finds what those need.
 target_link_options(outpace_library PRIVATE LINKER:--version-script=${exports},--disable-new-dtags)
+# Its threads outlive a host that unloads it.
+target_link_options(outpace_library PRIVATE LINKER:-z,nodelete)
 if(NOT OUTPACE_SANITIZERS) # whose run time is in the program
   target_link_options(outpace_library PRIVATE LINKER:--no-undefined)
 endif()

@@ -10,6 +10,7 @@
 #include "cuda/driver/interop.h"
 #include "engine/initializers.h"
 #include "engine/release.h"
+#include "engine/weights_file.h"
 
 namespace outpace::api {
 namespace {
@@ -55,20 +56,17 @@ std::unique_ptr<outpace_engine> describe(const BuiltEngine& built) {
   if (engine.device_kind() == DeviceKind::cuda)
     handle->device += fmt::format(":{}", cuda::ordinal_of(engine.backend()));
   handle->precision = engine.precision_name();
-  return handle;
-}
-
-std::unique_ptr<outpace_engine> build(ModelFile model, const outpace_options* chosen) {
-  const outpace_options& options = chosen != nullptr ? *chosen : outpace_options();
-  for (const auto& [name, tensor] : options.initializers) replace_initializer(model.source, {name, tensor});
-  ProgressRelay relay(options);
-  EngineOptions settings = options.engine;
-  for (const ShapeRange& range : options.shape_sets) declare(range, settings);
-  if (!options.samples.empty() && settings.shapes.empty()) {
-    settings = declaring_shapes_of(options.samples.front(), model, settings);
+  const onnx::Source& source = engine.source();
+  for (const auto& [key, value] : source.metadata) {
+    handle->keys.push_back(key.c_str());
+    handle->values.push_back(value.c_str());
   }
-  settings.progress = std::ref(relay);
-  return describe(build_engine(std::move(model), std::move(settings), options.samples));
+  handle->metadata = {source.producer_name.c_str(), source.producer_version.c_str(),
+                      source.graph.name.c_str(),    source.domain.c_str(),
+                      source.doc_string.c_str(),    source.model_version,
+                      handle->keys.size(),          handle->keys.data(),
+                      handle->values.data()};
+  return handle;
 }
 
 template <typename Read>
@@ -78,7 +76,7 @@ std::unique_ptr<outpace_engine> read_and_build(const Read& read, const outpace_o
   std::vector<InputFile> onnx_files = model.saved ? std::vector<InputFile>() : log->files();
   log.reset();
   std::unique_ptr<outpace_engine> handle = build(std::move(model), options);
-  handle->onnx_files = std::move(onnx_files);
+  std::ranges::move(onnx_files, std::back_inserter(handle->onnx_files));
   return handle;
 }
 
@@ -99,6 +97,26 @@ const char* text_at(const std::vector<std::string>& texts, size_t index) {
 }
 
 }  // namespace
+
+std::unique_ptr<outpace_engine> build(ModelFile model, const outpace_options* chosen) {
+  const outpace_options& options = chosen != nullptr ? *chosen : outpace_options();
+  ReadLog weights;
+  for (const std::string& path : options.weight_files)
+    replace_initializers(model, read_weights(path, model.source));
+  std::vector<InputFile> weight_files = weights.files();
+  replace_initializers(model, options.initializers);
+  apply_formats(model, options.formats);
+  ProgressRelay relay(options);
+  EngineOptions settings = options.engine;
+  for (const ShapeRange& range : options.shape_sets) declare(range, settings);
+  if (!options.samples.empty() && settings.shapes.empty()) {
+    settings = declaring_shapes_of(options.samples.front(), model, settings);
+  }
+  settings.progress = std::ref(relay);
+  auto handle = describe(build_engine(std::move(model), std::move(settings), options.samples));
+  handle->onnx_files = std::move(weight_files);
+  return handle;
+}
 
 Port::Port(const onnx::ValueInfo& info) {
   if (info.dims) {
@@ -148,6 +166,36 @@ outpace_status outpace_engine_from_memory(const void* bytes, size_t size, const 
   });
 }
 
+outpace_status outpace_engine_refit(const outpace_engine* engine, const outpace_options* options,
+                                    outpace_engine** refitted) {
+  const InterruptionScope interruptible(interrupt_of(options));
+  return create(refitted, [&] {
+    const Engine& old = *given(engine, "the engine")->engine;
+    outpace_options settings = *given(options, "the options");
+    settings.shape_sets.clear();
+    settings.formats = {};
+    settings.engine = old.options();
+    settings.engine.device.kind = old.device_kind();
+    settings.engine.check_precision = old.options().check_precision && options->engine.check_precision;
+    settings.engine.quantization.reset();
+    auto handle = build({old.source(), old.saved_build()}, &settings);
+    std::ranges::copy(engine->onnx_files, std::back_inserter(handle->onnx_files));
+    return handle;
+  });
+}
+
+outpace_status outpace_engine_write(const outpace_engine* engine, outpace_writer writer, void* user) {
+  return guarded([&] {
+    const Engine& built = *given(engine, "the engine")->engine;
+    if (writer == nullptr) fail(ErrorKind::bad_input, "the writer is NULL");
+    encode_sections(engine_file_sections(built.source(), built.saved_build()), [&](const auto& pieces) {
+      for (const std::string_view piece : pieces) {
+        if (!piece.empty() && writer(user, piece.data(), piece.size()) != 0) throw Interrupted();
+      }
+    });
+  });
+}
+
 outpace_status outpace_engine_save(const outpace_engine* engine, const char* path) {
   return guarded([&] {
     require_apart(given(path, "the path"), given(engine, "the engine")->onnx_files);
@@ -187,6 +235,10 @@ const char* outpace_engine_initializer_name(const outpace_engine* engine, size_t
 
 const char* outpace_engine_note(const outpace_engine* engine, size_t index) {
   return engine != nullptr ? text_at(engine->notes, index) : nullptr;
+}
+
+const outpace_metadata* outpace_engine_metadata(const outpace_engine* engine) {
+  return engine != nullptr ? &engine->metadata : nullptr;
 }
 
 const char* outpace_engine_device(const outpace_engine* engine) {

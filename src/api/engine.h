@@ -9,6 +9,7 @@
 
 #include "base/read_log.h"
 #include "engine/engine.h"
+#include "engine/model_file.h"
 
 namespace outpace::api {
 
@@ -27,6 +28,9 @@ class Port {
   outpace_port port_;
 };
 
+// `chosen` may be null.
+std::unique_ptr<outpace_engine> build(ModelFile model, const outpace_options* chosen);
+
 }  // namespace outpace::api
 
 // NOLINTNEXTLINE(readability-identifier-naming)
@@ -35,5 +39,7 @@ struct outpace_engine {
   std::deque<outpace::api::Port> inputs, overridable_inputs, outputs;
   std::vector<std::string> notes, initializer_names;
   std::string device, precision;
+  std::vector<const char*> keys, values;
+  outpace_metadata metadata;
   std::vector<outpace::InputFile> onnx_files;  // that it was built from, which saving must not replace
 };

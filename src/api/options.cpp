@@ -145,7 +145,33 @@ outpace_status outpace_options_set_initializer(outpace_options* options, const c
                                                const outpace_tensor* tensor) {
   return change(options, [&] {
     const std::string text = given(name, "the name");
-    options->initializers[text] = copy_of(*given(tensor, "the tensor"), "initializer", text);
+    options->initializers[text] =
+        onnx::StoredTensor::of(text, copy_of(*given(tensor, "the tensor"), "initializer", text));
+  });
+}
+
+outpace_status outpace_options_add_weights(outpace_options* options, const char* path) {
+  return change(options, [&] { options->weight_files.emplace_back(given(path, "the path")); });
+}
+
+outpace_status outpace_options_set_input_format(outpace_options* options, const char* name,
+                                                const char* format) {
+  return change(options,
+                [&] { options->formats.inputs[name != nullptr ? name : ""] = given(format, "the format"); });
+}
+
+outpace_status outpace_options_set_output_format(outpace_options* options, const char* name,
+                                                 const char* format) {
+  return change(options,
+                [&] { options->formats.outputs[name != nullptr ? name : ""] = given(format, "the format"); });
+}
+
+outpace_status outpace_options_set_pixel_scaling(outpace_options* options, double white, const double* means,
+                                                 const double* deviations, size_t count) {
+  return change(options, [&] {
+    options->formats.pixels = {white,
+                               {given(means, "the means"), means + count},
+                               {given(deviations, "the deviations"), deviations + count}};
   });
 }
 

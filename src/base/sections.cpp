@@ -115,6 +115,10 @@ void write_sections(const std::string& path, const std::vector<SectionToWrite>& 
   lay_out(sections, [&](const auto& pieces) { write_file(path, pieces); });
 }
 
+void encode_sections(const std::vector<SectionToWrite>& sections, const TakePieces& take) {
+  lay_out(sections, take);
+}
+
 std::string encode_sections(const std::vector<SectionToWrite>& sections) {
   std::string bytes;
   lay_out(sections, [&](const auto& pieces) { bytes = fmt::to_string(fmt::join(pieces, "")); });

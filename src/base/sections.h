@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -39,6 +40,8 @@ void write_sections(const std::string& path, const std::vector<SectionToWrite>& 
 SectionFile read_sections(const Bytes& file, const std::string& path);
 
 // The same in memory. Decoding gives nothing for damaged bytes, and otherwise views of them.
+using TakePieces = std::function<void(const std::vector<std::string_view>&)>;
+void encode_sections(const std::vector<SectionToWrite>& sections, const TakePieces& take);
 std::string encode_sections(const std::vector<SectionToWrite>& sections);
 std::optional<std::vector<Section>> decode_sections(std::string_view bytes);
 

@@ -70,7 +70,8 @@ std::string cache_key(const ModelFile& model, const EngineOptions& options,
 
 // An engine file at its own precision was checked when it was built, if that was wanted.
 bool needs_checking(const std::optional<SavedBuild>& saved, Precision precision) {
-  return precision != Precision::fp32 && !(saved && saved->precision == name_of(precision));
+  return precision != Precision::fp32 &&
+         !(saved && !saved->has_new_weights && saved->precision == name_of(precision));
 }
 
 // Whether any run of the engine may round float32 to TF32. It plans nothing.

@@ -141,7 +141,7 @@ void Engine::build_declared(std::vector<Outline> imported, const std::optional<S
       program = build(std::move(segment), options);
       segments_.add_program(key, program, /*is_declared=*/true);
       const ProgramSummary& summary = program->summary();
-      if (earlier != nullptr && summary.kernels_compiled + summary.steps_tuned > 0)
+      if (earlier != nullptr && !saved->has_new_weights && summary.kernels_compiled + summary.steps_tuned > 0)
         add_note("parts of the engine did not fit this driver or its libraries, and were planned again.");
       for (const std::string& note : summary.notes) add_note(note);
     }
@@ -293,6 +293,10 @@ std::shared_ptr<const Program> Engine::program_for(const InputShapes& shapes) co
 }
 
 void Engine::save(const std::string& path) const {
+  write_sections(path, engine_file_sections(source_, saved_build()));
+}
+
+SavedBuild Engine::saved_build() const {
   SavedBuild saved{.release = std::string(release()),
                    .device_kind = std::string(name_of(device_.kind)),
                    .device_name = backend().device_name(),
@@ -313,7 +317,7 @@ void Engine::save(const std::string& path) const {
     for (const auto& program : declared_.at(shapes).programs)
       entry.blobs.push_back(Bytes::from(program->compiled_blob()));
   }
-  write_engine_file(path, source_, saved);
+  return saved;
 }
 
 }  // namespace outpace

@@ -75,6 +75,7 @@ class Engine {
   std::shared_ptr<const Program> program_for(const InputShapes& shapes) const;  // fails if there are several
 
   void save(const std::string& path) const;
+  SavedBuild saved_build() const;
 
  private:
   std::vector<Outline> import_declared_shapes();

@@ -1,77 +1,85 @@
 #include "engine/initializers.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/error.h"
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "onnx/format/narrow_type.h"
 
 namespace outpace {
 namespace {
 
-void add_initializer_names(const onnx::SourceGraph& graph, std::set<std::string>& names) {
-  for (const onnx::StoredTensor& initializer : graph.initializers) names.insert(initializer.name);
+void add_initializers(const onnx::SourceGraph& graph, std::map<std::string, onnx::StoredTensor>& found) {
+  for (const onnx::StoredTensor& initializer : graph.initializers)
+    found.emplace(initializer.name, initializer);
   for (const onnx::SourceNode& node : graph.nodes) {
-    if (onnx::stored_constant(node)) names.insert(node.outputs[0]);
+    if (auto constant = onnx::stored_constant(node)) found.emplace(node.outputs[0], std::move(*constant));
     for (const onnx::SourceGraph* subgraph : onnx::subgraphs_in(node.attributes))
-      add_initializer_names(*subgraph, names);
+      add_initializers(*subgraph, found);
   }
 }
 
-void replace_elements(onnx::StoredTensor& initializer, const Tensor& tensor) {
-  if (onnx::is_narrow(initializer.type)) {
-    fail(ErrorKind::unsupported, "initializer '{}' is {}, and one of that type cannot be replaced.",
-         initializer.name, onnx::name_of(initializer.type));
+void replace_elements(onnx::StoredTensor& initializer, const onnx::StoredTensor& given) {
+  if (onnx::is_narrow(initializer.type) && given.type != initializer.type) {
+    fail(ErrorKind::unsupported,
+         "initializer '{}' is {}, and one of that type cannot be replaced by an array.", initializer.name,
+         onnx::name_of(initializer.type));
   }
-  const onnx::ElementType type = onnx::element_type_of(tensor.dtype());
-  if (type != initializer.type || tensor.shape() != initializer.shape) {
+  if (given.type != initializer.type || given.shape != initializer.shape) {
     fail(ErrorKind::bad_input, "initializer '{}' is {} of shape {}, but its replacement is {} of shape {}.",
-         initializer.name, onnx::name_of(initializer.type), to_string(initializer.shape), onnx::name_of(type),
-         to_string(tensor.shape()));
+         initializer.name, onnx::name_of(initializer.type), to_string(initializer.shape),
+         onnx::name_of(given.type), to_string(given.shape));
   }
-  initializer.data = tensor.known_as(tensor.identity());
+  initializer.data = given.data.known_as(given.data.identity());
+  initializer.strings = given.strings;
 }
 
-// Returns whether it found one. Subgraphs are shared with copies of the model, so each is replaced as a
-// whole.
-bool replace_initializer_in(onnx::SourceGraph& graph, const NamedTensor& replacement) {
-  bool found = false;
+// Subgraphs are shared with copies of the model, so each is replaced as a whole.
+void replace_in(onnx::SourceGraph& graph, const Initializers& replacements) {
   for (onnx::StoredTensor& initializer : graph.initializers) {
-    if (initializer.name != replacement.name) continue;
-    replace_elements(initializer, replacement.tensor);
-    found = true;
+    if (const auto found = replacements.find(initializer.name); found != replacements.end())
+      replace_elements(initializer, found->second);
   }
   for (onnx::SourceNode& node : graph.nodes) {
-    if (auto constant = onnx::stored_constant(node); constant && constant->name == replacement.name) {
-      replace_elements(*constant, replacement.tensor);
+    if (auto constant = onnx::stored_constant(node); constant && replacements.contains(constant->name)) {
+      replace_elements(*constant, replacements.at(constant->name));
       node.attributes = {{"value", std::move(*constant)}};
-      found = true;
     }
     for (auto& [name, attribute] : node.attributes) {
       auto* subgraph = std::get_if<onnx::Subgraph>(&attribute);
       if (subgraph == nullptr) continue;
       onnx::SourceGraph edited = **subgraph;
-      if (!replace_initializer_in(edited, replacement)) continue;
+      replace_in(edited, replacements);
       *subgraph = std::make_shared<const onnx::SourceGraph>(std::move(edited));
-      found = true;
     }
   }
-  return found;
 }
 
 }  // namespace
 
-std::vector<std::string> initializer_names(const onnx::Source& source) {
-  std::set<std::string> names;
-  add_initializer_names(source.graph, names);
-  return {names.begin(), names.end()};
+Initializers initializers_of(const onnx::Source& source) {
+  Initializers found;
+  add_initializers(source.graph, found);
+  return found;
 }
 
-void replace_initializer(onnx::Source& source, const NamedTensor& replacement) {
-  if (replace_initializer_in(source.graph, replacement)) return;
-  fail(ErrorKind::bad_input, "the model has no initializer '{}'. {}", replacement.name,
-       suggest_among(replacement.name, initializer_names(source)));
+std::vector<std::string> initializer_names(const onnx::Source& source) {
+  return transformed(initializers_of(source), [](const auto& entry) { return entry.first; });
+}
+
+void replace_initializers(ModelFile& model, const Initializers& replacements) {
+  if (replacements.empty()) return;
+  if (model.saved && model.saved->quantization)
+    fail(ErrorKind::unsupported,
+         "the engine was calibrated for its weights. Build it again from the float model.");
+  const std::vector<std::string> names = initializer_names(model.source);
+  for (const auto& [name, tensor] : replacements) {
+    if (!std::ranges::binary_search(names, name))
+      fail(ErrorKind::bad_input, "the model has no initializer '{}'. {}", name, suggest_among(name, names));
+  }
+  replace_in(model.source.graph, replacements);
+  if (model.saved) model.saved->has_new_weights = true;
 }
 
 void require_overrides(onnx::Source& source, const std::vector<NamedTensor>& inputs) {

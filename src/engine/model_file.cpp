@@ -131,7 +131,7 @@ void read_promotion(const Section& section, Promotions& promotions) {
   promotions[text.substr(end + 1)] = {text.substr(0, end), section.tag == kPromotedExact};
 }
 
-void write_engine_file(const std::string& path, const onnx::Source& source, const SavedBuild& build) {
+std::vector<SectionToWrite> engine_file_sections(const onnx::Source& source, const SavedBuild& build) {
   std::vector<SectionToWrite> sections = {
       text_section(kRelease, build.release), text_section(kDeviceKind, build.device_kind),
       text_section(kDeviceName, build.device_name), text_section(kPrecision, build.precision)};
@@ -155,7 +155,7 @@ void write_engine_file(const std::string& path, const onnx::Source& source, cons
   for (const auto& [name, code] : build.kernels)
     sections.push_back({kKernel, {Bytes::from(name + "\n"), code}});
   sections.push_back({kSource, onnx::pack_model(source)});
-  write_sections(path, sections);
+  return sections;
 }
 
 }  // namespace outpace

@@ -28,6 +28,7 @@ struct SavedBuild {
   std::vector<ShapeRange> ranges;
   std::map<std::string, Bytes> kernels;  // of the ranges' programs, from Program::kernel_code()
   std::optional<Quantization> quantization;
+  bool has_new_weights = false;  // for which it has not been checked; no file holds this
 };
 
 struct ModelFile {
@@ -48,6 +49,6 @@ ModelFile read_model_bytes(const Bytes& bytes, const std::string& folder);
 void write_promotions(const Promotions& promotions, std::vector<SectionToWrite>& sections);
 void read_promotion(const Section& section, Promotions& promotions);
 
-void write_engine_file(const std::string& path, const onnx::Source& source, const SavedBuild& build);
+std::vector<SectionToWrite> engine_file_sections(const onnx::Source& source, const SavedBuild& build);
 
 }  // namespace outpace

@@ -9,6 +9,7 @@
 #include "build/quantization_noise.h"
 #include "build/sample_inputs.h"
 #include "engine/execution_context.h"
+#include "engine/initializers.h"
 #include "verify/baseline.h"
 #include "verify/test_folder.h"
 
@@ -72,6 +73,18 @@ void verify_folder(const std::string& folder, const EngineOptions& options, std:
   }
 }
 
+Verification verify_on_samples(const std::string& path, const EngineOptions& options,
+                               std::optional<double> tolerance, OnFailure on_failure) {
+  constexpr size_t kMostSamples = 8;
+  ModelFile model = read_model_file(path);
+  std::vector<Sample> samples = options.read_samples(model.source);
+  samples.resize(std::min(samples.size(), kMostSamples));
+  require_overrides(model.source, samples.front());
+  const EngineOptions declared = declaring_shapes_of(samples.front(), model, options);
+  return verify_engine(path, build_engine(std::move(model), declared, samples), tolerance, on_failure,
+                       samples);
+}
+
 }  // namespace
 
 bool Verification::passed() const {
@@ -80,20 +93,24 @@ bool Verification::passed() const {
 }
 
 Verification verify_engine(const std::string& name, const BuiltEngine& built, std::optional<double> tolerance,
-                           OnFailure on_failure) {
+                           OnFailure on_failure, std::vector<Sample> samples) {
   const auto& engine = built.engine;
   Verification result = begin_verification(name, built);
-  std::vector<InputShapes> shape_sets = engine->options().shapes;
-  if (shape_sets.empty()) shape_sets.push_back(engine->default_shapes());
-  ExecutionContext context(engine, OnFault::ignore, Draws::fixed);
-  for (const InputShapes& shapes : shape_sets) {
-    const std::vector<NamedTensor> inputs = sample_inputs(onnx::import_until_read(engine->source(), shapes));
+  const bool is_generated = samples.empty();
+  if (is_generated) {
+    std::vector<InputShapes> shape_sets = engine->options().shapes;
+    if (shape_sets.empty()) shape_sets.push_back(engine->default_shapes());
+    for (const InputShapes& shapes : shape_sets)
+      samples.push_back(sample_inputs(onnx::import_until_read(engine->source(), shapes)));
+  }
+  ExecutionContext context(engine, is_generated ? OnFault::ignore : OnFault::fail, Draws::fixed);
+  for (const Sample& inputs : samples) {
     const std::vector<Tensor> bound = engine->signature().bind(inputs);
     const Baseline baseline = compute_baseline(engine->source(), bound, *engine);
     const std::vector<NamedTensor> actual = context.run(inputs);
     const Tolerance limits = tolerance_for(*engine, inputs, actual, baseline.outputs, tolerance);
-    result.data_sets.push_back({"generated " + shapes_text(inputs), baseline.computed_by,
-                                check_outputs(actual, baseline.outputs, limits)});
+    result.data_sets.push_back({(is_generated ? "generated " : "given ") + shapes_text(inputs),
+                                baseline.computed_by, check_outputs(actual, baseline.outputs, limits)});
     if (on_failure == OnFailure::diagnose)
       diagnose_first_failure(engine, inputs, baseline.outputs, limits, result);
   }
@@ -104,6 +121,7 @@ Verification verify_path(const std::string& path, const EngineOptions& options,
                          std::optional<double> tolerance, OnFailure on_failure) {
   Verification result{.model = path};
   try {
+    if (options.read_samples) return verify_on_samples(path, options, tolerance, on_failure);
     std::error_code unreadable;
     if (!std::filesystem::is_directory(path, unreadable)) {
       return verify_engine(path, build_engine(read_model_file(path), options), tolerance, on_failure);

@@ -29,12 +29,13 @@ struct Verification {
 // Whether a failure is followed by a search for its cause.
 enum class OnFailure : uint8_t { report, diagnose };
 
-// Compares each declared set of shapes with the unoptimized float32 graph, on generated inputs.
+// Compares each declared set of shapes with the unoptimized float32 graph, on generated inputs, unless there
+// are `samples`.
 Verification verify_engine(const std::string& name, const BuiltEngine& built, std::optional<double> tolerance,
-                           OnFailure on_failure = OnFailure::report);
+                           OnFailure on_failure = OnFailure::report, std::vector<Sample> samples = {});
 
 // Runs all data sets of a test folder through one engine, or else does as verify_engine does for a model.
-// A failure is returned, not thrown.
+// The first few of the options' samples take the place of both. A failure is returned, not thrown.
 Verification verify_path(const std::string& path, const EngineOptions& options,
                          std::optional<double> tolerance, OnFailure on_failure = OnFailure::report);
 

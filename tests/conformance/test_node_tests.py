@@ -143,3 +143,26 @@ def test_passes_or_refuses(
     record_property(f"Node tests out of scope on {device}", dict(outside))
     assert not faults, "\n".join(faults)
     assert inside["passed"] >= LEAST_SHARE * inside.total() > 0
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_passes_through_the_provider_what_onnxruntime_passes(
+    cases: list[OnnxCase], provider_session: Any, shard: int, record_property: Callable[[str, object], None]
+) -> None:
+    passed, faults = 0, []
+    for case in cases[shard::SHARDS]:
+        ((inputs, expected),) = ((arrays(inputs), arrays(outputs)) for inputs, outputs in case.data_sets)
+        try:
+            if mismatch(case, onnxruntime_outputs(case, inputs, expected), expected):
+                continue
+        except Exception:  # its errors have no base class of their own
+            continue
+        feed = {port.name: array for port, array in zip(case.model.graph.input, inputs, strict=True)}
+        found = provider_session(case.model).run(None, feed)
+        if not (message := mismatch(case, found, expected)):
+            passed += 1
+        elif not any(re.fullmatch(pattern, case.name) for pattern in FAULTY_TESTS):
+            faults.append(f"{case.name}: {message}")
+    record_property("Node tests through the provider", {"passed": passed})
+    assert not faults, "\n".join(faults)
+    assert passed > 0

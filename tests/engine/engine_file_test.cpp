@@ -34,7 +34,7 @@ TEST_F(EngineFile, KeepsShapesAndOptions) {
 }
 
 TEST_F(EngineFile, WeightsStayInTheMappedFile) {
-  write_engine_file(file(), conv_model(), {});
+  write_sections(file(), engine_file_sections(conv_model(), {}));
   const Bytes bytes = map_file(file());
   const SectionFile sections = read_sections(bytes, file());
   const Tensor weights = onnx::unpack_model(sections.sections.back().content).graph.initializers.at(0).data;
@@ -50,7 +50,7 @@ TEST_F(EngineFile, AnotherDeviceOrReleaseIsPlannedAgain) {
     SavedBuild saved = *original.saved;
     saved.programs[0].blobs = {Bytes::from("tactics that mean nothing here")};
     change(saved);
-    write_engine_file(file(), original.source, saved);
+    write_sections(file(), engine_file_sections(original.source, saved));
     const auto engine = load();
     expect_affine(engine);
     return engine->notes().empty() ? "" : engine->notes().front();
@@ -82,7 +82,7 @@ TEST_F(EngineFile, UnknownSectionsAreSkipped) {
 }
 
 TEST_F(EngineFile, EveryChangedOrMissingByteIsNoticed) {
-  write_engine_file(file(), affine_model(), {});
+  write_sections(file(), engine_file_sections(affine_model(), {}));
   const std::string whole = content_of(file());
   for (size_t at = 0; at < whole.size(); ++at) {
     std::string changed = whole;
@@ -94,7 +94,7 @@ TEST_F(EngineFile, EveryChangedOrMissingByteIsNoticed) {
 }
 
 TEST_F(EngineFile, ALaterFormatAsksForAnUpgrade) {
-  write_engine_file(file(), affine_model(), {});
+  write_sections(file(), engine_file_sections(affine_model(), {}));
   std::string bytes = content_of(file());
   bytes[8] = kEngineFormatVersion + 1;
   write_file(file(), {bytes});

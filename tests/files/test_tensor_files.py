@@ -158,7 +158,7 @@ NOT_TENSORS = {
     "dictionary": (npy(np.array({"x": X})), "Python objects"),
     "pt": (archive_of(b"", name="x/data.pkl"), "PyTorch checkpoint; load it in PyTorch"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-    "jpeg": (b"\xff\xd8\xff\xe0\0\x10JFIF\0", "JPEG image; decode"),
+    "jpeg": (b"\xff\xd8\xff\xe0\0\x10JFIF\0", "JPEG image; give it by a name"),
     "csv": (b"0.5,1.5\r\n", "text that starts with '0.5,1.5'"),
     "raw": (X.tobytes(), "numpy.fromfile"),
     "model": (network().SerializeToString(), "it is an ONNX model"),

@@ -69,7 +69,8 @@ def test_takes_a_typical_command_line_and_loads_its_engine(trtexec: Run) -> None
     ]
     assert "--workspace has no effect" in done.stdout
     assert "taken as 1x3" in done.stderr
-    assert "TensorRT" not in done.stdout + done.stderr
+    assert "&&&& PASSED TensorRT.trtexec [Outpace " in done.stdout
+    assert "TensorRT" not in (done.stdout + done.stderr).replace("TensorRT.trtexec [Outpace ", "")
     assert "float32 5x3" in trtexec("--loadEngine=m.trt", "--shapes=in*:5x3", *QUICK).stdout
 
 
@@ -128,16 +129,25 @@ def test_exports_keep_names_as_text(trtexec: Run) -> None:
     assert [layer["name"] for layer in layers] == [layer["Name"] for layer in info["Layers"]]
     assert info["Bindings"] == ["in:0", "in:1", ODD]
     assert f"[ONNX Layer: {ODD}]" in info["Layers"][-1]["Metadata"]
-    assert info["Layers"][-1]["Outputs"] == [
-        {"Name": ODD, "Dimensions": [2, 3], "Format/Datatype": "float32"}
-    ]
+    assert info["Layers"][-1]["Outputs"] == [{"Name": ODD, "Dimensions": [2, 3], "Format/Datatype": "Float"}]
+
+
+def test_takes_the_defaults_and_harmless_flags_of_scripts(trtexec: Run) -> None:
+    flags = (
+        "--inputIOFormats=fp32:chw --outputIOFormats=fp32:chw --sparsity=disable --versionCompatible --refit "
+        "--noCompilationCache --hardwareCompatibilityLevel=ampere+ --preview=+profileSharing0806 --profile=0 "
+        "--nvtxMode=verbose --exposeDMA --precisionConstraints=obey "
+        "--layerPrecisions=ONNXTRT_Broadcast_*:fp32"
+    )
+    assert "--sparsity has no effect" in trtexec("--onnx=m.onnx", "--skipInference", *flags.split()).stdout
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("--int4", "--int4 is not supported"),
-        ("--inputIOFormats=fp16:chw", "keep the model's types"),
+        ("--inputIOFormats=fp16:chw4", "is not a format"),
+        ("--sparsity=force", "would change the weights"),
         ("--precisionConstraints=obey --layerPrecisions=*:int8", "Use fp32"),
         ("--precisionConstraints=prefer --layerOutputTypes=absent:fp32", "no node matches 'absent'"),
         ("--fp61", "unknown flag '--fp61'"),

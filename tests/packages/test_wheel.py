@@ -73,9 +73,10 @@ def test_the_wheel_works_in_a_clean_environment(build_folder, install, run, tmp_
         assert all(
             any(library in one for one in licences) for library in ("dnnl", "fmt", "gomp", "hwy", "kissfft")
         )
-    assert [name for name in names if "liboutpace" in name or "bin/" in name] == [
-        "outpace/lib/liboutpace.so.1"
-    ]
+    assert {name for name in names if "outpace.so" in name or "bin/" in name} == {
+        "outpace/lib/liboutpace.so.1",
+        "outpace/lib/libtriton_outpace.so",
+    }
     check_environment(install(wheel), run)
 
 

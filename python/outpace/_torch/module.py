@@ -155,7 +155,7 @@ class ModuleEngine(Engine):
     """An engine with its module's signature. It still returns a flat tuple, and `run` takes flat inputs."""
 
     def __init__(self, engine: Engine, arguments: Arguments, results: Structure) -> None:
-        super().__init__(engine._runner, engine._operators)
+        super().__init__(engine._runner, engine._unsaved_options)
         self._arguments = arguments
         self._results = results
 

@@ -22,7 +22,7 @@ constexpr std::string_view kExportFirst = "export the model to ONNX first";
 constexpr std::string_view kUnpackFirst = "unpack it first";
 constexpr std::string_view kModelFirst = "name the model first, and give tensors as its inputs";
 constexpr std::string_view kDecodeFirst =
-    "decode and scale it as the model expects, and save it with numpy.save";
+    "give it by a name that ends in .jpg or .png, or decode it and save it with numpy.save";
 constexpr std::string_view kConvertTensorFlow = "convert it with tf2onnx";
 
 constexpr ForeignKind kPyTorchFile{"a PyTorch checkpoint",
