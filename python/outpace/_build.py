@@ -1,5 +1,6 @@
 """From an ONNX model or an engine file, and the options of `compile`, to an engine."""
 
+import dataclasses
 import functools
 import logging
 import numbers
@@ -9,19 +10,18 @@ import pathlib
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Protocol, TypedDict
+from typing import Any, Protocol, TypedDict, cast
 
 import numpy as np
 
 from . import _arrays, _core
-from ._engine import Engine, Path, by_position_and_name, encoded_path
+from ._engine import Engine, Path, Progress, by_position_and_name, encoded_path
 from ._errors import BadInputError, DeviceError
 from ._operators import Operator, register
 
 Shape = Sequence[int | range]
 Shapes = Mapping[str, Shape] | Shape
 DynamicAxes = Mapping[str, Mapping[int, str] | Sequence[int]]
-Progress = Callable[[str, int, int], object]
 
 
 class ModelProto(Protocol):
@@ -75,26 +75,30 @@ def build(model: Model, options: Options) -> Engine:
     else:
         read = functools.partial(_core.Runner.from_file, encoded_path(source))
     unsaved: Options = {name: options[name] for name in NOT_IN_A_FILE if name in options}  # type: ignore[assignment,literal-required]
-    return finished(
-        build_interruptibly(read, native, options.get("progress")), unsaved | {"operators": operators}
-    )
+    origin = UnsavedOptions(unsaved, operators)
+    return origin.engine_of(build_interruptibly(read, native, options.get("progress")))
 
 
-def refit(engine: Engine, weights: Mapping[str, Any] | Path, options: Options) -> Engine:
-    if not isinstance(weights, Mapping | str | os.PathLike):
-        raise BadInputError(f"`weights` is a dictionary of arrays or a path, not a {type(weights).__name__}.")
-    given: Options = {"initializers": weights} if isinstance(weights, Mapping) else {"weights": weights}
-    runner = build_interruptibly(
-        engine._runner.refit, native_options(options | given), options.get("progress")
-    )
-    return finished(runner, engine._unsaved_options)
+@dataclasses.dataclass(frozen=True)
+class UnsavedOptions:
+    options: Options
+    operators: Sequence[Operator]
 
+    def engine_of(self, runner: _core.Runner) -> Engine:
+        engine = Engine(runner, self)
+        for note in engine.notes:
+            logging.getLogger("outpace").warning("%s", note)
+        return engine
 
-def finished(runner: _core.Runner, unsaved_options: Options) -> Engine:
-    engine = Engine(runner, unsaved_options)
-    for note in engine.notes:
-        logging.getLogger("outpace").warning("%s", note)
-    return engine
+    def refit(self, runner: _core.Runner, weights: Mapping[str, Any] | Path, **options: Any) -> Engine:
+        if not isinstance(weights, Mapping | str | os.PathLike):
+            raise BadInputError(f"`weights` is a dictionary or a path, not a {type(weights).__name__}.")
+        given: Options = {"initializers": weights} if isinstance(weights, Mapping) else {"weights": weights}
+        native = native_options(cast(Options, options) | given)
+        return self.engine_of(build_interruptibly(runner.refit, native, options.get("progress")))
+
+    def reopen(self, file: bytes, device: str) -> Engine:
+        return build(file, self.options | {"device": device, "operators": self.operators})
 
 
 def calibrates(options: Mapping[str, object]) -> bool:

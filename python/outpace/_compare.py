@@ -16,6 +16,7 @@ from ._engine import Engine, by_position_and_name
 from ._errors import BadInputError
 from ._measure import Work
 from ._session_options import CPU_PROVIDER, CUDA_PROVIDER
+from ._session_probes import onnxruntime_session
 from ._settings import overridden
 
 
@@ -153,7 +154,7 @@ def beside_onnxruntime(model: Any, inputs: Any, options: Options, duration: floa
         providers: list[Any] = [CPU_PROVIDER]
         if gpu is not None and CUDA_PROVIDER in onnxruntime.get_available_providers():
             providers.insert(0, (CUDA_PROVIDER, {"device_id": gpu, "use_tf32": int(optimized)}))
-        return onnxruntime.InferenceSession(path_or_bytes(model), settings, providers)
+        return onnxruntime_session()(path_or_bytes(model), settings, providers)
 
     expected = session_of(optimized=False).run(None, feed)
     session = session_of(optimized=True)

@@ -1,16 +1,14 @@
 import difflib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from . import _arrays, _core
 from ._errors import BadInputError
 
-if TYPE_CHECKING:
-    from ._build import Options, Progress
-
 Path = str | os.PathLike[str]
 Inputs = Sequence[Any] | Mapping[str, Any]
+Progress = Callable[[str, int, int], object]
 
 
 class Port(NamedTuple):
@@ -128,12 +126,21 @@ class State(Callee):
         return self._runner.read_state(name)
 
 
+class Origin(Protocol):
+    """What an engine was built with and its file does not hold, from which others like it are made."""
+
+    @property
+    def operators(self) -> Sequence[object]: ...
+    def refit(self, runner: _core.Runner, weights: Mapping[str, Any] | Path, **options: Any) -> "Engine": ...
+    def reopen(self, file: bytes, device: str) -> "Engine": ...
+
+
 class Engine(Callee):
     """A model compiled for one device, from `compile` or `load`. Any number of threads may call it."""
 
-    def __init__(self, runner: _core.Runner, unsaved_options: "Options") -> None:
-        super().__init__(runner, tuple(unsaved_options["operators"]))
-        self._unsaved_options = unsaved_options  # those that an engine file does not hold
+    def __init__(self, runner: _core.Runner, origin: Origin) -> None:
+        super().__init__(runner, origin.operators)
+        self._origin = origin
         self.metadata = runner.metadata()[-1]
         self.device = runner.device()
         self.precision = runner.precision()
@@ -152,21 +159,17 @@ class Engine(Callee):
         *,
         samples: Iterable[Any] = (),
         check: bool = True,
-        progress: "Progress | None" = None,
+        progress: Progress | None = None,
     ) -> "Engine":
         """A new engine with these weights, and with the tactics, kernels and settings of this one.
 
         `weights` are arrays by the names of initializers, a safetensors file, or another ONNX file. The other
         arguments are as for `compile`.
         """
-        from ._build import refit
-
-        return refit(self, weights, {"samples": samples, "check": check, "progress": progress})
+        return self._origin.refit(self._runner, weights, samples=samples, check=check, progress=progress)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from ._build import build
-
-        return build, (self._runner.to_bytes(), {**self._unsaved_options, "device": self.device})
+        return self._origin.reopen, (self._runner.to_bytes(), self.device)
 
     def save(self, path: Path) -> None:
         self._runner.save(encoded_path(path))

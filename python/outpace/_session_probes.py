@@ -6,6 +6,7 @@ runs it with the options, and whatever comes out in place of a placeholder was p
 
 import ctypes
 import functools
+import importlib
 import math
 import sys
 import threading
@@ -26,6 +27,11 @@ TYPE_NAMES = {number: name for name, number in _core.TYPES.items()}
 QUIET_SETTINGS = {"optimized_model_filepath": "", "enable_profiling": False, "log_severity_level": 4}
 
 _changing_settings = threading.Lock()
+
+
+def onnxruntime_session() -> Any:
+    """Its own class, though a program may have set `onnxruntime.InferenceSession` to ours."""
+    return importlib.import_module("onnxruntime.capi.onnxruntime_inference_collection").InferenceSession
 
 
 def refuse_external_initializers(options: Any) -> None:
@@ -73,7 +79,7 @@ def probe_with_inputs(ports: tuple[Port, ...]) -> Any:
 def open_probe(model: bytes, options: Any) -> Any:
     with _changing_settings, overridden([options], **QUIET_SETTINGS):
         try:
-            return sys.modules["onnxruntime"].InferenceSession(model, options, [], enable_fallback=0)
+            return onnxruntime_session()(model, options, [], enable_fallback=0)
         except Exception as error:
             raise UnsupportedError(f"Outpace cannot honour these session options: {error}") from error
 

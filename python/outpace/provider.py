@@ -16,7 +16,7 @@ def get_library_path() -> str:
     path = str(Path(__file__).parent / "lib/liboutpace.so.1")
     if not hasattr(ctypes.CDLL(path), "CreateEpFactories"):
         raise UnsupportedError(
-            "this build of Outpace has no provider. Build it where conda-forge's onnxruntime-cpp is installed."
+            "this build of Outpace has no provider. Build it with conda-forge's onnxruntime-cpp installed."
         )
     return path
 

@@ -77,17 +77,38 @@ class _Variant:
     engines: Sequence[Converted] = ()
     build_seconds: float = 0.0
     builds: int = 1
-    patience: float = float("inf")  # the seconds still to spend in PyTorch before it is built again
+    patience: float = float("inf")  # the seconds still to spend in PyTorch before it is renewed
+    retired: tuple[Callable[..., Any], Graph] | None = None  # the function and the report before that
+
+    @property
+    def is_stale(self) -> bool:
+        return any(engine.watch.is_stale for engine in self.engines)
 
     def retire(self) -> None:
-        """Drops the engines. Weights may change at every call, so rebuilding backs off exponentially."""
-        self.function, self.engines = None, ()
+        """Weights may change at every call, so renewing the engines backs off exponentially."""
+        if self.function and all(engine.can_refit for engine in self.engines):
+            self.retired = self.function, self.report
+        self.function, self.engines = None, self.engines if self.retired else ()
         self.patience = self.build_seconds * (2 ** (self.builds - 1) - 1)
         pieces = [
             Piece(piece.ops, "its weights keep changing", piece.source) if piece.in_outpace else piece
             for piece in self.report.pieces
         ]
         self.report = Graph(self.report.shapes, tuple(pieces))
+
+    def run_and_refit(self, function: Callable[..., Any], report: Graph, inputs: Sequence[Any]) -> Any:
+        """If an engine cannot be refitted, all are dropped and built anew."""
+        start = time.perf_counter()
+        for engine in self.engines:
+            engine.refits_next = True
+        outputs = function(*inputs)
+        self.retired = None
+        if self.is_stale:
+            self.engines = ()
+        else:
+            self.function, self.report = function, report
+            self.builds, self.build_seconds = self.builds + 1, time.perf_counter() - start
+        return outputs
 
 
 @dataclasses.dataclass
@@ -144,10 +165,12 @@ class _CompiledGraph:
             )
         if function := variant.function:
             outputs = function(*inputs)
-            if any(engine.watch.is_stale for engine in variant.engines):
+            if variant.is_stale:
                 variant.retire()
             return outputs
         if variant.patience <= 0:
+            if retired := variant.retired:
+                return variant.run_and_refit(*retired, inputs)
             return self._build(instance, key, inputs)
         start = time.perf_counter()
         outputs = self._module.forward(*inputs)

@@ -98,3 +98,10 @@ def test_a_wrong_binding_is_refused():
     binding.bind_output("y", "cpu", 0, np.float32, small.shape, small.ctypes.data)
     with pytest.raises(outpace.BadInputError, match="'y'"):
         session.run_with_iobinding(binding)
+
+
+def test_it_can_replace_onnxruntimes_class(monkeypatch):
+    monkeypatch.setattr(onnxruntime, "InferenceSession", outpace.InferenceSession)
+    model = negation(FLOAT, [2]).SerializeToString()
+    session = onnxruntime.InferenceSession(model, onnxruntime.SessionOptions(), CPU)
+    assert session.run(None, {"x": np.float32([1, 2])}, onnxruntime.RunOptions())[0].tolist() == [-1, -2]

@@ -149,11 +149,11 @@ def test_changed_weights_and_other_instances_give_their_own_results(block, compi
     model = compiled(block)
     agree(model, block, image)
     agree(compiled(other), other, image)
-    for rebuilt in (True, False):
+    for refitted in (True, False):
         # On a GPU, a write through `.data` would make the weight live.
         (block[0].weight.data if device == "cpu" else block[0].weight).add_(1)
         agree(model, block, image, rtol=1e-4, atol=1e-4)
-        assert outpace.pytorch.report().pieces[-1].in_outpace == rebuilt
+        assert outpace.pytorch.report().pieces[0].in_outpace == refitted
     del other
     gc.collect()
     assert len(outpace.pytorch.report().graphs) == 1

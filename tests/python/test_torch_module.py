@@ -1,5 +1,6 @@
 """`outpace.compile` and `outpace.compare` on PyTorch's modules."""
 
+import pickle
 import queue
 from typing import NamedTuple
 
@@ -133,3 +134,54 @@ def test_a_comparison_shows_a_wrong_result(torch):
     result = outpace.compare(Deceiving(), torch.ones(4), duration=0.01, quiet=True)
     assert list(result.errors.values()) == [0, 0.5]
     assert not result.passed and "BEYOND" in str(result)
+
+
+def test_is_refitted_from_a_state_dict_and_pickled(small_cnn, torch, device):
+    model = torch.nn.Sequential(small_cnn, torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)).to(device).eval()
+    model[2].weight = model[1].weight
+    image = torch.randn(2, 3, 8, 8, device=device)
+    engine = outpace.compile(model, image, precision="fp32")
+    with torch.no_grad():
+        for tied in ("1.weight", "2.weight"):
+            model[1].weight.add_(1)
+            torch.testing.assert_close(engine.refit({tied: model[1].weight}).forward(image), model(image))
+        small_cnn[1].running_mean.add_(1)
+        refitted = pickle.loads(pickle.dumps(engine.refit(model.state_dict())))
+        torch.testing.assert_close(refitted.forward(image), model(image))
+    with pytest.raises(outpace.BadInputError, match=r"3\.weight"):
+        engine.refit({"3.weight": model[1].weight})
+
+
+@pytest.fixture
+def detector(torch):
+    detection = pytest.importorskip("torchvision.models.detection")
+    torch.manual_seed(0)
+    backbone = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 5, 4), torch.nn.ReLU())
+    backbone.out_channels = 8
+    anchors = detection.rpn.AnchorGenerator([[16, 32]], [[1.0]])
+    sizes = {"min_size": 48, "max_size": 64, "rpn_post_nms_top_n_test": 20}
+    return detection.FasterRCNN(backbone, 3, rpn_anchor_generator=anchors, **sizes).eval()
+
+
+def test_takes_a_detector_of_torchvision(detector, torch, device):
+    detector.to(device)
+    engine = outpace.compile(detector, ([torch.rand(3, 48, 64, device=device)],), precision="fp32")
+    images = [torch.rand(3, 48, 64, device=device)]
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=False):
+        expected = detector(images)
+    assert len(expected[0]["boxes"]) > 0
+    torch.testing.assert_close(engine.forward(images), expected, atol=1e-3, rtol=1e-4)
+
+
+def test_a_branch_around_a_detector_is_not_frozen(detector, torch):
+    class Guarded(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.detector = detector
+
+        def forward(self, image):
+            return self.detector([image / 255 if image.max() > 1 else image])
+
+    with pytest.raises(outpace.UnsupportedError, match=r"test_torch_module.py:\d+ reads a tensor") as refusal:
+        outpace.compile(Guarded(), torch.rand(3, 48, 64))
+    assert len(str(refusal.value)) < 500

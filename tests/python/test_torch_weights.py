@@ -221,3 +221,14 @@ def test_the_graph_may_write_to_a_weight_through_an_argument(torch, device):
     ours(x, layer.weight.detach().clone())
     assert outpace.pytorch.report().pieces[-1].in_outpace
     torch.testing.assert_close(ours(x, layer.weight.detach()), layer(x).tanh())
+
+
+def test_new_weights_are_refitted_without_an_export(torch, device, monkeypatch):
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2)).to(device)
+    function, x = compiled(torch, model), torch.randn(3, 8, device=device)
+    function(x)
+    monkeypatch.delattr(importlib.import_module("outpace._torch.piece"), "export")
+    model[0].weight.add_(1)
+    for _ in range(3):
+        torch.testing.assert_close(function(x), model(x))
+    assert [piece.in_outpace for graph in outpace.pytorch.report().graphs for piece in graph.pieces] == [True]

@@ -22,8 +22,11 @@ from .effects import storages_in
 from .export import EXPORTER_LOCK, device_of, engine_of, export
 from .snapshot import Snapshot
 from .state import is_iterator, refuse_state, require_stateless
+from .tracing import holds_a_detector, trace
 
 PLAIN_TYPES = (type(None), bool, int, float, str, torch.dtype, torch.device)
+# The initializers that hold each entry of a `state_dict`. Tied weights share one, unused ones have none.
+WeightNames = Mapping[str, Sequence[str]]
 
 
 class Structure:
@@ -144,6 +147,11 @@ class FlatModule(torch.nn.Module):
         self.note(Observed(structure, suspects, generators != global_generators()))
         return tuple(structure.tensors_of(result))
 
+    def unobserved(self, *tensors: Any) -> tuple[Any, ...]:
+        bound = self.arguments.bound(tensors)
+        result = self.module(*bound.args, **bound.kwargs)
+        return tuple(Structure(result, "output").tensors_of(result))
+
 
 def layout_of(tensor: Any) -> object:
     """Shape, strides and storage. Symbolic numbers go by their formulas, as comparing them adds a guard."""
@@ -154,10 +162,27 @@ def layout_of(tensor: Any) -> object:
 class ModuleEngine(Engine):
     """An engine with its module's signature. It still returns a flat tuple, and `run` takes flat inputs."""
 
-    def __init__(self, engine: Engine, arguments: Arguments, results: Structure) -> None:
-        super().__init__(engine._runner, engine._unsaved_options)
+    def __init__(
+        self, engine: Engine, arguments: Arguments, results: Structure, weights: WeightNames
+    ) -> None:
+        super().__init__(engine._runner, engine._origin)
+        self._plain = engine
         self._arguments = arguments
         self._results = results
+        self._wrapping: tuple[Any, ...] = (arguments, results, weights)
+        self._weights = weights
+
+    def refit(self, weights: Mapping[str, Any] | Path, **options: Any) -> Engine:
+        """The weights are named as in the module's `state_dict`, and samples are its arguments."""
+        samples = [self._arguments.tensors_of(*split_inputs(one)) for one in options.pop("samples", ())]
+        if isinstance(weights, Mapping):
+            weights = {
+                own: value for name, value in weights.items() for own in self._weights.get(name, [name])
+            }
+        return type(self)(self._plain.refit(weights, samples=samples, **options), *self._wrapping)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._plain, *self._wrapping)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
         if named or not self._arguments.are_plain or len(inputs) != len(self.inputs):
@@ -172,10 +197,18 @@ class ModuleEngine(Engine):
 class WritingEngine(ModuleEngine):
     """For a module that writes to its arguments. The new values are further outputs, copied back here."""
 
-    def __init__(self, engine: Engine, arguments: Arguments, results: Structure, written: list[int]) -> None:
-        super().__init__(engine, arguments, results)
+    def __init__(
+        self,
+        engine: Engine,
+        arguments: Arguments,
+        results: Structure,
+        weights: WeightNames,
+        written: list[int],
+    ) -> None:
+        super().__init__(engine, arguments, results, weights)
         self.outputs = self.outputs[: -len(written)]
         self._written = written
+        self._wrapping += (written,)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> tuple[Any, ...]:
         return self.run(self._arguments.tensors_of(inputs, named))
@@ -211,7 +244,11 @@ def compile_module(
     calls: list[Observed] = []
     with as_exported(module):
         flat = FlatModule(module, arguments, lambda seen: calls.append(seen))
-        model, written = export(flat, tensors, axes, arguments.names)
+        model, written = (
+            trace(flat, tensors, axes)
+            if holds_a_detector(module)
+            else export(flat, tensors, axes, arguments.names)
+        )
         require_timeless(flat, tensors)
         if calls[0].draws_in_python:
             require_no_frozen_draws(flat, tensors)
@@ -230,9 +267,19 @@ def compile_module(
     if verify and options.get("check", True) and not options.get("initializers") and not calibrates(options):
         with as_exported(module):
             require_agreement(engine, flat, tensors)
+    weights = weight_names(module, engine)
     if written:
-        return WritingEngine(engine, arguments, results, written)
-    return ModuleEngine(engine, arguments, results)
+        return WritingEngine(engine, arguments, results, weights, written)
+    return ModuleEngine(engine, arguments, results, weights)
+
+
+def weight_names(module: Any, engine: Engine) -> WeightNames:
+    known, state = set(engine._runner.initializer_names()), module.state_dict(keep_vars=True)
+    by_tensor: dict[int, list[str]] = {id(tensor): [] for tensor in state.values()}
+    for name, tensor in state.items():
+        if f"module.{name}" in known:
+            by_tensor[id(tensor)].append(f"module.{name}")
+    return {name: by_tensor[id(tensor)] for name, tensor in state.items()}
 
 
 def axes_of_each(tensors: Mapping[str, Any], dynamic_axes: DynamicAxes) -> list[dict[int, str]]:

@@ -14,7 +14,7 @@ from .._errors import DeviceError
 from . import report
 from .blame import Blame, reason_of
 from .effects import Effects, Node, storages_in, tensors_in
-from .piece import Converted, Piece
+from .piece import Converted, Piece, difference
 from .precision import without_tf32
 from .weights import are_watchable
 
@@ -149,8 +149,8 @@ class Partition(torch.fx.Interpreter):
             live_weights=len(self._live_weights.intersection(piece.inputs)),
         )
         types = [tensor.dtype for node in piece.nodes for tensor in tensors_in(self._effects[node].value)]
-        tolerance = _measure.tolerance_of(entry.precision, *types)
-        if problem := difference(converted(*weights, *inputs), expected, tolerance):
+        converted.tolerance = _measure.tolerance_of(entry.precision, *types)
+        if problem := difference(converted(*weights, *inputs), expected, converted.tolerance):
             return dataclasses.replace(entry, reason=problem), converted
         if not self._measure:
             return entry, converted
@@ -185,12 +185,3 @@ class Partition(torch.fx.Interpreter):
 
 def name_of(node: Node) -> str:
     return str(getattr(node.target, "__name__", node.target)).removesuffix(".default")
-
-
-def difference(actual: Sequence[Any], expected: Sequence[Any], tolerance: float) -> str | None:
-    for ours, theirs in zip(actual, expected, strict=True):
-        if len({(one.dtype, one.device, one.is_contiguous()) for one in (ours, theirs)}) > 1:
-            return "the engine's result has another type, device or layout"
-        if (error := _measure.relative_error(ours, theirs)) > tolerance:
-            return f"the engine's result differs by {error:.1e}"
-    return None

@@ -5,12 +5,14 @@ from typing import Any
 
 import torch
 
+from .. import _measure
 from .._build import Options
 from .._engine import Engine
+from .._errors import Error
 from .effects import Effects, Node
 from .export import device_of, engine_of, export
-from .precision import as_exact_as_pytorch
-from .weights import Watch
+from .precision import as_exact_as_pytorch, without_tf32
+from .weights import Watch, are_watchable
 
 Order = tuple[int, ...] | None
 
@@ -78,8 +80,8 @@ def permuted(tensors: Sequence[Any], orders: Iterable[Order]) -> list[Any]:
 class Converted:
     """Stands in for a piece's function. Its results have the strides of PyTorch's, which later views rely on.
 
-    Once the weights have changed, it runs the piece in PyTorch. It checks them whenever the engine runs,
-    since the graph itself may write to them, through an argument that shares their memory.
+    Once the weights have changed, it runs the piece in PyTorch until it is told to refit. It checks them
+    whenever the engine runs, since the graph may write to them, through an argument that shares their memory.
     """
 
     __name__ = "outpace_engine"
@@ -94,6 +96,10 @@ class Converted:
             weights, permuted(inputs, self._input_orders), device_of([*outputs, *inputs]), options
         )
         self.watch = Watch(list(weights.values()))
+        self._names = list(weights)
+        self._checks = options.get("check", True)
+        self.tolerance = 0.0  # of its results against PyTorch's
+        self.can_refit, self.refits_next = True, False
 
     def _build(
         self, weights: Mapping[str, Any], tensors: Sequence[Any], device: Any, options: Options
@@ -112,8 +118,33 @@ class Converted:
 
     def __call__(self, *tensors: Any) -> Sequence[Any]:
         inputs = permuted(tensors[self._count :], self._input_orders)
+        if self.refits_next:
+            self.refits_next = False
+            self._refit(tensors, inputs)
         outputs = self.watch.results_if_unchanged(tensors[: self._count], lambda: self.engine(*inputs))
-        return self._function(*tensors) if outputs is None else permuted(outputs, self._output_orders)
+        if outputs is not None:
+            return permuted(outputs, self._output_orders)
+        self.can_refit = all(are_watchable(tensors[: self._count]))
+        return self._function(*tensors)
+
+    def _refit(self, tensors: Sequence[Any], inputs: Sequence[Any]) -> None:
+        """Leaves the watch stale if only a new export will do."""
+        weights = tensors[: self._count]
+        if self.watch.results_if_unchanged(weights, tuple) is not None:
+            return
+        if not all(are_watchable(weights)):
+            return
+        known = set(self.engine._runner.initializer_names())
+        pairs = zip(self._names, weights, strict=True)
+        copies = {name: weight.detach().to("cpu", copy=True) for name, weight in pairs if name in known}
+        try:
+            engine = self.engine.refit(copies, samples=[[one.clone() for one in inputs]], check=self._checks)
+        except Error:
+            return
+        with without_tf32():
+            expected = self._function(*tensors)
+        if not difference(permuted(engine(*inputs), self._output_orders), expected, self.tolerance):
+            self.engine, self.watch = engine, Watch(weights)
 
 
 class FunctionModule(torch.nn.Module):
@@ -128,3 +159,12 @@ class FunctionModule(torch.nn.Module):
 
     def forward(self, *tensors: Any) -> list[Any]:
         return self.function(list(self._buffers.values()), tensors)
+
+
+def difference(actual: Sequence[Any], expected: Sequence[Any], tolerance: float) -> str | None:
+    for ours, theirs in zip(actual, expected, strict=True):
+        if len({(one.dtype, one.device, one.is_contiguous()) for one in (ours, theirs)}) > 1:
+            return "the engine's result has another type, device or layout"
+        if (error := _measure.relative_error(ours, theirs)) > tolerance:
+            return f"the engine's result differs by {error:.1e}"
+    return None
