@@ -18,9 +18,9 @@ set(metadata ${CMAKE_CURRENT_BINARY_DIR}/outpace_build-0.dist-info)
 file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: outpace-build\nVersion: 0\n")
 file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\noutpace = outpace.pytorch:backend\n")
 
-# The binding sees nothing but the public headers.
+# The binding sees nothing but the public headers. nanobind has the stable ABI from Python 3.12 on.
 file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
-nanobind_add_module(outpace_python NB_SUPPRESS_WARNINGS NB_DOMAIN outpace ${sources})
+nanobind_add_module(outpace_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN outpace ${sources})
 target_link_libraries(outpace_python PRIVATE outpace_library)
 add_dependencies(outpace_python outpace_triton)
 set_target_properties(outpace_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}

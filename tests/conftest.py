@@ -57,14 +57,20 @@ def cpu_back_end() -> None:
 
 
 @pytest.fixture
-def provider_session(device: str):
-    """Makes an onnxruntime session on Outpace's provider. `config` holds session options by their keys."""
-    onnxruntime, outpace = map(importlib.import_module, ["onnxruntime", "outpace"])
+def provider() -> ModuleType:
+    outpace = importlib.import_module("outpace")
     try:
         outpace.provider.register()
     except outpace.UnsupportedError as error:
         pytest.skip(str(error))
-    ours = [one for one in onnxruntime.get_ep_devices() if one.ep_name == outpace.provider.NAME]
+    return outpace.provider
+
+
+@pytest.fixture
+def provider_session(provider: ModuleType, device: str):
+    """Makes an onnxruntime session on Outpace's provider. `config` holds session options by their keys."""
+    onnxruntime = importlib.import_module("onnxruntime")
+    ours = [one for one in onnxruntime.get_ep_devices() if one.ep_name == provider.NAME]
     chosen = next(one for one in ours if one.ep_metadata["device"].startswith(device))
 
     def make(model, config=None, **options):

@@ -1,4 +1,5 @@
 #include "base/dtype.h"
+#include "base/wrapping.h"
 
 #include <algorithm>
 #include <array>
@@ -144,13 +145,7 @@ Scalar Scalar::of(DType type, double value) {
   }
 }
 
-Scalar Scalar::wrapped(DType type, uint64_t value) {
-  if (type == DType::boolean) return {.integer = static_cast<int64_t>(value & 1)};
-  const int unused = 64 - 8 * size_of(type);
-  const uint64_t top = value << unused;
-  if (is_signed_integer(type)) return {.integer = static_cast<int64_t>(top) >> unused};
-  return {.integer = static_cast<int64_t>(top >> unused)};
-}
+Scalar Scalar::wrapped(DType type, uint64_t value) { return {.integer = Wrapping(type)(value)}; }
 
 Scalar convert(Scalar value, DType from, DType to) {
   if (to == DType::boolean) return {.integer = is_float(from) ? value.real != 0 : value.integer != 0};

@@ -28,6 +28,26 @@ TEST_P(Api, SavesAndLoadsFromAFileOrFromMemory) {
   }
 }
 
+TEST_P(Api, RefitsAnEngineThatWentThroughMemory) {
+  outpace::onnx::Source source = examples::affine_model();
+  source.metadata = {{"author", "a test"}};
+  const api::Engine engine = api::Engine::from_memory(compile(source).to_bytes(), options);
+  ASSERT_EQ(engine.metadata().count, 1);
+  EXPECT_STREQ(engine.metadata().values[0], "a test");
+
+  const std::string name = source.graph.initializers.at(0).name;
+  const Floats gains = {4, 5, 6};
+  const api::Engine refitted =
+      engine.refit(api::Options().initializer(name, {gains.data(), OUTPACE_FLOAT32, {3}}));
+  EXPECT_EQ(floats_of(api::Context(refitted).run({rows_of({1, 1, 1})})[0]), (Floats{5, 6, 7}));
+  EXPECT_EQ(floats_of(api::Context(engine).run({rows_of({1, 1, 1})})[0]), (Floats{2, 3, 4}));
+  EXPECT_TRUE(fails(
+      [&] {
+        engine.refit(api::Options().initializer(name, {gains.data(), OUTPACE_FLOAT32, {2}}));
+      },
+      OUTPACE_BAD_INPUT, name));
+}
+
 TEST_P(Api, CancelsABuildAtEachOfItsReports) {
   int reports = 0, allowed = INT32_MAX;
   options.progress([&](std::string_view, int, int) { return ++reports <= allowed; });

@@ -109,6 +109,11 @@ def test_an_unknown_option_is_refused(provider_session):
         provider_session(network(), precison="fp16")
 
 
+def test_shapes_for_no_input_are_named(provider_session, capfd):
+    provider_session(network(), shapes="imgae:1x3x8x8")
+    assert "names 'imgae', which is not an input" in capfd.readouterr().err
+
+
 def test_bound_tensors_stay_on_the_device(provider_session, device):
     session, image = provider_session(network(), ALONE), noise(2, 3, 8, 8)
     given = onnxruntime.OrtValue.ortvalue_from_numpy(image, *place(device))

@@ -14,7 +14,10 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def test_exports_exactly_what_the_header_declares(prefix, run):
     header = re.sub(r"/\*.*?\*/", "", (prefix / "include/outpace/outpace.h").read_text(), flags=re.DOTALL)
     symbols = run("nm", "--dynamic", "--defined-only", "--just-symbols", next(prefix.rglob("liboutpace.so")))
-    assert set(symbols.split()) == set(re.findall(r"\b(outpace_\w+)\(", header))
+    for_hosts = ("CreateEpFactories", "ReleaseEpFactory", "TRITONBACKEND_Model")
+    assert {name for name in symbols.split() if not name.startswith(for_hosts)} == set(
+        re.findall(r"\b(outpace_\w+)\(", header)
+    )
 
 
 def test_the_examples_agree_with_onnxruntime(prefix, compiled, run, tmp_path):

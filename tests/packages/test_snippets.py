@@ -30,6 +30,8 @@ def test_python(page, run, tmp_path, monkeypatch, request):
     for snippet in snippets(page, "python"):
         if "import torch" in snippet:
             request.getfixturevalue("torch")
+        if "outpace.provider" in snippet:
+            request.getfixturevalue("provider")
         exec(compile(snippet, page.name, "exec"), names)
 
 

@@ -4,23 +4,11 @@
 #include <bit>
 #include <numeric>
 
+#include "base/wrapping.h"
 #include "reference/scalar_functions.h"
 
 namespace outpace::cpu {
 namespace {
-
-// Narrows 64 bits to an integer type.
-class Wrapping {
- public:
-  explicit Wrapping(DType type)
-      : mask_(UINT64_MAX >> (type == DType::boolean ? 63 : 64 - 8 * size_of(type))),
-        sign_(is_signed_integer(type) ? mask_ / 2 + 1 : 0) {}
-
-  int64_t operator()(uint64_t bits) const { return static_cast<int64_t>(((bits & mask_) ^ sign_) - sign_); }
-
- private:
-  uint64_t mask_, sign_;
-};
 
 // Calls `use` with a zero of the C++ type in which registers hold `type`, and with `op` as a function of two
 // such.

@@ -38,6 +38,11 @@ std::string obstacle_in(Ort::ConstNode node, onnx::Source known) {
         return "Outpace lacks the type " + onnx::name_of(type);
     }
   }
+  for (const Ort::ConstOpAttr attribute : node.GetAttributes()) {
+    OrtOpAttrType type = ORT_OP_ATTR_UNDEFINED;
+    if (!Ort::Status(Ort::GetApi().OpAttr_GetType(attribute, &type)).IsOK() || type == ORT_OP_ATTR_UNDEFINED)
+      return "onnxruntime cannot pass on one of its attributes";
+  }
   known.graph = {};
   for (const auto& [name, graph] : node.GetSubgraphs()) {
     for (const Ort::ConstNode inner : graph.GetNodes()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "hosts/onnxruntime/context_nodes.h"
 #include "hosts/onnxruntime/graph_reader.h"
@@ -52,6 +53,8 @@ SessionProvider::SessionProvider(const DeviceChoice& device, const OrtSessionOpt
 }
 
 void SessionProvider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
+  if (graph.GetParentNode() == nullptr && !std::exchange(has_seen_inputs_, true))
+    warn_of_unknown_inputs(graph);
   const Division division = divide(graph, options_.engine.operators);
   const OrtNodeFusionOptions fusion = {ORT_API_VERSION, /*drop_constant_initializers=*/true};
   for (const std::vector<Ort::ConstNode>& piece : division.pieces) {
@@ -62,6 +65,19 @@ void SessionProvider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims
   // The same graph may be offered again.
   if (!division.report.empty() && division.report != std::exchange(last_report_, division.report))
     log(logger_, ORT_LOGGING_LEVEL_WARNING, division.report);
+}
+
+// An error here would only hand the whole model to the CPU provider.
+void SessionProvider::warn_of_unknown_inputs(Ort::ConstGraph graph) {
+  std::set<std::string> names = {""};
+  for (const Ort::ConstValueInfo input : graph.GetInputs()) names.insert(input.GetName());
+  for (const ShapeRange& set : options_.shape_sets) {
+    for (const auto& [name, shape] : set.lowest) {
+      if (names.insert(name).second)
+        log(logger_, ORT_LOGGING_LEVEL_WARNING,
+            fmt::format("The option shapes names '{}', which is not an input.", name));
+    }
+  }
 }
 
 // The user's shapes are those of the model's inputs, of which a piece may have only some.

@@ -14,6 +14,7 @@ class SessionProvider : public OrtEp {
 
  private:
   void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims);
+  void warn_of_unknown_inputs(Ort::ConstGraph graph);
   outpace_options options_for(const onnx::Source& piece) const;
   std::string engine_path(const std::string& model_path);
   void compile(Ort::ConstGraph graph, Ort::ConstNode fused, OrtNodeComputeInfo*& runner,
@@ -25,6 +26,7 @@ class SessionProvider : public OrtEp {
   std::string context_path_;
   int saved_engines_ = 0;
   std::string last_report_;
+  bool has_seen_inputs_ = false;
 };
 
 }  // namespace outpace::provider

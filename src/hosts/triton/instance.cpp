@@ -194,7 +194,8 @@ void Instance::write_outputs(const Request& request, std::optional<int64_t> firs
     int64_t gpu = gpu_.value_or(0);
     check(TRITONBACKEND_OutputBuffer(output, &data, bytes, &memory, &gpu));
     if (bytes == 0) continue;
-    copy(data, static_cast<const std::byte*>(result.data) + bytes / request.rows * first_row.value_or(0),
+    copy(data,
+         static_cast<const std::byte*>(result.data) + (first_row ? bytes / request.rows * *first_row : 0),
          bytes, gpu_if(memory, gpu));
   }
 }
