@@ -148,6 +148,13 @@ TEST(Explain, FindsLaunchesCopiesAndSlowSteps) {
   EXPECT_TRUE(std::ranges::is_sorted(slow.findings, std::greater(), &Finding::ms));
 }
 
+TEST(Explain, BlamesItsOwnKernelForALongStepAndNotTheBatch) {
+  NamedModel model;
+  const std::string wide = model.conv("/Conv", model.input({8, 64, 128, 128}), 64, 64);
+  const Explanation run = imagined_run(model.finish(wide), {}, 20);
+  EXPECT_TRUE(finding_of(run, "far_from_limit").remedy.starts_with("Outpace's kernels are slow"));
+}
+
 TEST(Explain, FindsChannelsThatWasteTensorCores) {
   NamedModel model;
   const std::string wide = model.conv("/wide/Conv", model.input({8, 64, 128, 128}), 64, 64);

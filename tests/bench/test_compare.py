@@ -152,7 +152,7 @@ def test_every_section_is_measured_and_written(measure, models: Path, checkout: 
     assert measure(*arguments, f"--baselines={tmp_path / 'peers.json'}") == 0
     assert Results.load(checkout / pages.RECORD) == results
     page = (checkout / "docs/performance.md").read_text()
-    assert "Not measured" not in page
+    assert page.count("Not measured") == 1  # the frontier, of which this is no workload
     assert not [line for line in page.splitlines() if "`resnet50_b1`" in line and "|  |" in line]
 
 

@@ -60,7 +60,7 @@ def serving(folder):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         server = Server(folder / "models", probe.getsockname()[1])
     command = [
-        Path(package.origin).parent / "tritonserver/bin/tritonserver",
+        Path(package.submodule_search_locations[0], "tritonserver/bin/tritonserver"),
         f"--model-repository={server.repository}",
         f"--backend-directory={folder}/backends",
         f"--http-port={server.port}",

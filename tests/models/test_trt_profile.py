@@ -90,7 +90,8 @@ class Model:
         ("2-layer MLP: /b/Conv -> /c/MatMul", False, "/b/Conv /b/Sigmoid /c/MatMul"),
         ("{/b/Conv,/b/Sigmoid}", False, "/b/Conv /b/Sigmoid"),
         ("/d/Split_7", False, "/d/Split"),
-        ("/d/Split_output_1 copy", True, "/d/Split"),
+        ("/d/Split_output_1 copy", True, "/d/Concat"),
+        ("Reformatting CopyNode for Output Tensor 0 to reshape_after_/c/MatMul", True, "/c/MatMul"),
         ("32 copy finish", True, "32/Relu"),
         ("copied_squeeze_after_/c/MatMul", True, "/c/MatMul"),
         ("/c/MatMul + unsqueeze_node_after_m + (Unnamed Layer* 4) [Shuffle]", False, "/c/MatMul"),
@@ -116,6 +117,12 @@ def test_a_layer_is_mapped_or_listed(program, tmp_path, layer, is_reformat, node
     assert step["nodes"] == nodes.split()
     assert (step["kind"] == "reformat") == is_reformat
     assert report["unmapped"] == ([] if nodes else [layer])
+
+
+def test_a_softmax_in_two_kernels_belongs_to_both(program, tmp_path):
+    layers = ["/c/MatMul", "__myl_MaxSubExpSum_myl0_3", "__myl_Div_myl0_4", "/c/MatMul_1"]
+    report = Model(program, tmp_path, NETWORK).explain_profile(dict.fromkeys(layers, 1))
+    assert [step["nodes"] for step in report["steps"][1:3]] == [["/c/Softmax"]] * 2
 
 
 def test_it_promises_what_simplify_removes(program, tmp_path):

@@ -18,7 +18,7 @@ Values without_omitted(Values values) {
 
 std::vector<std::string> names_of(const Values& values) {
   std::vector<std::string> names;
-  for (const Ort::ConstValueInfo value : values) names.push_back(value != nullptr ? value.GetName() : "");
+  for (const Ort::ConstValueInfo& value : values) names.push_back(value != nullptr ? value.GetName() : "");
   return names;
 }
 
@@ -72,7 +72,7 @@ onnx::Attribute read_attribute(Ort::ConstOpAttr attribute) {
 
 onnx::SourceNode read_node(Ort::ConstNode node) {
   onnx::SourceNode read = read_connections(node);
-  for (const Ort::ConstOpAttr attribute : node.GetAttributes()) {
+  for (const Ort::ConstOpAttr& attribute : node.GetAttributes()) {
     if (attribute.GetType() != ORT_OP_ATTR_GRAPH)
       read.attributes[attribute.GetName()] = read_attribute(attribute);
   }
@@ -87,7 +87,7 @@ onnx::SourceGraph read_graph(Ort::ConstGraph graph, const Values& inputs, const 
                              bool takes_outer_constants) {
   onnx::SourceGraph read{.name = graph.GetName()};
   std::set<std::string> defined;
-  for (const Ort::ConstValueInfo input : inputs)
+  for (const Ort::ConstValueInfo& input : inputs)
     defined.insert(read.inputs.emplace_back(read_value(input)).name);
   const auto take_if_constant = [&](Ort::ConstValueInfo value) {
     if (!value.IsConstantInitializer() || (value.IsFromOuterScope() && !takes_outer_constants)) return;
@@ -96,11 +96,11 @@ onnx::SourceGraph read_graph(Ort::ConstGraph graph, const Values& inputs, const 
     Ort::ThrowOnError(value.GetInitializer(tensor));
     read.initializers.push_back(read_tensor(value.GetName(), tensor));
   };
-  for (const Ort::ConstNode node : graph.GetNodes()) {
+  for (const Ort::ConstNode& node : graph.GetNodes()) {
     read.nodes.push_back(read_node(node));
-    for (const Ort::ConstValueInfo value : values_read_by(node)) take_if_constant(value);
+    for (const Ort::ConstValueInfo& value : values_read_by(node)) take_if_constant(value);
   }
-  for (const Ort::ConstValueInfo output : outputs) {
+  for (const Ort::ConstValueInfo& output : outputs) {
     take_if_constant(output);
     read.outputs.emplace_back(read_value(output)).dims.reset();  // which a file may misstate
   }
@@ -137,7 +137,7 @@ onnx::SourceNode read_connections(Ort::ConstNode node) {
 
 std::vector<Ort::ConstValueInfo> values_read_by(Ort::ConstNode node) {
   std::vector<Ort::ConstValueInfo> values = node.GetInputs();
-  for (const Ort::ConstValueInfo value : node.GetImplicitInputs()) values.push_back(value);
+  for (const Ort::ConstValueInfo& value : node.GetImplicitInputs()) values.push_back(value);
   return without_omitted(std::move(values));
 }
 

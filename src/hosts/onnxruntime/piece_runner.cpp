@@ -39,7 +39,7 @@ struct PieceRunner::Fallback {
   Ort::Session session;
 };
 
-PieceRunner::PieceRunner(ModelFile model, Ort::ConstNode fused, const outpace_options& options,
+PieceRunner::PieceRunner(const ModelFile& model, Ort::ConstNode fused, const outpace_options& options,
                          const Ort::Logger& logger)
     : OrtNodeComputeInfo{.ort_version_supported = ORT_API_VERSION}, logger_(logger) {
   CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {

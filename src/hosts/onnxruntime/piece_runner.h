@@ -16,7 +16,7 @@ namespace outpace::provider {
 class PieceRunner : public OrtNodeComputeInfo {
  public:
   // The model's inputs and outputs are among those of `fused`, by name.
-  PieceRunner(ModelFile model, Ort::ConstNode fused, const outpace_options& options,
+  PieceRunner(const ModelFile& model, Ort::ConstNode fused, const outpace_options& options,
               const Ort::Logger& logger);
   ~PieceRunner();
 

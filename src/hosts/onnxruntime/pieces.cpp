@@ -31,21 +31,21 @@ std::string obstacle_in(Ort::ConstNode node, onnx::Source known) {
   for (const std::string& name : known.graph.nodes[0].outputs) known.graph.outputs.push_back({.name = name});
   if (!onnx::unsupported_nodes(known).empty()) return "Outpace lacks the operator";
   for (const auto& values : {values_read_by(node), values_written_by(node)}) {
-    for (const Ort::ConstValueInfo value : values) {
+    for (const Ort::ConstValueInfo& value : values) {
       const onnx::ElementType type = read_value(value).type;
       if (type == onnx::ElementType::string || type == onnx::ElementType::complex64 ||
           type == onnx::ElementType::complex128)
         return "Outpace lacks the type " + onnx::name_of(type);
     }
   }
-  for (const Ort::ConstOpAttr attribute : node.GetAttributes()) {
+  for (const Ort::ConstOpAttr& attribute : node.GetAttributes()) {
     OrtOpAttrType type = ORT_OP_ATTR_UNDEFINED;
     if (!Ort::Status(Ort::GetApi().OpAttr_GetType(attribute, &type)).IsOK() || type == ORT_OP_ATTR_UNDEFINED)
       return "onnxruntime cannot pass on one of its attributes";
   }
   known.graph = {};
   for (const auto& [name, graph] : node.GetSubgraphs()) {
-    for (const Ort::ConstNode inner : graph.GetNodes()) {
+    for (const Ort::ConstNode& inner : graph.GetNodes()) {
       if (!obstacle_in(inner, known).empty()) return "a node in its subgraph stays";
     }
   }
@@ -58,13 +58,13 @@ void number_pieces(std::vector<Part>& parts) {
   std::map<std::string, const Part*> writers;
   for (Part& part : parts) {
     part.piece = 0;
-    for (const Ort::ConstValueInfo value : values_read_by(part.node)) {
+    for (const Ort::ConstValueInfo& value : values_read_by(part.node)) {
       const auto writer = writers.find(value.GetName());
       if (writer == writers.end()) continue;
       const bool leaves = writer->second->is_taken() && !part.is_taken();
       part.piece = std::max(part.piece, writer->second->piece + (leaves ? 1 : 0));
     }
-    for (const Ort::ConstValueInfo value : values_written_by(part.node)) writers[value.GetName()] = &part;
+    for (const Ort::ConstValueInfo& value : values_written_by(part.node)) writers[value.GetName()] = &part;
   }
 }
 
@@ -76,13 +76,13 @@ bool leave_nodes_at_unfit_cuts(std::vector<Part>& parts) {
   std::set<Part*> unfit;
   std::map<std::string, Part*> writers;
   for (Part& part : parts) {
-    for (const Ort::ConstValueInfo value : values_read_by(part.node)) {
+    for (const Ort::ConstValueInfo& value : values_read_by(part.node)) {
       if (is_fit(value)) continue;
       Part* writer = writers[value.GetName()];
       if (writer != nullptr && writer->is_taken() && part.is_taken() && writer->piece == part.piece) continue;
       unfit.insert({writer, &part});
     }
-    for (const Ort::ConstValueInfo value : values_written_by(part.node)) {
+    for (const Ort::ConstValueInfo& value : values_written_by(part.node)) {
       writers[value.GetName()] = &part;
       if (value.IsGraphOutput() && !is_fit(value)) unfit.insert(&part);
     }
@@ -131,7 +131,7 @@ Division divide(Ort::ConstGraph graph, const std::shared_ptr<const onnx::CustomO
   const onnx::Source known{.operators = operators};
   std::vector<Part> parts;
   Division division;
-  for (const Ort::ConstNode node : graph.GetNodes()) {
+  for (const Ort::ConstNode& node : graph.GetNodes()) {
     parts.push_back({node, obstacle_in(node, known)});
     if (is_our_context_node(node)) division.pieces.push_back({node});
   }

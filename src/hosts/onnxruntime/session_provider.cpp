@@ -70,7 +70,7 @@ void SessionProvider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims
 // An error here would only hand the whole model to the CPU provider.
 void SessionProvider::warn_of_unknown_inputs(Ort::ConstGraph graph) {
   std::set<std::string> names = {""};
-  for (const Ort::ConstValueInfo input : graph.GetInputs()) names.insert(input.GetName());
+  for (const Ort::ConstValueInfo& input : graph.GetInputs()) names.insert(input.GetName());
   for (const ShapeRange& set : options_.shape_sets) {
     for (const auto& [name, shape] : set.lowest) {
       if (names.insert(name).second)
@@ -114,10 +114,11 @@ void SessionProvider::compile(Ort::ConstGraph graph, Ort::ConstNode fused, OrtNo
                               OrtNode** context_node) {
   const Ort::ConstNode first = graph.GetNodes().front();
   const std::string path = graph.GetModelPath();
-  ModelFile model = is_our_context_node(first) ? read_context_node(first, path.empty() ? context_path_ : path)
-                                               : ModelFile{read_piece(graph, fused)};
+  const ModelFile model = is_our_context_node(first)
+                              ? read_context_node(first, path.empty() ? context_path_ : path)
+                              : ModelFile{read_piece(graph, fused)};
   const outpace_options options = options_for(model.source);
-  auto piece = std::make_unique<PieceRunner>(std::move(model), fused, options, logger_);
+  auto piece = std::make_unique<PieceRunner>(model, fused, options, logger_);
   if (saves_contexts_ && context_node != nullptr) {
     if (piece->engine() == nullptr)
       fail(ErrorKind::unsupported, "a piece that went back to onnxruntime cannot be saved.");

@@ -71,6 +71,9 @@ void FindingList::keep_nodes_with_role(Finding& finding, Role role) const {
 
 std::vector<Finding> FindingList::ranked() && {
   std::ranges::stable_sort(findings_, std::greater(), &Finding::ms);
+  // It concerns the measurement, and would hide what concerns the model.
+  std::stable_partition(findings_.begin(), findings_.end(),
+                        [](const Finding& finding) { return finding.kind != "unstable"; });
   return std::move(findings_);
 }
 

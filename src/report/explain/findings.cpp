@@ -41,12 +41,15 @@ int64_t float32_bytes_in_arena(const Plan& plan, const Step& step) {
   return std::min(bytes, step.bytes);
 }
 
-std::string remedy_for_slow(const TimedStep& step) {
-  if (step.bound == Bound::launch) return "They are too small to fill the device. Run a larger batch.";
-  if (step.bound == Bound::compute)
-    return "These shapes fill the device poorly. Try a larger batch, or fewer and wider groups.";
-  return "They wait for memory. A larger batch or a 16-bit precision helps, as do channels in multiples of "
-         "32.";
+// More work can help a step that is far from its limit only if it is over within a few launches' time.
+std::string remedy_for_slow(const TimedStep& step, const DeviceLimits& limits) {
+  constexpr double kFewLaunches = 10;
+  if (step.ms < kFewLaunches * limits.launch_seconds * 1e3)
+    return "They are too short to fill the device. Run a larger batch.";
+  if (step.kind == "conv" || step.kind == "matmul" || step.kind == "attention")
+    return "Outpace's kernels are slow on these shapes, and the model is not at fault. Please report them.";
+  return "The limit counts only their memory traffic. Unless each element takes much arithmetic, Outpace's "
+         "kernel is at fault.";
 }
 
 std::string remedy_for_custom(const CustomCall& call, bool on_gpu) {
@@ -81,7 +84,7 @@ class PlanInspector {
     if (compilation_.target.has_tensor_cores && plan_.precision != Precision::fp32) find_thin_channels();
     if (plan_.precision == Precision::fp16 || plan_.precision == Precision::bf16) find_float32();
     find_launches();
-    list_.add_slow_steps(remedy_for_slow);
+    list_.add_slow_steps([&](const TimedStep& step) { return remedy_for_slow(step, explanation_.limits); });
     if (explanation_.benchmark) find_syncs(explanation_.benchmark->syncs);
     if (explanation_.benchmark) find_in_timing(*explanation_.benchmark);
     return std::move(list_).ranked();

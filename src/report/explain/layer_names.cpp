@@ -4,8 +4,10 @@
 #include <cctype>
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
+#include <utility>
 
 namespace outpace {
 namespace {
@@ -85,6 +87,7 @@ const std::vector<Spelling>& spellings() {
   static const std::vector<Spelling> table = {
       {"MeanSubMulMeanAddSqrtDivMul", {"LayerNormalization", "InstanceNormalization", "GroupNormalization"}},
       {"MaxrSubExpSumDiv", {"Softmax"}},
+      {"MaxrSubExpSum", {"Softmax"}},  // whose division is in the next kernel
       {"NegExpAddDiv", {"Sigmoid"}},
       {"MulSum", {"ReduceSum", "MatMul", "Gemm"}},
       {"Corr", {"Conv"}},
@@ -185,6 +188,9 @@ class LayerMatcher {
     for (const onnx::SourceNode& node : source.graph.nodes) {
       const auto known = by_name_.find(onnx::display_name(node));
       if (known == by_name_.end()) continue;
+      if (node.op_type == "Concat") {
+        for (const std::string& input : node.inputs) concat_copies_.emplace(input + " copy", known->second);
+      }
       for (const std::string& output : node.outputs) {
         add_name(output, known->second);
         add_name("node_of_" + output, known->second);
@@ -196,7 +202,13 @@ class LayerMatcher {
   std::vector<LayerMatch> match(const std::vector<std::string>& layers) {
     std::vector<std::string_view> names(layers.begin(), layers.end());
     for (std::string_view& name : names) {
-      const bool is_reformat = !by_name_.contains(name) && strip_reformat(name);
+      if (const auto copy = concat_copies_.find(name); copy != concat_copies_.end()) {
+        matches_.push_back({{copy->second}, /*is_reformat=*/true});
+        if (concat_copies_.count(name) > 1) concat_copies_.erase(copy);
+        continue;
+      }
+      bool is_reformat = false;
+      while (!by_name_.contains(name) && strip_reformat(name)) is_reformat = true;
       matches_.push_back({nodes_named_in(name), is_reformat});
       if (!is_reformat) claim(matches_.back().nodes);
     }
@@ -304,6 +316,14 @@ class LayerMatcher {
       }
       return false;
     });
+    if (const std::optional<int> softmax = std::exchange(unfinished_softmax_, std::nullopt);
+        softmax && name.starts_with("__myl_Div")) {
+      match.nodes.push_back(*softmax);
+      match.is_guess = true;
+    } else if (!match.nodes.empty() && nodes_[match.nodes.back()].op_type == "Softmax" &&
+               name.find("ExpSum_") != kNowhere) {
+      unfinished_softmax_ = match.nodes.back();
+    }
     std::ranges::sort(match.nodes);
     const auto is_view = [&](int node) { return nodes_[node].role == Role::view; };
     match.is_reformat = only_moves(name) && std::ranges::all_of(match.nodes, is_view);
@@ -312,7 +332,9 @@ class LayerMatcher {
   const std::vector<ModelNode>& nodes_;
   std::vector<bool> claimed_;
   std::vector<LayerMatch> matches_;
+  std::optional<int> unfinished_softmax_;
   std::map<std::string, int, std::less<>> by_name_;
+  std::multimap<std::string, int, std::less<>> concat_copies_;  // the layers that fill a Concat's result
   size_t longest_name_ = 0;
 };
 
