@@ -123,7 +123,7 @@ class InferenceSession:
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
         if not isinstance(iobinding, IOBinding):
-            raise BadInputError("the binding must come from this session's `io_binding`.")
+            raise BadInputError("the binding must come from `outpace.InferenceSession.io_binding`.")
         stop_if_terminated(run_options)
         iobinding._run(self._stream or 0)
 

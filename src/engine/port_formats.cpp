@@ -192,7 +192,8 @@ std::vector<double> PixelScaling::factors(int64_t channels) const {
 
 std::vector<double> PixelScaling::shifts(int64_t channels) const {
   std::vector<double> all = for_each_channel(means, channels, "means");
-  for (int64_t i = 0; i < channels; ++i) all[i] /= -for_each_channel(deviations, channels, "deviations")[i];
+  const std::vector<double> divisors = for_each_channel(deviations, channels, "deviations");
+  for (int64_t i = 0; i < channels; ++i) all[i] /= -divisors[i];
   return all;
 }
 

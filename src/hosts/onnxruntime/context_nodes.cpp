@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "hosts/onnxruntime/graph_reader.h"
-#include "hosts/runner.h"
 #include "onnx/format/wire/data_folder.h"
 
 namespace outpace::provider {
@@ -34,14 +33,12 @@ ModelFile read_context_node(Ort::ConstNode node, const std::string& model_path) 
 }
 
 Ort::Node make_context_node(Ort::ConstNode fused, const outpace_engine& engine, const std::string& path) {
-  std::string content = std::filesystem::path(path).filename();
+  const Engine& built = *engine.engine;
   const int64_t is_embedded = path.empty() ? 1 : 0;
-  const auto append = [](void* all, const void* piece, size_t size) {
-    static_cast<std::string*>(all)->append(static_cast<const char*>(piece), size);
-    return 0;
-  };
-  hosts::check(path.empty() ? outpace_engine_write(&engine, append, &content)
-                            : outpace_engine_save(&engine, path.c_str()));
+  if (!path.empty()) built.save(path);
+  const std::string content = path.empty()
+                                  ? encode_sections(engine_file_sections(built.source(), built.saved_build()))
+                                  : std::filesystem::path(path).filename().string();
   if (content.size() > std::numeric_limits<int>::max())
     fail(ErrorKind::bad_input, "the engine is too large to embed. Set ep.context_embed_mode to 0.");
 

@@ -11,6 +11,8 @@ using Values = std::vector<Ort::ConstValueInfo>;
 onnx::SourceGraph read_graph(Ort::ConstGraph graph, const Values& inputs, const Values& outputs,
                              bool takes_outer_constants);
 
+std::string domain_of(const std::string& name) { return name == "ai.onnx" ? "" : name; }
+
 Values without_omitted(Values values) {
   std::erase_if(values, [](const OrtValueInfo* value) { return value == nullptr; });
   return values;
@@ -127,12 +129,11 @@ onnx::ValueInfo read_value(Ort::ConstValueInfo value) {
 }
 
 onnx::SourceNode read_connections(Ort::ConstNode node) {
-  const std::string domain = node.GetDomain();
   return {.op_type = node.GetOperatorType(),
           .inputs = names_of(node.GetInputs()),
           .outputs = names_of(node.GetOutputs()),
           .name = node.GetName(),
-          .domain = domain == "ai.onnx" ? "" : domain};
+          .domain = domain_of(node.GetDomain())};
 }
 
 std::vector<Ort::ConstValueInfo> values_read_by(Ort::ConstNode node) {
@@ -147,8 +148,7 @@ std::vector<Ort::ConstValueInfo> values_written_by(Ort::ConstNode node) {
 
 onnx::Source read_piece(Ort::ConstGraph graph, Ort::ConstNode fused) {
   onnx::Source source;
-  for (const auto& [domain, version] : graph.GetOperatorSets())
-    source.opsets[domain == "ai.onnx" ? "" : domain] = version;
+  for (const auto& [domain, version] : graph.GetOperatorSets()) source.opsets[domain_of(domain)] = version;
   source.graph = read_graph(graph, fused.GetInputs(), fused.GetOutputs(), /*takes_outer_constants=*/true);
   return source;
 }
