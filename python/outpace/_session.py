@@ -124,6 +124,8 @@ class InferenceSession:
     def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
         if not isinstance(iobinding, IOBinding):
             raise BadInputError("the binding must come from `outpace.InferenceSession.io_binding`.")
+        if iobinding._engine is not self.engine:
+            raise BadInputError("the binding was made for another engine. Call `io_binding` again.")
         stop_if_terminated(run_options)
         iobinding._run(self._stream or 0)
 

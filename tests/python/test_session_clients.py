@@ -87,6 +87,14 @@ def test_a_binding_on_the_gpu():
     assert torch.equal(torch.from_dlpack(binding.get_outputs()[0]), -x)
 
 
+def test_a_binding_for_another_model_is_refused():
+    binding = sessions(negation(FLOAT, [2]))[0].io_binding()
+    binding.bind_cpu_input("x", noise(2))
+    binding.bind_output("y")
+    with pytest.raises(outpace.BadInputError, match="another engine"):
+        sessions(sum_and_difference())[0].run_with_iobinding(binding)
+
+
 def test_a_wrong_binding_is_refused():
     session, _ = sessions(negation(FLOAT, [2, 3]))
     binding, small = session.io_binding(), np.zeros(3, np.float32)
