@@ -216,7 +216,7 @@ struct Recurrence {
 };
 
 // The inputs that a back end multiplies by 8-bit weights at full speed. Any kind includes float8.
-enum class ByteProducts : uint8_t { none, of_unsigned, of_any_kind };
+enum class ByteProducts : uint8_t { none, of_unsigned, of_integers, of_any_kind };
 
 // The largest recurrent layers that a back end runs as one step.
 struct RecurrenceLimits {

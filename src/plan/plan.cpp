@@ -111,7 +111,7 @@ Plan plan_graph(const Graph& graph, const PlanOptions& options, ConstantCache* c
     if (!step.writes.empty()) plan.steps.push_back(std::move(step));
   }
   plan.buffers = std::move(layout.buffers);
-  if (options.most_flops_with_prologue > 0) fuse_prologues(plan, options.most_flops_with_prologue);
+  if (options.most_flops_with_prologue > 0) fuse_prologues(plan, options);
   require_countable(plan);
   return plan;
 }

@@ -1,4 +1,5 @@
 #include "plan/prologues.h"
+#include "plan/strides.h"
 
 #include <algorithm>
 
@@ -50,16 +51,38 @@ bool takes_prologue(const Step& step, BufferId made, int64_t most_flops) {
          std::ranges::count(step.region.code, made, &Instruction::buffer) == 0;
 }
 
-// The region over the axes of `operand`, if it writes just that, and any reduction runs along a row.
+// Tensor cores take a map in if they read each element only a few times.
+bool takes_map(const Plan& plan, const Step& step, const Step& maker, int64_t most_columns) {
+  constexpr int64_t kFewestRows = 32;
+  const auto* conv = std::get_if<Conv>(&step.attributes);
+  const bool is_layer =
+      conv != nullptr ? conv->groups == 1 : step.kind == StepKind::matmul && step.region.rank() == 2;
+  if (!is_layer || maker.kind != StepKind::map || step.keeps_float32 || step.has_packed_weights())
+    return false;
+  const View &input = step.operands[0], &weights = step.operands[1];
+  const int64_t columns = step.region.extents[1], channels = input.shape[1];
+  const DType dtype = plan.buffers[input.buffer].dtype;
+  return input.buffer == maker.writes[0] && (is_half(dtype) || dtype == DType::f32) &&
+         plan.buffers[weights.buffer].space == Space::constant && columns <= most_columns &&
+         element_count(weights.shape) == columns * channels &&
+         element_count(input.shape) >= kFewestRows * channels &&
+         std::ranges::count(step.region.code, input.buffer, &Instruction::buffer) == 0;
+}
+
+// The region over the axes of `operand`, if it writes just that, and any reduction runs along a row. Its
+// loops may follow the axes, or their order in a channels-last tensor.
 std::optional<Region> over_operand(const Region& region, const View& operand) {
   if (element_count(region.extents) != element_count(operand.shape) ||
       (region.reduced > 0 && region.reduced_size() != operand.shape.back()))
     return std::nullopt;
   const std::vector<Index> loops = loop_variables(operand.shape);
-  Region result = reindexed(region, operand.shape, 1,
-                            unflatten(dot(loops, row_major_strides(operand.shape)), region.extents));
-  return result.code.back().offset == operand.offset_at(loops) ? std::optional(std::move(result))
-                                                               : std::nullopt;
+  for (const Need need : {Need::nothing, Need::channels_last}) {
+    const View dense = layout_in_order(operand.shape, order_for(need, static_cast<int>(loops.size())), 1);
+    Region result = reindexed(region, operand.shape, 1, unflatten(dense.offset_at(loops), region.extents));
+    if (result.code.back().offset == operand.offset_at(loops)) return result;
+    if (region.reduced > 0) break;
+  }
+  return std::nullopt;
 }
 
 void merge_into(std::vector<int>& ascending, const std::vector<int>& more) {
@@ -70,7 +93,7 @@ void merge_into(std::vector<int>& ascending, const std::vector<int>& more) {
 
 }  // namespace
 
-void fuse_prologues(Plan& plan, int64_t most_flops) {
+void fuse_prologues(Plan& plan, const PlanOptions& options) {
   std::vector<std::vector<Step*>> readers(plan.buffers.size());
   std::vector<int> writers(plan.buffers.size());
   for (Step& step : plan.steps) {
@@ -85,7 +108,9 @@ void fuse_prologues(Plan& plan, int64_t most_flops) {
     for (const Step* reader : readers[made]) {
       const bool takes = reader->kind == StepKind::attention
                              ? takes_bias(*reader, step, plan.buffers[made].byte_size())
-                             : takes_prologue(*reader, made, most_flops);
+                             : takes_prologue(*reader, made, options.most_flops_with_prologue) ||
+                                   (readers[made].size() == 1 &&
+                                    takes_map(plan, *reader, step, options.most_columns_with_prologue));
       if (!takes) break;
       if (std::optional<Region> prologue = over_operand(step.region, reader->operand_of_prologue()))
         prologues.push_back(std::move(*prologue));

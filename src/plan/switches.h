@@ -13,7 +13,7 @@ struct Switches {
   bool epilogues = true, prologues = true, in_place_concat = true, fused_attention = true, alternation = true;
   // Without these two, each such node is a step of its own, as in an engine that runs layer by layer.
   bool short_reductions = true, transposes = true;
-  bool dependent_launch = true, branches = true, wgmma = true, libraries = true, split_k = true;
+  bool dependent_launch = true, branches = true, wgmma = true, mma = true, libraries = true, split_k = true;
   bool multicast = true, sliding = true, depthwise = true, own_products = true, winograd = true;
 };
 
@@ -44,6 +44,7 @@ inline constexpr Switch kSwitches[] = {
     {"dependent-launch", &Switches::dependent_launch, Switch::Stage::backend},
     {"branches", &Switches::branches, Switch::Stage::backend},
     {"wgmma", &Switches::wgmma, Switch::Stage::backend},
+    {"mma", &Switches::mma, Switch::Stage::backend},
     {"libraries", &Switches::libraries, Switch::Stage::backend},
     {"split-k", &Switches::split_k, Switch::Stage::backend},
     {"multicast", &Switches::multicast, Switch::Stage::backend},

@@ -31,14 +31,14 @@ CheckedGraph checking_two_inputs(int64_t length) {
 }
 
 TEST(Checks, OnlyTheWordOfAFailedCheckIsWritten) {
-  std::vector<RegionProgram> programs;
+  std::vector<HostProgram> programs;
   for (const int64_t length : {1, 5, 128, 1001, 70'000}) {
     const auto [graph, checks] = checking_two_inputs(length);
     for (const bool dynamic : {false, true})
       programs.emplace_back(graph, Precision::fp16, programs.size() / 2, dynamic, checks);
   }
   const KernelLibrary library(launches_of(programs));
-  for (const RegionProgram& program : programs) {
+  for (const HostProgram& program : programs) {
     const Shape& shape = program.plan->inputs[0].shape;
     const auto words_for = [&](int64_t first, int32_t second) {
       const std::vector<Tensor> inputs = {Tensor::zeros(DType::i64, shape), Tensor::zeros(DType::i32, shape)};

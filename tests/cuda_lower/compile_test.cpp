@@ -57,7 +57,7 @@ TEST(Kernels, CompileForNarrowGroups) {
   const Plan plan = plan_for_h100(random_grouped_conv(1, 32, 4));
   const Step& step = *std::ranges::find(plan.steps, StepKind::conv, &Step::kind);
   for (const bool by_library : {false, true}) {
-    const auto disabled = by_library ? std::set<std::string>{"wgmma"} : std::set<std::string>{};
+    const auto disabled = by_library ? std::set<std::string>{"wgmma", "mma"} : std::set<std::string>{};
     const cuda::Tactic tactic =
         cuda::propose(plan, step, device, switches_without(disabled), by_library)[0].make();
     const auto& kernel = std::get<cuda::KernelLaunch>(tactic.launches.back());

@@ -17,7 +17,7 @@ namespace {
 
 void expect_kernels_match_cases(const std::vector<EdgeCase>& cases, Precision precision,
                                 bool dynamic = false) {
-  std::vector<RegionProgram> programs;
+  std::vector<HostProgram> programs;
   for (const EdgeCase& edge_case : cases)
     programs.emplace_back(edge_case.graph, precision, programs.size(), dynamic);
   const KernelLibrary library(launches_of(programs));
@@ -26,10 +26,10 @@ void expect_kernels_match_cases(const std::vector<EdgeCase>& cases, Precision pr
 }
 
 template <typename MakeGraph>
-std::vector<RegionProgram> expect_kernels_match_seeds(int count, MakeGraph make_graph, bool dynamic = false) {
+std::vector<HostProgram> expect_kernels_match_seeds(int count, MakeGraph make_graph, bool dynamic = false) {
   constexpr Precision kPrecisions[] = {Precision::fp32, Precision::fp16, Precision::fp32, Precision::fp16,
                                        Precision::bf16};
-  std::vector<RegionProgram> programs;
+  std::vector<HostProgram> programs;
   for (int seed = 0; seed < case_count(count); ++seed)
     programs.emplace_back(make_graph(seed), kPrecisions[seed % 5], seed, dynamic);
   const KernelLibrary library(launches_of(programs));
@@ -94,7 +94,7 @@ void expect_reductions_match_in_every_form(int count, bool dynamic) {
       count, [](int seed) { return seed < 3 ? long_rows(70001 + 7 * seed) : random_reduction(seed); },
       dynamic);
   std::set<std::string> forms;
-  for (const RegionProgram& program : programs) {
+  for (const HostProgram& program : programs) {
     for (const cuda::Tactic& tactic : program.tactics) {
       forms.insert(std::get<cuda::KernelLaunch>(tactic.launches[0]).name +
                    (tactic.launches.size() > 1 ? " in parts" : ""));

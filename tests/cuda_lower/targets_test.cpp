@@ -60,7 +60,7 @@ TEST_P(Target, TheWidestAttentionHasTacticsThatFitItsSharedMemory) {
   for (const int64_t heads : {1, 64}) {
     for (const bool halves : {false, true}) {
       const Plan plan = plan_of(widest_attention(heads), halves);
-      EXPECT_EQ(plan.steps.back().kind == StepKind::attention, device_.capability >= 80);
+      EXPECT_EQ(plan.steps.back().kind == StepKind::attention, plan.precision != Precision::fp32);
       for (const bool dynamic : {false, true}) {
         const auto candidates = cuda::propose(plan, plan.steps.back(), device_, {}, dynamic);
         EXPECT_FALSE(candidates.empty());
@@ -93,6 +93,19 @@ TEST(Targets, AKernelThatIsTooLargeIsFoundOut) {
     --device.shared_bytes;
     EXPECT_NE(misfit(kernel, device), "");
   }
+}
+
+TEST(Targets, AGpuThatIsNewerThanNvrtcGetsPtx) {
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  cuda::DeviceSpec device = cuda::find_target("rtx5090").value();
+  const Plan plan = make_plan(random_conv(1), cuda::plan_options_for(device, Precision::fp16));
+  const Step& step = *std::ranges::find(plan.steps, StepKind::conv, &Step::kind);
+  const std::string source = kernels_of(cuda::propose(plan, step, device, {})[0]).back().source;
+  EXPECT_FALSE(cuda::is_ptx(cuda::compile_kernel(source, device)));
+  device.capability = 990;
+  const std::string code = cuda::compile_kernel(source, device);
+  EXPECT_TRUE(cuda::is_ptx(code));
+  EXPECT_NE(code.find("mma.sync"), std::string::npos);
 }
 
 TEST(Targets, AStandInCompilesTheTargetsCodeForItself) {

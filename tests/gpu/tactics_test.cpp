@@ -67,7 +67,7 @@ TEST_P(Tactics, NarrowGroups) {
     return random_grouped_conv(seed, 32, std::array{4, 8, 2, 16}[seed / 4 % 4]);
   };
   check(16, narrow);
-  check(16, narrow, {"wgmma"});
+  check(16, narrow, {"wgmma", "mma"});
 }
 TEST_P(Tactics, GroupNorms) {
   check(10, [](int seed) { return random_group_norm(seed, seed % 4 == 0 ? 9 : 1); });
@@ -87,6 +87,9 @@ TEST_P(Tactics, Partners) {
   check(16, [](int seed) { return random_paired(seed, seed % 8 > 3 ? 29 : 1); });
   check(4, [](int seed) { return random_paired(seed); }, {"wgmma"});
 }
+TEST_P(Tactics, Prologues) {
+  check(12, [](int seed) { return random_gated(seed, seed % 3 == 0 ? 200 : 1); });
+}
 TEST_P(Tactics, AttentionByWarps) {
   check(10, [](int seed) { return random_attention(seed, seed % 4 == 0 ? 61 : 1); }, {"wgmma"});
 }
@@ -97,7 +100,8 @@ TEST_P(Tactics, Reductions) {
   check(40, [](int seed) { return random_reduction(seed, seed % 8 == 0 ? 31 : 1); });
 }
 TEST_P(Tactics, Libraries) {
-  check(30, [](int seed) { return seed % 3 == 0 ? random_matmul(seed) : random_conv(seed); }, {"wgmma"});
+  check(30, [](int seed) { return seed % 3 == 0 ? random_matmul(seed) : random_conv(seed); },
+        {"wgmma", "mma"});
 }
 TEST_P(Tactics, KeptInFloat32) {
   const auto [share, dynamic] = GetParam();

@@ -11,7 +11,8 @@ if(OUTPACE_TESTS)
   set_property(
     SOURCE kernel_library.cpp
     PROPERTY COMPILE_DEFINITIONS OUTPACE_HOST_COMPILER="${host_compiler}"
-             OUTPACE_CUDA_SHIM="${CMAKE_CURRENT_SOURCE_DIR}/cuda_shim.cuh")
+             OUTPACE_CUDA_SHIM="${CMAKE_CURRENT_SOURCE_DIR}/cuda_shim.cuh"
+             OUTPACE_HOST_WARP_PRODUCTS="${CMAKE_CURRENT_SOURCE_DIR}/host_warp_products.cuh")
   outpace_tests(gpu outpace_test_support)
   outpace_tests(pipeline outpace_test_support outpace_engine)
 endif()

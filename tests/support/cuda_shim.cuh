@@ -1,4 +1,4 @@
-// What the generated Region kernels take from CUDA, for the host compiler.
+// What the kernels take from CUDA, for the host compiler.
 #pragma once
 
 #include <math.h>
@@ -25,16 +25,23 @@ inline float __fmul_rn(float a, float b) { return a * b; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline void atomicMax(int* place, int value) { *place = value > *place ? value : *place; }
 inline int atomicAdd(int* place, int value) { return (*place += value) - value; }
+inline unsigned atomicInc(unsigned* place, unsigned most) {
+  const unsigned old = *place;
+  *place = old >= most ? 0 : old + 1;
+  return old;
+}
+inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
+inline void __threadfence() {}
 inline void __syncthreads() { running->synchronize(); }
 
 template <typename T>
 T __shfl_xor_sync(unsigned /*all lanes*/, T value, int lane_mask) {
-  unsigned long long bits = 0;
-  __builtin_memcpy(&bits, &value, sizeof(T));
-  bits = running->shuffle(bits, lane_mask);
-  __builtin_memcpy(&value, &bits, sizeof(T));
-  return value;
+  T all[32];
+  running->gather(&value, sizeof value, all);
+  return all[threadIdx.x % 32 ^ lane_mask];
 }
+
+inline void __syncwarp() { __shfl_xor_sync(~0U, 0, 0); }
 
 inline unsigned __ballot_sync(unsigned lanes, bool vote) {
   unsigned votes = static_cast<unsigned>(vote) << threadIdx.x % 32;

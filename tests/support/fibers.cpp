@@ -3,6 +3,8 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -18,8 +20,8 @@ constexpr size_t kStackBytes = size_t{256} << 10;
 struct Fiber {
   ucontext_t context;
   bool waiting = false, finished = false;
-  unsigned long long offered[2] = {};  // shuffles take turns, so that one barrier each is enough
-  int shuffles = 0;
+  std::array<std::byte, 32> offered[2] = {};  // exchanges take turns, so that one barrier each is enough
+  int exchanges = 0;
 };
 
 class Grid {
@@ -28,8 +30,8 @@ class Grid {
       : kernel_(kernel),
         arguments_(arguments),
         fibers_(threads),
-        at_shuffle_((threads + kWarpSize - 1) / kWarpSize),
-        thread_{{}, {}, {static_cast<unsigned>(blocks)}, synchronize, shuffle} {
+        at_exchange_((threads + kWarpSize - 1) / kWarpSize),
+        thread_{{}, {}, {static_cast<unsigned>(blocks)}, synchronize, gather} {
     for (Fiber& fiber : fibers_) getcontext(&fiber.context);
   }
 
@@ -61,12 +63,15 @@ class Grid {
 
   static void synchronize() { active->meet(active->at_barrier_, 0, active->size()); }
 
-  static unsigned long long shuffle(unsigned long long bits, int lane_mask) {
-    const int id = static_cast<int>(active->thread_.thread.x), warp = id / kWarpSize;
-    const int turn = active->current().shuffles++ % 2;
-    active->current().offered[turn] = bits;
-    active->meet(active->at_shuffle_[warp], warp * kWarpSize, kWarpSize);
-    return active->fibers_[id ^ lane_mask].offered[turn];
+  static void gather(const void* own, int bytes, void* all) {
+    const int warp = static_cast<int>(active->thread_.thread.x) / kWarpSize;
+    const int turn = active->current().exchanges++ % 2;
+    std::memcpy(active->current().offered[turn].data(), own, bytes);
+    active->meet(active->at_exchange_[warp], warp * kWarpSize, kWarpSize);
+    for (int64_t lane = 0; lane < std::min(kWarpSize, active->size() - warp * kWarpSize); ++lane) {
+      std::memcpy(static_cast<std::byte*>(all) + lane * bytes,
+                  active->fibers_[int64_t{warp} * kWarpSize + lane].offered[turn].data(), bytes);
+    }
   }
 
   // Returns once `count` threads, from `first` on, have all called it.
@@ -98,7 +103,7 @@ class Grid {
   HostKernel kernel_;
   void* const* arguments_;
   std::vector<Fiber> fibers_;
-  std::vector<int> at_shuffle_;
+  std::vector<int> at_exchange_;
   int at_barrier_ = 0;
   GpuThread thread_;
   ucontext_t scheduler_{};

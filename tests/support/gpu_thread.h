@@ -10,7 +10,8 @@ struct GpuThread {
   };
   Coordinate thread, block, blocks;
   void (*synchronize)();
-  unsigned long long (*shuffle)(unsigned long long bits, int lane_mask);
+  // Gives each thread of a warp the `bytes` that every lane offers, at most 32, one after another.
+  void (*gather)(const void* own, int bytes, void* all);
 };
 
 using HostKernel = void (*)(const GpuThread* thread, void* const* arguments);

@@ -45,6 +45,7 @@ void run_tactic(const KernelLibrary& library, const cuda::Tactic& tactic,
                 const std::vector<Allocation>& buffers) {
   std::vector<Allocation> scratch(tactic.scratch_bytes.begin(), tactic.scratch_bytes.end()), packed;
   for (const cuda::PackedConstant& constant : tactic.packed) packed.emplace_back(constant.make());
+  const Allocation counters(Tensor::zeros(DType::u32, {tactic.counters}));
   for (const cuda::Launch& launch : tactic.launches) {
     const auto& kernel = std::get<cuda::KernelLaunch>(launch);
     std::vector<const Allocation*> used;
@@ -57,39 +58,62 @@ void run_tactic(const KernelLibrary& library, const cuda::Tactic& tactic,
       }
       using Base = cuda::Address::Base;
       const auto& [base, index, byte_offset] = std::get<cuda::Address>(argument);
-      used.push_back(base == Base::buffer ? &buffers[index]
-                                          : &(base == Base::scratch ? scratch : packed)[index]);
+      used.push_back(
+          base == Base::counters
+              ? &counters
+              : &(base == Base::buffer ? buffers : (base == Base::scratch ? scratch : packed))[index]);
       arguments.push_back(used.back()->data() + byte_offset);
     }
     run_grid(library.find(kernel), arguments.data(), kernel.grid[0], kernel.threads);
     for (const Allocation* allocation : used) allocation->check_margins();
   }
+  const int64_t bytes = tactic.counters * size_of(DType::u32);
+  ensure(std::count(counters.data(), counters.data() + bytes, std::byte{0}) == bytes,
+         "counters return to zero");
+}
+
+Plan plan_for_host(const Graph& graph, const cuda::DeviceSpec& device, Precision precision,
+                   RangeChecks checks) {
+  PlanOptions options = cuda::plan_options_for(device, precision);
+  options.widest_attention = 0;
+  options.cache_bytes = 0;  // so that small steps run in both directions too
+  Plan plan = make_plan(graph, options);
+  adopt_checks(plan, std::move(checks));
+  return plan;
+}
+
+void choose_tactics(HostProgram& program, const cuda::DeviceSpec& device, int choice, bool dynamic) {
+  const Switches switches{.libraries = false, .depthwise = false};
+  for (const Step& step : program.plan->steps) {
+    auto candidates = cuda::propose(*program.plan, step, device, switches, dynamic);
+    const auto is_mma = [](const cuda::Candidate& candidate) { return candidate.name.starts_with("mma "); };
+    const bool takes_mma = device.capability != 90 && std::ranges::any_of(candidates, is_mma);
+    std::erase_if(candidates, [&](const cuda::Candidate& candidate) {
+      return is_mma(candidate) != takes_mma || candidate.name.starts_with("wgmma ");
+    });
+    ensure(!candidates.empty(), "every step can run on the host");
+    const cuda::Candidate& chosen = candidates[(choice + program.tactics.size()) % candidates.size()];
+    program.tactics.push_back(chosen.make());
+    program.names.push_back(chosen.name);
+  }
 }
 
 }  // namespace
 
-RegionProgram::RegionProgram(const Graph& graph, Precision precision, int choice, bool dynamic,
-                             RangeChecks checks) {
-  const cuda::DeviceSpec device = cuda::DeviceSpec::h100();
-  PlanOptions options = cuda::plan_options_for(device, precision);
-  options.widest_attention = 0;
-  options.cache_bytes = 0;  // so that small steps run in both directions too
-  Plan planned = make_plan(graph, options);
-  adopt_checks(planned, std::move(checks));
-  plan = std::make_shared<Plan>(std::move(planned));
-  for (const Step& step : plan->steps) {
-    auto candidates = cuda::propose(*plan, step, device, {}, dynamic);
-    std::erase_if(candidates, [](const cuda::Candidate& candidate) {
-      return !candidate.name.starts_with("region ") && !candidate.name.starts_with("direct ") &&
-             !candidate.name.starts_with("routine ");
-    });
-    ensure(!candidates.empty(), "every step can run as a Region");
-    tactics.push_back(candidates[(choice + tactics.size()) % candidates.size()].make());
-  }
+HostProgram::HostProgram(const Graph& graph, Precision precision, int choice, bool dynamic,
+                         RangeChecks checks)
+    : plan(std::make_shared<Plan>(
+          plan_for_host(graph, cuda::DeviceSpec::h100(), precision, std::move(checks)))) {
+  choose_tactics(*this, cuda::DeviceSpec::h100(), choice, dynamic);
 }
 
-std::vector<Tensor> RegionProgram::run(const KernelLibrary& library,
-                                       const std::vector<Tensor>& inputs) const {
+HostProgram::HostProgram(const Graph& graph, const cuda::DeviceSpec& device, Precision precision, int choice,
+                         bool dynamic)
+    : plan(std::make_shared<Plan>(plan_for_host(graph, device, precision, {}))) {
+  choose_tactics(*this, device, choice, dynamic);
+}
+
+std::vector<Tensor> HostProgram::run(const KernelLibrary& library, const std::vector<Tensor>& inputs) const {
   std::vector<Allocation> buffers;
   for (const Buffer& buffer : plan->buffers) buffers.push_back(allocate(buffer, inputs));
   for (const cuda::Tactic& tactic : tactics) run_tactic(library, tactic, buffers);
@@ -105,9 +129,9 @@ std::vector<Tensor> RegionProgram::run(const KernelLibrary& library,
   return outputs;
 }
 
-std::vector<const cuda::KernelLaunch*> launches_of(const std::vector<RegionProgram>& programs) {
+std::vector<const cuda::KernelLaunch*> launches_of(const std::vector<HostProgram>& programs) {
   std::vector<const cuda::KernelLaunch*> launches;
-  for (const RegionProgram& program : programs) {
+  for (const HostProgram& program : programs) {
     for (const cuda::Tactic& tactic : program.tactics) {
       for (const cuda::Launch& launch : tactic.launches)
         launches.push_back(&std::get<cuda::KernelLaunch>(launch));

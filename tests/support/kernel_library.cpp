@@ -28,7 +28,9 @@ std::string with_headers_pasted(const std::string& text, std::set<std::string>& 
     if (header == headers.end()) {
       if (line != "#pragma once") result += line + "\n";
     } else if (pasted.insert(line).second) {
-      result += with_headers_pasted(header->text, pasted);
+      const bool has_instructions = header->name == std::string_view("warp_products.cuh");
+      result += with_headers_pasted(
+          has_instructions ? std::string(map_file(OUTPACE_HOST_WARP_PRODUCTS).view) : header->text, pasted);
     }
   }
   return result;

@@ -384,6 +384,22 @@ Graph random_paired(int seed, int scale) {
   return make.finish();
 }
 
+Graph random_gated(int seed, int scale) {
+  Maker make(seed);
+  const int64_t images = make.between(1, 2), channels = make.one_of({16, 20, 72}),
+                filters = make.one_of({24, 70});
+  const int64_t width = int64_t{make.between(12, 19)} * scale;
+  // The gate depends on all pixels, so the map cannot be the first layer's epilogue.
+  const Conv pointwise{{1, 1}, {1, 1}, {0, 0}, {0, 0}, 1};
+  const Value x = conv(make.input({images, 8, 3, width}), make.weights({channels, 8, 1, 1}, 8), pointwise);
+  const Value gate = mean(x, {2, 3}) + make.constant({1, channels, 1, 1});
+  const Value y = maximum(x * gate + make.constant({1, channels, 1, 1}), -0.25);
+  const int64_t pad = seed % 4 == 3 ? 1 : 0, stride = seed % 4 == 1 ? 2 : 1;
+  return make.finish_with_epilogue(conv(y, make.weights({filters, channels, 1, 1}, channels),
+                                        {{1, stride}, {1, 1}, {pad, 0}, {0, pad}, 1}),
+                                   1);
+}
+
 Graph random_reduction(int seed, int scale) {
   Maker make(seed);
   const Shape shape = {make.one_of({1, 3, 8}), int64_t{make.one_of({17, 64, 300, 2500})} * scale,

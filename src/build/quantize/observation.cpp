@@ -86,9 +86,9 @@ onnx::Source probed(const onnx::Source& source, const std::vector<Layer>& layers
 Observation observe(const onnx::Source& source, const std::vector<Layer>& layers,
                     const std::vector<LayerGroup>& groups, std::span<const Sample> samples,
                     EngineOptions options) {
-  options.precision.reset();         // the default has float32's range
-  options.disabled.insert("wgmma");  // those kernels take longer to compile than they would save
-  options.shapes.clear();            // so that the many small steps share a few dynamic kernels
+  options.precision.reset();                  // the default has float32's range
+  options.disabled.insert({"wgmma", "mma"});  // those kernels take longer to compile than they would save
+  options.shapes.clear();                     // so that the many small steps share a few dynamic kernels
   const Progress progress = options.progress;
   const auto runs = static_cast<double>(samples.size());
   ExecutionContext context(

@@ -2,6 +2,7 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <memory>
@@ -28,6 +29,10 @@ struct Nvrtc {
   OUTPACE_IMPORT(nvrtcGetProgramLog);
   OUTPACE_IMPORT(nvrtcGetCUBINSize);
   OUTPACE_IMPORT(nvrtcGetCUBIN);
+  OUTPACE_IMPORT(nvrtcGetPTXSize);
+  OUTPACE_IMPORT(nvrtcGetPTX);
+  OUTPACE_IMPORT(nvrtcGetNumSupportedArchs);
+  OUTPACE_IMPORT(nvrtcGetSupportedArchs);
 
   Nvrtc() { library.open_siblings("libnvrtc-builtins.so.13"); }
 
@@ -62,6 +67,16 @@ std::string log_of(const Nvrtc& api, nvrtcProgram program) {
   return text;
 }
 
+// The latest architecture that NVRTC knows, of those whose PTX the GPU can run.
+int latest_known(const Nvrtc& api, int capability) {
+  int count = 0;
+  api.check(api.nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> ascending(count);
+  api.check(api.nvrtcGetSupportedArchs(ascending.data()));
+  const auto later = std::ranges::upper_bound(ascending, capability);
+  return later == ascending.begin() ? capability : *(later - 1);
+}
+
 // NVRTC's first compilation in a process installs handlers that exit on SIGINT and SIGTERM, and puts the old
 // ones back with other flags, after which Ctrl-C no longer wakes a waiting Python. So the first is a very
 // short one, during which SIGINT is ignored: NVRTC leaves it so.
@@ -94,7 +109,10 @@ std::string compile_kernel(const std::string& source, const DeviceSpec& device) 
   static std::once_flag first_compilation;
   std::call_once(first_compilation, get_past_nvrtcs_signal_handlers, api);
   const auto program = create_program(api, source);
-  const std::string architecture = "-arch=" + device.architecture();
+  const int known = latest_known(api, device.machine_capability());
+  const bool as_ptx = known != device.machine_capability();
+  const std::string architecture =
+      as_ptx ? fmt::format("-arch=compute_{}", known) : "-arch=" + device.architecture();
   const std::string capability = fmt::format("-DOUTPACE_CAPABILITY={}", device.capability);
   // NVRTC's own disk cache would only repeat ours. Its parser runs under a global lock, and has
   // less to read with --minimal. Generated code may leave a variable unused or a loop unreached.
@@ -104,11 +122,6 @@ std::string compile_kernel(const std::string& source, const DeviceSpec& device) 
   const nvrtcResult result =
       api.nvrtcCompileProgram(program.get(), static_cast<int>(options.size()), options.data());
   const std::string messages = log_of(api, program.get());
-  if (result == NVRTC_ERROR_INVALID_OPTION) {
-    fail(ErrorKind::device,
-         "NVRTC {} does not know {}; install a later one, as with `pip install -U 'nvidia-cuda-nvrtc==13.*'`",
-         compiler_component().version, device.architecture());
-  }
   if (result != NVRTC_SUCCESS) {
     fail(result == NVRTC_ERROR_COMPILATION ? ErrorKind::internal : ErrorKind::device,
          "a kernel does not compile for {} ({}):\n{}", device.architecture(), api.nvrtcGetErrorString(result),
@@ -116,10 +129,10 @@ std::string compile_kernel(const std::string& source, const DeviceSpec& device) 
   }
   if (!messages.empty()) log_line("NVRTC: {}", messages);
   size_t size = 0;
-  api.check(api.nvrtcGetCUBINSize(program.get(), &size));
-  std::string cubin(size, '\0');
-  api.check(api.nvrtcGetCUBIN(program.get(), cubin.data()));
-  return cubin;
+  api.check((as_ptx ? api.nvrtcGetPTXSize : api.nvrtcGetCUBINSize)(program.get(), &size));
+  std::string code(size, '\0');
+  api.check((as_ptx ? api.nvrtcGetPTX : api.nvrtcGetCUBIN)(program.get(), code.data()));
+  return code;
 }
 
 }  // namespace outpace::cuda

@@ -12,7 +12,10 @@ bool compiler_available();
 
 Component compiler_component();
 
-// The cubin of `source`, which may include kernel_headers(). A failure's message holds NVRTC's log.
+// The cubin of `source`, which may include kernel_headers(). For a GPU that NVRTC does not know it is PTX,
+// which the driver compiles. A failure's message holds NVRTC's log.
 std::string compile_kernel(const std::string& source, const DeviceSpec& device);
+
+inline bool is_ptx(std::string_view code) { return code.starts_with("//"); }
 
 }  // namespace outpace::cuda

@@ -39,10 +39,8 @@ struct AttentionTiles {
       const int row = index / kVectors, column = index % kVectors * kVector;
       const bool inside = first + row < count && column < Columns;
       const int bytes = inside ? least(Columns - column, kVector) * sizeof(T) : 0;
-      asm volatile(
-          "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(tile + Tile::at(row, column))),
-          "l"(source + (inside ? (first + row) * stride + column : 0)), "r"(bytes)
-          : "memory");
+      start_copy(tile + Tile::at(row, column), source + (inside ? (first + row) * stride + column : 0),
+                 bytes);
     }
   }
 
@@ -70,7 +68,7 @@ class FlashAttention {
                          const typename Products::Source& value, const Bias* bias, const bool* mask,
                          const i32* length, const f32* survey, const f32* peaks, const Prologue& prologue,
                          const Epilogue& epilogue) {
-    extern __shared__ __align__(1024) u8 shared[];
+    u8* const shared = dynamic_shared();
     release_next_kernel();
     const Share share = share_of_block(sizes);
     const int batch_head = share.batch_head, first_query = share.query_tile * Queries::kRows;

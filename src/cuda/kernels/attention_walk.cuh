@@ -53,7 +53,13 @@ class KeyWalk {
     const auto own = load_pack<4>(peaks_ + threadIdx.x % 32 * 4);
     u32 bits = 0;
     UNROLL for (int i = 0; i < 4; ++i) bits = max(bits, __float_as_uint(own[i]) & 0x7FFFFFFF);
-    const f32 peak = __uint_as_float(__reduce_max_sync(~0U, bits));
+#if OUTPACE_CAPABILITY >= 80
+    bits = __reduce_max_sync(~0U, bits);
+#else
+    UNROLL for (int distance = 1; distance < 32; distance *= 2) bits =
+        max(bits, __shfl_xor_sync(~0U, bits, distance));
+#endif
+    const f32 peak = __uint_as_float(bits);
     return 2 * C::scale() * C::kDepth * peak * peak + kUnderflow;
   }
 

@@ -1,4 +1,4 @@
-// Attention's products with mma.sync, in half precision or TF32, on Ampere and later.
+// Attention's products with mma.sync, in half precision or TF32.
 #pragma once
 
 #include "attention.cuh"
@@ -29,7 +29,8 @@ class WarpProducts : public AttentionTiles<C, T> {
     }
 
     DEVICE const T* acquire(int turn, KeyTile /*tile*/, KeyTile next, int keys) const {
-      asm volatile("cp.async.wait_all;" ::: "memory");
+      commit_copies();
+      await_copies<0>();
       __syncthreads();
       if (next) request(next.index, turn + 1, keys);
       return buffer_of(turn);
@@ -64,8 +65,8 @@ class WarpProducts : public AttentionTiles<C, T> {
         u32 right[4];
         load_matrices(right,
                       keys + Keys::at(block * 8 + lane % 8 + lane / 16 * 8, depth + lane / 8 % 2 * kVector));
-        mma<T>(scores[block], left, right[0], right[1]);
-        mma<T>(scores[block + 1], left, right[2], right[3]);
+        multiply(scores[block], left, right[0], right[1]);
+        multiply(scores[block + 1], left, right[2], right[3]);
       }
     }
   }
@@ -81,8 +82,8 @@ class WarpProducts : public AttentionTiles<C, T> {
           u32 right[4];
           load_matrices_transposed(right,
                                    values + Values::at(block * 8 + lane % 16, (column + lane / 16) * 8));
-          mma<T>(mixed[column], left, right[0], right[1]);
-          mma<T>(mixed[column + 1], left, right[2], right[3]);
+          multiply(mixed[column], left, right[0], right[1]);
+          multiply(mixed[column + 1], left, right[2], right[3]);
         }
       }
     } else {
@@ -93,9 +94,16 @@ class WarpProducts : public AttentionTiles<C, T> {
         UNROLL for (int i = 0; i < 4; ++i) left[i] = __float_as_uint(weights[block][i % 2 * 2 + i / 2]);
         UNROLL for (int column = 0; column < kWidth / 8; ++column) {
           const T* pair = values + Values::at(block * 8 + lane % 4 * 2, column * 8 + lane / 4);
-          mma<T>(mixed[column], left, __float_as_uint(pair[0]), __float_as_uint(pair[Values::at(1, 0)]));
+          multiply(mixed[column], left, __float_as_uint(pair[0]), __float_as_uint(pair[Values::at(1, 0)]));
         }
       }
     }
+  }
+
+ private:
+  DEVICE static void multiply(f32 (&sums)[4], const u32 (&left)[4], u32 right_low, u32 right_high) {
+    u32 rounded[4];
+    UNROLL for (int i = 0; i < 4; ++i) rounded[i] = as_operand<T>(left[i]);
+    mma<T>(sums, rounded, as_operand<T>(right_low), as_operand<T>(right_high));
   }
 };

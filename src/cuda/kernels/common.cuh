@@ -241,3 +241,19 @@ template <int N, typename T, typename Wide>
 DEVICE void store_pack(T* destination, const Wide (&values)[N]) {
   *reinterpret_cast<Pack<T, N>*>(destination) = Pack<T, N>::of(values);
 }
+
+// Sixteen bytes of any type.
+using Vector = Pack<u32, 4>;
+
+DEVICE Vector load_vector(const void* source, bool exists) {
+  return exists ? *static_cast<const Vector*>(source) : Vector{};
+}
+
+// With zeros after them.
+DEVICE Vector first_bytes(Vector vector, int bytes) {
+  UNROLL for (int word = 0; word < 4; ++word) {
+    const int kept = bytes - 4 * word;
+    vector.lanes[word] &= kept >= 4 ? ~0U : (kept <= 0 ? 0 : (1U << 8 * kept) - 1);
+  }
+  return vector;
+}

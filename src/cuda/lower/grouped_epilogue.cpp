@@ -23,6 +23,7 @@ void add_grouped_epilogue(TacticWriter& tactic, const View& input, const View& w
       .set("kVectors", filters / lanes)
       .set("kThreads", kThreads);
   constants.size("rows", conv.pixels(), kernel);
+  set_input_extents(constants, conv, input.strides.back(), kernel);
   const std::string plain = set_plain_sums(constants, conv, input, weights, kernel);
   kernel.launch("grouped_epilogue.cuh", constants.as_struct() + epilogue.definition,
                 fmt::format("grouped_epilogue<Config, {}>({}, {}, {}, {});\n", storage_type(conv.dtype),

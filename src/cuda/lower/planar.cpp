@@ -97,17 +97,20 @@ Constants planar_constants(const PlanarConv& conv, KernelWriter& kernel) {
 
 void set_depth_constants(Constants& constants, const PlanarConv& conv, KernelWriter& kernel) {
   constants.set("kHasDepth", conv.has_depth()).set("kTapsZ", conv.z.taps);
-  if (!conv.has_depth()) return;
   constants.set("kStrideZ", conv.z.stride).set("kDilationZ", conv.z.dilation);
+  if (!conv.has_depth()) return;
   constants.divisor("depth", conv.z.output, kernel).size("pad_z", conv.z.pad_before, kernel);
+}
+
+void set_input_extents(Constants& constants, const PlanarConv& conv, int64_t pitch, KernelWriter& kernel) {
+  constants.size("input_width", conv.x.input, kernel).size("input_height", conv.y.input, kernel);
+  constants.size("input_depth", conv.z.input, kernel).size("pitch", pitch, kernel, "i64");
 }
 
 std::string set_plain_sums(Constants& constants, const PlanarConv& conv, const View& input,
                            const View& weights, KernelWriter& kernel) {
   constants.set("kGroupChannels", conv.channels / conv.bundle)
       .set("kGroupFilters", conv.filters / conv.bundle);
-  constants.size("input_width", conv.x.input, kernel).size("input_height", conv.y.input, kernel);
-  constants.size("input_depth", conv.z.input, kernel).size("pitch", input.strides.back(), kernel, "i64");
   const std::string first = kernel.pointer(input);
   return fmt::format("{{{}, {}}}", first, kernel.pointer(weights));
 }

@@ -30,6 +30,7 @@ struct PlanarConv {
   int64_t pixels() const { return images * z.output * y.output * x.output; }
   int64_t taps() const { return z.taps * y.taps * x.taps; }
   bool has_depth() const { return !z.is_pointwise(); }
+  bool is_pointwise() const { return z.is_pointwise() && y.is_pointwise() && x.is_pointwise(); }
 };
 
 // Of a convolution with one to three spatial axes, or a product of two matrices.
@@ -45,8 +46,9 @@ EpilogueCode emit_planar_epilogue(const Step& step, int64_t groups, int lanes, K
 // Sets the constants for the geometry that the convolution kernels have in common.
 Constants planar_constants(const PlanarConv& conv, KernelWriter& kernel);
 void set_depth_constants(Constants& constants, const PlanarConv& conv, KernelWriter& kernel);
+void set_input_extents(Constants& constants, const PlanarConv& conv, int64_t pitch, KernelWriter& kernel);
 
-// Sets what else kernels/plain_sum.cuh needs, and returns its operands. `weights` are dense and
+// Sets what kernels/plain_sum.cuh needs beyond those, and returns its operands. `weights` are dense and
 // channels-last.
 std::string set_plain_sums(Constants& constants, const PlanarConv& conv, const View& input,
                            const View& weights, KernelWriter& kernel);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/fingerprint.h"
+#include "cuda/lower/addresses.h"
 #include "cuda/lower/tactic_writer.h"
 #include "ir/custom_call.h"
 #include "plan/storage_type.h"
@@ -24,44 +25,6 @@ std::vector<BufferId> buffers_of(const Step& step) {
   }
   return buffers;
 }
-
-class Rebinder {
- public:
-  Rebinder(const Step& from, const Step& to) : from_(buffers_of(from)), to_(buffers_of(to)) {}
-
-  void operator()(PackedConstant& packed) const {
-    packed.source = counterpart(packed.source);
-    packed.make = std::bind_front(packed.make_from, packed.source);
-  }
-  void operator()(Address& address) const {
-    if (address.base == Address::Base::buffer) address.index = counterpart(address.index);
-  }
-  void operator()(TensorMap& map) const { (*this)(map.address); }
-  void operator()(Number& /*number*/) const {}
-  void operator()(KernelLaunch& launch) const {
-    for (Argument& argument : launch.arguments) std::visit(*this, argument);
-  }
-  void operator()(CudnnConv& call) const { rebind_call(call, call.input, call.weights); }
-  void operator()(CublasMatmul& call) const { rebind_call(call, call.left, call.right); }
-  template <typename OfRoutine>
-  void operator()(OfRoutine& /*launch*/) const {
-    ensure(false, "no step is like a routine");
-  }
-
- private:
-  BufferId counterpart(BufferId buffer) const {
-    return to_.at(std::ranges::find(from_, buffer) - from_.begin());
-  }
-
-  template <typename Call>
-  void rebind_call(Call& call, Strided& first, Strided& second) const {
-    for (Strided* tensor : {&first, &second, &call.output}) (*this)(tensor->address);
-    if (call.bias) (*this)(call.bias->address);
-    if (call.residual) (*this)(call.residual->address);
-  }
-
-  std::vector<BufferId> from_, to_;
-};
 
 }  // namespace
 
@@ -103,9 +66,17 @@ std::vector<int> first_alike(const Plan& plan) {
 }
 
 Tactic rebound(Tactic tactic, const Step& from, const Step& to) {
-  const Rebinder rebind(from, to);
-  for (Launch& launch : tactic.launches) std::visit(rebind, launch);
-  for (PackedConstant& packed : tactic.packed) rebind(packed);
+  const std::vector<BufferId> before = buffers_of(from), after = buffers_of(to);
+  const auto counterpart = [&](BufferId buffer) {
+    return after.at(std::ranges::find(before, buffer) - before.begin());
+  };
+  for_each_address(tactic, [&](Address& address) {
+    if (address.base == Address::Base::buffer) address.index = counterpart(address.index);
+  });
+  for (PackedConstant& packed : tactic.packed) {
+    packed.source = counterpart(packed.source);
+    packed.make = std::bind_front(packed.make_from, packed.source);
+  }
   return tactic;
 }
 

@@ -25,7 +25,7 @@ std::optional<PlanarConv> with_split_operands(const Plan& plan, const Step& step
 }
 
 // A number that is not finite has only its first part, since the others' weights may have any sign.
-Address add_split_input(TacticWriter& tactic, const PlanarConv& conv, const DeviceSpec& device) {
+BufferId add_split_input(TacticWriter& tactic, const PlanarConv& conv, const DeviceSpec& device) {
   const View& input = tactic.step().operands[0];
   Shape pixels = input.shape;
   std::vector<Index> loops = loop_variables(input.shape);
@@ -47,7 +47,7 @@ Address add_split_input(TacticWriter& tactic, const PlanarConv& conv, const Devi
     offset = offset + input.shape[1];
   }
   add_region(tactic, writer.finish(), device);
-  return tactic.memory(parts).address;
+  return parts;
 }
 
 Tensor split_weights(const Tensor& weights) {

@@ -12,7 +12,7 @@ namespace outpace::cuda {
 std::optional<PlanarConv> with_split_operands(const Plan& plan, const Step& step, PlanarConv conv);
 
 // Launches the splitting of the step's input, and returns where the result lies.
-Address add_split_input(TacticWriter& tactic, const PlanarConv& conv, const DeviceSpec& device);
+BufferId add_split_input(TacticWriter& tactic, const PlanarConv& conv, const DeviceSpec& device);
 
 // The channels are the last axis.
 Tensor split_weights(const Tensor& weights);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cuda/lower/families.h"
+#include "cuda/lower/gemm_prologue.h"
 #include "cuda/lower/region_kernels.h"
 #include "cuda/lower/routines.h"
 #include "plan/epilogue.h"
@@ -16,11 +17,14 @@ namespace {
 constexpr int64_t kWidestAttention = 128, kWidestAttentionOfWarpgroups = 256;
 // What one step can count on finding in L2 of what the last one touched.
 constexpr int64_t kWarmCacheBytes = 16 << 20;
-// Below this, a library cannot make up for starting only after the previous kernel has ended.
+// Below this, a library that is better at products cannot make up for starting only after the previous kernel
+// has ended.
 constexpr int64_t kLeastFlopsForLibraries = 4'000'000'000;
 // Above this, a plain reduction cannot compete with tensor cores.
 constexpr int64_t kMostFlopsForDirect = 16'000'000;
 constexpr int64_t kMostRowsForDirect = 4, kMostRowsForUnpacking = 8, kRowsOfATile = 64;
+// Each tile of columns repeats a prologue.
+constexpr int64_t kMostColumnsWithPrologue = 384;
 
 int64_t row_count(const Step& step) {
   const Shape& extents = step.region.extents;
@@ -68,11 +72,45 @@ void append(std::vector<Candidate>& candidates, const std::vector<Candidate>& mo
   candidates.insert(candidates.end(), more.begin(), more.end());
 }
 
+// Beside wgmma the libraries compete only for large steps. Beside mma.sync they always do, since the best
+// choice depends on the card. Where they have faster instructions, they are the first guess for a large step.
+std::vector<Candidate> propose_products(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                        const Switches& switches, bool dynamic) {
+  const bool is_large = step.flops >= kLeastFlopsForLibraries;
+  std::vector<Candidate> own, libraries;
+  if (switches.wgmma) own = propose_warpgroup_gemm(plan, step, device, switches, dynamic);
+  const bool has_wgmma = !own.empty();
+  if (!has_wgmma && switches.mma) own = propose_warp_gemm(plan, step, device, switches, dynamic);
+  if (switches.libraries && (!has_wgmma || is_large)) {
+    libraries = step.kind == StepKind::conv ? propose_cudnn(plan, step, device, dynamic)
+                                            : propose_cublas(plan, step, device, dynamic);
+  }
+  const bool libraries_lead = is_large && !has_wgmma && device.capability >= 90 && device.capability < 120;
+  own.insert(libraries_lead ? own.begin() : own.end(), libraries.begin(), libraries.end());
+  return own;
+}
+
+// Applying a prologue costs the main loop its long ring, so a launch of its own competes.
+std::vector<Candidate> propose_with_prologue(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                             const Switches& switches, bool dynamic) {
+  std::vector<Candidate> candidates;
+  if (switches.mma) candidates = propose_warp_gemm(plan, step, device, switches, dynamic);
+  const auto plain = std::make_shared<Step>(step);
+  plain->prologue = {};
+  for (Candidate& candidate : propose(plan, *plain, device, switches, dynamic))
+    candidates.push_back(with_prologue_apart(plan, step, device, dynamic, plain, std::move(candidate)));
+  return candidates;
+}
+
+ByteProducts byte_products_of(const DeviceSpec& device) {
+  if (!device.has_tensor_cores()) return ByteProducts::none;
+  return device.capability >= 89 ? ByteProducts::of_any_kind : ByteProducts::of_integers;
+}
+
 }  // namespace
 
 std::string DeviceSpec::architecture() const {
-  const int real = real_capability != 0 ? real_capability : capability;
-  return fmt::format("sm_{}{}", real, real == 90 ? "a" : "");
+  return fmt::format("sm_{}{}", machine_capability(), machine_capability() == 90 ? "a" : "");
 }
 
 PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
@@ -81,37 +119,36 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
          "{} needs an Ampere GPU or later, which {} is not; use --precision fp16 or fp32", name_of(precision),
          device.name);
   }
-  const bool flash = device.capability >= 80 && precision != Precision::fp32;
-  return {.precision = precision,
-          .alignment = 16,
-          .cache_bytes = kWarmCacheBytes,
-          .fewest_long_rows = int64_t{4} * device.multiprocessors,
-          .widest_attention =
-              !flash ? 0
-                     : (device.capability == 90 && precision != Precision::tf32 ? kWidestAttentionOfWarpgroups
-                                                                                : kWidestAttention),
-          .recurrences = device.capability >= 90 ? kRecurrencesInClusters : RecurrenceLimits(),
-          .most_flops_with_prologue = kMostFlopsForDirect,
-          .most_rows_with_packed_weights = kMostRowsForUnpacking,
-          .byte_products = device.capability == 90 ? ByteProducts::of_any_kind : ByteProducts::none,
-          .pairs_columns = true,
-          .surveys_masks = true};
+  const bool on_tensor_cores = device.has_tensor_cores() && precision != Precision::fp32;
+  return {
+      .precision = precision,
+      .alignment = 16,
+      .cache_bytes = kWarmCacheBytes,
+      .fewest_long_rows = int64_t{4} * device.multiprocessors,
+      .widest_attention = !on_tensor_cores ? 0
+                                           : (device.capability == 90 && precision != Precision::tf32
+                                                  ? kWidestAttentionOfWarpgroups
+                                                  : kWidestAttention),
+      .recurrences = device.capability >= 90 ? kRecurrencesInClusters : RecurrenceLimits(),
+      .most_flops_with_prologue = kMostFlopsForDirect,
+      .most_columns_with_prologue = on_tensor_cores && device.capability != 90 ? kMostColumnsWithPrologue : 0,
+      .most_rows_with_packed_weights = kMostRowsForUnpacking,
+      .byte_products = byte_products_of(device),
+      .pairs_columns = true,
+      .surveys_masks = true};
 }
 
 std::vector<Candidate> propose(const Plan& plan, const Step& step, const DeviceSpec& device,
                                const Switches& switches, bool dynamic) {
   if (step.is_routine()) return {propose_routine(plan, step, device)};
   if (step.kind == StepKind::attention) return propose_attention(plan, step, device, switches, dynamic);
+  if (step.has_prologue() && row_count(step) > kMostRowsForDirect)
+    return propose_with_prologue(plan, step, device, switches, dynamic);
   if (!step.is_anchor() || step.has_prologue() || step.has_packed_weights())
     return propose_regions(plan, step, device, dynamic);
   std::vector<Candidate> candidates;
   if (switches.depthwise) candidates = propose_depthwise(plan, step, device, dynamic);
-  const bool depthwise = !candidates.empty();
-  if (!depthwise && switches.wgmma) candidates = propose_implicit_gemm(plan, step, device, switches, dynamic);
-  if (!depthwise && switches.libraries && (candidates.empty() || step.flops >= kLeastFlopsForLibraries)) {
-    append(candidates, step.kind == StepKind::conv ? propose_cudnn(plan, step, device, dynamic)
-                                                   : propose_cublas(plan, step, device, dynamic));
-  }
+  if (candidates.empty()) candidates = propose_products(plan, step, device, switches, dynamic);
   // A few rows leave tensor cores idle, and spread better over the GPU as a plain reduction.
   const std::vector<Candidate> direct = propose_regions(plan, step, device, dynamic);
   if (!direct.front().last_resort && row_count(step) <= kMostRowsForDirect) {

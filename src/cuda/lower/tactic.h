@@ -22,7 +22,10 @@ struct DeviceSpec {
   int real_capability = 0;  // if another kind of GPU stands in for this one
 
   static DeviceSpec h100();
+  int machine_capability() const { return real_capability != 0 ? real_capability : capability; }
   std::string architecture() const;  // for NVRTC, such as "sm_90a"
+  // The GTX 16 series is the one kind of Turing without them.
+  bool has_tensor_cores() const { return name.find("GTX") == std::string::npos; }
 };
 
 // What the kernels and libraries ask of a plan for this device. Fails if it lacks the precision.
@@ -30,7 +33,7 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision);
 
 // Device memory, named before any is allocated. Every allocation is aligned to 256 bytes.
 struct Address {
-  enum class Base : uint8_t { buffer, scratch, packed };  // of the plan, or of the tactic
+  enum class Base : uint8_t { buffer, scratch, packed, counters };  // of the plan, or of the tactic
   Base base = Base::buffer;
   int index = 0;
   int64_t byte_offset = 0;
@@ -122,6 +125,7 @@ struct Tactic {
   std::vector<Launch> launches;
   std::vector<int64_t> scratch_bytes;  // uninitialized, and live for this step alone
   std::vector<PackedConstant> packed;
+  int64_t counters = 0;  // of 32 bits and its own: zeros before each run, and left so by it
 };
 
 struct Candidate {

@@ -1,6 +1,8 @@
 #include "cuda/lower/tactic_writer.h"
 
+#include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/error.h"
 #include "plan/storage_type.h"
@@ -28,6 +30,11 @@ BufferId TacticWriter::number(Memory memory) {
 BufferId TacticWriter::scratch(DType dtype, int64_t elements) {
   tactic_.scratch_bytes.push_back(elements * size_of(dtype));
   return number({{Address::Base::scratch, static_cast<int>(tactic_.scratch_bytes.size() - 1)}, dtype, false});
+}
+
+BufferId TacticWriter::counters(int64_t count) {
+  ensure(std::exchange(tactic_.counters, count) == 0, "a tactic has one set of counters");
+  return number({{Address::Base::counters}, DType::u32, false});
 }
 
 BufferId TacticWriter::packed(const View& source, const std::string& form, DType dtype,

@@ -23,6 +23,7 @@ class TacticWriter {
       : plan_(plan), step_(step), dynamic_(dynamic) {}
 
   BufferId scratch(DType dtype, int64_t elements);
+  BufferId counters(int64_t count);
   // `form` names the arrangement that `arrange` gives to the elements of `source`.
   BufferId packed(const View& source, const std::string& form, DType dtype,
                   std::function<Tensor(const Tensor&)> arrange);

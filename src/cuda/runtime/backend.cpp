@@ -37,8 +37,7 @@ class CudaBackend : public Backend {
   int ordinal() const { return gpu_->ordinal; }
   std::string device_name() const override { return device_.name; }
   Precision default_precision() const override { return default_precision_of(device_); }
-  // The GTX 16 series is the one kind of Turing without them.
-  bool has_tensor_cores() const override { return device_.name.find("GTX") == std::string::npos; }
+  bool has_tensor_cores() const override { return device_.has_tensor_cores(); }
 
   PlanOptions plan_options(Precision precision) const override {
     return plan_options_for(device_, precision);

@@ -34,6 +34,10 @@ CudaContext::CudaContext(std::shared_ptr<const Image> image, std::shared_ptr<Cud
       inputs_(image_->plan.inputs),
       outputs_(image_->plan.outputs),
       faults_(workspace_->make_fault_record(image_->plan)) {
+  if (const int64_t bytes = image_->counter_offsets.back(); bytes > 0) {
+    counters_ = DeviceMemory(bytes, "the counters of split sums");
+    stream_.fill(counters_.at(0), 0, bytes);
+  }
   follow_workspace();
 }
 
@@ -90,6 +94,7 @@ Locator CudaContext::locator(int step, const Lane& lane) const {
     if (const auto key = constant_key(image_->plan, image_->tactics[step], address)) {
       return image_->weights.at(*key).at(0);
     }
+    if (address.base == Address::Base::counters) return counters_.at(image_->counter_offsets[step]);
     const bool is_scratch = address.base == Address::Base::scratch;
     const Buffer& buffer =
         image_->plan.buffers[is_scratch ? image_->scratch[step].at(address.index) : address.index];

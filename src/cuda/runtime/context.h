@@ -62,6 +62,7 @@ class CudaContext : public Context {
   Stream stream_;
   Staging inputs_, outputs_;
   std::shared_ptr<FaultRecord> faults_;
+  DeviceMemory counters_;  // unlike the arena, they keep their contents between runs
   CUdeviceptr arena_ = 0;
   Lane main_;
 };

@@ -23,6 +23,7 @@ struct Image {
   ProgramSummary summary;
   std::vector<Tactic> tactics;                 // by step
   std::vector<std::vector<BufferId>> scratch;  // by step
+  std::vector<int64_t> counter_offsets;        // by step, in bytes; the last is their end
   StepOrder schedule;
   std::shared_ptr<Kernels> kernels;
   std::map<std::string, DeviceMemory> weights;  // by constant_key

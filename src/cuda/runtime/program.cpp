@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "cuda/driver/compiler.h"
 #include "cuda/driver/log.h"
 #include "cuda/runtime/compiled_blob.h"
 #include "cuda/runtime/timer.h"
@@ -81,6 +82,15 @@ CompiledBlob open_blob(std::string_view bytes, const DeviceSpec& device, std::ve
   return std::move(*blob);
 }
 
+void note_ptx(const Image& image, std::vector<std::string>& notes) {
+  const auto code = image.kernels->cubins();
+  if (std::ranges::none_of(code, [](const auto& kernel) { return is_ptx(kernel.second); })) return;
+  notes.push_back(fmt::format(
+      "NVRTC does not know {}, so the driver compiles the kernels from PTX, which is slower to start; "
+      "install a later one, as with `pip install -U 'nvidia-cuda-nvrtc==13.*'`",
+      image.gpu->device.architecture()));
+}
+
 // Those that no earlier program has uploaded go into one new block.
 void upload_weights(Build& build, Image& image) {
   const auto turn = image.gpu->uploading.lock(0);
@@ -115,6 +125,7 @@ void upload_weights(Build& build, Image& image) {
 
 void add_scratch_buffers(Image& image) {
   Plan& plan = image.plan;
+  image.counter_offsets = {0};
   for (size_t step = 0; step < plan.steps.size(); ++step) {
     std::vector<BufferId>& buffers = image.scratch.emplace_back();
     for (const int64_t bytes : image.tactics[step].scratch_bytes) {
@@ -122,6 +133,8 @@ void add_scratch_buffers(Image& image) {
       plan.buffers.push_back({Space::arena, DType::u8, bytes});
       plan.steps[step].writes.push_back(buffers.back());
     }
+    image.counter_offsets.push_back(image.counter_offsets.back() +
+                                    image.tactics[step].counters * size_of(DType::u32));
   }
 }
 
@@ -170,6 +183,7 @@ std::unique_ptr<Program> build_program(std::shared_ptr<Gpu> gpu, Plan plan, cons
   image->tactics = std::move(selection.tactics);
   image->kernels->settle_on(image->tactics);
   build.summary.kernels_compiled = image->kernels->compiled_count();
+  note_ptx(*image, build.summary.notes);
   phases.end_phase("select tactics, in all");
 
   upload_weights(build, *image);

@@ -3,6 +3,7 @@
 #include <array>
 #include <limits>
 
+#include "cuda/lower/addresses.h"
 #include "ir/custom_call.h"
 
 namespace outpace::cuda {
@@ -144,14 +145,6 @@ Command custom_command(const CustomLaunch& launch, const Locator& locate) {
           .is_recordable = launch.call->capturable};
 }
 
-template <typename LibraryCall>
-void add_shared_addresses(const LibraryCall& call, std::vector<Address>& addresses) {
-  addresses.push_back(call.output.address);
-  if (call.bias) addresses.push_back(call.bias->address);
-  if (call.residual) addresses.push_back(call.residual->address);
-  if (call.workspace_bytes > 0) addresses.push_back(call.workspace);
-}
-
 }  // namespace
 
 Commands Launcher::commands_for(const Tactic& tactic, const Kernels& kernels, const Locator& locate) {
@@ -173,23 +166,7 @@ Commands Launcher::commands_for(const Tactic& tactic, const Kernels& kernels, co
 
 std::vector<Address> addresses_of(const Tactic& tactic) {
   std::vector<Address> addresses;
-  for (const Launch& launch : tactic.launches) {
-    if (const auto* conv = std::get_if<CudnnConv>(&launch)) {
-      addresses.insert(addresses.end(), {conv->input.address, conv->weights.address});
-      add_shared_addresses(*conv, addresses);
-    } else if (const auto* product = std::get_if<CublasMatmul>(&launch)) {
-      addresses.insert(addresses.end(), {product->left.address, product->right.address});
-      add_shared_addresses(*product, addresses);
-    } else if (const auto* custom = std::get_if<CustomLaunch>(&launch)) {
-      addresses.insert(addresses.end(), custom->inputs.begin(), custom->inputs.end());
-      addresses.insert(addresses.end(), custom->results.begin(), custom->results.end());
-    } else {
-      for (const auto& argument : std::get<KernelLaunch>(launch).arguments) {
-        if (const auto* map = std::get_if<TensorMap>(&argument)) addresses.push_back(map->address);
-        if (const auto* address = std::get_if<Address>(&argument)) addresses.push_back(*address);
-      }
-    }
-  }
+  for_each_address(tactic, [&](const Address& address) { addresses.push_back(address); });
   return addresses;
 }
 

@@ -74,14 +74,18 @@ void TrialGround::lay_out(const Step& step, const Tactics& tactics) {
   }
   constant_offsets_ = build_.constants.place(constants_used_by(plan, tactics), layout);
   scratch_bytes_ = 0;
+  int64_t counter_bytes = 0;
   for (const Tactic* tactic : tactics) {
+    counter_bytes = std::max(counter_bytes, tactic->counters * size_of(DType::u32));
     scratch_bytes_ = std::max(scratch_bytes_, scratch_before(*tactic, tactic->scratch_bytes.size()));
   }
   scratch_offset_ = layout.add(scratch_bytes_);
+  counters_offset_ = layout.add(counter_bytes);
   if (layout.bytes() > memory_.bytes()) {
     memory_ = {};  // freed first, so that both need not fit
     memory_ = DeviceMemory(layout.bytes(), "a trial");
   }
+  stream_.fill(memory_.at(counters_offset_), 0, counter_bytes);
   build_.constants.upload(constant_offsets_, memory_, stream_);
   for (const BufferId id : step.reads) {
     if (buffer_offsets_.contains(id)) fill_with_noise(id);
@@ -120,6 +124,7 @@ Locator TrialGround::locator(const Tactic& tactic) const {
   return {[this, &tactic](const Address& address) {
     if (const auto key = constant_key(build_.plan, tactic, address))
       return memory_.at(constant_offsets_.at(*key));
+    if (address.base == Address::Base::counters) return memory_.at(counters_offset_);
     if (address.base == Address::Base::scratch)
       return memory_.at(scratch_offset_ + scratch_before(tactic, address.index));
     return memory_.at(buffer_offsets_.at(address.index));

@@ -49,7 +49,7 @@ class TrialGround {
   DeviceMemory memory_;  // reused from step to step
   std::map<BufferId, int64_t> buffer_offsets_;
   ConstantOffsets constant_offsets_;
-  int64_t scratch_offset_ = 0, scratch_bytes_ = 0;
+  int64_t scratch_offset_ = 0, scratch_bytes_ = 0, counters_offset_ = 0;
 };
 
 }  // namespace outpace::cuda

@@ -1,10 +1,6 @@
 // Convolutions and products with constant weights on Hopper. One thread feeds a ring of tiles by TMA,
 // in im2col mode for a convolution, and one or two warpgroups multiply them with wgmma.
 //
-// The host permutes the filters so that each thread's accumulators are runs of kLanes neighbouring
-// channels. The epilogue then works on registers and stores whole vectors, with no trip through
-// shared memory.
-//
 // With kSlidTaps above one, rows count the padded input's pixels, and one tile of input serves all the
 // taps of a row of the filter: each tap starts reading it a few rows further on. The rows that fall in
 // the padding are computed and dropped.
@@ -12,23 +8,20 @@
 // With kKeepsWeights, all of a block's tiles have the same columns. Their weights arrive with the first tile
 // and stay, so that the ring holds only input.
 //
-// With kMixesGroups, a sum also runs over channels of other groups, with weights of zero. A NaN or an
-// infinity there makes it NaN, so sums that come out as NaN are computed again, plainly.
-//
-// `C` holds the problem, the tiling and mma(); see cuda/lower/implicit_gemm.cpp. What is read through
+// `C` holds the problem, the tiling and mma(); see cuda/lower/gemm_warpgroups.cpp. What is read through
 // an instance of it may be an argument. `Epilogue` is generated.
 #pragma once
 
+#include "gemm_epilogue.cuh"
 #include "hopper.cuh"
-#include "plain_sum.cuh"
 
 template <typename C, typename T, typename Epilogue>
-class ImplicitGemm {
+class WarpgroupGemm {
  public:
   DEVICE static void run(const C& sizes, const TensorMap& input, const TensorMap& weights,
                          const PlainOperands<T>& plain, const Epilogue& epilogue) {
     extern __shared__ __align__(1024) u8 shared[];
-    ImplicitGemm gemm(sizes, shared);
+    WarpgroupGemm gemm(sizes, shared);
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0), group = warp / 4;
     if (warp == kConsumers / 32 && is_elected()) {
       prefetch_map(weights);
@@ -62,28 +55,20 @@ class ImplicitGemm {
   static constexpr int kBlocks = C::kTapsZ * C::kTapsY * C::kTapsX * C::kChannelBlocks;
   static constexpr int kColumnTiles = ceil_div(C::kColumns, C::kTileColumns);
 
-  // A thread's results are units of kLanes columns: for each chunk of the columns, two rows of each slab.
-  static constexpr int kChunks = C::kTileColumns / (4 * C::kLanes);
-  static constexpr int kThreadRows = 2 * kSlabs;
+  using Results = GemmEpilogue<C, Epilogue, kSlabs, 64, C::kTileColumns>;
+  using Sum = typename C::Sum;
+  using Accumulators = typename Results::Accumulators;
+
+  static constexpr int kChunks = Results::kChunks, kThreadRows = Results::kThreadRows;
   static constexpr int kUnitBytes = 32 * C::kLanes * 4;  // for a warp
   static constexpr int kKeptBytes = C::kKeepsWeights ? kBlocks * kBlockWeightBytes : 0;
   static constexpr int kPartialBytes = C::kSplit > 1 ? C::kTileRows* C::kTileColumns * 4 : 0;
-
-  using Sum = typename C::Sum;
-  using Accumulators = Sum[kSlabs][C::kTileColumns / 2];
-
-  // What the epilogue needs for one chunk of a thread's columns.
-  struct Chunk {
-    Sum values[kThreadRows][C::kLanes];
-    typename Epilogue::Columns columns;
-    typename Epilogue::Cells cells[kThreadRows];
-  };
 
   struct Tile {
     int row, group, column;
   };
 
-  DEVICE explicit ImplicitGemm(const C& sizes, u8* shared)
+  DEVICE explicit WarpgroupGemm(const C& sizes, u8* shared)
       : sizes_(sizes),
         shared_(shared),
         ring_(__cvta_generic_to_shared(shared)),
@@ -257,12 +242,6 @@ class ImplicitGemm {
     release(last_stage);
   }
 
-  DEVICE static void add_to(Accumulators& totals, const Accumulators& sums) {
-    UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
-      UNROLL for (int i = 0; i < C::kTileColumns / 2; ++i) totals[slab][i] += sums[slab][i];
-    }
-  }
-
   // With a split reduction, the blocks of the cluster take turns at finishing units.
   DEVICE static int unit_number(int chunk, int row) {
     return (threadIdx.x / 32 * kChunks + chunk) * kThreadRows + row;
@@ -277,17 +256,11 @@ class ImplicitGemm {
            threadIdx.x % 32 * 16;
   }
 
-  DEVICE static void read_unit(const Accumulators& sums, int chunk, int row, Sum (&values)[C::kLanes]) {
-    UNROLL for (int lane = 0; lane < C::kLanes; ++lane) {
-      values[lane] = sums[row / 2][chunk * 2 * C::kLanes + lane / 2 * 4 + row % 2 * 2 + lane % 2];
-    }
-  }
-
   DEVICE void exchange_partials(const Accumulators& sums) const {
     UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
       UNROLL for (int row = 0; row < kThreadRows; ++row) {
         Sum values[C::kLanes];
-        read_unit(sums, chunk, row, values);
+        Results::read_unit(sums, chunk, row, values);
         const int owner = unit_number(chunk, row) % C::kSplit;
         UNROLL for (int quad = 0; quad < C::kLanes / 4; ++quad) {
           send(in_block(ring_ + partial_offset(chunk, row, rank_, quad), owner), values + 4 * quad,
@@ -313,40 +286,6 @@ class ImplicitGemm {
   DEVICE static void pin(f32& sum) { asm volatile("" : "+f"(sum)::"memory"); }
   DEVICE static void pin(i32& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 
-  // Infinities of both signs also count, which costs only time.
-  DEVICE static bool holds_nan(const Sum (&values)[C::kLanes]) {
-    Sum total = values[0];
-    UNROLL for (int lane = 1; lane < C::kLanes; ++lane) total += values[lane];
-    return total != total;
-  }
-
-  DEVICE void redo_unit(const PlainOperands<T>& plain, const Epilogue& epilogue, int group, u32 position,
-                        int row, int vector) const {
-    Sum values[C::kLanes];
-    UNROLL for (int lane = 0; lane < C::kLanes; ++lane) {
-      const int column = least(vector * C::kLanes + lane, C::kColumns - 1);
-      values[lane] = plain_sum(sizes_, plain, position, group * C::kColumns + column);
-    }
-    typename Epilogue::Columns columns;
-    typename Epilogue::Cells cells;
-    epilogue.fetch(columns, group, vector);
-    epilogue.fetch(cells, group, row, vector);
-    epilogue.finish(values, columns, cells, group, row, vector);
-  }
-
-  // Branches to a copy of `work` for each index, since registers can only be picked by a constant.
-  template <int First, int End, typename Work>
-  DEVICE static void with_constant(int index, const Work& work) {
-    if constexpr (First + 1 == End) {
-      work(First);
-      asm volatile("// %0" ::"n"(First));  // which keeps the copies apart
-    } else if (index < (First + End) / 2) {
-      with_constant<First, (First + End) / 2>(index, work);
-    } else {
-      with_constant<(First + End) / 2, End>(index, work);
-    }
-  }
-
   DEVICE void consume(int group, const PlainOperands<T>& plain, const Epilogue& epilogue) {
     constexpr int kTurns = C::kTakesTurns ? 2 : 1;
     const int first_row = C::kTakesTurns ? 0 : group * kSlabs * 64;
@@ -355,42 +294,10 @@ class ImplicitGemm {
     await_previous_kernel();
     for (; index < sizes_.tiles; index += kTurns * sizes_.tile_step) {
       const Tile tile = tile_at(index);
-      const int top = tile.row + first_row + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
-      const auto position = [&](int row) -> u32 { return top + row / 2 * 64 + row % 2 * 8; };
-      const auto row_at = [&](int row) -> int {
-        return position(row) - position(row) / sizes_.width * kOverhang;
-      };
-      const auto vector_at = [&](int chunk) {
-        return tile.column / C::kLanes + chunk * 4 + static_cast<int>(threadIdx.x % 4);
-      };
-      const auto has_column = [&](int chunk) {
-        return C::kColumns % C::kTileColumns == 0 || vector_at(chunk) * C::kLanes < C::kColumns;
-      };
-      const auto has_unit = [&](int chunk, int row) {
-        const bool has_row = C::kWholeTiles || position(row) < sizes_.rows;
-        const bool kept = kOverhang == 0 || position(row) % sizes_.width < sizes_.width - kOverhang;
-        return has_row && kept && has_column(chunk) && finishes(chunk, row);
-      };
-
-      // What the epilogue reads is requested before the products, as far as registers allow.
-      // Clearing what is not fetched keeps its registers from staying live around the loop.
-      typename Epilogue::Columns columns[kChunks];
-      typename Epilogue::Cells cells[kChunks][kThreadRows];
-      const auto fetch_columns = [&](int chunk) {
-        if (chunk >= kChunks) return;
-        columns[chunk] = {};
-        if (has_column(chunk)) epilogue.fetch(columns[chunk], tile.group, vector_at(chunk));
-      };
-      const auto fetch_cells = [&](int chunk) {
-        if (chunk >= kChunks) return;
-        UNROLL for (int row = 0; row < kThreadRows; ++row) {
-          cells[chunk][row] = {};
-          if (has_unit(chunk, row))
-            epilogue.fetch(cells[chunk][row], tile.group, row_at(row), vector_at(chunk));
-        }
-      };
-      UNROLL for (int chunk = 0; chunk < C::kEarlyColumns; ++chunk) fetch_columns(chunk);
-      UNROLL for (int chunk = 0; chunk < C::kEarlyCells; ++chunk) fetch_cells(chunk);
+      const auto owns = [&](int chunk, int row) { return finishes(chunk, row); };
+      Results results(sizes_, epilogue, tile.group, tile.row + first_row + threadIdx.x / 32 % 4 * 16,
+                      tile.column);
+      results.fetch_early(owns);
 
       Accumulators sums, totals = {};
       if (C::kTakesTurns && index >= sizes_.tile_step) named_barrier_sync(1 + group, 256);
@@ -398,7 +305,7 @@ class ImplicitGemm {
       if constexpr (C::kBlocksInAPart > 0) {
         _Pragma("unroll 1") for (; block + C::kBlocksInAPart < last_block_; block += C::kBlocksInAPart) {
           finish_products(sums, multiply(sums, first_row, block, block + C::kBlocksInAPart));
-          add_to(totals, sums);
+          Results::add_to(totals, sums);
         }
       }
       const int last_stage = multiply(sums, first_row, block, last_block_);
@@ -407,45 +314,11 @@ class ImplicitGemm {
         skip_tile();
       }
       finish_products(sums, last_stage);
-      if constexpr (C::kBlocksInAPart > 0) add_to(sums, totals);
+      if constexpr (C::kBlocksInAPart > 0) Results::add_to(sums, totals);
       if constexpr (C::kSplit > 1) exchange_partials(sums);
-
-      u64 spoiled = 0;  // a bit for each unit
-      Chunk now;
-      const auto take = [&](int chunk) {
-        fetch_columns(chunk + C::kEarlyColumns);
-        fetch_cells(chunk + C::kEarlyCells);
-        now.columns = columns[chunk];
-        UNROLL for (int row = 0; row < kThreadRows; ++row) {
-          now.cells[row] = cells[chunk][row];
-          read_unit(sums, chunk, row, now.values[row]);
-        }
-      };
-      const auto finish = [&](int chunk) {
-        UNROLL for (int row = 0; row < kThreadRows; ++row) {
-          if (!has_unit(chunk, row)) continue;
-          if constexpr (C::kSplit > 1) sum_partials(chunk, row, now.values[row]);
-          if (C::kMixesGroups && holds_nan(now.values[row])) spoiled |= u64{1} << (chunk * kThreadRows + row);
-          epilogue.finish(now.values[row], now.columns, now.cells[row], tile.group, row_at(row),
-                          vector_at(chunk));
-        }
-      };
-      if constexpr (C::kRolls) {
-        _Pragma("unroll 1") for (int chunk = 0; chunk < kChunks; ++chunk) {
-          with_constant<0, kChunks>(chunk, take);
-          finish(chunk);
-        }
-      } else {
-        UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) take(chunk), finish(chunk);
-      }
-      if constexpr (C::kMixesGroups) {
-        static_assert(kChunks * kThreadRows <= 64);
-        for (; spoiled != 0; spoiled &= spoiled - 1) {
-          const int unit = __ffsll(spoiled) - 1, row = unit % kThreadRows;
-          redo_unit(plain, epilogue, tile.group, position(row), row_at(row), vector_at(unit / kThreadRows));
-        }
-        __syncwarp();
-      }
+      results.finish(sums, plain, owns, [&](int chunk, int row, Sum(&values)[C::kLanes]) {
+        if constexpr (C::kSplit > 1) sum_partials(chunk, row, values);
+      });
     }
   }
 

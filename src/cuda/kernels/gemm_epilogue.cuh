@@ -1,0 +1,173 @@
+// What an implicit GEMM does with one warp's sums, whichever instruction has made them.
+//
+// The host permutes the filters so that each thread's accumulators are runs of kLanes neighbouring
+// channels. The epilogue then works on registers and stores whole vectors, with no trip through
+// shared memory.
+//
+// With kMixesGroups, a sum also runs over channels of other groups, with weights of zero. A NaN or an
+// infinity there makes it NaN, so sums that come out as NaN are computed again, plainly.
+//
+// `C` holds the problem; see set_tile_constants in cuda/lower/gemm_operands.h. `Epilogue` is generated.
+#pragma once
+
+#include "plain_sum.cuh"
+
+// The warp has `Columns` columns of `Slabs` slabs of 16 rows, which start `SlabPitch` rows apart.
+template <typename C, typename Epilogue, int Slabs, int SlabPitch, int Columns>
+class GemmEpilogue {
+ public:
+  using Sum = typename C::Sum;
+  using Accumulators = Sum[Slabs][Columns / 2];
+
+  // A thread's results are units of kLanes columns: for each chunk of the columns, two rows of each slab.
+  static constexpr int kChunks = Columns / (4 * C::kLanes), kThreadRows = 2 * Slabs;
+
+  DEVICE GemmEpilogue(const C& sizes, const Epilogue& epilogue, int group, int first_row, int first_column)
+      : sizes_(sizes),
+        epilogue_(epilogue),
+        group_(group),
+        top_(first_row + threadIdx.x % 32 / 4),
+        first_column_(first_column) {}
+
+  DEVICE static void add_to(Accumulators& totals, const Accumulators& sums) {
+    UNROLL for (int slab = 0; slab < Slabs; ++slab) {
+      UNROLL for (int i = 0; i < Columns / 2; ++i) totals[slab][i] += sums[slab][i];
+    }
+  }
+
+  DEVICE static void read_unit(const Accumulators& sums, int chunk, int row, Sum (&values)[C::kLanes]) {
+    UNROLL for (int lane = 0; lane < C::kLanes; ++lane) {
+      values[lane] = sums[row / 2][chunk * 2 * C::kLanes + lane / 2 * 4 + row % 2 * 2 + lane % 2];
+    }
+  }
+
+  // Requests what the epilogue reads, as far as registers allow. `owns(chunk, row)` says whether this thread
+  // finishes a unit.
+  template <typename Owns>
+  DEVICE void fetch_early(const Owns& owns) {
+    UNROLL for (int chunk = 0; chunk < C::kEarlyColumns; ++chunk) fetch_columns(chunk);
+    UNROLL for (int chunk = 0; chunk < C::kEarlyCells; ++chunk) fetch_cells(chunk, owns);
+  }
+
+  // `complete(chunk, row, values)` may put other sums in the place of a unit's.
+  template <typename T, typename Owns, typename Complete>
+  DEVICE void finish(const Accumulators& sums, const PlainOperands<T>& plain, const Owns& owns,
+                     const Complete& complete) {
+    u64 spoiled = 0;  // a bit for each unit
+    Chunk now;
+    const auto take = [&](int chunk) {
+      fetch_columns(chunk + C::kEarlyColumns);
+      fetch_cells(chunk + C::kEarlyCells, owns);
+      now.columns = columns_[chunk];
+      UNROLL for (int row = 0; row < kThreadRows; ++row) {
+        now.cells[row] = cells_[chunk][row];
+        read_unit(sums, chunk, row, now.values[row]);
+      }
+    };
+    const auto store = [&](int chunk) {
+      UNROLL for (int row = 0; row < kThreadRows; ++row) {
+        if (!has_unit(chunk, row, owns)) continue;
+        complete(chunk, row, now.values[row]);
+        if (C::kMixesGroups && holds_nan(now.values[row])) spoiled |= u64{1} << (chunk * kThreadRows + row);
+        epilogue_.finish(now.values[row], now.columns, now.cells[row], group_, row_at(row), vector_at(chunk));
+      }
+    };
+    if constexpr (C::kRolls) {
+      _Pragma("unroll 1") for (int chunk = 0; chunk < kChunks; ++chunk) {
+        with_constant<0, kChunks>(chunk, take);
+        store(chunk);
+      }
+    } else {
+      UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) take(chunk), store(chunk);
+    }
+    if constexpr (C::kMixesGroups) {
+      static_assert(kChunks * kThreadRows <= 64);
+      for (; spoiled != 0; spoiled &= spoiled - 1) {
+        const int unit = __ffsll(spoiled) - 1;
+        redo_unit(plain, unit % kThreadRows, vector_at(unit / kThreadRows));
+      }
+      __syncwarp();
+    }
+  }
+
+ private:
+  static constexpr int kOverhang = (C::kSlidTaps - 1) * C::kDilationX;
+
+  // What the epilogue needs for one chunk of a thread's columns.
+  struct Chunk {
+    Sum values[kThreadRows][C::kLanes];
+    typename Epilogue::Columns columns;
+    typename Epilogue::Cells cells[kThreadRows];
+  };
+
+  DEVICE u32 position(int row) const { return top_ + row / 2 * SlabPitch + row % 2 * 8; }
+  DEVICE int row_at(int row) const { return position(row) - position(row) / sizes_.width * kOverhang; }
+  DEVICE int vector_at(int chunk) const {
+    return first_column_ / C::kLanes + chunk * 4 + static_cast<int>(threadIdx.x % 4);
+  }
+  DEVICE bool has_column(int chunk) const {
+    return C::kColumns % C::kTileColumns == 0 || vector_at(chunk) * C::kLanes < C::kColumns;
+  }
+  template <typename Owns>
+  DEVICE bool has_unit(int chunk, int row, const Owns& owns) const {
+    const bool has_row = C::kWholeTiles || position(row) < sizes_.rows;
+    const bool kept = kOverhang == 0 || position(row) % sizes_.width < sizes_.width - kOverhang;
+    return has_row && kept && has_column(chunk) && owns(chunk, row);
+  }
+
+  // Clearing what is not fetched keeps its registers from staying live around a loop over tiles.
+  DEVICE void fetch_columns(int chunk) {
+    if (chunk >= kChunks) return;
+    columns_[chunk] = {};
+    if (has_column(chunk)) epilogue_.fetch(columns_[chunk], group_, vector_at(chunk));
+  }
+  template <typename Owns>
+  DEVICE void fetch_cells(int chunk, const Owns& owns) {
+    if (chunk >= kChunks) return;
+    UNROLL for (int row = 0; row < kThreadRows; ++row) {
+      cells_[chunk][row] = {};
+      if (has_unit(chunk, row, owns))
+        epilogue_.fetch(cells_[chunk][row], group_, row_at(row), vector_at(chunk));
+    }
+  }
+
+  // Infinities of both signs also count, which costs only time.
+  DEVICE static bool holds_nan(const Sum (&values)[C::kLanes]) {
+    Sum total = values[0];
+    UNROLL for (int lane = 1; lane < C::kLanes; ++lane) total += values[lane];
+    return total != total;
+  }
+
+  template <typename T>
+  DEVICE void redo_unit(const PlainOperands<T>& plain, int row, int vector) const {
+    Sum values[C::kLanes];
+    UNROLL for (int lane = 0; lane < C::kLanes; ++lane) {
+      const int column = least(vector * C::kLanes + lane, C::kColumns - 1);
+      values[lane] = plain_sum(sizes_, plain, position(row), group_ * C::kColumns + column);
+    }
+    typename Epilogue::Columns columns;
+    typename Epilogue::Cells cells;
+    epilogue_.fetch(columns, group_, vector);
+    epilogue_.fetch(cells, group_, row_at(row), vector);
+    epilogue_.finish(values, columns, cells, group_, row_at(row), vector);
+  }
+
+  // Branches to a copy of `work` for each index, since registers can only be picked by a constant.
+  template <int First, int End, typename Work>
+  DEVICE static void with_constant(int index, const Work& work) {
+    if constexpr (First + 1 == End) {
+      work(First);
+      asm volatile("// %0" ::"n"(First));  // which keeps the copies apart
+    } else if (index < (First + End) / 2) {
+      with_constant<First, (First + End) / 2>(index, work);
+    } else {
+      with_constant<(First + End) / 2, End>(index, work);
+    }
+  }
+
+  const C& sizes_;
+  const Epilogue& epilogue_;
+  int group_, top_, first_column_;
+  typename Epilogue::Columns columns_[kChunks];
+  typename Epilogue::Cells cells_[kChunks][kThreadRows];
+};
