@@ -22,7 +22,7 @@ MAKE_WHEEL = rm -rf $(BUILD)/wheel && $(PIP) wheel . --no-deps --no-build-isolat
 # Each worker loads PyTorch, and on a GPU has a context of its own, so their number is bounded.
 IN_PARALLEL = --numprocesses=$(JOBS) --maxprocesses=8 --dist=worksteal
 CLANG_FORMAT = $$(command -v clang-format-14 || echo clang-format)
-CPP_FILES = $(shell find cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c' -o -name '*.cu' -o -name '*.cuh')
+CPP_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.hpp' -o -name '*.c' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: all compile install wheel demo test run-tests test-packages test-models test-ray test-git-install test-threads
 .PHONY: configure-sanitizers test-sanitizers fuzz

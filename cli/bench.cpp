@@ -30,6 +30,7 @@ ExitStatus bench_command(const Parser& parse) {
 
   show_progress("timing", 0, 1);
   Benchmark result = run_benchmark(path, loaded, loaded.data.inputs, loaded.data.outputs, benchmark);
+  result.has_generated_inputs = loaded.is_generated;
   result.traffic = loaded.traffic(samples);
   loaded.check_indices();
   print(text_report(result));

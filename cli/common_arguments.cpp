@@ -124,6 +124,19 @@ PictureRecipe CommonArguments::pictures() const {
   return recipe;
 }
 
+std::vector<std::string> CommonArguments::further_arguments() const {
+  const CommonArguments defaults;
+  std::vector<std::string> words;
+  for (const std::string& plugin : plugins_) words.insert(words.end(), {"--plugin", plugin});
+  if (fit_ != defaults.fit_) words.insert(words.end(), {"--fit", fit_});
+  if (means_ != defaults.means_) words.insert(words.end(), {"--mean", means_});
+  if (deviations_ != defaults.deviations_) words.insert(words.end(), {"--std", deviations_});
+  if (white_) words.insert(words.end(), {"--white", fmt::format("{}", *white_)});
+  if (max_error_) words.insert(words.end(), {"--max-error", fmt::format("{}", *max_error_)});
+  if (is_bgr_) words.emplace_back("--bgr");
+  return words;
+}
+
 InputShapes first_shapes(const EngineOptions& options) {
   if (!options.shapes.empty()) return options.shapes.front();
   return options.ranges.empty() ? InputShapes() : options.ranges.front().highest;

@@ -20,6 +20,7 @@ class CommonArguments {
   EngineOptions engine_options() const;
   PictureRecipe pictures() const;
   const std::string& samples_folder() const { return samples_; }
+  std::vector<std::string> further_arguments() const;  // for plug-ins and pictures, as they were given
 
  private:
   std::string device_ = "auto", precision_, cache_folder_, samples_;

@@ -34,7 +34,7 @@ ExitStatus demo_command(const Parser& parse) {
   print(text_report(built) + "\n");
 
   show_progress("verifying", 0, 1);
-  const Verification verification = verify_engine(kName, built, std::nullopt);
+  const Verification verification = verify_engine(kName, built, {});
   print(text_report(verification) + "\n");
   if (!verification.passed()) return ExitStatus::check_failed;
 

@@ -98,10 +98,11 @@ LoadedModel load_with_data(const std::string& path, const std::vector<std::strin
     options = declaring_shapes_of(data->inputs, model, options);
     samples = {data->inputs};
   }
+  const bool is_engine_file = model.saved.has_value();
   BuiltEngine built = build_engine(std::move(model), std::move(options), samples);
   print_notes(built.notes);
   if (!data) data = {.inputs = sample_inputs_for(*built.engine)};
-  return {std::move(built), std::move(*data), samples.empty(), pictures};
+  return {std::move(built), std::move(*data), samples.empty(), is_engine_file, pictures};
 }
 
 void LoadedModel::check_indices() const {

@@ -13,7 +13,7 @@ namespace outpace::cli {
 
 struct LoadedModel : BuiltEngine {
   DataSet data;
-  bool is_generated = false;
+  bool is_generated = false, is_engine_file = false;
   PictureRecipe pictures;
 
   // Timed runs report no index out of range. This one comes after them, so that theirs is the first call.

@@ -9,12 +9,13 @@ namespace outpace::cli {
 
 ExitStatus verify_command(const Parser& parse) {
   std::vector<std::string> paths, inputs;
-  std::string json;
+  std::string json, against;
   std::optional<double> tolerance;
   bool no_diagnosis = false;
   CommonArguments common;
   parse({{{"MODEL", "", "ONNX files, engine files, or folders in ONNX's test layout", &paths, true},
           input_argument(inputs),
+          {"--against", "onnxruntime", "Compare with onnxruntime, tensor by tensor", &against},
           tolerance_argument(tolerance),
           {"--no-diagnosis", "", "Do not search for the cause of a failure", &no_diagnosis},
           json_argument(json)},
@@ -22,6 +23,8 @@ ExitStatus verify_command(const Parser& parse) {
          {"outpace verify resnet.onnx --precision fp16", "outpace verify resnet.engine",
           "outpace verify test_data/* --json results.json"}});
 
+  if (!against.empty() && against != "onnxruntime")
+    fail(ErrorKind::bad_input, "--against takes onnxruntime, not '{}'.", against);
   const Destinations destinations({json});
   EngineOptions options = common.engine_options();
   if (!inputs.empty()) {
@@ -34,10 +37,11 @@ ExitStatus verify_command(const Parser& parse) {
   destinations.check();
   std::vector<Verification> results;
   ExitStatus worst = ExitStatus::done;
-  const auto on_failure = no_diagnosis ? OnFailure::report : OnFailure::diagnose;
+  const VerifyOptions verifying{tolerance, !no_diagnosis,
+                                against.empty() ? Oracle::unoptimized : Oracle::onnxruntime};
   int passed = 0;
   for (const std::string& path : paths) {
-    const Verification& result = results.emplace_back(verify_path(path, options, tolerance, on_failure));
+    const Verification& result = results.emplace_back(verify_path(path, options, verifying));
     print_notes(result.notes);
     print(text_report(result));
     if (result.passed()) {

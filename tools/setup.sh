@@ -2,7 +2,7 @@
 # Installs what is missing on Debian or Ubuntu, and touches nothing when all is there.
 #   build  the compiler, the libraries and what builds the Python package, and CUDA from pip
 #          if there is an NVIDIA driver but no toolkit, and onnxruntime's headers if there is a conda
-#   test   the same, plus GoogleTest, the linters, Triton's server and the Python packages of the tests
+#   test   the same, plus GoogleTest, the linters, a browser, Triton's server and the Python packages of the tests
 #   sanitizers  clang with its sanitizers, libFuzzer and OpenMP
 #   cuda   CUDA's headers and libraries from pip, into .venv
 #   bench  PyTorch and the exporters, into .venv
@@ -126,6 +126,7 @@ case ${1:-} in
     install_python_tools
     install_formatter
     install_optional_parts
+    install_packages chromium || echo "setup: going on without a browser, which one test needs" >&2
     install_requirements test
     install_requirements triton --no-deps
     ;;

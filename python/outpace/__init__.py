@@ -22,6 +22,7 @@ from ._errors import (
     InvalidModelError,
     UnsupportedError,
 )
+from ._explain import Explanation, explain
 from ._operators import DeviceView, Operator, TensorInfo
 from ._session import InferenceSession
 
@@ -35,6 +36,7 @@ __all__ = [
     "DeviceView",
     "Engine",
     "Error",
+    "Explanation",
     "InferenceSession",
     "InternalError",
     "InvalidModelError",
@@ -45,6 +47,7 @@ __all__ = [
     "UnsupportedError",
     "compare",
     "compile",
+    "explain",
     "is_available",
     "load",
     "provider",

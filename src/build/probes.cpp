@@ -92,6 +92,10 @@ bool contains_product(const onnx::Source& source, const SourceNode& node) {
   return contains_operator(source, node, is_product);
 }
 
+bool draws_random_numbers(std::string_view op_type) {
+  return op_type.starts_with("Random") || op_type == "Bernoulli" || op_type == "Multinomial";
+}
+
 bool quantizes(const onnx::Source& source) {
   return std::ranges::any_of(source.graph.nodes, [&](const SourceNode& node) {
     return contains_operator(source, node, is_quantizing);
@@ -109,6 +113,22 @@ onnx::Source truncated(const onnx::Source& source, size_t count) {
   onnx::Source start = source;
   start.graph.outputs.clear();
   return with_more_outputs(std::move(start), live);
+}
+
+onnx::Source fed_with(onnx::Source source, const std::vector<onnx::NamedTensor>& tensors) {
+  ValueNames given;
+  for (const onnx::NamedTensor& each : tensors) {
+    const Shape& shape = each.tensor.shape();
+    given.insert(each.name);
+    source.graph.inputs.push_back({each.name, onnx::element_type_of(each.tensor.dtype()),
+                                   std::vector<onnx::Dim>(shape.begin(), shape.end())});
+  }
+  for (SourceNode& node : source.graph.nodes) {
+    for (std::string& output : node.outputs) {
+      if (given.contains(output)) output += "/outpace.replaced";
+    }
+  }
+  return source;
 }
 
 RangeProbe range_probe(const onnx::Source& source) {

@@ -144,8 +144,9 @@ bool lower(Lowering& lowering, const ConvStep& step,
   const int threads = lowering.threads_for_step();
   const ThreadLimit limit(threads);
   const DType given = lowering.dtype_of(step.input);
-  const DType operand_type =
-      lowering.plan().precision == Precision::bf16 && given == DType::bf16 ? given : DType::f32;
+  // oneDNN pairs an odd channel of bfloat16 with its neighbour in memory, whose NaN would then spread.
+  const bool in_pairs = given == DType::bf16 && step.weights.shape[1] % 2 == 0;
+  const DType operand_type = lowering.plan().precision == Precision::bf16 && in_pairs ? given : DType::f32;
   const ConvProblem problem{step.input.shape, step.weights.shape, step.output, step.conv, operand_type};
   const std::optional<Fused> fused =
       step.chain ? with_epilogue(lowering, problem, *step.chain) : std::nullopt;

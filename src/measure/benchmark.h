@@ -22,6 +22,7 @@ struct BenchmarkOptions {
 struct Benchmark {
   std::string model, device, precision;
   std::vector<TensorInfo> inputs;
+  bool has_generated_inputs = false;  // for the caller to say
   std::vector<std::string> notes;
   double build_seconds = 0;
   ProgramSummary summary;

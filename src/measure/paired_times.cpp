@@ -42,14 +42,14 @@ PairedTimes compare_rounds(const std::vector<double>& a_ms, const std::vector<do
           .rounds = rounds};
 }
 
-PairedTimes time_in_alternation(Timer& a, Timer& b, double seconds) {
+PairedTimes time_in_alternation(const TimeRuns& a, const TimeRuns& b, double seconds) {
   constexpr size_t kFewestRounds = 6, kPlannedRounds = 40, kMostRounds = 200;
   constexpr double kMostRuns = 256;
-  const double pair_ms = std::max(a.time_compute(1)[0] + b.time_compute(1)[0], 1e-6);
+  const double pair_ms = std::max(a(1)[0] + b(1)[0], 1e-6);
   const auto runs = static_cast<int>(std::clamp(seconds * 1e3 / kPlannedRounds / pair_ms, 1.0, kMostRuns));
   std::vector<double> a_ms, b_ms;
   const auto take_turn = [&](bool of_a) {
-    (of_a ? a_ms : b_ms).push_back(distribution_of((of_a ? a : b).time_compute(runs)).median);
+    (of_a ? a_ms : b_ms).push_back(distribution_of((of_a ? a : b)(runs)).median);
   };
   const Stopwatch stopwatch;
   while (a_ms.size() < kFewestRounds || (stopwatch.seconds() < seconds && a_ms.size() < kMostRounds)) {

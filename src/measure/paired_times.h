@@ -1,8 +1,7 @@
 #pragma once
 
+#include <functional>
 #include <vector>
-
-#include "plan/timer.h"
 
 namespace outpace {
 
@@ -20,6 +19,7 @@ struct PairedTimes {
 PairedTimes compare_rounds(const std::vector<double>& a_ms, const std::vector<double>& b_ms);
 
 // Takes turns in the order A B, B A, so that a drifting clock favours neither.
-PairedTimes time_in_alternation(Timer& a, Timer& b, double seconds);
+using TimeRuns = std::function<std::vector<double>(int runs)>;  // gives the milliseconds of each
+PairedTimes time_in_alternation(const TimeRuns& a, const TimeRuns& b, double seconds);
 
 }  // namespace outpace

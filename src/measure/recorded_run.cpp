@@ -146,6 +146,12 @@ RecordedRun::RecordedRun(const Engine& engine, std::vector<Tensor> inputs)
   for (const Part& part : parts_) add_segment(part.program->summary(), part.repeats, summary_);
 }
 
+int64_t RecordedRun::segment_runs() const {
+  int64_t runs = 0;
+  for (const Part& part : parts_) runs += part.repeats;
+  return runs;
+}
+
 void RecordedRun::record_segments() {
   int steps = 0;
   bool is_padded = false;

@@ -50,11 +50,19 @@ Json distribution_json(const Distribution& distribution) {
           {"samples", distribution.samples}};
 }
 
+Json tensor_check_json(const TensorCheck& tensor) {
+  Json json = output_json(tensor.check);
+  json["node"] = tensor.node;
+  json["op_type"] = tensor.op_type;
+  return json;
+}
+
 Json data_set_json(const DataSetCheck& data_set) {
   return {{"name", data_set.name},
           {"expected_from", text_or_null(data_set.expected_from)},
           {"passed", all_passed(data_set.outputs)},
-          {"outputs", transformed(data_set.outputs, output_json)}};
+          {"outputs", transformed(data_set.outputs, output_json)},
+          {"tensors", transformed(data_set.tensors, tensor_check_json)}};
 }
 
 Json diagnosis_json(const Diagnosis& diagnosis) {
@@ -127,9 +135,30 @@ Json rollup_json(const Rollup& rollup) {
   return {{"name", rollup.name}, {"ms", rollup.ms}, {"steps", rollup.steps}};
 }
 
+Json side_by_side_json(const SideBySide& against) {
+  const auto module_json = [](const ModuleTimes& times) {
+    return Json{{"name", times.module},
+                {"ms", times.ms},
+                {"framework_ms", times.framework_ms},
+                {"steps", times.steps}};
+  };
+  return {{"name", against.framework},
+          {"ms", against.framework_ms},
+          {"unplaced_ms", against.unplaced_ms},
+          {"modules", transformed(against.modules, module_json)}};
+}
+
+Json remedy_json(const TriedRemedy& remedy) {
+  return {{"kind", remedy.kind},         {"change", remedy.change},
+          {"command", remedy.command},   {"before_ms", remedy.before_ms},
+          {"after_ms", remedy.after_ms}, {"helps", remedy.helps},
+          {"error", remedy.error},       {"problem", text_or_null(remedy.problem)}};
+}
+
 void add_measurements(Json& json, const Explanation& explanation) {
   const Benchmark& benchmark = *explanation.benchmark;
   json["inputs"] = transformed(benchmark.inputs, tensor_json);
+  json["generated_inputs"] = benchmark.has_generated_inputs;
   json["launches"] = benchmark.summary.launches;
   json["cuts"] = transformed(benchmark.syncs, sync_json);
   json["compute_ms"] = distribution_json(benchmark.compute);
@@ -138,6 +167,8 @@ void add_measurements(Json& json, const Explanation& explanation) {
   json["latency_ms"] = distribution_json(benchmark.latency);
   Json& rewrites = json["rewrites"] = Json::object();
   for (const auto& [rule, count] : explanation.rewrites) rewrites[rule] = count;
+  if (explanation.against) json["against"] = side_by_side_json(*explanation.against);
+  if (explanation.remedies) json["remedies"] = transformed(*explanation.remedies, remedy_json);
   if (!explanation.unoptimized) return;
   json["unoptimized"] = {{"ms", explanation.unoptimized->ms}, {"steps", explanation.unoptimized->steps}};
 }
@@ -190,6 +221,7 @@ std::string json_report(const Benchmark& benchmark) {
   json["device"] = benchmark.device;
   json["precision"] = benchmark.precision;
   json["inputs"] = transformed(benchmark.inputs, tensor_json);
+  json["generated_inputs"] = benchmark.has_generated_inputs;
   json["first_call_ms"] = benchmark.first_call;
   json["compute_ms"] = distribution_json(benchmark.compute);
   json["copy_in_ms"] = distribution_json(benchmark.copy_in);
@@ -219,6 +251,23 @@ std::string json_report(const Benchmark& benchmark) {
   if (!benchmark.outputs.empty()) json["outputs"] = transformed(benchmark.outputs, output_json);
   if (!benchmark.steps.empty()) json["steps"] = steps_json(benchmark.steps);
   return serialized(json);
+}
+
+FrameworkTimes parse_framework_times(std::string_view text, const std::string& origin) {
+  try {
+    const nlohmann::json json = nlohmann::json::parse(text);
+    FrameworkTimes times{json.at("name"), json.at("ms")};
+    for (const nlohmann::json& part : json.at("parts")) {
+      times.parts.push_back({part.value("node", ""), part.value("module", ""), part.at("ms")});
+      if (times.parts.back().ms < 0) fail(ErrorKind::bad_input, "{} has a negative time.", origin);
+    }
+    if (times.ms < 0) fail(ErrorKind::bad_input, "{} has a negative time.", origin);
+    return times;
+  } catch (const nlohmann::json::exception& error) {
+    const std::string_view detail = error.what();
+    fail(ErrorKind::bad_input, "{} does not hold a framework's times: {}.", origin,
+         detail.substr(detail.find(' ') + 1, 200));
+  }
 }
 
 std::string json_quoted(const std::string& text) {

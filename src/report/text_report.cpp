@@ -1,3 +1,4 @@
+#include <algorithm>
 #include "base/ranges.h"
 #include "base/spelling.h"
 #include "measure/recorded_run.h"
@@ -17,12 +18,36 @@ std::string type_and_shape(DType dtype, const Shape& shape) {
 
 void add_checks(Table& table, const std::string& label, const std::vector<OutputCheck>& checks) {
   for (const OutputCheck& check : checks) {
-    const std::string measure = is_float(check.dtype) ? fmt::format("relative L2 error {:.2e} (limit {:g})",
+    const std::string measure = is_float(check.dtype) ? fmt::format("relative L2 error {:.2e} (limit {:.2g})",
                                                                     check.relative_l2_error, check.tolerance)
                                                       : "must be exact";
     table.add_row({label, check.name, type_and_shape(check.dtype, check.shape), measure,
                    check.passed() ? "ok" : "FAILED: " + check.problem});
   }
+}
+
+// The first tensors beyond the limit, or else those nearest to it.
+std::string tensors_text(std::vector<TensorCheck> tensors) {
+  constexpr size_t kShown = 5;
+  const size_t count = tensors.size();
+  const auto is_within = [](const TensorCheck& tensor) { return tensor.check.passed(); };
+  const bool all_within = std::ranges::all_of(tensors, is_within);
+  if (all_within) {
+    std::ranges::stable_sort(tensors, std::greater(),
+                             [](const TensorCheck& each) { return each.check.relative_l2_error; });
+  } else {
+    std::erase_if(tensors, is_within);
+  }
+  Table table("llll");
+  for (size_t i = 0; i < std::min(tensors.size(), kShown); ++i) {
+    const auto& [node, op_type, check] = tensors[i];
+    table.add_row({fmt::format("{:.2e}", check.relative_l2_error), op_type, check.name,
+                   type_and_shape(check.dtype, check.shape)});
+  }
+  return fmt::format("Of {} compared, {}\n{}", counted(count, "tensor"),
+                     all_within ? "none is beyond the limit. The largest errors:"
+                                : fmt::format("these are the first of {} beyond the limit:", tensors.size()),
+                     table.text());
 }
 
 std::string inputs_text(const std::vector<TensorInfo>& inputs) {
@@ -97,17 +122,20 @@ std::string text_report(const Verification& verification) {
   if (!verification.device.empty())
     text += fmt::format(" on {} at {}", verification.device, verification.precision);
   Table table("lllll");
+  std::string tensors;
   for (const DataSetCheck& data_set : verification.data_sets) {
     const std::string against = data_set.expected_from.empty() ? "" : " against " + data_set.expected_from;
     add_checks(table, data_set.name + against, data_set.outputs);
+    if (!data_set.tensors.empty()) tensors += tensors_text(data_set.tensors);
   }
   const std::string cause = verification.diagnosis ? printable(verification.diagnosis->text) + "\n" : "";
-  return text + "\n" + table.text() + cause;
+  return text + "\n" + table.text() + tensors + cause;
 }
 
 std::string text_report(const Benchmark& benchmark) {
   Table facts("ll");
-  facts.add_row({"inputs", inputs_text(benchmark.inputs)});
+  facts.add_row(
+      {"inputs", inputs_text(benchmark.inputs) + (benchmark.has_generated_inputs ? ", generated" : "")});
   facts.add_row(
       {"build", fmt::format("{:.2f} s: {}", benchmark.build_seconds, effort_text(benchmark.summary))});
   facts.add_row({"launches", std::to_string(benchmark.summary.launches)});

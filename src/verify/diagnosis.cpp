@@ -9,15 +9,13 @@
 #include "build/trials.h"
 #include "engine/custom_operators.h"
 #include "measure/recorded_run.h"
-#include "verify/baseline.h"
+#include "verify/conditioning.h"
 #include "verify/emulation.h"
 
 namespace outpace {
 namespace {
 
-constexpr int kMostDiagnosisTrials = 48;
-// Sums in another order explain a miss of up to this many times the default limit.
-constexpr double kNearMiss = 10;
+constexpr int kMostDiagnosisTrials = 48, kMostPieces = 8;
 
 // The search keeps later names. These two switches also turn off single rewrites, whose own names say more.
 std::vector<std::string> vaguest_first(std::vector<std::string> names) {
@@ -37,8 +35,10 @@ std::vector<std::string> own_kernel_choices() {
 
 class Investigation {
  public:
-  Investigation(std::shared_ptr<const Engine> engine, const Sample& inputs, Tolerance tolerance)
+  Investigation(std::shared_ptr<const Engine> engine, const Sample& inputs, Tolerance tolerance,
+                Oracle oracle)
       : engine_(std::move(engine)),
+        oracle_(oracle),
         samples_{inputs},
         bound_(engine_->signature().bind(inputs)),
         tolerance_(std::move(tolerance)),
@@ -52,7 +52,8 @@ class Investigation {
     const bool reference_agrees = all_passed(check_outputs(reference, expected, tolerance_));
     if (!all_passed(check_outputs(actual_, reference_, tolerance_))) {
       find_cause();
-      if (!reference_agrees)
+      if (result_.cause == Cause::conditioning) check_the_rest();
+      if (!reference_agrees && result_.cause != Cause::conditioning)
         result_.text += " The unoptimized float32 graph misses the expected outputs too.";
     } else if (reference_agrees) {
       conclude(Cause::rounding,
@@ -69,7 +70,7 @@ class Investigation {
 
  private:
   std::vector<Tensor> reference_for(const onnx::Source& source) const {
-    return compute_baseline(source, bound_, *engine_).outputs;
+    return ask(oracle_, source, samples_[0], *engine_).outputs;
   }
 
   bool passes(const EngineOptions& options) const {
@@ -97,7 +98,49 @@ class Investigation {
       if (emulated ? !*emulated : !find_optimizations(own_kernel_choices())) return blame_rounding();
       if (!emulated) return;
     }
+    if (magnification_) return conclude(Cause::conditioning, "");
     if (!find_optimizations(vaguest_first(optimization_names()))) blame_step();
+  }
+
+  // Nothing after a node that magnifies can be compared, so the check starts again there, from the oracle's
+  // tensors.
+  void check_the_rest() {
+    std::optional<Magnification> last = magnification_;
+    for (int pieces = 2; pieces <= kMostPieces; ++pieces) {
+      const Sample inputs = last->inputs_of_rest;
+      Investigation rest(
+          std::make_shared<const Engine>(ModelFile{last->rest}, with_shapes_of(last->rest, inputs, options_)),
+          inputs, tolerance_, oracle_);
+      if (all_passed(check_outputs(rest.actual_, rest.reference_, tolerance_))) return weigh_rounding(pieces);
+      rest.find_cause();
+      if (rest.result_.cause != Cause::conditioning) {
+        rest.result_.text += fmt::format(" Before that, '{}' ({}) is right, but magnifies rounding.",
+                                         result_.node, result_.op_type);
+        result_ = std::move(rest.result_);
+        return;
+      }
+      last = std::move(rest.magnification_);
+    }
+    result_.text +=
+        fmt::format("So do {} later nodes, after which the model was not checked.", kMostPieces - 1);
+  }
+
+  bool is_within(const OutputNoise& reach) const {
+    return std::ranges::all_of(check_outputs(actual_, reference_, tolerance_), [&](const OutputCheck& check) {
+      return check.passed() || check.relative_l2_error <= reach.at(check.name);
+    });
+  }
+
+  // Steps that are each a little wrong would pass piece by piece, so the model must be as sensitive as that.
+  void weigh_rounding(int pieces) {
+    result_.excused = reach_of_rounding(oracle_, *engine_, samples_[0], reference_);
+    const bool explains = is_within(result_.excused);
+    result_.text += fmt::format(
+        "Checked in {} pieces, each from the tensors of {}, the model passes. {}", pieces, name_of(oracle_),
+        explains
+            ? "It is ill-conditioned: changing the last bits of its weights moves those outputs about as far."
+            : "But float32's rounding does not move the outputs that far, so the error of earlier steps adds "
+              "up.");
   }
 
   // Bisects the model by cutting it short. Tapping every tensor instead would undo the fusions under
@@ -116,6 +159,11 @@ class Investigation {
     result_.text = fmt::format(
         "The first node to diverge is '{}' ({}){}. ", result_.node, result_.op_type,
         result_.tactic.empty() ? "" : fmt::format(", in a step with the tactic '{}'", result_.tactic));
+    magnification_ = find_magnification(oracle_, *engine_, options_, samples_[0], right, tolerance_);
+    if (!magnification_) return;
+    result_.text +=
+        fmt::format("That node is right on exact inputs, and turns an error of {:.1e} in them into {:.1e}. ",
+                    magnification_->error_in_inputs, magnification_->error_in_results);
   }
 
   bool start_passes(size_t count) const {
@@ -177,24 +225,27 @@ class Investigation {
   void blame_rounding() {
     conclude(Cause::rounding,
              fmt::format("The cause is rounding or overflow at {}: it passes with every node in float32. "
-                         "Keep that node or its module so with --keep-fp32, or use a higher precision.",
-                         name_of(engine_->precision())));
+                         "Keep {} so with --keep-fp32, or use a higher precision.",
+                         name_of(engine_->precision()),
+                         magnification_ ? "the nodes before it" : "that node or its module"));
   }
 
   void blame_step() {
-    const bool near_miss =
-        std::ranges::all_of(check_outputs(actual_, reference_, tolerance_), [](const OutputCheck& check) {
-          return check.passed() || check.relative_l2_error <= kNearMiss * Tolerance().for_type(check.dtype);
-        });
-    if (near_miss && engine_->precision() == Precision::fp32)
+    if (is_within(reach_of_rounding(oracle_, *engine_, samples_[0], reference_))) {
       return conclude(
           Cause::rounding,
-          "It misses narrowly with every optimization off too, so float32's rounding is the likely cause.");
+          "It fails with every optimization off too, but changing the last bits of the weights moves the "
+          "outputs about as far. So float32's rounding is the likely cause.");
+    }
     conclude(Cause::tactic,
-             "It fails with every optimization off too, so that node's step is computed wrongly.");
+             oracle_ == Oracle::onnxruntime
+                 ? "It fails with every optimization off too, so one of the two runtimes computes that node "
+                   "wrongly."
+                 : "It fails with every optimization off too, so that node's step is computed wrongly.");
   }
 
   std::shared_ptr<const Engine> engine_;
+  Oracle oracle_;
   std::vector<Sample> samples_;
   std::vector<Tensor> bound_;
   Tolerance tolerance_;
@@ -202,18 +253,20 @@ class Investigation {
   std::vector<Tensor> reference_;
   std::vector<NamedTensor> actual_;
   Diagnosis result_;
+  std::optional<Magnification> magnification_;
 };
 
 }  // namespace
 
 std::string_view cause_name(Cause cause) {
-  constexpr std::string_view kNames[] = {"expected_outputs", "rounding", "optimization", "tactic"};
+  constexpr std::string_view kNames[] = {"expected_outputs", "rounding", "optimization", "tactic",
+                                         "conditioning"};
   return kNames[static_cast<int>(cause)];
 }
 
 Diagnosis diagnose(const std::shared_ptr<const Engine>& engine, const Sample& inputs,
-                   const std::vector<Tensor>& expected, const Tolerance& tolerance) {
-  return Investigation(engine, inputs, tolerance).run(expected);
+                   const std::vector<Tensor>& expected, const Tolerance& tolerance, Oracle oracle) {
+  return Investigation(engine, inputs, tolerance, oracle).run(expected);
 }
 
 }  // namespace outpace

@@ -10,7 +10,6 @@
 #include "build/sample_inputs.h"
 #include "engine/execution_context.h"
 #include "engine/initializers.h"
-#include "verify/baseline.h"
 #include "verify/test_folder.h"
 
 namespace outpace {
@@ -30,24 +29,50 @@ Tolerance tolerance_for(const Engine& engine, const Sample& inputs, const std::v
   return tolerance;
 }
 
-void diagnose_first_failure(const std::shared_ptr<const Engine>& engine, const Sample& inputs,
-                            const std::vector<Tensor>& expected, const Tolerance& tolerance,
-                            Verification& result) {
-  if (result.diagnosis || all_passed(result.data_sets.back().outputs)) return;
+// An ill-conditioned model passes if its steps do, and rounding explains how far its outputs are off.
+bool excuse(const Diagnosis& diagnosis, std::vector<OutputCheck>& outputs) {
+  std::vector<OutputCheck> excused = outputs;
+  for (OutputCheck& check : excused) {
+    if (check.passed()) continue;
+    const auto limit = diagnosis.excused.find(check.name);
+    if (limit == diagnosis.excused.end() || !is_float(check.dtype) || check.relative_l2_error > limit->second)
+      return false;
+    check.tolerance = limit->second;
+    check.problem.clear();
+  }
+  outputs = std::move(excused);
+  return true;
+}
+
+// Adds a data set, and diagnoses the first that fails.
+void judge(const std::shared_ptr<const Engine>& engine, const std::string& name, const Sample& inputs,
+           const std::vector<NamedTensor>& actual, const Baseline& expected, const VerifyOptions& verifying,
+           Verification& result) {
+  const Tolerance tolerance = tolerance_for(*engine, inputs, actual, expected.outputs, verifying.tolerance);
+  DataSetCheck& check = result.data_sets.emplace_back(
+      DataSetCheck{name, expected.computed_by, check_outputs(actual, expected.outputs, tolerance)});
+  if (verifying.oracle == Oracle::onnxruntime && result.data_sets.size() == 1)
+    check.tensors = check_every_tensor(verifying.oracle, *engine, inputs, tolerance);
+  if (!verifying.diagnoses || result.diagnosis || all_passed(check.outputs)) return;
   if (!engine->signature().bind_overrides(inputs).empty()) {
     result.notes.emplace_back("the cause was not searched for, because the inputs override initializers.");
     return;
   }
   try {
-    result.diagnosis = diagnose(engine, inputs, expected, tolerance);
+    Diagnosis diagnosis = diagnose(engine, inputs, expected.outputs, tolerance, verifying.oracle);
+    if (!verifying.tolerance && excuse(diagnosis, check.outputs)) {
+      result.notes.push_back(fmt::format("the limit is raised for {}. {}", name, diagnosis.text));
+    } else {
+      result.diagnosis = std::move(diagnosis);
+    }
   } catch (const Error& error) {
     result.notes.push_back(fmt::format("the search for the cause stopped: {}", in_one_line(error)));
   }
 }
 
 // Fills `result` as it goes, so that a failure keeps what came before it.
-void verify_folder(const std::string& folder, const EngineOptions& options, std::optional<double> tolerance,
-                   OnFailure on_failure, Verification& result) {
+void verify_folder(const std::string& folder, const EngineOptions& options, VerifyOptions verifying,
+                   Verification& result) {
   ModelFile model = read_model_file(folder);
   const std::vector<std::string> paths = data_sets_in(folder);
   if (paths.empty()) {
@@ -61,28 +86,27 @@ void verify_folder(const std::string& folder, const EngineOptions& options, std:
   const BuiltEngine built = build_engine(std::move(model), declared, samples);
   const auto& engine = built.engine;
   result = begin_verification(folder, built);
+  const bool is_against_files = verifying.oracle == Oracle::unoptimized;
+  if (is_against_files) verifying.tolerance = limit_against_data(*engine, verifying.tolerance);
   ExecutionContext context(engine, OnFault::fail, Draws::fixed);
   for (const std::string& path : paths) {
     const DataSet data = read_data_set(path, engine->source());
-    const std::vector<NamedTensor> actual = context.run(data.inputs);
-    const Tolerance limits =
-        tolerance_for(*engine, data.inputs, actual, data.outputs, limit_against_data(*engine, tolerance));
-    result.data_sets.push_back({data.name, "", check_outputs(actual, data.outputs, limits)});
-    if (on_failure == OnFailure::diagnose)
-      diagnose_first_failure(engine, data.inputs, data.outputs, limits, result);
+    const Baseline expected = is_against_files
+                                  ? Baseline{"", data.outputs}
+                                  : ask(verifying.oracle, engine->source(), data.inputs, *engine);
+    judge(engine, data.name, data.inputs, context.run(data.inputs), expected, verifying, result);
   }
 }
 
 Verification verify_on_samples(const std::string& path, const EngineOptions& options,
-                               std::optional<double> tolerance, OnFailure on_failure) {
+                               const VerifyOptions& verifying) {
   constexpr size_t kMostSamples = 8;
   ModelFile model = read_model_file(path);
   std::vector<Sample> samples = options.read_samples(model.source);
   samples.resize(std::min(samples.size(), kMostSamples));
   require_overrides(model.source, samples.front());
   const EngineOptions declared = declaring_shapes_of(samples.front(), model, options);
-  return verify_engine(path, build_engine(std::move(model), declared, samples), tolerance, on_failure,
-                       samples);
+  return verify_engine(path, build_engine(std::move(model), declared, samples), verifying, samples);
 }
 
 }  // namespace
@@ -92,8 +116,8 @@ bool Verification::passed() const {
          std::ranges::all_of(data_sets, [](const DataSetCheck& check) { return all_passed(check.outputs); });
 }
 
-Verification verify_engine(const std::string& name, const BuiltEngine& built, std::optional<double> tolerance,
-                           OnFailure on_failure, std::vector<Sample> samples) {
+Verification verify_engine(const std::string& name, const BuiltEngine& built, const VerifyOptions& verifying,
+                           std::vector<Sample> samples) {
   const auto& engine = built.engine;
   Verification result = begin_verification(name, built);
   const bool is_generated = samples.empty();
@@ -105,28 +129,23 @@ Verification verify_engine(const std::string& name, const BuiltEngine& built, st
   }
   ExecutionContext context(engine, is_generated ? OnFault::ignore : OnFault::fail, Draws::fixed);
   for (const Sample& inputs : samples) {
-    const std::vector<Tensor> bound = engine->signature().bind(inputs);
-    const Baseline baseline = compute_baseline(engine->source(), bound, *engine);
-    const std::vector<NamedTensor> actual = context.run(inputs);
-    const Tolerance limits = tolerance_for(*engine, inputs, actual, baseline.outputs, tolerance);
-    result.data_sets.push_back({(is_generated ? "generated " : "given ") + shapes_text(inputs),
-                                baseline.computed_by, check_outputs(actual, baseline.outputs, limits)});
-    if (on_failure == OnFailure::diagnose)
-      diagnose_first_failure(engine, inputs, baseline.outputs, limits, result);
+    const Baseline expected = ask(verifying.oracle, engine->source(), inputs, *engine);
+    judge(engine, (is_generated ? "generated " : "given ") + shapes_text(inputs), inputs, context.run(inputs),
+          expected, verifying, result);
   }
   return result;
 }
 
 Verification verify_path(const std::string& path, const EngineOptions& options,
-                         std::optional<double> tolerance, OnFailure on_failure) {
+                         const VerifyOptions& verifying) {
   Verification result{.model = path};
   try {
-    if (options.read_samples) return verify_on_samples(path, options, tolerance, on_failure);
+    if (options.read_samples) return verify_on_samples(path, options, verifying);
     std::error_code unreadable;
     if (!std::filesystem::is_directory(path, unreadable)) {
-      return verify_engine(path, build_engine(read_model_file(path), options), tolerance, on_failure);
+      return verify_engine(path, build_engine(read_model_file(path), options), verifying);
     }
-    verify_folder(path, options, tolerance, on_failure, result);
+    verify_folder(path, options, verifying, result);
   } catch (const std::exception& exception) {
     result.error = as_error(exception);
   }

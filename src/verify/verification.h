@@ -14,6 +14,7 @@ struct DataSetCheck {
   std::string name;
   std::string expected_from;  // what computed the expected outputs, unless files held them
   std::vector<OutputCheck> outputs;
+  std::vector<TensorCheck> tensors;  // against onnxruntime; they do not decide whether it passes
 };
 
 struct Verification {
@@ -26,17 +27,20 @@ struct Verification {
   bool passed() const;
 };
 
-// Whether a failure is followed by a search for its cause.
-enum class OnFailure : uint8_t { report, diagnose };
+struct VerifyOptions {
+  std::optional<double> tolerance;
+  bool diagnoses = false;  // a failure is followed by a search for its cause
+  Oracle oracle = Oracle::unoptimized;
+};
 
-// Compares each declared set of shapes with the unoptimized float32 graph, on generated inputs, unless there
+// Compares each declared set of shapes with the oracle, on generated inputs, unless there
 // are `samples`.
-Verification verify_engine(const std::string& name, const BuiltEngine& built, std::optional<double> tolerance,
-                           OnFailure on_failure = OnFailure::report, std::vector<Sample> samples = {});
+Verification verify_engine(const std::string& name, const BuiltEngine& built, const VerifyOptions& verifying,
+                           std::vector<Sample> samples = {});
 
 // Runs all data sets of a test folder through one engine, or else does as verify_engine does for a model.
 // The first few of the options' samples take the place of both. A failure is returned, not thrown.
 Verification verify_path(const std::string& path, const EngineOptions& options,
-                         std::optional<double> tolerance, OnFailure on_failure = OnFailure::report);
+                         const VerifyOptions& verifying);
 
 }  // namespace outpace

@@ -133,8 +133,7 @@ class Precise : public examples::FolderTest {
 
   Diagnosis diagnosis_with(TestBackend::Fault fault, const ModelFile& model) {
     options_.backend = std::make_shared<TestBackend>(std::move(fault));
-    const Verification verification =
-        verify_engine("model", {unchecked(model)}, std::nullopt, OnFailure::diagnose);
+    const Verification verification = verify_engine("model", {unchecked(model)}, {.diagnoses = true});
     EXPECT_FALSE(verification.passed());
     return verification.diagnosis.value();
   }
@@ -363,7 +362,7 @@ TEST_F(Precise, AnOverflowBeyondACutIsPromoted) {
   EXPECT_EQ(diagnosis_with({}, model).node, "down");
   const auto engine = build_engine(model, options_).engine;
   EXPECT_TRUE(engine->options().float32.promoted.contains("down"));
-  EXPECT_TRUE(verify_engine("model", {engine}, std::nullopt).passed());
+  EXPECT_TRUE(verify_engine("model", {engine}, {}).passed());
 }
 
 // Gives other weights to the product whose step computes the node.

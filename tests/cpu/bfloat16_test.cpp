@@ -50,8 +50,19 @@ TEST(CpuBfloat16, ConvolutionsReadAndWritePairsOfChannels) {
     tactics += test.tactics();
   }
   if (onednn::has_matrix_units()) return;
-  for (const char* kernel : {"direct", "depthwise", "winograd"})
+  for (const char* kernel : {"direct", "depthwise"})
     EXPECT_NE(tactics.find(kernel), std::string::npos) << kernel;
+}
+
+// Coarse filters never take Winograd's method, so this has the usual error.
+TEST(CpuBfloat16, WinogradsMethodWidensItsInput) {
+  if (!offers_bf16() || onednn::has_matrix_units())
+    GTEST_SKIP() << "our own kernels do not take bfloat16 here";
+  Case test;
+  const Value y = conv(bounded(test.input(Shape{1, 64, 48, 48})), test.constant(Shape{64, 64, 5, 5}),
+                       {{1, 1}, {1, 1}, {2, 2}, {2, 2}, 1});
+  EXPECT_TRUE(test.matches({to_channels_last(y)}, 4e-2, Precision::bf16));
+  EXPECT_NE(test.tactics().find("winograd"), std::string::npos);
 }
 
 TEST(CpuBfloat16, ProductsMayBeDeepOrHaveOneRow) {

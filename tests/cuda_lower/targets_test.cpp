@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cuda/driver/compiler.h"
 #include "ir/builder.h"
+#include "support/edge_cases.h"
 #include "support/kernel_fit.h"
 #include "support/random_graphs.h"
 
@@ -25,6 +26,13 @@ Graph widest_attention(int64_t heads) {
   Builder builder;
   const auto tokens = [&](const char* name) { return builder.input(name, DType::f32, {1, heads, 512, 128}); };
   builder.output("y", attention(tokens("query"), tokens("key"), tokens("value"), std::nullopt, {0.1}));
+  return builder.finish();
+}
+
+Graph long_product() {
+  Builder builder;
+  builder.output("y", matmul(builder.input("x", DType::f32, {30, 8192}),
+                             builder.constant(Tensor::zeros(DType::f32, {8192, 64}))));
   return builder.finish();
 }
 
@@ -73,6 +81,48 @@ TEST_P(Target, TheWidestAttentionHasTacticsThatFitItsSharedMemory) {
   }
 }
 
+TEST_P(Target, ProloguesBytesAndSplitSumsByWarpsCompileAndFit) {
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  int split = 0;
+  for (int seed = 0; seed < case_count(1); ++seed) {
+    std::vector<Graph> graphs = {random_gated(seed), byte_case(seed).graph};
+    if (device_.capability >= 89) graphs.push_back(float8_case(seed).graph);
+    graphs.push_back(long_product());
+    for (const Graph& graph : graphs) {
+      const Plan plan = plan_of(graph, true);
+      const auto last = std::ranges::find_if(plan.steps.rbegin(), plan.steps.rend(), &Step::is_anchor);
+      const cuda::Candidate candidate =
+          cuda::propose(plan, *last, device_, {.wgmma = false, .libraries = false}, seed % 2 == 1)[0];
+      split += candidate.make().counters > 0 ? 1 : 0;
+      EXPECT_EQ(misfit(kernels_of(candidate).back(), device_), "") << candidate.name;
+    }
+  }
+  EXPECT_GT(split, 0);
+}
+
+// The best guesses for a large layer have the most accumulators. With so short an epilogue, a spill would be
+// the main loop's.
+TEST_P(Target, TheLargestTilesByWarpsDoNotSpill) {
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  Builder builder;
+  const Value x = builder.input("x", DType::f32, {32, 256, 60, 60});
+  const Value weights = builder.constant(Tensor::zeros(DType::f32, {512, 256, 3, 3}));
+  builder.output("y", mean(maximum(conv(x, weights, {{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1}), 0), {2, 3}));
+  const Graph graph = builder.finish();
+  for (int seed = 0; seed < case_count(2); ++seed) {
+    const Plan plan = plan_of(graph, seed / 10 % 2 == 0);
+    const Step& step = *std::ranges::find(plan.steps, StepKind::conv, &Step::kind);
+    const auto candidates =
+        cuda::propose(plan, step, device_, {.wgmma = false, .libraries = false}, seed % 2 == 1);
+    const cuda::Candidate& candidate = candidates[seed / 2 % 5 % candidates.size()];
+    if (!candidate.name.starts_with("mma ")) {
+      EXPECT_EQ(plan.precision, Precision::fp32);
+      continue;
+    }
+    EXPECT_EQ(spilled_bytes(kernels_of(candidate).back(), device_), 0) << candidate.name << ", seed " << seed;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Each, Target, ::testing::ValuesIn(cuda::target_names()),
                          [](const auto& test) { return test.param; });
 
@@ -98,9 +148,10 @@ TEST(Targets, AKernelThatIsTooLargeIsFoundOut) {
 TEST(Targets, AGpuThatIsNewerThanNvrtcGetsPtx) {
   if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
   cuda::DeviceSpec device = cuda::find_target("rtx5090").value();
-  const Plan plan = make_plan(random_conv(1), cuda::plan_options_for(device, Precision::fp16));
+  const Plan plan = make_plan(random_grouped_conv(1, 32, 4), cuda::plan_options_for(device, Precision::fp16));
   const Step& step = *std::ranges::find(plan.steps, StepKind::conv, &Step::kind);
-  const std::string source = kernels_of(cuda::propose(plan, step, device, {})[0]).back().source;
+  const std::string source =
+      kernels_of(cuda::propose(plan, step, device, {.libraries = false})[0]).back().source;
   EXPECT_FALSE(cuda::is_ptx(cuda::compile_kernel(source, device)));
   device.capability = 990;
   const std::string code = cuda::compile_kernel(source, device);

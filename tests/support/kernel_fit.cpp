@@ -11,6 +11,8 @@
 namespace outpace::testing {
 namespace {
 
+constexpr uint8_t kFrameSize = 0x11, kRegisterCount = 0x2f;
+
 template <typename Value>
 Value read_at(const std::string& cubin, size_t offset) {
   Value value;
@@ -31,24 +33,28 @@ std::map<std::string, Elf64_Shdr> sections_of(const std::string& cubin) {
 }
 
 // `.nv.info` is a list of attributes, of which those of format 4 are followed by as many bytes as they say.
-int64_t registers_per_thread(const std::string& cubin, const Elf64_Shdr& info) {
+int64_t largest_attribute(const std::string& cubin, const Elf64_Shdr& info, uint8_t kind) {
   struct Attribute {
     uint8_t format, kind;
     uint16_t size;
   };
-  constexpr uint8_t kSized = 4, kRegisterCount = 0x2f;
-  int64_t most = 0;
+  constexpr uint8_t kSized = 4;
+  int64_t most = -1;
   for (size_t offset = info.sh_offset; offset < info.sh_offset + info.sh_size;) {
     const auto attribute = read_at<Attribute>(cubin, offset);
-    if (attribute.kind == kRegisterCount)
-      most = std::max<int64_t>(most, read_at<uint32_t>(cubin, offset + 8));
+    if (attribute.kind == kind) most = std::max<int64_t>(most, read_at<uint32_t>(cubin, offset + 8));
     offset += sizeof attribute + (attribute.format == kSized ? attribute.size : 0);
   }
-  ensure(most > 0, "a cubin states its registers");
+  ensure(most >= 0, "a cubin states its registers and its stack");
   return most;
 }
 
 }  // namespace
+
+int64_t spilled_bytes(const cuda::KernelLaunch& kernel, const cuda::DeviceSpec& device) {
+  const std::string cubin = cuda::compile_kernel(kernel.source, device);
+  return largest_attribute(cubin, sections_of(cubin).at(".nv.info"), kFrameSize);
+}
 
 std::string misfit(const cuda::KernelLaunch& kernel, const cuda::DeviceSpec& device) {
   constexpr int64_t kRegistersPerBlock = 65536, kMostThreads = 1024, kReservedSharedBytes = 1024;
@@ -59,8 +65,8 @@ std::string misfit(const cuda::KernelLaunch& kernel, const cuda::DeviceSpec& dev
     return fmt::format("{}\n{}", error.what(), kernel.source);
   }
   auto sections = sections_of(cubin);
-  const int64_t registers =
-      round_up(registers_per_thread(cubin, sections.at(".nv.info")), 8) * round_up(kernel.threads, 32);
+  const int64_t registers = round_up(largest_attribute(cubin, sections.at(".nv.info"), kRegisterCount), 8) *
+                            round_up(kernel.threads, 32);
   // From Hopper on, the section includes what the system reserves beyond a block's limit.
   auto fixed_bytes = static_cast<int64_t>(sections[".nv.shared." + kernel.name].sh_size);
   if (device.capability >= 90) fixed_bytes = std::max<int64_t>(fixed_bytes - kReservedSharedBytes, 0);

@@ -10,4 +10,7 @@ namespace outpace::testing {
 // nothing.
 std::string misfit(const cuda::KernelLaunch& kernel, const cuda::DeviceSpec& device);
 
+// Of each thread, in local memory.
+int64_t spilled_bytes(const cuda::KernelLaunch& kernel, const cuda::DeviceSpec& device);
+
 }  // namespace outpace::testing

@@ -163,15 +163,16 @@ class WarpGemm {
 
   // Whether this warp was the last, and now has the whole sums. The counter then stands at zero again.
   DEVICE static bool gather_partials(Accumulators& sums, Sum* partials, u32* counter, int rank) {
-    const auto for_each_quad = [&](int sender, const auto& visit) {
-      auto* const quads =
-          reinterpret_cast<Pack<Sum, 4>*>(partials + sender * kWarpResults) + threadIdx.x % 32;
-      UNROLL for (int quad = 0; quad < kWarpResults / 128; ++quad)
-          visit(sums[quad / (2 * kColumnPairs)] + quad % (2 * kColumnPairs) * 4, quads[quad * 32]);
+    constexpr int kQuads = 2 * kColumnPairs;  // of a slab, for each thread
+    const auto quad_of = [&](int sender, int slab, int quad) {
+      return partials + sender * kWarpResults + ((slab * kQuads + quad) * 32 + threadIdx.x % 32) * 4;
     };
-    for_each_quad(rank, [](const Sum* own, Pack<Sum, 4>& stored) {
-      stored = {{{own[0], own[1], own[2], own[3]}}};
-    });
+    UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
+      UNROLL for (int quad = 0; quad < kQuads; ++quad) {
+        const Sum* const own = sums[slab] + 4 * quad;
+        store_pack<4>(quad_of(rank, slab, quad), {own[0], own[1], own[2], own[3]});
+      }
+    }
     __threadfence();
     __syncwarp();
     const bool is_last = threadIdx.x % 32 == 0 && atomicInc(counter, C::kSplit - 1) == C::kSplit - 1;
@@ -180,9 +181,12 @@ class WarpGemm {
     __threadfence();
     clear(sums);
     UNROLL for (int sender = 0; sender < C::kSplit; ++sender) {
-      for_each_quad(sender, [](Sum* own, Pack<Sum, 4> stored) {
-        UNROLL for (int i = 0; i < 4; ++i) own[i] += stored[i];
-      });
+      UNROLL for (int slab = 0; slab < kSlabs; ++slab) {
+        UNROLL for (int quad = 0; quad < kQuads; ++quad) {
+          const auto part = load_pack<4>(quad_of(sender, slab, quad));
+          UNROLL for (int i = 0; i < 4; ++i) sums[slab][4 * quad + i] += part[i];
+        }
+      }
     }
     return true;
   }

@@ -182,7 +182,9 @@ Comparison compare_engines(const std::string& name_a, const Engine& a, const std
   }
   if (result.interface_problem.empty()) result.outputs = compare_outputs(first, second, options.tolerance);
 
-  result.times = time_in_alternation(*first.timer, *second.timer, options.seconds);
+  result.times =
+      time_in_alternation(std::bind_front(&Timer::time_compute, first.timer.get()),
+                          std::bind_front(&Timer::time_compute, second.timer.get()), options.seconds);
   const int runs = std::max(result.times.runs_per_round, kFewestStepRuns);
   result.a = first.describe(name_a, result.times.a_ms, runs);
   result.b = second.describe(name_b, result.times.b_ms, runs);

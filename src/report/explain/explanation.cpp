@@ -9,6 +9,7 @@
 #include "base/spelling.h"
 #include "engine/execution_context.h"
 #include "measure/recorded_run.h"
+#include "measure/state_calls.h"
 #include "passes/fold.h"
 #include "report/explain/findings.h"
 
@@ -25,6 +26,17 @@ std::vector<RewriteCount> count_rewrites(const std::vector<RewriteNote>& notes) 
   return rewrites;
 }
 
+bool has_float64(const onnx::SourceGraph& graph) {
+  const onnx::ElementType wide = onnx::element_type_of(DType::f64);
+  const auto casts = [&](const onnx::SourceNode& node) {
+    const auto to = node.attributes.find("to");
+    const int64_t* type = to == node.attributes.end() ? nullptr : std::get_if<int64_t>(&to->second);
+    return type != nullptr && *type == static_cast<int64_t>(wide);
+  };
+  return std::ranges::count(graph.inputs, wide, &onnx::ValueInfo::type) > 0 ||
+         std::ranges::any_of(graph.nodes, casts);
+}
+
 std::string subject_of(const Finding& finding, const std::vector<TimedStep>& steps) {
   const std::map<std::string_view, const char*> subjects = {{"avoidable_traffic", "avoidable traffic"},
                                                             {"switched_off", "a disabled optimization"},
@@ -34,6 +46,7 @@ std::string subject_of(const Finding& finding, const std::vector<TimedStep>& ste
                                                             {"layout_copy", "layout copies"},
                                                             {"channels", "idle tensor cores"},
                                                             {"float32", "float32 tensors"},
+                                                            {"float64", "float64 arithmetic"},
                                                             {"launches", "launches"},
                                                             {"cuts", "cuts"},
                                                             {"planning", "planning for new sizes"},
@@ -74,8 +87,10 @@ std::string Explanation::verdict() const {
   const std::string time =
       fmt::format("A run takes {} ms in {}, and their work needs at least {} ms.", rounded(ms),
                   counted(steps.size(), benchmark ? "step" : "layer"), rounded(least_ms));
-  if (findings.empty()) return time + " Nothing stands out.";
-  return fmt::format("{} Most at stake: {} ms in {}.", time, rounded(findings[0].ms),
+  const std::string theirs =
+      against ? fmt::format(" {} takes {} ms.", against->framework, rounded(against->framework_ms)) : "";
+  if (findings.empty()) return time + theirs + " Nothing stands out.";
+  return fmt::format("{}{} Most at stake: {} ms in {}.", time, theirs, rounded(findings[0].ms),
                      subject_of(findings[0], steps));
 }
 
@@ -89,6 +104,7 @@ Explanation explain_engine(const std::string& name, const BuiltEngine& built,
   const Graph imported = run.graph();
   Benchmark benchmark = run_benchmark(name, built, inputs, {}, {.seconds = options.seconds, .steps = true});
   benchmark.traffic = options.traffic;
+  benchmark.has_generated_inputs = options.has_generated_inputs;
   Explanation result{.model = name,
                      .device = benchmark.device,
                      .precision = benchmark.precision,
@@ -99,11 +115,22 @@ Explanation explain_engine(const std::string& name, const BuiltEngine& built,
   result.steps = planned_steps(run.plan(), result.nodes, result.limits);
   result.serial_ms = set_times(result.steps, benchmark.steps, result.ms);
 
-  Compilation compilation{imported, run.plan(),
+  Compilation compilation{imported,
+                          run.plan(),
                           target_of(engine.backend(), engine.precision(), engine.options().float32),
-                          engine.options().disabled};
+                          engine.options().disabled,
+                          {},
+                          run.segment_runs(),
+                          has_usual_caches(engine),
+                          has_float64(engine.source().graph)};
   optimize_for(imported, compilation.target, compilation.disabled, &compilation.notes);
   result.rewrites = count_rewrites(compilation.notes);
+  if (options.against)
+    result.against = side_by_side(*options.against, engine.source(), result.nodes, result.steps);
+  if (options.has_generated_inputs && !benchmark.syncs.empty()) {
+    result.notes.emplace_back(
+        "this model's work depends on its data, and the inputs are generated. Give real ones with --input.");
+  }
   result.findings = find_in_plan(result, compilation);
   if (!options.time_unoptimized) return result;
   if (!benchmark.syncs.empty() && imported.size() > kMostUnrolledNodes) {

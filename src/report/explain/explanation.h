@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "measure/benchmark.h"
+#include "report/explain/framework.h"
+#include "report/explain/remedies.h"
 #include "report/explain/timed_step.h"
 
 namespace outpace {
@@ -39,6 +41,8 @@ struct Explanation {
   std::optional<Benchmark> benchmark;  // absent for another engine's profile
   std::vector<RewriteCount> rewrites;  // the most frequent first
   std::optional<UnoptimizedRun> unoptimized;
+  std::optional<SideBySide> against;
+  std::optional<std::vector<TriedRemedy>> remedies;
   std::vector<std::string> notes;
 
   std::vector<int> unmapped;  // the layers of a profile that match no node
@@ -51,6 +55,8 @@ struct ExplainOptions {
   double seconds = 1;
   bool time_unoptimized = true;
   std::optional<Traffic> traffic;
+  bool has_generated_inputs = false;
+  std::optional<FrameworkTimes> against;
 };
 
 // Takes inputs as Signature::bind does.

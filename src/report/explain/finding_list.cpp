@@ -20,12 +20,14 @@ Finding FindingList::gather(std::string kind, const std::function<double(int ste
   for (const auto& [stake, step] : stakes) {
     finding.ms += stake;
     finding.steps.push_back(step);
+    const int main = explanation_.steps[step].main_node;
+    if (main >= 0 && listed.insert(main).second) finding.nodes.push_back(main);
+  }
+  for (const int step : finding.steps) {
     for (const int node : explanation_.steps[step].nodes) {
       if (listed.insert(node).second) finding.nodes.push_back(node);
     }
   }
-  std::ranges::stable_sort(finding.nodes, std::greater(),
-                           [&](int node) { return explanation_.nodes[node].role; });
   return finding;
 }
 
@@ -41,7 +43,6 @@ void FindingList::insist(Finding finding, std::string text, std::string remedy) 
 }
 
 void FindingList::add_slow_steps(const std::function<std::string(const TimedStep&)>& remedy_for) {
-  constexpr double kSlowFactor = 2.5;
   const std::vector<TimedStep>& steps = explanation_.steps;
   const auto likeness = [](const TimedStep& step) { return std::pair(step.op, step.bound); };
   std::set<std::pair<std::string, Bound>> groups;

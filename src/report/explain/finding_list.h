@@ -7,15 +7,16 @@
 
 namespace outpace {
 
+constexpr double kSlowFactor = 2.5;  // a step that takes more than this many times its limit is slow
+
 // Collects findings so that no step's time is at stake in two of them.
 class FindingList {
  public:
   explicit FindingList(const Explanation& explanation)
       : explanation_(explanation), taken_(explanation.steps.size()) {}
 
-  // A finding of the steps that no other has claimed and for which `stake_ms`, the time that could be saved,
-  // is
-  // positive. The largest come first, as do the main ones among their nodes.
+  // A finding of the unclaimed steps for which `stake_ms`, the time that could be saved, is positive. The
+  // largest come first, and their main nodes before all others.
   Finding gather(std::string kind, const std::function<double(int step)>& stake_ms) const;
 
   // Drops a finding that is worth less than a hundredth of a run, which leaves its steps free.

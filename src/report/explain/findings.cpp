@@ -17,7 +17,7 @@ namespace {
 
 // The share of a tensor core's work that is not padding. Depthwise convolutions do not use them.
 double useful_share(const Step& step) {
-  constexpr int64_t kTileChannels = 8;
+  constexpr int64_t kTileChannels = 8, kColours = 4;
   if (step.kind != StepKind::conv && step.kind != StepKind::matmul) return 1;
   const Shape& weights = step.operands[1].shape;
   int64_t depth = weights[weights.size() - 2], width = weights.back();
@@ -26,6 +26,7 @@ double useful_share(const Step& step) {
     depth = weights[1];
     width = weights[0] / conv->groups;
   }
+  if (depth <= kColours) depth = kTileChannels;  // a picture's, which nobody can change
   return static_cast<double>(depth * width) /
          static_cast<double>(round_up(depth, kTileChannels) * round_up(width, kTileChannels));
 }
@@ -80,13 +81,14 @@ class PlanInspector {
     find_custom_operators();
     find_kept_nodes();
     find_near_fusions();
+    find_float64();
     find_layout_copies();
     if (compilation_.target.has_tensor_cores && plan_.precision != Precision::fp32) find_thin_channels();
     if (plan_.precision == Precision::fp16 || plan_.precision == Precision::bf16) find_float32();
     find_launches();
     list_.add_slow_steps([&](const TimedStep& step) { return remedy_for_slow(step, explanation_.limits); });
-    if (explanation_.benchmark) find_syncs(explanation_.benchmark->syncs);
-    if (explanation_.benchmark) find_in_timing(*explanation_.benchmark);
+    find_heavy_steps();
+    if (explanation_.benchmark) find_in_timing(explanation_, compilation_, list_);
     return std::move(list_).ranked();
   }
 
@@ -195,16 +197,69 @@ class PlanInspector {
     }
   }
 
-  void find_layout_copies() {
-    const Finding finding = list_.gather("layout_copy", [&](int step) {
-      return plan_.steps[step].kind == StepKind::copy ? steps_[step].ms : 0;
+  // The importer also uses it, as for Fourier transforms, which nobody can export otherwise.
+  void find_float64() {
+    if (!compilation_.has_float64) return;
+    const Finding finding = list_.gather("float64", [&](int step) {
+      return steps_[step].precision == name_of(DType::f64) ? steps_[step].excess_ms() : 0;
     });
-    list_.add(
-        finding,
-        fmt::format("{} only to change the layout or type of {}.", counted(finding.steps.size(), "step"),
-                    byte_count(bytes_of(finding))),
-        "Convolutions work on channels-last tensors of the engine's precision. Inputs and outputs in that "
-        "form need no copy.");
+    list_.add(finding,
+              fmt::format("The model computes in float64 in {}, which has no fast kernels.",
+                          counted(finding.steps.size(), "step")),
+              "Export those nodes in float32.");
+  }
+
+  // Whether it only changes the layout of one of the model's own inputs or outputs, for a convolution.
+  bool converts_an_image(const Step& step) const {
+    const auto is_image = [&](BufferId id) {
+      const Buffer& buffer = plan_.buffers[id];
+      if (buffer.space != Space::input && buffer.space != Space::output) return false;
+      const auto& ports = buffer.space == Space::input ? plan_.inputs : plan_.outputs;
+      return compilation_.segment_runs == 1 && is_float(buffer.dtype) && ports[buffer.port].shape.size() >= 4;
+    };
+    return std::ranges::count(plan_.steps, StepKind::conv, &Step::kind) > 0 &&
+           (std::ranges::any_of(step.reads, is_image) || std::ranges::any_of(step.writes, is_image));
+  }
+
+  void find_layout_copies() {
+    for (const bool at_ports : {true, false}) {
+      const Finding finding = list_.gather("layout_copy", [&](int step) {
+        const Step& planned = plan_.steps[step];
+        return planned.kind == StepKind::copy && converts_an_image(planned) == at_ports ? steps_[step].ms : 0;
+      });
+      list_.add(
+          finding,
+          fmt::format(
+              "{} of traffic in {} with no arithmetic{}.", byte_count(bytes_of(finding)),
+              counted(finding.steps.size(), "step"),
+              at_ports ? ", between the model's inputs or outputs and its channels-last convolutions" : ""),
+          at_ports ? "" : "Outpace could not fold these moves into their neighbours.");
+    }
+  }
+
+  // Near their limits, but a large part of the run: one convolution or product, or all steps of another
+  // operator.
+  void find_heavy_steps() {
+    constexpr double kPercentOfAnAnchor = 30, kPercentOfOthers = 15;
+    constexpr size_t kFewestSteps = 10;
+    if (steps_.size() < kFewestSteps) return;
+    for (const Rollup& op : time_by_op(steps_)) {
+      const Finding finding = list_.gather("heavy", [&](int index) {
+        const TimedStep& step = steps_[index];
+        const bool counts =
+            !plan_.steps[index].is_anchor() || explanation_.percent(step.ms) >= kPercentOfAnAnchor;
+        return step.op == op.name && counts && step.bound != Bound::launch &&
+                       step.ms <= kSlowFactor * step.limit_ms
+                   ? step.ms
+                   : 0;
+      });
+      if (explanation_.percent(finding.ms) < kPercentOfOthers) continue;
+      list_.add(
+          finding,
+          fmt::format("{} near the limit, but with much to do, the most on {}.",
+                      counted(finding.steps.size(), op.name + " step"), steps_[finding.steps[0]].shapes),
+          "Only smaller tensors or fewer such nodes will help.");
+    }
   }
 
   void find_thin_channels() {
@@ -241,67 +296,6 @@ class PlanInspector {
               fmt::format("Bound by launches: starting a step costs more than its work in {} of {}.",
                           finding.steps.size(), counted(steps_.size(), "step")),
               "Run a larger batch, or several contexts at once: both cost little more time.");
-  }
-
-  // The stake is the time of a run that its steps do not account for.
-  void find_syncs(const std::vector<HostSync>& syncs) {
-    if (syncs.empty()) return;
-    Finding finding{.kind = "cuts", .ms = std::max(explanation_.ms - explanation_.serial_ms, 0.0)};
-    for (int node = 0; node < std::ssize(explanation_.nodes); ++node) {
-      const auto is_here = [&](const HostSync& sync) {
-        return sync.origin.name == explanation_.nodes[node].name;
-      };
-      if (std::ranges::any_of(syncs, is_here)) finding.nodes.push_back(node);
-    }
-    const std::string text =
-        fmt::format("The run is cut into segments at {}, first at the {} because {}.",
-                    counted(finding.nodes.size(), "node"), syncs[0].origin.op_type, syncs[0].reason);
-    list_.insist(std::move(finding), text,
-                 "Each new size is planned on first use. Fixed sizes with a mask, as TopK and Where give, "
-                 "need no cut.");
-  }
-
-  void find_planning(const Traffic& traffic) {
-    const std::string compiling =
-        traffic.kernels_compiled > 0
-            ? fmt::format(", and compiled {}", counted(traffic.kernels_compiled, "kernel"))
-            : "";
-    list_.add({.kind = "planning", .ms = traffic.planning_ms},
-              fmt::format("{} of {} of varied sizes had to plan{}. In the mean that is {} of a call's {} ms.",
-                          traffic.first_meetings, counted(traffic.latency.samples, "call"), compiling,
-                          rounded(traffic.planning_ms), rounded(traffic.latency.mean)),
-              traffic.obstacle.empty()
-                  ? "Give --shape with ranges, as in 1..8x1..512, to do that in the build."
-                  : fmt::format("Outpace plans each size by itself, because of {}. Pad the inputs to a few "
-                                "sizes, and declare those.",
-                                traffic.obstacle));
-  }
-
-  void find_in_timing(const Benchmark& benchmark) {
-    if (benchmark.traffic) find_planning(*benchmark.traffic);
-    constexpr double kCopiesPercent = 25, kUnstablePercent = 15, kLaunchesPerStart = 10;
-    const double copies_ms = benchmark.copy_in.median + benchmark.copy_out.median;
-    if (explanation_.percent(copies_ms) > kCopiesPercent) {
-      list_.add(
-          {.kind = "copies", .ms = copies_ms},
-          fmt::format(
-              "{}: inputs take {} ms to reach the device and outputs {} ms to leave it, on top of the run.",
-              copies_ms > explanation_.ms ? "Bound by copies" : "Copies are slow",
-              rounded(benchmark.copy_in.median), rounded(benchmark.copy_out.median)),
-          "Overlap copies with compute, feed 8- or 16-bit inputs, or shrink an output, as an ArgMax does.");
-    }
-    const double spread_ms = benchmark.compute.p90 - benchmark.compute.median;
-    // Overlap makes a run shorter than its steps. Only starting it, at a few launches' cost, makes it longer.
-    const double start_ms = kLaunchesPerStart * explanation_.limits.launch_seconds * 1e3;
-    const double missing_ms =
-        benchmark.syncs.empty() ? explanation_.ms - start_ms - explanation_.serial_ms : 0;
-    if (explanation_.percent(std::max(spread_ms, missing_ms)) > kUnstablePercent) {
-      list_.add({.kind = "unstable", .ms = std::max(spread_ms, missing_ms)},
-                fmt::format(
-                    "Timing is unstable: one run in ten takes {} ms or more, and the steps alone take {} ms.",
-                    rounded(benchmark.compute.p90), rounded(explanation_.serial_ms)),
-                "Stop other work on the device, check that it is not throttled, and raise --duration.");
-    }
   }
 
   int64_t bytes_of(const Finding& finding) const {

@@ -16,9 +16,17 @@ struct Compilation {
   PlanTarget target;
   std::set<std::string> disabled;
   std::vector<RewriteNote> notes;
+  int64_t segment_runs = 1;
+  bool has_caches = false;   // that a state could carry
+  bool has_float64 = false;  // in the model as it is written
 };
 
 // What is worth knowing about a plan whose steps have been timed. It runs nothing.
 std::vector<Finding> find_in_plan(const Explanation& explanation, const Compilation& compilation);
+
+class FindingList;
+
+// Adds what concerns a call as a whole: its host syncs, copies, planning and noise.
+void find_in_timing(const Explanation& explanation, const Compilation& compilation, FindingList& list);
 
 }  // namespace outpace

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "build/probes.h"
 #include "region/fusion.h"
 
 namespace outpace {
@@ -15,6 +16,23 @@ Role role_of(const Graph& graph, const Node& node) {
   if (node.kind == Kind::reduce || !looped_axes(graph, node).empty()) return Role::reduction;
   if (node.kind == Kind::permute) return Role::transpose;
   return is_strided_view(node.kind) ? Role::view : Role::map;
+}
+
+// Roughly how many additions' time the node takes.
+int64_t work_of(const Graph& graph, const Node& node) {
+  constexpr int64_t kOfAFunction = 8, kOfALookUp = 24, kOfAPower = 32;
+  if (is_strided_view(node.kind) && node.kind != Kind::permute) return 0;
+  if (node.kind == Kind::reduce) return element_count(graph[node.inputs[0]].shape);
+  int64_t each = node.kind == Kind::gather ? kOfALookUp : 1;
+  if (node.kind == Kind::map && node.as<Op>() >= Op::exp && node.as<Op>() <= Op::gelu_tanh)
+    each = kOfAFunction;
+  if (node.kind == Kind::map && node.as<Op>() == Op::pow) {
+    // One exponent for all is usually a square or a root.
+    const Node& exponent = graph[node.inputs[1]];
+    const Node& own = exponent.kind == Kind::broadcast ? graph[exponent.inputs[0]] : exponent;
+    if (element_count(own.shape) > 1) each = kOfAPower;
+  }
+  return each * element_count(node.shape);
 }
 
 std::string scope_in(const std::string& name, char separator) {
@@ -63,9 +81,12 @@ std::vector<ModelNode> model_nodes(const onnx::Source& source, const Graph& impo
   }
   const std::vector<bool> computed = depends_on_inputs(imported);
   for (NodeId id = 0; id < imported.size(); ++id) {
-    if (!computed[id]) continue;
-    for (const int origin : imported[id].origins)
-      nodes[origin].role = std::max(nodes[origin].role, role_of(imported, imported[id]));
+    for (const int origin : imported[id].origins) {
+      nodes[origin].work += work_of(imported, imported[id]);
+      // A report's graph has a fixed key for its random numbers, but a run computes them.
+      if (computed[id] || draws_random_numbers(nodes[origin].op_type))
+        nodes[origin].role = std::max(nodes[origin].role, role_of(imported, imported[id]));
+    }
   }
   return nodes;
 }

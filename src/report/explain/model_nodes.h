@@ -15,6 +15,7 @@ struct ModelNode {
   std::string name, op_type;
   std::string module;  // "stages.0/attention"; empty at the top
   Role role = Role::constant;
+  int64_t work = 0;  // in additions, roughly
 };
 
 // One for each of the imported graph's origins. A module comes from the node's name, else from the name of

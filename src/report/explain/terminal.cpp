@@ -59,10 +59,53 @@ std::string findings_text(const Explanation& explanation, bool all) {
         fmt::format("  {:>7} ms {:3.0f}%  ", rounded(finding.ms), explanation.percent(finding.ms));
     const std::string indent(label.size(), ' ');
     const auto names = transformed(finding.nodes, [&](int node) { return explanation.nodes[node].name; });
-    text += paragraph(label, finding.text + " " + finding.remedy);
+    text += paragraph(label, finding.remedy.empty() ? finding.text : finding.text + " " + finding.remedy);
     if (!names.empty()) text += paragraph(indent, "At " + some_of(names, kShownNames, all));
   }
   return text + rows_left(explanation.findings.size(), shown);
+}
+
+std::string against_text(const SideBySide& against, bool all) {
+  // On one screen, the modules that matter to either side.
+  std::vector<ModuleTimes> modules = against.modules;
+  const auto weight = [](const ModuleTimes& module) { return std::max(module.ms, module.framework_ms); };
+  const size_t shown = all ? modules.size() : std::min(modules.size(), kShownRows);
+  std::ranges::stable_sort(modules, std::greater(), weight);
+  modules.resize(shown);
+  std::ranges::stable_sort(modules, std::greater(),
+                           [](const ModuleTimes& module) { return module.ms - module.framework_ms; });
+  Table table("rrrl");
+  table.add_row({"ours, ms", "theirs, ms", "speed-up", "module"});
+  for (const auto& [module, ms, theirs, steps] : modules)
+    table.add_row({rounded(ms), rounded(theirs),
+                   ms > 0 && theirs > 0 ? fmt::format("{:.2f}x", theirs / ms) : "", module});
+  if (against.unplaced_ms > 0)
+    table.add_row({"", rounded(against.unplaced_ms), "", "(its own nodes, which match no module)"});
+  return fmt::format("\nBeside {}\n", printable(against.framework)) + table.text() +
+         rows_left(against.modules.size(), shown);
+}
+
+std::string remedies_text(const std::vector<TriedRemedy>& remedies) {
+  std::string text = "\nRemedies, by the time that they saved in a call\n";
+  if (remedies.empty()) return text + "  None applies.\n";
+  for (const TriedRemedy& remedy : remedies) {
+    if (!remedy.helps) {
+      const std::string outcome = !remedy.problem.empty()
+                                      ? "It could not be tried: " + remedy.problem
+                                      : fmt::format("A call took {} ms against {}.", rounded(remedy.after_ms),
+                                                    rounded(remedy.before_ms));
+      text += paragraph(fmt::format("  {:>15}  ", remedy.problem.empty() ? "no clear gain" : "failed"),
+                        remedy.change + ". " + outcome);
+      continue;
+    }
+    const std::string label = fmt::format("  {:>7} ms {:3.0f}%  ", rounded(remedy.gain_ms()),
+                                          100 * remedy.gain_ms() / remedy.before_ms);
+    text += paragraph(
+        label, fmt::format("{}. A call takes {} ms instead of {}, and the outputs change by {:.1e}.",
+                           remedy.change, rounded(remedy.after_ms), rounded(remedy.before_ms), remedy.error));
+    text += std::string(label.size(), ' ') + printable(remedy.command) + "\n";
+  }
+  return text;
 }
 
 std::string limit_text(const TimedStep& step) {
@@ -186,10 +229,14 @@ std::string changes_text(const Comparison& comparison, bool all) {
 
 std::string text_report(const Explanation& explanation, bool all) {
   const std::vector<TimedStep>& steps = explanation.steps;
-  std::string text = paragraph(
-      "", fmt::format("{} on {}, {}", explanation.model, explanation.device, explanation.precision));
-  text += paragraph("", explanation.verdict()) + findings_text(explanation, all) +
-          slowest_steps_text(explanation, all);
+  const bool is_generated = explanation.benchmark && explanation.benchmark->has_generated_inputs;
+  std::string text =
+      paragraph("", fmt::format("{} on {}, {}{}", explanation.model, explanation.device,
+                                explanation.precision, is_generated ? ", with generated inputs" : ""));
+  text += paragraph("", explanation.verdict()) + findings_text(explanation, all);
+  if (explanation.remedies) text += remedies_text(*explanation.remedies);
+  if (explanation.against) text += against_text(*explanation.against, all);
+  text += slowest_steps_text(explanation, all);
   text += "\n" + paragraph("By module  ",
                            shares_text(explanation, time_by_module(steps, telling_depth(steps)), all));
   text += paragraph("By op      ", shares_text(explanation, time_by_op(steps), all));

@@ -60,8 +60,17 @@ std::string_view name_of(Bound bound) {
 
 void attribute(TimedStep& step, const std::vector<int>& origins, const std::vector<ModelNode>& nodes,
                bool may_be_anchor) {
-  const auto rank = [&](const ModelNode& node) {
+  constexpr int64_t kMinorShare = 16;
+  const auto role_of = [&](const ModelNode& node) {
     return node.role == Role::anchor && !may_be_anchor ? Role::view : node.role;
+  };
+  int64_t most_work = 0;
+  for (const int origin : origins) {
+    if (role_of(nodes[origin]) > Role::view) most_work = std::max(most_work, nodes[origin].work);
+  }
+  const auto rank = [&](const ModelNode& node) {
+    const bool is_major = role_of(node) == Role::anchor || kMinorShare * node.work >= most_work;
+    return std::tuple(is_major && role_of(node) > Role::view, role_of(node), node.work);
   };
   const ModelNode* main = nullptr;
   // What follows from a size or a loop's counter alone passes for a constant, and may still take a step.
@@ -70,7 +79,10 @@ void attribute(TimedStep& step, const std::vector<int>& origins, const std::vect
   for (const int origin : origins) {
     if (is_constant(origin) && !only_constants) continue;
     step.nodes.push_back(origin);
-    if (main == nullptr || rank(nodes[origin]) > rank(*main)) main = &nodes[origin];
+    if (main == nullptr || rank(nodes[origin]) > rank(*main)) {
+      main = &nodes[origin];
+      step.main_node = origin;
+    }
   }
   step.name = step.op = "(" + step.kind + ")";
   if (main == nullptr) return;

@@ -15,7 +15,8 @@ std::string_view name_of(Bound bound);
 // A step of a plan, or a layer of another engine's profile.
 struct TimedStep {
   std::string kind, kernel, precision, shapes;
-  std::vector<int> nodes;        // into the model's nodes
+  std::vector<int> nodes;  // into the model's nodes
+  int main_node = -1;
   std::string name, op, module;  // of its main node
   double ms = 0, limit_ms = 0;   // its part of a run, and the least that the device allows for its work
   int64_t flops = 0, bytes = 0;
@@ -24,8 +25,8 @@ struct TimedStep {
   double excess_ms() const { return ms > limit_ms ? ms - limit_ms : 0; }
 };
 
-// Keeps those of `origins` that run, and names the step after the main one. A step that is no anchor can
-// still hold a part of one, such as its bias.
+// Keeps those of `origins` that run, and names the step after the main one. Nodes with little of its work are
+// passed over. A step that is no anchor can still hold a part of one, such as its bias.
 void attribute(TimedStep& step, const std::vector<int>& origins, const std::vector<ModelNode>& nodes,
                bool may_be_anchor);
 

@@ -178,6 +178,34 @@ function findingRow(finding, show) {
       faint(finding.nodes.slice(0, 3).join(", "), more, " ", steps.length ? link("show in the table", () => show(steps)) : "")));
 }
 
+function remedyRow(remedy) {
+  const gain = remedy.before_ms - remedy.after_ms;
+  const share = (100 * gain) / remedy.before_ms;
+  const times = `${inMs(remedy.after_ms)} instead of ${inMs(remedy.before_ms)}`;
+  if (!remedy.helps) {
+    return html("div", { class: "finding" }, faint(remedy.problem ? "failed" : "no clear gain"),
+      faint(`${remedy.change}. `, remedy.problem ?? `A call took ${times}.`));
+  }
+  return html("div", { class: "finding" },
+    html("div", {}, html("b", {}, inMs(gain)), html("span", { class: "faint" }, ` ${share.toFixed(0)}%`),
+      html("div", { class: "bar" }, html("div", { class: "near", style: `width:${share}%` }))),
+    html("div", {}, html("p", {}, html("b", {}, `${remedy.change}.`),
+      ` A call takes ${times}, and the outputs change by ${remedy.error?.toExponential(1) ?? "more than can be measured"}.`),
+      html("code", {}, remedy.command)));
+}
+
+function sideBySide({ modules, unplaced_ms }, show) {
+  const longest = Math.max(...modules.flatMap((module) => [module.ms, module.framework_ms]));
+  const bar = (ms, kind) => html("div", { class: "timed" },
+    html("span", { class: kind, style: `width:${(80 * ms) / longest}%` }), inMs(ms));
+  const rows = modules.map((module) => html("div", { class: "pair" },
+    module.steps.length ? link(module.name, () => show(module.steps.map((index) => report.steps[index]))) : html("span", {}, module.name),
+    html("div", {}, bar(module.ms, module.ms > module.framework_ms ? "far" : "near"), bar(module.framework_ms, "theirs"))));
+  const key = [["near", "Outpace"], ["far", "Outpace, where it is slower"], ["theirs", "the framework"]];
+  return [faint(key.flatMap(([name, text]) => [html("span", { class: `swatch ${name}` }), text])), html("div", { class: "scroll" }, rows),
+    unplaced_ms > 0 ? faint(`The framework spends another ${inMs(unplaced_ms)} in nodes of its own, which match no module.`) : ""];
+}
+
 function explanation() {
   const own = report.report === "explain";
   const steps = table(report.steps, [
@@ -199,17 +227,20 @@ function explanation() {
   const rest = findings.slice(4);
   const rewrites = Object.entries(report.rewrites ?? {}).map(([rule, count]) => `${rule} \u00d7${count}`);
   return [
-    faint(`${report.model} on ${report.device}, ${report.precision}`),
+    faint(`${report.model} on ${report.device}, ${report.precision}${report.generated_inputs ? ", with generated inputs" : ""}`),
     html("h1", {}, report.verdict),
     figures([
       ["a run", inMs(report.ms)],
       ...(own ? [["with copies", inMs(report.latency_ms.median)], ["steps one after another", inMs(report.serial_ms)]] : []),
+      ...(report.against ? [[report.against.name, inMs(report.against.ms)]] : []),
       ...(report.unoptimized ? [[`unoptimized, in ${report.unoptimized.steps} steps`, inMs(report.unoptimized.ms)]] : []),
       ["compute limit", `${rounded(report.limits.flops_per_s / 1e12)} TFLOP/s`],
       ["memory limit", `${rounded(report.limits.bytes_per_s / 1e9)} GB/s`],
     ]),
     findings.length ? section("Findings", findings.slice(0, 4),
       rest.length ? html("details", {}, html("summary", {}, `${rest.length} more`), rest) : "") : "",
+    report.remedies ? section("Remedies that were tried", report.remedies.length ? report.remedies.map(remedyRow) : "None applies.") : "",
+    report.against ? section(`Beside ${report.against.name}`, sideBySide(report.against, steps.show)) : "",
     html("div", { class: "columns" }, section("Time by module", timeMap(report.steps, steps.show)),
       section("Roofline", roofline(report.steps, report.limits, steps.show))),
     section(own ? "Steps" : "Layers", steps.element),
