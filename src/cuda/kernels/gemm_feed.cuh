@@ -65,14 +65,15 @@ class GemmFeed {
     }
   }
 
-  // Starts one of `Parts` shares of a block's copies.
+  // Starts one of `Parts` shares of a block's copies, which are asked for in order.
   template <int Parts>
-  DEVICE void copy(u8* stage, int block, int part) const {
-    const Tap tap = tap_of(block);
+  DEVICE void copy(u8* stage, int block, int part, bool exists) {
+    if (part == 0) tap_ = tap_of(block);
+    if (!exists) return;
     UNROLL for (int pass = 0; pass < kInputPasses; ++pass) {
       if (pass % Parts != part) continue;
-      start_copy<kRereadsInput>(stage + offset_of(pass), source_of(pass, tap),
-                                is_inside(pass, tap) ? tap.bytes : 0);
+      start_copy<kRereadsInput>(stage + offset_of(pass), source_of(pass, tap_),
+                                is_inside(pass, tap_) ? tap_.bytes : 0);
     }
     UNROLL for (int pass = 0; pass < kWeightPasses; ++pass) {
       if ((kInputPasses + pass) % Parts != part || !is_in_tile(pass)) continue;
@@ -82,18 +83,18 @@ class GemmFeed {
 
   // These two take a block through registers instead.
   DEVICE void fetch(int block) {
-    fetched_ = tap_of(block);
+    tap_ = tap_of(block);
     if constexpr (kHasPrologue) {
       columns_ = {};
-      if (fetched_.bytes > 0) prologue_.fetch(columns_, fetched_.vector);
+      if (tap_.bytes > 0) prologue_.fetch(columns_, tap_.vector);
     }
     UNROLL for (int pass = 0; pass < kInputPasses; ++pass) {
-      const bool exists = fetched_.bytes > 0 && is_inside(pass, fetched_);
+      const bool exists = tap_.bytes > 0 && is_inside(pass, tap_);
       if constexpr (kHasPrologue) {
         cells_[pass] = {};
-        if (exists) prologue_.fetch(cells_[pass], pixel_of(pass, fetched_), fetched_.vector);
+        if (exists) prologue_.fetch(cells_[pass], pixel_of(pass, tap_), tap_.vector);
       } else {
-        cells_[pass] = load_vector(source_of(pass, fetched_), exists);
+        cells_[pass] = load_vector(source_of(pass, tap_), exists);
       }
     }
     UNROLL for (int pass = 0; pass < kWeightPasses; ++pass) {
@@ -105,7 +106,7 @@ class GemmFeed {
     UNROLL for (int pass = 0; pass < kInputPasses; ++pass) {
       const Vector vector = fetched_input(pass);
       *reinterpret_cast<Vector*>(stage + offset_of(pass)) =
-          kChannelBytes % 16 == 0 ? vector : first_bytes(vector, fetched_.bytes);
+          kChannelBytes % 16 == 0 ? vector : first_bytes(vector, tap_.bytes);
     }
     UNROLL for (int pass = 0; pass < kWeightPasses; ++pass) {
       if (is_in_tile(pass))
@@ -207,9 +208,9 @@ class GemmFeed {
   DEVICE Vector fetched_input(int pass) const {
     if constexpr (kHasPrologue) {
       constexpr int kLanes = 16 / sizeof(T);
-      if (fetched_.bytes == 0 || !is_inside(pass, fetched_)) return {};
+      if (tap_.bytes == 0 || !is_inside(pass, tap_)) return {};
       f32 values[kLanes];
-      prologue_.compute(values, columns_, cells_[pass], pixel_of(pass, fetched_), fetched_.vector);
+      prologue_.compute(values, columns_, cells_[pass], pixel_of(pass, tap_), tap_.vector);
       Vector vector;
       UNROLL for (int word = 0; word < 4; ++word) {
         if constexpr (kIsHalf<T>) {
@@ -229,7 +230,7 @@ class GemmFeed {
   const u8 *input_, *weights_;
   int columns_left_;
   Window windows_[kInputPasses];
-  Tap fetched_;
+  Tap tap_;  // of the block that is being copied
   typename Prologue::Columns columns_;
   typename Prologue::Cells cells_[kInputPasses];
   Vector filters_[kWeightPasses];

@@ -85,7 +85,7 @@ class WarpGemm {
       feed.fetch(first);
     } else {
       UNROLL for (int stage = 0; stage + 1 < C::kStages; ++stage) {
-        if (first + stage < last) feed.template copy<1>(stage_at(stage), first + stage, 0);
+        feed.template copy<1>(stage_at(stage), first + stage, 0, first + stage < last);
         commit_copies();
       }
     }
@@ -143,8 +143,8 @@ class WarpGemm {
         load(fragments[(step + 1) % 2], stage, (step + 1) % kSteps);
         if constexpr (!C::kThroughRegisters) {
           const int ahead = block + C::kStages - 1;
-          if (step + 1 < kSteps && ahead < last)
-            feed.template copy<kSteps - 1>(stage_at(free_stage), ahead, step);
+          if (step + 1 < kSteps)
+            feed.template copy<kSteps - 1>(stage_at(free_stage), ahead, step, ahead < last);
         }
         multiply_step(sums, fragments[step % 2]);
       }

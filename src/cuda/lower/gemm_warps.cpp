@@ -12,6 +12,7 @@ namespace outpace::cuda {
 namespace {
 
 constexpr int kVectorBytes = 16, kLongestStage = 128;
+constexpr int kRegistersToCompute = 24;  // a prologue's values and addresses
 
 // Of one field of a WindowAxis, in kernels/gemm_feed.cuh.
 int field_bits(const PlanarConv::Axis& axis) {
@@ -41,7 +42,7 @@ WarpProblem problem_of(const Plan& plan, const Step& step, const PlanarConv& con
     KernelWriter kernel(unused, "");
     const EpilogueCode prologue = emit_input_prologue(step, kernel, 0);
     problem.cell_registers = prologue.cell_registers;
-    problem.column_registers = prologue.column_registers;
+    problem.column_registers = prologue.column_registers + kRegistersToCompute;
   }
   return problem;
 }
@@ -50,8 +51,8 @@ WarpProblem problem_of(const Plan& plan, const Step& step, const PlanarConv& con
 // Otherwise they follow it, and have its registers too.
 void set_tiling(Constants& constants, const PlanarConv& conv, const WarpProblem& problem,
                 const WarpTiling& tiling, const EpilogueCode& epilogue, bool dynamic) {
-  constexpr int kRegistersToFinish = 56;
-  const int spare = tiling.registers() - tiling.loop_registers(problem);
+  constexpr int kRegistersToFinish = 56, kMargin = 24;
+  const int spare = tiling.registers() - tiling.loop_registers(problem) - kMargin;
   const int cell_registers =
       epilogue.cell_registers * tiling.accumulators() / lanes_of(conv, tiling.warp_columns);
   const bool fetches_first = spare >= cell_registers + epilogue.column_registers;

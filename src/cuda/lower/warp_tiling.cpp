@@ -81,12 +81,14 @@ double typical_cycles(const WarpTiling& tiling, const WarpProblem& problem, cons
 // Gives the tiling as many stages as are of use, and says whether it fits.
 bool fit(WarpTiling& tiling, const WarpProblem& problem, const DeviceSpec& device) {
   constexpr int kEpilogueRegisters = 64;
+  constexpr int kMostBytesOfAThread = 128;  // of a stage's input; the addresses of more would spill
   const int64_t blocks = ceil_div(problem.depth_bytes, tiling.row_bytes),
                 tiles = tiling.tiles(problem, problem.rows.most);
   if (std::max(tiling.loop_registers(problem), tiling.accumulators() + kEpilogueRegisters) >
       tiling.registers())
     return false;
   if (32 * tiling.warps() * tiling.resident > kMostThreads) return false;
+  if (tiling.rows() * tiling.row_bytes > 32 * tiling.warps() * kMostBytesOfAThread) return false;
   if (tiling.columns() > 32 && tiling.columns() >= 2 * problem.columns) return false;
   if (tiling.rows() > 32 && tiling.rows() >= 2 * problem.rows.most) return false;
   if (tiling.split > 1 &&
