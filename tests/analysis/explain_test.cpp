@@ -21,8 +21,8 @@ Explanation imagined_run(const onnx::Source& source, const std::set<std::string>
   const PlanTarget target = testing::h100_target(Precision::fp16);
   std::vector<RewriteNote> notes;
   const Plan plan = plan_for(optimize_for(imported, target, disabled, &notes), target, disabled);
-  Explanation result{.limits = kH100Limits, .nodes = model_nodes(source, imported)};
-  result.steps = planned_steps(plan, result.nodes, result.limits);
+  Explanation result{.limits = kH100Limits, .has_tensor_cores = true, .nodes = model_nodes(source, imported)};
+  result.steps = planned_steps(plan, result.nodes, result.limits, true);
   for (TimedStep& step : result.steps) result.ms += step.ms = slowness * step.limit_ms;
   result.findings = find_in_plan(result, {imported, plan, target, disabled, notes});
   return result;
@@ -91,6 +91,18 @@ onnx::Source channels_last_model() {
     x = model.op(scope + "Relu", {model.op(scope + "Transpose_1", {x}, {{"perm", Shape{0, 2, 3, 1}}})});
   }
   return model.finish(x);
+}
+
+TEST(Explain, AProductOfFloat32IsCalledTf32OnlyOnTensorCores) {
+  NamedModel model;
+  const onnx::Source source = model.finish(model.conv("/Conv", model.input({1, 32, 8, 8}), 32, 32));
+  const Graph imported = onnx::import_model(source, {});
+  const PlanTarget target = testing::h100_target(Precision::tf32);
+  const Plan plan = plan_for(optimize_for(imported, target, {}), target, {});
+  const auto product = std::ranges::find_if(plan.steps, &Step::is_anchor) - plan.steps.begin();
+  const std::vector<ModelNode> nodes = model_nodes(source, imported);
+  EXPECT_EQ(planned_steps(plan, nodes, {}, true).at(product).precision, "tf32");
+  EXPECT_EQ(planned_steps(plan, nodes, {}, false).at(product).precision, "fp32");
 }
 
 TEST(Explain, NamesStepsAfterTheirMainNodeAndRollsThemUp) {

@@ -77,7 +77,8 @@ struct Contender {
 
   ComparedModel describe(const std::string& name, double run_ms, int runs) const {
     ComparedModel model{name, engine.backend().device_name(), engine.precision_name(),
-                        planned_steps(run.plan(), model_nodes(engine.source(), run.graph()), {})};
+                        planned_steps(run.plan(), model_nodes(engine.source(), run.graph()), {},
+                                      engine.backend().has_tensor_cores())};
     set_times(model.steps, profile_steps(run, *timer, runs), run_ms);
     return model;
   }

@@ -110,9 +110,10 @@ Explanation explain_engine(const std::string& name, const BuiltEngine& built,
                      .precision = benchmark.precision,
                      .ms = benchmark.compute.median,
                      .limits = engine.backend().limits(engine.precision()),
+                     .has_tensor_cores = engine.backend().has_tensor_cores(),
                      .nodes = model_nodes(engine.source(), imported),
                      .benchmark = benchmark};
-  result.steps = planned_steps(run.plan(), result.nodes, result.limits);
+  result.steps = planned_steps(run.plan(), result.nodes, result.limits, result.has_tensor_cores);
   result.serial_ms = set_times(result.steps, benchmark.steps, result.ms);
 
   Compilation compilation{imported,

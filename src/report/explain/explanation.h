@@ -34,6 +34,7 @@ struct Explanation {
   double ms = 0;         // of a run, which its steps add up to
   double serial_ms = 0;  // of the steps as they were timed, one after another
   DeviceLimits limits;
+  bool has_tensor_cores = false;
   std::vector<ModelNode> nodes;
   std::vector<TimedStep> steps;
   std::vector<Finding> findings;  // the most at stake first

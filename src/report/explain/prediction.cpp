@@ -33,7 +33,8 @@ double predict_ms(const Plan& other, const Plan& measured, const Explanation& ex
     by_node[step.name + step.precision].add(step);
   }
   double total_ms = 0;
-  for (const TimedStep& step : planned_steps(other, explanation.nodes, explanation.limits)) {
+  for (const TimedStep& step :
+       planned_steps(other, explanation.nodes, explanation.limits, explanation.has_tensor_cores)) {
     if (const StepTotals& same = identical[signature_of(step)]; same.count > 0) {
       total_ms += same.ms / same.count;
     } else if (const StepTotals& like = anchors[step.kind + step.precision + step.shapes]; like.count > 0) {

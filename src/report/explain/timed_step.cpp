@@ -18,7 +18,8 @@ std::string shapes_of_step(const Step& step) {
 }
 
 // An anchor computes in the type of its operands. Any other step is known by that of its largest tensor.
-std::string precision_of_step(const Plan& plan, const Step& step) {
+std::string precision_of_step(const Plan& plan, const Step& step, bool has_tensor_cores) {
+  const bool has_tf32 = has_tensor_cores && plan.precision != Precision::fp32;
   if (step.multiplies_float8) return "fp8";
   BufferId buffer = !step.operands.empty() ? step.operands[0].buffer : -1;
   if (buffer < 0) {
@@ -29,8 +30,7 @@ std::string precision_of_step(const Plan& plan, const Step& step) {
     }
   }
   switch (const DType dtype = buffer < 0 ? DType::f32 : plan.buffers[buffer].dtype) {
-    case DType::f32:
-      return step.is_anchor() && plan.precision != Precision::fp32 && !step.keeps_float32 ? "tf32" : "fp32";
+    case DType::f32: return step.is_anchor() && has_tf32 && !step.keeps_float32 ? "tf32" : "fp32";
     case DType::f16: return "fp16";
     case DType::bf16: return "bf16";
     default: return std::string(name_of(dtype));
@@ -103,14 +103,15 @@ void set_limit(TimedStep& step, bool is_anchor, const DeviceLimits& limits) {
 }
 
 std::vector<TimedStep> planned_steps(const Plan& plan, const std::vector<ModelNode>& nodes,
-                                     const DeviceLimits& limits) {
+                                     const DeviceLimits& limits, bool has_tensor_cores) {
   std::vector<TimedStep> steps;
   for (const Step& step : plan.steps) {
-    TimedStep& timed = steps.emplace_back(TimedStep{.kind = std::string(name_of(step.kind)),
-                                                    .precision = precision_of_step(plan, step),
-                                                    .shapes = shapes_of_step(step),
-                                                    .flops = step.flops,
-                                                    .bytes = step.bytes});
+    TimedStep& timed =
+        steps.emplace_back(TimedStep{.kind = std::string(name_of(step.kind)),
+                                     .precision = precision_of_step(plan, step, has_tensor_cores),
+                                     .shapes = shapes_of_step(step),
+                                     .flops = step.flops,
+                                     .bytes = step.bytes});
     attribute(timed, step.origins, nodes, step.is_anchor());
     if (step.kind == StepKind::attention) timed.op = "Attention";
     set_limit(timed, step.is_anchor(), limits);

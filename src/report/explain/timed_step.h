@@ -35,7 +35,7 @@ void set_limit(TimedStep& step, bool is_anchor, const DeviceLimits& limits);
 
 // Without times or kernels.
 std::vector<TimedStep> planned_steps(const Plan& plan, const std::vector<ModelNode>& nodes,
-                                     const DeviceLimits& limits);
+                                     const DeviceLimits& limits, bool has_tensor_cores);
 
 // Steps are timed one after another, but overlap in a real run. So their times are scaled to add up to
 // `run_ms`, and the sum before that is returned.
