@@ -48,7 +48,8 @@ class Job(NamedTuple):
     precision: str
 
     def on_gpu(self, size: Size) -> Feed:
-        return {name: tensor.cuda() for name, tensor in self.feed(*size).items()}
+        with torch.device("cuda"):
+            return self.feed(*size)
 
     def ranges(self) -> dict[str, Any]:
         least, most = (self.feed(*(extents[end] for extents in self.extents)) for end in (0, -1))

@@ -2,7 +2,7 @@
 
 import filecmp
 import json
-import shutil
+import os
 import subprocess
 import tempfile
 import time
@@ -17,7 +17,8 @@ PEAK_FLOPS, PEAK_BYTES = 798e9, 3e9
 
 
 def record_benchmark(report: dict[str, Any], measurement: Measurement) -> None:
-    measurement.device, measurement.version = report["device"], report["outpace_version"]
+    real_device = report["device"].partition(" as ")[0]  # where it stands in for another
+    measurement.device, measurement.version = real_device, report["outpace_version"]
     measurement.shape, measurement.notes = report["inputs"][0]["shape"], report["notes"]
     figures = measurement.figures
     figures |= {key: report[key]["median"] for key in ("compute_ms", "pipelined_ms", "latency_ms")}
@@ -39,12 +40,15 @@ class Commands:
     options: list[str]
     scratch: Path
     deadline: float
+    environment: dict[str, str]
 
     def seconds_for(self, command: str, *arguments: str | Path) -> float:
         start = time.monotonic()
         line = [self.program, command, *arguments, *self.options]
         try:
-            done = subprocess.run(line, capture_output=True, timeout=self.deadline - start, check=False)
+            done = subprocess.run(
+                line, env=self.environment, capture_output=True, timeout=self.deadline - start, check=False
+            )
         except subprocess.TimeoutExpired:
             raise RuntimeError(f"{command} ran out of time") from None
         if done.returncode != 0:
@@ -65,12 +69,20 @@ class Commands:
                 record_benchmark(json.loads(report.read_text()), measurement)
 
 
-def measure_loading(commands: Commands, folder: Path, cache: Path, measurement: Measurement) -> None:
+def measure_cold_build(commands: Commands, folder: Path, measurement: Measurement) -> Path:
+    """Returns the cache that it has filled."""
+    cache = commands.scratch / "cache"
+    measurement.figures["cold_s"] = commands.build(folder, cache)
+    return cache
+
+
+def measure_loading(commands: Commands, folder: Path, _: Path, measurement: Measurement) -> None:
     engine, built, loaded = (commands.scratch / name for name in ("engine", "built", "loaded"))
     inputs = [f"--input={path}" for path in sorted(folder.glob("test_data_set_0/input_*.pb"))]
-    # This also fills the cache, if the fp16 section has not.
+    cache, figures = measure_cold_build(commands, folder, measurement), measurement.figures
+    commands.bench(measurement, folder, "--cache-dir", cache, "--duration=0.05")
+    figures["check_s"] = figures["build_s"]
     commands.seconds_for("run", folder, *inputs, "--output", built, "--no-check", "--cache-dir", cache)
-    figures = measurement.figures
     figures["warm_s"] = commands.build(folder, cache)
     figures["load_and_run_s"] = commands.seconds_for("run", engine, *inputs, "--output", loaded, "--no-cache")
     commands.bench(measurement, engine, *inputs, "--no-cache", "--duration=0.05")
@@ -79,11 +91,9 @@ def measure_loading(commands: Commands, folder: Path, cache: Path, measurement: 
 
 
 def measure_time(commands: Commands, folder: Path, cache: Path, measurement: Measurement) -> None:
-    case, empty = measurement.case, commands.scratch / "cache"
-    if case.section in ("fp16", "frontier"):
-        measurement.figures["cold_s"] = commands.build(folder, empty)
-        if empty.exists():  # a build for the CPU caches nothing
-            shutil.copytree(empty, cache, dirs_exist_ok=True)
+    case = measurement.case
+    if case.section == "frontier":
+        cache = measure_cold_build(commands, folder, measurement)
     switch = ["--no-check", f"--disable={case.disabled}"] if case.disabled else []
     commands.bench(measurement, folder, "--cache-dir", cache, *switch)
 
@@ -92,8 +102,11 @@ def measure(case: Case, folder: Path, program: Path, device: str, cache: Path, t
     """The cases share `cache`, so that a kernel is compiled and tuned once."""
     precision = "fp32" if device == "cpu" else "tf32" if case.section == "tf32" else "fp16"
     options, measurement = [f"--device={device}", f"--precision={precision}"], Measurement(case)
+    environment = os.environ | {"OUTPACE_TARGET": "a100" if case.section == "a100" else ""}
     with tempfile.TemporaryDirectory() as scratch:
-        commands = Commands(program.resolve(), options, Path(scratch), time.monotonic() + timeout)
+        commands = Commands(
+            program.resolve(), options, Path(scratch), time.monotonic() + timeout, environment
+        )
         method = measure_loading if case.section == "loading" else measure_time
         try:
             method(commands, folder, cache, measurement)

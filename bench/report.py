@@ -2,7 +2,7 @@
 
 import statistics
 
-from results import PEER_TITLES, TWIN_OF, Baselines, Case, Measurement, Results
+from results import PEER_TITLES, TWIN_OF, Baselines, Measurement, Results
 from suite import SWITCHES
 
 Row = dict[str, str]
@@ -97,22 +97,31 @@ def _memory_row(measurement: Measurement) -> Row:
     }
 
 
-def _build_row(workload: str, results: Results) -> Row:
-    timed, loading = Case("fp16", workload), Case("loading", workload)
-    unchanged = results.figure(loading, "loads_unchanged")
+def _build_row(measurement: Measurement) -> Row:
+    unchanged = measurement.valid("loads_unchanged")
     return {
-        "Workload": f"`{workload}`",
-        "Cold, s": _number(results.figure(timed, "cold_s")),
-        "Warm, s": _number(results.figure(loading, "warm_s")),
-        "Warm, with its first check, s": _number(results.figure(timed, "build_s")),
-        "Load and run, s": _number(results.figure(loading, "load_and_run_s")),
+        "Workload": f"`{measurement.case.workload}`",
+        "Cold, s": _number(measurement.valid("cold_s")),
+        "Warm, s": _number(measurement.valid("warm_s")),
+        "Warm, with its first check, s": _number(measurement.valid("check_s")),
+        "Load and run, s": _number(measurement.valid("load_and_run_s")),
         "Loads unchanged": "" if unchanged is None else "yes" if unchanged else "no",
     }
 
 
+def _stand_in_row(measurement: Measurement) -> Row:
+    return {
+        "Workload": f"`{measurement.case.workload}`",
+        "As an A100, ms": _time(measurement),
+        "Relative time": _slowdown(measurement),
+        "Launches": _number(measurement.valid("launches"), "{:.0f}"),
+        "Error": _number(measurement.valid("error"), "{:.1e}"),
+    }
+
+
 def _switch_row(measurement: Measurement) -> Row:
-    section, workload, name = measurement.case
-    described = {"Name": f"`{name}`", "Without it": SWITCHES[name][1]} if section == "switches" else {}
+    _, workload, name = measurement.case
+    described = {"Name": f"`{name}`", "Without it": SWITCHES[name][1]}
     return described | {"Workload": f"`{workload}`", "Relative time": _slowdown(measurement)}
 
 
@@ -141,7 +150,6 @@ def hardware_note(results: Results, baselines: Baselines) -> str:
 def blocks(results: Results, baselines: Baselines) -> dict[str, str]:
     fp16, summary = results.section("fp16"), _summary(results, baselines)
     headline = [_headline_row(each, baselines) for each in fp16 if each.case.workload in HEADLINE]
-    built = dict.fromkeys(case.workload for case in results if case.section in ("fp16", "loading"))
     failures = "".join(f"\n- {each.case} failed: {each.failure}" for each in results.values() if each.failure)
     return {
         "headline": f"{summary}\n\n{table(headline)}".strip(),
@@ -151,7 +159,7 @@ def blocks(results: Results, baselines: Baselines) -> dict[str, str]:
         "frontier": _comparison("frontier", ["compiled_fp16"], results, baselines),
         "tf32": _comparison("tf32", ["eager_fp32"], results, baselines),
         "memory": table([_memory_row(each) for each in fp16]),
-        "builds": table([_build_row(workload, results) for workload in built]),
-        "wgmma": table([_switch_row(each) for each in results.section("wgmma")]),
+        "builds": table([_build_row(each) for each in results.section("loading")]),
+        "a100": table([_stand_in_row(each) for each in results.section("a100")]),
         "switches": table([_switch_row(each) for each in results.section("switches")], text_columns=3),
     }

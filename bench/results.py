@@ -9,7 +9,7 @@ from typing import NamedTuple
 TWIN_OF = {"deeplab_resnest101_sliced": "deeplab_resnest101", "east_1024_dilated": "east_1024_tf"}
 
 # The sections whose times are given relative to those of the section fp16.
-VARIANTS = ("wgmma", "switches", "dynamo")
+VARIANTS = ("a100", "switches", "dynamo")
 
 PEER_TITLES = {"eager_fp32": "Eager FP32", "graph_fp16": "FP16 + graph", "compiled_fp16": "Compiled"}
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from results import TWIN_OF, Case
 
-SECTIONS = ("fp16", "frontier", "tf32", "wgmma", "loading", "switches", "dynamo")
+SECTIONS = ("fp16", "frontier", "tf32", "a100", "loading", "switches", "dynamo")
 
 # The workloads of bench/frontier, which have a section of their own.
 FRONTIER = (
@@ -21,7 +21,7 @@ FRONTIER = (
     "esrgan",
 )
 
-# Each optimization other than wgmma is measured on one workload that gains from it.
+# Each optimization is measured on one workload that gains from it.
 SWITCHES = {
     "epilogues": ("resnet50_b1", "Biases, residuals and activations take a kernel of their own"),
     "fused-attention": ("vit_b16_b8", "Attention is two products and a softmax"),
@@ -40,7 +40,7 @@ def cases(workloads: list[str], sections: Collection[str] = SECTIONS) -> list[Ca
     first_suite = [name for name in workloads if name not in FRONTIER]
     special = {
         "frontier": [(name, "") for name in workloads if name in FRONTIER],
-        "wgmma": [(name, "wgmma") for name in first_suite if name not in TWIN_OF],
+        "a100": [(name, "") for name in first_suite if name not in TWIN_OF],
         "switches": [(name, switch) for switch, (name, _) in SWITCHES.items() if name in workloads],
     }
     plain, chosen = [(name, "") for name in first_suite], [name for name in SECTIONS if name in sections]

@@ -70,7 +70,7 @@ def changed_in(checkout: Path) -> list[str]:
 
 def test_tables_have_speedups_means_and_relative_times(baselines: Baselines) -> None:
     results = results_of(
-        timed("lenet", 1.5, "wgmma", "wgmma"),
+        timed("lenet", 1.5, "a100"),
         timed("lenet", 1),
         timed("lenet", 1.1, "dynamo"),
         timed("lenet", 2, "tf32"),
@@ -81,7 +81,7 @@ def test_tables_have_speedups_means_and_relative_times(baselines: Baselines) -> 
     assert "| `lenet` | 16.0 | 8.00 | 1.00 | 16.00x | 8.00x | 1.10x |" in text["fp16"]
     assert "| **8.00x** of 2 | **4.00x** of 2 |" in text["fp16"]
     assert "| `lenet` | 32.0 | 2.00 | 16.00x |" in text["tf32"]
-    assert "| `lenet` | 1.50x |" in text["wgmma"]
+    assert "| `lenet` | 1.50 | 1.50x |" in text["a100"]
     assert "is 4.00 times as fast" in text["headline"]
     assert "at least 2.00 times" in text["headline"]
     assert "other hardware" not in text["setup"]
@@ -100,8 +100,8 @@ def test_wrong_outputs_and_other_sizes_earn_no_speedup(baselines: Baselines) -> 
 
 
 def test_the_frontier_has_a_section_of_its_own() -> None:
-    cases = suite.cases(["lenet", "esrgan"], ["fp16", "frontier", "wgmma"])
-    assert cases == [Case("fp16", "lenet"), Case("frontier", "esrgan"), Case("wgmma", "lenet", "wgmma")]
+    cases = suite.cases(["lenet", "esrgan"], ["fp16", "frontier", "a100"])
+    assert cases == [Case("fp16", "lenet"), Case("frontier", "esrgan"), Case("a100", "lenet")]
 
 
 def test_other_hardware_is_pointed_out(baselines: Baselines) -> None:
@@ -162,7 +162,7 @@ def test_measuring_carries_on_after_a_failure_and_resumes(measure, models: Path,
     arguments, stored = ["east_256", "resnet50_b1", "--section=fp16"], models / "results.json"
     assert measure(*arguments) == 1
     failed, passed = Results.load(stored).values()
-    assert "build exited with status 2" in failed.failure
+    assert "bench exited with status 2" in failed.failure
     assert not passed.failure
     assert passed.figures["compute_ms"] > 0
     assert passed.figures["error"] < 1e-4
@@ -199,4 +199,4 @@ def test_a_hang_is_cut_short(tmp_path: Path) -> None:
     hanging.write_text("#!/bin/sh\nexec sleep 60\n")
     hanging.chmod(0o755)
     measurement = measure_case(Case("fp16", "lenet"), tmp_path, hanging, "cpu", tmp_path, 0.1)
-    assert measurement.failure == "build ran out of time"
+    assert measurement.failure == "bench ran out of time"

@@ -126,6 +126,23 @@ TEST_P(Target, TheLargestTilesByWarpsDoNotSpill) {
 INSTANTIATE_TEST_SUITE_P(Each, Target, ::testing::ValuesIn(cuda::target_names()),
                          [](const auto& test) { return test.param; });
 
+// A transformer's layer over many tokens takes the tiles with the most accumulators.
+TEST(Targets, TheLargestDynamicTilesOfHopperDoNotSpill) {
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  Builder builder;
+  const Shape shape = {9856, 2304};
+  const Value y = matmul(builder.input("x", DType::f32, {shape[0], 768}),
+                         builder.constant(Tensor::zeros(DType::f32, {768, shape[1]})));
+  const Value bias = builder.input("bias", DType::f32, {1, shape[1]});
+  builder.output("y", mean(y + broadcast(bias, shape), {1}));
+  const cuda::DeviceSpec device = cuda::DeviceSpec::h100();
+  const Plan plan = make_plan(builder.finish(), cuda::plan_options_for(device, Precision::fp16));
+  const Step& step = *std::ranges::find(plan.steps, StepKind::matmul, &Step::kind);
+  const cuda::Candidate candidate = cuda::propose(plan, step, device, {}, /*dynamic=*/true).at(0);
+  EXPECT_TRUE(candidate.name.starts_with("wgmma 128x192")) << candidate.name;
+  EXPECT_EQ(spilled_bytes(kernels_of(candidate).back(), device), 0);
+}
+
 TEST(Targets, AKernelThatIsTooLargeIsFoundOut) {
   if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
   const cuda::KernelLaunch kernel{.name = "turn",

@@ -54,7 +54,7 @@ def test_sums_are_exact(device, name):
     model, x = make_case(name)
     (expected,) = ReferenceEvaluator(model).run(None, {"x": x})
     for precision in ["fp32"] if device == "cpu" else ["fp32", "tf32", "fp16", "bf16"]:
-        for disable in [[]] if device == "cpu" else [[], ["wgmma"]]:
+        for disable in [[]] if device == "cpu" else [[], ["wgmma"], ["wgmma", "mma"]]:
             engine = outpace.compile(model, device=device, precision=precision, check=False, disable=disable)
             np.testing.assert_array_equal(engine(x)[0], expected, f"{precision} {disable}", strict=True)
 
@@ -63,7 +63,7 @@ def test_sums_do_not_overflow_on_their_way_to_a_product_of_halves(device):
     model, x = make_case("long", scaled=True)
     (expected,) = ReferenceEvaluator(model).run(None, {"x": x})
     precision = "fp32" if device == "cpu" else "fp16"
-    engine = outpace.compile(model, device=device, precision=precision, check=False, disable=["wgmma"])
+    engine = outpace.compile(model, device=device, precision=precision, check=False, disable=["wgmma", "mma"])
     np.testing.assert_allclose(engine(x)[0], expected, rtol=2e-3)
 
 

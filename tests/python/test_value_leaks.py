@@ -15,8 +15,9 @@ TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}
 
 def results(model, feed, device):
     """From Outpace's kernels and from the libraries', at each precision, with its tolerance."""
-    precisions, own = (TOLERANCES, "wgmma") if device == "cuda" else (["fp32"], "own-products")
-    for precision, disable in itertools.product(precisions, [[], [own]]):
+    on_gpu = device == "cuda"
+    others = [["wgmma"], ["wgmma", "mma"]] if on_gpu else [["own-products"]]
+    for precision, disable in itertools.product(TOLERANCES if on_gpu else ["fp32"], [[], *others]):
         options = {"precision": precision, "disable": disable, "tune": False, "check": False}
         engine = outpace.compile(model, device=device, **options)
         yield engine.run(feed)[0], TOLERANCES[precision]

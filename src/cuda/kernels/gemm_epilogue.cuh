@@ -54,31 +54,17 @@ class GemmEpilogue {
   DEVICE void finish(const Accumulators& sums, const PlainOperands<T>& plain, const Owns& owns,
                      const Complete& complete) {
     u64 spoiled = 0;  // a bit for each unit
-    Chunk now;
-    const auto take = [&](int chunk) {
+    UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
       fetch_columns(chunk + C::kEarlyColumns);
       fetch_cells(chunk + C::kEarlyCells, owns);
-      now.columns = columns_[chunk];
-      UNROLL for (int row = 0; row < kThreadRows; ++row) {
-        now.cells[row] = cells_[chunk][row];
-        read_unit(sums, chunk, row, now.values[row]);
-      }
-    };
-    const auto store = [&](int chunk) {
       UNROLL for (int row = 0; row < kThreadRows; ++row) {
         if (!has_unit(chunk, row, owns)) continue;
-        complete(chunk, row, now.values[row]);
-        if (C::kMixesGroups && holds_nan(now.values[row])) spoiled |= u64{1} << (chunk * kThreadRows + row);
-        epilogue_.finish(now.values[row], now.columns, now.cells[row], group_, row_at(row), vector_at(chunk));
+        Sum values[C::kLanes];
+        read_unit(sums, chunk, row, values);
+        complete(chunk, row, values);
+        if (C::kMixesGroups && holds_nan(values)) spoiled |= u64{1} << (chunk * kThreadRows + row);
+        epilogue_.finish(values, columns_[chunk], cells_[chunk][row], group_, row_at(row), vector_at(chunk));
       }
-    };
-    if constexpr (C::kRolls) {
-      _Pragma("unroll 1") for (int chunk = 0; chunk < kChunks; ++chunk) {
-        with_constant<0, kChunks>(chunk, take);
-        store(chunk);
-      }
-    } else {
-      UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) take(chunk), store(chunk);
     }
     if constexpr (C::kMixesGroups) {
       static_assert(kChunks * kThreadRows <= 64);
@@ -92,13 +78,6 @@ class GemmEpilogue {
 
  private:
   static constexpr int kOverhang = (C::kSlidTaps - 1) * C::kDilationX;
-
-  // What the epilogue needs for one chunk of a thread's columns.
-  struct Chunk {
-    Sum values[kThreadRows][C::kLanes];
-    typename Epilogue::Columns columns;
-    typename Epilogue::Cells cells[kThreadRows];
-  };
 
   DEVICE u32 position(int row) const { return top_ + row / 2 * SlabPitch + row % 2 * 8; }
   DEVICE int row_at(int row) const { return position(row) - position(row) / sizes_.width * kOverhang; }
@@ -150,19 +129,6 @@ class GemmEpilogue {
     epilogue_.fetch(columns, group_, vector);
     epilogue_.fetch(cells, group_, row_at(row), vector);
     epilogue_.finish(values, columns, cells, group_, row_at(row), vector);
-  }
-
-  // Branches to a copy of `work` for each index, since registers can only be picked by a constant.
-  template <int First, int End, typename Work>
-  DEVICE static void with_constant(int index, const Work& work) {
-    if constexpr (First + 1 == End) {
-      work(First);
-      asm volatile("// %0" ::"n"(First));  // which keeps the copies apart
-    } else if (index < (First + End) / 2) {
-      with_constant<First, (First + End) / 2>(index, work);
-    } else {
-      with_constant<(First + End) / 2, End>(index, work);
-    }
   }
 
   const C& sizes_;

@@ -105,15 +105,13 @@ View input_of(TacticWriter& tactic, const PlanarConv& conv, const DeviceSpec& de
 }
 
 void set_tile_constants(Constants& constants, const PlanarConv& conv, const EpilogueCode& epilogue,
-                        const GemmTile& tile, bool dynamic) {
+                        const GemmTile& tile) {
   const int lanes = lanes_of(conv, tile.warp_columns), chunks = tile.warp_columns / (4 * lanes);
   constants.set("kGroups", conv.groups)
       .set("kColumns", conv.filters)
       .set("kPackedColumns", packed_columns(conv));
   constants.set("kChannels", conv.channels).set("kIm2col", !conv.is_pointwise()).set("kLanes", lanes);
-  constants.set("kTileRows", tile.rows)
-      .set("kTileColumns", tile.columns)
-      .set("kRolls", dynamic && chunks > 2);
+  constants.set("kTileRows", tile.rows).set("kTileColumns", tile.columns);
   constants.set("kBlocksInAPart", sums_in_parts(conv) ? std::max(kFloat8Part / tile.block_bytes, 1) : 0);
   // What differs by row is fetched ahead first, since that comes from further away.
   const int cell_registers = epilogue.cell_registers * tile.accumulators / (chunks * lanes);

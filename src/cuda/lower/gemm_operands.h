@@ -41,7 +41,7 @@ struct GemmTile {
 
 // These two set what kernels/gemm_epilogue.cuh needs. The second returns the operands of its plain sums.
 void set_tile_constants(Constants& constants, const PlanarConv& conv, const EpilogueCode& epilogue,
-                        const GemmTile& tile, bool dynamic);
+                        const GemmTile& tile);
 std::string set_mixing_of_groups(Constants& constants, const PlanarConv& conv, bool mixes,
                                  KernelWriter& kernel);
 

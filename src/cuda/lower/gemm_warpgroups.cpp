@@ -151,8 +151,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
                       .warp_columns = tiling.columns,
                       .accumulators = tiling.accumulators(),
                       .spare_registers = tiling.registers() - sum_registers - 36,
-                      .block_bytes = problem.row_bytes * problem.slid_taps},
-                     dynamic);
+                      .block_bytes = problem.row_bytes * problem.slid_taps});
   constants.set("kBlockChannels", block_channels).set("kChannelBlocks", padded_channels / block_channels);
   constants.set("kLastSteps",
                 ceil_div(((conv.channels - 1) % block_channels + 1) * problem.element_bytes, kStepBytes));

@@ -64,8 +64,7 @@ void set_tiling(Constants& constants, const PlanarConv& conv, const WarpProblem&
        .accumulators = tiling.accumulators(),
        .spare_registers =
            fetches_first ? spare : tiling.registers() - tiling.accumulators() - kRegistersToFinish,
-       .block_bytes = tiling.row_bytes},
-      dynamic);
+       .block_bytes = tiling.row_bytes});
   constants.set("kFetchesBeforeProducts", fetches_first).set("kThroughRegisters", problem.through_registers);
   constants.set("kThreads", int64_t{32} * tiling.warps())
       .set("kWarpRows", tiling.warp_rows)
