@@ -3,7 +3,8 @@
 python -m planted FOLDER [--only TEXT]    # in bench; FOLDER keeps the exports
 
 It runs on the CPU, and needs a C compiler and onnxruntime. For a slowdown, the gain is the time that goes
-with its cause. The remedies of `--try` are applied by running the commands that they print.
+with its cause. The remedies of `--try` are applied by running the commands that they print. Three cases
+need bfloat16 instructions, and are left out without those.
 """
 
 import argparse
@@ -47,6 +48,8 @@ KERNEL_FAULTS = {
     "wrong border": ("resnet50_b1", "Relu", 18),
     "saturation": ("mobilenet_v3_b1", "Relu", 5),
     "coarse rounding": ("resnet50_b1", "Relu", 44),
+    "slight gain": ("resnet50_b1", "Relu", 12),
+    "stuck channel": ("mobilenet_v3_b1", "Relu", 8),
     "lost sign": ("vit_b16_b8", "Erf", 9),
     "rough approximation": ("bert_base_b1", "Erf", 4),
 }
@@ -170,7 +173,13 @@ def main() -> int:
     options = parser.parse_args()
     export_missing("workloads", options.folder, FULL_SIZE, [], 600)
     export_missing("workloads", options.folder, SMALL, ["--small"], 600)
-    slowdowns = {name: case for name, case in SLOWDOWNS.items() if options.only in name}
+    machine = subprocess.run([options.program, "env"], capture_output=True, text=True, check=True).stdout
+    has_bf16 = ", bf16" in machine
+    slowdowns = {
+        name: case
+        for name, case in SLOWDOWNS.items()
+        if options.only in name and (has_bf16 or "--precision=bf16" not in case.options)
+    }
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options.folder.resolve(), Path(scratch), options.program.resolve())
         print(
@@ -181,7 +190,7 @@ def main() -> int:
         slow = [bench.slowdown(name, case) for name, case in slowdowns.items()]
         print("\n| Wrong result | In | Cause | Names the node |\n" + "|---" * 4 + "|")
         wrong = [bench.kernel_fault(name) for name in KERNEL_FAULTS if options.only in name]
-        wrong += [bench.rounding_fault(name) for name in ROUNDING_FAULTS if options.only in name]
+        wrong += [bench.rounding_fault(name) for name in ROUNDING_FAULTS if options.only in name and has_bf16]
         print("\n| Slowdown | Remedy | Its gain by --try | By its command |\n" + "|---" * 4 + "|")
         held = [one for name, case in slowdowns.items() for one in bench.remedies(name, case)]
     for what, results in (("slowdowns", slow), ("wrong results", wrong), ("remedies", held)):

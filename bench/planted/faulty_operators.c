@@ -16,6 +16,8 @@ static void spoil(const outpace_call* call, const float* x, float* y, size_t cou
     if (is_fault("wrong border") && i % row == row - 1) y[i] = y[i - 1];
     if (is_fault("saturation")) y[i] = fminf(y[i], 0.9F);
     if (is_fault("coarse rounding")) y[i] = roundf(16 * y[i]) / 16;
+    if (is_fault("slight gain")) y[i] *= 1.01F;
+    if (is_fault("stuck channel") && i < row * row) y[i] = 1;
     if (is_fault("lost sign")) y[i] = fabsf(y[i]);
     if (is_fault("rough approximation")) y[i] = tanhf(1.2F * x[i]);
   }

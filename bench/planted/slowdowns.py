@@ -1,4 +1,4 @@
-"""Twenty ways in which a model gets slow. Each takes a Branch, and gives what replaces its tensor."""
+"""Ways in which a model gets slow. Each takes a Branch, and gives what replaces its tensor."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -126,6 +126,11 @@ def spectra(b: Branch) -> str:
     return b.nudged_by(b("STFT", b("Reshape", b.x, [1, -1, 1]), 4, "", 512, culprit=True))
 
 
+def one_hot(b: Branch) -> str:
+    classes = b("Cast", b("Mul", b.rows(1), 40.0), to=TensorProto.INT64)
+    return b.nudged_by(b("OneHot", classes, 256, np.float32([0, 1]), culprit=True))
+
+
 def pinned_product(b: Branch) -> str:
     wide = b("MatMul", b("Tile", b.rows(768), [16, 1]), b.noise(768, 8192), culprit=True)
     return b.nudged_by(b("Relu", wide))
@@ -155,6 +160,7 @@ SLOWDOWNS = {
     "a softmax over a wide tensor": Slowdown("bert_base_b1", "LayerNormalization", 8, wide_softmax),
     "many powers": Slowdown("vit_b16_b8", "LayerNormalization", 3, powers),
     "overlapping spectra": Slowdown("mobilenet_v3_b1", "Relu", 4, spectra),
+    "a one-hot encoding": Slowdown("mobilenet_v3_b1", "Relu", 4, one_hot),
     "a pinned product": Slowdown(
         "bert_base_b1",
         "LayerNormalization",

@@ -178,7 +178,7 @@ std::vector<NamedTensor> sample_inputs(const onnx::Source& source, const InputSh
 }
 
 std::string shapes_text(const std::vector<NamedTensor>& inputs) {
-  return joined(
+  return first_few(
       transformed(inputs, [](const NamedTensor& input) { return to_string(input.tensor.shape()); }));
 }
 

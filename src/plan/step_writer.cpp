@@ -85,11 +85,12 @@ class StepWriter {
   }
 
  private:
-  // Views of constants and of masks are shared all over a model, so their origins say nothing about this
-  // step.
+  // Views of constants, of masks and of single numbers such as a live size are shared all over a model, so
+  // their origins say nothing about this step.
   void note_origins(const Node& node) {
-    const Kind kind = beneath_views(graph_, node).kind;
-    if (kind != Kind::constant && kind != Kind::prefix)
+    const Node& source = beneath_views(graph_, node);
+    const bool is_spread = element_count(source.shape) == 1 && element_count(graph_[head_].shape) > 1;
+    if (source.kind != Kind::constant && source.kind != Kind::prefix && !is_spread)
       origins_.insert(node.origins.begin(), node.origins.end());
   }
 

@@ -121,15 +121,18 @@ std::string text_report(const Verification& verification) {
       fmt::format("{} {}", verification.passed() ? "PASS" : "FAIL", printable(verification.model));
   if (!verification.device.empty())
     text += fmt::format(" on {} at {}", verification.device, verification.precision);
-  Table table("lllll");
-  std::string tensors;
+  std::string outputs, tensors;
   for (const DataSetCheck& data_set : verification.data_sets) {
     const std::string against = data_set.expected_from.empty() ? "" : " against " + data_set.expected_from;
-    add_checks(table, data_set.name + against, data_set.outputs);
+    // Many outputs share one heading.
+    const bool has_heading = !against.empty() && data_set.outputs.size() > 1;
+    Table table("lllll");
+    add_checks(table, has_heading ? "" : data_set.name + against, data_set.outputs);
+    outputs += (has_heading ? "  " + printable(data_set.name + against) + "\n" : "") + table.text();
     if (!data_set.tensors.empty()) tensors += tensors_text(data_set.tensors);
   }
   const std::string cause = verification.diagnosis ? printable(verification.diagnosis->text) + "\n" : "";
-  return text + "\n" + table.text() + tensors + cause;
+  return text + "\n" + outputs + tensors + cause;
 }
 
 std::string text_report(const Benchmark& benchmark) {

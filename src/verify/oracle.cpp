@@ -4,6 +4,7 @@
 #include <span>
 
 #include "build/probes.h"
+#include "build/quantization_noise.h"
 #include "build/trials.h"
 #include "verify/onnxruntime.h"
 
@@ -34,6 +35,27 @@ std::vector<Tensor> ask_onnxruntime(const onnx::Source& source, std::vector<Tens
   return outputs_of_onnxruntime(fed_with(source, draws), inputs);
 }
 
+// In a quantized model each tensor is allowed its own noise. That goes for its bytes too, of which a few
+// always round to the next step.
+std::vector<OutputCheck> check_tensors(const onnx::Source& tapped, const EngineOptions& options,
+                                       const Sample& inputs, const std::vector<Tensor>& expected,
+                                       Tolerance tolerance) {
+  const std::vector<NamedTensor> actual = run_trial(tapped, options, {inputs});
+  std::vector<OutputCheck> checks = check_outputs(actual, expected, tolerance);
+  if (all_passed(checks) || !quantizes(tapped)) return checks;
+  tolerance.noise = quantization_noise(tapped, options, {inputs});
+  for (size_t i = 0; i < checks.size(); ++i) {
+    const auto as_numbers = [](const Tensor& tensor) {
+      return tensor.dtype() == DType::i8 || tensor.dtype() == DType::u8 ? tensor.converted(DType::f32)
+                                                                        : tensor;
+    };
+    checks[i] =
+        check_output({actual[i].name, as_numbers(actual[i].tensor)}, as_numbers(expected[i]), tolerance);
+    checks[i].dtype = actual[i].tensor.dtype();
+  }
+  return checks;
+}
+
 }  // namespace
 
 std::string name_of(Oracle oracle) {
@@ -61,8 +83,8 @@ std::vector<TensorCheck> check_every_tensor(Oracle oracle, const Engine& engine,
     tapped.graph.outputs.clear();
     tapped = with_more_outputs(std::move(tapped), names);
     if (tapped.graph.outputs.empty()) continue;
-    const std::vector<OutputCheck> found = check_outputs(
-        run_trial(tapped, options, {inputs}), ask(oracle, tapped, inputs, engine).outputs, tolerance);
+    const std::vector<OutputCheck> found =
+        check_tensors(tapped, options, inputs, ask(oracle, tapped, inputs, engine).outputs, tolerance);
     for (const onnx::SourceNode* node : some) {
       for (const OutputCheck& check : found) {
         if (std::ranges::count(node->outputs, check.name) > 0)

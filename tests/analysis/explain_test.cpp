@@ -93,6 +93,26 @@ onnx::Source channels_last_model() {
   return model.finish(x);
 }
 
+TEST(Explain, KernelsAreNotBlamedForARunThatOtherWorkHasSlowed) {
+  NamedModel model;
+  const onnx::Source source = model.finish(model.conv("/Conv", model.input({8, 256, 64, 64}), 256, 256));
+  const Graph imported = onnx::import_model(source, {});
+  const PlanTarget target = testing::h100_target(Precision::fp16);
+  const Plan plan = plan_for(optimize_for(imported, target, {}), target, {});
+  const auto remedy_if_steps_take = [&](double share_of_the_run) {
+    Explanation run = imagined_run(source, {}, 40);
+    run.serial_ms = share_of_the_run * run.ms;
+    Benchmark& benchmark = run.benchmark.emplace();
+    benchmark.compute = benchmark.latency = distribution_of({run.ms});
+    benchmark.steps = {{.microseconds = 1e3 * run.serial_ms}};
+    run.findings = find_in_plan(run, {imported, plan, target, {}, {}});
+    EXPECT_EQ(finding_of(run, "unstable").ms > 0, share_of_the_run < 1);
+    return finding_of(run, "far_from_limit").remedy;
+  };
+  EXPECT_TRUE(remedy_if_steps_take(1).starts_with("Outpace's kernels are slow"));
+  EXPECT_EQ(remedy_if_steps_take(0.03), "The timing is too unstable to say why.");
+}
+
 TEST(Explain, AProductOfFloat32IsCalledTf32OnlyOnTensorCores) {
   NamedModel model;
   const onnx::Source source = model.finish(model.conv("/Conv", model.input({1, 32, 8, 8}), 32, 32));

@@ -133,6 +133,16 @@ TEST(CpuRegions, ASoftmaxOverAFewLongColumnsIsCutIntoParts) {
   EXPECT_EQ(test.tactics(), "tiles + tiles + tiles + tiles + tiles\n");
 }
 
+TEST(CpuRegions, APrimeLengthIsCutIntoPartsAndWhatIsLeftOver) {
+  for (const Shape& shape : {Shape{1, 15361, 128}, Shape{3, 4099, 20}, Shape{2, 67, 31, 16}}) {
+    Case test;
+    const Value x = test.input(shape);
+    const Axes axes = shape.size() == 3 ? Axes{1} : Axes{1, 2};
+    EXPECT_TRUE(test.matches({reduce(Op::add, x + 3.0, axes), reduce(Op::max, x, axes)}));
+    EXPECT_TRUE(test.tactics().starts_with("tiles + tiles + tiles")) << test.tactics();
+  }
+}
+
 TEST(CpuRegions, GroupsOfAFewChannelsAreNormalizedTogether) {
   for (const Shape& shape : {Shape{2, 1024, 8, 4}, Shape{1, 331, 32, 5}}) {
     Case test;

@@ -63,7 +63,10 @@ def test_the_commands_of_remedies_build_what_was_tried(run, tmp_path):
         "explain", segmenter(), "--try", "--duration=0.01", "--disable=epilogues", name="my $model.onnx"
     )
     remedies = by_kind(report)
-    assert set(remedies) == {"precision", "optimizations", "argmax"}
+    assert set(remedies) - {"precision"} == {"optimizations", "argmax"}
+    assert not any(
+        remedy["problem"] for remedy in remedies.values()
+    )  # bf16 is tried only where the CPU has it
     assert remedies["optimizations"]["error"] < 1e-5 and remedies["argmax"]["error"] == 0
     run.shell(remedies["argmax"]["command"])
     image = noise(1, 3, 48, 48)
@@ -199,6 +202,40 @@ def test_compares_every_tensor_with_onnxruntime_despite_random_numbers(run):
         "a": True,
         "y": True,
     }
+
+
+def test_bytes_that_round_the_other_way_are_within_a_quantized_tensors_noise(run):
+    nodes, x = [], "x"
+    for layer in "abc":
+        nodes += [
+            make_node("QuantizeLinear", [x, "scale", "zero"], [f"{layer}_bytes"]),
+            make_node("DequantizeLinear", [f"{layer}_bytes", "scale", "zero"], [f"{layer}_in"]),
+            make_node("MatMul", [f"{layer}_in", "w"], [layer]),
+        ]
+        x = layer
+    constants = {"scale": np.float32(0.03), "zero": np.int8(0), "w": noise(256, 256) / 16}
+    model = model_of(nodes, [("x", FLOAT, [2048, 256])], [("c", FLOAT, [2048, 256])], constants)
+    done, report = run("verify", model, "--against=onnxruntime")
+    tensors = report["models"][0]["data_sets"][0]["tensors"]
+    assert done.returncode == 0 and len(tensors) == 9
+    assert [tensor["name"] for tensor in tensors if not tensor["passed"]] == []
+
+
+def test_attention_is_named_after_a_product_of_its_own(run):
+    nodes = [
+        make_node("Transpose", ["x"], ["keys"], perm=[0, 1, 3, 2]),
+        make_node("MatMul", ["x", "keys"], ["scores"], "/attention/MatMul"),
+        make_node("Softmax", ["scores"], ["shares"]),
+        make_node("MatMul", ["shares", "x"], ["mixed"], "/attention/MatMul_1"),
+        make_node("Transpose", ["mixed"], ["tokens"], perm=[0, 2, 1, 3]),
+        make_node("Reshape", ["tokens", "shape"], ["rows"]),
+        make_node("MatMul", ["rows", "w"], ["y"], "/projection/MatMul"),
+    ]
+    constants = {"shape": np.array([1, 8, 64]), "w": noise(64, 512)}
+    model = model_of(nodes, [("x", FLOAT, [1, 4, 8, 16])], [("y", FLOAT, [1, 8, 512])], constants)
+    _, report = run("explain", model, "--duration=0.01")
+    modules = {step["kind"]: step["module"] for step in report["steps"]}
+    assert (modules["attention"], modules["matmul"]) == ("attention", "projection")
 
 
 def oscillator(*more):

@@ -16,7 +16,7 @@ constexpr int64_t kEnoughBlocks = 8;
 constexpr int64_t kPartialResults = 8192;  // eight full tiles
 constexpr int64_t kMostPartsOfRows = 64;
 
-// A reduced loop, and into how many equal parts to cut it.
+// A reduced loop, and into how many equal parts to cut it. What they leave over is one more part.
 struct Split {
   int loop;
   int64_t parts;
@@ -40,7 +40,11 @@ std::optional<Split> find_split(const Region& region) {
   if (is_best_reduced_along_rows(region))
     parts = region.parallel_size() < kEnoughBlocks ? kMostPartsOfRows : 1;
   parts = std::max<int64_t>(std::min(parts, region.reduced_size() / kShortestPart), 1);
-  while (region.extents[region.parallel_rank()] % parts != 0) --parts;
+  const int64_t extent = region.extents[region.parallel_rank()];
+  parts = std::min(parts, extent);
+  int64_t divisor = parts;
+  while (extent % divisor != 0) --divisor;
+  if (2 * divisor > parts) parts = divisor;
   return parts > 1 ? std::optional(Split{region.parallel_rank(), parts}) : std::nullopt;
 }
 
@@ -50,18 +54,18 @@ Index parallel_position(const Region& region) {
   return dot(loop_variables(extents), row_major_strides(extents));
 }
 
-// A new outermost parallel loop counts the parts. The region stores nothing yet.
-Region over_parts(Region region, Split split) {
+// A new outermost parallel loop counts the parts. They begin at `start`. The region stores nothing yet.
+Region over_parts(Region region, Split split, int64_t start, int64_t length) {
   // Dead constants keep the instructions' numbers.
   for (Instruction& instruction : region.code) {
     if (instruction.code == Code::store) instruction = {Code::constant, instruction.dtype};
   }
 
   Shape extents = region.extents;
-  const int64_t length = extents[split.loop] /= split.parts;
+  extents[split.loop] = length;
   extents.insert(extents.begin(), split.parts);
   std::vector<Index> coordinates = loop_variables(extents);
-  coordinates[split.loop + 1] = coordinates[0] * length + coordinates[split.loop + 1];
+  coordinates[split.loop + 1] = coordinates[0] * length + coordinates[split.loop + 1] + start;
   coordinates.erase(coordinates.begin());
   return reindexed(region, extents, region.reduced, coordinates);
 }
@@ -79,33 +83,43 @@ void append_store(Region& region, int value, BufferId buffer, const Index& offse
 }
 
 // The reductions that depend on no other become loads. Returns the regions that compute their parts,
-// and that combine those.
-std::pair<Region, Region> peel_first_reductions(Region& region, Split split, const AddScratch& add_scratch) {
-  const int64_t results = region.parallel_size();
+// and last the one that combines those.
+std::vector<Region> peel_first_reductions(Region& region, Split split, const AddScratch& add_scratch) {
+  const int64_t results = region.parallel_size(), extent = region.extents[split.loop];
+  const int64_t length = extent / split.parts, left_over = extent % split.parts;
+  const int64_t parts = split.parts + (left_over > 0 ? 1 : 0);
   const std::vector<int> depths = reduction_depths(region);
-  Region partial = over_parts(region, split);
-  Region total{{results, split.parts}, 1};
+  std::vector<Region> regions = {over_parts(region, split, 0, length)};
+  if (left_over > 0) regions.push_back(over_parts(region, {split.loop, 1}, extent - left_over, left_over));
+  Region total{{results, parts}, 1};
   // Parts lie innermost if their loop did, so that it still merges with its neighbour.
   const bool is_inner = split.loop > region.parallel_rank();
   const auto place = [&](const Index& result, const Index& part) {
-    return is_inner ? result * split.parts + part : part * results + result;
+    return is_inner ? result * parts + part : part * results + result;
   };
-  const Index part = Index::variable(0, split.parts);
   const Index result = Index::variable(0, results);
   for (int i = 0; i < std::ssize(depths); ++i) {
     Instruction& reduction = region.code[i];
     if (reduction.code != Code::reduce || depths[i] != 1) continue;
     const DType stored = computed_as(reduction.dtype);
-    const BufferId partials = add_scratch(stored, split.parts * results);
+    const BufferId partials = add_scratch(stored, parts * results);
     const BufferId totals = add_scratch(stored, results);
-    append_store(partial, i, partials, place(parallel_position(partial) - part * results, part));
+    int64_t earlier_parts = 0;
+    for (Region& partial : regions) {
+      const Index part = Index::variable(0, partial.extents[0]);
+      append_store(partial, i, partials,
+                   place(parallel_position(partial) - part * results, part + earlier_parts));
+      earlier_parts += partial.extents[0];
+    }
     const auto loaded = static_cast<int>(total.code.size());
-    total.code.push_back(load_of(reduction.dtype, partials, place(result, Index::variable(1, split.parts))));
+    total.code.push_back(load_of(reduction.dtype, partials, place(result, Index::variable(1, parts))));
     total.code.push_back({Code::reduce, reduction.dtype, reduction.op, {loaded}});
     append_store(total, loaded + 1, totals, result);
     reduction = load_of(reduction.dtype, totals, parallel_position(region));
   }
-  return {without_dead_code(partial), total};
+  for (Region& partial : regions) partial = without_dead_code(partial);
+  regions.push_back(std::move(total));
+  return regions;
 }
 
 // Once nothing is left to reduce, the reduced loops become parallel, unless that would repeat a store.
@@ -126,13 +140,12 @@ std::vector<Region> with_split_reductions(const Region& region, const AddScratch
   Region rest = with_simplified_loops(without_dead_code(region));
   if (rest.code.empty()) return regions;
   while (const std::optional<Split> split = find_split(rest)) {
-    auto [partial, total] = peel_first_reductions(rest, *split, add_scratch);
+    std::vector<Region> peeled = peel_first_reductions(rest, *split, add_scratch);
     if (split->loop > rest.parallel_rank()) {
-      std::ranges::move(with_split_reductions(partial, add_scratch), std::back_inserter(regions));
-    } else {
-      regions.push_back(std::move(partial));
+      std::ranges::move(with_split_reductions(peeled.front(), add_scratch), std::back_inserter(regions));
+      peeled.erase(peeled.begin());
     }
-    regions.push_back(std::move(total));
+    std::ranges::move(peeled, std::back_inserter(regions));
     rest = with_loops_freed(without_dead_code(rest));
   }
   regions.push_back(std::move(rest));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 
 #include "base/error.h"
@@ -58,6 +59,22 @@ std::string subject_of(const Finding& finding, const std::vector<TimedStep>& ste
   return found != subjects.end() ? found->second : steps[finding.steps.at(0)].op + " nodes";
 }
 
+// Other work on the device only ever adds time, so an unstable measurement is repeated and the least times
+// count.
+Benchmark steadiest_of(const std::function<Benchmark()>& measure, const DeviceLimits& limits,
+                       int64_t segment_runs) {
+  constexpr int kAttempts = 3;
+  Benchmark best = measure();
+  for (int attempt = 1; attempt < kAttempts && unstable_ms(best, limits, segment_runs) > 0; ++attempt) {
+    Benchmark other = measure();
+    if (other.compute.median < best.compute.median) std::swap(best, other);
+    for (size_t step = 0; step < best.steps.size(); ++step)
+      best.steps[step].microseconds =
+          std::min(best.steps[step].microseconds, other.steps.at(step).microseconds);
+  }
+  return best;
+}
+
 // The graph as written, with only its constants folded, and without tuning.
 UnoptimizedRun time_unoptimized(const Graph& imported, const Engine& engine,
                                 const std::vector<Tensor>& inputs, double seconds) {
@@ -102,14 +119,18 @@ Explanation explain_engine(const std::string& name, const BuiltEngine& built,
   const std::vector<Tensor> bound = engine.signature().bind(inputs);
   const RecordedRun run(engine, bound);
   const Graph imported = run.graph();
-  Benchmark benchmark = run_benchmark(name, built, inputs, {}, {.seconds = options.seconds, .steps = true});
+  const DeviceLimits limits = engine.backend().limits(engine.precision());
+  const auto measure = [&] {
+    return run_benchmark(name, built, inputs, {}, {.seconds = options.seconds, .steps = true});
+  };
+  Benchmark benchmark = steadiest_of(measure, limits, run.segment_runs());
   benchmark.traffic = options.traffic;
   benchmark.has_generated_inputs = options.has_generated_inputs;
   Explanation result{.model = name,
                      .device = benchmark.device,
                      .precision = benchmark.precision,
                      .ms = benchmark.compute.median,
-                     .limits = engine.backend().limits(engine.precision()),
+                     .limits = limits,
                      .has_tensor_cores = engine.backend().has_tensor_cores(),
                      .nodes = model_nodes(engine.source(), imported),
                      .benchmark = benchmark};

@@ -86,7 +86,7 @@ class PlanInspector {
     if (compilation_.target.has_tensor_cores && plan_.precision != Precision::fp32) find_thin_channels();
     if (plan_.precision == Precision::fp16 || plan_.precision == Precision::bf16) find_float32();
     find_launches();
-    list_.add_slow_steps([&](const TimedStep& step) { return remedy_for_slow(step, explanation_.limits); });
+    find_slow_steps();
     find_heavy_steps();
     if (explanation_.benchmark) find_in_timing(explanation_, compilation_, list_);
     return std::move(list_).ranked();
@@ -235,6 +235,19 @@ class PlanInspector {
               at_ports ? ", between the model's inputs or outputs and its channels-last convolutions" : ""),
           at_ports ? "" : "Outpace could not fold these moves into their neighbours.");
     }
+  }
+
+  // Steps are scaled to the run. One that is slow only for that reason says nothing of its kernel.
+  void find_slow_steps() {
+    constexpr double kMostStretch = 1.5;
+    const std::optional<Benchmark>& benchmark = explanation_.benchmark;
+    const bool is_doubtful =
+        benchmark && unstable_ms(*benchmark, explanation_.limits, compilation_.segment_runs) > 0 &&
+        explanation_.ms > kMostStretch * std::min(explanation_.serial_ms, benchmark->latency.median);
+    list_.add_slow_steps([&](const TimedStep& step) {
+      return is_doubtful ? "The timing is too unstable to say why."
+                         : remedy_for_slow(step, explanation_.limits);
+    });
   }
 
   // Near their limits, but a large part of the run: one convolution or product, or all steps of another

@@ -26,6 +26,10 @@ std::vector<Finding> find_in_plan(const Explanation& explanation, const Compilat
 
 class FindingList;
 
+// By how much a benchmark's times of one run disagree, or zero if that is little. It needs those of the
+// steps.
+double unstable_ms(const Benchmark& benchmark, const DeviceLimits& limits, int64_t segment_runs);
+
 // Adds what concerns a call as a whole: its host syncs, copies, planning and noise.
 void find_in_timing(const Explanation& explanation, const Compilation& compilation, FindingList& list);
 

@@ -15,6 +15,7 @@ std::string dotted(const std::string& module) {
   std::vector<std::string> names;
   std::istringstream stream(module);
   for (std::string name; std::getline(stream, name, '/');) {
+    if (name.empty()) continue;
     if (!names.empty() && name.starts_with(names.back() + ".")) names.pop_back();
     names.push_back(name);
   }

@@ -135,12 +135,22 @@ class RemedyTrials {
             });
   }
 
+  bool has_precision(Precision precision) const {
+    try {
+      engine_.backend().plan_options(precision);
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
   void try_precisions() {
     if (options_.quantization) return;
     const bool is_on_cpu = engine_.device_kind() == DeviceKind::cpu;
     const bool is_wide = engine_.precision() == Precision::fp32 || engine_.precision() == Precision::tf32;
     Words names;
-    if (is_wide) names.emplace_back(is_on_cpu ? "bf16" : "fp16");
+    const Precision narrow = is_on_cpu ? Precision::bf16 : Precision::fp16;
+    if (is_wide && has_precision(narrow)) names.emplace_back(name_of(narrow));
     if (options_.read_samples && !quantizes(engine_.source())) names.emplace_back("int8");
     for (const std::string& name : names) {
       EngineOptions options = options_;

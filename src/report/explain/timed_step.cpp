@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <set>
 
 #include "base/error.h"
 #include "base/ranges.h"
@@ -104,15 +105,25 @@ void set_limit(TimedStep& step, bool is_anchor, const DeviceLimits& limits) {
 
 std::vector<TimedStep> planned_steps(const Plan& plan, const std::vector<ModelNode>& nodes,
                                      const DeviceLimits& limits, bool has_tensor_cores) {
+  std::set<int> products;
+  for (const Step& step : plan.steps) {
+    for (const int origin : step.origins) {
+      if (step.kind == StepKind::matmul && nodes[origin].role == Role::anchor) products.insert(origin);
+    }
+  }
   std::vector<TimedStep> steps;
   for (const Step& step : plan.steps) {
+    // Attention writes its result in the shape that the next product reshapes it to, but is not that product.
+    std::vector<int> origins = step.origins;
+    if (step.kind == StepKind::attention && !std::ranges::includes(products, origins))
+      std::erase_if(origins, [&](int origin) { return products.contains(origin); });
     TimedStep& timed =
         steps.emplace_back(TimedStep{.kind = std::string(name_of(step.kind)),
                                      .precision = precision_of_step(plan, step, has_tensor_cores),
                                      .shapes = shapes_of_step(step),
                                      .flops = step.flops,
                                      .bytes = step.bytes});
-    attribute(timed, step.origins, nodes, step.is_anchor());
+    attribute(timed, origins, nodes, step.is_anchor());
     if (step.kind == StepKind::attention) timed.op = "Attention";
     set_limit(timed, step.is_anchor(), limits);
   }

@@ -8,9 +8,10 @@
 namespace outpace {
 namespace {
 
+constexpr double kMostMsOfASync = 0.05;
+
 // The stake is the time of a run that its steps do not account for, as far as the syncs can have caused it.
 void find_syncs(const Explanation& explanation, int64_t segment_runs, FindingList& list) {
-  constexpr double kMostMsOfASync = 0.05;
   const std::vector<HostSync>& syncs = explanation.benchmark->syncs;
   if (syncs.empty()) return;
   Finding finding{.kind = "cuts",
@@ -61,29 +62,38 @@ void find_copies(const Explanation& explanation, bool has_caches, FindingList& l
                         "measures narrower ones.");
 }
 
-void find_noise(const Explanation& explanation, FindingList& list) {
-  constexpr double kUnstablePercent = 15, kLaunchesPerStart = 10;
+void find_noise(const Explanation& explanation, int64_t segment_runs, FindingList& list) {
   const Benchmark& benchmark = *explanation.benchmark;
-  const double spread_ms = benchmark.compute.p90 - benchmark.compute.median;
-  // Overlap makes a run shorter than its steps. Only starting it, at a few launches' cost, makes it longer.
-  const double start_ms = kLaunchesPerStart * explanation.limits.launch_seconds * 1e3;
-  const double missing_ms = benchmark.syncs.empty() ? explanation.ms - start_ms - explanation.serial_ms : 0;
-  if (explanation.percent(std::max(spread_ms, missing_ms)) > kUnstablePercent) {
-    list.add(
-        {.kind = "unstable", .ms = std::max(spread_ms, missing_ms)},
-        fmt::format("Timing is unstable: one run in ten takes {} ms or more, and the steps alone take {} ms.",
-                    rounded(benchmark.compute.p90), rounded(explanation.serial_ms)),
-        "Stop other work on the device, check that it is not throttled, and raise --duration.");
-  }
+  const double ms = unstable_ms(benchmark, explanation.limits, segment_runs);
+  if (ms == 0) return;
+  list.add(
+      {.kind = "unstable", .ms = ms},
+      fmt::format("Timing is unstable: one run in ten takes {} ms or more, the steps alone take {} ms, and a "
+                  "run with its copies {} ms.",
+                  rounded(benchmark.compute.p90), rounded(explanation.serial_ms),
+                  rounded(benchmark.latency.median)),
+      "Stop other work on the device, check that it is not throttled, and raise --duration.");
 }
 
 }  // namespace
+
+double unstable_ms(const Benchmark& benchmark, const DeviceLimits& limits, int64_t segment_runs) {
+  constexpr double kUnstableShare = 0.15, kLaunchesPerStart = 10;
+  // Overlap makes a run shorter than its steps. Only starting it and its syncs make it longer.
+  double steps_ms = kLaunchesPerStart * limits.launch_seconds * 1e3 +
+                    kMostMsOfASync * static_cast<double>(segment_runs - 1);
+  for (const StepProfile& step : benchmark.steps) steps_ms += step.microseconds / 1e3;
+  const double run_ms = benchmark.compute.median;
+  const double gap_ms =
+      std::max({benchmark.compute.p90 - run_ms, run_ms - steps_ms, run_ms - benchmark.latency.median});
+  return gap_ms > kUnstableShare * run_ms ? gap_ms : 0;
+}
 
 void find_in_timing(const Explanation& explanation, const Compilation& compilation, FindingList& list) {
   find_syncs(explanation, compilation.segment_runs, list);
   if (explanation.benchmark->traffic) find_planning(*explanation.benchmark->traffic, list);
   find_copies(explanation, compilation.has_caches, list);
-  find_noise(explanation, list);
+  find_noise(explanation, compilation.segment_runs, list);
 }
 
 }  // namespace outpace
