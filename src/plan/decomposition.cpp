@@ -34,8 +34,9 @@ bool needs_decomposing(const Graph& graph, const Node& node, const PlanOptions& 
   // Fused attention on tensor cores rounds its operands.
   const bool must_not_round =
       options.widest_attention != INT64_MAX && keeps_float32(graph.origins, node.origins);
-  return node.dtype == DType::f64 || must_not_round || width > options.widest_attention ||
-         !is_anchor(graph, node);
+  const bool lacks_type =
+      node.dtype == DType::f64 || (node.dtype == DType::bf16 && !options.attends_in_bfloat16);
+  return lacks_type || must_not_round || width > options.widest_attention || !is_anchor(graph, node);
 }
 
 // Combining the columns of a row takes the square of their number. On a GPU, a row that one block can hold

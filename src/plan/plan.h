@@ -133,6 +133,7 @@ struct PlanOptions {
   int64_t cache_bytes = INT64_MAX;       // steps that move more than this alternate in direction
   int64_t fewest_long_rows = 0;          // a softmax or norm with fewer is decomposed
   int64_t widest_attention = INT64_MAX;  // attention with wider heads is decomposed
+  bool attends_in_bfloat16 = true;       // false decomposes a model's attention of that type
   bool fuse_short_reductions = true, fuse_transposes = true;  // false gives each a step of its own
   RecurrenceLimits recurrences;                               // larger layers are imported as their steps
   int64_t most_flops_with_prologue = 0;    // of a product of a few rows that takes in the step before it

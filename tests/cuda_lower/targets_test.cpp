@@ -100,6 +100,25 @@ TEST_P(Target, ProloguesBytesAndSplitSumsByWarpsCompileAndFit) {
   EXPECT_GT(split, 0);
 }
 
+// A model may have types that the card's tensor cores lack.
+TEST_P(Target, Bfloat16AndFloat8HaveAFirstGuessThatCompiles) {
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  if (device_.capability > 80) GTEST_SKIP() << "the two oldest cards cover what later ones lack";
+  Builder builder;
+  const Value x = builder.input("x", DType::bf16, {1, 2, 64, 32});
+  const Value attended = attention(x, x, x, std::nullopt, {0.1});
+  const Value weights = builder.constant(Tensor::zeros(DType::bf16, {32, 64}));
+  builder.output("y", matmul(reshape(attended, {128, 32}), weights));
+  for (const Graph& graph : {builder.finish(), float8_case(0).graph}) {
+    const Plan plan = plan_of(graph, true);
+    for (const Step& step : plan.steps) {
+      if (!step.is_anchor()) continue;
+      const cuda::Candidate candidate = cuda::propose(plan, step, device_, {.libraries = false}).at(0);
+      EXPECT_EQ(misfit(kernels_of(candidate).back(), device_), "") << candidate.name;
+    }
+  }
+}
+
 // The best guesses for a large layer have the most accumulators. With so short an epilogue, a spill would be
 // the main loop's.
 TEST_P(Target, TheLargestTilesByWarpsDoNotSpill) {

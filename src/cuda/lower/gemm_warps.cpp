@@ -14,6 +14,13 @@ namespace {
 constexpr int kVectorBytes = 16, kLongestStage = 128;
 constexpr int kRegistersToCompute = 24;  // a prologue's values and addresses
 
+// Turing multiplies only float16 and integers, and FP8 comes with Ada.
+bool has_instruction_for(const PlanarConv& conv, const DeviceSpec& device) {
+  const int first_capability =
+      conv.is_float8 ? 89 : (conv.dtype == DType::f16 || is_byte(conv.dtype) ? 75 : 80);
+  return device.has_tensor_cores() && device.capability >= first_capability;
+}
+
 // Of one field of a WindowAxis, in kernels/gemm_feed.cuh.
 int field_bits(const PlanarConv::Axis& axis) {
   const bool may_overhang = axis.taps > 1 || axis.pad_before > 0 || axis.pad_after > 0;
@@ -122,7 +129,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
 std::vector<Candidate> propose_warp_gemm(const Plan& plan, const Step& step, const DeviceSpec& device,
                                          const Switches& switches, bool dynamic) {
   std::optional<PlanarConv> planar = for_tensor_cores(plan, step);
-  if (!planar || !device.has_tensor_cores() || (planar->is_split && device.capability < 80)) return {};
+  if (!planar || !has_instruction_for(*planar, device)) return {};
   planar = with_groups_bundled(*planar, kVectorBytes);
   if (!planar || window_bits(*planar) > 64 ||
       std::max(planar->pitch * size_of(planar->dtype), planar->taps() * tap_bytes(*planar)) > 1 << 30)

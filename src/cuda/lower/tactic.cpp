@@ -129,6 +129,7 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
                                            : (device.capability == 90 && precision != Precision::tf32
                                                   ? kWidestAttentionOfWarpgroups
                                                   : kWidestAttention),
+      .attends_in_bfloat16 = device.capability >= 80,
       .recurrences = device.capability >= 90 ? kRecurrencesInClusters : RecurrenceLimits(),
       .most_flops_with_prologue = kMostFlopsForDirect,
       .most_columns_with_prologue = on_tensor_cores && device.capability != 90 ? kMostColumnsWithPrologue : 0,
