@@ -74,14 +74,15 @@ void explore(const onnx::Source& source, const InputShapes& shapes, std::optiona
 }  // namespace
 
 void list_syncs(const onnx::Wiring& wiring, int next_step, std::vector<HostSync>& syncs) {
-  const auto add = [&](const Origin& origin, const std::string& reason) {
+  const auto add = [&](const Origin& origin, const std::string& reason, bool is_for_a_chunk) {
     const auto is_same = [&](const HostSync& sync) {
       return sync.origin.name == origin.name && sync.reason == reason;
     };
-    if (std::ranges::none_of(syncs, is_same)) syncs.push_back({origin, reason, next_step});
+    if (std::ranges::none_of(syncs, is_same)) syncs.push_back({origin, reason, next_step, is_for_a_chunk});
   };
-  if (wiring.loop) add(*wiring.loop, "it runs a part at a time");
-  for (const onnx::Reading& reading : wiring.readings) add(reading.origin, reading.what + " depends on data");
+  if (wiring.loop) add(*wiring.loop, "it runs a part at a time", true);
+  for (const onnx::Reading& reading : wiring.readings)
+    add(reading.origin, reading.what + " depends on data", false);
 }
 
 onnx::ImportMode import_mode_for(const EngineOptions& options, RecurrenceLimits of_back_end) {

@@ -14,6 +14,7 @@ struct HostSync {
   Origin origin;
   std::string reason;
   int next_step = 0;
+  bool is_for_a_chunk = false;  // of a long loop, and reads nothing
 };
 
 struct Outline {

@@ -152,6 +152,13 @@ int64_t RecordedRun::segment_runs() const {
   return runs;
 }
 
+std::vector<int> RecordedRun::step_repeats() const {
+  std::vector<int> repeats;
+  for (const Part& part : parts_)
+    repeats.insert(repeats.end(), part.program->plan().steps.size(), part.repeats);
+  return repeats;
+}
+
 void RecordedRun::record_segments() {
   int steps = 0;
   bool is_padded = false;

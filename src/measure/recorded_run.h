@@ -21,7 +21,8 @@ class RecordedRun {
   const Plan& plan() const { return plan_; }
   const ProgramSummary& summary() const { return summary_; }
   const std::vector<HostSync>& syncs() const { return syncs_; }
-  int64_t segment_runs() const;  // with their repeats
+  int64_t segment_runs() const;           // with their repeats
+  std::vector<int> step_repeats() const;  // how often each step of the plan runs
   // The unoptimized graph, with the same origins as the plan.
   Graph graph() const;
 

@@ -1,4 +1,5 @@
 #include "measure/state_calls.h"
+
 #include <algorithm>
 
 namespace outpace {
@@ -37,6 +38,11 @@ std::vector<NamedTensor> StateCalls::advance(bool gives_state) {
   for (size_t port = 0; port < inputs_.size(); ++port) {
     if (!gives_state && context_.state().of_input(port) != nullptr) continue;
     const Tensor& input = inputs_[port];
+    if (!gives_state &&
+        engine_->device_kind() == DeviceKind::cpu) {  // where a plain call copies nothing either
+      on_device[port] = {input.dtype(), input.shape(), {std::shared_ptr<void>(), input.bytes()}};
+      continue;
+    }
     on_device[port] = {input.dtype(), input.shape(), queue_->allocate(input.byte_size())};
     queue_->copy(on_device[port]->data.get(), input.bytes(), input.byte_size());
   }

@@ -10,6 +10,7 @@ import sys
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 from onnx.helper import make_node
 
@@ -221,7 +222,8 @@ def test_bytes_that_round_the_other_way_are_within_a_quantized_tensors_noise(run
     assert [tensor["name"] for tensor in tensors if not tensor["passed"]] == []
 
 
-def test_attention_is_named_after_a_product_of_its_own(run):
+@pytest.mark.parametrize("options", [[], ["--disable=fused-attention"]])
+def test_a_product_is_not_named_after_the_next_one(run, options):
     nodes = [
         make_node("Transpose", ["x"], ["keys"], perm=[0, 1, 3, 2]),
         make_node("MatMul", ["x", "keys"], ["scores"], "/attention/MatMul"),
@@ -233,9 +235,25 @@ def test_attention_is_named_after_a_product_of_its_own(run):
     ]
     constants = {"shape": np.array([1, 8, 64]), "w": noise(64, 512)}
     model = model_of(nodes, [("x", FLOAT, [1, 4, 8, 16])], [("y", FLOAT, [1, 8, 512])], constants)
-    _, report = run("explain", model, "--duration=0.01")
-    modules = {step["kind"]: step["module"] for step in report["steps"]}
-    assert (modules["attention"], modules["matmul"]) == ("attention", "projection")
+    _, report = run("explain", model, "--duration=0.01", *options)
+    modules = [step["module"] for step in report["steps"] if step["kind"] in ("attention", "matmul")]
+    assert modules[-2:] == ["attention", "projection"]
+
+
+def test_brief_steps_of_a_long_loop_are_charged_to_the_loop(run):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        repeated (float[4] x) => (float[4] y) <int64 count = {20000}, bool always = {1}> {
+            y = Loop (count, always, x) <body = step (int64 turn, bool go, float[4] old) => (bool on, float[4] new) {
+                on = Identity (go)
+                new = Tanh (old)
+            }>
+        }
+    """)
+    done, report = run("explain", model, "--duration=0.01")
+    findings = {finding["kind"]: finding for finding in report["findings"]}
+    assert findings["loop"]["nodes"][0] == "y" and "far_from_limit" not in findings
+    assert "depends on its data" not in done.stderr
 
 
 def oscillator(*more):

@@ -49,6 +49,7 @@ std::string subject_of(const Finding& finding, const std::vector<TimedStep>& ste
                                                             {"float32", "float32 tensors"},
                                                             {"float64", "float64 arithmetic"},
                                                             {"launches", "launches"},
+                                                            {"loop", "a loop"},
                                                             {"cuts", "cuts"},
                                                             {"planning", "planning for new sizes"},
                                                             {"copies", "copies to and from the device"},
@@ -144,12 +145,13 @@ Explanation explain_engine(const std::string& name, const BuiltEngine& built,
                           {},
                           run.segment_runs(),
                           has_usual_caches(engine),
-                          has_float64(engine.source().graph)};
+                          has_float64(engine.source().graph),
+                          run.step_repeats()};
   optimize_for(imported, compilation.target, compilation.disabled, &compilation.notes);
   result.rewrites = count_rewrites(compilation.notes);
   if (options.against)
     result.against = side_by_side(*options.against, engine.source(), result.nodes, result.steps);
-  if (options.has_generated_inputs && !benchmark.syncs.empty()) {
+  if (options.has_generated_inputs && !std::ranges::all_of(benchmark.syncs, &HostSync::is_for_a_chunk)) {
     result.notes.emplace_back(
         "this model's work depends on its data, and the inputs are generated. Give real ones with --input.");
   }

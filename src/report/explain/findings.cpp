@@ -80,6 +80,7 @@ class PlanInspector {
     }
     find_custom_operators();
     find_kept_nodes();
+    find_loops();
     find_near_fusions();
     find_float64();
     find_layout_copies();
@@ -173,6 +174,29 @@ class PlanInspector {
       list_.insist(std::move(finding), text,
                    remedy_for_custom(*entry.second, compilation_.target.has_tensor_cores));
     }
+  }
+
+  // A step that is over at once is slow for being repeated, whatever its kernel.
+  void find_loops() {
+    constexpr double kBriefMs = 0.02;
+    const std::vector<int>& repeats = compilation_.step_repeats;
+    if (repeats.empty()) return;
+    Finding finding = list_.gather("loop", [&](int step) {
+      return repeats[step] > 1 && steps_[step].ms < kBriefMs * repeats[step] ? steps_[step].excess_ms() : 0;
+    });
+    if (finding.steps.empty()) return;
+    std::vector<int> loops;
+    for (const HostSync& sync : explanation_.benchmark->syncs) {
+      const auto node = std::ranges::find(explanation_.nodes, sync.origin.name, &ModelNode::name);
+      if (sync.is_for_a_chunk && node != explanation_.nodes.end())
+        loops.push_back(static_cast<int>(node - explanation_.nodes.begin()));
+    }
+    std::erase_if(finding.nodes, [&](int node) { return std::ranges::count(loops, node) > 0; });
+    finding.nodes.insert(finding.nodes.begin(), loops.begin(), loops.end());
+    list_.add(finding,
+              fmt::format("A loop runs {} with little work, the slowest {} times.",
+                          counted(finding.steps.size(), "step"), repeats[finding.steps[0]]),
+              "Where its iterations do not depend on one another, compute them as one tensor.");
   }
 
   void find_near_fusions() {

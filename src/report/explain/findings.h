@@ -17,8 +17,9 @@ struct Compilation {
   std::set<std::string> disabled;
   std::vector<RewriteNote> notes;
   int64_t segment_runs = 1;
-  bool has_caches = false;   // that a state could carry
-  bool has_float64 = false;  // in the model as it is written
+  bool has_caches = false;        // that a state could carry
+  bool has_float64 = false;       // in the model as it is written
+  std::vector<int> step_repeats;  // in a run; may be empty if each runs once
 };
 
 // What is worth knowing about a plan whose steps have been timed. It runs nothing.

@@ -24,6 +24,7 @@ int64_t work_of(const Graph& graph, const Node& node) {
   if (is_strided_view(node.kind) && node.kind != Kind::permute) return 0;
   if (node.kind == Kind::reduce) return element_count(graph[node.inputs[0]].shape);
   int64_t each = node.kind == Kind::gather ? kOfALookUp : 1;
+  if (node.kind == Kind::softmax || node.kind == Kind::norm) each = kOfAFunction;
   if (node.kind == Kind::map && node.as<Op>() >= Op::exp && node.as<Op>() <= Op::gelu_tanh)
     each = kOfAFunction;
   if (node.kind == Kind::map && node.as<Op>() == Op::pow) {

@@ -38,6 +38,22 @@ std::string precision_of_step(const Plan& plan, const Step& step, bool has_tenso
   }
 }
 
+// For each step. One product may write its result in the shape that the next product's node gives it, which
+// does not make it that product.
+std::vector<std::vector<int>> own_origins(const Plan& plan, const std::vector<ModelNode>& nodes) {
+  std::vector<std::vector<int>> all = transformed(plan.steps, [](const Step& step) { return step.origins; });
+  std::set<int> later;
+  const auto is_anchor = [&](int origin) { return nodes[origin].role == Role::anchor; };
+  for (size_t step = all.size(); step-- > 0;) {
+    if (!plan.steps[step].is_anchor()) continue;
+    std::vector<int> own = all[step];
+    std::erase_if(own, [&](int origin) { return is_anchor(origin) && later.contains(origin); });
+    if (std::ranges::any_of(own, is_anchor)) all[step] = own;
+    later.insert(own.begin(), own.end());
+  }
+  return all;
+}
+
 std::vector<Rollup> roll_up(const std::vector<TimedStep>& steps,
                             const std::function<std::string(const TimedStep&)>& name_for) {
   std::map<std::string, size_t> places;
@@ -61,7 +77,7 @@ std::string_view name_of(Bound bound) {
 
 void attribute(TimedStep& step, const std::vector<int>& origins, const std::vector<ModelNode>& nodes,
                bool may_be_anchor) {
-  constexpr int64_t kMinorShare = 16;
+  constexpr double kMajorShare = 2.0 / 3;
   const auto role_of = [&](const ModelNode& node) {
     return node.role == Role::anchor && !may_be_anchor ? Role::view : node.role;
   };
@@ -70,7 +86,8 @@ void attribute(TimedStep& step, const std::vector<int>& origins, const std::vect
     if (role_of(nodes[origin]) > Role::view) most_work = std::max(most_work, nodes[origin].work);
   }
   const auto rank = [&](const ModelNode& node) {
-    const bool is_major = role_of(node) == Role::anchor || kMinorShare * node.work >= most_work;
+    const bool is_major = role_of(node) == Role::anchor ||
+                          static_cast<double>(node.work) >= kMajorShare * static_cast<double>(most_work);
     return std::tuple(is_major && role_of(node) > Role::view, role_of(node), node.work);
   };
   const ModelNode* main = nullptr;
@@ -105,25 +122,16 @@ void set_limit(TimedStep& step, bool is_anchor, const DeviceLimits& limits) {
 
 std::vector<TimedStep> planned_steps(const Plan& plan, const std::vector<ModelNode>& nodes,
                                      const DeviceLimits& limits, bool has_tensor_cores) {
-  std::set<int> products;
-  for (const Step& step : plan.steps) {
-    for (const int origin : step.origins) {
-      if (step.kind == StepKind::matmul && nodes[origin].role == Role::anchor) products.insert(origin);
-    }
-  }
+  const std::vector<std::vector<int>> origins = own_origins(plan, nodes);
   std::vector<TimedStep> steps;
   for (const Step& step : plan.steps) {
-    // Attention writes its result in the shape that the next product reshapes it to, but is not that product.
-    std::vector<int> origins = step.origins;
-    if (step.kind == StepKind::attention && !std::ranges::includes(products, origins))
-      std::erase_if(origins, [&](int origin) { return products.contains(origin); });
     TimedStep& timed =
         steps.emplace_back(TimedStep{.kind = std::string(name_of(step.kind)),
                                      .precision = precision_of_step(plan, step, has_tensor_cores),
                                      .shapes = shapes_of_step(step),
                                      .flops = step.flops,
                                      .bytes = step.bytes});
-    attribute(timed, origins, nodes, step.is_anchor());
+    attribute(timed, origins[steps.size() - 1], nodes, step.is_anchor());
     if (step.kind == StepKind::attention) timed.op = "Attention";
     set_limit(timed, step.is_anchor(), limits);
   }
