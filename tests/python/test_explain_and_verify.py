@@ -244,7 +244,8 @@ def test_brief_steps_of_a_long_loop_are_charged_to_the_loop(run):
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["" : 21]>
         repeated (float[4] x) => (float[4] y) <int64 count = {20000}, bool always = {1}> {
-            y = Loop (count, always, x) <body = step (int64 turn, bool go, float[4] old) => (bool on, float[4] new) {
+            y = Loop (count, always, x) <body =
+              step (int64 turn, bool go, float[4] old) => (bool on, float[4] new) {
                 on = Identity (go)
                 new = Tanh (old)
             }>

@@ -228,7 +228,7 @@ class PlanInspector {
       return steps_[step].precision == name_of(DType::f64) ? steps_[step].excess_ms() : 0;
     });
     list_.add(finding,
-              fmt::format("The model computes in float64 in {}, which has no fast kernels.",
+              fmt::format("The model computes in float64 in {}, for which Outpace has no fast kernels.",
                           counted(finding.steps.size(), "step")),
               "Export those nodes in float32.");
   }
