@@ -66,7 +66,6 @@ JOBS = {
 }
 
 
-@torch.no_grad()
 def export(name: str, path: Path) -> None:
     if name == "bert":
         module, size, axes = bert_base(False, "cuda").eval().cuda(), (2, 16), {0: "batch", 1: "length"}
@@ -74,7 +73,8 @@ def export(name: str, path: Path) -> None:
         module, size, axes = frontier.WORKLOADS["yolo_m_b1"].build("cuda"), (320, 384), {2: "high", 3: "wide"}
     feed = JOBS[name].on_gpu(size)
     names = {"input_names": list(feed), "dynamic_axes": dict.fromkeys(feed, axes)}
-    torch.onnx.export(module, tuple(feed.values()), path, dynamo=False, **names)
+    with torch.no_grad():
+        torch.onnx.export(module, tuple(feed.values()), path, dynamo=False, **names)
 
 
 def milliseconds(engine: outpace.Engine, feed: Feed) -> float:

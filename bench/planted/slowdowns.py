@@ -128,7 +128,7 @@ def spectra(b: Branch) -> str:
 
 def one_hot(b: Branch) -> str:
     classes = b("Cast", b("Mul", b.rows(1), 40.0), to=TensorProto.INT64)
-    return b.nudged_by(b("OneHot", classes, 256, np.float32([0, 1]), culprit=True))
+    return b.nudged_by(b("OneHot", classes, 256, np.array([0, 1], np.float32), culprit=True))
 
 
 def pinned_product(b: Branch) -> str:
