@@ -29,16 +29,18 @@ def milliseconds(run: Callable[[], object]) -> float:
     return 1e3 * statistics.median(times)
 
 
-def measure(case: Case, threads: int) -> tuple[float, float]:
-    model, feed = case.model().SerializeToString(), case.feed()
+def session_of(model: bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session, engine = (
-        onnxruntime.InferenceSession(model, options),
-        outpace.compile(model, device="cpu", threads=threads),
-    )
-    for ours, theirs in zip(engine(**feed), session.run(None, feed), strict=True):
+    return onnxruntime.InferenceSession(model, options)
+
+
+def measure(case: Case, threads: int) -> tuple[float, float]:
+    model, feed = case.model().SerializeToString(), case.feed()
+    session, engine = session_of(model, threads), outpace.compile(model, device="cpu", threads=threads)
+    # With several threads, onnxruntime's ScatterND sometimes loses an update of a repeated index.
+    for ours, theirs in zip(engine(**feed), session_of(model, 1).run(None, feed), strict=True):
         scale = np.abs(theirs, dtype=np.float64).mean()
         np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=1e-3 * scale, err_msg=case.name)
     rounds = [
