@@ -18,6 +18,7 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include "cpu/simd/integers-inl.h"
 #include "cpu/simd/memory-inl.h"
 #include "cpu/simd/softmax-inl.h"
 
@@ -448,6 +449,8 @@ const SimdLoops* loops() {
                                   find_cast,
                                   find_quantize,
                                   find_fold,
+                                  find_long_map,
+                                  find_long_fold,
                                   find_load,
                                   find_store,
                                   find_combine,

@@ -43,8 +43,8 @@ struct StridedRows {
   int columns;  // whole vectors of kMaxLanes
 };
 
-// The hot loops over floats, compiled for several instruction sets. Booleans are 0 and 1, and bytes are held
-// as floats too.
+// The hot loops, mostly over floats, compiled for several instruction sets. Booleans are 0 and 1, and bytes
+// are held as floats too.
 struct SimdLoops {
   using Map = void (*)(float* out, const float* const* operands, int count);  // padded
   using Fold = float (*)(const float* values, int count);
@@ -54,6 +54,9 @@ struct SimdLoops {
   // Combines rows[0] to rows[count - 1] in order, each times its weight if it has one. There are at least
   // kMaxLanes columns.
   using Combine = void (*)(float* out, const void* const* rows, const float* weights, int count, int columns);
+  // On int32 and int64, which are both held as int64_t. Conditions and comparisons are floats.
+  using LongMap = void (*)(void* out, const void* const* operands, int count);  // padded
+  using LongFold = int64_t (*)(int64_t start, const int64_t* values, int count);
   using Softmax = void (*)(const Scores& scores);
 
   std::string_view instruction_set;
@@ -64,6 +67,8 @@ struct SimdLoops {
   Map (*cast)(DType from, DType to);
   Map (*quantize)(DType bytes);  // of the steps and the zero point
   Fold (*fold)(Op op);
+  LongMap (*long_map)(Op op, DType type);
+  LongFold (*long_fold)(Op op, DType type);
   Load (*load)(DType stored);
   Store (*store)(DType stored);
   Combine (*combine)(Op op, bool weighted, DType stored);

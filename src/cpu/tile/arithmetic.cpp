@@ -66,6 +66,14 @@ Action apply(Op op, DType operand_type, DType result_type) {
       loop(tile.write<float>(operation.result), operands.data(), tile.count(operation.level));
     };
   }
+  if (const SimdLoops::LongMap on_longs = simd_loops().long_map(op, operand_type)) {
+    return [on_longs](const Tile& tile, const Operation& operation) {
+      std::array<const void*, 3> operands{};
+      for (size_t k = 0; k < operation.operands.size(); ++k)
+        operands[k] = tile.read<void>(operation.operands[k]);
+      on_longs(tile.write<std::byte>(operation.result), operands.data(), tile.count(operation.level));
+    };
+  }
   return scalar_map(op, operand_type, result_type);
 }
 
@@ -91,6 +99,15 @@ DType accumulator_type(Op op, DType type) {
 
 Action accumulate(Op op, DType type, Level accumulator_level) {
   const SimdLoops& simd = simd_loops();
+  if (const SimdLoops::LongFold fold = simd.long_fold(op, type);
+      fold != nullptr && accumulator_level == Level::row) {
+    return [fold](const Tile& tile, const Operation& operation) {
+      const auto* in = tile.read<int64_t>(operation.operands[0]);
+      auto* totals = tile.write<int64_t>(operation.result);
+      for (int row = 0; row < tile.rows; ++row, in += tile.columns)
+        totals[row] = fold(totals[row], in, tile.columns);
+    };
+  }
   if (!has_float_meaning(op, type) || simd.fold(op) == nullptr) return scalar_fold(op, type);
   if (accumulator_level == Level::row) return fold_rows(op, simd.fold(op));
   if (op == Op::add) {
