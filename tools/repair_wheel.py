@@ -32,7 +32,7 @@ def repair(wheel: Path, folder: Path) -> Path:
         result.parent.mkdir(parents=True, exist_ok=True)
         with InWheel(tagged, result) as root:
             share_openmp(root / "outpace/lib")
-            add_licences(next(root.glob("*.dist-info")))
+            add_licences(next(root.glob("*.dist-info")), root / "outpace/lib")
     return result
 
 
@@ -45,15 +45,28 @@ def share_openmp(libraries: Path) -> None:
         openmp.rename(libraries / OPENMP)
 
 
-def add_licences(metadata: Path) -> None:
+def add_licences(metadata: Path, libraries: Path) -> None:
     """auditwheel lists the system's packages that it took libraries from, if the system can tell."""
     for inventory in metadata.glob("sboms/auditwheel.*"):
         copied = {one["name"] for one in json.loads(inventory.read_text())["components"]} - {"outpace"}
-        for package in copied | COMPILED_IN:
+        for package in copied | debian_packages_of(libraries) | COMPILED_IN:
             folder = metadata / "licenses" / package
             folder.mkdir(parents=True)
             for licence in licences_of(package):
                 shutil.copyfile(licence, folder / licence.name)
+
+
+def debian_packages_of(libraries: Path) -> set[str]:
+    """auditwheel asks by a library's real path, and so misses those that dpkg lists under /lib."""
+    if not shutil.which("dpkg-query"):
+        return set()
+    patterns = [
+        "*/" + re.sub(r"-[0-9a-f]{8}(?=\.so)", "", library.name) for library in libraries.glob("*-*.so*")
+    ]
+    owners = subprocess.run(
+        ["dpkg-query", "--search", *patterns], capture_output=True, text=True, check=False
+    )
+    return set(re.findall(r"^([\w.+-]+):", owners.stdout, re.MULTILINE))
 
 
 def licences_of(package: str) -> list[Path]:

@@ -71,7 +71,8 @@ def test_the_wheel_works_in_a_clean_environment(build_folder, install, run, tmp_
         assert "outpace/lib/libgomp.so.1" in names  # by PyTorch's name for it, so that a process has only one
         licences = {Path(name).parent.name for name in names if name.endswith("/copyright")}
         assert all(
-            any(library in one for one in licences) for library in ("dnnl", "fmt", "gomp", "hwy", "kissfft")
+            any(library in one for one in licences)
+            for library in ("bz2", "dnnl", "fmt", "gomp", "hwy", "kissfft")
         )
     assert {name for name in names if "outpace.so" in name or "bin/" in name} == {
         "outpace/lib/liboutpace.so.1",
