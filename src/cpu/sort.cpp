@@ -11,7 +11,7 @@
 namespace outpace::cpu {
 namespace {
 
-constexpr int64_t kFewestForRadix = 256, kFewestCandidates = 64;
+constexpr int64_t kFewestForRadix = 256, kFewestCandidates = 64, kMostInserted = 16;
 constexpr double kCyclesPerElement = 8;
 
 // An unsigned number that sorts as `value` does.
@@ -42,6 +42,19 @@ Entry* radix_sorted(Entry* entries, Entry* spare, int64_t count) {
   return entries;
 }
 
+// The first position in [begin, end) whose value `holds` is false for, or else `end`.
+template <typename T, typename Predicate>
+int64_t first_unless(const T* row, int64_t begin, int64_t end, Predicate holds) {
+  constexpr int kBlock = 16;
+  for (; begin + kBlock <= end; begin += kBlock) {
+    int holding = 0;
+    for (int i = 0; i < kBlock; ++i)
+      holding += holds(row[begin + i]) ? 1 : 0;  // which the compiler vectorizes
+    if (holding < kBlock) break;
+  }
+  return std::find_if_not(row + begin, row + end, holds) - row;
+}
+
 template <typename T>
 struct RowSorter {
   using Key = decltype(key_of(T{}));
@@ -52,26 +65,52 @@ struct RowSorter {
 
   int64_t capacity() const { return std::min(length, std::max(4 * count, kFewestCandidates)); }
 
-  // Whenever the candidates fill up, the best stay and the worst of those bars the rest.
-  void sort(const T* row, int64_t* positions, Entry* entries) const {
-    const int64_t most = capacity();
-    Entry bar = ~Entry{0};
-    int64_t held = 0;
-    for (int64_t i = 0; i < length; ++i) {
-      const Entry entry = Entry{key_of(row[i]) ^ flip} << (8 * sizeof(Key)) | static_cast<Key>(i);
-      if (entry > bar) continue;
-      if (held == most) {
-        std::nth_element(entries, entries + count - 1, entries + held);
-        bar = entries[count - 1];
-        held = count;
-      }
-      entries[held++] = entry;
+  Entry entry_at(const T* row, int64_t position) const {
+    return Entry{key_of(row[position]) ^ flip} << (8 * sizeof(Key)) | static_cast<Key>(position);
+  }
+
+  // The first position from `start` on whose value may sort before that of the earlier entry `bar`.
+  int64_t next_candidate(const T* row, int64_t start, Entry bar) const {
+    const T value = row[static_cast<Key>(bar)];
+    return flip == 0 ? first_unless(row, start, length, [value](T x) { return x >= value; })
+                     : first_unless(row, start, length, [value](T x) { return x <= value; });
+  }
+
+  // So few are quickest kept in order all along.
+  void insert_best(const T* row, Entry* entries) const {
+    const auto insert = [&](Entry entry, int64_t place) {
+      for (; place > 0 && entries[place - 1] > entry; --place) entries[place] = entries[place - 1];
+      entries[place] = entry;
+    };
+    for (int64_t i = 0; i < count; ++i) insert(entry_at(row, i), i);
+    for (int64_t i = count; (i = next_candidate(row, i, entries[count - 1])) < length; ++i) {
+      if (entry_at(row, i) < entries[count - 1]) insert(entry_at(row, i), count - 1);
     }
-    if (most == length && length >= kFewestForRadix) {
-      entries = radix_sorted(entries, entries + length, length);
+  }
+
+  // Whenever the candidates fill up, the best stay and the worst of those bars the rest. Returns where they
+  // end up.
+  Entry* select_best(const T* row, Entry* entries) const {
+    const int64_t most = capacity();
+    int64_t held = 0, next = most;
+    for (; held < most; ++held) entries[held] = entry_at(row, held);
+    while (next < length) {
+      std::nth_element(entries, entries + count - 1, entries + held);
+      const Entry bar = entries[count - 1];
+      for (held = count; held < most && (next = next_candidate(row, next, bar)) < length; ++next)
+        entries[held++] = entry_at(row, next);
+    }
+    if (most == length && length >= kFewestForRadix) return radix_sorted(entries, entries + length, length);
+    std::nth_element(entries, entries + count, entries + held);
+    std::sort(entries, entries + count);
+    return entries;
+  }
+
+  void sort(const T* row, int64_t* positions, Entry* entries) const {
+    if (count <= kMostInserted) {
+      insert_best(row, entries);
     } else {
-      std::nth_element(entries, entries + count, entries + held);
-      std::sort(entries, entries + count);
+      entries = select_best(row, entries);
     }
     for (int64_t i = 0; i < count; ++i) positions[i] = static_cast<int64_t>(static_cast<Key>(entries[i]));
   }

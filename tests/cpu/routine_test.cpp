@@ -1,3 +1,6 @@
+#include <cmath>
+#include <numeric>
+
 #include "base/error.h"
 #include "cpu/harness.h"
 #include "ir/custom_call.h"
@@ -30,6 +33,23 @@ TEST(CpuRoutines, MatchTheReference) {
                              Precision::fp32),
                   "");
     }
+  }
+}
+
+TEST(CpuRoutines, TheBestOfARowAreFoundAmongTiesAndNan) {
+  for (int seed = 0; seed < case_count(200); ++seed) {
+    Case test(seed);
+    const int64_t length = test.any_of({1, 15, 64, 300, 3000}), kinds = test.any_of({3, 50, 100000});
+    std::vector<double> values(2 * length);
+    for (double& value : values) {
+      value = test.one_in(seed % 3 == 0 ? 5 : 2000) ? test.any_of<double>({NAN, INFINITY, -INFINITY, -0.0})
+                                                    : static_cast<double>(test.between(-kinds, kinds));
+    }
+    if (test.one_in(4)) std::iota(values.begin(), values.end(), 0);
+    const Value x =
+        test.input(Tensor::of(test.any_of({DType::f32, DType::f64, DType::i32}), {2, length}, values));
+    const int64_t count = std::min(test.any_of<int64_t>({1, 2, 16, 17, 100}), length);
+    ASSERT_TRUE(test.matches({sorted_positions(x, test.one_in(2), count)}, 0)) << "seed " << seed;
   }
 }
 
