@@ -37,5 +37,14 @@ TEST(Separation, ADepthwiseConvolutionOfAVolumeIsASumOverPlanes) {
   }
 }
 
+TEST(Separation, ChannelsAreRepeatedForTheirFewFilters) {
+  for (const auto& [filters, groups] : {std::pair(2, 18), {3, 27}, {8, 9}}) {
+    Model m;
+    m.optimized({conv(m.input({2, 9, 6, 7}), m.weights({int64_t{9} * filters, 1, 3, 2}),
+                      {{2, 1}, {1, 2}, {1, 0}, {1, 1}, 9})});
+    EXPECT_EQ(m.first(Kind::conv).as<Conv>().groups, groups);
+  }
+}
+
 }  // namespace
 }  // namespace outpace

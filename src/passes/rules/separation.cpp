@@ -38,8 +38,8 @@ Value pooled_by_runs(Op op, Value x, int axis, int64_t taps, int64_t stride, int
                                     axis, 0, count)});
 }
 
-// It pays if the windows overlap much.
-Proposal separate_pool(Value root, int64_t most_taps) {
+// It pays if the windows overlap much, so that they take each element `least_overlap` times.
+Proposal separate_pool(Value root, int64_t most_taps, int64_t least_overlap) {
   const Value windows = root.input(0);
   const auto [op, axes] = attributes_of<Reduce>(root);
   if (windows.kind() != Kind::window || op == Op::mul) return std::nullopt;
@@ -50,7 +50,7 @@ Proposal separate_pool(Value root, int64_t most_taps) {
   const bool reduces_taps =
       !axes.empty() && axes[0] >= x.rank() && element_count_of(windows) == element_count_of(root) * taps;
   const bool is_lone_axis = std::ranges::max(sliding.taps) == taps;
-  if (!reduces_taps || taps <= most_taps || element_count_of(windows) < 4 * element_count_of(x) ||
+  if (!reduces_taps || taps <= most_taps || element_count_of(windows) < least_overlap * element_count_of(x) ||
       (is_lone_axis && element_count(sliding.strides) * element_count(sliding.strides) >= taps))
     return std::nullopt;
   for (size_t axis = 0; axis < sliding.taps.size(); ++axis)
@@ -90,6 +90,24 @@ Proposal depthwise_by_planes(Rewrite& rewrite, Value root) {
   return sum ? Proposal(permute(*sum, {0, 2, 1, 3, 4})) : std::nullopt;
 }
 
+// With each channel repeated for its few filters, the convolution is a plain depthwise one. Many filters fill
+// a panel of the CPU's products by themselves.
+Proposal repeat_channels(Rewrite& rewrite, Value root) {
+  constexpr int64_t kMostFilters = 7, kFewestChannels = 16;
+  const Value x = root.input(0), weights = root.input(1);
+  auto geometry = attributes_of<Conv>(root);
+  const int64_t filters = root.extent(1) / geometry.groups;
+  if (geometry.groups == 1 || weights.extent(1) != 1 || filters < 2 || filters > kMostFilters ||
+      root.extent(1) < kFewestChannels || !is_float(x.dtype()) || !rewrite.is_constant(weights))
+    return std::nullopt;
+  Shape single = x.shape(), repeated = x.shape();
+  single.insert(single.begin() + 2, 1);
+  Shape spread = single;
+  spread[2] = filters;
+  repeated[1] = geometry.groups = root.extent(1);
+  return conv(reshape(broadcast(reshape(x, single), spread), repeated), weights, geometry);
+}
+
 // A convolution of bytes whose zero point is not 0 reads a padded copy. As parts of a concatenation, the
 // tensor is written in place by the step that computes it, and only the borders are filled.
 Proposal pad_in_place(Rewrite& /*rewrite*/, Value root) {
@@ -115,14 +133,19 @@ Proposal pad_in_place(Rewrite& /*rewrite*/, Value root) {
 // On a GPU, a launch costs as much as some dozen taps of a small pool.
 Family separation_rules(bool for_gpu) {
   constexpr int64_t kMostTapsOnAGpu = 49, kLargePool = 1 << 19;
-  const auto on_cpu = [](Rewrite& /*rewrite*/, Value root) { return separate_pool(root, kMostUnrolledTaps); };
+  const auto on_cpu = [](Rewrite& /*rewrite*/, Value root) {
+    return separate_pool(root, kMostUnrolledTaps, /*least_overlap=*/2);
+  };
   const auto on_gpu = [](Rewrite& /*rewrite*/, Value root) {
-    return separate_pool(root, element_count_of(root) < kLargePool ? kMostTapsOnAGpu : kMostUnrolledTaps);
+    return separate_pool(root, element_count_of(root) < kLargePool ? kMostTapsOnAGpu : kMostUnrolledTaps,
+                         /*least_overlap=*/4);
   };
   Family family = {"separation",
                    {{"separate-pool", for_gpu ? +on_gpu : +on_cpu, Roots(Kind::reduce)},
                     {"depthwise-by-planes", depthwise_by_planes, Roots(Kind::conv)}}};
-  if (!for_gpu) family.rules.push_back({"pad-in-place", pad_in_place, Roots(Kind::pad)});
+  if (for_gpu) return family;
+  family.rules.push_back({"repeat-channels", repeat_channels, Roots(Kind::conv)});
+  family.rules.push_back({"pad-in-place", pad_in_place, Roots(Kind::pad)});
   return family;
 }
 
