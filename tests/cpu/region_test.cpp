@@ -170,8 +170,43 @@ TEST(CpuRegions, ChainsOfTapsMatchTheReference) {
   });
 }
 
+// Channels are first, so that the padding cuts into each row of a tap.
+TEST(CpuRegions, PoolsAlongRowsMatchTheReference) {
+  for_each_instruction_set([] {
+    for (int seed = 0; seed < case_count(60); ++seed) {
+      Case test(seed);
+      const DType dtype = test.any_of({DType::f32, DType::f32, DType::bf16, DType::u8, DType::i8});
+      const Op op = dtype == DType::f32 && test.one_in(2) ? Op::add : Op::max;
+      const Value x = test.input({3, 5, test.any_of<int64_t>({3, 12, 17, 40, 75, 2100})}, dtype);
+      const Value padded = pad(x, {0, 1, test.any_of<int64_t>({1, 2, 35})}, {0, 1, test.between(12, 20)},
+                               test.scalar(test.any_of({0, 3}), dtype));
+      const Window sliding = {
+          {test.between(1, 3), test.between(2, 5)}, {1, test.between(1, 2)}, {1, test.between(1, 3)}};
+      ASSERT_TRUE(test.matches({reduce(op, window(padded, sliding), {3, 4})}, op == Op::max ? 0 : 1e-6))
+          << "seed " << seed;
+    }
+  });
+}
+
+TEST(CpuRegions, StridedSlicesMoveEveryElement) {
+  for_each_instruction_set([] {
+    for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::u8, DType::i8, DType::boolean}) {
+      Case test;
+      std::vector<Value> outputs;
+      for (int64_t step = 1; step <= 5; ++step) {
+        for (const int64_t count : {3, 16, 37}) {
+          const Value x = test.input({2, (count - 1) * step + 1}, dtype);
+          outputs.push_back(
+              pad(slice(x, {0, 0}, {1, step}, {2, count}), {0, 9}, {0, 11}, test.scalar(0, dtype)));
+        }
+      }
+      EXPECT_TRUE(test.matches(outputs, 0)) << name_of(dtype);
+    }
+  });
+}
+
 TEST(CpuRegions, TranspositionsMoveEveryElement) {
-  for (const DType dtype : {DType::f32, DType::f16, DType::i64}) {
+  for (const DType dtype : {DType::f32, DType::f16, DType::i64, DType::boolean}) {
     Case test;
     EXPECT_TRUE(test.matches({permute(test.input({2, 131, 70}, dtype), {0, 2, 1})}, 0));
   }

@@ -118,6 +118,27 @@ TEST(CpuScalars, ReductionsOfEveryTypeMatchAlongRowsAndColumns) {
   });
 }
 
+TEST(CpuScalars, CastsToIntegersTruncateOnBothSidesOfTheRangeOfInt32) {
+  for (const double largest : {2147483520.0, 2147483648.0}) {
+    for (const DType from : {DType::f32, DType::f64}) {
+      Case test;
+      const Value x =
+          test.input(Tensor::of(from, {7}, {0.9, -0.9, 1.5, -2.5, 1e6 + 0.75, largest, -largest}));
+      EXPECT_TRUE(test.matches({cast(x, DType::i32), cast(x, DType::i64)}, 0));
+    }
+  }
+}
+
+TEST(CpuScalars, ExtremaOfUnsignedIntegersHaveNoSign) {
+  for_each_instruction_set([] {
+    Case test;
+    Tensor values = test.random_tensor({37, 37}, DType::u64);
+    for (int64_t i = 0; i < 37; ++i) values.data<uint64_t>()[i * 38] = uint64_t{3} << 62;
+    const Value x = test.input(values);
+    EXPECT_TRUE(test.matches({reduce(Op::max, x, {1}), reduce(Op::min, x, {1})}, 0));
+  });
+}
+
 TEST(CpuScalars, ExtremaPropagateNanFromAnyPosition) {
   for_each_instruction_set([] {
     Case test;

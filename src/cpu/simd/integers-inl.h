@@ -46,11 +46,21 @@ void map_longs(void* out, const void* const* operands, int count) {
   }
 }
 
-template <Op op>
+// Unsigned numbers with their top bits flipped have the same order as signed ones.
+template <bool kIsUnsigned>
+constexpr int64_t kOrderingFlip = kIsUnsigned ? INT64_MIN : 0;
+
+template <bool kIsUnsigned>
+HWY_INLINE LongVector read_for_ordering(const void* array, int index) {
+  return hn::Xor(read_longs(array, index), hn::Set(Longs(), kOrderingFlip<kIsUnsigned>));
+}
+
+template <Op op, bool kIsUnsigned = false>
 void compare_longs(void* out, const void* const* operands, int count) {
   const void *left = operands[0], *right = operands[1];
   for (int i = 0; i < count; i += long_lanes()) {
-    const LongVector a = read_longs(left, i), b = read_longs(right, i);
+    const LongVector a = read_for_ordering<kIsUnsigned>(left, i),
+                     b = read_for_ordering<kIsUnsigned>(right, i);
     const auto holds =
         op == Op::equal ? hn::Eq(a, b) : (op == Op::less ? hn::Lt(a, b) : hn::Not(hn::Lt(b, a)));
     const auto ones = hn::IfThenElseZero(hn::RebindMask(Doubles(), holds), hn::Set(Doubles(), 1));
@@ -71,34 +81,41 @@ inline void select_longs(void* out, const void* const* operands, int count) {
 }
 
 inline SimdLoops::LongMap find_long_map(Op op, DType type) {
-  if (type != DType::i64 && type != DType::i32) return nullptr;
+  const bool is_unsigned = type == DType::u64;
+  if (type != DType::i64 && type != DType::i32 && !is_unsigned) return nullptr;
   switch (op) {
     case Op::add: return type == DType::i32 ? map_longs<Op::add, true> : map_longs<Op::add>;
     case Op::sub: return type == DType::i32 ? map_longs<Op::sub, true> : map_longs<Op::sub>;
-    case Op::min: return map_longs<Op::min>;
-    case Op::max: return map_longs<Op::max>;
+    case Op::min: return is_unsigned ? nullptr : map_longs<Op::min>;
+    case Op::max: return is_unsigned ? nullptr : map_longs<Op::max>;
     case Op::equal: return compare_longs<Op::equal>;
-    case Op::less: return compare_longs<Op::less>;
-    case Op::less_equal: return compare_longs<Op::less_equal>;
+    case Op::less: return is_unsigned ? compare_longs<Op::less, true> : compare_longs<Op::less>;
+    case Op::less_equal:
+      return is_unsigned ? compare_longs<Op::less_equal, true> : compare_longs<Op::less_equal>;
     case Op::select: return select_longs;
     default: return nullptr;
   }
 }
 
-template <Op op>
+template <Op op, bool kIsUnsigned = false>
 int64_t fold_longs(int64_t start, const int64_t* values, int count) {
-  LongVector partial = hn::Set(Longs(), start);
+  constexpr int64_t kFlip = kOrderingFlip<kIsUnsigned>;
+  LongVector partial = hn::Set(Longs(), start ^ kFlip);
   int i = 0;
-  for (; i + long_lanes() <= count; i += long_lanes()) partial = of_longs<op>(partial, read_longs(values, i));
+  for (; i + long_lanes() <= count; i += long_lanes())
+    partial = of_longs<op>(partial, read_for_ordering<kIsUnsigned>(values, i));
   int64_t rest[2 * kMaxLanes];
   hn::StoreU(partial, Longs(), rest);
-  int64_t* const end = std::copy(values + i, values + count, rest + long_lanes());
-  return op == Op::min ? *std::min_element(rest, end) : *std::max_element(rest, end);
+  int64_t* end = rest + long_lanes();
+  for (; i < count; ++i) *end++ = values[i] ^ kFlip;
+  return (op == Op::min ? *std::min_element(rest, end) : *std::max_element(rest, end)) ^ kFlip;
 }
 
 inline SimdLoops::LongFold find_long_fold(Op op, DType type) {
+  if (op != Op::min && op != Op::max) return nullptr;
+  if (type == DType::u64) return op == Op::min ? fold_longs<Op::min, true> : fold_longs<Op::max, true>;
   if (type != DType::i64 && type != DType::i32) return nullptr;
-  return op == Op::min ? fold_longs<Op::min> : (op == Op::max ? fold_longs<Op::max> : nullptr);
+  return op == Op::min ? fold_longs<Op::min> : fold_longs<Op::max>;
 }
 
 }  // namespace outpace::cpu::HWY_NAMESPACE

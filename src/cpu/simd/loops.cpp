@@ -21,6 +21,8 @@
 #include "cpu/simd/integers-inl.h"
 #include "cpu/simd/memory-inl.h"
 #include "cpu/simd/softmax-inl.h"
+#include "cpu/simd/strides-inl.h"
+#include "cpu/simd/taps-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace outpace::cpu::HWY_NAMESPACE {
@@ -124,14 +126,14 @@ template <Op op>
 void map_binary(float* out, const float* const* operands, int count) {
   const float* a = operands[0];
   const float* b = operands[1];
-  for (int i = 0; i < count; i += lanes()) write(binary<op>(read(a + i), read(b + i)), out + i);
+  OUTPACE_BRIEF_FOR (int i = 0; i < count; i += lanes()) write(binary<op>(read(a + i), read(b + i)), out + i);
 }
 
 void map_select(float* out, const float* const* operands, int count) {
   const float* condition = operands[0];
   const float* if_true = operands[1];
   const float* if_false = operands[2];
-  for (int i = 0; i < count; i += lanes()) {
+  OUTPACE_BRIEF_FOR (int i = 0; i < count; i += lanes()) {
     write(hn::IfThenElse(hn::Gt(read(condition + i), all(0)), read(if_true + i), read(if_false + i)),
           out + i);
   }
@@ -300,26 +302,29 @@ SimdLoops::Fold find_fold(Op op) {
 
 // Writes whole vectors, so it may run past `count`.
 HWY_INLINE void fill(float* to, Vector value, int count) {
-  for (int i = 0; i < count; i += lanes()) write(value, to + i);
+  OUTPACE_BRIEF_FOR (int i = 0; i < count; i += lanes()) write(value, to + i);
 }
 
 // Whether a last, partial vector can be moved back to overlap the one before, which is quicker than a mask.
 HWY_INLINE bool overlaps(Span span) { return span.end - span.begin >= lanes(); }
 
-template <typename Stored>
+template <typename Stored, int kStride>
 void load(float* tile, const void* memory, const Rows& where) {
   const Rows rows = where;  // a copy cannot alias the tile
   for (int row = 0; row < rows.count; ++row, tile += rows.columns) {
     const Span span = rows.spans != nullptr ? rows.spans[row] : Span{0, rows.columns};
-    const Stored* from = static_cast<const Stored*>(memory);
     const int64_t start = rows.base + rows.offsets[row];
+    const auto at = [&](int64_t column) {
+      return static_cast<const Stored*>(memory) + (start + column * kStride);
+    };
     fill(tile, all(0), span.begin);
     int i = span.begin;
-    for (; i + lanes() <= span.end; i += lanes()) write(read(from + (start + i)), tile + i);
+    OUTPACE_BRIEF_FOR (const int last = span.end - lanes(); i <= last; i += lanes())
+      write(read_every<kStride>(at(i)), tile + i);
     if (i < span.end && overlaps(span)) {
-      write(read(from + (start + span.end - lanes())), tile + span.end - lanes());
+      write(read_every<kStride>(at(span.end - lanes())), tile + span.end - lanes());
     } else if (i < span.end) {
-      write(read_some(from + (start + i), span.end - i), tile + i);
+      write(read_some_of_every<kStride>(at(i), span.end - i), tile + i);
     }
     fill(tile + span.end, all(0), rows.columns - span.end);
   }
@@ -333,7 +338,8 @@ void store(const float* tile, void* memory, const Rows& where) {
     Stored* to = static_cast<Stored*>(memory);
     const int64_t start = rows.base + rows.offsets[row];
     int i = span.begin;
-    for (; i + lanes() <= span.end; i += lanes()) write(read(tile + i), to + (start + i));
+    OUTPACE_BRIEF_FOR (const int last = span.end - lanes(); i <= last; i += lanes())
+      write(read(tile + i), to + (start + i));
     if (i < span.end && overlaps(span)) {
       write(read(tile + span.end - lanes()), to + (start + span.end - lanes()));
     } else if (i < span.end) {
@@ -342,56 +348,29 @@ void store(const float* tile, void* memory, const Rows& where) {
   }
 }
 
-SimdLoops::Load find_load(DType stored) {
-  if (stored == DType::f32) return load<float>;
-  if (stored == DType::f16 && kConvertsFloat16) return load<hwy::float16_t>;
-  if (is_byte(stored)) return stored == DType::u8 ? load<uint8_t> : load<int8_t>;
-  return stored == DType::bf16 ? load<uint16_t> : nullptr;
+template <int kStride = kWidestVectorStride>
+SimdLoops::Load find_load(DType stored, int64_t stride) {
+  if constexpr (kStride > 1) {
+    if (stride < kStride) return find_load<kStride - 1>(stored, stride);
+  }
+  if (stride != kStride) return nullptr;
+  switch (stored) {
+    case DType::f32: return load<float, kStride>;
+    case DType::f16: return kConvertsFloat16 ? load<hwy::float16_t, kStride> : nullptr;
+    case DType::bf16: return load<uint16_t, kStride>;
+    case DType::u8: return load<uint8_t, kStride>;
+    case DType::i8: return load<int8_t, kStride>;
+    case DType::boolean: return load<BooleanByte, kStride>;
+    default: return nullptr;
+  }
 }
 
 SimdLoops::Store find_store(DType stored) {
   if (stored == DType::f32) return store<float>;
   if (stored == DType::f16 && kConvertsFloat16) return store<hwy::float16_t>;
-  if (is_byte(stored)) return stored == DType::u8 ? store<uint8_t> : store<int8_t>;
+  if (stored == DType::u8 || stored == DType::boolean) return store<uint8_t>;
+  if (stored == DType::i8) return store<int8_t>;
   return stored == DType::bf16 ? store<uint16_t> : nullptr;
-}
-
-template <typename Stored, Op op, bool kWeighted, int kVectors>
-HWY_INLINE void combine_vectors(float* out, const void* const* rows, const float* weights, int count,
-                                int column) {
-  const auto term = [&](int k, int v) HWY_ATTR {
-    const Vector value = read(static_cast<const Stored*>(rows[k]) + column + v * lanes());
-    return kWeighted ? hn::Mul(value, all(weights[k])) : value;
-  };
-  Vector totals[kVectors];
-  OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) totals[v] = term(0, v);
-  for (int k = 1; k < count; ++k) {
-    OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) totals[v] = binary<op>(totals[v], term(k, v));
-  }
-  OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) write(totals[v], out + column + v * lanes());
-}
-
-template <typename Stored, Op op, bool kWeighted>
-void combine(float* out, const void* const* rows, const float* weights, int count, int columns) {
-  constexpr int kAtOnce = 4;
-  int column = 0;
-  for (; column + kAtOnce * lanes() <= columns; column += kAtOnce * lanes())
-    combine_vectors<Stored, op, kWeighted, kAtOnce>(out, rows, weights, count, column);
-  for (; column < columns; column += lanes())
-    combine_vectors<Stored, op, kWeighted, 1>(out, rows, weights, count, std::min(column, columns - lanes()));
-}
-
-template <typename Stored>
-SimdLoops::Combine combine_for(Op op, bool weighted) {
-  if (op == Op::add) return weighted ? combine<Stored, Op::add, true> : combine<Stored, Op::add, false>;
-  return op == Op::max && !weighted ? combine<Stored, Op::max, false> : nullptr;
-}
-
-SimdLoops::Combine find_combine(Op op, bool weighted, DType stored) {
-  if (stored == DType::f32) return combine_for<float>(op, weighted);
-  if (is_byte(stored))
-    return stored == DType::u8 ? combine<uint8_t, Op::max, false> : combine<int8_t, Op::max, false>;
-  return stored == DType::bf16 ? combine_for<uint16_t>(op, weighted) : nullptr;
 }
 
 void repeat(float* tile, const float* values, int rows, int columns) {
@@ -451,7 +430,7 @@ const SimdLoops* loops() {
                                   find_fold,
                                   find_long_map,
                                   find_long_fold,
-                                  find_load,
+                                  find_load<>,
                                   find_store,
                                   find_combine,
                                   repeat,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "ir/op.h"
@@ -16,13 +17,27 @@ struct Span {
   int32_t begin, end;
 };
 
-// Contiguous rows of memory, which a tile holds back to back. Row r starts at element base + offsets[r].
+// Rows of memory, which a tile holds back to back. Row r starts at element base + offsets[r].
 struct Rows {
   int count, columns;
   int64_t base;
   const int64_t* offsets;
   const Span* spans;  // the part of each row that may be touched; null for all of it
 };
+
+// Elements of a row that lie at most so far apart are loaded as vectors.
+constexpr int64_t kWidestVectorStride = 4;
+
+// One tap of a window, for a row of outputs. That of column c is at memory[offset + c * stride].
+struct TapRow {
+  const void* memory;
+  int64_t offset;
+  Span span;      // which is {0, 0} if it is empty
+  float outside;  // the value beyond the span
+  float weight;
+};
+
+enum class Combining : uint8_t { sum, weighted_sum, maximum };
 
 // A block of attention's scores, whose rows are padded to whole vectors.
 struct Scores {
@@ -51,10 +66,9 @@ struct SimdLoops {
   // `tile` needs room for one more vector. A load gives zero outside the spans.
   using Load = void (*)(float* tile, const void* memory, const Rows& rows);
   using Store = void (*)(const float* tile, void* memory, const Rows& rows);
-  // Combines rows[0] to rows[count - 1] in order, each times its weight if it has one. There are at least
-  // kMaxLanes columns.
-  using Combine = void (*)(float* out, const void* const* rows, const float* weights, int count, int columns);
-  // On int32 and int64, which are both held as int64_t. Conditions and comparisons are floats.
+  // Combines the taps in order. There are at least kMaxLanes columns.
+  using Combine = void (*)(float* out, std::span<const TapRow> taps, int columns);
+  // On int32, int64 and uint64, which are all held as int64_t. Conditions and comparisons are floats.
   using LongMap = void (*)(void* out, const void* const* operands, int count);  // padded
   using LongFold = int64_t (*)(int64_t start, const int64_t* values, int count);
   using Softmax = void (*)(const Scores& scores);
@@ -69,9 +83,11 @@ struct SimdLoops {
   Fold (*fold)(Op op);
   LongMap (*long_map)(Op op, DType type);
   LongFold (*long_fold)(Op op, DType type);
-  Load (*load)(DType stored);
+  Load (*load)(DType stored, int64_t stride);
   Store (*store)(DType stored);
-  Combine (*combine)(Op op, bool weighted, DType stored);
+
+  // For float32, bfloat16 and the maximum of bytes, at a stride of 1 or 2.
+  Combine (*combine)(Combining how, DType stored, int64_t stride);
 
   // Repeats values[r] along row r. `tile` needs room for one more vector.
   void (*repeat)(float* tile, const float* values, int rows, int columns);

@@ -15,6 +15,8 @@
 
 // An array stays in registers only if every loop over it is unrolled.
 #define OUTPACE_UNROLLED_FOR(...) _Pragma("GCC unroll 8") for (__VA_ARGS__)
+// A loop whose body costs hardly more than its counting.
+#define OUTPACE_BRIEF_FOR(...) _Pragma("GCC unroll 4") for (__VA_ARGS__)
 
 HWY_BEFORE_NAMESPACE();
 namespace outpace::cpu::HWY_NAMESPACE {

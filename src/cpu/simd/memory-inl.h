@@ -58,6 +58,13 @@ HWY_INLINE void write(Vector value, Byte* to) {
   hn::StoreU(hn::DemoteTo(bytes, small_integers(value)), bytes, to);
 }
 
+// Any byte but zero is true.
+enum class BooleanByte : uint8_t {};
+
+HWY_INLINE Vector read(const BooleanByte* from) {
+  return hn::Min(read(reinterpret_cast<const uint8_t*>(from)), all(1));
+}
+
 // These touch only `count` elements, fewer than a vector holds. The other lanes read as zero.
 template <typename Stored>
 HWY_INLINE Vector read_some(const Stored* from, int count) {

@@ -130,10 +130,13 @@ void narrow(Span& span, int64_t start, int64_t stride) {
   int64_t begin = span.begin;
   int64_t end = span.end;
   if (start + stride * begin >= 0 && start + stride * (end - 1) >= 0) return;
+  const auto steps = [size = std::abs(stride)](int64_t distance) {
+    return size <= 1 ? distance : distance / size;
+  };
   if (stride > 0) {
-    begin = std::max(begin, (stride - 1 - start) / stride);
+    begin = std::max(begin, steps(stride - 1 - start));
   } else {
-    end = start < 0 ? 0 : std::min(end, start / std::max<int64_t>(-stride, 1) + 1);
+    end = start < 0 ? 0 : std::min(end, steps(start) + 1);
   }
   span = begin < end ? Span{static_cast<int32_t>(begin), static_cast<int32_t>(end)} : Span{0, 0};
 }
@@ -177,7 +180,11 @@ Action weighted_sum(std::vector<int64_t> coefficients, int64_t constant) {
     for (size_t k = 0; k < coefficients.size(); ++k) {
       const auto* in = tile.read<int64_t>(operation.operands[k]);
       const int64_t coefficient = coefficients[k];
-      for (int i = 0; i < count; ++i) out[i] += coefficient * in[i];
+      if (coefficient == 1) {  // which the compiler vectorizes
+        for (int i = 0; i < count; ++i) out[i] += in[i];
+      } else {
+        for (int i = 0; i < count; ++i) out[i] += coefficient * in[i];
+      }
     }
   };
 }
@@ -233,7 +240,7 @@ Action mark_spans(bool whole_rows) {
 }
 
 Action load(const Access& access) {
-  if (const SimdLoops::Load loop = is_contiguous(access) ? simd_loops().load(access.stored) : nullptr) {
+  if (const SimdLoops::Load loop = is_contiguous(access) ? simd_loops().load(access.stored, 1) : nullptr) {
     return [access, loop](const Tile& tile, const Operation& operation) {
       Rows rows = rows_of(access, tile, operation);
       const std::byte* memory = tile.buffers[access.buffer];
@@ -246,11 +253,14 @@ Action load(const Access& access) {
       }
     };
   }
-  return [access, has_vectors = simd_loops().load(access.stored) != nullptr,
+  return [access, has_vectors = simd_loops().load(access.stored, 1) != nullptr,
+          along_rows = simd_loops().load(access.stored, access.line.stride),
           loop = strided_loops(access.stored).load](const Tile& tile, const Operation& operation) {
     const Rows rows = rows_of(access, tile, operation);
     const std::byte* memory = tile.buffers[access.buffer];
-    if (has_vectors && has_contiguous_columns(rows)) {
+    if (along_rows != nullptr && rows.columns >= kMaxLanes) {
+      along_rows(tile.write<float>(operation.result), memory, rows);
+    } else if (has_vectors && has_contiguous_columns(rows)) {
       load_columns(access.stored, tile.write<float>(operation.result), memory, rows, access.line.stride);
     } else {
       loop(tile.write<std::byte>(operation.result), memory, rows, access.line.stride);

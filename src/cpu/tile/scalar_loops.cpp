@@ -103,6 +103,20 @@ Action bit_cast_loop(DType from, DType to) {
   }
 }
 
+// Values almost always lie within the range of int32, where C++ truncates as ONNX does, and in vectors.
+template <typename From>
+Action truncation_loop(Action in_general) {
+  return [in_general = std::move(in_general)](const Tile& tile, const Operation& operation) {
+    const From* in = tile.read<From>(operation.operands[0]);
+    const int count = tile.count(operation.level);
+    int in_range = 0;
+    for (int i = 0; i < count; ++i) in_range += std::abs(in[i]) < From{0x1p31} ? 1 : 0;
+    if (in_range < count) return in_general(tile, operation);
+    std::transform(in, in + count, tile.write<int64_t>(operation.result),
+                   [](From x) { return static_cast<int32_t>(x); });
+  };
+}
+
 Action cast_loop(DType from, DType to) {
   return with_held_type(from, [&]<typename From>(From) -> Action {
     if (to == DType::boolean) return each_element<From>([](From x) { return x != 0 ? 1.0F : 0.0F; });
@@ -113,14 +127,16 @@ Action cast_loop(DType from, DType to) {
       }
       if (is_float(to) && !is_half(to) && from != DType::u64)
         return each_element<From>([](From x) { return static_cast<To>(x); });
-      // C++ truncates as ONNX does within this range.
-      const double reach = is_float(from) && (to == DType::i32 || to == DType::i64) ? INT32_MAX : 0;
-      return each_element<From>([=](From x) {
-        if (std::abs(static_cast<double>(x)) < reach) return static_cast<To>(x);
+      Action in_general = each_element<From>([=](From x) {
         const Scalar value = is_float(from) ? Scalar{.real = static_cast<double>(x)}
                                             : Scalar{.integer = static_cast<int64_t>(x)};
         return held_value<To>(to, convert(value, from, to));
       });
+      if constexpr (std::is_floating_point_v<From>) {
+        if (is_float(from) && (to == DType::i32 || to == DType::i64))
+          return truncation_loop<From>(in_general);
+      }
+      return in_general;
     });
   });
 }

@@ -10,6 +10,8 @@ namespace {
 
 constexpr size_t kMostTaps = 16;
 
+int64_t stride_of(const Instruction& load) { return load.offset.coefficient(Tiling::kColumn); }
+
 class TapFinder {
  public:
   TapFinder(const Region& region, const std::vector<Buffer>& buffers, DType stored)
@@ -32,7 +34,10 @@ class TapFinder {
     if (!first) return {};
     taps.push_back(*first);
     std::ranges::reverse(taps);
-    return taps;
+    const auto differs = [&](const Tap& tap) {
+      return stride_of(code_[tap.load]) != stride_of(code_[first->load]);
+    };
+    return std::ranges::any_of(taps, differs) ? std::vector<Tap>() : taps;
   }
 
   // Products of bytes wrap, so these have no weights.
@@ -48,19 +53,20 @@ class TapFinder {
     return code_[instruction].code == Code::apply && code_[instruction].op == op;
   }
 
-  bool varies(const Index& index) const {
+  bool is_linear(Index index) const {
+    index = index - Index::variable(Tiling::kColumn, columns_) * index.coefficient(Tiling::kColumn);
     bool found = false;
     index.for_each_leaf([&](const Atom& leaf) {
       found = found || (leaf.kind == Atom::Kind::value ? varies_[leaf.id] : leaf.id == Tiling::kColumn);
     });
-    return found;
+    return !found;
   }
 
   bool is_row_of_floats(const Instruction& load) const {
     return load.code == Code::load && load.dtype == (is_byte(stored_) ? stored_ : DType::f32) &&
-           buffers_[load.buffer].dtype == stored_ && load.offset.coefficient(Tiling::kColumn) == 1 &&
-           !varies(load.offset - Index::variable(Tiling::kColumn, columns_)) &&
-           std::ranges::none_of(load.guard, [&](const Index& condition) { return varies(condition); });
+           buffers_[load.buffer].dtype == stored_ && (stride_of(load) == 1 || stride_of(load) == 2) &&
+           is_linear(load.offset) &&
+           std::ranges::all_of(load.guard, [&](const Index& condition) { return is_linear(condition); });
   }
 
   std::optional<Tap> plain_tap(int instruction) const {
@@ -73,7 +79,6 @@ class TapFinder {
         return std::nullopt;
       tap = {operands[1], is_byte(stored_) ? static_cast<float>(outside.scalar.integer)
                                            : static_cast<float>(outside.scalar.real)};
-      if (stored_ == DType::bf16 && from_bf16(to_bf16(tap.outside)) != tap.outside) return std::nullopt;
     }
     return is_row_of_floats(code_[tap.load]) ? std::optional(tap) : std::nullopt;
   }
@@ -107,7 +112,7 @@ struct TapSource {
   BufferId buffer;
   int64_t offset;
   bool has_spans, has_condition;
-  std::optional<Tensor> outside;  // a whole row
+  float outside;
 };
 
 }  // namespace
@@ -133,44 +138,49 @@ std::vector<std::vector<Tap>> find_taps(const Tiling& tiling, const std::vector<
 
 Action combine_taps(Op op, const Tiling& tiling, const std::vector<Tap>& taps,
                     const std::vector<Buffer>& buffers) {
-  const DType stored = buffers[tiling.region.code[taps[0].load].buffer].dtype;
   std::vector<TapSource> sources;
   for (const Tap& tap : taps) {
     const Instruction& load = tiling.region.code[tap.load];
-    sources.push_back({load.buffer, load.offset.constant(), !load.guard.empty(), tap.condition.has_value()});
-    if (!load.guard.empty() || tap.condition)
-      sources.back().outside =
-          Tensor::of(stored, {tiling.columns}, std::vector<double>(tiling.columns, tap.outside));
+    sources.push_back(
+        {load.buffer, load.offset.constant(), !load.guard.empty(), tap.condition.has_value(), tap.outside});
   }
+  const Instruction& first_load = tiling.region.code[taps[0].load];
+  const int64_t stride = stride_of(first_load);
   const bool is_weighted = taps[0].weight.has_value();
-  return [sources, is_weighted, bytes = size_of(stored),
-          loop = simd_loops().combine(op, is_weighted, stored)](const Tile& tile,
-                                                                const Operation& operation) {
+  const Combining how =
+      op == Op::max ? Combining::maximum : (is_weighted ? Combining::weighted_sum : Combining::sum);
+  const SimdLoops::Combine loop = simd_loops().combine(how, buffers[first_load.buffer].dtype, stride);
+  return [sources, is_weighted, stride, loop](const Tile& tile, const Operation& operation) {
     constexpr int kRowsAtOnce = 16;
-    std::array<std::array<const void*, kMostTaps>, kRowsAtOnce> starts;
-    std::array<std::array<float, kMostTaps>, kRowsAtOnce> weights;
+    std::array<std::array<TapRow, kMostTaps>, kRowsAtOnce> located;
     auto* out = tile.write<float>(operation.result);
     for (int first = 0; first < tile.rows; first += kRowsAtOnce) {
       const int rows = std::min(kRowsAtOnce, tile.rows - first);
       auto operand = operation.operands.begin();
       for (size_t k = 0; k < sources.size(); ++k) {
-        const TapSource& source = sources[k];
-        const std::byte* memory = tile.buffers[source.buffer];
-        const std::byte* outside = source.outside ? source.outside->bytes() : nullptr;
+        const TapSource source = sources[k];
+        const TapRow common = {tile.buffers[source.buffer],
+                               source.offset + tile.first_column * stride,
+                               {0, tile.columns},
+                               source.outside,
+                               0};
         const int64_t* offsets = tile.read<int64_t>(*operand++) + first;
         const Span* spans = !source.has_spans ? nullptr : tile.read<Span>(*operand++) + first;
-        const float* factors = is_weighted ? tile.read<float>(*operand++) + first : nullptr;
+        const float* weights = is_weighted ? tile.read<float>(*operand++) + first : nullptr;
         const float* conditions = source.has_condition ? tile.read<float>(*operand++) + first : nullptr;
         for (int row = 0; row < rows; ++row) {
-          const bool counts = conditions == nullptr || conditions[row] != 0;
-          const bool is_inside = counts && (spans == nullptr || spans[row].end > 0);
-          starts[row][k] =
-              is_inside ? memory + (offsets[row] + source.offset + tile.first_column) * bytes : outside;
-          if (is_weighted) weights[row][k] = counts ? factors[row] : 0;
+          TapRow& tap = located[row][k] = common;
+          tap.offset += offsets[row];
+          if (conditions != nullptr && conditions[row] == 0) {
+            tap.span = {0, 0};
+            continue;
+          }
+          if (spans != nullptr) tap.span = spans[row];
+          if (weights != nullptr) tap.weight = weights[row];
         }
       }
       for (int row = 0; row < rows; ++row, out += tile.columns)
-        loop(out, starts[row].data(), weights[row].data(), static_cast<int>(sources.size()), tile.columns);
+        loop(out, {located[row].data(), sources.size()}, tile.columns);
     }
   };
 }

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cpu/simd/loops.h"
+#include "cpu/tile/tile.h"
 
 namespace outpace::cpu {
 namespace {
@@ -18,7 +19,7 @@ constexpr int64_t kFloatsPerCacheLine = 16;
 // Rough costs in cycles, which only rank the loops.
 constexpr double kVectorElementCost = 0.1, kStridedElementCost = 1.2, kScatteredElementCost = 8;
 constexpr double kShortStrideElementCost = 0.9;  // where a cache line serves several elements
-constexpr int64_t kShortStride = 4;
+constexpr double kPermutedElementCost = 0.3;     // where a load picks them out of whole vectors
 constexpr double kRowCost = 8, kFoldCost = 20, kOperationCost = 25;
 
 template <typename Visit>
@@ -86,8 +87,10 @@ double access_cost(const Instruction& access, int loop, const std::vector<bool>&
   if (scattered(access.offset) || std::ranges::any_of(access.guard, scattered)) return kScatteredElementCost;
   const int64_t stride = access.offset.coefficient(loop);
   if (stride == 0 || stride == 1) return kRowCost / width + kVectorElementCost;
-  return kRowCost / width +
-         (std::abs(stride) <= kShortStride ? kShortStrideElementCost : kStridedElementCost);
+  if (std::abs(stride) > kWidestVectorStride) return kRowCost / width + kStridedElementCost;
+  const bool is_permuted =
+      access.code == Code::load && held_as(access.dtype) == DType::f32 && stride > 0 && width >= kMaxLanes;
+  return kRowCost / width + (is_permuted ? kPermutedElementCost : kShortStrideElementCost);
 }
 
 // Cycles for each point of the region, with `loop` along the columns.

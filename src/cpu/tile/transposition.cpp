@@ -75,7 +75,7 @@ void load_columns(DType stored, float* tile, const void* memory, const Rows& row
     return transpose(tile, rows.columns, static_cast<const float*>(memory) + (rows.base + rows.offsets[0]),
                      stride, rows.columns, rows.count);
   }
-  const SimdLoops::Load load = simd_loops().load(stored);
+  const SimdLoops::Load load = simd_loops().load(stored, 1);
   for_each_block(rows, stride, [&](const Rows& columns, float* block, int64_t place) {
     load(block, memory, columns);
     transpose(tile + place, rows.columns, block, columns.columns, columns.count, columns.columns);
