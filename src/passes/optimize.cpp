@@ -35,7 +35,7 @@ Families narrowing() { return joined(folding(), {narrowing_rules(), shuffle_rule
 
 Families all_families() {
   return joined(narrowing(),
-                {upsampling_rules(), tensor_core_rules(), separation_rules(false),
+                {upsampling_rules(), tensor_core_rules(), separation_rules(false), cpu_kernel_rules(),
                  quantization_rules(ByteProducts::of_unsigned), float8_rules(), packed_weight_rules()});
 }
 
@@ -65,7 +65,8 @@ class Pipeline {
     if (has_bytes && is_enabled(kMergeSiblings) &&
         merge_quantized_siblings(*driver_, options_.tensor_cores, notes_.applied))
       rewrite(second);
-    Families for_kernels = {separation_rules(options_.tensor_cores)};
+    Families for_kernels = {separation_rules(/*for_gpu=*/!options_.cpu_kernels)};
+    if (options_.cpu_kernels) for_kernels.push_back(cpu_kernel_rules());
     if (options_.tensor_cores) for_kernels = joined(for_kernels, {upsampling_rules(), tensor_core_rules()});
     if (rewrite(for_kernels)) rewrite(last);
     Graph result = folded();

@@ -16,6 +16,7 @@ enum class Dither : uint8_t { none, fine, coarse };
 
 struct OptimizeOptions {
   bool tensor_cores = false;                        // reshape thin convolutions into work that suits them
+  bool cpu_kernels = false;                         // likewise for those of the CPU
   ByteProducts byte_products = ByteProducts::none;  // without any, they become products of floats
   std::set<std::string> disabled;                   // rules or families of rules switched off, by name
   ConstantCache* constants = nullptr;               // shared with the other builds of the model

@@ -98,6 +98,7 @@ Family narrowing_rules();
 Family shuffle_rules();
 Family tensor_core_rules();
 Family upsampling_rules();
+Family cpu_kernel_rules();
 Family separation_rules(bool for_gpu);
 
 }  // namespace outpace::passes

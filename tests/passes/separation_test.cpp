@@ -16,6 +16,7 @@ TEST(Separation, WidePoolsTakeFewTapsAtATime) {
   for (const Window& sliding : windows) {
     for (const Op op : {Op::add, Op::max}) {
       Model m;
+      m.options.cpu_kernels = true;
       m.optimized({reduce(op, window(m.input({1, 2, 30, 120}), sliding), {4, 5})});
       EXPECT_LE(widest_window(m.result), 16);
     }
@@ -24,6 +25,7 @@ TEST(Separation, WidePoolsTakeFewTapsAtATime) {
 
 TEST(Separation, LeavesPoolsThatHardlyOverlap) {
   Model m;
+  m.options.cpu_kernels = true;
   m.optimized({reduce(Op::max, window(m.input({1, 2, 32, 32}), {{8, 8}, {6, 6}, {1, 1}}), {4, 5})});
   EXPECT_EQ(widest_window(m.result), 64);
 }
@@ -34,15 +36,6 @@ TEST(Separation, ADepthwiseConvolutionOfAVolumeIsASumOverPlanes) {
     m.optimized({conv(m.input({2, 4, 7, 6, 5}), m.weights({4, 1, 3, 3, 2}),
                       {{stride, 1, 2}, {dilation, 1, 1}, {2, 1, 0}, {1, 1, 1}, 4})});
     EXPECT_EQ(m.first(Kind::conv).shape.size(), 4);
-  }
-}
-
-TEST(Separation, ChannelsAreRepeatedForTheirFewFilters) {
-  for (const auto& [filters, groups] : {std::pair(2, 18), {3, 27}, {8, 9}}) {
-    Model m;
-    m.optimized({conv(m.input({2, 9, 6, 7}), m.weights({int64_t{9} * filters, 1, 3, 2}),
-                      {{2, 1}, {1, 2}, {1, 0}, {1, 1}, 9})});
-    EXPECT_EQ(m.first(Kind::conv).as<Conv>().groups, groups);
   }
 }
 

@@ -204,6 +204,7 @@ TEST(RandomPrograms, KeepTheirValuesAndSettleQuickly) {
     RandomProgram program(seed);
     program.model.tolerance = 1e-3;  // a single element may be a near cancellation
     program.model.options.tensor_cores = seed % 2 == 0;
+    program.model.options.cpu_kernels = seed % 2 == 1;
     if (seed % 3 == 0) program.model.options.disabled = {names[seed / 3 % names.size()]};
     program.model.optimized(program.grow(14));
     EXPECT_LT(program.model.notes.size(), 400) << to_text(program.model.result);

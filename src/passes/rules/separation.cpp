@@ -90,44 +90,6 @@ Proposal depthwise_by_planes(Rewrite& rewrite, Value root) {
   return sum ? Proposal(permute(*sum, {0, 2, 1, 3, 4})) : std::nullopt;
 }
 
-// With each channel repeated for its few filters, the convolution is a plain depthwise one. Many filters fill
-// a panel of the CPU's products by themselves.
-Proposal repeat_channels(Rewrite& rewrite, Value root) {
-  constexpr int64_t kMostFilters = 7, kFewestChannels = 16;
-  const Value x = root.input(0), weights = root.input(1);
-  auto geometry = attributes_of<Conv>(root);
-  const int64_t filters = root.extent(1) / geometry.groups;
-  if (geometry.groups == 1 || weights.extent(1) != 1 || filters < 2 || filters > kMostFilters ||
-      root.extent(1) < kFewestChannels || !is_float(x.dtype()) || !rewrite.is_constant(weights))
-    return std::nullopt;
-  Shape single = x.shape(), repeated = x.shape();
-  single.insert(single.begin() + 2, 1);
-  Shape spread = single;
-  spread[2] = filters;
-  repeated[1] = geometry.groups = root.extent(1);
-  return conv(reshape(broadcast(reshape(x, single), spread), repeated), weights, geometry);
-}
-
-// A convolution of bytes whose zero point is not 0 reads a padded copy. As parts of a concatenation, the
-// tensor is written in place by the step that computes it, and only the borders are filled.
-Proposal pad_in_place(Rewrite& /*rewrite*/, Value root) {
-  constexpr int64_t kFewestBytes = 1 << 17;
-  Value x = root.input(0);
-  if (!is_byte(x.dtype()) || x.kind() != Kind::map || element_count(x.shape()) < kFewestBytes)
-    return std::nullopt;
-  const auto [before, after] = attributes_of<Pad>(root);
-  if (root.rank() != 4 || root.extent(0) != x.extent(0) || root.extent(1) != x.extent(1)) return std::nullopt;
-  for (const int axis : {3, 2}) {
-    std::vector<Value> parts = {x};
-    Shape border = x.shape();
-    if (border[axis] = before[axis]; border[axis] > 0)
-      parts.insert(parts.begin(), broadcast(root.input(1), border));
-    if (border[axis] = after[axis]; border[axis] > 0) parts.push_back(broadcast(root.input(1), border));
-    x = concat(parts, axis);
-  }
-  return x;
-}
-
 }  // namespace
 
 // On a GPU, a launch costs as much as some dozen taps of a small pool.
@@ -140,13 +102,9 @@ Family separation_rules(bool for_gpu) {
     return separate_pool(root, element_count_of(root) < kLargePool ? kMostTapsOnAGpu : kMostUnrolledTaps,
                          /*least_overlap=*/4);
   };
-  Family family = {"separation",
-                   {{"separate-pool", for_gpu ? +on_gpu : +on_cpu, Roots(Kind::reduce)},
-                    {"depthwise-by-planes", depthwise_by_planes, Roots(Kind::conv)}}};
-  if (for_gpu) return family;
-  family.rules.push_back({"repeat-channels", repeat_channels, Roots(Kind::conv)});
-  family.rules.push_back({"pad-in-place", pad_in_place, Roots(Kind::pad)});
-  return family;
+  return {"separation",
+          {{"separate-pool", for_gpu ? +on_gpu : +on_cpu, Roots(Kind::reduce)},
+           {"depthwise-by-planes", depthwise_by_planes, Roots(Kind::conv)}}};
 }
 
 }  // namespace outpace::passes

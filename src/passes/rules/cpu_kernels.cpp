@@ -1,0 +1,110 @@
+// Convolutions in the forms that the CPU's own kernels take: in two dimensions, and with no copy of their
+// input.
+
+#include "passes/rule.h"
+#include "passes/values.h"
+
+namespace outpace::passes {
+namespace {
+
+bool is_float_volume(Rewrite& rewrite, Value root) {
+  return root.rank() == 5 && is_float(root.input(0).dtype()) && root.dtype() != DType::f64 &&
+         rewrite.is_constant(root.input(1));
+}
+
+// With taps along the depth alone, each plane can be one long row.
+Proposal planes_as_rows(Rewrite& rewrite, Value root) {
+  const Value x = root.input(0), weights = root.input(1);
+  const auto volume = attributes_of<Conv>(root);
+  if (!is_float_volume(rewrite, root)) return std::nullopt;
+  for (const int axis : {1, 2}) {
+    if (weights.extent(axis + 2) > 1 || volume.strides[axis] > 1 || volume.pads_before[axis] != 0 ||
+        volume.pads_after[axis] != 0)
+      return std::nullopt;
+  }
+  const auto planar = [](const Shape& values) { return Shape(values.begin(), values.end() - 1); };
+  const Value rows = reshape(x, {x.extent(0), x.extent(1), x.extent(2), x.extent(3) * x.extent(4)});
+  return reshape(conv(rows, reshape(weights, planar(weights.shape())),
+                      {planar(volume.strides), planar(volume.dilations), planar(volume.pads_before),
+                       planar(volume.pads_after), volume.groups}),
+                 root.shape());
+}
+
+// Each plane of the result is a convolution in two dimensions, whose channels are those of all the planes
+// that its window covers.
+Proposal planes_as_channels(Rewrite& rewrite, Value root) {
+  constexpr int64_t kMostPlanes = 7, kLargestCopy = 1 << 28;  // elements
+  if (!is_float_volume(rewrite, root)) return std::nullopt;
+  const Value x = root.input(0), weights = root.input(1);
+  const auto volume = attributes_of<Conv>(root);
+  const int64_t batch = x.extent(0), channels = x.extent(1), depth = root.extent(2), taps = weights.extent(2);
+  const Shape stacked = {batch * depth, taps * channels, x.extent(3), x.extent(4)};
+  if (taps > 1 && (volume.groups > 1 || taps > kMostPlanes || element_count(stacked) > kLargestCopy))
+    return std::nullopt;
+  const Value padded = pad(permute(x, {0, 2, 1, 3, 4}), {0, volume.pads_before[0], 0, 0, 0},
+                           {0, volume.pads_after[0], 0, 0, 0}, x.builder->scalar(x.dtype(), 0));
+  std::vector<Value> planes;
+  planes.reserve(taps);
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    planes.push_back(slice(padded, {0, tap * volume.dilations[0], 0, 0, 0}, {1, volume.strides[0], 1, 1, 1},
+                           {batch, depth, channels, x.extent(3), x.extent(4)}));
+  }
+  const Value filters = reshape(permute(weights, {0, 2, 1, 3, 4}), {root.extent(1), taps * weights.extent(1),
+                                                                    weights.extent(3), weights.extent(4)});
+  const auto planar = [](const Shape& values) { return Shape(values.begin() + 1, values.end()); };
+  const Value result = conv(reshape(concat(planes, 2), stacked), filters,
+                            {planar(volume.strides), planar(volume.dilations), planar(volume.pads_before),
+                             planar(volume.pads_after), volume.groups});
+  return permute(reshape(result, {batch, depth, root.extent(1), root.extent(3), root.extent(4)}),
+                 {0, 2, 1, 3, 4});
+}
+
+// With each channel repeated for its few filters, the convolution is a plain depthwise one. Many filters fill
+// a panel of the CPU's products by themselves.
+Proposal repeat_channels(Rewrite& rewrite, Value root) {
+  constexpr int64_t kMostFilters = 7, kFewestChannels = 16;
+  const Value x = root.input(0), weights = root.input(1);
+  auto geometry = attributes_of<Conv>(root);
+  const int64_t filters = root.extent(1) / geometry.groups;
+  if (geometry.groups == 1 || weights.extent(1) != 1 || filters < 2 || filters > kMostFilters ||
+      root.extent(1) < kFewestChannels || !is_float(x.dtype()) || !rewrite.is_constant(weights))
+    return std::nullopt;
+  Shape single = x.shape(), repeated = x.shape();
+  single.insert(single.begin() + 2, 1);
+  Shape spread = single;
+  spread[2] = filters;
+  repeated[1] = geometry.groups = root.extent(1);
+  return conv(reshape(broadcast(reshape(x, single), spread), repeated), weights, geometry);
+}
+
+// A convolution of bytes whose zero point is not 0 reads a padded copy. As parts of a concatenation, the
+// tensor is written in place by the step that computes it, and only the borders are filled.
+Proposal pad_in_place(Rewrite& /*rewrite*/, Value root) {
+  constexpr int64_t kFewestBytes = 1 << 17;
+  Value x = root.input(0);
+  if (!is_byte(x.dtype()) || x.kind() != Kind::map || element_count(x.shape()) < kFewestBytes)
+    return std::nullopt;
+  const auto [before, after] = attributes_of<Pad>(root);
+  if (root.rank() != 4 || root.extent(0) != x.extent(0) || root.extent(1) != x.extent(1)) return std::nullopt;
+  for (const int axis : {3, 2}) {
+    std::vector<Value> parts = {x};
+    Shape border = x.shape();
+    if (border[axis] = before[axis]; border[axis] > 0)
+      parts.insert(parts.begin(), broadcast(root.input(1), border));
+    if (border[axis] = after[axis]; border[axis] > 0) parts.push_back(broadcast(root.input(1), border));
+    x = concat(parts, axis);
+  }
+  return x;
+}
+
+}  // namespace
+
+Family cpu_kernel_rules() {
+  return {"cpu-kernels",
+          {{"planes-as-rows", planes_as_rows, Roots(Kind::conv)},
+           {"planes-as-channels", planes_as_channels, Roots(Kind::conv)},
+           {"repeat-channels", repeat_channels, Roots(Kind::conv)},
+           {"pad-in-place", pad_in_place, Roots(Kind::pad)}}};
+}
+
+}  // namespace outpace::passes

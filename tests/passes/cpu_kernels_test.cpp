@@ -1,0 +1,39 @@
+#include "passes/fixture.h"
+
+namespace outpace {
+namespace {
+
+TEST(CpuKernels, ChannelsAreRepeatedForTheirFewFilters) {
+  for (const auto& [filters, groups] : {std::pair(2, 18), {3, 27}, {8, 9}}) {
+    Model m;
+    m.options.cpu_kernels = true;
+    m.optimized({conv(m.input({2, 9, 6, 7}), m.weights({int64_t{9} * filters, 1, 3, 2}),
+                      {{2, 1}, {1, 2}, {1, 0}, {1, 1}, 9})});
+    EXPECT_EQ(m.first(Kind::conv).as<Conv>().groups, groups);
+  }
+}
+
+TEST(CpuKernels, AVolumeIsConvolvedInTwoDimensions) {
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    std::mt19937 random(seed);
+    const auto up_to = [&](unsigned most) { return static_cast<int64_t>(1 + random() % most); };
+    const bool is_along_depth = seed % 3 == 0;
+    const auto by_axis = [&](int64_t least, unsigned choices) {
+      Shape values(3, least);
+      for (int axis = 0; axis < (is_along_depth ? 1 : 3); ++axis) values[axis] += up_to(choices) - 1;
+      return values;
+    };
+    const Shape taps = by_axis(1, 3);
+    const int64_t groups = is_along_depth || taps[0] == 1 ? up_to(2) : 1;
+    Model m(seed);
+    m.options.cpu_kernels = true;
+    m.optimized(
+        {conv(m.input({up_to(2), 2 * groups, 6, 5, 7}), m.weights({3 * groups, 2, taps[0], taps[1], taps[2]}),
+              {by_axis(1, 2), by_axis(1, 2), by_axis(0, 3), by_axis(0, 2), groups})});
+    EXPECT_EQ(m.count(Kind::conv), 1) << "seed " << seed;
+    EXPECT_EQ(m.first(Kind::conv).shape.size(), 4) << "seed " << seed;
+  }
+}
+
+}  // namespace
+}  // namespace outpace
