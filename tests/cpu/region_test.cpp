@@ -188,6 +188,23 @@ TEST(CpuRegions, PoolsAlongRowsMatchTheReference) {
   });
 }
 
+TEST(CpuRegions, ColumnsAreGatheredFromNearAndFar) {
+  for_each_instruction_set([] {
+    for (const int64_t count : {16, 45, 2100}) {
+      Case test(count);
+      for (const double step : {0.125, 0.6, 1.0, 1.1, 3.0, -0.5}) {
+        const auto width = static_cast<int64_t>(std::abs(step) * static_cast<double>(count)) + 1;
+        std::vector<int64_t> columns(count);
+        for (int64_t i = 0; i < count; ++i)
+          columns[i] = test.one_in(40) ? test.between(0, width - 1)
+                                       : static_cast<int64_t>(step * static_cast<double>(i));
+        EXPECT_TRUE(test.matches(
+            {take(test.input({3, width}), test.input(Tensor::of_integers({count}, columns)), 1)}, 0));
+      }
+    }
+  });
+}
+
 TEST(CpuRegions, StridedSlicesMoveEveryElement) {
   for_each_instruction_set([] {
     for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::u8, DType::i8, DType::boolean}) {

@@ -89,6 +89,21 @@ TEST(CpuScalars, VectorFunctionsAreAccurateOverTheirWholeRange) {
   });
 }
 
+TEST(CpuScalars, NoResultDependsOnItsNeighbours) {
+  for_each_instruction_set([] {
+    for (const Op op : {Op::exp, Op::sigmoid}) {
+      Case test;
+      const Tensor alone = test.random_tensor({1000});
+      Tensor beside_extremes(DType::f32, {1000});
+      for (int i = 0; i < 1000; ++i)
+        beside_extremes.data<float>()[i] = i % 50 == 0 ? -95 : alone.data<float>()[i];
+      test.build({map(op, {test.input(alone)}), map(op, {test.input(beside_extremes)})});
+      const std::vector<Tensor> results = test.run();
+      for (int i = 0; i < 1000; ++i) EXPECT_EQ(results[0].real_at(i) == results[1].real_at(i), i % 50 != 0);
+    }
+  });
+}
+
 TEST(CpuScalars, FunctionsWithARangeAreAccurateOnBothSidesOfItsEnds) {
   std::vector<double> values = {1, -1};
   for (double size = 1e-42; size<1e38; size *= size> 0.1 && size < 1e5 ? 1.001 : 1.1)

@@ -18,6 +18,7 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include "cpu/simd/gather-inl.h"
 #include "cpu/simd/integers-inl.h"
 #include "cpu/simd/memory-inl.h"
 #include "cpu/simd/softmax-inl.h"
@@ -75,7 +76,7 @@ HWY_INLINE Vector binary(Vector a, Vector b) {
 }
 
 // Whether a function takes so many dependent instructions that several vectors should go through it at once.
-constexpr bool is_long(Op op) { return op == Op::exp || (op >= Op::tanh && op <= Op::gelu_tanh); }
+constexpr bool is_long(Op op) { return op >= Op::tanh && op <= Op::gelu_tanh; }
 
 template <Op op>
 void map_unary(float* out, const float* const* operands, int count) {
@@ -92,6 +93,41 @@ void map_unary(float* out, const float* const* operands, int count) {
     }
   }
   for (; i < count; i += lanes()) write(unary<op>(read(x + i)), out + i);
+}
+
+// An exponential or a sigmoid, by a quicker formula for moderate elements. No element depends on its
+// neighbours.
+template <Op op>
+void map_mostly_moderate(float* out, const float* const* operands, int count) {
+  const auto quickly = [](Vector x)
+                           HWY_ATTR { return op == Op::exp ? moderate_exponential(x) : moderate_sigmoid(x); };
+  const auto is_moderate = [](Vector x) HWY_ATTR { return hn::Le(hn::Abs(x), all(kModerate)); };
+  constexpr int kAtOnce = 4;
+  const float* in = operands[0];
+  int i = 0;
+  const auto carefully_until = [&](int end) HWY_ATTR {
+    for (; i < end; i += lanes()) {
+      const Vector x = read(in + i);
+      const Mask holds = is_moderate(x);
+      const Vector result = quickly(hn::IfThenElseZero(holds, x));
+      write(hn::AllTrue(Floats(), holds) ? result : hn::IfThenElse(holds, result, unary<op>(x)), out + i);
+    }
+  };
+  while (i + kAtOnce * lanes() <= count) {
+    Vector x[kAtOnce];
+    Mask holds = hn::FirstN(Floats(), lanes());
+    OUTPACE_UNROLLED_FOR (int v = 0; v < kAtOnce; ++v) {
+      x[v] = read(in + i + v * lanes());
+      holds = hn::And(holds, is_moderate(x[v]));
+    }
+    if (HWY_UNLIKELY(!hn::AllTrue(Floats(), holds))) {
+      carefully_until(i + kAtOnce * lanes());
+      continue;
+    }
+    OUTPACE_UNROLLED_FOR (int v = 0; v < kAtOnce; ++v) write(quickly(x[v]), out + i + v * lanes());
+    i += kAtOnce * lanes();
+  }
+  carefully_until(count);
 }
 
 // Where one of Highway's functions holds.
@@ -156,10 +192,10 @@ SimdLoops::Map find_map(Op op) {
     case Op::round: return map_unary<Op::round>;
     case Op::softplus: return map_unary<Op::softplus>;
     case Op::sqrt: return map_unary<Op::sqrt>;
-    case Op::exp: return map_unary<Op::exp>;
+    case Op::exp: return map_mostly_moderate<Op::exp>;
     case Op::tanh: return map_unary<Op::tanh>;
     case Op::erf: return map_unary<Op::erf>;
-    case Op::sigmoid: return map_unary<Op::sigmoid>;
+    case Op::sigmoid: return map_mostly_moderate<Op::sigmoid>;
     case Op::gelu: return map_unary<Op::gelu>;
     case Op::gelu_tanh: return map_unary<Op::gelu_tanh>;
     case Op::is_nan: return map_unary<Op::is_nan>;
@@ -433,6 +469,7 @@ const SimdLoops* loops() {
                                   find_load<>,
                                   find_store,
                                   find_combine,
+                                  gather_floats,
                                   repeat,
                                   widen,
                                   add_widened,

@@ -89,6 +89,8 @@ struct SimdLoops {
   // For float32, bfloat16 and the maximum of bytes, at a stride of 1 or 2.
   Combine (*combine)(Combining how, DType stored, int64_t stride);
 
+  // out[i] = memory[start + places[i]]
+  void (*gather_floats)(float* out, const float* memory, int64_t start, const int64_t* places, int count);
   // Repeats values[r] along row r. `tile` needs room for one more vector.
   void (*repeat)(float* tile, const float* values, int rows, int columns);
   void (*widen)(int16_t* to, const void* bytes, DType type, int64_t count);

@@ -74,15 +74,26 @@ HWY_INLINE Vector exponential(Vector x) {
   return hn::IfThenZeroElse(vanishes, result);
 }
 
-// A quicker exponential for x <= 0, which gives zero where the result is about to become subnormal.
-HWY_INLINE Vector decay(Vector x) {
+// Up to this size of x, exp(x) and its reciprocal are normal numbers.
+constexpr float kModerate = 87;
+
+// A quicker exponential for such x.
+HWY_INLINE Vector moderate_exponential(Vector x) {
   // Adding this rounds to a whole number, and leaves it with the exponent's bias in the last bits.
   const Vector rounder = all(0x1.8p23f + 127);
-  const Mask vanishes = hn::Lt(x, all(-87));
-  x = hn::IfThenZeroElse(vanishes, x);
   const Vector rounded = hn::MulAdd(x, all(1.44269504f), rounder);
   const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Integers(), rounded)));
-  return hn::IfThenZeroElse(vanishes, hn::Mul(exponential_of_rest(x, hn::Sub(rounded, rounder)), power));
+  return hn::Mul(exponential_of_rest(x, hn::Sub(rounded, rounder)), power);
+}
+
+// The same for any x <= 0. It gives zero where the result is about to become subnormal.
+HWY_INLINE Vector decay(Vector x) {
+  const Mask vanishes = hn::Lt(x, all(-kModerate));
+  return hn::IfThenZeroElse(vanishes, moderate_exponential(hn::IfThenZeroElse(vanishes, x)));
+}
+
+HWY_INLINE Vector moderate_sigmoid(Vector x) {
+  return hn::Div(all(1), hn::Add(moderate_exponential(hn::Neg(x)), all(1)));
 }
 
 HWY_INLINE Vector sigmoid(Vector x) {

@@ -268,6 +268,17 @@ Action load(const Access& access) {
   };
 }
 
+Action gather(int buffer, int64_t constant) {
+  return [=, loop = simd_loops().gather_floats](const Tile& tile, const Operation& operation) {
+    const auto* starts = tile.read<int64_t>(operation.operands[0]);
+    const auto* places = tile.read<int64_t>(operation.operands[1]);
+    auto* out = tile.write<float>(operation.result);
+    for (int row = 0; row < tile.rows; ++row, places += tile.columns, out += tile.columns)
+      loop(out, reinterpret_cast<const float*>(tile.buffers[buffer]), starts[row] + constant, places,
+           tile.columns);
+  };
+}
+
 Action store(const Access& access) {
   if (const SimdLoops::Store loop = is_contiguous(access) ? simd_loops().store(access.stored) : nullptr) {
     return [access, loop](const Tile& tile, const Operation& operation) {

@@ -42,6 +42,8 @@ struct Access {
 
 // The operands are the offsets and, if there is a guard, the spans.
 Action load(const Access& access);
+// A load of float32 with no guard, whose offset is the sum of two operands: one by row, and one by element.
+Action gather(int buffer, int64_t constant);
 // The result names the register to store, which holds the buffer's type. Operands are as for a load.
 Action store(const Access& access);
 

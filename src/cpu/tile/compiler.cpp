@@ -253,7 +253,22 @@ class Compiler {
     return {instruction.buffer, type_in_memory(instruction), reach.line, reach.whole_rows};
   }
 
+  // The part of the offset that changes along the columns is often the same for every tile.
+  Register emit_gather(const Instruction& instruction) {
+    std::vector<Index::Term> of_rows, of_elements;
+    for (const Index::Term& term : instruction.offset.terms()) {
+      const Register operand = atom(*term.atom);
+      (registers_[operand].level == Level::row ? of_rows : of_elements).push_back(term);
+    }
+    const Register gathered = emit(gather(instruction.buffer, instruction.offset.constant()), DType::f32,
+                                   Level::element, {sum(of_rows, 0), sum(of_elements, 0)}, column_scope_);
+    return converted(gathered, DType::f32, instruction.dtype);
+  }
+
   Register emit_load(const Instruction& instruction) {
+    if (type_in_memory(instruction) == DType::f32 && instruction.guard.empty() &&
+        program_.tiling.columns >= kMaxLanes && is_scattered(instruction.offset))
+      return emit_gather(instruction);
     const Reach reach = reach_of(instruction, Level::row);
     const Access access = access_of(instruction, reach);
     const Register loaded = emit(load(access), access.stored, reach.level, reach.operands, reach.frequency);

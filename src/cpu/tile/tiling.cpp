@@ -20,6 +20,7 @@ constexpr int64_t kFloatsPerCacheLine = 16;
 constexpr double kVectorElementCost = 0.1, kStridedElementCost = 1.2, kScatteredElementCost = 8;
 constexpr double kShortStrideElementCost = 0.9;  // where a cache line serves several elements
 constexpr double kPermutedElementCost = 0.3;     // where a load picks them out of whole vectors
+constexpr double kListedElementCost = 0.8;       // where one list of places serves every row
 constexpr double kRowCost = 8, kFoldCost = 20, kOperationCost = 25;
 
 template <typename Visit>
@@ -82,8 +83,32 @@ bool is_scattered(const Index& index, int loop, const std::vector<bool>& varies)
          });
 }
 
-double access_cost(const Instruction& access, int loop, const std::vector<bool>& varies, double width) {
-  const auto scattered = [&](const Index& index) { return is_scattered(index, loop, varies); };
+// Which instructions change along a loop, and which along any other.
+struct Variation {
+  std::vector<bool> along, otherwise;
+
+  Variation(const Region& region, int loop)
+      : along(varies_along(region, loop, loop + 1)), otherwise(varies_along(region, 0, loop)) {
+    const std::vector<bool> after = varies_along(region, loop + 1, region.rank());
+    for (size_t i = 0; i < after.size(); ++i) otherwise[i] = otherwise[i] || after[i];
+  }
+};
+
+// Whether a load takes the same places from every row, as a resize does.
+bool is_listed(const Instruction& access, int loop, const Variation& varies) {
+  const auto is_same_in_every_row = [&](const Index::Term& term) {
+    if (term.atom->kind == Atom::Kind::value)
+      return !varies.along[term.atom->id] || !varies.otherwise[term.atom->id];
+    return !term.atom->operand.uses_variable(loop) && !is_scattered(term.atom->operand, loop, varies.along);
+  };
+  return access.code == Code::load && access.dtype == DType::f32 && access.guard.empty() &&
+         std::ranges::all_of(access.offset.terms(), is_same_in_every_row);
+}
+
+double access_cost(const Instruction& access, int loop, const Variation& varies, double width) {
+  const auto scattered = [&](const Index& index) { return is_scattered(index, loop, varies.along); };
+  if (scattered(access.offset) && width >= kMaxLanes && is_listed(access, loop, varies))
+    return kRowCost / width + kListedElementCost;
   if (scattered(access.offset) || std::ranges::any_of(access.guard, scattered)) return kScatteredElementCost;
   const int64_t stride = access.offset.coefficient(loop);
   if (stride == 0 || stride == 1) return kRowCost / width + kVectorElementCost;
@@ -97,7 +122,7 @@ double access_cost(const Instruction& access, int loop, const std::vector<bool>&
 double cost_of_columns(const Region& region, int loop, bool tiles_are_full) {
   const std::vector<bool> in_reduction = varies_along(region, region.parallel_rank(), region.rank());
   const bool is_reduced = loop >= region.parallel_rank();
-  const std::vector<bool> varies = varies_along(region, loop, loop + 1);
+  const Variation varies(region, loop);
   const auto width = static_cast<double>(std::min(region.extents[loop], kTileElements));
   const int64_t reach = region.parallel_size() * (is_reduced ? region.extents[loop] : 1);
   const auto elements = static_cast<double>(tiles_are_full ? kTileElements : std::min(reach, kTileElements));
