@@ -139,6 +139,8 @@ std::vector<Region> with_split_reductions(const Region& region, const AddScratch
   std::vector<Region> regions;
   Region rest = with_simplified_loops(without_dead_code(region));
   if (rest.code.empty()) return regions;
+  // Parts should be contiguous in memory, which takes loops in its order.
+  if (rest.reduced > 0) rest = with_simplified_loops(with_fewest_divisions(rest));
   while (const std::optional<Split> split = find_split(rest)) {
     std::vector<Region> peeled = peel_first_reductions(rest, *split, add_scratch);
     if (split->loop > rest.parallel_rank()) {

@@ -194,10 +194,14 @@ bool is_best_reduced_along_rows(const Region& region) {
   return cheapest_columns(region, /*tiles_are_full=*/true) >= region.parallel_rank();
 }
 
-Tiling tile_region(const Region& original) {
-  Region region = with_simplified_loops(original);
-  if (region.rank() == 0) region = reindexed(region, {1}, 0, {});
+Region with_fewest_divisions(Region region) {
   while (std::optional<Region> split = with_one_division_fewer(region)) region = std::move(*split);
+  return region;
+}
+
+Tiling tile_region(const Region& original) {
+  Region region = with_fewest_divisions(with_simplified_loops(original));
+  if (region.rank() == 0) region = reindexed(region, {1}, 0, {});
 
   const int loop = cheapest_columns(region, /*tiles_are_full=*/false);
   const bool is_reduced = loop >= region.parallel_rank();
