@@ -8,7 +8,6 @@
 #include "hosts/triton/config.h"
 
 namespace outpace::triton {
-namespace {
 
 struct Span {
   const void* data;
@@ -20,6 +19,8 @@ struct Input {
   Shape shape;
   std::vector<Span> spans;
 };
+
+namespace {
 
 uint64_t now() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
