@@ -86,6 +86,19 @@ Value random_product(Case& test) {
   return test.one_in(2) ? stored(result) : result;
 }
 
+TEST(CpuProducts, MostTapsOfADilatedFilterLieInThePadding) {
+  for_each_instruction_set([] {
+    for (const int64_t dilation : {7, 12, 30}) {
+      for (const int64_t channels : {5, 600}) {
+        Case test;
+        const Shape apart = {dilation, dilation};
+        EXPECT_TRUE(test.matches({conv(test.input({1, channels, 9, 20}), test.constant({19, channels, 3, 3}),
+                                       {{1, 1}, apart, apart, apart})}));
+      }
+    }
+  });
+}
+
 TEST(CpuProducts, RandomConvolutionsMatchTheReference) {
   int seed = 0;
   for_each_instruction_set([&] {

@@ -229,6 +229,18 @@ TEST(CpuRegions, TranspositionsMoveEveryElement) {
   }
 }
 
+TEST(CpuRegions, AFewRowsAreInterleaved) {
+  for_each_instruction_set([] {
+    Case test;
+    std::vector<Value> outputs;
+    for (int64_t rows = 2; rows <= 5; ++rows) {
+      for (const int64_t columns : {16, 37, 1500})
+        outputs.push_back(permute(test.input({7, rows, columns}), {0, 2, 1}));
+    }
+    EXPECT_TRUE(test.matches(outputs, 0));
+  });
+}
+
 TEST(CpuRegions, BitsDoNotDependOnTheNumberOfThreads) {
   Case test;
   const Value x = test.input({300, 700});

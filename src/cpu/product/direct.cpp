@@ -129,7 +129,7 @@ class Direct {
         const Range ahead = weights_after(task, i, panel, next);
         const PanelProduct product{
             {of.starts + int64_t{stretch.first_segment} * rows, rows, stretch.segments,
-             task.group * geometry_.channels + stretch.channels.begin},
+             task.group * geometry_.channels + stretch.channels.begin, windows_.padding()},
             static_cast<int>(stretch.channels.size()),
             panels_.vectors(panel),
             of.weights + own,

@@ -15,6 +15,7 @@ class Windows {
 
   int segments() const { return static_cast<int>(geometry_.down.taps * segments_across()); }
   int64_t depth() const { return geometry_.depth() / segments(); }  // of a segment
+  const float* padding() const { return zeros_.data(); }            // where any segment in it starts
 
   void reserve(WorkspaceLayout& layout, int64_t most_rows);
 

@@ -468,6 +468,7 @@ const SimdLoops* loops() {
                                   find_long_fold,
                                   find_load<>,
                                   find_store,
+                                  find_interleave,
                                   find_combine,
                                   gather_floats,
                                   repeat,

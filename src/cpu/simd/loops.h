@@ -25,7 +25,7 @@ struct Rows {
   const Span* spans;  // the part of each row that may be touched; null for all of it
 };
 
-// Elements of a row that lie at most so far apart are loaded as vectors.
+// Elements of a row that lie at most so far apart move as vectors.
 constexpr int64_t kWidestVectorStride = 4;
 
 // One tap of a window, for a row of outputs. That of column c is at memory[offset + c * stride].
@@ -66,6 +66,9 @@ struct SimdLoops {
   // `tile` needs room for one more vector. A load gives zero outside the spans.
   using Load = void (*)(float* tile, const void* memory, const Rows& rows);
   using Store = void (*)(const float* tile, void* memory, const Rows& rows);
+  // Writes the first elements of a few rows, then their second ones, and so on. There are at least kMaxLanes
+  // columns.
+  using Interleave = void (*)(float* to, const float* rows, int columns);
   // Combines the taps in order. There are at least kMaxLanes columns.
   using Combine = void (*)(float* out, std::span<const TapRow> taps, int columns);
   // On int32, int64 and uint64, which are all held as int64_t. Conditions and comparisons are floats.
@@ -85,6 +88,7 @@ struct SimdLoops {
   LongFold (*long_fold)(Op op, DType type);
   Load (*load)(DType stored, int64_t stride);
   Store (*store)(DType stored);
+  Interleave (*interleave)(int64_t rows);
 
   // For float32, bfloat16 and the maximum of bytes, at a stride of 1 or 2.
   Combine (*combine)(Combining how, DType stored, int64_t stride);

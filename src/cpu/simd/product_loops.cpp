@@ -72,6 +72,10 @@ struct ProductTiles {
     OUTPACE_FOR_EACH_SUM (r, v) add_product<Stored>(sums[r][v], all(rows[r][step]), columns[v]);
   }
 
+  static HWY_INLINE bool is_padding(const float* const* starts, const float* padding) {
+    return HWY_UNLIKELY(starts[0] == padding) && std::count(starts, starts + kRows, padding) == kRows;
+  }
+
   static HWY_INLINE void add_products(Vector (&sums)[kRows][kVectors], const PanelProduct& product,
                                       int first_row, const char*& ahead, int64_t ahead_stride) {
     const float* weights = product.weights;
@@ -79,6 +83,10 @@ struct ProductTiles {
     for (int left = product.left.count; left > 0; --left, starts += product.left.rows) {
       const float* rows[kRows];
       OUTPACE_UNROLLED_FOR (int r = 0; r < kRows; ++r) rows[r] = starts[r];
+      if (is_padding(starts, product.left.padding)) {
+        weights += product.depth * kStep;
+        continue;
+      }
       int64_t step = product.left.offset;
       const int64_t end = step + product.depth;
       for (; step + kStepsAtOnce <= end; step += kStepsAtOnce, weights += kStepsAtOnce * kStep) {

@@ -53,6 +53,7 @@ struct Segments {
   const float* const* starts;  // segment s of row r begins at starts[s * rows + r] + offset
   int rows, count;
   int64_t offset;
+  const float* padding = nullptr;  // the start of each segment that lies in the padding, and so adds nothing
 };
 
 // Floats that are needed next, and are fetched into the cache meanwhile. They need not exist.

@@ -1,5 +1,5 @@
-// Vectors of elements that lie a few apart. Highway includes this file once per instruction set, so its guard
-// toggles.
+// Vectors to and from elements that lie a few apart. Highway includes this file once per instruction set, so
+// its guard toggles.
 #if defined(OUTPACE_CPU_SIMD_STRIDES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef OUTPACE_CPU_SIMD_STRIDES_INL_H
 #undef OUTPACE_CPU_SIMD_STRIDES_INL_H
@@ -45,6 +45,24 @@ HWY_INLINE Vector read_some_of_every(const Stored* from, int count) {
   Stored padded[kMaxLanes] = {};
   for (int i = 0; i < count; ++i) padded[i] = from[i * kStride];
   return read(padded);
+}
+
+template <int kRows>
+void interleave(float* to, const float* rows, int columns) {
+  for (int next = 0; next < columns; next += lanes()) {
+    const int column = std::min(next, columns - lanes());
+    const auto row = [&](int number) HWY_ATTR { return read(rows + number * columns + column); };
+    float* const place = to + column * kRows;
+    if constexpr (kRows == 2) hn::StoreInterleaved2(row(0), row(1), Floats(), place);
+    if constexpr (kRows == 3) hn::StoreInterleaved3(row(0), row(1), row(2), Floats(), place);
+    if constexpr (kRows == 4) hn::StoreInterleaved4(row(0), row(1), row(2), row(3), Floats(), place);
+  }
+}
+
+inline SimdLoops::Interleave find_interleave(int64_t rows) {
+  static_assert(kWidestVectorStride == 4);
+  if (rows == 2) return interleave<2>;
+  return rows == 3 ? interleave<3> : (rows == 4 ? interleave<4> : nullptr);
 }
 
 }  // namespace outpace::cpu::HWY_NAMESPACE

@@ -291,6 +291,9 @@ Action store(const Access& access) {
           loop = strided_loops(access.stored).store](const Tile& tile, const Operation& operation) {
     const Rows rows = rows_of(access, tile, operation);
     std::byte* memory = tile.buffers[access.buffer];
+    if (access.stored == DType::f32 &&
+        store_interleaved(tile.read<float>(operation.result), memory, rows, access.line.stride))
+      return;
     if (has_vectors && has_contiguous_columns(rows)) {
       store_columns(access.stored, tile.read<float>(operation.result), memory, rows, access.line.stride);
     } else {

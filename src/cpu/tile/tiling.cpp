@@ -213,6 +213,9 @@ Tiling tile_region(const Region& original) {
   const int64_t columns = even_width(region.extents[loop], widest);
   int64_t rows = std::clamp<int64_t>(kTileElements / columns, 1, kMostRows);
   if (rows > kMaxLanes) rows -= rows % kMaxLanes;
+  // Rows that take turns in memory stay together.
+  if (transposed && region.extents[*transposed] <= kWidestVectorStride)
+    rows = round_up(rows, region.extents[*transposed]);
   tiling.columns = static_cast<int>(columns);
   tiling.rows = static_cast<int>(std::min(rows, tiling.region.extents[Tiling::kRow]));
   return tiling;

@@ -94,4 +94,19 @@ void store_columns(DType stored, const float* tile, void* memory, const Rows& ro
   });
 }
 
+bool store_interleaved(const float* tile, void* memory, const Rows& rows, int64_t stride) {
+  if (rows.spans != nullptr || rows.columns < kMaxLanes) return false;
+  const SimdLoops::Interleave interleave = simd_loops().interleave(stride);
+  if (interleave == nullptr || rows.count % stride != 0) return false;
+  for (int64_t first = 0; first < rows.count; first += stride) {
+    for (int64_t i = 1; i < stride; ++i) {
+      if (rows.offsets[first + i] != rows.offsets[first] + i) return false;
+    }
+  }
+  for (int64_t first = 0; first < rows.count; first += stride)
+    interleave(static_cast<float*>(memory) + (rows.base + rows.offsets[first]), tile + first * rows.columns,
+               rows.columns);
+  return true;
+}
+
 }  // namespace outpace::cpu
