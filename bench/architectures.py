@@ -72,6 +72,7 @@ TRANSFORMERS: dict[str, tuple[dict[str, Any], tuple[str, tuple[int, ...]]]] = {
     "Wav2Vec2Conformer": ({"conv_depthwise_kernel_size": 31}, ("input_values", (1, 80000))),
     "WavLM": ({}, ("input_values", (1, 80000))),
 }
+NAMES = [*TIMM.split(), *TORCHVISION, *TRANSFORMERS]
 LAYERS = 2  # further ones would only repeat their steps
 INSTRUCTIONS_FOR_AN_ELEMENT = 8
 
@@ -107,12 +108,12 @@ def build(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
 
 
 @torch.no_grad()
-def export(name: str, path: Path) -> None:
+def export(name: str, path: Path, batch: int | None = None) -> None:
     model, sample = build(name)
     # Equal weights would be merged, and biases of zero dropped.
     for parameter in model.parameters():
         parameter.add_(torch.randn_like(parameter), alpha=0.01)
-    torch.onnx.export(model.eval(), (sample,), path, dynamo=False, opset_version=18)
+    torch.onnx.export(model.eval(), (sample[:batch],), path, dynamo=False, opset_version=18)
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ def main() -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore")
     worst = []
-    for name in options.names or [*TIMM.split(), *TORCHVISION, *TRANSFORMERS]:
+    for name in options.names or NAMES:
         path = options.folder / f"{name}.onnx"
         if not path.exists():
             export(name, path)

@@ -29,6 +29,12 @@ def milliseconds(run: Callable[[], object]) -> float:
     return 1e3 * statistics.median(times)
 
 
+def fastest_of_each(ours: Callable[[], object], theirs: Callable[[], object]) -> tuple[float, float]:
+    """In milliseconds, over rounds in which they take turns."""
+    rounds = [(milliseconds(ours), milliseconds(theirs)) for _ in range(ROUNDS)]
+    return min(first for first, _ in rounds), min(second for _, second in rounds)
+
+
 def session_of(model: bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
@@ -43,11 +49,7 @@ def measure(case: Case, threads: int) -> tuple[float, float]:
     for ours, theirs in zip(engine(**feed), session_of(model, 1).run(None, feed), strict=True):
         scale = np.abs(theirs, dtype=np.float64).mean()
         np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=1e-3 * scale, err_msg=case.name)
-    rounds = [
-        (milliseconds(lambda: engine(**feed)), milliseconds(lambda: session.run(None, feed)))
-        for _ in range(ROUNDS)
-    ]
-    return min(ours for ours, _ in rounds), min(theirs for _, theirs in rounds)
+    return fastest_of_each(lambda: engine(**feed), lambda: session.run(None, feed))
 
 
 def main() -> None:

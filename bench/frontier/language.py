@@ -63,8 +63,8 @@ class Prefill(Decoder):
     def forward(self, ids: Tensor) -> Tensor:
         x, length = self.embed(ids), ids.shape[1]
         for layer in self.layers:
-            parts = layer.project(x, self.cos[:length], self.sin[:length])
-            x = layer.finish(x, F.scaled_dot_product_attention(*parts, is_causal=True, enable_gqa=True))
+            q, k, v = layer.project(x, self.cos[:length], self.sin[:length])
+            x = layer.finish(x, F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True))
         return self.head(self.norm(x[:, -1]))
 
 
