@@ -15,7 +15,8 @@ target_compile_definitions(outpace_cpu PRIVATE OUTPACE_ONEDNN=1)
 target_include_directories(outpace_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(outpace_cpu PRIVATE ${DNNL_LIBRARY} hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 # At -O2, GCC vectorizes only the loops that need no remainder.
-set_source_files_properties(tile/addressing.cpp tile/scalar_loops.cpp product/windows.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(tile/addressing.cpp tile/arithmetic.cpp tile/scalar_loops.cpp product/windows.cpp
+                            PROPERTIES COMPILE_OPTIONS -O3)
 # Highway includes these again for each instruction set.
 set_source_files_properties(simd/loops.cpp simd/product_loops.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # A Region rounds after each operation.

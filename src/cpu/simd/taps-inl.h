@@ -32,7 +32,7 @@ HWY_INLINE Vector read_clipped(const TapRow& tap, int column) {
   return picked(within, hn::Add(lane_numbers(), hn::Set(Integers(), column - start)), all(tap.outside));
 }
 
-template <typename Stored, int kStride, int kVectors>
+template <typename Stored, int kStride, bool kAreWhole, int kVectors>
 HWY_INLINE void read_tap(const TapRow& tap, int column, Vector (&values)[kVectors]) {
   const auto covers = [&](int first, int vectors) HWY_ATTR {
     return first >= tap.span.begin && first + vectors * lanes() <= tap.span.end;
@@ -41,7 +41,7 @@ HWY_INLINE void read_tap(const TapRow& tap, int column, Vector (&values)[kVector
     return read_every<kStride>(static_cast<const Stored*>(tap.memory) +
                                (tap.offset + int64_t{first} * kStride));
   };
-  if (HWY_LIKELY(covers(column, kVectors))) {
+  if (kAreWhole || HWY_LIKELY(covers(column, kVectors))) {
     OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) values[v] = whole(column + v * lanes());
   } else if (tap.span.end == 0) {
     OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) values[v] = all(tap.outside);
@@ -53,31 +53,40 @@ HWY_INLINE void read_tap(const TapRow& tap, int column, Vector (&values)[kVector
   }
 }
 
-template <typename Stored, int kStride, Combining kHow, int kVectors>
+template <typename Stored, int kStride, Combining kHow, bool kAreWhole, int kVectors>
 HWY_INLINE void combine_vectors(float* out, std::span<const TapRow> taps, int column) {
-  Vector totals[kVectors];
-  // Adding to a negative zero changes nothing, not even a zero's sign.
-  OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v)
-    totals[v] = all(kHow == Combining::maximum ? -kInfinity : -0.0F);
-  for (const TapRow& tap : taps) {
-    Vector values[kVectors];
-    read_tap<Stored, kStride>(tap, column, values);
-    OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) {
-      if constexpr (kHow == Combining::weighted_sum) values[v] = hn::Mul(values[v], all(tap.weight));
-      totals[v] = kHow == Combining::maximum ? larger(totals[v], values[v]) : hn::Add(totals[v], values[v]);
+  const auto read_terms = [&](const TapRow& tap, Vector(&terms)[kVectors]) HWY_ATTR
+      __attribute__((always_inline)) {
+    read_tap<Stored, kStride, kAreWhole>(tap, column, terms);
+    if constexpr (kHow == Combining::weighted_sum) {
+      OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) terms[v] = hn::Mul(terms[v], all(tap.weight));
     }
+  };
+  Vector totals[kVectors], terms[kVectors];
+  read_terms(taps[0], totals);
+  for (const TapRow& tap : taps.subspan(1)) {
+    read_terms(tap, terms);
+    OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v)
+      totals[v] = kHow == Combining::maximum ? larger(totals[v], terms[v]) : hn::Add(totals[v], terms[v]);
   }
   OUTPACE_UNROLLED_FOR (int v = 0; v < kVectors; ++v) write(totals[v], out + column + v * lanes());
 }
 
-template <typename Stored, int kStride, Combining kHow>
-void combine(float* out, std::span<const TapRow> taps, int columns) {
+template <typename Stored, int kStride, Combining kHow, bool kAreWhole>
+HWY_NOINLINE void combine_row(float* out, std::span<const TapRow> taps, int columns) {
   constexpr int kAtOnce = 4;
   int column = 0;
   for (; column + kAtOnce * lanes() <= columns; column += kAtOnce * lanes())
-    combine_vectors<Stored, kStride, kHow, kAtOnce>(out, taps, column);
+    combine_vectors<Stored, kStride, kHow, kAreWhole, kAtOnce>(out, taps, column);
   for (; column < columns; column += lanes())
-    combine_vectors<Stored, kStride, kHow, 1>(out, taps, std::min(column, columns - lanes()));
+    combine_vectors<Stored, kStride, kHow, kAreWhole, 1>(out, taps, std::min(column, columns - lanes()));
+}
+
+template <typename Stored, int kStride, Combining kHow>
+void combine(float* out, std::span<const TapRow> taps, int columns) {
+  const auto is_whole = [&](const TapRow& tap) { return tap.span.end - tap.span.begin == columns; };
+  std::ranges::all_of(taps, is_whole) ? combine_row<Stored, kStride, kHow, true>(out, taps, columns)
+                                      : combine_row<Stored, kStride, kHow, false>(out, taps, columns);
 }
 
 template <int kStride>

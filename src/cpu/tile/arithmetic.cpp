@@ -108,6 +108,14 @@ Action accumulate(Op op, DType type, Level accumulator_level) {
         totals[row] = fold(totals[row], in, tile.columns);
     };
   }
+  if (const SimdLoops::LongMap loop = simd.long_map(op, type);
+      loop != nullptr && accumulator_level == Level::element) {
+    return [loop](const Tile& tile, const Operation& operation) {
+      auto* totals = tile.write<int64_t>(operation.result);
+      const std::array<const void*, 2> operands = {totals, tile.read<void>(operation.operands[0])};
+      loop(totals, operands.data(), tile.count(Level::element));
+    };
+  }
   if (!has_float_meaning(op, type) || simd.fold(op) == nullptr) return scalar_fold(op, type);
   if (accumulator_level == Level::row) return fold_rows(op, simd.fold(op));
   if (op == Op::add) {

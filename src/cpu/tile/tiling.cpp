@@ -94,11 +94,11 @@ struct Variation {
   }
 };
 
-// Whether a load takes the same places from every row, as a resize does.
+// Whether a load takes the same places from every row of memory, as a resize does.
 bool is_listed(const Instruction& access, int loop, const Variation& varies) {
   const auto is_same_in_every_row = [&](const Index::Term& term) {
     if (term.atom->kind == Atom::Kind::value)
-      return !varies.along[term.atom->id] || !varies.otherwise[term.atom->id];
+      return !varies.along[term.atom->id] || (term.coefficient == 1 && !varies.otherwise[term.atom->id]);
     return !term.atom->operand.uses_variable(loop) && !is_scattered(term.atom->operand, loop, varies.along);
   };
   return access.code == Code::load && access.dtype == DType::f32 && access.guard.empty() &&
