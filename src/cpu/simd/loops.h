@@ -90,8 +90,8 @@ struct SimdLoops {
   Store (*store)(DType stored);
   Interleave (*interleave)(int64_t rows);
 
-  // For float32, bfloat16 and the maximum of bytes, at a stride of 1 or 2.
-  Combine (*combine)(Combining how, DType stored, int64_t stride);
+  // For float32, bfloat16 and the maximum of bytes, at a stride of 1 or 2. Whole taps span every column.
+  Combine (*combine)(Combining how, DType stored, int64_t stride, bool are_whole);
 
   // out[i] = memory[start + places[i]]
   void (*gather_floats)(float* out, const float* memory, int64_t start, const int64_t* places, int count);

@@ -73,7 +73,7 @@ HWY_INLINE void combine_vectors(float* out, std::span<const TapRow> taps, int co
 }
 
 template <typename Stored, int kStride, Combining kHow, bool kAreWhole>
-HWY_NOINLINE void combine_row(float* out, std::span<const TapRow> taps, int columns) {
+void combine(float* out, std::span<const TapRow> taps, int columns) {
   constexpr int kAtOnce = 4;
   int column = 0;
   for (; column + kAtOnce * lanes() <= columns; column += kAtOnce * lanes())
@@ -82,27 +82,21 @@ HWY_NOINLINE void combine_row(float* out, std::span<const TapRow> taps, int colu
     combine_vectors<Stored, kStride, kHow, kAreWhole, 1>(out, taps, std::min(column, columns - lanes()));
 }
 
-template <typename Stored, int kStride, Combining kHow>
-void combine(float* out, std::span<const TapRow> taps, int columns) {
-  const auto is_whole = [&](const TapRow& tap) { return tap.span.end - tap.span.begin == columns; };
-  std::ranges::all_of(taps, is_whole) ? combine_row<Stored, kStride, kHow, true>(out, taps, columns)
-                                      : combine_row<Stored, kStride, kHow, false>(out, taps, columns);
-}
-
-template <int kStride>
-SimdLoops::Combine combine_at_stride(Combining how, DType stored) {
+template <int kStride, bool kAreWhole>
+SimdLoops::Combine combine_for(Combining how, DType stored) {
   const auto of_floats = [how]<typename Stored>(Stored) -> SimdLoops::Combine {
-    if (how == Combining::maximum) return combine<Stored, kStride, Combining::maximum>;
-    return how == Combining::sum ? combine<Stored, kStride, Combining::sum>
-                                 : combine<Stored, kStride, Combining::weighted_sum>;
+    if (how == Combining::maximum) return combine<Stored, kStride, Combining::maximum, kAreWhole>;
+    return how == Combining::sum ? combine<Stored, kStride, Combining::sum, kAreWhole>
+                                 : combine<Stored, kStride, Combining::weighted_sum, kAreWhole>;
   };
-  if (stored == DType::u8) return combine<uint8_t, kStride, Combining::maximum>;
-  if (stored == DType::i8) return combine<int8_t, kStride, Combining::maximum>;
+  if (stored == DType::u8) return combine<uint8_t, kStride, Combining::maximum, kAreWhole>;
+  if (stored == DType::i8) return combine<int8_t, kStride, Combining::maximum, kAreWhole>;
   return stored == DType::f32 ? of_floats(float{}) : of_floats(uint16_t{});
 }
 
-inline SimdLoops::Combine find_combine(Combining how, DType stored, int64_t stride) {
-  return stride == 1 ? combine_at_stride<1>(how, stored) : combine_at_stride<2>(how, stored);
+inline SimdLoops::Combine find_combine(Combining how, DType stored, int64_t stride, bool are_whole) {
+  if (stride == 1) return are_whole ? combine_for<1, true>(how, stored) : combine_for<1, false>(how, stored);
+  return are_whole ? combine_for<2, true>(how, stored) : combine_for<2, false>(how, stored);
 }
 
 }  // namespace outpace::cpu::HWY_NAMESPACE

@@ -149,13 +149,16 @@ Action combine_taps(Op op, const Tiling& tiling, const std::vector<Tap>& taps,
   const bool is_weighted = taps[0].weight.has_value();
   const Combining how =
       op == Op::max ? Combining::maximum : (is_weighted ? Combining::weighted_sum : Combining::sum);
-  const SimdLoops::Combine loop = simd_loops().combine(how, buffers[first_load.buffer].dtype, stride);
-  return [sources, is_weighted, stride, loop](const Tile& tile, const Operation& operation) {
+  const DType stored = buffers[first_load.buffer].dtype;
+  return [sources, is_weighted, stride, whole = simd_loops().combine(how, stored, stride, /*are_whole=*/true),
+          clipped = simd_loops().combine(how, stored, stride, /*are_whole=*/false)](
+             const Tile& tile, const Operation& operation) {
     constexpr int kRowsAtOnce = 16;
     std::array<std::array<TapRow, kMostTaps>, kRowsAtOnce> located;
     auto* out = tile.write<float>(operation.result);
     for (int first = 0; first < tile.rows; first += kRowsAtOnce) {
       const int rows = std::min(kRowsAtOnce, tile.rows - first);
+      std::array<bool, kRowsAtOnce> is_clipped{};
       auto operand = operation.operands.begin();
       for (size_t k = 0; k < sources.size(); ++k) {
         const TapSource source = sources[k];
@@ -171,16 +174,18 @@ Action combine_taps(Op op, const Tiling& tiling, const std::vector<Tap>& taps,
         for (int row = 0; row < rows; ++row) {
           TapRow& tap = located[row][k] = common;
           tap.offset += offsets[row];
-          if (conditions != nullptr && conditions[row] == 0) {
-            tap.span = {0, 0};
-            continue;
-          }
-          if (spans != nullptr) tap.span = spans[row];
           if (weights != nullptr) tap.weight = weights[row];
+        }
+        if (spans == nullptr && conditions == nullptr) continue;
+        for (int row = 0; row < rows; ++row) {
+          TapRow& tap = located[row][k];
+          if (spans != nullptr) tap.span = spans[row];
+          if (conditions != nullptr && conditions[row] == 0) tap = {};
+          is_clipped[row] |= tap.span.end - tap.span.begin < common.span.end;
         }
       }
       for (int row = 0; row < rows; ++row, out += tile.columns)
-        loop(out, {located[row].data(), sources.size()}, tile.columns);
+        (is_clipped[row] ? clipped : whole)(out, {located[row].data(), sources.size()}, tile.columns);
     }
   };
 }
