@@ -38,8 +38,13 @@ Value pooled_by_runs(Op op, Value x, int axis, int64_t taps, int64_t stride, int
                                     axis, 0, count)});
 }
 
-// It pays if the windows overlap much, so that they take each element `least_overlap` times.
-Proposal separate_pool(Value root, int64_t most_taps, int64_t least_overlap) {
+struct Separating {
+  int64_t most_taps;      // of a pool that stays whole
+  int64_t least_overlap;  // how many windows must take each element for it to pay
+  bool starts_with_rows;  // so that the later passes meet no padding within a row
+};
+
+Proposal separate_pool(Value root, Separating how) {
   const Value windows = root.input(0);
   const auto [op, axes] = attributes_of<Reduce>(root);
   if (windows.kind() != Kind::window || op == Op::mul) return std::nullopt;
@@ -50,12 +55,17 @@ Proposal separate_pool(Value root, int64_t most_taps, int64_t least_overlap) {
   const bool reduces_taps =
       !axes.empty() && axes[0] >= x.rank() && element_count_of(windows) == element_count_of(root) * taps;
   const bool is_lone_axis = std::ranges::max(sliding.taps) == taps;
-  if (!reduces_taps || taps <= most_taps || element_count_of(windows) < least_overlap * element_count_of(x) ||
+  if (!reduces_taps || taps <= how.most_taps ||
+      element_count_of(windows) < how.least_overlap * element_count_of(x) ||
       (is_lone_axis && element_count(sliding.strides) * element_count(sliding.strides) >= taps))
     return std::nullopt;
-  for (size_t axis = 0; axis < sliding.taps.size(); ++axis)
+  // Strided rows are the slowest to read, so there the other passes first make them fewer.
+  const bool is_backwards = how.starts_with_rows && sliding.strides.back() == 1;
+  for (size_t pass = 0; pass < sliding.taps.size(); ++pass) {
+    const size_t axis = is_backwards ? sliding.taps.size() - 1 - pass : pass;
     x = pooled_by_runs(op, x, first + static_cast<int>(axis), sliding.taps[axis], sliding.strides[axis],
                        sliding.dilations[axis]);
+  }
   return reshape(x, root.shape());
 }
 
@@ -96,11 +106,14 @@ Proposal depthwise_by_planes(Rewrite& rewrite, Value root) {
 Family separation_rules(bool for_gpu) {
   constexpr int64_t kMostTapsOnAGpu = 49, kLargePool = 1 << 19;
   const auto on_cpu = [](Rewrite& /*rewrite*/, Value root) {
-    return separate_pool(root, kMostUnrolledTaps, /*least_overlap=*/2);
+    return separate_pool(root,
+                         {.most_taps = kMostUnrolledTaps, .least_overlap = 2, .starts_with_rows = true});
   };
   const auto on_gpu = [](Rewrite& /*rewrite*/, Value root) {
-    return separate_pool(root, element_count_of(root) < kLargePool ? kMostTapsOnAGpu : kMostUnrolledTaps,
-                         /*least_overlap=*/4);
+    const bool is_small = element_count_of(root) < kLargePool;
+    return separate_pool(root, {.most_taps = is_small ? kMostTapsOnAGpu : kMostUnrolledTaps,
+                                .least_overlap = 4,
+                                .starts_with_rows = false});
   };
   return {"separation",
           {{"separate-pool", for_gpu ? +on_gpu : +on_cpu, Roots(Kind::reduce)},
