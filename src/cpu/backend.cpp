@@ -92,7 +92,8 @@ class CpuBackend final : public Backend {
     return {.precision = precision,
             .recurrences = RecurrenceLimits::unlimited(),
             .byte_products = ByteProducts::of_unsigned,
-            .skips_padding = true};
+            .skips_padding = true,
+            .cpu_kernels = true};
   }
 
   DeviceLimits limits(Precision precision) const override { return measure_limits(*this, precision); }

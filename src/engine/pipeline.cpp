@@ -59,7 +59,7 @@ Graph optimize_for(Graph imported, const PlanTarget& target, const std::set<std:
   }
   return optimize(std::move(imported),
                   {.tensor_cores = tensor_cores,
-                   .cpu_kernels = !target.has_tensor_cores,
+                   .cpu_kernels = target.options.cpu_kernels,
                    .byte_products = target.options.byte_products,
                    .disabled = rules,
                    .constants = target.constants,

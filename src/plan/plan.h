@@ -143,6 +143,7 @@ struct PlanOptions {
   bool pairs_columns = false;  // whether epilogues can read partners
   bool surveys_masks = false;  // whether attention can skip tiles
   bool skips_padding = false;  // whether the back end heeds Limits
+  bool cpu_kernels = false;    // whether the rewrites should prepare for those
   LiveSizes live_sizes;
 };
 
