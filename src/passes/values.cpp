@@ -102,4 +102,18 @@ Axes inverse_of(const Axes& order) {
   return inverse;
 }
 
+Conv without_axis(Conv geometry, int spatial_axis) {
+  for (Shape* values : {&geometry.strides, &geometry.dilations, &geometry.pads_before, &geometry.pads_after})
+    values->erase(values->begin() + spatial_axis);
+  return geometry;
+}
+
+Value planes_at_tap(Value planes, const Conv& volume, int64_t tap, int64_t count) {
+  Shape shape = planes.shape();
+  shape[1] = count;
+  const Value padded = pad(planes, {0, volume.pads_before[0], 0, 0, 0}, {0, volume.pads_after[0], 0, 0, 0},
+                           planes.builder->scalar(planes.dtype(), 0));
+  return slice(padded, {0, tap * volume.dilations[0], 0, 0, 0}, {1, volume.strides[0], 1, 1, 1}, shape);
+}
+
 }  // namespace outpace::passes

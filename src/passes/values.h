@@ -56,4 +56,9 @@ bool is_close(double written, double exact, DType type);
 
 Axes inverse_of(const Axes& order);
 
+Conv without_axis(Conv geometry, int spatial_axis);
+
+// Of [N, D, C, H, W], the `count` planes that one tap along the depth meets, with zeros for the padding.
+Value planes_at_tap(Value planes, const Conv& volume, int64_t tap, int64_t count);
+
 }  // namespace outpace::passes

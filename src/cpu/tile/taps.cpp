@@ -18,8 +18,7 @@ class TapFinder {
       : code_(region.code),
         buffers_(buffers),
         stored_(stored),
-        varies_(varies_along(region, Tiling::kColumn, Tiling::kColumn + 1)),
-        columns_(region.extents[Tiling::kColumn]) {}
+        varies_(varies_along(region, Tiling::kColumn, Tiling::kColumn + 1)) {}
 
   std::vector<Tap> chain(int last) const {
     const Op op = code_[last].op;
@@ -53,14 +52,7 @@ class TapFinder {
     return code_[instruction].code == Code::apply && code_[instruction].op == op;
   }
 
-  bool is_linear(Index index) const {
-    index = index - Index::variable(Tiling::kColumn, columns_) * index.coefficient(Tiling::kColumn);
-    bool found = false;
-    index.for_each_leaf([&](const Atom& leaf) {
-      found = found || (leaf.kind == Atom::Kind::value ? varies_[leaf.id] : leaf.id == Tiling::kColumn);
-    });
-    return !found;
-  }
+  bool is_linear(const Index& index) const { return !is_scattered(index, Tiling::kColumn, varies_); }
 
   bool is_row_of_floats(const Instruction& load) const {
     return load.code == Code::load && load.dtype == (is_byte(stored_) ? stored_ : DType::f32) &&
@@ -105,7 +97,6 @@ class TapFinder {
   const std::vector<Buffer>& buffers_;
   DType stored_;
   std::vector<bool> varies_;
-  int64_t columns_;
 };
 
 struct TapSource {

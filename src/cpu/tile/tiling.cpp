@@ -72,17 +72,6 @@ std::optional<Region> with_one_division_fewer(const Region& region) {
   return std::nullopt;
 }
 
-// Whether `index` changes along `loop` other than by a fixed stride.
-bool is_scattered(const Index& index, int loop, const std::vector<bool>& varies) {
-  bool scattered = false;
-  index.for_each_leaf([&](const Atom& leaf) {
-    scattered = scattered || (leaf.kind == Atom::Kind::value && varies[leaf.id]);
-  });
-  return scattered || std::ranges::any_of(index.terms(), [&](const Index::Term& term) {
-           return term.atom->operand.uses_variable(loop);
-         });
-}
-
 // Which instructions change along a loop, and which along any other.
 struct Variation {
   std::vector<bool> along, otherwise;
@@ -189,6 +178,16 @@ int64_t even_width(int64_t extent, int64_t limit) {
 }
 
 }  // namespace
+
+bool is_scattered(const Index& index, int loop, const std::vector<bool>& varies) {
+  bool scattered = false;
+  index.for_each_leaf([&](const Atom& leaf) {
+    scattered = scattered || (leaf.kind == Atom::Kind::value && varies[leaf.id]);
+  });
+  return scattered || std::ranges::any_of(index.terms(), [&](const Index::Term& term) {
+           return term.atom->operand.uses_variable(loop);
+         });
+}
 
 bool is_best_reduced_along_rows(const Region& region) {
   return cheapest_columns(region, /*tiles_are_full=*/true) >= region.parallel_rank();

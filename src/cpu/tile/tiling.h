@@ -18,6 +18,10 @@ struct Tiling {
   int64_t column_tiles() const { return ceil_div(region.extents[kColumn], columns); }
 };
 
+// Whether `index` changes along `loop` other than by a fixed stride. `varies` tells which instructions change
+// along it.
+bool is_scattered(const Index& index, int loop, const std::vector<bool>& varies);
+
 // Whether a reduced loop would run along the columns even if the parallel loops could fill a tile.
 bool is_best_reduced_along_rows(const Region& region);
 

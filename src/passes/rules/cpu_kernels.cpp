@@ -22,12 +22,10 @@ Proposal planes_as_rows(Rewrite& rewrite, Value root) {
         volume.pads_after[axis] != 0)
       return std::nullopt;
   }
-  const auto planar = [](const Shape& values) { return Shape(values.begin(), values.end() - 1); };
-  const Value rows = reshape(x, {x.extent(0), x.extent(1), x.extent(2), x.extent(3) * x.extent(4)});
-  return reshape(conv(rows, reshape(weights, planar(weights.shape())),
-                      {planar(volume.strides), planar(volume.dilations), planar(volume.pads_before),
-                       planar(volume.pads_after), volume.groups}),
-                 root.shape());
+  const auto as_rows = [](Value of) {
+    return reshape(of, {of.extent(0), of.extent(1), of.extent(2), of.extent(3) * of.extent(4)});
+  };
+  return reshape(conv(as_rows(x), as_rows(weights), without_axis(volume, 2)), root.shape());
 }
 
 // Each plane of the result is a convolution in two dimensions, whose channels are those of all the planes
@@ -41,20 +39,13 @@ Proposal planes_as_channels(Rewrite& rewrite, Value root) {
   const Shape stacked = {batch * depth, taps * channels, x.extent(3), x.extent(4)};
   if (taps > 1 && (volume.groups > 1 || taps > kMostPlanes || element_count(stacked) > kLargestCopy))
     return std::nullopt;
-  const Value padded = pad(permute(x, {0, 2, 1, 3, 4}), {0, volume.pads_before[0], 0, 0, 0},
-                           {0, volume.pads_after[0], 0, 0, 0}, x.builder->scalar(x.dtype(), 0));
+  const Value by_plane = permute(x, {0, 2, 1, 3, 4});
   std::vector<Value> planes;
   planes.reserve(taps);
-  for (int64_t tap = 0; tap < taps; ++tap) {
-    planes.push_back(slice(padded, {0, tap * volume.dilations[0], 0, 0, 0}, {1, volume.strides[0], 1, 1, 1},
-                           {batch, depth, channels, x.extent(3), x.extent(4)}));
-  }
+  for (int64_t tap = 0; tap < taps; ++tap) planes.push_back(planes_at_tap(by_plane, volume, tap, depth));
   const Value filters = reshape(permute(weights, {0, 2, 1, 3, 4}), {root.extent(1), taps * weights.extent(1),
                                                                     weights.extent(3), weights.extent(4)});
-  const auto planar = [](const Shape& values) { return Shape(values.begin() + 1, values.end()); };
-  const Value result = conv(reshape(concat(planes, 2), stacked), filters,
-                            {planar(volume.strides), planar(volume.dilations), planar(volume.pads_before),
-                             planar(volume.pads_after), volume.groups});
+  const Value result = conv(reshape(concat(planes, 2), stacked), filters, without_axis(volume, 0));
   return permute(reshape(result, {batch, depth, root.extent(1), root.extent(3), root.extent(4)}),
                  {0, 2, 1, 3, 4});
 }

@@ -78,23 +78,17 @@ Proposal depthwise_by_planes(Rewrite& rewrite, Value root) {
       weights.extent(1) != 1 || weights.extent(2) > kMostPlanes || !is_float(x.dtype()) ||
       !rewrite.is_constant(weights))
     return std::nullopt;
-  const auto planar = [](const Shape& values) { return Shape(values.begin() + 1, values.end()); };
-  const Conv plane{planar(geometry.strides), planar(geometry.dilations), planar(geometry.pads_before),
-                   planar(geometry.pads_after), geometry.groups};
+  const Conv plane = without_axis(geometry, 0);
   const int64_t batch = x.extent(0), depth = x.extent(2), channels = x.extent(1);
   const Value planes =
       reshape(permute(x, {0, 2, 1, 3, 4}), {batch * depth, channels, x.extent(3), x.extent(4)});
-  const Shape shape = {batch, root.extent(2), channels, root.extent(3), root.extent(4)};
+  const Shape shape = {batch, depth, channels, root.extent(3), root.extent(4)};
   Proposal sum;
   for (int64_t tap = 0; tap < weights.extent(2); ++tap) {
     const Value own = conv(
         planes, reshape(slice_axis(weights, 2, tap, 1), {channels, 1, weights.extent(3), weights.extent(4)}),
         plane);
-    const Value padded =
-        pad(reshape(own, {batch, depth, channels, shape[3], shape[4]}), {0, geometry.pads_before[0], 0, 0, 0},
-            {0, geometry.pads_after[0], 0, 0, 0}, x.builder->scalar(x.dtype(), 0));
-    const Value term =
-        slice(padded, {0, tap * geometry.dilations[0], 0, 0, 0}, {1, geometry.strides[0], 1, 1, 1}, shape);
+    const Value term = planes_at_tap(reshape(own, shape), geometry, tap, root.extent(2));
     sum = sum ? *sum + term : term;
   }
   return sum ? Proposal(permute(*sum, {0, 2, 1, 3, 4})) : std::nullopt;
