@@ -99,6 +99,16 @@ TEST(CpuProducts, MostTapsOfADilatedFilterLieInThePadding) {
   });
 }
 
+TEST(CpuProducts, AnInfiniteWeightSpoilsTheOutputsWhereItMeetsThePadding) {
+  Case test;
+  Tensor weights = test.random_tensor({16, 8, 3, 3});
+  weights.data<float>()[0] = INFINITY;
+  test.build(
+      {conv(test.input({1, 8, 9, 20}), test.constant(weights), {{1, 1}, {30, 30}, {30, 30}, {30, 30}})});
+  const Tensor result = test.run()[0];
+  for (int64_t i = 0; i < result.size(); ++i) ASSERT_EQ(std::isnan(result.real_at(i)), i < 180) << i;
+}
+
 TEST(CpuProducts, RandomConvolutionsMatchTheReference) {
   int seed = 0;
   for_each_instruction_set([&] {

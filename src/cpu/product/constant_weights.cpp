@@ -1,4 +1,5 @@
 #include <algorithm>
+#include "base/compare.h"
 #include "base/error.h"
 #include "cpu/anchors.h"
 #include "cpu/onednn.h"
@@ -88,6 +89,21 @@ Region storing_in(const View& view, DType type) {
   return writer.finish();
 }
 
+// Zero times an infinity or NaN is NaN, so such a weight shows even where it meets the padding.
+bool may_skip_padding(Lowering& lowering, const Step& step) {
+  const auto* conv = std::get_if<Conv>(&step.attributes);
+  if (conv == nullptr ||
+      std::max(std::ranges::max(conv->pads_before), std::ranges::max(conv->pads_after)) <= 0)
+    return false;
+  if (step.input_bytes) return true;
+  const View& weights = step.operands[1];
+  // The answer is kept as a form of the weights, so that other plans need not read them again.
+  const View flaws = lowering.prepared(weights, "flaws", [&] {
+    return Tensor::zeros(DType::f32, {is_finite(lowering.plan().buffers[weights.buffer].data) ? 0 : 1});
+  });
+  return element_count(flaws.shape) == 0;
+}
+
 // Packs the weights for the method that suits the job, and adds them to what it accesses.
 Kernel kernel_for(Lowering& lowering, const Step& step, ConvJob job, bool may_use_winograd,
                   std::vector<View>& accessed) {
@@ -109,6 +125,7 @@ Kernel kernel_for(Lowering& lowering, const Step& step, ConvJob job, bool may_us
     job.weights = accessed.emplace_back(byte_panels(lowering, step, geometry, job.input.type, loops));
     if (job.input.type == DType::u8) job.excess = excess_weights(lowering, step, geometry, loops);
     if (job.excess) accessed.push_back(*job.excess);
+    job.skips_padding = may_skip_padding(lowering, step);
     job.bundle = 1;  // there is no NaN to keep within its group
     return direct_kernel(std::move(job));
   }
@@ -123,6 +140,7 @@ Kernel kernel_for(Lowering& lowering, const Step& step, ConvJob job, bool may_us
       return paired_panels(panels(filters), geometry, loops.lanes);
     };
     job.weights = job.input.in_pairs() ? pack("pairs", pairs) : pack("panels", panels);
+    job.skips_padding = may_skip_padding(lowering, step);
     return direct_kernel(std::move(job));
   }
   job.weights = pack("panels", panels);

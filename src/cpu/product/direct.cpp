@@ -71,6 +71,7 @@ class Direct {
         words_(loops_.words(job.input.type)),
         panels_(geometry_, loops_.lanes),
         windows_(geometry_, job.input),
+        padding_(job.skips_padding ? windows_.padding() : nullptr),
         stretches_(stretches_of(windows_)),
         partition_(workload_of(geometry_, panels_), job.threads),
         finisher_(std::move(job.epilogue), loops_, layout_, geometry_.groups * geometry_.filters,
@@ -129,7 +130,7 @@ class Direct {
         const Range ahead = weights_after(task, i, panel, next);
         const PanelProduct product{
             {of.starts + int64_t{stretch.first_segment} * rows, rows, stretch.segments,
-             task.group * geometry_.channels + stretch.channels.begin, windows_.padding()},
+             task.group * geometry_.channels + stretch.channels.begin, padding_},
             static_cast<int>(stretch.channels.size()),
             panels_.vectors(panel),
             of.weights + own,
@@ -215,6 +216,7 @@ class Direct {
   const WordLoops& words_;
   Panels panels_;
   Windows windows_;
+  const float* padding_;
   std::vector<Stretch> stretches_;
   Partition partition_;
   WorkspaceLayout layout_;

@@ -17,6 +17,7 @@ struct ConvJob {
   int64_t bundle = 1;  // groups of the model that make up each group here, as blocks on its diagonal
   LiveExtents live_input, live_result;
   std::optional<View> excess;  // from excess_weights
+  bool skips_padding = false;  // whether taps that lie there may be left out
 };
 
 // A Method is made of a job, and of `more`.
