@@ -13,6 +13,7 @@ namespace outpace {
 class Descriptor {
  public:
   Descriptor(const std::string& path, int flags) : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  explicit Descriptor(int number) : number_(number) {}
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor() {
@@ -22,6 +23,7 @@ class Descriptor {
   int number() const { return number_; }
   // Some file systems report a failed write only here.
   bool close_now() { return close(std::exchange(number_, -1)) == 0; }
+  void keep_open() { number_ = -1; }
 
  private:
   int number_;

@@ -1,50 +1,15 @@
 #include "cuda/driver/compiler.h"
 
-#include <nvrtc.h>
-
 #include <algorithm>
-#include <array>
-#include <csignal>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "base/error.h"
-#include "cuda/driver/loader.h"
 #include "cuda/driver/log.h"
+#include "cuda/driver/nvrtc_pool.h"
 
 namespace outpace::cuda {
 namespace {
-
-struct Nvrtc {
-  SharedLibrary library{"libnvrtc.so.13",
-                        "install CUDA 13's NVRTC, as with `pip install 'nvidia-cuda-nvrtc==13.*'`"};
-
-  OUTPACE_IMPORT(nvrtcVersion);
-  OUTPACE_IMPORT(nvrtcGetErrorString);
-  OUTPACE_IMPORT(nvrtcCreateProgram);
-  OUTPACE_IMPORT(nvrtcDestroyProgram);
-  OUTPACE_IMPORT(nvrtcCompileProgram);
-  OUTPACE_IMPORT(nvrtcGetProgramLogSize);
-  OUTPACE_IMPORT(nvrtcGetProgramLog);
-  OUTPACE_IMPORT(nvrtcGetCUBINSize);
-  OUTPACE_IMPORT(nvrtcGetCUBIN);
-  OUTPACE_IMPORT(nvrtcGetPTXSize);
-  OUTPACE_IMPORT(nvrtcGetPTX);
-  OUTPACE_IMPORT(nvrtcGetNumSupportedArchs);
-  OUTPACE_IMPORT(nvrtcGetSupportedArchs);
-
-  Nvrtc() { library.open_siblings("libnvrtc-builtins.so.13"); }
-
-  void check(nvrtcResult result) const {
-    if (result != NVRTC_SUCCESS) fail(ErrorKind::device, "NVRTC failed: {}", nvrtcGetErrorString(result));
-  }
-};
-
-const Nvrtc& nvrtc() {
-  static const Nvrtc api;
-  return api;
-}
 
 std::shared_ptr<_nvrtcProgram> create_program(const Nvrtc& api, const std::string& source) {
   std::vector<const char*> names, texts;
@@ -77,20 +42,6 @@ int latest_known(const Nvrtc& api, int capability) {
   return later == ascending.begin() ? capability : *(later - 1);
 }
 
-// NVRTC's first compilation in a process installs handlers that exit on SIGINT and SIGTERM, and puts the old
-// ones back with other flags, after which Ctrl-C no longer wakes a waiting Python. So the first is a very
-// short one, during which SIGINT is ignored: NVRTC leaves it so.
-void get_past_nvrtcs_signal_handlers(const Nvrtc& api) {
-  constexpr std::array kSignals = {SIGINT, SIGTERM, SIGXFSZ};
-  const auto program = create_program(api, "#error nothing to compile\n");
-  std::array<struct sigaction, kSignals.size()> actions{};
-  for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], nullptr, &actions[i]);
-  std::signal(SIGINT, SIG_IGN);
-  const char* option = "--no-cache";
-  api.nvrtcCompileProgram(program.get(), 1, &option);
-  for (size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &actions[i], nullptr);
-}
-
 }  // namespace
 
 bool compiler_available() { return compiler_component().found; }
@@ -105,9 +56,8 @@ Component compiler_component() {
 }
 
 std::string compile_kernel(const std::string& source, const DeviceSpec& device) {
-  const Nvrtc& api = nvrtc();
-  static std::once_flag first_compilation;
-  std::call_once(first_compilation, get_past_nvrtcs_signal_handlers, api);
+  const std::shared_ptr<const Nvrtc> borrowed = borrow_nvrtc();
+  const Nvrtc& api = *borrowed;
   const auto program = create_program(api, source);
   const int known = latest_known(api, device.machine_capability());
   const bool as_ptx = known != device.machine_capability();
