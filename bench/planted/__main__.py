@@ -3,8 +3,8 @@
 python -m planted FOLDER [--only TEXT]    # in bench; FOLDER keeps the exports
 
 It runs on the CPU, and needs a C compiler and onnxruntime. For a slowdown, the gain is the time that goes
-with its cause. The remedies of `--try` are applied by running the commands that they print. Three cases
-need bfloat16 instructions, and are left out without those.
+with its cause. The remedies of `--try`, among them int8, are applied by running the commands that they print.
+Three cases need bfloat16 instructions, and are left out without those.
 """
 
 import argparse
@@ -91,6 +91,16 @@ class Bench:
         )
         return "planted.onnx"
 
+    def samples(self, workload: str) -> str:
+        """A folder of the export's inputs, shifted by different amounts."""
+        folder = self.scratch / workload
+        folder.mkdir(exist_ok=True)
+        inputs = [onnx.load_tensor(path) for path in (self.exports / workload).glob("*/input_*.pb")]
+        for shift in range(4):
+            shifted: Any = {x.name: np.roll(onnx.numpy_helper.to_array(x), 5 * shift, -1) for x in inputs}
+            np.savez(folder / f"{shift}.npz", **shifted)
+        return folder.name
+
     def slowdown(self, name: str, case: Slowdown) -> bool:
         model = self.plant(*case[:4])
         report = self.report("explain", model, *case.options, *case.cause, "--no-baseline")
@@ -142,8 +152,8 @@ class Bench:
 
     def remedies(self, name: str, case: Slowdown) -> list[bool]:
         model, options = self.plant(*case[:4]), (*case.options, *case.cause)
-        held = []
-        for remedy in self.report("explain", model, *options, "--no-baseline", "--try")["remedies"]:
+        held, samples = [], f"--samples={self.samples(case.workload)}"
+        for remedy in self.report("explain", model, *options, samples, "--no-baseline", "--try")["remedies"]:
             if not remedy["helps"]:
                 continue
             for command in (
