@@ -38,8 +38,10 @@ void inherit_options(const SavedBuild& saved, EngineOptions& options) {
 
 OpenDevice choose_device(const EngineOptions& options, const std::optional<SavedBuild>& saved,
                          std::vector<std::string>& notes) {
-  if (options.backend)
-    return {options.backend->has_tensor_cores() ? DeviceKind::cuda : DeviceKind::cpu, options.backend};
+  if (options.backend) {
+    const bool is_cpu = options.backend->plan_options(Precision::fp32).cpu_kernels;
+    return {is_cpu ? DeviceKind::cpu : DeviceKind::cuda, options.backend};
+  }
   if (options.device.kind == DeviceKind::automatic && saved &&
       saved->device_kind == name_of(DeviceKind::cpu)) {
     if (auto cpu = cpu_backend_if_built(options.threads)) return {DeviceKind::cpu, std::move(cpu)};

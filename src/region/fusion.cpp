@@ -2,21 +2,20 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 
+#include "region/depth_order.h"
 #include "region/partners.h"
 #include "region/region.h"
 
 namespace outpace {
 namespace {
 
-constexpr int64_t kLongestUnrolledReduction = 16;
 constexpr int kStepsOfWidening = 3;
 constexpr int64_t kSmallStep = 16384;  // elements
 constexpr int kMostMembers = 128, kMostMembersOfSiblings = 8;
-// Views cost nothing to run, but a long chain of them makes for deep recursion and huge index expressions.
-constexpr int kDeepestChain = 128, kMostChainedReshapes = 8, kMostDivisions = 64;
+// As kDeepestChain does, these bound the size of index expressions.
+constexpr int kMostChainedReshapes = 8, kMostDivisions = 64;
 
 // The work in computing one element of a node from stored tensors. Constants are not counted.
 struct Cost {
@@ -58,10 +57,6 @@ int reshape_cost(const Graph& graph, const Node& node) {
   return 1;
 }
 
-bool must_head(const Graph& graph, const Node& node) {
-  return is_anchor(graph, node) || !looped_axes(graph, node).empty();
-}
-
 class Grouper {
  public:
   Grouper(const Graph& graph, const FusionOptions& options)
@@ -79,7 +74,10 @@ class Grouper {
   }
 
   Fusion run() && {
-    order_by_depth();
+    fusion_.order = order_by_depth(graph_, fusion_.consumers);
+    fusion_.position.resize(graph_.size());
+    for (int position = 0; position < graph_.size(); ++position)
+      fusion_.position[fusion_.order[position]] = position;
     measure_demand();
     for (const NodeId id : fusion_.order) {
       if (!is_empty(graph_[id])) visit(id);
@@ -91,45 +89,6 @@ class Grouper {
   }
 
  private:
-  void order_by_depth() {
-    std::vector<int> depth(graph_.size());
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      for (const NodeId input : graph_[id].inputs) depth[id] = std::max(depth[id], depth[input]);
-      if (must_head(graph_, graph_[id]) || is_routine(graph_[id])) ++depth[id];
-    }
-    delay_unpacking(depth);
-    fusion_.order.resize(graph_.size());
-    std::iota(fusion_.order.begin(), fusion_.order.end(), 0);
-    std::stable_sort(fusion_.order.begin(), fusion_.order.end(),
-                     [&](NodeId a, NodeId b) { return depth[a] < depth[b]; });
-    fusion_.position.resize(graph_.size());
-    for (int position = 0; position < graph_.size(); ++position)
-      fusion_.position[fusion_.order[position]] = position;
-  }
-
-  // Weights that a run unpacks wait for their product, so that they are not all in memory at once.
-  void delay_unpacking(std::vector<int>& depth) const {
-    std::vector<bool> is_fixed(graph_.size()), is_unpacked(graph_.size());
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      const Node& node = graph_[id];
-      is_fixed[id] = node.kind != Kind::input && depth[id] == 0 &&
-                     std::ranges::all_of(node.inputs, [&](NodeId input) { return is_fixed[input]; });
-      is_unpacked[id] = is_fixed[id] &&
-                        (is_byte(node.dtype) ||
-                         std::ranges::any_of(node.inputs, [&](NodeId input) { return is_unpacked[input]; }));
-    }
-    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
-      const std::vector<NodeId>& readers = fusion_.consumers[id];
-      const auto is_late = [&](NodeId reader) {
-        return is_fixed[reader] || graph_[reader].kind == Kind::matmul;
-      };
-      if (!is_unpacked[id] || graph_[id].kind == Kind::constant || readers.empty() ||
-          !std::ranges::all_of(readers, is_late))
-        continue;
-      depth[id] = depth[std::ranges::min(readers, {}, [&](NodeId reader) { return depth[reader]; })];
-    }
-  }
-
   bool is_kept_apart(const Node& node) const {
     return (!options_.short_reductions && is_short_reduction(graph_, node)) ||
            (!options_.transposes && is_transpose(graph_, node));
@@ -413,68 +372,5 @@ class Grouper {
 }  // namespace
 
 Fusion fuse(const Graph& graph, const FusionOptions& options) { return Grouper(graph, options).run(); }
-
-bool is_empty(const Node& node) {
-  return std::find(node.shape.begin(), node.shape.end(), 0) != node.shape.end();
-}
-
-bool is_anchor(const Graph& graph, const Node& node) {
-  if (node.kind != Kind::conv && node.kind != Kind::matmul && node.kind != Kind::attention) return false;
-  return !is_empty(node) && std::none_of(node.inputs.begin(), node.inputs.end(),
-                                         [&](NodeId input) { return is_empty(graph[input]); });
-}
-
-bool is_routine(const Node& node) {
-  return node.kind >= Kind::scan && node.kind <= Kind::custom && !is_empty(node);
-}
-
-Axes looped_axes(const Graph& graph, const Node& node) {
-  if (is_empty(node)) return {};
-  if (node.kind == Kind::softmax) return {node.as<Softmax>().axis};
-  if (node.kind == Kind::norm) return node.as<Norm>().axes;
-  if (node.kind != Kind::reduce) return {};
-  const int64_t length = element_count(graph[node.inputs[0]].shape) / element_count(node.shape);
-  return length > kLongestUnrolledReduction ? node.as<Reduce>().axes : Axes{};
-}
-
-bool is_short_reduction(const Graph& graph, const Node& node) {
-  return node.kind == Kind::reduce && graph[node.inputs[0]].kind != Kind::window &&
-         looped_axes(graph, node).empty();
-}
-
-const Node& beneath_views(const Graph& graph, const Node& node) {
-  const Node* source = &node;
-  for (int depth = 0; depth < kDeepestChain && is_strided_view(source->kind); ++depth)
-    source = &graph[source->inputs[0]];
-  return *source;
-}
-
-bool samples_image(const Graph& graph, const Node& node) {
-  constexpr int64_t kFewestChannels = 8, kSparsest = 8;
-  if (node.kind != Kind::gather || is_empty(node)) return false;
-  const Node& image = graph[node.inputs[0]];
-  const Axes& sources = node.as<Gather>().sources;
-  if (image.rank() < 4 || image.rank() > 5 || sources[1] == Gather::kIndexed ||
-      image.shape[1] < kFewestChannels || !is_float(image.dtype) ||
-      std::count(sources.begin() + 2, sources.end(), Gather::kIndexed) != image.rank() - 2 ||
-      element_count(node.shape) < element_count(image.shape) / kSparsest ||
-      beneath_views(graph, image).kind == Kind::constant)
-    return false;
-  const auto is_shared_by_channels = [&](NodeId id) {
-    return graph[id].kind == Kind::broadcast && graph[graph[id].inputs[0]].shape[sources[1]] == 1;
-  };
-  if (!std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_shared_by_channels)) return false;
-  // A resize takes the same columns of every row, and is fast in any layout.
-  const Shape& columns = graph[graph[node.inputs.back()].inputs[0]].shape;
-  return element_count(columns) > std::ranges::max(columns);
-}
-
-bool is_transpose(const Graph& graph, const Node& node) {
-  return node.kind == Kind::permute && beneath_views(graph, node).kind != Kind::constant;
-}
-
-const Shape& domain_of(const Graph& graph, const Node& node) {
-  return looped_axes(graph, node).empty() ? node.shape : graph[node.inputs[0]].shape;
-}
 
 }  // namespace outpace

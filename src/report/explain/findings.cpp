@@ -172,7 +172,7 @@ class PlanInspector {
           "types and layout.",
           entry.first, counted(finding.steps.size(), "step"));
       list_.insist(std::move(finding), text,
-                   remedy_for_custom(*entry.second, compilation_.target.has_tensor_cores));
+                   remedy_for_custom(*entry.second, !compilation_.target.options.cpu_kernels));
     }
   }
 
