@@ -35,5 +35,17 @@ TEST(CpuKernels, AVolumeIsConvolvedInTwoDimensions) {
   }
 }
 
+TEST(CpuKernels, OnlyAMaxPoolGoesBeforeARisingFunction) {
+  for (const Op activation : {Op::tanh, Op::sigmoid, Op::softplus, Op::gelu}) {
+    for (const Op reduction : {Op::max, Op::add}) {
+      Model m;
+      m.options.cpu_kernels = true;
+      m.optimized({pool(reduction, call(activation, m.input({2, 3, 6, 8})), 2, 2)});
+      EXPECT_EQ(element_count(m.first(Kind::map).shape),
+                reduction == Op::max && activation != Op::gelu ? 72 : 288);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace outpace

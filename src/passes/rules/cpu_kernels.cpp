@@ -1,5 +1,8 @@
-// Convolutions in the forms that the CPU's own kernels take: in two dimensions, and with no copy of their
-// input.
+// The forms that the CPU's own kernels do best: convolutions in two dimensions and with no copy of their
+// input, and few transcendental functions.
+
+#include <algorithm>
+#include <array>
 
 #include "passes/rule.h"
 #include "passes/values.h"
@@ -88,6 +91,21 @@ Proposal pad_in_place(Rewrite& /*rewrite*/, Value root) {
   return x;
 }
 
+// A rising function keeps the largest element of a window the largest, so it need only be applied to that
+// one.
+Proposal pool_before_activation(Rewrite& rewrite, Value root) {
+  const Value windows = root.input(0);
+  const auto [op, axes] = attributes_of<Reduce>(root);
+  if (op != Op::max || windows.kind() != Kind::window) return std::nullopt;
+  const Value activated = windows.input(0);
+  const auto is_applied = [&](Op rising) { return is_map(activated, rising); };
+  if (std::ranges::none_of(std::array{Op::tanh, Op::sigmoid, Op::softplus}, is_applied) ||
+      !rewrite.has_one_use(windows) || !rewrite.has_one_use(activated) || element_count_of(windows) == 0 ||
+      element_count_of(root) >= element_count_of(activated))
+    return std::nullopt;
+  return remap(activated, {reduce(op, window(activated.input(0), attributes_of<Window>(windows)), axes)});
+}
+
 }  // namespace
 
 Family cpu_kernel_rules() {
@@ -95,6 +113,7 @@ Family cpu_kernel_rules() {
           {{"planes-as-rows", planes_as_rows, Roots(Kind::conv)},
            {"planes-as-channels", planes_as_channels, Roots(Kind::conv)},
            {"repeat-channels", repeat_channels, Roots(Kind::conv)},
+           {"pool-before-activation", pool_before_activation, Roots(Kind::reduce)},
            {"pad-in-place", pad_in_place, Roots(Kind::pad)}}};
 }
 
