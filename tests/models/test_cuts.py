@@ -154,6 +154,22 @@ def test_matches_onnxruntime(build: Callable[[Graph], Case], program: Path, tmp_
     run(program, "verify", write_case(build, tmp_path), "--precision", "fp32")
 
 
+@pytest.mark.parametrize("channels", [4, 4096])
+def test_boxes_are_suppressed_once(channels: int, program: Path, tmp_path: Path) -> None:
+    """The wider head costs too much at the count's capacity, so the host reads the count before it."""
+
+    def many_boxes(g: Graph) -> Case:
+        """Few of them pass the threshold."""
+        boxes, scores = g.input("boxes", [1, 2000, 4]), g.input("scores", [1, 40, 2000])
+        kept = g.op("NonMaxSuppression", boxes, scores, g.i64([100]), g.f32([0.5]), g.f32([3]))
+        g.output(g.linear(g.op("Cast", kept, to=FLOAT), 3, channels), ["n", channels])
+        return Case([[g.normal(1, 2000, 4), g.normal(1, 40, 2000)]], has_reference=False)
+
+    folder, report = write_case(many_boxes, tmp_path), tmp_path / "report.json"
+    run(program, "bench", folder, "--precision", "fp32", "--steps", "--duration", "0.01", "--json", report)
+    assert [step["kind"] for step in json.loads(report.read_text())["steps"]].count("suppress") == 1
+
+
 def test_every_command_takes_a_model_with_cuts(program: Path, tmp_path: Path) -> None:
     model = write_case(sizes_from_sizes, tmp_path) / "model.onnx"
     engine, report = tmp_path / "model.engine", tmp_path / "report.json"

@@ -37,12 +37,12 @@ Sizes extents_on_device(const Bindings& tensors) {
   return sizes;
 }
 
-Size DeviceCounts::add(Value count, int64_t most, std::string_view what) {
+Size DeviceCounts::add(Value count, Value picked, std::string_view what) {
   for (const Count& earlier : counts_) {
     if (earlier.request.value == count) return earlier.size;
   }
-  const Size size = algebra_.count(static_cast<int>(counts_.size()), most);
-  counts_.push_back({{count, context_.current_origin(), std::string(what)}, size});
+  const Size size = algebra_.count(static_cast<int>(counts_.size()), picked.extent(0));
+  counts_.push_back({{count, context_.current_origin(), std::string(what)}, size, picked});
   return size;
 }
 
@@ -60,11 +60,20 @@ Sizes DeviceCounts::unread_sizes() const {
   return sizes;
 }
 
-void DeviceCounts::charge(const Bindings& inputs, const Bindings& results) {
+std::vector<Value> DeviceCounts::picked_for(const Sizes& sizes) const {
+  std::vector<Value> picked;
+  for (const int number : algebra_.counts_in(sizes)) picked.push_back(counts_[number].picked);
+  return picked;
+}
+
+void DeviceCounts::charge(Bindings inputs, const Bindings& results) {
   constexpr double kMostShareOfAnOperator = 0.25;
   Sizes sizes = extents_on_device(inputs);
+  const bool reads_counted = !sizes.empty();
   std::ranges::copy(extents_on_device(results), std::back_inserter(sizes));
   if (sizes.empty()) return;
+  // The work that leads to a count is the same whether the host waits for it or not.
+  if (!reads_counted) std::ranges::copy(picked_for(sizes), std::back_inserter(inputs));
   Sequence outputs;
   for (const Binding& result : results) append_values(result, outputs);
   double work = 0;

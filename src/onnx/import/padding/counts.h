@@ -12,13 +12,15 @@ class DeviceCounts {
   DeviceCounts(ControlContext& context, const Padding& padding, SizeAlgebra& algebra)
       : context_(context), padding_(padding), algebra_(algebra) {}
 
-  Size add(Value count, int64_t most, std::string_view what);
+  // `picked` holds the positions that are counted.
+  Size add(Value count, Value picked, std::string_view what);
   Value value_of(int64_t number) const { return counts_.at(number).request.value; }
   std::vector<Value> unread() const;
   Sizes unread_sizes() const;
+  std::vector<Value> picked_for(const Sizes& sizes) const;
 
   // Adds up the work of an operator whose results are at the capacity of counts. It may throw CountsNeeded.
-  void charge(const Bindings& inputs, const Bindings& results);
+  void charge(Bindings inputs, const Bindings& results);
   // Turns the counts that `sizes` depend on into symbols. `kept` is as for ImportContext::read.
   void read(const Sizes& sizes, const std::vector<Value>& kept);
 
@@ -26,6 +28,7 @@ class DeviceCounts {
   struct Count {
     SizeRequest request;
     Size size;
+    Value picked;
   };
 
   ControlContext& context_;

@@ -142,12 +142,13 @@ Value Padder::computed_on_device(Size size) {
   return sum.value();
 }
 
-Size Padder::count(Value total, int64_t most, std::string_view what) {
+Size Padder::count(Value total, Value picked, std::string_view what) {
+  const int64_t most = picked.extent(0);
   if (context_.is_known(total)) return algebra_.integer(context_.read(total, {}, what).get(0).integer);
   if (most == 0) return algebra_.integer(0);
   // A node of its own, which the builder will not merge into the views around it.
   const Value count = minimum(cast(total, DType::i32), static_cast<double>(most));
-  const Size size = counts_.add(count, most, what);
+  const Size size = counts_.add(count, picked, what);
   source_of(count);
   sources_[count.id] = Source::sizes;
   formulas_[count.id] = Sizes{size};

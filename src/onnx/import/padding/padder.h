@@ -46,8 +46,8 @@ class Padder {
   Sizes sizes_in(Value value, std::string_view what);
   void read_together(const std::vector<Value>& values, std::string_view what);  // ahead of that, in one wait
   // The number of elements that an operator picks, as a size.
-  Size count(Value total, int64_t most, std::string_view what);
-  void read_counts(const Sizes& sizes, const std::vector<Value>& kept = {});
+  Size count(Value total, Value picked, std::string_view what);
+  void read_counts(const Sizes& sizes, const std::vector<Value>& kept);
   void read_extents_of(const Bindings& outputs);  // of the model
   // The constant that a value is for the whole bucket, or else the value.
   Value simplified(Value value);

@@ -120,16 +120,20 @@ Bindings apply_with_padding(Padder& padder, const SourceNode& source, const OpFu
   // Their steps are planned apart from the sizes that they are given.
   if (name == "Loop" || name == "Scan" || name == "SequenceMap") fail_to_pad("a loop");
   if (name.starts_with("Random") && !padder.padding().may_draw) fail_to_pad("a fixed random key");
+  // The node is imported again, and must not pick its elements a second time.
+  const auto read_counts = [&](const Sizes& sizes) {
+    padder.read_counts(sizes, padder.counts().picked_for(sizes));
+  };
   while (true) {
     try {
       return apply_rule(name, {node, padder, source.op_type, function});
     } catch (const CountsNeeded& needed) {
-      padder.read_counts(needed.sizes);
+      read_counts(needed.sizes);
     } catch (const NotPaddable&) {
       // The obstacle may be no more than the wide bounds of a count.
       const Sizes unread = padder.counts().unread_sizes();
       if (unread.empty()) throw;
-      padder.read_counts(unread);
+      read_counts(unread);
     }
   }
 }

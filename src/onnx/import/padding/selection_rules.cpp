@@ -12,7 +12,7 @@ namespace {
 // Where a mask holds, as int64 positions in its capacity. Those are in the right order.
 Padded positions_where(const PaddedNode& call, Value mask, std::string_view what) {
   const auto [packed, total] = packed_positions(mask);
-  const Size count = call.padder.count(total, packed.extent(0), what);
+  const Size count = call.padder.count(total, packed, what);
   return {cast(Padder::fitted(packed, {count}), DType::i64), {count}};
 }
 
@@ -57,7 +57,7 @@ Bindings suppression_live(const PaddedNode& call) {
                                      : std::optional(call.padder.is_live(scores, padded_axes(scores))));
   if (!chosen.kept) return {chosen.triples(integer_vector(node.builder(), {}))};
   const auto [positions, total] = *chosen.kept;
-  const Size kept = call.padder.count(total, positions.extent(0), "the number of boxes");
+  const Size kept = call.padder.count(total, positions, "the number of boxes");
   return call.result(chosen.triples(Padder::fitted(positions, {kept})), {kept, call.integer(3)});
 }
 
