@@ -89,6 +89,16 @@ TEST(RoutineKernels, MatchTheReference) { expect_kernels_match_cases(routine_cas
 
 TEST(RegionKernels, MatchRandomGraphs) { expect_kernels_match_seeds(100, random_graph); }
 
+TEST(RegionKernels, MatchLargeMapsInEveryWalk) {
+  std::string names;
+  for (const HostProgram& program :
+       expect_kernels_match_seeds(24, [](int seed) { return random_large_map(seed / 3); })) {
+    for (const std::string& name : program.names) names += name;
+  }
+  for (const char* walk : {"patches", "coarsened by 2", "coarsened by 4"})
+    EXPECT_NE(names.find(walk), std::string::npos) << walk;
+}
+
 void expect_reductions_match_in_every_form(int count, bool dynamic) {
   const auto programs = expect_kernels_match_seeds(
       count, [](int seed) { return seed < 3 ? long_rows(70001 + 7 * seed) : random_reduction(seed); },

@@ -96,6 +96,9 @@ TEST_P(Tactics, AttentionByWarps) {
 TEST_P(Tactics, AttentionForOneQuery) {
   check(16, [](int seed) { return random_attention(seed, 0); }, {"wgmma"});
 }
+TEST_P(Tactics, LargeMaps) {
+  check(20, [](int seed) { return random_large_map(seed + seed / 2); });
+}
 TEST_P(Tactics, Reductions) {
   check(40, [](int seed) { return random_reduction(seed, seed % 8 == 0 ? 31 : 1); });
 }

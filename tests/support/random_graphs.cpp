@@ -255,6 +255,19 @@ Graph random_group_norm(int seed, int scale) {
   return make.finish_with_epilogue(reshape(norm(rows, {{2}, 1e-5, !make.chance(4)}), y.shape()), 1);
 }
 
+Graph random_large_map(int seed) {
+  Maker make(seed);
+  const int64_t batch = make.between(1, 3), rows = make.one_of({5, 19, 54, 64, 100});
+  const int64_t columns = 8 * ceil_div(8200, batch * rows) + (make.chance(2) ? 0 : make.between(1, 7));
+  if (seed % 2 == 0)
+    return make.finish_with_epilogue(permute(make.input({batch, columns, rows}), {0, 2, 1}), 1);
+  const Value spread =
+      broadcast(make.input({batch, rows, ceil_div(columns, 3), 1}), {batch, rows, ceil_div(columns, 3), 3});
+  const Value repeated = reshape(spread, {batch, rows, 3 * spread.extent(2)});
+  return make.finish_with_epilogue(
+      pad(repeated, {0, 1, 1}, {0, make.between(2, 4), 0}, repeated.builder->scalar(DType::f32, 0)), 1);
+}
+
 Graph random_depthwise(int seed, int scale) {
   Maker make(seed);
   const int64_t channels = make.one_of({3, 8, 20, 72, 128});

@@ -23,6 +23,9 @@ Graph random_attention_with_positions(int seed);  // a bias of two small terms, 
 Graph random_paired(int seed, int scale = 1);     // a gate or rotary positions after an anchor
 Graph random_gated(int seed, int scale = 1);      // a pointwise layer after a map
 
+// A map of over 65,536 elements that transposes, or whose indices divide.
+Graph random_large_map(int seed);
+
 // One long reduction, softmax or norm.
 Graph random_reduction(int seed, int scale = 1);
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "cuda/lower/buckets.h"
 #include "cuda/lower/emitter.h"
+#include "cuda/lower/map_walk.h"
 #include "region/writer.h"
 
 namespace outpace::cuda {
@@ -35,18 +36,31 @@ int choose_lanes(const Region& region, int most, TacticWriter& tactic) {
   return 1;
 }
 
+// For each of so many loops, its counter at the position `flat`.
+std::vector<std::string> counter_values(const std::vector<Digit>& digits, int loops, const std::string& flat,
+                                        KernelWriter& kernel) {
+  std::vector<std::string> values(loops);
+  int64_t stride = 1;
+  for (auto digit = digits.rbegin(); digit != digits.rend(); ++digit) {
+    std::string& value = values[digit->loop];
+    value += fmt::format("{}Count({})", value.empty() ? "" : " + ", flat);
+    if (digit != digits.rbegin()) value += " / " + kernel.divisor(stride);
+    if (digit + 1 != digits.rend()) value += " % " + kernel.divisor(digit->base);
+    if (digit->step > 1) value += fmt::format(" * {}", digit->step);
+    stride *= digit->base;
+  }
+  return values;
+}
+
 // Defines the counters of loops [first, last) from the row-major position `flat`.
 std::string counters(const Region& region, int first, int last, const std::string& flat,
                      KernelWriter& kernel) {
+  std::vector<Digit> digits;
+  for (int loop = first; loop < last; ++loop) digits.push_back({loop, region.extents[loop]});
+  const std::vector<std::string> values = counter_values(digits, last, flat, kernel);
   std::string code;
-  int64_t stride = 1;
-  for (int loop = last - 1; loop >= first; --loop) {
-    code += fmt::format("const Index i{} = Count({})", loop, flat);
-    if (loop < last - 1) code += " / " + kernel.divisor(stride);
-    if (loop > first) code += " % " + kernel.divisor(region.extents[loop]);
-    code += ";\n";
-    stride *= region.extents[loop];
-  }
+  for (int loop = last - 1; loop >= first; --loop)
+    code += fmt::format("const Index i{} = {};\n", loop, values[loop]);
   return code;
 }
 
@@ -65,16 +79,30 @@ void add_map(TacticWriter& tactic, const Region& region, const Schedule& schedul
   KernelWriter kernel(tactic, "map");
   Emitter emitter(with_lanes(region, lane_loop(region), choose_lanes(region, schedule.most_lanes, tactic)),
                   kernel);
-  const int64_t count = size_of_loops(emitter.region(), 0, region.rank());
-  const auto is_settled = [&](int load) { return emitter.is_settled(load); };
+  const Shape& extents = emitter.region().extents;
+  const std::vector<Digit> digits = digits_of(region, extents, schedule);
+  int64_t count = 1;
+  for (const Digit& digit : digits) count *= digit.base;
   std::string body = fmt::format("release_next_kernel();\nconst Index item = {} * {} + threadIdx.x;\n",
                                  block_number(kernel), schedule.threads);
   body += fmt::format("if (item >= {}) return;\n", kernel.size(count, "Index"));
-  body += counters(emitter.region(), 0, region.rank(), "item", kernel) + "struct { " +
-          emitter.members(always) + "} held;\n";
-  body += emitter.fetch(is_settled, "held") + "await_previous_kernel();\n";
-  body += emitter.fetch(std::not_fn(is_settled), "held");
-  body += emitter.compute(emitter.instructions_of(Code::store), always);
+
+  std::vector<std::string> values = counter_values(digits, region.rank(), "item", kernel);
+  if (schedule.coarsening > 1) values[coarsened_loop(region).value()] += " + turn";
+  std::string head = fmt::format("UNROLL for (int turn = 0; turn < {}; ++turn) {{\n", schedule.coarsening);
+  for (int loop = 0; loop < region.rank(); ++loop)
+    head += fmt::format("const Index i{} = {};\n", loop, values[loop]);
+  for (const auto& [loop, base, step] : digits) {
+    if (extents[loop] % step != 0) head += fmt::format("if (i{} >= {}) continue;\n", loop, extents[loop]);
+  }
+  const auto each_turn = [&](const std::string& statements) {
+    return statements.empty() ? "" : head + statements + "}\n";
+  };
+  const auto is_settled = [&](int load) { return emitter.is_settled(load); };
+  body += fmt::format("struct {{ {}}} held[{}];\n", emitter.members(always), schedule.coarsening);
+  body += each_turn(emitter.fetch(is_settled, "held[turn]")) + "await_previous_kernel();\n";
+  body += each_turn(emitter.fetch(std::not_fn(is_settled), "held[turn]"));
+  body += each_turn(emitter.compute(emitter.instructions_of(Code::store), always));
   kernel.launch("common.cuh", emitter.index_type(), body,
                 {ceil_div(count, schedule.threads), schedule.threads});
 }

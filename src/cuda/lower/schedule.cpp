@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "cuda/lower/buckets.h"
+#include "cuda/lower/map_walk.h"
 
 namespace outpace::cuda {
 namespace {
@@ -54,18 +55,27 @@ Schedule reduction_schedule(const Reduction& reduction, const DeviceSpec& device
   return schedule;
 }
 
+std::vector<Schedule> map_schedules(const Region& map, bool is_large, bool dynamic) {
+  const bool is_small = map.parallel_size() <= kSmallMap;
+  if (dynamic) return is_small ? std::vector{Schedule{.most_lanes = 1}, Schedule{}} : std::vector{Schedule{}};
+  std::vector<Schedule> schedules = {{.threads = is_large ? 256 : 128}};
+  if (is_small) return schedules;
+  if (transposed_loop(map)) schedules.push_back({.takes_patches = true});
+  if (coarsened_loop(map)) schedules.insert(schedules.end(), {{.coarsening = 2}, {.coarsening = 4}});
+  return schedules;
+}
+
 }  // namespace
 
 std::string Schedule::name() const {
-  return fmt::format("team {} of {} threads, {} parts, {} lanes", team, threads, parts, most_lanes);
+  return fmt::format("team {} of {} threads, {} parts, {} lanes{}{}", team, threads, parts, most_lanes,
+                     coarsening > 1 ? fmt::format(", coarsened by {}", coarsening) : "",
+                     takes_patches ? ", patches" : "");
 }
 
 std::vector<Schedule> schedules_for(const Region& region, const DeviceSpec& device, bool dynamic) {
   const int64_t plenty = int64_t{device.multiprocessors} * 8192;
-  if (region.reduced == 0) {
-    if (dynamic && region.parallel_size() <= kSmallMap) return {Schedule{.most_lanes = 1}, Schedule{}};
-    return {Schedule{.threads = !dynamic && region.parallel_size() > plenty ? 256 : 128}};
-  }
+  if (region.reduced == 0) return map_schedules(region, region.parallel_size() > plenty, dynamic);
   const Reduction reduction = reduction_of(region, dynamic);
   std::vector<Schedule> schedules;
   const auto offer = [&](int turns, bool in_parts) {

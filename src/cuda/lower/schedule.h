@@ -14,6 +14,9 @@ struct Schedule {
   int parts = 1;               // above one, a first launch reduces this many parts and a second combines them
   int most_lanes = 8;          // elements that a thread handles together
   bool releases_late = false;  // a reduction lets the next kernel start only once the previous one has ended
+  int coarsening = 1;          // a map's thread takes so many neighbours along an outer loop
+  bool takes_patches =
+      false;  // a block of a map that transposes takes a patch, and not a run of its last loop
 
   std::string name() const;
   bool operator==(const Schedule&) const = default;
