@@ -15,6 +15,7 @@ struct Switches {
   bool short_reductions = true, transposes = true;
   bool dependent_launch = true, branches = true, wgmma = true, mma = true, libraries = true, split_k = true;
   bool multicast = true, sliding = true, depthwise = true, own_products = true, winograd = true;
+  bool whole_run_tuning = true;
 };
 
 struct Switch {
@@ -43,6 +44,7 @@ inline constexpr Switch kSwitches[] = {
     {"recurrences", &Switches::recurrences, Switch::Stage::import},
     {"dependent-launch", &Switches::dependent_launch, Switch::Stage::backend},
     {"branches", &Switches::branches, Switch::Stage::backend},
+    {"whole-run-tuning", &Switches::whole_run_tuning, Switch::Stage::backend},
     {"wgmma", &Switches::wgmma, Switch::Stage::backend},
     {"mma", &Switches::mma, Switch::Stage::backend},
     {"libraries", &Switches::libraries, Switch::Stage::backend},

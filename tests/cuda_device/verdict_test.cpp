@@ -103,6 +103,25 @@ TEST(Verdict, AFewBytesMayRoundToTheNextStep) {
   EXPECT_FALSE(agrees_with(1, 3));
 }
 
+TEST(Verdict, RunnersUpAgreeWithTheWinnerAndAreNearlyAsFast) {
+  const std::vector<Entrant> entrants = {
+      {"slow", 30}, {"third", 11.5}, {"wrong", 9}, {"winner", 10}, {"second", 10.5}};
+  EXPECT_EQ(runners_up(entrants, 3, [](int first, int second) { return first != 2 && second != 2; }),
+            (std::vector{4, 1}));
+  EXPECT_EQ(runners_up(std::vector<Entrant>(9, {"alike", 5}), 0, [](int, int) { return true; }).size(),
+            kMostRunnersUp);
+}
+
+TEST(Verdict, ARivalMustWinEveryTurnByMoreThanNoise) {
+  const auto wins_with = [](const std::vector<double>& ratios) {
+    return is_clearly_faster([&, turn = size_t{0}]() mutable { return ratios.at(turn++); });
+  };
+  EXPECT_TRUE(wins_with({0.99, 0.999, 0.995, 0.99}));
+  EXPECT_FALSE(wins_with({0.5, 1.001}));
+  EXPECT_FALSE(wins_with({0.9995, 0.9995, 0.9995, 0.9995}));
+  EXPECT_FALSE(wins_with({NAN}));
+}
+
 TEST(Verdict, ToleranceFollowsTheCoarserOfPrecisionAndType) {
   const double tf32_rounding = std::ldexp(1, -12);
   EXPECT_LT(tolerance(Precision::fp32, DType::f32), tf32_rounding);

@@ -62,6 +62,12 @@ int setting(const char* name, int otherwise) {
   return text != nullptr ? std::stoi(text) : otherwise;
 }
 
+// With MOCK_SPEEDS_UP, whatever is timed later is faster.
+float elapsed_milliseconds() {
+  static float milliseconds = 0.1F;
+  return milliseconds *= setting("MOCK_SPEEDS_UP", 0) != 0 ? 0.999F : 1;
+}
+
 template <typename Handle>
 CUresult make(Handle* handle) {
   *handle = reinterpret_cast<Handle>(++last_handle);  // NOLINT(performance-no-int-to-ptr)
@@ -214,7 +220,7 @@ SUCCEEDS(cuEventDestroy)
 MOCK(cuEventRecord, (CUevent event, CUstream stream), return answer(&place_of(event), end_of(stream)))
 SUCCEEDS(cuEventRecordWithFlags)
 MOCK(cuEventSynchronize, (CUevent event), return follow(launch_before_host, place_of(event)))
-MOCK(cuEventElapsedTime, (float* milliseconds), return answer(milliseconds, 0.1F))
+MOCK(cuEventElapsedTime, (float* milliseconds), return answer(milliseconds, elapsed_milliseconds()))
 
 MAKES_A_HANDLE(cuModuleLoadData)
 SUCCEEDS(cuModuleUnload)

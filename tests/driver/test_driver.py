@@ -1,6 +1,8 @@
 """Too little memory, missing libraries, and other users of the GPU: on a mock driver, and on a real one."""
 
+import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -59,6 +61,27 @@ class TestMemory:
 
     def test_a_driver_without_pools_will_do(self, mock_driver, scenario):
         scenario("a_driver_without_pools")
+
+
+def test_choices_from_the_whole_run_are_cached_and_saved(mock_driver, command, tmp_path, monkeypatch):
+    def tactics(arguments):
+        command(f"bench {arguments} --no-check --duration 0.01 --steps --json report.json --cache-dir cache")
+        report = json.loads((tmp_path / "report.json").read_text())
+        return [step["tactic"] for step in report["steps"]], report["steps_tuned"]
+
+    monkeypatch.setenv("MOCK_SPEEDS_UP", "1")
+    alone, tuned = tactics("model.onnx --disable whole-run-tuning")
+    assert tuned > 0
+    refined, tuned = tactics("model.onnx")
+    assert refined != alone
+    assert tuned == 0
+
+    monkeypatch.delenv("MOCK_SPEEDS_UP")  # so that no runner-up would win again
+    assert tactics("model.onnx") == (refined, 0)
+    assert tactics("model.onnx --disable whole-run-tuning") == (alone, 0)
+    command("build model.onnx -o model.engine --no-check --cache-dir cache")
+    shutil.rmtree(tmp_path / "cache")
+    assert tactics("model.engine") == (refined, 0)
 
 
 class TestLibraries:

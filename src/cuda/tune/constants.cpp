@@ -44,6 +44,10 @@ void HostConstants::prepare(const ConstantUses& uses) {
   for (size_t index = 0; index < made.size(); ++index) tensors_[missing[index]->first] = made[index];
 }
 
+void HostConstants::keep_only(const ConstantUses& uses) {
+  std::erase_if(tensors_, [&](const auto& entry) { return !uses.contains(entry.first); });
+}
+
 ConstantOffsets HostConstants::place(const ConstantUses& uses, Layout& layout) const {
   ConstantOffsets offsets;
   for (const auto& use : uses) offsets[use.first] = layout.add(byte_size(use.first));

@@ -25,6 +25,7 @@ class HostConstants {
  public:
   // Converts or packs those that are new, in parallel.
   void prepare(const ConstantUses& uses);
+  void keep_only(const ConstantUses& uses);
   int64_t byte_size(const std::string& key) const { return tensors_.at(key).byte_size(); }
   // Gives each of these prepared constants one place.
   ConstantOffsets place(const ConstantUses& uses, Layout& layout) const;

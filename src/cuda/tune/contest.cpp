@@ -54,7 +54,7 @@ class Contests {
     if (options.empty()) return false;
     std::vector<Contender> contenders;
     for (const Option* option : options) contenders.push_back({option->candidate.name, &*option->tactic});
-    std::vector<Outcome> outcomes = ground_.run(group.step, contenders);
+    std::vector<Outcome> outcomes = ground_.run(group.step(), contenders);
     if (logging()) log_outcomes(contenders, outcomes);
     for (size_t index = 0; index < options.size(); ++index) options[index]->refusal = outcomes[index].refusal;
     std::erase_if(options, [](const Option* option) { return !option->refusal.empty(); });
@@ -64,8 +64,8 @@ class Contests {
     for (size_t index = 0; index < options.size(); ++index) {
       entrants.push_back({options[index]->candidate.name, outcomes[index].microseconds});
     }
-    const Verdict verdict =
-        judge(entrants, [&](int first, int second) { return agree(outcomes[first], outcomes[second]); });
+    const auto agreeing = [&](int first, int second) { return agree(outcomes[first], outcomes[second]); };
+    const Verdict verdict = judge(entrants, agreeing);
     if (!verdict.winner) return false;
     group.chosen = options[*verdict.winner];
     log_line("  winner: {}", group.chosen->candidate.name);
@@ -73,8 +73,12 @@ class Contests {
       groups_.note(group, fmt::format("'{}' is left out, because its result differs from the others'",
                                       entrants[wrong].name));
     }
-    if (!group.lost_an_option)
-      build_.options.cache.store(groups_.cache_key(group), group.chosen->candidate.name);
+    group.runners_up.clear();
+    std::string ranking = group.chosen->candidate.name;
+    for (const int index : runners_up(entrants, *verdict.winner, agreeing))
+      ranking += "\n" + group.runners_up.emplace_back(options[index])->candidate.name;
+    group.is_measured = !group.lost_an_option;
+    if (group.is_measured) build_.options.cache.store(groups_.cache_key(group), ranking);
     return true;
   }
 
@@ -84,8 +88,8 @@ class Contests {
   }
 
   void log_heading(const Group& group) const {
-    log_line("{}, {} alike: {}", step_label(build_.plan, group.step), group.size,
-             to_string(build_.plan.steps[group.step].region.extents));
+    log_line("{}, {} alike: {}", step_label(build_.plan, group.step()), group.steps.size(),
+             to_string(build_.plan.steps[group.step()].region.extents));
   }
 
   void log_outcomes(const std::vector<Contender>& contenders, const std::vector<Outcome>& outcomes) const {

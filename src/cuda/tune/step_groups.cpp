@@ -1,5 +1,10 @@
 #include "cuda/tune/step_groups.h"
 
+#include <fmt/ranges.h>
+
+#include <numeric>
+
+#include "base/hash.h"
 #include "base/parallel.h"
 #include "cuda/driver/compiler.h"
 #include "cuda/driver/log.h"
@@ -61,11 +66,11 @@ StepGroups::StepGroups(Build& build)
   for (int step = 0; step < keys.size(); ++step) {
     Group*& group = known[keys[firsts_[step]]];
     if (group == nullptr) {
-      group = &groups_.emplace_back(Group{step, keys[step]});
+      group = &groups_.emplace_back(Group{keys[step]});
       for (const int index : untuned_order(candidates_[step]))
         group->options.push_back({candidates_[step][index]});
     }
-    ++group->size;
+    group->steps.push_back(step);
     group_of_.push_back(group);
   }
 }
@@ -80,7 +85,7 @@ void StepGroups::realize(const Options& options) {
 bool StepGroups::is_workable(Group& group, Option& option) {
   if (placeholder_.bytes() == 0) placeholder_ = DeviceMemory(kAllocationAlignment, "choosing tactics");
   const auto placeholder_for = [&](const Address& address) {
-    ensure(may_use(build_.plan, group.step, address), "a tactic uses only its step's buffers");
+    ensure(may_use(build_.plan, group.step(), address), "a tactic uses only its step's buffers");
     return placeholder_.at(0);
   };
   try {
@@ -90,7 +95,7 @@ bool StepGroups::is_workable(Group& group, Option& option) {
     throw;  // it says nothing of this option
   } catch (const Refusal& refusal) {
     option.refusal = refusal.what();
-    log_line("{}: '{}' refused: {}", step_label(build_.plan, group.step), option.candidate.name,
+    log_line("{}: '{}' refused: {}", step_label(build_.plan, group.step()), option.candidate.name,
              option.refusal);
   } catch (const Error& error) {
     // A defect or a broken library costs only this option.
@@ -103,7 +108,7 @@ bool StepGroups::is_workable(Group& group, Option& option) {
 }
 
 void StepGroups::note(const Group& group, const std::string& text) {
-  log_line("{}", build_.summary.notes.emplace_back(step_label(build_.plan, group.step) + ": " + text));
+  log_line("{}", build_.summary.notes.emplace_back(step_label(build_.plan, group.step()) + ": " + text));
 }
 
 std::string StepGroups::cache_key(const Group& group) {
@@ -119,22 +124,42 @@ std::string StepGroups::cache_key(const Group& group) {
   return key;
 }
 
-std::vector<Tactic> StepGroups::chosen_tactics() {
-  std::vector<Tactic> tactics(group_of_.size());
-  parallel_if_slow(std::ssize(group_of_), [&](int64_t step) {
+std::string StepGroups::cache_key() {
+  std::string key = fmt::format("choices for a whole run, branches {}", build_.options.switches.branches);
+  for (const Group& group : groups_)
+    key += fmt::format("\n{} {}", digest(cache_key(group)), fmt::join(group.steps, " "));
+  return key;
+}
+
+std::vector<Tactic> StepGroups::own_forms(const std::vector<int>& steps,
+                                          const std::function<const Option&(int)>& option_of) {
+  std::vector<Tactic> tactics(steps.size());
+  parallel_if_slow(std::ssize(steps), [&](int64_t index) {
+    const int step = steps[index];
     if (firsts_[step] != step) return;
-    const Option& chosen = *group_of_[step]->chosen;
-    const auto own_candidate = std::ranges::find(candidates_[step], chosen.candidate.name, &Candidate::name);
+    const Option& option = option_of(step);
+    const auto own_candidate = std::ranges::find(candidates_[step], option.candidate.name, &Candidate::name);
     ensure(own_candidate != candidates_[step].end(), "steps with equal tuning keys have the same candidates");
-    tactics[step] = step == group_of_[step]->step ? *chosen.tactic : own_candidate->make();
+    tactics[index] = step == group_of_[step]->step() ? *option.tactic : own_candidate->make();
   });
-  for (int step = 0; step < firsts_.size(); ++step) {
-    if (const int first = firsts_[step]; first != step)
-      tactics[step] = rebound(tactics[first], build_.plan.steps[first], build_.plan.steps[step]);
+  for (size_t index = 0; index < steps.size(); ++index) {
+    const int step = steps[index], first = firsts_[step];
+    if (first == step) continue;
+    const Tactic& pattern = tactics[std::ranges::lower_bound(steps, first) - steps.begin()];
+    tactics[index] = rebound(pattern, build_.plan.steps[first], build_.plan.steps[step]);
   }
-  for (const Group* group : group_of_) build_.summary.tactics.push_back(group->chosen->candidate.name);
   build_.kernels->compile(pointers_to(tactics), build_.options);
   return tactics;
+}
+
+std::vector<Tactic> StepGroups::chosen_tactics() {
+  std::vector<int> steps(group_of_.size());
+  std::iota(steps.begin(), steps.end(), 0);
+  return own_forms(steps, [&](int step) -> const Option& { return *group_of_[step]->chosen; });
+}
+
+std::vector<Tactic> StepGroups::tactics_for(const Group& group, const Option& option) {
+  return own_forms(group.steps, [&](int /*step*/) -> const Option& { return option; });
 }
 
 }  // namespace outpace::cuda

@@ -1,7 +1,6 @@
 #include "cuda/tune/trial.h"
 
 #include <cmath>
-#include <random>
 
 #include "base/stopwatch.h"
 #include "cuda/driver/device_graph.h"
@@ -13,30 +12,8 @@ namespace outpace::cuda {
 namespace {
 
 constexpr uint8_t kPoison = 0xff;  // NaN in every floating type
-// A prime, so that the noise never repeats in step with a tensor's rows.
-constexpr int64_t kNoisePeriod = 65537;
 // Beyond this, a launch's overhead is too small to matter, and repeating it would be slow.
 constexpr double kLongMicroseconds = 3000;
-
-// Tensor cores run faster on zeros, so floating values are never zero. Two periods long.
-Tensor make_noise(DType dtype) {
-  std::mt19937 generator(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
-  std::uniform_real_distribution<double> magnitude(1.0 / 64, 1);
-  std::vector<double> values(2 * kNoisePeriod);
-  for (int64_t index = 0; index < kNoisePeriod; ++index) {
-    const auto bit = static_cast<double>(generator() % 2);
-    values[index] = values[index + kNoisePeriod] =
-        is_float(dtype) ? (2 * bit - 1) * magnitude(generator) : bit;
-  }
-  return Tensor::of(dtype, {2 * kNoisePeriod}, values);
-}
-
-// Where scratch buffer `index` starts or, for one past the last, how much they all take.
-int64_t scratch_before(const Tactic& tactic, size_t index) {
-  Layout layout;
-  for (size_t earlier = 0; earlier < index; ++earlier) layout.add(tactic.scratch_bytes.at(earlier));
-  return layout.bytes();
-}
 
 }  // namespace
 
@@ -73,12 +50,8 @@ void TrialGround::lay_out(const Step& step, const Tactics& tactics) {
     }
   }
   constant_offsets_ = build_.constants.place(constants_used_by(plan, tactics), layout);
-  scratch_bytes_ = 0;
-  int64_t counter_bytes = 0;
-  for (const Tactic* tactic : tactics) {
-    counter_bytes = std::max(counter_bytes, tactic->counters * size_of(DType::u32));
-    scratch_bytes_ = std::max(scratch_bytes_, scratch_before(*tactic, tactic->scratch_bytes.size()));
-  }
+  scratch_bytes_ = most_scratch_bytes(tactics);
+  const int64_t counter_bytes = most_counter_bytes(tactics);
   scratch_offset_ = layout.add(scratch_bytes_);
   counters_offset_ = layout.add(counter_bytes);
   if (layout.bytes() > memory_.bytes()) {
@@ -132,15 +105,7 @@ Locator TrialGround::locator(const Tactic& tactic) const {
 }
 
 void TrialGround::fill_with_noise(BufferId buffer) {
-  const DType dtype = build_.plan.buffers[buffer].dtype;
-  if (!noise_.contains(dtype)) noise_[dtype] = make_noise(dtype);
-  constexpr int64_t kPhaseStep = 7919;  // sets buffers apart
-  const std::byte* noise = noise_[dtype].bytes() + buffer * kPhaseStep % kNoisePeriod * size_of(dtype);
-  const CUdeviceptr start = memory_.at(buffer_offsets_.at(buffer));
-  const int64_t bytes = build_.plan.buffers[buffer].byte_size();
-  int64_t filled = std::min(bytes, kNoisePeriod * size_of(dtype));
-  stream_.upload(start, noise, filled);
-  for (; filled < bytes; filled *= 2) stream_.copy(start + filled, start, std::min(filled, bytes - filled));
+  noise_.fill(build_.plan, buffer, memory_.at(buffer_offsets_.at(buffer)), stream_);
 }
 
 // No contender may pass on what an earlier one left behind.

@@ -6,6 +6,7 @@
 
 #include "cuda/driver/resources.h"
 #include "cuda/tune/build.h"
+#include "cuda/tune/made_up_memory.h"
 
 namespace outpace::cuda {
 
@@ -45,7 +46,7 @@ class TrialGround {
   Build& build_;
   Stream stream_;
   Event start_, end_;
-  std::map<DType, Tensor> noise_;
+  Noise noise_;
   DeviceMemory memory_;  // reused from step to step
   std::map<BufferId, int64_t> buffer_offsets_;
   ConstantOffsets constant_offsets_;

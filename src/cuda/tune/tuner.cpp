@@ -1,7 +1,10 @@
 #include "cuda/tune/tuner.h"
 
+#include <sstream>
+
 #include "cuda/driver/log.h"
 #include "cuda/tune/contest.h"
+#include "cuda/tune/refinement.h"
 
 namespace outpace::cuda {
 namespace {
@@ -13,8 +16,8 @@ class Tuner {
 
   Selection run() {
     Options expected;
-    for (Group& group : groups_) {
-      group.preferred = preferred_for(group);
+    for (size_t index = 0; Group & group : groups_) {
+      group.preferred = preferred_for(group, index++);
       std::ranges::copy(likely_needed(group), std::back_inserter(expected));
     }
     phases_.end_phase("propose");
@@ -28,25 +31,68 @@ class Tuner {
     note_if_missed(&DeviceSpec::has_cudnn, cudnn_component);
     note_if_missed(&DeviceSpec::has_cublas, cublas_component);
     phases_.end_phase("choose");
-    Selection selection = collect();
+    for (const Group& group : groups_) {
+      if (group.chosen == nullptr) refuse(group);
+    }
+    std::vector<Tactic> tactics = groups_.chosen_tactics();
     phases_.end_phase("generate for repeated steps");
-    return selection;
+    if (build_.options.switches.whole_run_tuning) refine(tactics);
+    return collect(std::move(tactics));
   }
 
  private:
-  bool needs_trial(Group& group) const {
-    return build_.options.tune && !build_.options.tactic_filter && group.contenders().size() > 1;
+  bool is_tuning() const { return build_.options.tune && !build_.options.tactic_filter; }
+  bool needs_trial(Group& group) const { return is_tuning() && group.contenders().size() > 1; }
+
+  std::vector<std::string> cached_lines(const std::string& key) const {
+    std::vector<std::string> lines;
+    std::istringstream text(build_.options.cache.find(key).value_or(""));
+    for (std::string line; std::getline(text, line);) lines.push_back(line);
+    return lines;
   }
 
-  Options preferred_for(Group& group) {
+  // What an earlier build found best in the whole run, if any did.
+  Options refined_choice(Group& group, size_t index) {
+    if (!build_.options.switches.whole_run_tuning) return {};
+    if (!refined_) refined_ = cached_lines(groups_.cache_key());
+    return index < refined_->size() ? group.named((*refined_)[index]) : Options();
+  }
+
+  Options preferred_for(Group& group, size_t index) {
     if (const TacticFilter& filter = build_.options.tactic_filter)
       return group.open_options(
-          [&](const Candidate& candidate) { return filter(group.step, candidate.name); });
+          [&](const Candidate& candidate) { return filter(group.step(), candidate.name); });
     if (const auto saved = saved_.find(group.key); saved != saved_.end()) {
       if (Options found = group.named(saved->second); !found.empty()) return found;
     }
     if (!needs_trial(group)) return {};
-    return group.named(build_.options.cache.find(groups_.cache_key(group)).value_or(""));
+    if (Options found = refined_choice(group, index); !found.empty()) return found;
+    Options ranking;
+    for (const std::string& name : cached_lines(groups_.cache_key(group)))
+      std::ranges::copy(group.named(name), std::back_inserter(ranking));
+    if (ranking.empty()) return {};
+    group.is_measured = true;
+    group.runners_up.assign(ranking.begin() + 1, ranking.end());
+    return {ranking.front()};
+  }
+
+  // A failure, such as a lack of memory, leaves the choices that were made until then.
+  void refine(std::vector<Tactic>& tactics) {
+    if (std::ranges::all_of(groups_, [](const Group& group) { return group.runners_up.empty(); })) return;
+    try {
+      refine_choices(build_, groups_, tactics);
+    } catch (const Error& error) {
+      build_.launcher->stream().finish("try the whole run");  // after a fault of the GPU nothing works
+      log_line("the whole run was not tuned: {}", error.what());
+      return;
+    }
+    phases_.end_phase("tune the whole run");
+    std::string names;
+    for (Group& group : groups_) {
+      if (needs_trial(group) && !group.is_measured) return;
+      names += group.chosen->candidate.name + "\n";
+    }
+    build_.options.cache.store(groups_.cache_key(), names);
   }
 
   Options likely_needed(Group& group) const {
@@ -117,9 +163,9 @@ class Tuner {
     for (const Group& group : groups_) {
       if (group.chosen == nullptr || !group.chosen->candidate.last_resort) continue;
       const std::vector<Candidate> candidates =
-          propose(build_.plan, build_.plan.steps[group.step], equipped, build_.options.switches,
+          propose(build_.plan, build_.plan.steps[group.step()], equipped, build_.options.switches,
                   build_.options.dynamic_kernels);
-      if (candidates.size() > group.options.size()) slow += group.size;
+      if (candidates.size() > group.options.size()) slow += static_cast<int>(group.steps.size());
     }
     if (slow == 0) return;
     const Component library = component();
@@ -132,16 +178,16 @@ class Tuner {
     for (const Option& option : group.options)
       reasons += fmt::format(" ({}: {})", option.candidate.name, option.refusal);
     throw Refusal(fmt::format("{} cannot run on this GPU; see `outpace env`, or use --device cpu{}",
-                              step_label(build_.plan, group.step), reasons));
+                              step_label(build_.plan, group.step()), reasons));
   }
 
-  Selection collect() {
-    Selection selection;
+  Selection collect(std::vector<Tactic> tactics) {
+    build_.summary.tactics.resize(tactics.size());
+    Selection selection{std::move(tactics)};
     for (const Group& group : groups_) {
-      if (group.chosen == nullptr) refuse(group);
       selection.choices[group.key] = group.chosen->candidate.name;
+      for (const int step : group.steps) build_.summary.tactics[step] = group.chosen->candidate.name;
     }
-    selection.tactics = groups_.chosen_tactics();
     return selection;
   }
 
@@ -149,6 +195,7 @@ class Tuner {
   const std::map<std::string, std::string>& saved_;
   PhaseLog phases_;
   StepGroups groups_;
+  std::optional<std::vector<std::string>> refined_;  // by group
 };
 
 }  // namespace

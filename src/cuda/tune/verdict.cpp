@@ -13,6 +13,12 @@ std::vector<int> first_integers(size_t count) {
   return integers;
 }
 
+std::vector<int> fastest_first(const std::vector<Entrant>& entrants) {
+  std::vector<int> order = first_integers(entrants.size());
+  std::ranges::stable_sort(order, {}, [&](int index) { return entrants[index].microseconds; });
+  return order;
+}
+
 std::string family_of(const Entrant& entrant) { return entrant.name.substr(0, entrant.name.find(' ')); }
 
 std::vector<int> witnesses_of(const std::vector<Entrant>& entrants, int subject) {
@@ -86,11 +92,8 @@ double tolerance(Precision precision, DType dtype) {
 
 Verdict judge(const std::vector<Entrant>& entrants, const std::function<bool(int, int)>& agree) {
   if (entrants.size() == 1) return {0, {}};
-  std::vector<int> order = first_integers(entrants.size());
-  std::stable_sort(order.begin(), order.end(),
-                   [&](int a, int b) { return entrants[a].microseconds < entrants[b].microseconds; });
   std::set<int> unconfirmed;
-  for (const int subject : order) {
+  for (const int subject : fastest_first(entrants)) {
     std::set<int> suspects = unconfirmed;
     for (const int witness : witnesses_of(entrants, subject)) {
       if (agree(subject, witness)) {
@@ -102,6 +105,31 @@ Verdict judge(const std::vector<Entrant>& entrants, const std::function<bool(int
     unconfirmed.insert(subject);
   }
   return {};
+}
+
+std::vector<int> runners_up(const std::vector<Entrant>& entrants, int winner,
+                            const std::function<bool(int, int)>& agree) {
+  // Its neighbours can change a step's time by this share, and by the time of a kernel's start.
+  constexpr double kShare = 0.12, kMicroseconds = 1;
+  const double slowest = entrants[winner].microseconds * (1 + kShare) + kMicroseconds;
+  std::vector<int> found;
+  for (const int other : fastest_first(entrants)) {
+    if (found.size() == kMostRunnersUp || entrants[other].microseconds > slowest) break;
+    if (other != winner && agree(winner, other)) found.push_back(other);
+  }
+  return found;
+}
+
+bool is_clearly_faster(const std::function<double()>& take_turn) {
+  constexpr int kTurns = 4;
+  constexpr double kLeastGain = 0.001;
+  double total = 0;
+  for (int turn = 0; turn < kTurns; ++turn) {
+    const double ratio = take_turn();
+    if (!(ratio < 1)) return false;
+    total += ratio;
+  }
+  return total / kTurns < 1 - kLeastGain;
 }
 
 }  // namespace outpace::cuda

@@ -45,4 +45,14 @@ struct Verdict {
 // the witness must be of another family if there is one. A lone entrant wins unconfirmed.
 Verdict judge(const std::vector<Entrant>& entrants, const std::function<bool(int, int)>& agree);
 
+constexpr size_t kMostRunnersUp = 3;
+
+// The entrants that agree with the winner and are nearly as fast, the fastest first.
+std::vector<int> runners_up(const std::vector<Entrant>& entrants, int winner,
+                            const std::function<bool(int, int)>& agree);
+
+// Whether a rival beats the incumbent by more than noise. `take_turn` times both, and gives the rival's time
+// over the incumbent's.
+bool is_clearly_faster(const std::function<double()>& take_turn);
+
 }  // namespace outpace::cuda
