@@ -35,6 +35,26 @@ TEST(CpuKernels, AVolumeIsConvolvedInTwoDimensions) {
   }
 }
 
+TEST(CpuKernels, SoIsAVolumeOfBytesWhateverItsGroupsAndTaps) {
+  const auto bytes = [](DType dtype, const Shape& shape, int least) {
+    std::vector<double> values(element_count(shape));
+    for (size_t index = 0; index < values.size(); ++index)
+      values[index] = least + static_cast<int>(index * 37 % 251);
+    return Tensor::of(dtype, shape, values);
+  };
+  for (const auto& [groups, taps, convolutions] : {std::array{1, 3, 1}, {2, 3, 3}, {4, 2, 2}, {1, 8, 8}}) {
+    Model m;
+    m.options.cpu_kernels = true;
+    m.options.byte_products = ByteProducts::of_unsigned;
+    m.tolerance = 0;
+    const Value weights = m.builder.constant(bytes(DType::i8, {4, 4 / groups, taps, 3, 2}, -125));
+    m.optimized({conv(m.input(bytes(DType::u8, {2, 4, 9, 5, 4}, 0)), weights,
+                      {{2, 1, 1}, {1, 1, 1}, {1, 1, 0}, {1, 0, 1}, groups})});
+    EXPECT_EQ(m.count(Kind::conv), convolutions);
+    EXPECT_EQ(m.first(Kind::conv).shape.size(), 4);
+  }
+}
+
 TEST(CpuKernels, OnlyAMaxPoolGoesBeforeARisingFunction) {
   for (const Op activation : {Op::tanh, Op::sigmoid, Op::softplus, Op::gelu}) {
     for (const Op reduction : {Op::max, Op::add}) {

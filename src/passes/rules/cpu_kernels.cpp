@@ -10,16 +10,20 @@
 namespace outpace::passes {
 namespace {
 
-bool is_float_volume(Rewrite& rewrite, Value root) {
-  return root.rank() == 5 && is_float(root.input(0).dtype()) && root.dtype() != DType::f64 &&
-         rewrite.is_constant(root.input(1));
+bool multiplies_bytes(Value convolution) {
+  return convolution.dtype() == DType::i32 && is_byte(convolution.input(0).dtype());
+}
+
+bool has_own_kernel_in_planes(Rewrite& rewrite, Value root) {
+  return root.rank() == 5 && (multiplies_floats(root) || multiplies_bytes(root)) &&
+         root.dtype() != DType::f64 && rewrite.is_constant(root.input(1));
 }
 
 // With taps along the depth alone, each plane can be one long row.
 Proposal planes_as_rows(Rewrite& rewrite, Value root) {
   const Value x = root.input(0), weights = root.input(1);
   const auto volume = attributes_of<Conv>(root);
-  if (!is_float_volume(rewrite, root)) return std::nullopt;
+  if (!has_own_kernel_in_planes(rewrite, root)) return std::nullopt;
   for (const int axis : {1, 2}) {
     if (weights.extent(axis + 2) > 1 || volume.strides[axis] > 1 || volume.pads_before[axis] != 0 ||
         volume.pads_after[axis] != 0)
@@ -32,36 +36,48 @@ Proposal planes_as_rows(Rewrite& rewrite, Value root) {
 }
 
 // Each plane of the result is a convolution in two dimensions, whose channels are those of all the planes
-// that its window covers.
+// that its window covers. Where those cannot be stacked, oneDNN takes floats, and bytes are summed plane by
+// plane.
 Proposal planes_as_channels(Rewrite& rewrite, Value root) {
   constexpr int64_t kMostPlanes = 7, kLargestCopy = 1 << 28;  // elements
-  if (!is_float_volume(rewrite, root)) return std::nullopt;
+  if (!has_own_kernel_in_planes(rewrite, root)) return std::nullopt;
   const Value x = root.input(0), weights = root.input(1);
   const auto volume = attributes_of<Conv>(root);
   const int64_t batch = x.extent(0), channels = x.extent(1), depth = root.extent(2), taps = weights.extent(2);
-  const Shape stacked = {batch * depth, taps * channels, x.extent(3), x.extent(4)};
-  if (taps > 1 && (volume.groups > 1 || taps > kMostPlanes || element_count(stacked) > kLargestCopy))
-    return std::nullopt;
+  Shape stacked = {batch * depth, taps * channels, x.extent(3), x.extent(4)};
+  const bool stacks =
+      taps == 1 || (volume.groups == 1 && taps <= kMostPlanes && element_count(stacked) <= kLargestCopy);
+  if (taps == 0 || (!stacks && multiplies_floats(root))) return std::nullopt;
+  const int64_t together = stacks ? taps : 1;
+  stacked[1] = together * channels;
   const Value by_plane = permute(x, {0, 2, 1, 3, 4});
-  std::vector<Value> planes;
-  planes.reserve(taps);
-  for (int64_t tap = 0; tap < taps; ++tap) planes.push_back(planes_at_tap(by_plane, volume, tap, depth));
-  const Value filters = reshape(permute(weights, {0, 2, 1, 3, 4}), {root.extent(1), taps * weights.extent(1),
-                                                                    weights.extent(3), weights.extent(4)});
-  const Value result = conv(reshape(concat(planes, 2), stacked), filters, without_axis(volume, 0));
+  const auto convolved_from = [&](int64_t first) {
+    std::vector<Value> planes;
+    planes.reserve(together);
+    for (int64_t tap = first; tap < first + together; ++tap)
+      planes.push_back(planes_at_tap(by_plane, volume, tap, depth));
+    const Value filters =
+        reshape(permute(slice_axis(weights, 2, first, together), {0, 2, 1, 3, 4}),
+                {root.extent(1), together * weights.extent(1), weights.extent(3), weights.extent(4)});
+    return conv(reshape(concat(planes, 2), stacked), filters, without_axis(volume, 0));
+  };
+  Value result = convolved_from(0);
+  for (int64_t first = together; first < taps; first += together) result = result + convolved_from(first);
   return permute(reshape(result, {batch, depth, root.extent(1), root.extent(3), root.extent(4)}),
                  {0, 2, 1, 3, 4});
 }
 
 // With each channel repeated for its few filters, the convolution is a plain depthwise one. Many filters fill
-// a panel of the CPU's products by themselves.
+// a panel of the CPU's products by themselves, but a lone byte does not fill their words.
 Proposal repeat_channels(Rewrite& rewrite, Value root) {
   constexpr int64_t kMostFilters = 7, kFewestChannels = 16;
   const Value x = root.input(0), weights = root.input(1);
   auto geometry = attributes_of<Conv>(root);
   const int64_t filters = root.extent(1) / geometry.groups;
-  if (geometry.groups == 1 || weights.extent(1) != 1 || filters < 2 || filters > kMostFilters ||
-      root.extent(1) < kFewestChannels || !is_float(x.dtype()) || !rewrite.is_constant(weights))
+  if (geometry.groups == 1 || weights.extent(1) != 1 || filters < 2 || !rewrite.is_constant(weights))
+    return std::nullopt;
+  if (!multiplies_bytes(root) &&
+      (!multiplies_floats(root) || filters > kMostFilters || root.extent(1) < kFewestChannels))
     return std::nullopt;
   Shape single = x.shape(), repeated = x.shape();
   single.insert(single.begin() + 2, 1);
