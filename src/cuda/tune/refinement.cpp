@@ -14,6 +14,7 @@ namespace outpace::cuda {
 namespace {
 
 constexpr double kMostMilliseconds = 2000, kMillisecondsInATurn = 1.5;
+constexpr double kLongestRun = 50;  // in milliseconds; a step's neighbours matter little there
 constexpr int64_t kMostWeightBytes = int64_t{1} << 30;  // beyond this, copying them takes all the time
 
 // A custom operator sees only real data.
@@ -45,10 +46,12 @@ class Refinement {
     std::iota(steps.begin(), steps.end(), 0);
     parts_ = run_.prepare(steps, pointers_to(tactics));
     graph_ = run_.record(parts_);
-    const double milliseconds = time(graph_);
-    runs_ = static_cast<int>(std::clamp(kMillisecondsInATurn / milliseconds, 3.0, 15.0));
-    log_line("the whole run takes {:.2f} us", 1000 * milliseconds);
+    milliseconds_ = time(graph_);
+    runs_ = static_cast<int>(std::clamp(kMillisecondsInATurn / milliseconds_, 3.0, 15.0));
+    log_line("the whole run takes {:.2f} us", 1000 * milliseconds_);
   }
+
+  bool is_too_long() const { return milliseconds_ > kLongestRun; }
 
   void challenge(Group& group, Option& rival) {
     std::vector<Tactic> tactics = groups_.tactics_for(group, rival);
@@ -83,6 +86,7 @@ class Refinement {
   WholeRun run_;
   std::vector<WholeRun::Part> parts_;  // by step
   DeviceGraph graph_;
+  double milliseconds_ = 0;  // of a run with the first choices
   int runs_ = 3;
 };
 
@@ -99,6 +103,7 @@ void refine_choices(Build& build, StepGroups& groups, std::vector<Tactic>& tacti
   groups.realize(rivals);
   std::ranges::stable_sort(open, std::greater(), [](const Group* group) { return group->steps.size(); });
   Refinement refinement(build, groups, tactics);
+  if (refinement.is_too_long()) return;
   const Stopwatch elapsed;
   // Every group's best runner-up comes before any group's second, since time may run out.
   for (size_t rank = 0; rank < kMostRunnersUp; ++rank) {

@@ -16,7 +16,8 @@ class Tuner {
 
   Selection run() {
     Options expected;
-    for (size_t index = 0; Group & group : groups_) {
+    size_t index = 0;
+    for (Group& group : groups_) {
       group.preferred = preferred_for(group, index++);
       std::ranges::copy(likely_needed(group), std::back_inserter(expected));
     }
