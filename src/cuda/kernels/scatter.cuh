@@ -85,13 +85,9 @@ DEVICE void combine_rows(Targets targets, const i64* order, const T* updates, co
   const i64 end = at + count_alike(targets, order, at, row);
   const i64 boundary = smaller((at + kBatch - 1) / kBatch * kBatch, end);
   T total = result[row * targets.width + column];
-  const auto apply_until = [&](i64 stop) {
-    _Pragma("unroll 8") for (; at < stop; ++at) total =
-        combine(total, updates[order[at] * targets.width + column]);
-  };
-  apply_until(boundary);
+  for (; at < boundary; ++at) total = combine(total, updates[order[at] * targets.width + column]);
   for (; at + kBatch <= end; at += kBatch)
     total = combine(total, batches[at / kBatch * targets.width + column]);
-  apply_until(end);
+  for (; at < end; ++at) total = combine(total, updates[order[at] * targets.width + column]);
   result[row * targets.width + column] = total;
 }

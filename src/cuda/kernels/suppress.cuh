@@ -50,37 +50,20 @@ DEVICE void pick_boxes(Boxes boxes, u64* entries, i64* kept, i64* counts) {
   const f32 floor = *boxes.floor, overlap = *boxes.overlap;
   if (threadIdx.x == 0) candidates = 0;
   __syncthreads();
-  constexpr int kLoadsAtOnce = 8;
-  for (u32 start = threadIdx.x; start < boxes.length; start += kLoadsAtOnce * kSortThreads) {
-    f32 scores[kLoadsAtOnce];
-    UNROLL for (int turn = 0; turn < kLoadsAtOnce; ++turn) {
-      const u32 i = start + turn * kSortThreads;
-      scores[turn] = i < boxes.length ? boxes.scores[first + i] : floor;
-    }
-    UNROLL for (int turn = 0; turn < kLoadsAtOnce; ++turn) {
-      if (scores[turn] > floor)
-        entries[first + atomicAdd(&candidates, 1)] =
-            u64{key_of(scores[turn])} << 32 | ~(start + turn * kSortThreads);
-    }
+  _Pragma("unroll 4") for (u32 i = threadIdx.x; i < boxes.length; i += kSortThreads) {
+    const f32 score = boxes.scores[first + i];
+    if (score > floor) entries[first + atomicAdd(&candidates, 1)] = u64{key_of(score)} << 32 | ~i;
   }
   __syncthreads();
-  const auto box_of = [&](u64 entry) {
-    return entry == 0 ? Box{} : Box::at(boxes.corners_of(row), ~static_cast<u32>(entry));
-  };
-  // Each thread keeps its first candidate in registers, and seldom has more.
-  u64 own = threadIdx.x < candidates ? entries[first + threadIdx.x] : 0;
-  const Box own_box = box_of(own);
   i64 count = 0;
   for (u64 last = 0; count < limit; ++count) {
-    const Box winner = box_of(last);
-    const auto is_out = [&](u64 entry, const Box& box) {
-      return last != 0 && (entry == last || winner.overlaps(box, overlap));
-    };
-    if (own != 0 && is_out(own, own_box)) own = 0;
-    u64 best[1] = {own};
-    for (int i = kSortThreads + threadIdx.x; i < candidates; i += kSortThreads) {
+    const Box winner = last == 0 ? Box{} : Box::at(boxes.corners_of(row), ~static_cast<u32>(last));
+    u64 best[1] = {0};
+    for (int i = threadIdx.x; i < candidates; i += kSortThreads) {
       const u64 entry = entries[first + i];
-      if (entry != 0 && is_out(entry, box_of(entry))) {
+      if (entry != 0 && last != 0 &&
+          (entry == last ||
+           winner.overlaps(Box::at(boxes.corners_of(row), ~static_cast<u32>(entry)), overlap))) {
         entries[first + i] = 0;
       } else if (entry > best[0]) {
         best[0] = entry;

@@ -177,48 +177,22 @@ class GroupsApart {
   int64_t pitch_;
 };
 
-// Each group's channels of the input, copied so that they lie dense.
-std::vector<View> copies_of_groups(TacticWriter& tactic, const View& input, int64_t groups,
-                                   const DeviceSpec& device) {
-  const DType dtype = dtype_of(tactic.plan(), input);
-  const GroupsApart apart(tactic, input.shape, groups, dtype);
-  const std::vector<Index> loops = loop_variables(input.shape);
-  RegionWriter writer(input.shape);
-  writer.store(writer.load(dtype, input.buffer, input.offset_at(loops), {}), apart.buffer(),
-               apart.offset_at(loops), {});
-  add_region(tactic, writer.finish(), device);
-  std::vector<View> copies(groups);
-  for (int64_t group = 0; group < groups; ++group) copies[group] = apart.group(group);
-  return copies;
-}
-
-// The same in place. Nothing unless each pixel's channels of a group are aligned and side by side.
-std::optional<std::vector<View>> slices_of_groups(const Plan& plan, View input, int64_t groups) {
-  const int64_t vector = 16 / size_of(dtype_of(plan, input));
-  const View dense =
-      layout_in_order(input.shape, order_for(Need::channels_last, static_cast<int>(input.shape.size())), 1);
-  if (!has_strides(input, dense.strides) || input.offset % vector != 0 ||
-      input.shape[1] / groups % vector != 0 || is_constant(plan, input))
-    return std::nullopt;
-  input.strides = dense.strides;
-  input.shape[1] /= groups;
-  std::vector<View> slices(groups, input);
-  for (int64_t group = 0; group < groups; ++group) slices[group].offset += group * input.shape[1];
-  return slices;
-}
-
-// A dense convolution for each group, which for a few groups beats cuDNN's grouped ones. Not every engine
-// takes slices.
-Tactic cudnn_by_groups(TacticWriter tactic, const DeviceSpec& device,
-                       const std::optional<std::vector<View>>& slices) {
+// A dense convolution for each group, which for a few groups beats cuDNN's grouped ones.
+Tactic cudnn_by_groups(TacticWriter tactic, const DeviceSpec& device) {
   const Plan& plan = tactic.plan();
   const Step& step = tactic.step();
   const View& input = step.operands[0];
   const DType dtype = dtype_of(plan, input);
   CudnnConv call{.conv = as_planar(std::get<Conv>(step.attributes)), .tf32 = uses_tf32(plan, step)};
   const int64_t groups = std::exchange(call.conv.groups, 1);
-  const std::vector<View> inputs = slices ? *slices : copies_of_groups(tactic, input, groups, device);
-  const GroupsApart results(tactic, step.region.extents, groups, dtype);
+  const GroupsApart inputs(tactic, input.shape, groups, dtype),
+      results(tactic, step.region.extents, groups, dtype);
+  const std::vector<Index> loops = loop_variables(input.shape);
+  RegionWriter writer(input.shape);
+  writer.store(writer.load(dtype, input.buffer, input.offset_at(loops), {}), inputs.buffer(),
+               inputs.offset_at(loops), {});
+  add_region(tactic, writer.finish(), device);
+
   call.workspace_bytes = suits_tensor_cores(plan, step)
                              ? kWorkspaceBytes
                              : workspace_bytes_for(plan, step) / groups + kWorkspaceBytes;
@@ -226,7 +200,7 @@ Tactic cudnn_by_groups(TacticWriter tactic, const DeviceSpec& device,
   View weights = step.operands[1];
   weights.shape[0] /= groups;
   for (int64_t group = 0; group < groups; ++group) {
-    call.input = as_planar(tactic, inputs[group]);
+    call.input = as_planar(tactic, inputs.group(group));
     call.weights = as_planar(
         tactic, dense_operand(tactic, weights, order_for(Need::channels_last, step.region.rank()), device));
     call.output = as_planar(tactic, results.group(group));
@@ -329,15 +303,9 @@ std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const D
   if (candidates.empty()) return {};
   const Conv& conv = std::get<Conv>(step.attributes);
   if (conv.groups > 1 && conv.groups <= kMostGroupsApart) {
-    candidates.insert(candidates.begin(),
-                      {"cudnn by groups", [&plan, &step, device, dynamic] {
-                         return cudnn_by_groups({plan, step, dynamic}, device, std::nullopt);
-                       }});
-    if (const auto slices = slices_of_groups(plan, step.operands[0], conv.groups); slices && !dynamic) {
-      candidates.push_back({"cudnn by groups in place", [&plan, &step, device, slices] {
-                              return cudnn_by_groups({plan, step, false}, device, slices);
-                            }});
-    }
+    candidates.insert(candidates.begin(), {"cudnn by groups", [&plan, &step, device, dynamic] {
+                                             return cudnn_by_groups({plan, step, dynamic}, device);
+                                           }});
   }
   return candidates;
 }
