@@ -33,6 +33,7 @@ SWITCHES = {
     "merge-siblings": ("inception_v3", "Products and convolutions that read one tensor stay apart"),
     "sliding": ("east_1024", "A convolution loads its input once for each tap"),
     "branches": ("resnet50_b1", "Independent steps run one after another"),
+    "whole-run-tuning": ("east_512", "Each step keeps the winner of its own trial"),
 }
 
 
