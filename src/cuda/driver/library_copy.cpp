@@ -28,7 +28,7 @@ int share_code(dl_phdr_info* library, size_t /*size*/, void* data) {
   for (const ElfW(Phdr) & segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
     if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;
     const auto offset = static_cast<int64_t>(segment.p_offset);
-    const int64_t first = ceil_div(offset, page) * page;
+    const int64_t first = round_up(offset, page);
     const int64_t bytes = (offset + static_cast<int64_t>(segment.p_filesz)) / page * page - first;
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     void* address = reinterpret_cast<void*>(library->dlpi_addr + segment.p_vaddr + (first - offset));

@@ -46,7 +46,7 @@ class NvrtcPool {
       grow(lock);
     Member& member = least_used();
     ++member.threads;
-    return {&member.api, [this, &member](const Nvrtc*) { give_back(member); }};
+    return {&member.api, [this, &member](const Nvrtc*) { release(member); }};
   }
 
  private:
@@ -75,7 +75,7 @@ class NvrtcPool {
 
   // NVRTC lifts the process's limit on the stack while it parses. It leaves it so after an error, or if
   // another copy had lifted it first.
-  void give_back(Member& member) {
+  void release(Member& member) {
     const std::lock_guard lock(mutex_);
     --member.threads;
     if (--threads_ == 0) setrlimit(RLIMIT_STACK, &stack_limit_);

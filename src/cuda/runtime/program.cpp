@@ -139,13 +139,11 @@ void add_scratch_buffers(Image& image) {
 }
 
 void schedule(Build& build, Image& image) {
-  const bool branches = build.options.switches.branches;
   add_scratch_buffers(image);
-  const ArenaSize arena = assign_arena(image.plan, branches);
+  const ArenaSize arena = assign_arena(image.plan, build.options.switches.branches);
   build.summary.arena_bytes = arena.bytes;
   build.summary.peak_live_bytes = arena.peak_live_bytes;
-  if (branches) image.schedule.dependencies = step_dependencies(image.plan);
-  image.schedule.programmatic = build.uses_programmatic_edges();
+  image.schedule = build.order_of(image.plan);
 }
 
 // A build ahead of use proves its graph, and counts the kernels that the libraries put into it. One that a

@@ -4,8 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "cuda/driver/device_graph.h"
 #include "cuda/tune/constants.h"
 #include "cuda/tune/launcher.h"
+#include "plan/arena.h"
 
 namespace outpace::cuda {
 
@@ -21,6 +23,11 @@ struct Build {
 
   bool uses_programmatic_edges() const {
     return device.capability >= 90 && options.switches.dependent_launch;
+  }
+  // Of a plan whose arena is assigned.
+  StepOrder order_of(const Plan& placed) const {
+    return {options.switches.branches ? step_dependencies(placed) : std::vector<std::vector<int>>(),
+            uses_programmatic_edges()};
   }
 };
 

@@ -11,7 +11,7 @@ namespace outpace::cuda {
 // Tensor cores run faster on zeros, so floating values are never zero. Others are zero or one.
 class Noise {
  public:
-  // It must last until the stream has finished.
+  // The stream reads from this object until it has finished.
   void fill(const Plan& plan, BufferId buffer, CUdeviceptr start, const Stream& stream);
 
  private:

@@ -16,11 +16,9 @@ WholeRun::WholeRun(Build& build, const std::vector<Tactics>& options) : build_(b
     plan_.buffers.push_back({Space::arena, DType::u8, room.scratch_bytes});
     plan_.steps[step].writes.push_back(room.scratch);
   }
-  const bool branches = build.options.switches.branches;
   Layout layout;
-  layout.add(assign_arena(plan_, branches).bytes);
-  if (branches) order_.dependencies = step_dependencies(plan_);
-  order_.programmatic = build.uses_programmatic_edges();
+  layout.add(assign_arena(plan_, build.options.switches.branches).bytes);
+  order_ = build.order_of(plan_);
   for (Room& room : rooms_) room.counters = layout.add(room.counter_bytes);
   for (BufferId id = 0; id < plan_.buffers.size(); ++id) {
     const Buffer& buffer = plan_.buffers[id];
