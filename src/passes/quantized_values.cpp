@@ -118,7 +118,7 @@ bool follows_product(Value value, int depth = 12) {
       (kind == Kind::reduce && value.node().as<Reduce>().op == Op::add))
     return true;
   if (depth == 0 ||
-      (value.kind() != Kind::map && value.kind() != Kind::reshape && value.kind() != Kind::permute))
+      (kind != Kind::map && kind != Kind::reshape && kind != Kind::permute && kind != Kind::slice))
     return false;
   return std::ranges::any_of(inputs_of(value),
                              [&](Value input) { return follows_product(input, depth - 1); });

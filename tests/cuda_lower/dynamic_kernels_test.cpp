@@ -176,6 +176,23 @@ TEST(Repeats, EqualLayersAreLoweredOnce) {
   EXPECT_EQ(distinct_steps(6), distinct_steps(2));
 }
 
+TEST(Repeats, QuantizedLayersThatDifferOnlyInScalesShareTheirKernels) {
+  const auto sources_with = [](double scale, double zero_point) {
+    Layers make;
+    const Value x = make.normalized(make.builder.input("x", DType::f32, {256, 128}));
+    for (const Value each : {x, make.dense(x, 64)})
+      make.builder.output("y", cast(map(Op::round, {each * scale}) + zero_point, DType::u8));
+    const Plan plan = plan_for_h100(make.builder.finish());
+    std::vector<std::string> sources;
+    for (const Step& step : plan.steps) {
+      const cuda::Tactic tactic = cuda::propose(plan, step, cuda::DeviceSpec::h100(), {}).front().make();
+      sources.push_back(std::get<cuda::KernelLaunch>(tactic.launches.front()).source);
+    }
+    return sources;
+  };
+  EXPECT_EQ(sources_with(12.5, 3), sources_with(0.37, 120));
+}
+
 TEST(Repeats, AReboundTacticIsTheOneThatTheStepWouldGet) {
   const Plan plan = plan_for_h100(small_transformer(2, 40, 3));
   const std::vector<int> firsts = cuda::first_alike(plan);

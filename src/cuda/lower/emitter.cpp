@@ -170,13 +170,28 @@ Index Emitter::in_lane(const Index& index, int lane) const {
 
 std::string Emitter::for_lanes() const { return fmt::format("UNROLL for (int l = 0; l < {}; ++l)", lanes_); }
 
+// The repeated layers of a quantized model differ only in their scales and zero points. A divisor stays a
+// literal, so that the compiler finds its reciprocal.
+std::string Emitter::constant(int instruction) {
+  const Instruction& source = region_.code[instruction];
+  if (is_always_literal(source)) return literal(source.dtype, source.scalar);
+  const Step& step = kernel_.tactic().step();
+  const auto handles_bytes = [](const Instruction& each) { return is_byte(each.dtype); };
+  const auto is_specialized = [&](const Instruction& each) {
+    return (applies(each, Op::div) || applies(each, Op::pow)) && each.operands[1] == instruction;
+  };
+  const bool is_quantized =
+      step.input_bytes || step.multiplies_float8 || std::ranges::any_of(region_.code, handles_bytes);
+  return is_quantized && source.dtype == DType::f32 && std::ranges::none_of(region_.code, is_specialized)
+             ? kernel_.varying_constant(source.dtype, source.scalar)
+             : kernel_.constant(source.dtype, source.scalar);
+}
+
 std::string Emitter::value(int instruction) {
   const Instruction& source = region_.code[instruction];
   if (source.code == Code::constant) {
     std::string& known = constants_[instruction];
-    if (known.empty())
-      known = is_always_literal(source) ? literal(source.dtype, source.scalar)
-                                        : kernel_.constant(source.dtype, source.scalar);
+    if (known.empty()) known = constant(instruction);
     return known;
   }
   if (source.code == Code::result)

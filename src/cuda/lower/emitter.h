@@ -70,6 +70,7 @@ class Emitter {
   std::string text(const Index::Term& term, BufferId buffer);
   std::string text(const Atom& atom, BufferId buffer);
   std::string number(Use use);
+  std::string constant(int instruction);
   Index in_lane(const Index& index, int lane) const;
   DType type_in_memory(int instruction) const;
   std::string pointer_of(int instruction);

@@ -117,7 +117,11 @@ std::string KernelWriter::divisor(int64_t value) {
 }
 
 std::string KernelWriter::constant(DType dtype, Scalar value) {
-  return writes_literals() ? literal(dtype, value) : number(dtype, value);
+  return tactic_.is_dynamic() ? varying_constant(dtype, value) : literal(dtype, value);
+}
+
+std::string KernelWriter::varying_constant(DType dtype, Scalar value) {
+  return parameters_.size() < kMostParameters ? number(dtype, value) : literal(dtype, value);
 }
 
 std::string KernelWriter::pointer(BufferId buffer) {

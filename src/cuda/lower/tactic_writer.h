@@ -71,6 +71,8 @@ class KernelWriter {
   std::string size(int64_t value, std::string_view type = "i32");
   std::string divisor(int64_t value);  // to stand right of / or %, whose left is not negative
   std::string constant(DType dtype, Scalar value);
+  // A parameter in a static tactic too, so that steps which differ only in it share their kernel.
+  std::string varying_constant(DType dtype, Scalar value);
 
   struct Parameter {
     std::string type, name;
