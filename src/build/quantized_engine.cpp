@@ -14,6 +14,16 @@
 namespace outpace {
 namespace {
 
+// Tuning takes most of a build, so only the engine that is faster without it gets it. The float one may gain
+// this much more from it.
+constexpr double kClearGain = 1.05;
+
+// The CPU has nothing to tune.
+std::shared_ptr<const Engine> untuned_engine(const ModelFile& model, EngineOptions options) {
+  options.tune = options.device.kind == DeviceKind::cpu;
+  return std::make_shared<const Engine>(model, std::move(options));
+}
+
 // At the first declared shapes, if there are any.
 Sample sample_to_time(const Engine& engine, const Sample& first) {
   const Signature& signature = engine.signature();
@@ -93,31 +103,25 @@ BuiltEngine build_quantized(ModelFile model, EngineOptions options, const std::v
   };
   if (!calibrated.is_quantized) return with_notes(build_and_check(std::move(model), wide, {samples[0]}));
   options.float32 = calibrated.float32;
-  const auto engine = std::make_shared<const Engine>(ModelFile{std::move(calibrated.source)}, options);
-  if (!options.tune) return with_notes({engine});
+  const ModelFile quantized{std::move(calibrated.source)};
+  if (!options.tune) return with_notes({std::make_shared<const Engine>(quantized, options)});
 
-  // Tuning the float engine takes long, and gains less than this.
-  constexpr double kClearGain = 1.2;
-  const Sample timed = sample_to_time(*engine, samples[0]);
-  EngineOptions quick = wide;
-  quick.tune = false;
-  const double speed_up = speed_up_of(engine, std::make_shared<const Engine>(model, quick), timed);
-  const bool is_untuned = engine->device_kind() == DeviceKind::cuda && !engine->options().shapes.empty();
-  const std::string_view type = name_of(*options.quantization), other = name_of(*wide.precision);
-  if (speed_up >= (is_untuned ? kClearGain : 1)) {
-    notes.push_back(fmt::format("{} is {:.2f}x as fast as {}{}.", type, speed_up, other,
-                                is_untuned ? " without tuning" : ""));
-    return with_notes({engine});
+  auto engine = untuned_engine(quantized, options);
+  const double speed_up =
+      speed_up_of(engine, untuned_engine(model, wide), sample_to_time(*engine, samples[0]));
+  const bool awaits_tuning = engine->device_kind() == DeviceKind::cuda && !engine->options().shapes.empty();
+  const std::string verdict = fmt::format("{} is {:.2f}x as fast as {}", name_of(*options.quantization),
+                                          speed_up, name_of(*wide.precision));
+  if (speed_up < (awaits_tuning ? kClearGain : 1)) {
+    engine.reset();
+    notes = {
+        fmt::format("the engine is not quantized, because {} here. Without tuning it would be.", verdict)};
+    return with_notes(build_and_check(std::move(model), wide, {samples[0]}));
   }
-  BuiltEngine unquantized = build_and_check(std::move(model), wide, {samples[0]});
-  const double exact = is_untuned ? speed_up_of(engine, unquantized.engine, timed) : speed_up;
-  const std::string verdict = fmt::format("{} is {:.2f}x as fast as {}", type, exact, other);
-  if (exact >= 1) {
-    notes.push_back(verdict + ".");
-    return with_notes({engine});
-  }
-  notes = {fmt::format("the engine is not quantized, because {} here. Without tuning it would be.", verdict)};
-  return with_notes(std::move(unquantized));
+  notes.push_back(verdict + (awaits_tuning ? ", both before tuning." : "."));
+  if (!awaits_tuning) return with_notes({engine});
+  engine.reset();  // two need not fit the device
+  return with_notes({std::make_shared<const Engine>(quantized, options)});
 }
 
 }  // namespace outpace

@@ -101,6 +101,16 @@ def test_a_pinned_layer_stays_wide_and_one_batch_is_enough(device):
     assert layers_in_8_bits(engine) == 2
 
 
+def test_a_tuned_build_keeps_the_engine_that_its_note_names(device):
+    x, *samples = draws(9, 100, 64)
+    engine = outpace.compile(perceptron(), device=device, precision="int8", samples=samples, shapes=x.shape)
+    (verdict,) = [note for note in engine.notes if "as fast as" in note]
+    is_quantized = "is not quantized" not in verdict
+    assert (engine.precision == "int8") == is_quantized
+    error = error_of(engine(x)[0], onnxruntime_results(perceptron(), {"x": x})[0])
+    assert 5e-3 < error < 0.06 if is_quantized else error < 5e-3
+
+
 def test_it_is_refused_without_samples(device):
     for samples in ([], draws(1, 1, 64)):
         with pytest.raises(outpace.BadInputError, match=r"needs real inputs.*--samples"):

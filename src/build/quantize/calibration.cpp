@@ -175,6 +175,17 @@ class Calibration {
     return options_.float32.promoted != before;
   }
 
+  // As many as either device gets through in some seconds, and fewer if each has large outputs.
+  size_t samples_for_each_of(double groups) const {
+    constexpr double kEnoughElements = 1 << 19, kMost = 16;
+    const double flops = options_.precision == Precision::fp32 ? 2e12 : 2e14;
+    double elements = 1;
+    for (const NamedTensor& output : expected_[0]) elements += static_cast<double>(output.tensor.size());
+    const double wanted =
+        std::min({flops / groups / seen_.flops, std::ceil(kEnoughElements / elements), kMost});
+    return std::clamp<size_t>(static_cast<size_t>(wanted), 1, calibrating_.size());
+  }
+
   // Measures the error that each group causes alone. The result starts with those that cause least for their
   // work.
   Groups most_that_pass(const Groups& groups) const {
@@ -189,12 +200,8 @@ class Calibration {
       }
       return outputs_of(context, samples, switches);
     };
-    // As many samples as either device gets through in some seconds.
-    const double budget = options_.precision == Precision::fp32 ? 2e12 : 2e14,
-                 count = static_cast<double>(groups.size());
-    const auto runs = static_cast<size_t>(
-        std::clamp(budget / count / seen_.flops, 1.0, std::min<double>(calibrating_.size(), 16)));
-    const std::span<const Sample> few = std::span(calibrating_).first(runs);
+    const auto count = static_cast<double>(groups.size());
+    const std::span<const Sample> few = std::span(calibrating_).first(samples_for_each_of(count));
     const Outputs unquantized = outputs_with({}, few);
     std::vector<size_t> order(groups.size());
     std::iota(order.begin(), order.end(), 0);
