@@ -9,6 +9,7 @@ import argparse
 import json
 import multiprocessing
 import subprocess
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -66,14 +67,14 @@ def measure(program: str, folder: Path, precision: str, more: list[str]) -> str:
         str(folder / "model.onnx"),
         "--precision",
         precision,
-        "--no-cache",
         "--json",
         str(report),
         *more,
     ]
     if precision in ("int8", "fp8"):
         command += ["--samples", str(folder / "samples")]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    with tempfile.TemporaryDirectory() as cache:
+        done = subprocess.run([*command, "--cache-dir", cache], capture_output=True, text=True, check=False)
     if done.returncode != 0:
         return f"| | {done.stderr.strip()[-300:]}"
     figures = json.loads(report.read_text())

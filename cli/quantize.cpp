@@ -50,7 +50,9 @@ std::optional<onnx::Source> in_four_bits(const onnx::Source& source, int block, 
   const auto outputs_of = [&](const onnx::Source& model) {
     const auto engine =
         std::make_shared<const Engine>(ModelFile{with_more_outputs(model, selections.candidates)}, options);
-    return transformed(samples, [&](const Sample& sample) { return thinned(run_samples(engine, {sample})); });
+    return transformed(samples, [&](const Sample& sample) {
+      return thinned(run_samples(engine, {sample}), std::ssize(samples));
+    });
   };
   const OutputError error =
       output_error(outputs_of(rounded.source), outputs_of(source), selections.consequences);

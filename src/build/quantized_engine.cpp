@@ -114,8 +114,9 @@ BuiltEngine build_quantized(ModelFile model, EngineOptions options, const std::v
                                           speed_up, name_of(*wide.precision));
   if (speed_up < (awaits_tuning ? kClearGain : 1)) {
     engine.reset();
-    notes = {
-        fmt::format("the engine is not quantized, because {} here. Without tuning it would be.", verdict)};
+    notes = {fmt::format(
+        "the engine is not quantized, because {} here. A build that does not tune skips this comparison.",
+        verdict)};
     return with_notes(build_and_check(std::move(model), wide, {samples[0]}));
   }
   notes.push_back(verdict + (awaits_tuning ? ", both before tuning." : "."));

@@ -82,12 +82,16 @@ class Calibration {
     Groups kept = quantize_groups();
     const Groups gaining = kept;
     OutputError error = error_with(kept);
-    if (error.size > options_.max_error && promote_wide_part()) error = error_with(kept);
-    if (error.size > options_.max_error) {
-      kept = most_that_pass(kept);
-      // The model without switches rounds a little otherwise.
-      for (size_t more = 1; (error = error_with(kept)).size > options_.max_error && !kept.empty(); more *= 2)
+    bool has_chosen = false;
+    for (size_t round = 0, more = 1; error.size > options_.max_error && !kept.empty(); ++round) {
+      if (has_chosen) {  // the model without switches rounds a little otherwise
         kept.resize(kept.size() - std::min(more, kept.size()));
+        more *= 2;
+      } else if (Switchable model = switchable_for(kept); round > 0 || !promote_wide_part(model)) {
+        kept = most_that_pass(kept, model);
+        has_chosen = true;
+      }
+      error = error_with(kept);
     }
     if (std::ranges::all_of(kept, [](const QuantizedGroup* each) { return each->weights.empty(); }))
       kept.clear();
@@ -96,6 +100,12 @@ class Calibration {
   }
 
  private:
+  // One engine for every subset of some groups: an input for each says whether it is quantized.
+  struct Switchable {
+    std::vector<std::string> switches;
+    ExecutionContext context;
+  };
+
   void announce(std::string_view phase, size_t done = 0, size_t total = 1) const {
     if (options_.progress) options_.progress(phase, static_cast<int>(done), static_cast<int>(total));
   }
@@ -143,12 +153,29 @@ class Calibration {
                             Draws::fixed);
   }
 
-  static Outputs outputs_of(ExecutionContext& context, std::span<const Sample> samples,
-                            const Sample& switches = {}) {
+  Switchable switchable_for(const Groups& groups) const {
+    const onnx::Source source = with_switches(judged_, groups, type_);
+    return {transformed(std::span(source.graph.inputs).last(groups.size()),
+                        [](const auto& input) { return input.name; }),
+            context_for(source)};
+  }
+
+  Outputs outputs_of(ExecutionContext& context, std::span<const Sample> samples,
+                     const Sample& switches = {}) const {
     return transformed(samples, [&](Sample sample) {
       sample.insert(sample.end(), switches.begin(), switches.end());
-      return thinned(context.run(sample));
+      return thinned(context.run(sample), std::ssize(held_out_));
     });
+  }
+
+  Outputs outputs_of(Switchable& model, std::span<const Sample> samples,
+                     std::span<const size_t> quantized) const {
+    Sample switches;
+    for (size_t index = 0; index < model.switches.size(); ++index) {
+      const auto is_on = static_cast<double>(std::ranges::count(quantized, index));
+      switches.push_back({model.switches[index], Tensor::of(DType::boolean, {}, {is_on})});
+    }
+    return outputs_of(model.context, samples, switches);
   }
 
   Outputs outputs_in_float32() const {
@@ -166,9 +193,14 @@ class Calibration {
     return output_error(outputs_of(context, held_out_), expected_, chosen_);
   }
 
+  double error_with(Switchable& model, std::span<const size_t> quantized) const {
+    return output_error(outputs_of(model, held_out_, quantized), expected_, chosen_).size;
+  }
+
   // Whether 16 bits were at fault, and not only 8.
-  bool promote_wide_part() {
-    if (options_.precision == Precision::fp32 || error_with({}).size <= options_.max_error / 4) return false;
+  bool promote_wide_part(Switchable& model) {
+    if (options_.precision == Precision::fp32 || error_with(model, {}) <= options_.max_error / 4)
+      return false;
     const Promotions before = options_.float32.promoted;
     options_.float32.promoted =
         build_and_check({model_}, options_, {held_out_.back()}).engine->options().float32.promoted;
@@ -177,7 +209,7 @@ class Calibration {
 
   // As many as either device gets through in some seconds, and fewer if each has large outputs.
   size_t samples_for_each_of(double groups) const {
-    constexpr double kEnoughElements = 1 << 19, kMost = 16;
+    constexpr double kEnoughElements = 1 << 17, kMost = 16;
     const double flops = options_.precision == Precision::fp32 ? 2e12 : 2e14;
     double elements = 1;
     for (const NamedTensor& output : expected_[0]) elements += static_cast<double>(output.tensor.size());
@@ -188,26 +220,15 @@ class Calibration {
 
   // Measures the error that each group causes alone. The result starts with those that cause least for their
   // work.
-  Groups most_that_pass(const Groups& groups) const {
-    const onnx::Source source = with_switches(judged_, groups, type_);
-    ExecutionContext context = context_for(source);
-    const auto outputs_with = [&](std::span<const size_t> some, std::span<const Sample> samples) {
-      Sample switches;
-      for (size_t index = 0; index < groups.size(); ++index) {
-        switches.push_back(
-            {source.graph.inputs[judged_.graph.inputs.size() + index].name,
-             Tensor::of(DType::boolean, {}, {static_cast<double>(std::ranges::count(some, index))})});
-      }
-      return outputs_of(context, samples, switches);
-    };
+  Groups most_that_pass(const Groups& groups, Switchable& model) const {
     const auto count = static_cast<double>(groups.size());
     const std::span<const Sample> few = std::span(calibrating_).first(samples_for_each_of(count));
-    const Outputs unquantized = outputs_with({}, few);
+    const Outputs unquantized = outputs_of(model, few, {});
     std::vector<size_t> order(groups.size());
     std::iota(order.begin(), order.end(), 0);
     const std::vector<double> harms = transformed(order, [&](size_t index) {
       announce("finding what to keep wide", index, groups.size());
-      const double error = output_error(outputs_with({&index, 1}, few), unquantized, chosen_).size;
+      const double error = output_error(outputs_of(model, few, {&index, 1}), unquantized, chosen_).size;
       // A small layer gains more than its share of the arithmetic.
       return error * error / (flops_of(groups[index]) + seen_.flops / count / 2);
     });
@@ -215,8 +236,7 @@ class Calibration {
     size_t passes = 0;
     for (size_t fails = groups.size(); passes + 1 < fails;) {
       const size_t middle = (passes + fails) / 2;
-      const Outputs outputs = outputs_with(std::span(order).first(middle), held_out_);
-      (output_error(outputs, expected_, chosen_).size <= options_.max_error ? passes : fails) = middle;
+      (error_with(model, std::span(order).first(middle)) <= options_.max_error ? passes : fails) = middle;
     }
     order.resize(passes);
     return transformed(order, [&](size_t index) { return groups[index]; });

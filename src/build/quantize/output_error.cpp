@@ -6,12 +6,13 @@
 
 namespace outpace {
 
-std::vector<NamedTensor> thinned(std::span<const NamedTensor> outputs) {
-  constexpr int64_t kMostElements = 1 << 20;
-  return transformed(outputs, [](NamedTensor output) {
+std::vector<NamedTensor> thinned(std::span<const NamedTensor> outputs, int64_t runs) {
+  constexpr int64_t kInAllRuns = 1 << 22, kFewest = 1 << 17, kMost = 1 << 20;
+  const int64_t most = std::clamp(kInAllRuns / runs, kFewest, kMost);
+  return transformed(outputs, [&](NamedTensor output) {
     const int64_t size = output.tensor.size();
-    if (size <= kMostElements) return output;
-    int64_t step = size / kMostElements + 1;
+    if (size <= most) return output;
+    int64_t step = size / most + 1;
     while (std::gcd(step, size) != 1) ++step;  // so that it meets every position of every axis
     output.tensor = output.tensor.gathered({ceil_div(size, step)}, {step}, 0);
     return output;

@@ -15,8 +15,8 @@ struct OutputError {
   std::string name;
 };
 
-// Large ones become a fixed choice of their elements, so that those of many runs fit the memory.
-std::vector<NamedTensor> thinned(std::span<const NamedTensor> outputs);
+// Large ones become a fixed choice of their elements, so that those of all `runs` are quick to compare.
+std::vector<NamedTensor> thinned(std::span<const NamedTensor> outputs, int64_t runs);
 
 using Runs = std::span<const std::vector<NamedTensor>>;  // the outputs of each
 
