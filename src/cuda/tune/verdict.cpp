@@ -68,9 +68,10 @@ std::vector<Piece> sample_pieces(int64_t elements) {
 
 double relative_error(const Tensor& first, const Tensor& second) {
   if (is_byte(first.dtype())) return share_of_differing_bytes(first, second);
+  const Tensor firsts = first.converted(DType::f32), seconds = second.converted(DType::f32);
   double distance = 0, first_norm = 0, second_norm = 0, finite = 0, mismatched = 0;
   for (int64_t index = 0; index < first.size(); ++index) {
-    const double a = first.real_at(index), b = second.real_at(index);
+    const double a = firsts.data<float>()[index], b = seconds.data<float>()[index];
     if (std::isfinite(a) && std::isfinite(b)) {
       distance += (a - b) * (a - b);
       first_norm += a * a;
