@@ -221,9 +221,26 @@ class LayoutPlanner {
   void place_operands(NodeId id) {
     const Node& anchor = graph_[id];
     for (int operand = 0; operand < std::ssize(anchor.inputs); ++operand) {
-      layout_.operands[id].push_back(
-          operand_view(anchor.inputs[operand], need_of(anchor, operand), type_for(anchor, operand)));
+      const View view =
+          operand_view(anchor.inputs[operand], need_of(anchor, operand), type_for(anchor, operand));
+      const bool is_over_keys = anchor.kind == Kind::attention && operand >= 3 && view.shape.size() == 4;
+      layout_.operands[id].push_back(is_over_keys ? with_adjacent_keys(view) : view);
     }
+  }
+
+  // Attention reads a bias or mask along the keys, so a constant one that lies otherwise is put in order.
+  View with_adjacent_keys(const View& view) {
+    Buffer buffer = layout_.buffers[view.buffer];
+    if (buffer.space != Space::constant || std::abs(view.strides.back()) <= 1) return view;
+    Shape stored = view.shape;
+    for (size_t axis = 0; axis < stored.size(); ++axis) {
+      if (view.strides[axis] == 0) stored[axis] = 1;
+    }
+    buffer.data = buffer.data.gathered(stored, view.strides, view.offset);
+    buffer.elements = buffer.data.size();
+    layout_.buffers.push_back(std::move(buffer));
+    const View dense{static_cast<BufferId>(layout_.buffers.size() - 1), 0, stored, row_major_strides(stored)};
+    return {dense.buffer, 0, view.shape, with_unit_strides_cleared(dense).strides};
   }
 
   void place_routine(NodeId id) {

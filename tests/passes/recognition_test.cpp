@@ -186,7 +186,21 @@ TEST_F(AttentionTest, DeclinesASoftmaxOverTheQueries) {
 
 TEST_F(AttentionTest, DeclinesAScaleFromAnInput) {
   m.optimized({attend(scores() * m.input(Shape{}))});
-  EXPECT_EQ(m.why_declined("recognize-attention"), "the scale is not one number known at build time");
+  EXPECT_EQ(m.why_declined("recognize-attention"), "the scale is not known at build time");
+}
+
+TEST_F(AttentionTest, MovesAScaleForEachHeadOrQueryToTheQueries) {
+  const Value for_heads = m.builder.constant(Tensor::of(DType::f32, {3, 1, 1}, {2, -0.5, 7}));
+  const Value for_queries = m.builder.constant(Tensor::of(DType::f32, {4, 1}, {1, 2, 3, 4}));
+  const Value flat = matmul(reshape(q, {6, 4, 8}), permute(reshape(k, {6, 5, 8}), {0, 2, 1}));
+  m.optimized({attend(for_heads * scores() + m.input({4, 5})),
+               attend(reshape(flat, {2, 3, 4, 5}) / for_queries * 0.5)});
+  EXPECT_EQ(m.count(Kind::attention), 2);
+}
+
+TEST_F(AttentionTest, DeclinesAScaleForEachKey) {
+  m.optimized({attend(scores() * m.builder.constant(Tensor::of(DType::f32, {5}, {1, 2, 3, 4, 5})))});
+  EXPECT_EQ(m.why_declined("recognize-attention"), "the scale differs from key to key");
 }
 
 TEST(Recognition, SelfAttentionReadsOneProductInPlace) {

@@ -111,6 +111,12 @@ TEST_F(Fusing, AttentionReadsQueriesKeysAndValuesWhereTheProductLeftThem) {
     EXPECT_EQ(plan.steps[1].writes, std::vector{operand.buffer});
 }
 
+TEST_F(Fusing, AConstantBiasLiesAlongTheKeys) {
+  const Value x = input({2, 3, 40, 16}), bias = permute(constant({40, 40, 3}), {2, 0, 1});
+  steps_for({attention(x, x, x, broadcast(reshape(bias, {1, 3, 40, 40}), {2, 3, 40, 40}), {0.25})});
+  EXPECT_EQ(plan.steps.back().operands[3].strides, (Shape{0, 1600, 40, 1}));
+}
+
 TEST_F(Fusing, WindowPartitionAndItsReverseCostNoStep) {
   const Value x = activated(convolved(input({1, 16, 8, 12}), 32));
   const Value windows = reshape(permute(reshape(x, {1, 32, 2, 4, 3, 4}), {0, 2, 4, 3, 5, 1}), {6, 16, 32});

@@ -140,15 +140,35 @@ class ScoreParser {
 
   std::optional<Scores> parse_scaling(Value scaled, int depth) {
     const std::optional<double> number = number_of(scaled.input(1));
-    const double factor = is_map(scaled, Op::div) ? 1 / number.value_or(1) : number.value_or(1);
+    if (!number) return parse_scaling_of_rows(scaled, depth);
+    const double factor = is_map(scaled, Op::div) ? 1 / *number : *number;
     std::optional<Scores> scores = parse(scaled.input(0), depth);
     if (!scores) return std::nullopt;
-    if (!number) return rewrite_.decline("the scale is not one number known at build time");
     if (!std::isnormal(factor) || factor < 0) return rewrite_.decline("the scale is not positive and finite");
     scores->scale *= factor;
     scores->fill = Tensor::of(scaled.dtype(), {}, {scores->fill * factor}).real_at(0);
     if (scores->bias) scores->bias = *scores->bias * factor;
     return scores;
+  }
+
+  // A scale for each head or query, as in cosine attention, moves to the queries. One that only a run knows
+  // could overflow them.
+  std::optional<Scores> parse_scaling_of_rows(Value scaled, int depth) {
+    for (int side = 0; side < (is_map(scaled, Op::div) ? 1 : 2); ++side) {
+      std::optional<Scores> scores = parse(scaled.input(side), depth);
+      if (!scores) continue;
+      const Value factors = compact(scaled.input(1 - side)), query = scores->product.input(0);
+      if (!rewrite_.is_constant(factors)) return rewrite_.decline("the scale is not known at build time");
+      if (factors.extent(-1) != 1) return rewrite_.decline("the scale differs from key to key");
+      if (scores->bias || scores->mask)
+        return rewrite_.decline("a scale for each head or query comes after the bias or mask");
+      Shape rows = scaled.shape();
+      rows.back() = query.extent(-1);
+      const Value scaled_query = remap(scaled, {query, reshape(broadcast(factors, rows), query.shape())});
+      scores->product = matmul(scaled_query, scores->product.input(1));
+      return scores;
+    }
+    return std::nullopt;
   }
 
   std::optional<Scores> parse_mask(Value selection, int depth) {
