@@ -209,6 +209,16 @@ TEST(TensorCores, ThinConvolutionsOfSoundAndVolumesBecomePointwise) {
   EXPECT_EQ(volume.result[volume.first(Kind::conv).inputs[1]].shape, (Shape{16, 40, 1, 1, 1}));
 }
 
+TEST(TensorCores, WideWindowsOverSoundAndVolumesBecomeBlocks) {
+  Model sound, volume;
+  sound.options.tensor_cores = volume.options.tensor_cores = true;
+  sound.optimized({conv(sound.input({2, 1, 700}), sound.weights({8, 1, 200}), {{80}, {1}, {3}, {1}})});
+  EXPECT_EQ(sound.result[sound.first(Kind::conv).inputs[1]].shape, (Shape{8, 120, 2}));
+  volume.optimized({conv(volume.input({2, 3, 4, 11, 12}), volume.weights({4, 3, 3, 7, 7}),
+                         {{1, 2, 2}, {1, 1, 1}, {1, 3, 3}, {1, 3, 2}})});
+  EXPECT_EQ(volume.result[volume.first(Kind::conv).inputs[1]].shape, (Shape{4, 32, 3, 3, 3}));
+}
+
 Value repeated(Model& m, Value x, int axis, int64_t times) {
   std::vector<double> positions(x.extent(axis) * times);
   for (int64_t i = 0; i < std::ssize(positions); ++i)

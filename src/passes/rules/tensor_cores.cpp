@@ -6,6 +6,7 @@
 // so their blocks just reach beyond the window.
 
 #include <algorithm>
+#include <numeric>
 
 #include "passes/rule.h"
 #include "passes/values.h"
@@ -17,36 +18,46 @@ constexpr int64_t kChannelMultiple = 8, kByteMultiple = 16;
 constexpr int64_t kThinChannels = 4;
 constexpr int64_t kThinPatchChannels = 15;
 
+// Windows of [N, C, positions..., taps...] become [N, taps..., C, positions...].
+Axes taps_before_channels(int spatial_axes) {
+  Axes order(2 + 2 * spatial_axes);
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + 1, order.end() - spatial_axes, order.end());
+  return order;
+}
+
 bool is_thin(Value x, const Shape& taps, const Conv& geometry) {
-  const Shape none{0, 0};
+  const Shape none(taps.size(), 0);
   const bool cuts_patches =
       geometry.strides == taps && geometry.pads_before == none && geometry.pads_after == none;
   return x.extent(1) <= (cuts_patches ? kThinPatchChannels : kThinChannels);
 }
 
 // Turns [lead, C, H, W] into [lead, (dy, dx, c), rows, columns], with zeros wherever that reads outside.
-Value blocks_as_channels(Value x, const Shape& block, const Shape& strides, const Shape& before,
+// Likewise for one axis or three.
+Value blocks_as_channels(Value x, const Shape& block, const Shape& strides, const Shape& pads,
                          const Shape& counts) {
   const Value zero = x.builder->scalar(x.dtype(), 0);
-  Shape after(4, 0);
-  for (int axis = 0; axis < 2; ++axis) {
+  const int axes = x.rank() - 2;
+  const int64_t channels = x.extent(1) * element_count(block);
+  Shape before(x.rank()), after(x.rank()), deep{x.extent(0), channels};
+  for (int axis = 0; axis < axes; ++axis) {
     const int64_t reach = (counts[axis] - 1) * strides[axis] + block[axis];
-    after[2 + axis] = std::max<int64_t>(reach - before[axis] - x.extent(2 + axis), 0);
+    before[2 + axis] = pads[axis];
+    after[2 + axis] = std::max<int64_t>(reach - pads[axis] - x.extent(2 + axis), 0);
+    deep.push_back(counts[axis]);
   }
-  Value blocks = pad(x, {0, 0, before[0], before[1]}, after, zero);
-  const int64_t channels = x.extent(1) * block[0] * block[1];
-  if (strides != Shape{1, 1}) {
-    blocks = permute(window(blocks, {block, strides, {1, 1}}), {0, 4, 5, 1, 2, 3});
-    blocks = reshape(blocks, {x.extent(0), channels, counts[0], counts[1]});
-  }
-  return pad(blocks, Shape(4, 0),
-             {0, round_up(channels, is_byte(x.dtype()) ? kByteMultiple : kChannelMultiple) - channels, 0, 0},
-             zero);
+  Value blocks = pad(x, before, after, zero);
+  if (const Shape ones(axes, 1); strides != ones)
+    blocks = reshape(permute(window(blocks, {block, strides, ones}), taps_before_channels(axes)), deep);
+  Shape more(x.rank());
+  more[1] = round_up(channels, is_byte(x.dtype()) ? kByteMultiple : kChannelMultiple) - channels;
+  return pad(blocks, Shape(x.rank()), more, zero);
 }
 
 // The share of each tap's weight that each of the blocks over it gets, laid along `axis` of the weights.
 Value shares_of_taps(Value weights, int axis, int64_t block, int64_t stride) {
-  Shape shape(4, 1);
+  Shape shape(weights.rank(), 1);
   shape[axis] = weights.extent(axis);
   std::vector<double> shares(shape[axis], 1);
   for (int64_t start = stride; start + block <= shape[axis]; start += stride)
@@ -56,16 +67,16 @@ Value shares_of_taps(Value weights, int axis, int64_t block, int64_t stride) {
 
 Proposal deepen_thin_conv(Rewrite& rewrite, Value root) {
   const bool has_bytes = is_byte(root.input(0).dtype());
-  if (root.rank() != 4 || !(is_float(root.dtype()) || has_bytes)) return std::nullopt;
+  if (!is_float(root.dtype()) && !has_bytes) return std::nullopt;
   const Value x = root.input(0), weights = root.input(1);
   const auto geometry = attributes_of<Conv>(root);
-  const Shape taps{weights.extent(2), weights.extent(3)};
-  if (geometry.groups != 1 || geometry.dilations != Shape{1, 1} || !is_thin(x, taps, geometry))
-    return std::nullopt;
+  const Shape all = weights.shape(), taps(all.begin() + 2, all.end());
+  const Shape ones(taps.size(), 1), zeros(taps.size(), 0);
+  if (geometry.groups != 1 || geometry.dilations != ones || !is_thin(x, taps, geometry)) return std::nullopt;
   if (!rewrite.is_constant(weights)) return std::nullopt;
-  Shape block(2), block_taps(2), positions(2);
+  Shape block = zeros, block_taps = zeros, positions = zeros;
   Value shared = weights;
-  for (int axis = 0; axis < 2; ++axis) {
+  for (int axis = 0; axis < std::ssize(taps); ++axis) {
     const int64_t stride = geometry.strides[axis];
     block_taps[axis] = has_bytes ? ceil_div(taps[axis], stride) : std::max<int64_t>(taps[axis] / stride, 1);
     block[axis] = has_bytes ? std::min(stride, taps[axis]) : taps[axis] - (block_taps[axis] - 1) * stride;
@@ -73,8 +84,8 @@ Proposal deepen_thin_conv(Rewrite& rewrite, Value root) {
     positions[axis] = root.extent(2 + axis) + block_taps[axis] - 1;
   }
   const Value deep_x = blocks_as_channels(x, block, geometry.strides, geometry.pads_before, positions);
-  const Value deep_weights = blocks_as_channels(shared, block, geometry.strides, {0, 0}, block_taps);
-  return conv(deep_x, deep_weights, {{1, 1}, {1, 1}, {0, 0}, {0, 0}});
+  const Value deep_weights = blocks_as_channels(shared, block, geometry.strides, zeros, block_taps);
+  return conv(deep_x, deep_weights, {ones, ones, zeros, zeros});
 }
 
 // Along one axis or three, all the taps become channels, if they are few enough.
@@ -110,8 +121,8 @@ Proposal unfold_thin_conv(Rewrite& rewrite, Value root) {
 
 Family tensor_core_rules() {
   return {"tensor-cores",
-          {{"deepen-thin-conv", deepen_thin_conv, Roots(Kind::conv)},
-           {"unfold-thin-conv", unfold_thin_conv, Roots(Kind::conv)}}};
+          {{"unfold-thin-conv", unfold_thin_conv, Roots(Kind::conv)},
+           {"deepen-thin-conv", deepen_thin_conv, Roots(Kind::conv)}}};
 }
 
 }  // namespace outpace::passes
