@@ -111,7 +111,8 @@ EdgeCase suppressions(int scale) {
   return make.finish(
       "suppressions",
       {scattered(1, 1, many, many, 1e9), scattered(2, 2, 400, 400, 50), scattered(2, scale, 45, 45, 45),
-       scattered(1, 3, 700, 20, 7), scattered(1, 2, 9, 9, -1), chain(70), chain(330)},
+       scattered(1, 3, 700, 20, 7), scattered(2, 2, 600, 300, 300), scattered(1, 2, 5000, 20, 20),
+       scattered(1, 2, 9, 9, -1), chain(70), chain(330)},
       0);
 }
 

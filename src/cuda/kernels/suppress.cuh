@@ -1,6 +1,7 @@
-// Non-maximum suppression, in one of two ways. If a row keeps few boxes, one block picks them one by one.
-// Otherwise they are sorted, and settled a panel at a time: the whole GPU compares the panel with itself and
-// with the boxes kept so far, and then one block for each row settles it.
+// Non-maximum suppression, in one of two ways. If a row keeps few boxes, one block picks them one by one, or
+// all at once if few pass the score threshold. Otherwise they are sorted, and settled a panel at a time: the
+// whole GPU compares the panel with itself and with the boxes kept so far, and then one block for each row
+// settles it.
 #pragma once
 
 #include "reduce.cuh"
@@ -42,6 +43,56 @@ struct Boxes {
   DEVICE i64 limit() const { return *most < 0 ? 0 : smaller(*most, room); }
 };
 
+// Which of a warp's boxes are kept. Each round settles at least one more, and most often all.
+DEVICE u32 settle_warp(bool alive, u32 hiders) {
+  u32 kept = 0;
+  while (true) {
+    const u32 next = __ballot_sync(~0U, alive && (hiders & kept) == 0);
+    if (next == kept) return kept;
+    kept = next;
+  }
+}
+
+// Of no more candidates than the block has threads. Each takes the one of its rank, and the warps take turns.
+// Returns how many are kept, which may pass the limit.
+DEVICE int settle_few(Boxes boxes, const u64* entries, int candidates, i64* kept) {
+  __shared__ u64 unsorted[kSortThreads];
+  __shared__ Box sorted[kSortThreads];
+  __shared__ u32 positions[kSortThreads], kept_bits[kSortThreads / 32];
+  const i64 row = blockIdx.x, limit = boxes.limit();
+  const int own = threadIdx.x, warp = own / 32, lane = own % 32;
+  const f32 overlap = *boxes.overlap;
+  bool alive = own < candidates;
+  const u64 entry = unsorted[own] = alive ? entries[own] : 0;
+  const Box given = alive ? Box::at(boxes.corners_of(row), ~static_cast<u32>(entry)) : Box{};
+  __syncthreads();
+  if (alive) {
+    int rank = 0;
+    for (int other = 0; other < candidates; ++other) rank += unsorted[other] > entry;
+    sorted[rank] = given;
+    positions[rank] = ~static_cast<u32>(entry);
+  }
+  __syncthreads();
+  const Box box = alive ? sorted[own] : Box{};
+  u32 hiders = 0;
+  for (int bit = 0; alive && bit < lane; ++bit)
+    hiders |= static_cast<u32>(sorted[32 * warp + bit].overlaps(box, overlap)) << bit;
+  int count = 0;
+  for (int turn = 0; 32 * turn < candidates && count < limit; ++turn) {
+    if (warp == turn) {
+      const u32 bits = settle_warp(alive, hiders);
+      if (lane == 0) kept_bits[turn] = bits;
+      if ((bits >> lane & 1) != 0)
+        kept[count + __popc(bits & ((1U << lane) - 1))] = row * boxes.length + positions[own];
+    }
+    __syncthreads();
+    for (u32 bits = kept_bits[turn]; alive && warp > turn && bits != 0; bits &= bits - 1)
+      alive = !sorted[32 * turn + __ffs(bits) - 1].overlaps(box, overlap);
+    count += __popc(kept_bits[turn]);
+  }
+  return count;
+}
+
 // `entries` and `kept` are [rows, length]. An entry holds a score above its position, or is zero once its box
 // is out.
 DEVICE void pick_boxes(Boxes boxes, u64* entries, i64* kept, i64* counts) {
@@ -50,11 +101,26 @@ DEVICE void pick_boxes(Boxes boxes, u64* entries, i64* kept, i64* counts) {
   const f32 floor = *boxes.floor, overlap = *boxes.overlap;
   if (threadIdx.x == 0) candidates = 0;
   __syncthreads();
-  _Pragma("unroll 4") for (u32 i = threadIdx.x; i < boxes.length; i += kSortThreads) {
-    const f32 score = boxes.scores[first + i];
-    if (score > floor) entries[first + atomicAdd(&candidates, 1)] = u64{key_of(score)} << 32 | ~i;
+  constexpr int kLoads = 8;  // in flight together
+  for (u32 start = threadIdx.x; start < boxes.length; start += kLoads * kSortThreads) {
+    f32 scores[kLoads];
+    UNROLL for (int load = 0; load < kLoads; ++load) {
+      const u32 i = start + load * kSortThreads;
+      scores[load] = i < boxes.length ? boxes.scores[first + i] : floor;
+    }
+    UNROLL for (int load = 0; load < kLoads; ++load) {
+      if (scores[load] > floor) {
+        entries[first + atomicAdd(&candidates, 1)] =
+            u64{key_of(scores[load])} << 32 | ~(start + load * kSortThreads);
+      }
+    }
   }
   __syncthreads();
+  if (candidates <= kSortThreads) {
+    const int count = settle_few(boxes, entries + first, candidates, kept + first);
+    if (threadIdx.x == 0) counts[row] = count;
+    return;
+  }
   i64 count = 0;
   for (u64 last = 0; count < limit; ++count) {
     const Box winner = last == 0 ? Box{} : Box::at(boxes.corners_of(row), ~static_cast<u32>(last));
@@ -140,16 +206,6 @@ DEVICE void compare_boxes(Panel panel, const f32* threshold) {
     for (int bit = 0; bit < least(32, own - 32 * word); ++bit)
       bits |= static_cast<u32>(Box::at(panel.corners, origin + 32 * word + bit).overlaps(box, bound)) << bit;
     panel.hiders[(row * panel.words + word) * panel.size() + own] = bits;
-  }
-}
-
-// Which of a warp's boxes are kept. Each round settles at least one more, and most often all.
-DEVICE u32 settle_warp(bool alive, u32 hiders) {
-  u32 kept = 0;
-  while (true) {
-    const u32 next = __ballot_sync(~0U, alive && (hiders & kept) == 0);
-    if (next == kept) return kept;
-    kept = next;
   }
 }
 
