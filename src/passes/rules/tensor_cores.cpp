@@ -73,7 +73,8 @@ Proposal deepen_thin_conv(Rewrite& rewrite, Value root) {
   const Shape all = weights.shape(), taps(all.begin() + 2, all.end());
   const Shape ones(taps.size(), 1), zeros(taps.size(), 0);
   if (geometry.groups != 1 || geometry.dilations != ones || !is_thin(x, taps, geometry)) return std::nullopt;
-  if (!rewrite.is_constant(weights)) return std::nullopt;
+  // Without a stride this only pads the channels, which may cost a step, so it is kept to images.
+  if (!rewrite.is_constant(weights) || (geometry.strides == ones && root.rank() != 4)) return std::nullopt;
   Shape block = zeros, block_taps = zeros, positions = zeros;
   Value shared = weights;
   for (int axis = 0; axis < std::ssize(taps); ++axis) {
