@@ -70,6 +70,8 @@ void Kernels::compile(const Tactics& tactics, const BuildOptions& options) {
     fail(ErrorKind::device, "NVRTC is needed to compile for the GPU: {}, or use --device cpu",
          compiler.remedy);
 
+  // The longest go first, so that no core is left with one of them at the end.
+  std::ranges::stable_sort(missing, std::greater(), [](const auto& entry) { return entry.second->size(); });
   int done = 0;
   std::mutex mutex;
   // What another build is compiling is passed over at first, and then waited for.
