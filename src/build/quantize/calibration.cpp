@@ -15,15 +15,20 @@
 namespace outpace {
 namespace {
 
-constexpr size_t kHeldOutEvery = 4;
+constexpr size_t kHeldOutEvery = 4, kFirstHeldOut = 1;
 
 // Samples often come in order, so those that are held out are spread over them. A few large ones show the
 // error as well as many small ones.
-size_t held_out_every(const std::vector<Sample>& samples) {
+size_t held_out_every(size_t samples, int64_t elements_of_each) {
   constexpr int64_t kEnoughElements = 1 << 25, kFewest = 4;
-  int64_t elements = 1;
-  for (const NamedTensor& input : samples[0]) elements += input.tensor.size();
-  return std::max<size_t>(kHeldOutEvery, samples.size() / std::max(kEnoughElements / elements, kFewest));
+  return std::max<size_t>(kHeldOutEvery, samples / std::max(kEnoughElements / elements_of_each, kFewest));
+}
+
+// At least one.
+int64_t elements_in(std::span<const NamedTensor> tensors) {
+  int64_t elements = 0;
+  for (const NamedTensor& each : tensors) elements += each.tensor.size();
+  return std::max<int64_t>(elements, 1);
 }
 
 // One sample of a model with an open batch axis stands for several.
@@ -55,19 +60,16 @@ using Outputs = std::vector<std::vector<NamedTensor>>;  // of each sample
 class Calibration {
  public:
   Calibration(const onnx::Source& source, EngineOptions options, std::vector<Sample> samples)
-      : options_(std::move(options)), type_(options_.quantization.value()) {
+      : options_(std::move(options)), type_(options_.quantization.value()), calibrating_(std::move(samples)) {
     announce("simplifying");
     model_ = onnx::simplify_model(source, {"gemm"}).source;
     Selections selections = selections_in(model_);
     judged_ = with_more_outputs(model_, selections.candidates);
     chosen_ = std::move(selections.consequences);
-    const size_t every = held_out_every(samples);
-    for (size_t i = 0; i < samples.size(); ++i)
-      (i % every == 1 ? held_out_ : calibrating_).push_back(std::move(samples[i]));
     options_.tune = false;
     options_.ranges.clear();
     const Signature signature(model_);
-    const InputShapes shapes = signature.shapes_of(signature.bind(held_out_.back()));
+    const InputShapes shapes = signature.shapes_of(signature.bind(calibrating_[kFirstHeldOut]));
     std::erase_if(options_.shapes, [&](const InputShapes& declared) { return declared != shapes; });
     layers_ = layers_in(model_, options_.float32);
     options_.float32.pinned = surviving(options_.float32.pinned);
@@ -77,8 +79,8 @@ class Calibration {
   Calibrated run() && {
     if (groups_.empty())
       return {model_, options_.float32, {fmt::format("no layer of the model suits {}.", name_of(type_))}};
+    hold_out_samples();
     seen_ = observe(model_, layers_, groups_, calibrating_, options_);
-    expected_ = outputs_in_float32();
     Groups kept = quantize_groups();
     const Groups gaining = kept;
     OutputError error = error_with(kept);
@@ -178,13 +180,19 @@ class Calibration {
     return outputs_of(model.context, samples, switches);
   }
 
-  Outputs outputs_in_float32() const {
+  // Also finds their outputs in float32.
+  void hold_out_samples() {
     EngineOptions options = options_;
     options.precision = Precision::fp32;
     options.shapes.clear();  // so that it shares dynamic kernels with the observation
     ExecutionContext context(std::make_shared<const Engine>(ModelFile{judged_}, options), OnFault::fail,
                              Draws::fixed);
-    return outputs_of(context, held_out_);
+    std::vector<Sample> all = std::exchange(calibrating_, {});
+    const Sample& first = all[kFirstHeldOut];
+    const size_t every = held_out_every(all.size(), elements_in(first) + elements_in(context.run(first)));
+    for (size_t i = 0; i < all.size(); ++i)
+      (i % every == kFirstHeldOut ? held_out_ : calibrating_).push_back(std::move(all[i]));
+    expected_ = outputs_of(context, held_out_);
   }
 
   OutputError error_with(const Groups& groups) const {
@@ -203,7 +211,7 @@ class Calibration {
       return false;
     const Promotions before = options_.float32.promoted;
     options_.float32.promoted =
-        build_and_check({model_}, options_, {held_out_.back()}).engine->options().float32.promoted;
+        build_and_check({model_}, options_, {held_out_.front()}).engine->options().float32.promoted;
     return options_.float32.promoted != before;
   }
 
@@ -211,8 +219,7 @@ class Calibration {
   size_t samples_for_each_of(double groups) const {
     constexpr double kEnoughElements = 1 << 17, kMost = 16;
     const double flops = options_.precision == Precision::fp32 ? 2e12 : 2e14;
-    double elements = 1;
-    for (const NamedTensor& output : expected_[0]) elements += static_cast<double>(output.tensor.size());
+    const auto elements = static_cast<double>(elements_in(expected_[0]));
     const double wanted =
         std::min({flops / groups / seen_.flops, std::ceil(kEnoughElements / elements), kMost});
     return std::clamp<size_t>(static_cast<size_t>(wanted), 1, calibrating_.size());
