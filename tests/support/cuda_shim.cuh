@@ -23,6 +23,7 @@ inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned l
 inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(unsigned bits) { return __builtin_ffs(static_cast<int>(bits)); }
 inline void atomicMax(int* place, int value) { *place = value > *place ? value : *place; }
 inline int atomicAdd(int* place, int value) { return (*place += value) - value; }
 inline unsigned atomicInc(unsigned* place, unsigned most) {
