@@ -198,6 +198,16 @@ TEST_F(AttentionTest, MovesAScaleForEachHeadOrQueryToTheQueries) {
   EXPECT_EQ(m.count(Kind::attention), 2);
 }
 
+TEST_F(AttentionTest, ScalesForEachHeadNeverEnlargeTheQueries) {
+  m.optimized({attend(scores() * m.builder.constant(Tensor::of(DType::f32, {3, 1, 1}, {2, -0.5, 7})))});
+  EXPECT_EQ(found(), (Attention{8}));
+}
+
+TEST_F(AttentionTest, DeclinesScalesThatLieFarApart) {
+  m.optimized({attend(scores() * m.builder.constant(Tensor::of(DType::f32, {3, 1, 1}, {2, 1e-5, 7})))});
+  EXPECT_EQ(m.why_declined("recognize-attention"), "the scales are extreme, or lie far apart");
+}
+
 TEST_F(AttentionTest, DeclinesAScaleForEachKey) {
   m.optimized({attend(scores() * m.builder.constant(Tensor::of(DType::f32, {5}, {1, 2, 3, 4, 5})))});
   EXPECT_EQ(m.why_declined("recognize-attention"), "the scale differs from key to key");

@@ -85,6 +85,30 @@ struct Scores {
   std::optional<Value> bias, mask, length;
 };
 
+// Scales as a power of two that they share, and the rest, which enlarges nothing and so cannot overflow.
+struct SplitScales {
+  double shared;
+  Tensor rest;
+};
+
+// Nothing if they lie so far apart that the smallest would lose digits in 16 bits.
+std::optional<SplitScales> split_scales(const Tensor& scales, bool divides) {
+  constexpr double kWidestSpread = 1024;
+  double least = HUGE_VAL, most = 0;
+  for (int64_t index = 0; index < scales.size(); ++index) {
+    const double size = std::abs(divides ? 1 / scales.real_at(index) : scales.real_at(index));
+    if (!is_ordinary_factor(size)) return std::nullopt;
+    least = std::min(least, size);
+    most = std::max(most, size);
+  }
+  if (most == 0 || most > kWidestSpread * least) return std::nullopt;
+  const double shared = std::exp2(std::ceil(std::log2(most)));
+  std::vector<double> rest(scales.size());
+  for (int64_t index = 0; index < scales.size(); ++index)
+    rest[index] = scales.real_at(index) * (divides ? shared : 1 / shared);
+  return SplitScales{shared, Tensor::of(scales.dtype(), scales.shape(), rest)};
+}
+
 // select(keep, scores, fill). Unless one number serves for all that is hidden, the bias holds the fills.
 Scores masked(Scores scores, Value keep, double fill) {
   if (scores.bias || (scores.mask && scores.fill != fill)) {
@@ -162,9 +186,13 @@ class ScoreParser {
       if (factors.extent(-1) != 1) return rewrite_.decline("the scale differs from key to key");
       if (scores->bias || scores->mask)
         return rewrite_.decline("a scale for each head or query comes after the bias or mask");
+      const std::optional<SplitScales> split = split_scales(rewrite_.fold(factors), is_map(scaled, Op::div));
+      if (!split) return rewrite_.decline("the scales are extreme, or lie far apart");
+      const Value rest = scaled.builder->constant(split->rest);
+      scores->scale *= split->shared;
       Shape rows = scaled.shape();
       rows.back() = query.extent(-1);
-      const Value scaled_query = remap(scaled, {query, reshape(broadcast(factors, rows), query.shape())});
+      const Value scaled_query = remap(scaled, {query, reshape(broadcast(rest, rows), query.shape())});
       scores->product = matmul(scaled_query, scores->product.input(1));
       return scores;
     }
