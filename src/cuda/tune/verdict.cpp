@@ -30,6 +30,11 @@ std::vector<int> witnesses_of(const std::vector<Entrant>& entrants, int subject)
   return strangers.empty() ? relatives : strangers;
 }
 
+// Halves convert quickly only to float32.
+Tensor as_doubles(const Tensor& tensor) {
+  return (is_half(tensor.dtype()) ? tensor.converted(DType::f32) : tensor).converted(DType::f64);
+}
+
 // A last digit can move a quantized value to the next step, however few steps it is from zero.
 double share_of_differing_bytes(const Tensor& first, const Tensor& second) {
   constexpr double kWeightOfOneStep = 0.05;
@@ -68,10 +73,10 @@ std::vector<Piece> sample_pieces(int64_t elements) {
 
 double relative_error(const Tensor& first, const Tensor& second) {
   if (is_byte(first.dtype())) return share_of_differing_bytes(first, second);
-  const Tensor firsts = first.converted(DType::f32), seconds = second.converted(DType::f32);
+  const Tensor firsts = as_doubles(first), seconds = as_doubles(second);
   double distance = 0, first_norm = 0, second_norm = 0, finite = 0, mismatched = 0;
   for (int64_t index = 0; index < first.size(); ++index) {
-    const double a = firsts.data<float>()[index], b = seconds.data<float>()[index];
+    const double a = firsts.data<double>()[index], b = seconds.data<double>()[index];
     if (std::isfinite(a) && std::isfinite(b)) {
       distance += (a - b) * (a - b);
       first_norm += a * a;
