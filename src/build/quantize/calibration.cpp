@@ -83,18 +83,7 @@ class Calibration {
     seen_ = observe(model_, layers_, groups_, calibrating_, options_);
     Groups kept = quantize_groups();
     const Groups gaining = kept;
-    OutputError error = error_with(kept);
-    bool has_chosen = false;
-    for (size_t round = 0, more = 1; error.size > options_.max_error && !kept.empty(); ++round) {
-      if (has_chosen) {  // the model without switches rounds a little otherwise
-        kept.resize(kept.size() - std::min(more, kept.size()));
-        more *= 2;
-      } else if (Switchable model = switchable_for(kept); round > 0 || !promote_wide_part(model)) {
-        kept = most_that_pass(kept, model);
-        has_chosen = true;
-      }
-      error = error_with(kept);
-    }
+    const OutputError error = keep_within_limit(kept);
     if (std::ranges::all_of(kept, [](const QuantizedGroup* each) { return each->weights.empty(); }))
       kept.clear();
     return {with_quantizers(model_, kept, type_), options_.float32, report(kept, gaining, error),
@@ -247,6 +236,32 @@ class Calibration {
     }
     order.resize(passes);
     return transformed(order, [&](size_t index) { return groups[index]; });
+  }
+
+  // Nothing if it has promoted nodes, which may be enough.
+  std::optional<Groups> promote_or_choose(const Groups& groups) {
+    Switchable model = switchable_for(groups);
+    if (promote_wide_part(model)) return std::nullopt;
+    return most_that_pass(groups, model);
+  }
+
+  // Drops groups until the error is within the limit, and returns that error.
+  OutputError keep_within_limit(Groups& kept) {
+    OutputError error;
+    const auto is_done = [&] {
+      return (error = error_with(kept)).size <= options_.max_error || kept.empty();
+    };
+    if (is_done()) return error;
+    std::optional<Groups> chosen = promote_or_choose(kept);
+    if (!chosen) {
+      if (is_done()) return error;
+      Switchable promoted = switchable_for(kept);
+      chosen = most_that_pass(kept, promoted);
+    }
+    kept = std::move(*chosen);
+    // The model without switches rounds a little otherwise.
+    for (size_t more = 1; !is_done(); more *= 2) kept.resize(kept.size() - std::min(more, kept.size()));
+    return error;
   }
 
   std::vector<std::string> report(const Groups& kept, const Groups& gaining, const OutputError& error) const {
