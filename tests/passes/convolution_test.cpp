@@ -199,24 +199,25 @@ TEST(TensorCores, ThinConvolutionsReadNoPixelBeyondTheirWindows) {
   }
 }
 
+Shape weights_for_tensor_cores(const Shape& input, const Shape& weights, const Conv& geometry) {
+  Model m;
+  m.options.tensor_cores = true;
+  m.optimized({conv(m.input(input), m.weights(weights), geometry)});
+  return m.result[m.first(Kind::conv).inputs[1]].shape;
+}
+
 TEST(TensorCores, ThinConvolutionsOfSoundAndVolumesBecomePointwise) {
-  Model sound, volume;
-  sound.options.tensor_cores = volume.options.tensor_cores = true;
-  sound.optimized({conv(sound.input({2, 1, 90}), sound.weights({8, 1, 10}), {{5}, {2}, {3}, {1}})});
-  EXPECT_EQ(sound.result[sound.first(Kind::conv).inputs[1]].shape, (Shape{8, 16, 1}));
-  volume.optimized({conv(volume.input({2, 2, 5, 6, 7}), volume.weights({16, 2, 3, 2, 3}),
-                         {{1, 2, 1}, {1, 1, 2}, {1, 0, 2}, {0, 1, 1}})});
-  EXPECT_EQ(volume.result[volume.first(Kind::conv).inputs[1]].shape, (Shape{16, 40, 1, 1, 1}));
+  EXPECT_EQ(weights_for_tensor_cores({2, 1, 90}, {8, 1, 10}, {{5}, {2}, {3}, {1}}), (Shape{8, 16, 1}));
+  EXPECT_EQ(weights_for_tensor_cores({2, 2, 5, 6, 7}, {16, 2, 3, 2, 3},
+                                     {{1, 2, 1}, {1, 1, 2}, {1, 0, 2}, {0, 1, 1}}),
+            (Shape{16, 40, 1, 1, 1}));
 }
 
 TEST(TensorCores, WideWindowsOverSoundAndVolumesBecomeBlocks) {
-  Model sound, volume;
-  sound.options.tensor_cores = volume.options.tensor_cores = true;
-  sound.optimized({conv(sound.input({2, 1, 700}), sound.weights({8, 1, 200}), {{80}, {1}, {3}, {1}})});
-  EXPECT_EQ(sound.result[sound.first(Kind::conv).inputs[1]].shape, (Shape{8, 120, 2}));
-  volume.optimized({conv(volume.input({2, 3, 4, 11, 12}), volume.weights({4, 3, 3, 7, 7}),
-                         {{1, 2, 2}, {1, 1, 1}, {1, 3, 3}, {1, 3, 2}})});
-  EXPECT_EQ(volume.result[volume.first(Kind::conv).inputs[1]].shape, (Shape{4, 32, 3, 3, 3}));
+  EXPECT_EQ(weights_for_tensor_cores({2, 1, 700}, {8, 1, 200}, {{80}, {1}, {3}, {1}}), (Shape{8, 120, 2}));
+  EXPECT_EQ(weights_for_tensor_cores({2, 3, 4, 11, 12}, {4, 3, 3, 7, 7},
+                                     {{1, 2, 2}, {1, 1, 1}, {1, 3, 3}, {1, 3, 2}}),
+            (Shape{4, 32, 3, 3, 3}));
 }
 
 Value repeated(Model& m, Value x, int axis, int64_t times) {

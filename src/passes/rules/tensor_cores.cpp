@@ -33,14 +33,20 @@ bool is_thin(Value x, const Shape& taps, const Conv& geometry) {
   return x.extent(1) <= (cuts_patches ? kThinPatchChannels : kThinChannels);
 }
 
+// Adds channels of zeros, up to a number that tensor cores read at a time.
+Value with_padded_channels(Value x) {
+  Shape more(x.rank());
+  more[1] = round_up(x.extent(1), is_byte(x.dtype()) ? kByteMultiple : kChannelMultiple) - x.extent(1);
+  return pad(x, Shape(x.rank()), more, x.builder->scalar(x.dtype(), 0));
+}
+
 // Turns [lead, C, H, W] into [lead, (dy, dx, c), rows, columns], with zeros wherever that reads outside.
 // Likewise for one axis or three.
 Value blocks_as_channels(Value x, const Shape& block, const Shape& strides, const Shape& pads,
                          const Shape& counts) {
   const Value zero = x.builder->scalar(x.dtype(), 0);
   const int axes = x.rank() - 2;
-  const int64_t channels = x.extent(1) * element_count(block);
-  Shape before(x.rank()), after(x.rank()), deep{x.extent(0), channels};
+  Shape before(x.rank()), after(x.rank()), deep{x.extent(0), x.extent(1) * element_count(block)};
   for (int axis = 0; axis < axes; ++axis) {
     const int64_t reach = (counts[axis] - 1) * strides[axis] + block[axis];
     before[2 + axis] = pads[axis];
@@ -50,9 +56,7 @@ Value blocks_as_channels(Value x, const Shape& block, const Shape& strides, cons
   Value blocks = pad(x, before, after, zero);
   if (const Shape ones(axes, 1); strides != ones)
     blocks = reshape(permute(window(blocks, {block, strides, ones}), taps_before_channels(axes)), deep);
-  Shape more(x.rank());
-  more[1] = round_up(channels, is_byte(x.dtype()) ? kByteMultiple : kChannelMultiple) - channels;
-  return pad(blocks, Shape(x.rank()), more, zero);
+  return with_padded_channels(blocks);
 }
 
 // The share of each tap's weight that each of the blocks over it gets, laid along `axis` of the weights.
@@ -95,7 +99,7 @@ Proposal unfold_thin_conv(Rewrite& rewrite, Value root) {
   const Value x = root.input(0), weights = root.input(1);
   const auto geometry = attributes_of<Conv>(root);
   const Shape all = weights.shape(), taps(all.begin() + 2, all.end()), result = root.shape();
-  const int64_t depth = x.extent(1) * element_count(taps), padded = round_up(depth, kChannelMultiple);
+  const int64_t depth = x.extent(1) * element_count(taps);
   if ((root.rank() != 3 && root.rank() != 5) || !is_float(x.dtype()) || geometry.groups != 1 ||
       x.extent(1) > kThinChannels || element_count(taps) == 1 ||
       depth > std::min(kMostPatchElements, 4 * root.extent(1)) || !rewrite.is_constant(weights))
@@ -105,10 +109,8 @@ Proposal unfold_thin_conv(Rewrite& rewrite, Value root) {
   before.insert(before.end(), geometry.pads_before.begin(), geometry.pads_before.end());
   after.insert(after.end(), geometry.pads_after.begin(), geometry.pads_after.end());
   const auto deepened = [&](Value patches, Shape shape) {
-    Shape more(shape.size());
     shape[1] = depth;
-    more[1] = padded - depth;
-    return pad(reshape(patches, shape), Shape(shape.size()), more, zero);
+    return with_padded_channels(reshape(patches, shape));
   };
   const Value windows = window(pad(x, before, after, zero), {taps, geometry.strides, geometry.dilations});
   const Value patches = permute(windows, root.rank() == 3 ? Axes{0, 1, 3, 2} : Axes{0, 1, 5, 6, 7, 2, 3, 4});
