@@ -53,12 +53,28 @@ DEVICE u32 settle_warp(bool alive, u32 hiders) {
   }
 }
 
+// Settles the boxes of warp `turn`, and drops the later ones that those hide. `hiders` are the better boxes
+// of that warp that overlap this thread's. A kept box's `index` goes to `kept`. Returns how many there are.
+DEVICE int take_turn(int turn, bool& alive, u32 hiders, i64 index, i64* kept) {
+  __shared__ u32 kept_bits[kPanelWords];
+  const int lane = threadIdx.x % 32;
+  if (threadIdx.x / 32 == turn) {
+    const u32 bits = settle_warp(alive, hiders);
+    if (lane == 0) kept_bits[turn] = bits;
+    if ((bits >> lane & 1) != 0) kept[__popc(bits & ((1U << lane) - 1))] = index;
+  }
+  __syncthreads();
+  alive &= (hiders & kept_bits[turn]) == 0;
+  return __popc(kept_bits[turn]);
+}
+
 // Of no more candidates than the block has threads. Each takes the one of its rank, and the warps take turns.
 // Returns how many are kept, which may pass the limit.
 DEVICE int settle_few(Boxes boxes, const u64* entries, int candidates, i64* kept) {
   __shared__ u64 unsorted[kSortThreads];
   __shared__ Box sorted[kSortThreads];
-  __shared__ u32 positions[kSortThreads], kept_bits[kSortThreads / 32];
+  __shared__ u32 positions[kSortThreads], hiders[kSortThreads];
+  static_assert(kSortThreads <= 32 * kPanelWords);
   const i64 row = blockIdx.x, limit = boxes.limit();
   const int own = threadIdx.x, warp = own / 32, lane = own % 32;
   const f32 overlap = *boxes.overlap;
@@ -73,22 +89,18 @@ DEVICE int settle_few(Boxes boxes, const u64* entries, int candidates, i64* kept
     positions[rank] = ~static_cast<u32>(entry);
   }
   __syncthreads();
-  const Box box = alive ? sorted[own] : Box{};
-  u32 hiders = 0;
-  for (int bit = 0; alive && bit < lane; ++bit)
-    hiders |= static_cast<u32>(sorted[32 * warp + bit].overlaps(box, overlap)) << bit;
+  const i64 index = alive ? row * boxes.length + positions[own] : 0;
   int count = 0;
   for (int turn = 0; 32 * turn < candidates && count < limit; ++turn) {
-    if (warp == turn) {
-      const u32 bits = settle_warp(alive, hiders);
-      if (lane == 0) kept_bits[turn] = bits;
-      if ((bits >> lane & 1) != 0)
-        kept[count + __popc(bits & ((1U << lane) - 1))] = row * boxes.length + positions[own];
+    // All warps share the comparisons. Each holds the turn's boxes in its lanes.
+    const int better = 32 * turn + lane;
+    const Box box = sorted[least(better, candidates - 1)];
+    for (int other = 32 * turn + warp; other < candidates; other += kSortThreads / 32) {
+      const u32 bits = __ballot_sync(~0U, better < other && box.overlaps(sorted[other], overlap));
+      if (lane == 0) hiders[other] = bits;
     }
     __syncthreads();
-    for (u32 bits = kept_bits[turn]; alive && warp > turn && bits != 0; bits &= bits - 1)
-      alive = !sorted[32 * turn + __ffs(bits) - 1].overlaps(box, overlap);
-    count += __popc(kept_bits[turn]);
+    count += take_turn(turn, alive, alive && warp >= turn ? hiders[own] : 0, index, kept + count);
   }
   return count;
 }
@@ -211,9 +223,8 @@ DEVICE void compare_boxes(Panel panel, const f32* threshold) {
 
 // A thread for each box. The warps take turns.
 DEVICE void settle_boxes(Panel panel) {
-  __shared__ u32 kept_bits[kPanelWords];
   const i64 row = blockIdx.x, index = row * panel.length + panel.first + threadIdx.x;
-  const int own = threadIdx.x, warp = own / 32, lane = own % 32;
+  const int own = threadIdx.x, warp = own / 32;
   bool alive = panel.takes_part(row, own);
   if (alive) {
     for (int part = 0; part < panel.parts; ++part)
@@ -225,16 +236,8 @@ DEVICE void settle_boxes(Panel panel) {
   }
   i64 count = panel.kept_count(row);
   UNROLL for (int word = 0; word < kPanelWords; ++word) {
-    if (word >= panel.words) continue;
-    if (warp == word) {
-      const u32 kept = settle_warp(alive, hiders[word]);
-      if (lane == 0) kept_bits[word] = kept;
-      if ((kept >> lane & 1) != 0)
-        panel.kept[row * panel.length + count + __popc(kept & ((1U << lane) - 1))] = index;
-    }
-    __syncthreads();
-    alive &= (hiders[word] & kept_bits[word]) == 0;
-    count += __popc(kept_bits[word]);
+    if (word < panel.words)
+      count += take_turn(word, alive, hiders[word], index, panel.kept + row * panel.length + count);
   }
   if (own == 0) panel.kept_counts[row] = count;
 }
