@@ -245,7 +245,7 @@ class StepWriter {
       case Kind::pad: {
         const int fill = value_of(node.inputs[1], {});
         const Shape& before = node.as<Pad>().before;
-        return part_or(node.inputs[0], {before.begin(), before.end()}, point, fill);
+        return part_or(node, node.inputs[0], {before.begin(), before.end()}, point, fill);
       }
       case Kind::concat: return concatenated(node, point);
       case Kind::append: return appended(node, point);
@@ -296,11 +296,14 @@ class StepWriter {
   }
 
   // The element of `part`, which starts at `origin`, where `point` lies within it, and `otherwise` elsewhere.
-  int part_or(NodeId part, const std::vector<Index>& origin, const Point& point, int otherwise) {
+  int part_or(const Node& whole, NodeId part, const std::vector<Index>& origin, const Point& point,
+              int otherwise) {
     if (is_empty(graph_[part])) return otherwise;
     Point inner = point;
     Guard inside;
     for (size_t axis = 0; axis < origin.size(); ++axis) {
+      // The point's own guard keeps it within the whole.
+      if (origin[axis] == 0 && graph_[part].shape[axis] == whole.shape[axis]) continue;
       inner.coordinates[axis] = point.coordinates[axis] - origin[axis];
       require_within(inside, inner.coordinates[axis], graph_[part].shape[axis]);
     }
@@ -313,7 +316,7 @@ class StepWriter {
     std::vector<Index> origin(node.rank());
     int value = writer_.constant(node.dtype, 0);
     for (const NodeId part : node.inputs) {
-      value = part_or(part, origin, point, value);
+      value = part_or(node, part, origin, point, value);
       origin[axis] = origin[axis] + graph_[part].shape[axis];
     }
     return value;
@@ -326,9 +329,9 @@ class StepWriter {
 
   int appended(const Node& node, const Point& point) {
     std::vector<Index> origin(node.rank());
-    const int first = part_or(node.inputs[0], origin, point, writer_.constant(node.dtype, 0));
+    const int first = part_or(node, node.inputs[0], origin, point, writer_.constant(node.dtype, 0));
     origin[node.as<Append>().axis] = start_of_second(node);
-    return part_or(node.inputs[1], origin, point, first);
+    return part_or(node, node.inputs[1], origin, point, first);
   }
 
   const Graph& graph_;
