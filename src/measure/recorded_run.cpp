@@ -13,7 +13,7 @@ void renumber_buffers(Step& step, BufferId first) {
   for (View& view : step.results) view.buffer += first;
   for (BufferId& buffer : step.reads) buffer += first;
   for (BufferId& buffer : step.writes) buffer += first;
-  for (Region* region : {&step.prologue, &step.region}) {
+  for (Region* region : {&step.prologue, &step.row_prologue, &step.region}) {
     for (Instruction& instruction : region->code) {
       if (instruction.buffer >= 0) instruction.buffer += first;
     }

@@ -1,44 +1,18 @@
 #include "plan/plan.h"
 
 #include <algorithm>
-#include <map>
+#include <utility>
 
 #include "base/error.h"
-#include "base/model_limits.h"
+#include "plan/accesses.h"
 #include "plan/decomposition.h"
 #include "plan/demand.h"
+#include "plan/norm_folding.h"
 #include "plan/prologues.h"
 #include "plan/step_writer.h"
 
 namespace outpace {
 namespace {
-
-// Then no sum over a plan's buffers or steps can overflow.
-void add_to_total(int64_t& total, int64_t more, std::string_view unit) {
-  total += more;
-  require_within_limit(total <= kMostPlanTotal, "a run would take more than 2^61 {}, which is the limit",
-                       unit);
-}
-
-void record_accesses(const std::vector<Buffer>& buffers, Step& step) {
-  std::map<BufferId, int64_t> read, written;  // elements
-  for (const View& operand : step.operands) read[operand.buffer] += element_count(operand.shape);
-  for (const View& result : step.results) written[result.buffer] += element_count(result.shape);
-  for (const Instruction& instruction : step.region.code) {
-    if (instruction.buffer < 0) continue;
-    (instruction.code == Code::load ? read : written)[instruction.buffer] +=
-        reach_of(step.region, instruction);
-  }
-  const auto list = [&](const std::map<BufferId, int64_t>& accesses, std::vector<BufferId>& ids) {
-    for (const auto& [id, elements] : accesses) {
-      ids.push_back(id);
-      add_to_total(step.bytes, std::min(elements, buffers[id].elements) * size_of(buffers[id].dtype),
-                   "bytes");
-    }
-  };
-  list(read, step.reads);
-  list(written, step.writes);
-}
 
 Step routine_step(const Node& node, const Layout& layout, NodeId id) {
   Step step{.kind = node.kind == Kind::fourier ? StepKind::fourier : StepKind::suppress,
@@ -77,6 +51,13 @@ void require_countable(const Plan& plan) {
   }
 }
 
+void alternate_directions(std::vector<Step>& steps, int64_t cache_bytes) {
+  bool backwards = false;
+  for (Step& step : steps) {
+    if (!step.is_routine() && step.bytes > cache_bytes) step.backwards = std::exchange(backwards, !backwards);
+  }
+}
+
 Plan plan_graph(const Graph& graph, const PlanOptions& options, ConstantCache* constants) {
   const Fusion fusion =
       fuse(graph, {options.fuse_epilogues, options.write_in_place, options.fuse_short_reductions,
@@ -95,7 +76,6 @@ Plan plan_graph(const Graph& graph, const PlanOptions& options, ConstantCache* c
   std::optional<Demand> demand;
   if (options.skips_padding && options.live_sizes.port >= 0)
     demand.emplace(graph, fusion, options.live_sizes, plan.bounds);
-  bool backwards = false;
   for (const NodeId id : fusion.order) {
     if (!layout.results[id].empty()) plan.steps.push_back(routine_step(graph[id], layout, id));
     if (std::none_of(groups[id].begin(), groups[id].end(), is_written)) continue;
@@ -104,13 +84,11 @@ Plan plan_graph(const Graph& graph, const PlanOptions& options, ConstantCache* c
     if (demand && step.kind == StepKind::conv)
       step.input_limits = demand->limits_of_tensor(graph[id].inputs[0]);
     record_accesses(layout.buffers, step);
-    if (step.bytes > options.cache_bytes) {
-      step.backwards = backwards;
-      backwards = !backwards;
-    }
     if (!step.writes.empty()) plan.steps.push_back(std::move(step));
   }
   plan.buffers = std::move(layout.buffers);
+  if (options.folds_norms) fold_norms(plan, constants);
+  alternate_directions(plan.steps, options.cache_bytes);
   if (options.most_flops_with_prologue > 0) fuse_prologues(plan, options);
   require_countable(plan);
   return plan;
@@ -169,6 +147,7 @@ std::string to_text(const Plan& plan) {
                           to_string(operand.offset_at(loop_variables(operand.shape))));
     }
     if (step.has_prologue()) text += "  prologue " + to_text(step.prologue);
+    if (step.has_row_prologue()) text += "  row prologue " + to_text(step.row_prologue);
     if (!step.is_routine()) text += "  " + to_text(step.region);
   }
   return text;

@@ -97,9 +97,15 @@ struct Step {
   // Attention computes its bias so.
   Region prologue;
 
+  // If it has code, it runs before a product's epilogue, which reads what it stores for the same row. It has
+  // a loop over the result's rows and a reduced one. See plan/norm_folding.h.
+  Region row_prologue;
+  bool completes_norm = false;  // then the result is not normalized, and may exceed the range of 16 bits
+
   bool has_packed_weights() const { return std::holds_alternative<PackedWeights>(attributes); }
   const View& operand_of_prologue() const { return operands[kind == StepKind::attention ? 3 : 0]; }
   bool has_prologue() const { return !prologue.code.empty(); }
+  bool has_row_prologue() const { return !row_prologue.code.empty(); }
   bool is_anchor() const { return kind >= StepKind::conv; }
   bool is_routine() const { return kind >= StepKind::scan && kind <= StepKind::custom; }
 };
@@ -141,6 +147,7 @@ struct PlanOptions {
   int64_t most_rows_with_packed_weights = INT64_MAX;  // for more, a step unpacks them first
   ByteProducts byte_products = ByteProducts::none;
   bool pairs_columns = false;  // whether epilogues can read partners
+  bool folds_norms = false;    // whether epilogues can sum runs, and products have row prologues
   bool surveys_masks = false;  // whether attention can skip tiles
   bool skips_padding = false;  // whether the back end heeds Limits
   bool cpu_kernels = false;    // whether the rewrites should prepare for those

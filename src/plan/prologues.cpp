@@ -1,13 +1,15 @@
 #include "plan/prologues.h"
-#include "plan/strides.h"
 
 #include <algorithm>
+
+#include "plan/accesses.h"
+#include "plan/strides.h"
 
 namespace outpace {
 namespace {
 
 // Each column of the product repeats the prologue, so that must be little work for each element.
-constexpr int kMostRows = 4, kMostLoads = 3, kMostOperations = 10;
+constexpr int kMostLoads = 3, kMostOperations = 10;
 constexpr int64_t kMostDepth = 8192;
 
 bool is_simple(const Step& step) {
@@ -47,7 +49,7 @@ bool takes_prologue(const Step& step, BufferId made, int64_t most_flops) {
   const View& left = step.operands[0];
   const int64_t depth = left.shape.back();
   return left.buffer == made && step.operands[1].buffer != made && depth > 1 && depth <= kMostDepth &&
-         element_count(left.shape) <= kMostRows * depth &&
+         element_count(left.shape) <= kMostRowsWithPrologue * depth &&
          std::ranges::count(step.region.code, made, &Instruction::buffer) == 0;
 }
 
@@ -85,25 +87,14 @@ std::optional<Region> over_operand(const Region& region, const View& operand) {
   return std::nullopt;
 }
 
-void merge_into(std::vector<int>& ascending, const std::vector<int>& more) {
-  ascending.insert(ascending.end(), more.begin(), more.end());
-  std::ranges::sort(ascending);
-  ascending.erase(std::unique(ascending.begin(), ascending.end()), ascending.end());
-}
-
 }  // namespace
 
 void fuse_prologues(Plan& plan, const PlanOptions& options) {
-  std::vector<std::vector<Step*>> readers(plan.buffers.size());
-  std::vector<int> writers(plan.buffers.size());
-  for (Step& step : plan.steps) {
-    for (const BufferId id : step.reads) readers[id].push_back(&step);
-    for (const BufferId id : step.writes) ++writers[id];
-  }
+  const auto [readers, writers] = BufferUses(plan);
   for (Step& step : plan.steps) {
     if (!is_simple(step)) continue;
     const BufferId made = step.writes[0];
-    if (plan.buffers[made].space != Space::arena || writers[made] != 1) continue;
+    if (plan.buffers[made].space != Space::arena || writers[made].size() != 1) continue;
     std::vector<Region> prologues;
     for (const Step* reader : readers[made]) {
       const bool takes = reader->kind == StepKind::attention
@@ -126,7 +117,7 @@ void fuse_prologues(Plan& plan, const PlanOptions& options) {
     }
     step.writes.clear();
   }
-  std::erase_if(plan.steps, [](const Step& step) { return step.writes.empty() && !step.is_routine(); });
+  remove_idle_steps(plan);
 }
 
 }  // namespace outpace

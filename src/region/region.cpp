@@ -63,6 +63,20 @@ Region with_loop_merged_into_next(const Region& region, int loop) {
   return reindexed(region, extents, region.reduced - (loop >= region.parallel_rank() ? 1 : 0), coordinates);
 }
 
+// The stores that sum runs of columns become reductions over a loop of their own.
+Region reducing_runs(const Region& region) {
+  const Shape extents = {region.extents[0], region.extents[1] / kColumnsOfARun, kColumnsOfARun};
+  const std::vector<Index> loops = loop_variables(extents);
+  RegionWriter writer(extents, 1);
+  writer.append(reindexed(region, extents, 1, {loops[0], loops[1] * kColumnsOfARun + loops[2]}),
+                [&](int /*id*/, const Instruction& each) -> std::optional<int> {
+                  if (!sums_runs(each)) return std::nullopt;
+                  writer.store(writer.reduce(Op::add, each.operands[0]), each.buffer, each.offset, {});
+                  return each.operands[0];
+                });
+  return writer.finish();
+}
+
 }  // namespace
 
 int64_t Region::parallel_size() const { return element_count({extents.begin(), extents.end() - reduced}); }
@@ -242,6 +256,10 @@ Index first_of_pair(const Index& pair, int64_t distance) {
   return pair / distance * (2 * distance) + pair % distance;
 }
 
+Index partner_of(const Index& column, int64_t distance) {
+  return column + distance - column / distance % 2 * (2 * distance);
+}
+
 int64_t distance_of_pairs(const Region& epilogue) {
   for (const Instruction& each : epilogue.code) {
     if (each.code == Code::result && each.extent > 0) return each.extent;
@@ -278,7 +296,12 @@ Region reading_result_from(const Region& epilogue, BufferId buffer, const Index&
                    .buffer = buffer,
                    .offset = offset.substitute([&](const Atom& atom) { return coordinates[atom.id]; })};
   }
-  return region;
+  return std::ranges::any_of(region.code, sums_runs) ? reducing_runs(region) : region;
+}
+
+bool is_zero_point(const Instruction& each) {
+  const double number = each.scalar.real;
+  return each.code == Code::constant && number == std::floor(number) && std::abs(number) <= UINT8_MAX;
 }
 
 std::optional<Quantizing> as_quantizing(const Region& region, const Instruction& cast) {
@@ -286,10 +309,7 @@ std::optional<Quantizing> as_quantizing(const Region& region, const Instruction&
   const Instruction* rounded = &region.code[cast.operands[0]];
   std::optional<int> zero_point;
   if (applies(*rounded, Op::add)) {
-    const Instruction& addend = region.code[*(zero_point = rounded->operands[1])];
-    const double number = addend.scalar.real;
-    if (addend.code != Code::constant || number != std::floor(number) || std::abs(number) > UINT8_MAX)
-      return std::nullopt;
+    if (!is_zero_point(region.code[*(zero_point = rounded->operands[1])])) return std::nullopt;
     rounded = &region.code[rounded->operands[0]];
   }
   if (!applies(*rounded, Op::round) || rounded->dtype != DType::f32) return std::nullopt;
@@ -314,6 +334,7 @@ std::string to_text(const Region& region) {
     }
     if (code == Code::result && instruction.extent > 0)
       text += fmt::format(" of the partner {} away", instruction.extent);
+    if (sums_runs(instruction)) text += fmt::format(" summed over {} columns", instruction.extent);
     if (code == Code::clamp) text += fmt::format(" into {}", instruction.extent);
     if (instruction.buffer >= 0)
       text += fmt::format(" b{}[{}]", instruction.buffer, to_string(instruction.offset));

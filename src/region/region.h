@@ -23,6 +23,10 @@ enum class Code : uint8_t {
   store,   // writes operands[0], converted to the buffer's type, to buffer[offset] where `guard` holds
 };
 
+// A store with this `extent` in a product's epilogue writes the sum of its operand over each run of so many
+// columns. Its offset is the same within a run, and it has no guard.
+constexpr int64_t kColumnsOfARun = 32;
+
 // Values of type f16 and bf16 are held and computed as f32. Only a cast to those types rounds. A load
 // or store of u16 moves the bits of a buffer of either type.
 struct Instruction {
@@ -38,6 +42,7 @@ struct Instruction {
 };
 
 inline bool is_access(const Instruction& each) { return each.code == Code::load || each.code == Code::store; }
+inline bool sums_runs(const Instruction& each) { return each.code == Code::store && each.extent > 0; }
 inline bool applies(const Instruction& instruction, Op op) {
   return instruction.code == Code::apply && instruction.op == op;
 }
@@ -118,14 +123,17 @@ std::vector<int> reduction_depths(const Region& region);
 // Pairs of columns, as in region/partners.h. They are a product's columns or a convolution's filters.
 constexpr int kPairedAxis = 1;
 Index first_of_pair(const Index& pair, int64_t distance);
+Index partner_of(const Index& column, int64_t distance);
 int64_t distance_of_pairs(const Region& epilogue);  // zero if it reads no partner
 
 // An epilogue that reads partners, with a loop over the pairs in place of that over the columns. Its result
 // instructions are now the first half of a pair and, with an extent, the second. Any other stays as it is.
 Region in_pairs(const Region& epilogue);
 
-// An epilogue on its own, for a result that lies at buffer[offset].
+// An epilogue on its own, for a result that lies at buffer[offset]. If it sums runs, it is a reduction.
 Region reading_result_from(const Region& epilogue, BufferId buffer, const Index& offset);
+
+bool is_zero_point(const Instruction& each);  // a whole constant, of at most a byte's magnitude
 
 // A cast to bytes of round(steps), perhaps plus a constant within their range. Kernels do that as one
 // function.

@@ -88,6 +88,15 @@ void RegionWriter::store(int operand, BufferId buffer, const Index& offset, cons
        .guard = guard});
 }
 
+void RegionWriter::store_sums(int operand, BufferId buffer, const Index& offset) {
+  add({.code = Code::store,
+       .dtype = dtype_of(operand),
+       .operands = {operand},
+       .extent = kColumnsOfARun,
+       .buffer = buffer,
+       .offset = offset});
+}
+
 // New coordinates may have decided a guard.
 int RegionWriter::add_folded(Instruction instruction) {
   if (instruction.code == Code::test) return test(instruction.guard);
@@ -100,11 +109,18 @@ int RegionWriter::add_folded(Instruction instruction) {
 }
 
 std::vector<int> RegionWriter::append(const Region& region, int result, int partner) {
+  return append(region, [&](int /*id*/, const Instruction& each) {
+    return each.code == Code::result ? std::optional(each.extent > 0 ? partner : result) : std::nullopt;
+  });
+}
+
+std::vector<int> RegionWriter::append(const Region& region, const Replace& replace) {
   std::vector<int> numbers;
   numbers.reserve(region.code.size());
-  for (const Instruction& instruction : region.code) {
-    numbers.push_back(instruction.code == Code::result ? (instruction.extent > 0 ? partner : result)
-                                                       : add_folded(renumbered(instruction, numbers)));
+  for (const Instruction& original : region.code) {
+    Instruction instruction = renumbered(original, numbers);
+    const std::optional<int> replacement = replace(static_cast<int>(numbers.size()), instruction);
+    numbers.push_back(replacement ? *replacement : add_folded(std::move(instruction)));
   }
   return numbers;
 }

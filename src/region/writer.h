@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <set>
 #include <vector>
 
@@ -25,10 +26,16 @@ class RegionWriter {
   int choose(const Guard& guard, int where_it_holds, int elsewhere);
   int reduce(Op op, int operand);
   void store(int operand, BufferId buffer, const Index& offset, const Guard& guard);
+  void store_sums(int operand, BufferId buffer, const Index& offset);  // of runs of columns
 
   // Appends code over the same loops, whose result instructions become the instructions `result` and
   // `partner`. Returns the new number of each instruction.
   std::vector<int> append(const Region& region, int result, int partner = -1);
+
+  // The same, where `replace` may give another instruction for any one. It gets the old number, and the
+  // instruction with its references renumbered.
+  using Replace = std::function<std::optional<int>(int, const Instruction&)>;
+  std::vector<int> append(const Region& region, const Replace& replace);
 
   DType dtype_of(int instruction) const { return region_.code[instruction].dtype; }
   Region finish() const { return without_dead_code(region_); }

@@ -67,6 +67,10 @@ TEST(WarpGemm, ProductsAndPartners) {
                         [](int seed) { return seed % 3 == 2 ? random_paired(seed) : random_matmul(seed); });
 }
 
+TEST(WarpGemm, FoldedNorms) {
+  expect_right_by_warps(3, [](int seed) { return random_normed(seed); });
+}
+
 TEST(WarpGemm, Prologues) {
   const std::string names = expect_right_by_warps(10, [](int seed) { return random_gated(seed); });
   EXPECT_NE(names.find("prologue apart"), std::string::npos);

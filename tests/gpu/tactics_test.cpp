@@ -87,6 +87,10 @@ TEST_P(Tactics, Partners) {
   check(16, [](int seed) { return random_paired(seed, seed % 8 > 3 ? 29 : 1); });
   check(4, [](int seed) { return random_paired(seed); }, {"wgmma"});
 }
+TEST_P(Tactics, FoldedNorms) {
+  check(10, [](int seed) { return random_normed(seed, seed % 5 == 2 ? 61 : 1); });
+  check(3, [](int seed) { return random_normed(seed); }, {"wgmma"});
+}
 TEST_P(Tactics, Prologues) {
   check(12, [](int seed) { return random_gated(seed, seed % 3 == 0 ? 200 : 1); });
 }

@@ -86,6 +86,14 @@ class RegionRun {
     return {accessed_type(access, memory.dtype()), {memory.size()}, borrowed};
   }
 
+  void store(const Instruction& instruction) {
+    Tensor memory = memory_of(instruction);
+    Scalar stored = value(instruction.operands[0]);
+    if (sums_runs(instruction) && first_ % instruction.extent > 0)
+      stored.real += memory.real_at(offset_of(instruction));
+    memory.set(offset_of(instruction), stored);
+  }
+
   Scalar compute(int id) {
     const Instruction& instruction = region_.code[id];
     switch (instruction.code) {
@@ -106,8 +114,7 @@ class RegionRun {
       case Code::apply: return applied(instruction);
       case Code::reduce: return at_ == 0 ? reduced(instruction) : values_[id * length_];
       case Code::store:
-        if (holds(instruction.guard))
-          memory_of(instruction).set(offset_of(instruction), value(instruction.operands[0]));
+        if (holds(instruction.guard)) store(instruction);
     }
     return {};
   }
@@ -236,6 +243,7 @@ std::vector<Tensor> run_on_host(Plan plan, const std::vector<Tensor>& inputs) {
       RegionRun(whole, memory, Tensor()).run();
       continue;
     }
+    if (step.has_row_prologue()) RegionRun(step.row_prologue, memory, Tensor()).run();
     const Tensor result = step.is_anchor() ? anchor_result(step, memory) : Tensor();
     RegionRun(step.region, memory, result).run();
   }

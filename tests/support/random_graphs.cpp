@@ -397,6 +397,30 @@ Graph random_paired(int seed, int scale) {
   return make.finish();
 }
 
+Graph random_normed(int seed, int scale) {
+  Maker make(seed);
+  const int64_t columns = make.one_of({64, 96, 160}), windows = int64_t{make.between(11, 14)} * scale,
+                rows = 6 * windows;
+  const auto layer = [&](Value x, int64_t filters) {
+    const Value y = matmul(x, make.weights({x.extent(1), filters}, 2 * x.extent(1)));
+    return make.chance(3) ? y : y + make.constant({filters});
+  };
+  Value x = layer(make.input({rows, 24}), columns) + 1.0;
+  for (int block = 0; block < 2; ++block) {
+    Value y = norm(x, {{1}, 1e-5, /*centered=*/seed % 3 != 0});
+    if (make.chance(2)) y = y * make.constant({columns}, 3);
+    if (make.chance(2)) y = y + make.constant({columns});
+    const bool moves_rows = make.chance(4);
+    if (moves_rows) y = reshape(permute(reshape(y, {6, windows, columns}), {1, 0, 2}), {rows, columns});
+    Value hidden = layer(y, 80);
+    hidden = make.chance(2) ? map(Op::gelu, {hidden})
+                            : map(Op::tanh, {slice_axis(hidden, 1, 0, 40)}) * slice_axis(hidden, 1, 40, 40);
+    x = layer(hidden, columns) + (make.chance(2) ? y : x);
+  }
+  make.output(x);
+  return make.finish();
+}
+
 Graph random_gated(int seed, int scale) {
   Maker make(seed);
   const int64_t images = make.between(1, 2), channels = make.one_of({16, 20, 72}),

@@ -21,6 +21,7 @@ Graph random_attention(int seed, int scale = 1);  // a scale of zero gives one q
 Graph random_masked_attention(int seed);          // long, with tiles that its mask hides or leaves alone
 Graph random_attention_with_positions(int seed);  // a bias of two small terms, and some wide heads
 Graph random_paired(int seed, int scale = 1);     // a gate or rotary positions after an anchor
+Graph random_normed(int seed, int scale = 1);     // layer norms or RMS norms between products
 Graph random_gated(int seed, int scale = 1);      // a pointwise layer after a map
 
 // A map of over 65,536 elements that transposes, or whose indices divide.

@@ -49,6 +49,17 @@ void add_casts(std::vector<EdgeCase>& cases, DType dtype) {
   cases.push_back(make.finish(fmt::format("casts from {}", name_of(dtype)), {}, 0));
 }
 
+void add_round_trips(std::vector<EdgeCase>& cases) {
+  CaseBuilder make;
+  const Value steps = map(Op::round, {awkward_pairs(make, DType::f32).second});
+  for (const DType byte : {DType::i8, DType::u8}) {
+    make.output(fmt::format("through {}", name_of(byte)), cast(cast(steps, byte), DType::f32));
+    make.output(fmt::format("through {} with a zero point", name_of(byte)),
+                cast(cast(steps + 100.0, byte), DType::f32) + -100.0);
+  }
+  cases.push_back(make.finish("floats that are quantized and read back", {}, 0));
+}
+
 // The outputs are integers or are compared with NaN as one number, so a NaN's payload is checked on its way
 // in.
 void add_bit_casts(std::vector<EdgeCase>& cases, DType dtype) {
@@ -94,6 +105,7 @@ std::vector<EdgeCase> scalar_cases() {
     if (is_float(dtype)) add_bit_casts(cases, dtype);
     add_reductions(cases, dtype);
   }
+  add_round_trips(cases);
   return cases;
 }
 

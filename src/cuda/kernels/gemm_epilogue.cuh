@@ -29,6 +29,8 @@ class GemmEpilogue {
         top_(first_row + threadIdx.x % 32 / 4),
         first_column_(first_column) {}
 
+  DEVICE static int row_in_warp(int row) { return threadIdx.x % 32 / 4 + rows_down(row); }
+
   DEVICE static void add_to(Accumulators& totals, const Accumulators& sums) {
     UNROLL for (int slab = 0; slab < Slabs; ++slab) {
       UNROLL for (int i = 0; i < Columns / 2; ++i) totals[slab][i] += sums[slab][i];
@@ -49,22 +51,26 @@ class GemmEpilogue {
     UNROLL for (int chunk = 0; chunk < C::kEarlyCells; ++chunk) fetch_cells(chunk, owns);
   }
 
-  // `complete(chunk, row, values)` may put other sums in the place of a unit's.
+  // `complete(chunk, row, values)` may put other sums in the place of a unit's. `prepared` is
+  // what the row prologue has made, from the warp's first row on.
   template <typename T, typename Owns, typename Complete>
   DEVICE void finish(const Accumulators& sums, const PlainOperands<T>& plain, const Owns& owns,
-                     const Complete& complete) {
+                     const Complete& complete, const typename Epilogue::Row* prepared = nullptr) {
     u64 spoiled = 0;  // a bit for each unit
     UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
       fetch_columns(chunk + C::kEarlyColumns);
       fetch_cells(chunk + C::kEarlyCells, owns);
+      RunSums runs = {};
       UNROLL for (int row = 0; row < kThreadRows; ++row) {
         if (!has_unit(chunk, row, owns)) continue;
         Sum values[C::kLanes];
         read_unit(sums, chunk, row, values);
         complete(chunk, row, values);
         if (C::kMixesGroups && holds_nan(values)) spoiled |= u64{1} << (chunk * kThreadRows + row);
-        epilogue_.finish(values, columns_[chunk], cells_[chunk][row], group_, row_at(row), vector_at(chunk));
+        epilogue_.finish(values, columns_[chunk], cells_[chunk][row], group_, row_at(row), vector_at(chunk),
+                         runs[row], prepared + row_in_warp(row));
       }
+      if constexpr (Epilogue::kSums > 0) store_runs(runs, chunk, owns);
     }
     if constexpr (C::kMixesGroups) {
       static_assert(kChunks * kThreadRows <= 64);
@@ -78,8 +84,10 @@ class GemmEpilogue {
 
  private:
   static constexpr int kOverhang = (C::kSlidTaps - 1) * C::kDilationX;
+  using RunSums = f32[kThreadRows][Epilogue::kSums > 0 ? Epilogue::kSums : 1];
 
-  DEVICE u32 position(int row) const { return top_ + row / 2 * SlabPitch + row % 2 * 8; }
+  DEVICE static int rows_down(int row) { return row / 2 * SlabPitch + row % 2 * 8; }
+  DEVICE u32 position(int row) const { return top_ + rows_down(row); }
   DEVICE int row_at(int row) const { return position(row) - position(row) / sizes_.width * kOverhang; }
   DEVICE int vector_at(int chunk) const {
     return first_column_ / C::kLanes + chunk * 4 + static_cast<int>(threadIdx.x % 4);
@@ -92,6 +100,20 @@ class GemmEpilogue {
     const bool has_row = C::kWholeTiles || position(row) < sizes_.rows;
     const bool kept = kOverhang == 0 || position(row) % sizes_.width < sizes_.width - kOverhang;
     return has_row && kept && has_column(chunk) && owns(chunk, row);
+  }
+
+  // A chunk is a run of columns, which four neighbouring threads share.
+  template <typename Owns>
+  DEVICE void store_runs(RunSums& runs, int chunk, const Owns& owns) const {
+    static_assert(4 * C::kLanes == 32);
+    UNROLL for (int row = 0; row < kThreadRows; ++row) {
+      UNROLL for (f32& sum : runs[row]) {
+        sum += __shfl_xor_sync(~0U, sum, 1);
+        sum += __shfl_xor_sync(~0U, sum, 2);
+      }
+      if (threadIdx.x % 4 == 0 && has_unit(chunk, row, owns))
+        epilogue_.store_sums(runs[row], row_at(row), vector_at(chunk));
+    }
   }
 
   // Clearing what is not fetched keeps its registers from staying live around a loop over tiles.

@@ -8,6 +8,13 @@
 // With kKeepsWeights, all of a block's tiles have the same columns. Their weights arrive with the first tile
 // and stay, so that the ring holds only input.
 //
+// TMA is slow to fill the rows of a tile that lie outside a matrix, and the slowest block sets the time. So a
+// tile that would overhang the result is moved back, and drops the part that it repeats. The last block of
+// channels moves back likewise.
+//
+// With kPreparesRows, the other warps of the producer's warpgroup run the row prologue of each tile while it
+// is being multiplied.
+//
 // `C` holds the problem, the tiling and mma(); see cuda/lower/gemm_warpgroups.cpp. What is read through
 // an instance of it may be an argument. `Epilogue` is generated.
 #pragma once
@@ -35,6 +42,9 @@ class WarpgroupGemm {
     if (group == C::kWarpgroups) {
       if constexpr (C::kShiftsRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
       if (warp == kConsumers / 32 && is_elected()) gemm.produce(input, weights);
+      if constexpr (C::kPreparesRows) {
+        if (warp > kConsumers / 32) gemm.prepare_rows(epilogue);
+      }
     } else {
       if constexpr (C::kShiftsRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
       gemm.consume(group, plain, epilogue);
@@ -53,6 +63,9 @@ class WarpgroupGemm {
   static constexpr int kBlockWeightBytes = C::kSlidTaps * kWeightBytes;
   static constexpr int kStageBytes = kInputBytes + (C::kKeepsWeights ? 0 : kBlockWeightBytes);
   static constexpr int kBlocks = C::kTapsZ * C::kTapsY * C::kTapsX * C::kChannelBlocks;
+  static constexpr int kSteps = C::kRowBytes / 32;
+  static constexpr int kRepeatedSteps =
+      C::kChannelBlocks > 1 ? kSteps - C::kLastSteps : 0;  // of the last block's input
   static constexpr int kColumnTiles = ceil_div(C::kColumns, C::kTileColumns);
 
   using Results = GemmEpilogue<C, Epilogue, kSlabs, 64, C::kTileColumns>;
@@ -64,8 +77,13 @@ class WarpgroupGemm {
   static constexpr int kKeptBytes = C::kKeepsWeights ? kBlocks * kBlockWeightBytes : 0;
   static constexpr int kPartialBytes = C::kSplit > 1 ? C::kTileRows* C::kTileColumns * 4 : 0;
 
+  // A tile's prepared rows last until its epilogue has ended, which with turns is two tiles later.
+  static constexpr int kPreparers = 96, kPreparedTiles = C::kTakesTurns ? 3 : 2;
+  using Row = typename Epilogue::Row;
+
   struct Tile {
     int row, group, column;
+    int repeated_rows, repeated_columns;  // its first ones, which other tiles finish
   };
 
   DEVICE explicit WarpgroupGemm(const C& sizes, u8* shared)
@@ -85,6 +103,11 @@ class WarpgroupGemm {
   DEVICE u32 empty(int stage) const { return full(C::kStages + stage); }
   DEVICE u32 partials_full() const { return empty(C::kStages); }
 
+  DEVICE Row* prepared_rows(int turn) const {
+    return reinterpret_cast<Row*>(shared_ + (partials_full() + 16 - ring_)) +
+           turn % kPreparedTiles * C::kTileRows;
+  }
+
   DEVICE void advance() {
     if (++stage_ == C::kStages) stage_ = 0, phase_ ^= 1;
   }
@@ -99,8 +122,19 @@ class WarpgroupGemm {
     const u32 index = in_walking_order(turn, sizes_.tiles, sizes_.backwards);
     const int row_tile =
         index / (kColumnTiles * C::kGroups) * C::kMulticast + (C::kMulticast > 1 ? rank_ : 0);
-    return {row_tile * C::kTileRows, static_cast<int>(index / kColumnTiles % C::kGroups),
-            static_cast<int>(index % kColumnTiles * C::kTileColumns)};
+    const int row = row_tile * C::kTileRows, column = index % kColumnTiles * C::kTileColumns;
+    const int repeated_rows = C::kRepeatsRows ? row - least(row, sizes_.rows - loaded_rows()) : 0;
+    const int repeated_columns = C::kPackedColumns % C::kTileColumns != 0
+                                     ? column - least(column, C::kPackedColumns - C::kTileColumns)
+                                     : 0;
+    return {row - repeated_rows, static_cast<int>(index / kColumnTiles % C::kGroups),
+            column - repeated_columns, repeated_rows, repeated_columns};
+  }
+
+  DEVICE int loaded_rows() const { return least(kInputRows, sizes_.rows); }
+
+  DEVICE static bool is_short(u32 block) {
+    return C::kLastSteps != kSteps && block % C::kChannelBlocks == C::kChannelBlocks - 1;
   }
 
   DEVICE void initialize_barriers() const {
@@ -123,7 +157,7 @@ class WarpgroupGemm {
 
   DEVICE void load_weights(const TensorMap& weights, int stage, const Tile& tile, int block) const {
     const int filter = tile.group * C::kPackedColumns + tile.column;
-    barrier_expect(full(stage), kInputRows * C::kRowBytes + kBlockWeightBytes);
+    barrier_expect(full(stage), loaded_rows() * C::kRowBytes + kBlockWeightBytes);
     UNROLL for (int tap = 0; tap < C::kSlidTaps; ++tap) {
       const u32 destination = weights_at(stage, block) + tap * kWeightBytes;
       if constexpr (C::kMulticast > 1) {
@@ -167,12 +201,13 @@ class WarpgroupGemm {
         } else {
           barrier_wait(empty(stage_), phase_ ^ 1);
           if (C::kKeepsWeights && index >= sizes_.tile_step) {
-            barrier_expect(full(stage_), kInputRows * C::kRowBytes);
+            barrier_expect(full(stage_), loaded_rows() * C::kRowBytes);
           } else {
             load_weights(weights, stage_, tile, block);
           }
         }
-        const int channel = tile.group * C::kChannels + block % C::kChannelBlocks * C::kBlockChannels;
+        const int channel = tile.group * C::kChannels + block % C::kChannelBlocks * C::kBlockChannels -
+                            (is_short(block) ? kRepeatedSteps * C::kBlockChannels / kSteps : 0);
         const u32 tap = block / C::kChannelBlocks;
         if constexpr (C::kHasDepth) {
           load_patches(stage_at(stage_), input, full(stage_), channel, x, y, z, image,
@@ -192,6 +227,27 @@ class WarpgroupGemm {
     }
   }
 
+  // The preparers and a tile's consumers meet here, once its products are under way.
+  DEVICE static void hand_over_rows(int turn) {
+    named_barrier_sync(3 + (C::kTakesTurns ? turn % 2 : 0), kPreparers + 128 * kSharing);
+  }
+
+  // Every block that has a row prepares it, and stores the same numbers. So none waits for another.
+  DEVICE void prepare_rows(const Epilogue& epilogue) const {
+    await_previous_kernel();
+    for (int turn = 0, index = blockIdx.x / kCluster; index < sizes_.tiles;
+         index += sizes_.tile_step, ++turn) {
+      const int first = tile_at(index).row;
+      _Pragma("unroll 1") for (int row = threadIdx.x - kConsumers - 32; row < C::kTileRows;
+                               row += kPreparers) {
+        if (C::kWholeTiles || first + row < sizes_.rows)
+          epilogue.prepare(prepared_rows(turn) + row, first + row);
+      }
+      __syncwarp();
+      hand_over_rows(turn);
+    }
+  }
+
   DEVICE void release(int stage) const {
     const int lane = threadIdx.x % 32;
     if constexpr (C::kMulticast > 1) {
@@ -201,10 +257,11 @@ class WarpgroupGemm {
     }
   }
 
-  template <int Steps>
+  template <int Steps, int SkippedSteps>
   DEVICE void multiply_stage(Accumulators& sums, int first_row, int block, bool accumulate) const {
     // Descriptors count in sixteens of bytes.
-    const u64 left = tile_descriptor<C::kRowBytes>(stage_at(stage_) + first_row * C::kRowBytes);
+    const u64 left =
+        tile_descriptor<C::kRowBytes>(stage_at(stage_) + first_row * C::kRowBytes) + 2 * SkippedSteps;
     const u64 right = tile_descriptor<C::kRowBytes>(weights_at(stage_, block));
     wgmma_begin();
     UNROLL for (int tap = 0; tap < C::kSlidTaps; ++tap) {
@@ -220,14 +277,13 @@ class WarpgroupGemm {
 
   // Leaves the last stage's products running, and returns that stage.
   DEVICE int multiply(Accumulators& sums, int first_row, u32 first_block, u32 last_block) {
-    constexpr int kSteps = C::kRowBytes / 32;
     int previous = 0;
     _Pragma("unroll 1") for (u32 block = first_block; block < last_block; ++block, advance()) {
       barrier_wait(full(stage_), phase_);
-      if (C::kLastSteps != kSteps && block % C::kChannelBlocks == C::kChannelBlocks - 1) {
-        multiply_stage<C::kLastSteps>(sums, first_row, block, block > first_block);
+      if (is_short(block)) {
+        multiply_stage<C::kLastSteps, kRepeatedSteps>(sums, first_row, block, block > first_block);
       } else {
-        multiply_stage<kSteps>(sums, first_row, block, block > first_block);
+        multiply_stage<kSteps, 0>(sums, first_row, block, block > first_block);
       }
       wgmma_wait<1>();
       if (block > first_block) release(previous);
@@ -288,15 +344,19 @@ class WarpgroupGemm {
 
   DEVICE void consume(int group, const PlainOperands<T>& plain, const Epilogue& epilogue) {
     constexpr int kTurns = C::kTakesTurns ? 2 : 1;
-    const int first_row = C::kTakesTurns ? 0 : group * kSlabs * 64;
+    const int first_row = C::kTakesTurns ? 0 : group * kSlabs * 64,
+              warp_row = first_row + threadIdx.x / 32 % 4 * 16;
     int index = blockIdx.x / kCluster;
     if (C::kTakesTurns && group == 1) index += sizes_.tile_step, skip_tile();
     await_previous_kernel();
-    for (; index < sizes_.tiles; index += kTurns * sizes_.tile_step) {
+    for (int turn = C::kTakesTurns ? group : 0; index < sizes_.tiles;
+         index += kTurns * sizes_.tile_step, turn += kTurns) {
       const Tile tile = tile_at(index);
-      const auto owns = [&](int chunk, int row) { return finishes(chunk, row); };
-      Results results(sizes_, epilogue, tile.group, tile.row + first_row + threadIdx.x / 32 % 4 * 16,
-                      tile.column);
+      const auto owns = [&](int chunk, int row) {
+        return finishes(chunk, row) && chunk * 4 * C::kLanes >= tile.repeated_columns &&
+               (!C::kRepeatsRows || warp_row + Results::row_in_warp(row) >= tile.repeated_rows);
+      };
+      Results results(sizes_, epilogue, tile.group, tile.row + warp_row, tile.column);
       results.fetch_early(owns);
 
       Accumulators sums, totals = {};
@@ -313,12 +373,14 @@ class WarpgroupGemm {
         if (index + sizes_.tile_step < sizes_.tiles) named_barrier_arrive(2 - group, 256);
         skip_tile();
       }
+      if constexpr (C::kPreparesRows) hand_over_rows(turn);
       finish_products(sums, last_stage);
       if constexpr (C::kBlocksInAPart > 0) Results::add_to(sums, totals);
       if constexpr (C::kSplit > 1) exchange_partials(sums);
-      results.finish(sums, plain, owns, [&](int chunk, int row, Sum(&values)[C::kLanes]) {
+      const auto complete = [&](int chunk, int row, Sum(&values)[C::kLanes]) {
         if constexpr (C::kSplit > 1) sum_partials(chunk, row, values);
-      });
+      };
+      results.finish(sums, plain, owns, complete, prepared_rows(turn) + warp_row);
     }
   }
 

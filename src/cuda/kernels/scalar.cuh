@@ -37,6 +37,15 @@ DEVICE To op_quantize(f32 steps, f32 zero_point) {
   return kIsSigned<To> && steps != steps ? To{0} : result;
 }
 
+// That byte as a float, plus a whole number. It never leaves the floats, which saves half the instructions.
+template <typename To, bool MayBeNan>
+DEVICE f32 op_quantized_plus(f32 steps, f32 zero_point, f32 addend) {
+  constexpr f32 kLeast = kIsSigned<To> ? -128 : 0;
+  const f32 within = fminf(fmaxf(steps, kLeast - zero_point), kLeast + 255 - zero_point);
+  return MayBeNan && kIsSigned<To> && steps != steps ? addend
+                                                     : (within + kWhole) - (kWhole - zero_point - addend);
+}
+
 // x / scale, for a quotient that becomes a byte. Correcting a product with the rounded reciprocal by its
 // remainder gives the division's own result (Markstein), at a fraction of its cost when lanes share the
 // scale.

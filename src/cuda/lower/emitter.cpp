@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 #include <utility>
 
 #include "base/error.h"
@@ -242,7 +243,7 @@ std::string Emitter::load(int instruction, const std::string& destination) {
          access(instruction,
                 fmt::format("{} = load_pack<{}>({} + ({}))", destination, lanes_, pointer,
                             text(in_lane(source.offset, 0), source.buffer)),
-                fmt::format("{}.set(l, {}[{}])", destination, pointer, text(source.offset, source.buffer)));
+                fmt::format("{}.set(l, {})", destination, element_of(instruction)));
 }
 
 std::string Emitter::vector_store(const Instruction& target, const std::string& address) {
@@ -285,19 +286,19 @@ bool Emitter::counts_steps(int instruction) const {
   return applies(region_.code[last], Op::cast) && is_byte(region_.code[last].dtype);
 }
 
-// Whether a product may be merged into the addition after it. After a product of bytes, that is one rounding
-// less.
+// Whether a product may be merged into the addition after it. After a product of bytes or a folded norm, that
+// is one rounding less.
 bool Emitter::may_contract(int product) const {
   const Step& step = kernel_.tactic().step();
   int readers = 0;
   bool is_added = false;
   for (const Instruction& reader : region_.code) {
     if (std::ranges::count(reader.operands, product) == 0) continue;
-    if (reader.code == Code::reduce) return true;
+    if (reader.code == Code::reduce || sums_runs(reader)) return true;
     ++readers;
     is_added = applies(reader, Op::add);
   }
-  return readers == 1 && is_added && (step.input_bytes || step.multiplies_float8);
+  return readers == 1 && is_added && (step.input_bytes || step.multiplies_float8 || step.completes_norm);
 }
 
 std::string Emitter::store(int instruction) {
@@ -306,8 +307,13 @@ std::string Emitter::store(int instruction) {
   return access(
       instruction,
       vector_store(target, fmt::format("{} + ({})", pointer, text(in_lane(target.offset, 0), target.buffer))),
-      fmt::format("{}[{}] = narrow<{}>({})", pointer, text(target.offset, target.buffer),
-                  storage_type(type_in_memory(instruction)), operand));
+      fmt::format("{} = narrow<{}>({})", element_of(instruction), storage_type(type_in_memory(instruction)),
+                  operand));
+}
+
+std::string Emitter::element_of(int instruction) {
+  const Instruction& access = region_.code[instruction];
+  return fmt::format("{}[{}]", pointer_of(instruction), text(access.offset, access.buffer));
 }
 
 // A packed weight's code less its zero point, which is a whole number.
@@ -324,6 +330,34 @@ std::optional<std::string> Emitter::unpacking(const Instruction& difference) {
     return std::nullopt;
   return fmt::format("{}v{}.code_less(l, {}, {})", holders_[byte], byte,
                      has_mask ? value(masked.operands[1]) : "0xFF", value(difference.operands[1]));
+}
+
+// Integers and weights give no NaN when they are only scaled and shifted.
+bool Emitter::may_be_nan(int instruction) const {
+  std::vector<bool> may;
+  for (const Instruction& each : std::span(region_.code).first(instruction + 1)) {
+    const bool is_linear = applies(each, Op::cast) || applies(each, Op::add) || applies(each, Op::mul);
+    const bool is_number =
+        (each.code == Code::constant && std::isfinite(each.scalar.real)) ||
+        (each.code == Code::load && kernel_.tactic().memory(each.buffer).is_settled) ||
+        (is_linear && std::ranges::none_of(each.operands, [&](int id) -> bool { return may[id]; }));
+    may.push_back(is_float(each.dtype) && !is_number);
+  }
+  return may.back();
+}
+
+// A value that is quantized and at once read back, as between a convolution and a batch norm of a Q/DQ file.
+std::optional<std::string> Emitter::round_trip(const Instruction& source) {
+  const bool shifts = applies(source, Op::add) && is_zero_point(region_.code[source.operands[1]]);
+  const Instruction& widening = shifts ? region_.code[source.operands[0]] : source;
+  if (!applies(widening, Op::cast) || widening.dtype != DType::f32) return std::nullopt;
+  const Instruction& byte = region_.code[widening.operands[0]];
+  const std::optional<Quantizing> parts = as_quantizing(region_, byte);
+  if (!parts) return std::nullopt;
+  return fmt::format("op_quantized_plus<{}, {}>({}, {}, {})", storage_type(byte.dtype),
+                     may_be_nan(parts->steps), value(parts->steps),
+                     parts->zero_point ? value(*parts->zero_point) : "0",
+                     shifts ? value(source.operands[1]) : "0");
 }
 
 std::string Emitter::expression(int instruction) {
@@ -343,6 +377,7 @@ std::string Emitter::expression(int instruction) {
                          is_float(source.dtype) ? "float" : "integer", has_lanes(byte) ? "l" : "0");
   }
   if (std::optional<std::string> code = unpacking(source)) return *code;
+  if (std::optional<std::string> code = round_trip(source)) return *code;
   std::string operands;
   for (const int operand : source.operands) operands += (operands.empty() ? "" : ", ") + value(operand);
   if (source.op == Op::mul && may_contract(instruction)) return fmt::format("op_term({})", operands);
@@ -378,6 +413,11 @@ std::string Emitter::fetch(const Selection& selected, const std::string& holder)
     holders_[instruction] = holder + ".";
   }
   return code;
+}
+
+std::string Emitter::forward(int load, const std::string& holder, const std::string& value) {
+  holders_[load] = holder + ".";
+  return fmt::format("{}.v{}.set(0, {});\n", holder, load, value);
 }
 
 int Emitter::registers(const Selection& selected) const {

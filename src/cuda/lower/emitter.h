@@ -39,13 +39,16 @@ class Emitter {
   std::string members(const Selection& selected) const;
   std::string fetch(const Selection& selected, const std::string& holder);
   int registers(const Selection& selected) const;
+  // In place of fetching a load without lanes, puts a value that is at hand into its member.
+  std::string forward(int load, const std::string& holder, const std::string& value);
 
   // Statements for the selected instructions among `targets` and what they need. Reductions are left
   // to the skeleton. A result instruction reads the array `result`.
   std::string compute(const std::vector<int>& targets, const Selection& selected);
 
-  std::string value(int instruction);  // an expression, in lane `l` if it has lanes
-  std::string for_lanes() const;       // the head of a loop over `l`
+  std::string value(int instruction);       // an expression, in lane `l` if it has lanes
+  std::string element_of(int instruction);  // likewise, the memory that a load or store accesses
+  std::string for_lanes() const;            // the head of a loop over `l`
 
  private:
   // Where a number stands in an index. Equal uses share an argument, so the compiler shares their arithmetic.
@@ -82,6 +85,8 @@ class Emitter {
   bool counts_steps(int instruction) const;
   std::string store(int instruction);
   std::optional<std::string> unpacking(const Instruction& difference);
+  bool may_be_nan(int instruction) const;
+  std::optional<std::string> round_trip(const Instruction& source);
   std::string expression(int instruction);
 
   Region region_;

@@ -80,7 +80,9 @@ double typical_cycles(const GemmTiling& tiling, GemmProblem problem, const Devic
 // Gives the tiling as many stages as are of use, and says whether it fits.
 bool fit(GemmTiling& tiling, const GemmProblem& problem, const DeviceSpec& device) {
   const int64_t tiles = tiling.tiles(problem), grid = tiling.grid(problem, device);
-  if (tiling.accumulators() * (problem.keeps_totals ? 2 : 1) + 36 > tiling.registers()) return false;
+  const int other_registers = 36 + 2 * problem.prepared_bytes;
+  if (tiling.accumulators() * (problem.keeps_totals ? 2 : 1) + other_registers > tiling.registers())
+    return false;
   if (tiling.columns >= problem.columns + 32) return false;
   if (tiling.rows > 64 && tiling.rows >= 2 * problem.rows) return false;
   if ((tiling.takes_turns || tiling.keeps_weights) && tiles <= grid) return false;
@@ -149,7 +151,7 @@ int GemmTiling::shared_bytes(const GemmProblem& problem) const {
   const int64_t weight_blocks = std::min<int64_t>(keeps_weights ? problem.blocks : stages, kMostWeightBlocks);
   return stages * (input_bytes + 16) +
          static_cast<int>(weight_blocks) * problem.slid_taps * columns * problem.row_bytes +
-         (split > 1 ? rows * columns * 4 : 0) + 16;
+         (split > 1 ? rows * columns * 4 : 0) + (takes_turns ? 3 : 2) * rows * problem.prepared_bytes + 16;
 }
 
 int64_t GemmTiling::tiles(const GemmProblem& problem) const {
@@ -169,6 +171,7 @@ std::vector<GemmTiling> tilings_for(const std::vector<GemmProblem>& problems, co
   for (const GemmProblem& problem : problems) {
     for (GemmTiling tiling : every_tiling(switches)) {
       tiling.slides = problem.slid_taps > 1;
+      tiling.prepares_rows = problem.prepared_bytes > 0;
       if (!fit(tiling, problem, device)) continue;
       // Where the weights can stay beside a long ring, loading them again has no advantage.
       GemmTiling keeping = tiling;

@@ -16,6 +16,7 @@ struct GemmProblem {
   bool keeps_totals = false;  // in as many registers again as the accumulators
   int slid_taps = 1;          // that share one tile of input
   int overhang = 0;           // the further rows of input that they need
+  int prepared_bytes = 0;     // that a row prologue makes for each row
   int64_t least_rows = 0;     // if not zero, one tiling must serve every count from here to `rows`
 };
 
@@ -29,11 +30,12 @@ struct GemmTiling {
   int stages = 2;
   bool keeps_weights = false;  // in shared memory, for all of a block's tiles
   bool slides = false;         // it is for the problem with slid taps
+  bool prepares_rows = false;  // by the rest of the producer's warpgroup
 
   std::string name() const;
   int accumulators() const { return rows / (takes_turns ? 1 : warpgroups) * columns / 128; }
   bool shifts_registers() const;  // from the producer's warpgroup to the consumers
-  int threads() const { return warpgroups * 128 + (shifts_registers() ? 128 : 32); }
+  int threads() const { return warpgroups * 128 + (shifts_registers() || prepares_rows ? 128 : 32); }
   int registers() const;  // that a consumer may use
   int shared_bytes(const GemmProblem& problem) const;
   int64_t tiles(const GemmProblem& problem) const;

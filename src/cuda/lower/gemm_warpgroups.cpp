@@ -53,7 +53,7 @@ PlanarConv as_loaded(PlanarConv conv, bool slides) {
   return conv;
 }
 
-GemmProblem problem_of(const PlanarConv& conv, bool slides) {
+GemmProblem problem_of(const Step& step, const PlanarConv& conv, bool slides) {
   const PlanarConv loaded = as_loaded(conv, slides);
   const int bytes = size_of(conv.dtype);
   const auto row_bytes =
@@ -66,7 +66,10 @@ GemmProblem problem_of(const PlanarConv& conv, bool slides) {
           .element_bytes = bytes,
           .keeps_totals = sums_in_parts(conv),
           .slid_taps = static_cast<int>(conv.x.taps / loaded.x.taps),
-          .overhang = static_cast<int>(loaded.x.output - conv.x.output)};
+          .overhang = static_cast<int>(loaded.x.output - conv.x.output),
+          .prepared_bytes =
+              size_of(DType::f32) *
+              static_cast<int>(std::ranges::count(step.row_prologue.code, Code::store, &Instruction::code))};
 }
 
 // The problem for all the sizes that share a kernel.
@@ -116,7 +119,7 @@ TensorMap patch_map(Address address, const PlanarConv& conv, int row_bytes, int 
 
 Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device, const PlanarConv& conv,
                    const GemmTiling& tiling, bool dynamic) {
-  const GemmProblem problem = problem_of(conv, tiling.slides);
+  const GemmProblem problem = problem_of(step, conv, tiling.slides);
   const PlanarConv loaded = as_loaded(conv, tiling.slides);
   const int lanes = lanes_of(conv, tiling.columns),
             block_channels = problem.row_bytes / problem.element_bytes;
@@ -127,14 +130,16 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   KernelWriter kernel(tactic, step.kind == StepKind::conv ? "conv" : "matmul");
   const BufferId weights = pack_filters(tactic, conv, padded_channels, depth, lanes);
   const Address input = tactic.address_of(input_of(tactic, conv, device));
+  const int input_rows = tiling.rows + problem.overhang;
+  const auto box_rows = static_cast<int>(std::min<int64_t>(input_rows, problem.rows));
   const std::string input_map = kernel.tensor_map(
-      !conv.is_pointwise() ? patch_map(input, loaded, problem.row_bytes, tiling.rows + problem.overhang)
+      !conv.is_pointwise() ? patch_map(input, loaded, problem.row_bytes, box_rows)
                            : matrix_map(input, conv.dtype, {conv.groups * conv.channels, problem.rows},
-                                        conv.pitch, problem.row_bytes, tiling.rows));
+                                        conv.pitch, problem.row_bytes, box_rows));
   const std::string weight_map = kernel.tensor_map(
       matrix_map(tactic.memory(weights).address, conv.dtype, {depth, conv.groups * packed_columns(conv)},
                  depth, problem.row_bytes, tiling.columns / tiling.multicast));
-  const EpilogueCode epilogue = emit_planar_epilogue(step, conv.groups, lanes, kernel);
+  const EpilogueCode epilogue = emit_planar_epilogue(step, conv.groups, lanes, kernel, step.row_prologue);
 
   const int64_t grid = tiling.grid(problem, device);
   const int cluster = tiling.split * tiling.multicast;
@@ -143,7 +148,9 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   constants.size("rows", problem.rows, kernel)
       .size("tiles", tiling.tiles(problem) / tiling.multicast, kernel);
   constants.size("tile_step", grid / cluster, kernel);
-  constants.set("kWholeTiles", !dynamic && problem.rows % (int64_t{tiling.rows} * tiling.multicast) == 0);
+  constants.set("kWholeTiles", !dynamic && box_rows == input_rows);
+  constants.set("kRepeatsRows", dynamic || problem.overhang > 0 ||
+                                    problem.rows % (int64_t{tiling.rows} * tiling.multicast) != 0);
   const int sum_registers = tiling.accumulators() * (problem.keeps_totals ? 2 : 1);
   set_tile_constants(constants, conv, epilogue,
                      {.rows = tiling.rows,
@@ -161,6 +168,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
       .set("kShiftsRegisters", tiling.shifts_registers());
   constants.set("kSplit", tiling.split)
       .set("kMulticast", tiling.multicast)
+      .set("kPreparesRows", tiling.prepares_rows)
       .set("kSlidTaps", problem.slid_taps)
       .set("kKeepsWeights", tiling.keeps_weights);
   const bool mixes_groups =
@@ -188,8 +196,8 @@ std::vector<Candidate> propose_warpgroup_gemm(const Plan& plan, const Step& step
   planar = in_whole_steps ? in_whole_steps : with_groups_bundled(*planar, 16);
   if (!planar || !fits_im2col(*planar)) return {};
   const PlanarConv widened = with_taps_as_channels(*planar);
-  std::vector<GemmProblem> problems = {problem_of(widened, false)};
-  if (can_slide(*planar) && switches.sliding) problems.push_back(problem_of(*planar, true));
+  std::vector<GemmProblem> problems = {problem_of(step, widened, false)};
+  if (can_slide(*planar) && switches.sliding) problems.push_back(problem_of(step, *planar, true));
   if (dynamic) {
     for (GemmProblem& problem : problems) problem = for_whole_bucket(problem, *planar, device);
   }

@@ -6,6 +6,7 @@
 #include "cuda/lower/families.h"
 #include "cuda/lower/gemm_operands.h"
 #include "cuda/lower/gemm_prologue.h"
+#include "cuda/lower/region_kernels.h"
 #include "cuda/lower/warp_tiling.h"
 
 namespace outpace::cuda {
@@ -88,6 +89,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   const DType sum = is_byte(conv.dtype) && !conv.is_float8 ? DType::i32 : DType::f32;
 
   TacticWriter tactic(plan, step, dynamic);
+  if (step.has_row_prologue()) add_region(tactic, step.row_prologue, device);
   KernelWriter kernel(tactic, step.kind == StepKind::conv ? "conv" : "matmul");
   const std::string input = step.has_prologue() ? "nullptr" : kernel.pointer(input_of(tactic, conv, device));
   const std::string weights =

@@ -117,10 +117,11 @@ View add_call(TacticWriter& tactic, Call call, const View& dense, const std::opt
               Describe describe) {
   const Step& step = tactic.step();
   // What is kept in float32 after a product may not fit 16 bits before the epilogue either.
-  const bool wide = step.kind == StepKind::matmul &&
-                    (keeps_float32(tactic.plan().origins, step.origins) || rounds(step.region) ||
-                     std::any_of(step.writes.begin(), step.writes.end(),
-                                 [&](BufferId id) { return tactic.memory(id).dtype == DType::f32; }));
+  const bool wide =
+      step.kind == StepKind::matmul &&
+      (keeps_float32(tactic.plan().origins, step.origins) || rounds(step.region) || step.completes_norm ||
+       std::any_of(step.writes.begin(), step.writes.end(),
+                   [&](BufferId id) { return tactic.memory(id).dtype == DType::f32; }));
   const DType dtype = wide ? DType::f32 : dtype_of(tactic.plan(), step.operands[0]);
   View output = fusible ? fusible->destination : scratch_like(tactic, dense, dtype);
   call.output = describe(output);
@@ -130,11 +131,6 @@ View add_call(TacticWriter& tactic, Call call, const View& dense, const std::opt
   call.workspace = tactic.memory(tactic.scratch(DType::u8, call.workspace_bytes)).address;
   tactic.add(std::move(call));
   return output;
-}
-
-void add_epilogue(TacticWriter& tactic, const View& result, const DeviceSpec& device) {
-  const Index offset = result.offset_at(loop_variables(result.shape));
-  add_region(tactic, reading_result_from(tactic.step().region, result.buffer, offset), device);
 }
 
 // cuDNN needs two spatial axes at least.
@@ -238,7 +234,7 @@ Tactic cudnn_tactic(TacticWriter tactic, const DeviceSpec& device, const View& d
   if (has_groups(step)) {
     add_grouped_epilogue(tactic, input, weights, output);
   } else if (!fusible) {
-    add_epilogue(tactic, output, device);
+    add_epilogue_apart(tactic, output, device);
   }
   return tactic.finish();
 }
@@ -268,7 +264,7 @@ Tactic cublas_tactic(TacticWriter tactic, const DeviceSpec& device, const View& 
     call.bias = Strided{tactic.address_of(bias), dtype, bias.shape, bias.strides};
   }
   const View output = add_call(tactic, call, dense, fusible, describe);
-  if (!fusible) add_epilogue(tactic, output, device);
+  if (!fusible) add_epilogue_apart(tactic, output, device);
   return tactic.finish();
 }
 

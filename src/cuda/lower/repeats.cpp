@@ -18,7 +18,7 @@ std::vector<BufferId> buffers_of(const Step& step) {
   std::vector<BufferId> buffers;
   buffers.reserve(step.operands.size());
   for (const View& operand : step.operands) buffers.push_back(operand.buffer);
-  for (const Region* region : {&step.prologue, &step.region}) {
+  for (const Region* region : {&step.prologue, &step.row_prologue, &step.region}) {
     for (const Instruction& instruction : region->code) {
       if (instruction.buffer >= 0) buffers.push_back(instruction.buffer);
     }
@@ -36,7 +36,7 @@ std::string tuning_key(const Plan& plan, const Step& step) {
                step.region.reduced);
   for (const View& operand : step.operands)
     writer.write(operand.offset, operand.shape, operand.strides, appended_rows(plan, operand));
-  for (const Region* region : {&step.prologue, &step.region}) {
+  for (const Region* region : {&step.prologue, &step.row_prologue, &step.region}) {
     for (const Instruction& each : region->code)
       writer.write(each.code, each.dtype, each.op, each.operands, each.extent, each.offset, each.guard);
   }
@@ -55,7 +55,7 @@ std::vector<int> first_alike(const Plan& plan) {
   for (const Step& step : plan.steps) {
     const auto index = static_cast<int>(firsts.size());
     FingerprintWriter numbers;
-    for (const Region* region : {&step.prologue, &step.region}) {
+    for (const Region* region : {&step.prologue, &step.row_prologue, &step.region}) {
       for (const Instruction& each : region->code) numbers.write(each.scalar);
     }
     const std::tuple key(tuning_key(plan, step), numbers.finish().text(), step.backwards,

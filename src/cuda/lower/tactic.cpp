@@ -1,6 +1,6 @@
 #include "cuda/lower/tactic.h"
 
-#include <map>
+#include <algorithm>
 
 #include "base/error.h"
 #include "cuda/lower/families.h"
@@ -9,6 +9,7 @@
 #include "cuda/lower/routines.h"
 #include "plan/epilogue.h"
 #include "plan/strides.h"
+#include "region/writer.h"
 
 namespace outpace::cuda {
 namespace {
@@ -43,6 +44,21 @@ Region direct_region(TacticWriter& tactic, Step step) {
   return with_simplified_loops(as_region(step));
 }
 
+// One Region cannot hold a product's reduction and another.
+Tactic direct_with_epilogue_apart(const Plan& plan, const Step& step, const DeviceSpec& device,
+                                  bool dynamic) {
+  TacticWriter tactic(plan, step, dynamic);
+  const Shape& shape = step.region.extents;
+  const View result{tactic.scratch(DType::f32, element_count(shape)), 0, shape, row_major_strides(shape)};
+  RegionWriter writer(shape);
+  writer.store(writer.result(DType::f32), result.buffer, result.offset_at(loop_variables(shape)), {});
+  add_region(tactic,
+             direct_region(tactic, {.kind = step.kind, .operands = step.operands, .region = writer.finish()}),
+             device);
+  add_epilogue_apart(tactic, result, device);
+  return tactic.finish();
+}
+
 std::vector<Candidate> propose_regions(const Plan& plan, const Step& step, const DeviceSpec& device,
                                        bool dynamic) {
   const auto region_for = [&step](TacticWriter& tactic) {
@@ -56,6 +72,12 @@ std::vector<Candidate> propose_regions(const Plan& plan, const Step& step, const
   };
   // An anchor's Region takes long to write, so one that is unlikely to be used waits until it is.
   const bool too_slow = step.is_anchor() && step.flops > kMostFlopsForDirect && !step.has_packed_weights();
+  if (step.has_row_prologue() || std::ranges::any_of(step.region.code, sums_runs)) {
+    return {
+        {"direct, epilogue apart",
+         [&plan, &step, device, dynamic] { return direct_with_epilogue_apart(plan, step, device, dynamic); },
+         too_slow}};
+  }
   if (too_slow || (dynamic && step.is_anchor() && row_count(step) > kMostRowsForDirect))
     return {{"direct first guess", std::bind_front(make, std::nullopt), too_slow}};
   TacticWriter unused(plan, step);
@@ -136,6 +158,7 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
       .most_rows_with_packed_weights = kMostRowsForUnpacking,
       .byte_products = byte_products_of(device),
       .pairs_columns = true,
+      .folds_norms = device.capability == 90,  // elsewhere the libraries compete, and they cannot do it
       .surveys_masks = true};
 }
 
