@@ -15,7 +15,7 @@ namespace {
 
 // A variance below this share of the mean square is only the rounding of a row of equal numbers.
 constexpr double kFlatness = 0x1p-19;
-// After a larger product, which a library may do faster, a layer norm costs no more than completing it would.
+// After a larger product, a layer norm costs no more as a step than completing it would.
 constexpr int64_t kMostFlopsBeforeCentering = 4'000'000'000;
 
 bool is_layer_of_halves(const Plan& plan, const Step& step) {
@@ -270,7 +270,7 @@ class NormFolder {
 
 }  // namespace
 
-void fold_norms(Plan& plan, ConstantCache* constants) {
+void fold_norms(Plan& plan, int64_t most_flops_before, ConstantCache* constants) {
   const BufferUses uses(plan);
   for (Step& step : plan.steps) {
     const std::optional<RowNorm> norm = as_row_norm(plan, step);
@@ -279,7 +279,8 @@ void fold_norms(Plan& plan, ConstantCache* constants) {
       continue;
     const std::vector<Step*>&makers = uses.writers[norm->input], &readers = uses.readers[norm->output];
     const auto completes = [&](const Step* reader) { return can_complete(plan, *reader, *norm); };
-    if (makers.size() != 1 || !can_sum_rows(plan, *makers[0], *norm) || readers.empty() ||
+    if (makers.size() != 1 || makers[0]->flops > most_flops_before ||
+        !can_sum_rows(plan, *makers[0], *norm) || readers.empty() ||
         !std::ranges::all_of(readers, completes) || !multiplies_output(*readers[0], *norm) ||
         loads_output(*readers[0], *norm))
       continue;

@@ -71,8 +71,8 @@ EmulatedBackend::EmulatedBackend(std::function<PlanTarget(Precision)> target_at)
 PlanOptions EmulatedBackend::plan_options(Precision precision) const {
   PlanOptions options = target_at_(precision).options;
   // The CPU's anchors have none of these.
-  options.most_flops_with_prologue = 0;
-  options.pairs_columns = options.folds_norms = options.surveys_masks = false;
+  options.most_flops_with_prologue = options.most_flops_before_folded_norm = 0;
+  options.pairs_columns = options.surveys_masks = false;
   return options;
 }
 

@@ -85,7 +85,7 @@ TEST_P(Target, ProloguesBytesAndSplitSumsByWarpsCompileAndFit) {
   if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
   int split = 0;
   for (int seed = 0; seed < case_count(1); ++seed) {
-    std::vector<Graph> graphs = {random_gated(seed), byte_case(seed).graph};
+    std::vector<Graph> graphs = {random_gated(seed), random_normed(seed + 1), byte_case(seed).graph};
     if (device_.capability >= 89) graphs.push_back(float8_case(seed).graph);
     graphs.push_back(long_product());
     for (const Graph& graph : graphs) {

@@ -76,8 +76,7 @@ Plan plan_for_host(const Graph& graph, const cuda::DeviceSpec& device, Precision
                    RangeChecks checks) {
   PlanOptions options = cuda::plan_options_for(device, precision);
   options.widest_attention = 0;
-  options.folds_norms = true;  // since mma.sync has the epilogue of wgmma, which cannot run here
-  options.cache_bytes = 0;     // so that small steps run in both directions too
+  options.cache_bytes = 0;  // so that small steps run in both directions too
   Plan plan = make_plan(graph, options);
   adopt_checks(plan, std::move(checks));
   return plan;

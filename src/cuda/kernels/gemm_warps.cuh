@@ -30,6 +30,7 @@ class WarpGemm {
     const auto owns = [](int /*chunk*/, int /*row*/) { return true; };
     await_previous_kernel();
     fill_ring(feed, first, last);
+    if constexpr (C::kPreparesRows) prepare_rows(sizes, epilogue, tile.row);
     if constexpr (C::kFetchesBeforeProducts) results.fetch_early(owns);
 
     Accumulators sums = {};
@@ -40,7 +41,9 @@ class WarpGemm {
         return;
     }
     if constexpr (!C::kFetchesBeforeProducts) results.fetch_early(owns);
-    results.finish(sums, plain, owns, [](int /*chunk*/, int /*row*/, Sum(&)[C::kLanes]) {});
+    results.finish(
+        sums, plain, owns, [](int /*chunk*/, int /*row*/, Sum(&)[C::kLanes]) {},
+        prepared_rows() + warp_row());
   }
 
  private:
@@ -65,6 +68,9 @@ class WarpGemm {
   DEVICE static int warp_row() { return threadIdx.x / 32 / kWarpsAcross * C::kWarpRows; }
   DEVICE static int warp_column() { return threadIdx.x / 32 % kWarpsAcross * C::kWarpColumns; }
   DEVICE static u8* stage_at(int stage) { return dynamic_shared() + stage * Feed::kStageBytes; }
+  DEVICE static auto* prepared_rows() {
+    return reinterpret_cast<typename Epilogue::Row*>(stage_at(C::kStages));
+  }
   DEVICE static int next(int stage) { return stage + 1 == C::kStages ? 0 : stage + 1; }
 
   // Blocks that run together share their operands through L2: a few rows of tiles, which a wide result takes
@@ -89,6 +95,12 @@ class WarpGemm {
         commit_copies();
       }
     }
+  }
+
+  // The row prologue runs while the first loads are under way. The main loop's barriers publish its results.
+  DEVICE static void prepare_rows(const C& sizes, const Epilogue& epilogue, int first) {
+    for (int row = threadIdx.x; row < C::kTileRows && first + row < sizes.rows; row += C::kThreads)
+      epilogue.prepare(prepared_rows() + row, first + row);
   }
 
   // Returns once `block` is in `stage`, and no warp reads the block before it any more.

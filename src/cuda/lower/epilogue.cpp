@@ -73,13 +73,13 @@ std::string add_parameters_as_members(std::string& code, const KernelWriter& ker
 }
 
 EpilogueCode emit_epilogue(const Region& epilogue, const Shape& extents,
-                           const std::vector<Index>& coordinates, int lanes, KernelWriter& kernel,
-                           const Region& row_prologue) {
+                           const std::vector<Index>& coordinates, int lanes, KernelWriter& kernel) {
+  const Step& step = kernel.tactic().step();
   Emitter emitter(with_lanes(reindexed(epilogue, extents, 0, coordinates), 2, lanes), kernel);
   const std::vector<bool> by_row = varies_along(emitter.region(), 1, 2);
   const auto is_prepared = [&](int load) {
-    return std::ranges::count(row_prologue.code, emitter.region().code[load].buffer, &Instruction::buffer) >
-           0;
+    return std::ranges::count(step.row_prologue.code, emitter.region().code[load].buffer,
+                              &Instruction::buffer) > 0;
   };
   const auto is_cell = [&](int load) { return by_row[load] && !is_prepared(load); };
   const auto is_column = [&](int load) { return !by_row[load]; };
@@ -96,14 +96,18 @@ EpilogueCode emit_epilogue(const Region& epilogue, const Shape& extents,
   code += "DEVICE void fetch(Cells& cells, Index i0, Index i1, Index i2) const {\n" +
           emitter.fetch(is_cell, "cells") + "}\n";
   code += fmt::format("struct Row {{ {}}};\n", emitter.members(is_prepared));
-  if (!row_prologue.code.empty()) code += emit_row_prologue(row_prologue, emitter, kernel);
-  code +=
-      emit_finish(emitter, fmt::format("{} (&result)[{}]", kernel.tactic().step().input_bytes ? "i32" : "f32",
-                                       distance_of_pairs(epilogue) > 0 ? 2 * lanes : lanes));
+  if (step.has_row_prologue()) code += emit_row_prologue(step.row_prologue, emitter, kernel);
+  code += emit_finish(emitter, fmt::format("{} (&result)[{}]", step.input_bytes ? "i32" : "f32",
+                                           distance_of_pairs(epilogue) > 0 ? 2 * lanes : lanes));
 
   const std::string arguments = add_parameters_as_members(code, kernel, first_parameter);
   return {code + "};\n", "Epilogue{" + arguments + "}", emitter.registers(is_column),
           emitter.registers(is_cell)};
+}
+
+int prepared_bytes(const Step& step) {
+  const auto stores = std::ranges::count(step.row_prologue.code, Code::store, &Instruction::code);
+  return static_cast<int>(stores) * size_of(DType::f32);
 }
 
 void add_epilogue_apart(TacticWriter& tactic, const View& result, const DeviceSpec& device) {

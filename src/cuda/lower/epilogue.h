@@ -15,13 +15,14 @@ struct EpilogueCode {
 };
 
 // `coordinates` gives the result's coordinates in the loops of `extents`: groups, rows and columns. An
-// epilogue that is in pairs finishes `lanes` pairs: their first halves, and then their second halves. With a
-// `row_prologue`, the kernel calls prepare() for each row, and hands that `Row` to finish().
+// epilogue that is in pairs finishes `lanes` pairs: their first halves, and then their second halves. If the
+// step has a row prologue, the kernel calls prepare() for each row, and hands that `Row` to finish().
 EpilogueCode emit_epilogue(const Region& epilogue, const Shape& extents,
-                           const std::vector<Index>& coordinates, int lanes, KernelWriter& kernel,
-                           const Region& row_prologue = {});
+                           const std::vector<Index>& coordinates, int lanes, KernelWriter& kernel);
 
-// Or as launches of its own, after those that have written the anchor's result.
+int prepared_bytes(const Step& step);  // the size of that `Row`
+
+// The epilogue as launches of its own, after those that have written the anchor's result.
 void add_epilogue_apart(TacticWriter& tactic, const View& result, const DeviceSpec& device);
 
 // Generated code names the kernel's parameters, so a struct that holds it needs a member of each name.

@@ -67,9 +67,7 @@ GemmProblem problem_of(const Step& step, const PlanarConv& conv, bool slides) {
           .keeps_totals = sums_in_parts(conv),
           .slid_taps = static_cast<int>(conv.x.taps / loaded.x.taps),
           .overhang = static_cast<int>(loaded.x.output - conv.x.output),
-          .prepared_bytes =
-              size_of(DType::f32) *
-              static_cast<int>(std::ranges::count(step.row_prologue.code, Code::store, &Instruction::code))};
+          .prepared_bytes = prepared_bytes(step)};
 }
 
 // The problem for all the sizes that share a kernel.
@@ -139,7 +137,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   const std::string weight_map = kernel.tensor_map(
       matrix_map(tactic.memory(weights).address, conv.dtype, {depth, conv.groups * packed_columns(conv)},
                  depth, problem.row_bytes, tiling.columns / tiling.multicast));
-  const EpilogueCode epilogue = emit_planar_epilogue(step, conv.groups, lanes, kernel, step.row_prologue);
+  const EpilogueCode epilogue = emit_planar_epilogue(step, conv.groups, lanes, kernel);
 
   const int64_t grid = tiling.grid(problem, device);
   const int cluster = tiling.split * tiling.multicast;

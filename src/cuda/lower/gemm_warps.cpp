@@ -6,7 +6,6 @@
 #include "cuda/lower/families.h"
 #include "cuda/lower/gemm_operands.h"
 #include "cuda/lower/gemm_prologue.h"
-#include "cuda/lower/region_kernels.h"
 #include "cuda/lower/warp_tiling.h"
 
 namespace outpace::cuda {
@@ -44,7 +43,8 @@ WarpProblem problem_of(const Plan& plan, const Step& step, const PlanarConv& con
                       .depth_bytes = conv.taps() * tap_bytes(conv),
                       .element_bytes = size_of(conv.dtype),
                       .keeps_totals = sums_in_parts(conv),
-                      .through_registers = device.capability < 80 || step.has_prologue()};
+                      .through_registers = device.capability < 80 || step.has_prologue(),
+                      .prepared_bytes = prepared_bytes(step)};
   if (step.has_prologue()) {
     TacticWriter unused(plan, step, dynamic);
     KernelWriter kernel(unused, "");
@@ -74,6 +74,7 @@ void set_tiling(Constants& constants, const PlanarConv& conv, const WarpProblem&
            fetches_first ? spare : tiling.registers() - tiling.accumulators() - kRegistersToFinish,
        .block_bytes = tiling.row_bytes});
   constants.set("kFetchesBeforeProducts", fetches_first).set("kThroughRegisters", problem.through_registers);
+  constants.set("kPreparesRows", tiling.prepared_bytes > 0);
   constants.set("kThreads", int64_t{32} * tiling.warps())
       .set("kWarpRows", tiling.warp_rows)
       .set("kWarpColumns", tiling.warp_columns);
@@ -89,7 +90,6 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   const DType sum = is_byte(conv.dtype) && !conv.is_float8 ? DType::i32 : DType::f32;
 
   TacticWriter tactic(plan, step, dynamic);
-  if (step.has_row_prologue()) add_region(tactic, step.row_prologue, device);
   KernelWriter kernel(tactic, step.kind == StepKind::conv ? "conv" : "matmul");
   const std::string input = step.has_prologue() ? "nullptr" : kernel.pointer(input_of(tactic, conv, device));
   const std::string weights =

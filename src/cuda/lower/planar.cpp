@@ -70,8 +70,7 @@ std::optional<PlanarConv> as_planar_conv(const Plan& plan, const Step& step) {
   return has_countable_pixels(conv) ? std::optional(std::move(conv)) : std::nullopt;
 }
 
-EpilogueCode emit_planar_epilogue(const Step& step, int64_t groups, int lanes, KernelWriter& kernel,
-                                  const Region& row_prologue) {
+EpilogueCode emit_planar_epilogue(const Step& step, int64_t groups, int lanes, KernelWriter& kernel) {
   const Region epilogue = in_pairs(step.region);
   Shape pixel_shape = epilogue.extents;
   const int64_t filters = pixel_shape[1] / groups;
@@ -81,7 +80,7 @@ EpilogueCode emit_planar_epilogue(const Step& step, int64_t groups, int lanes, K
   std::vector<Index> coordinates = unflatten(loops[1], pixel_shape);
   coordinates.insert(coordinates.begin() + 1, loops[0] * filters + loops[2]);
   return emit_epilogue(epilogue, extents, coordinates, distance_of_pairs(epilogue) > 0 ? lanes / 2 : lanes,
-                       kernel, row_prologue);
+                       kernel);
 }
 
 Constants planar_constants(const PlanarConv& conv, KernelWriter& kernel) {

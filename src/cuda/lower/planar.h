@@ -41,8 +41,7 @@ bool has_countable_pixels(const PlanarConv& conv);  // in 32 bits
 std::optional<PlanarConv> as_planar_conv(const Plan& plan, const Step& step);
 
 // The step's epilogue over [groups][pixels][filters of a group].
-EpilogueCode emit_planar_epilogue(const Step& step, int64_t groups, int lanes, KernelWriter& kernel,
-                                  const Region& row_prologue = {});
+EpilogueCode emit_planar_epilogue(const Step& step, int64_t groups, int lanes, KernelWriter& kernel);
 
 // Sets the constants for the geometry that the convolution kernels have in common.
 Constants planar_constants(const PlanarConv& conv, KernelWriter& kernel);

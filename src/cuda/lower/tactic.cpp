@@ -124,6 +124,12 @@ std::vector<Candidate> propose_with_prologue(const Plan& plan, const Step& step,
   return candidates;
 }
 
+// A folded norm costs a library more launches, which large products must not pay on a card where one may win.
+int64_t most_flops_before_folded_norm(const DeviceSpec& device) {
+  if (!device.has_tensor_cores()) return 0;
+  return device.capability == 90 ? INT64_MAX : kLeastFlopsForLibraries;
+}
+
 ByteProducts byte_products_of(const DeviceSpec& device) {
   if (!device.has_tensor_cores()) return ByteProducts::none;
   return device.capability >= 89 ? ByteProducts::of_any_kind : ByteProducts::of_integers;
@@ -155,10 +161,10 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
       .recurrences = device.capability >= 90 ? kRecurrencesInClusters : RecurrenceLimits(),
       .most_flops_with_prologue = kMostFlopsForDirect,
       .most_columns_with_prologue = on_tensor_cores && device.capability != 90 ? kMostColumnsWithPrologue : 0,
+      .most_flops_before_folded_norm = most_flops_before_folded_norm(device),
       .most_rows_with_packed_weights = kMostRowsForUnpacking,
       .byte_products = byte_products_of(device),
       .pairs_columns = true,
-      .folds_norms = device.capability == 90,  // elsewhere the libraries compete, and they cannot do it
       .surveys_masks = true};
 }
 

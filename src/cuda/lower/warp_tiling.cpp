@@ -133,6 +133,7 @@ std::vector<WarpTiling> warp_tilings_for(const WarpProblem& problem, const Devic
                                          const Switches& switches) {
   std::multimap<double, WarpTiling> ranked;
   for (WarpTiling tiling : kShapes) {
+    tiling.prepared_bytes = problem.prepared_bytes;
     for (tiling.split = 1; tiling.split <= (switches.split_k ? 16 : 1); tiling.split *= 2) {
       for (tiling.row_bytes = 64; tiling.row_bytes <= 128; tiling.row_bytes *= 2) {
         for (tiling.resident = 1; tiling.resident <= kMostResident; ++tiling.resident) {
