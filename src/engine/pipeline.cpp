@@ -75,7 +75,9 @@ Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<s
   if (!switches.epilogues) options.fuse_epilogues = false;
   if (!switches.prologues || !switches.epilogues) options.most_flops_with_prologue = 0;
   if (!switches.partners) options.pairs_columns = false;
-  if (!switches.folded_norms || !switches.epilogues) options.most_flops_before_folded_norm = 0;
+  if (!switches.libraries && options.most_flops_with_folded_norm > 0)
+    options.most_flops_with_folded_norm = INT64_MAX;  // the limit is for their sake
+  if (!switches.folded_norms || !switches.epilogues) options.most_flops_with_folded_norm = 0;
   if (!switches.mask_surveys) options.surveys_masks = false;
   if (!switches.in_place_concat) options.write_in_place = false;
   if (!switches.fused_attention) options.widest_attention = 0;

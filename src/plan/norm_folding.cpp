@@ -270,7 +270,7 @@ class NormFolder {
 
 }  // namespace
 
-void fold_norms(Plan& plan, int64_t most_flops_before, ConstantCache* constants) {
+void fold_norms(Plan& plan, int64_t most_flops, ConstantCache* constants) {
   const BufferUses uses(plan);
   for (Step& step : plan.steps) {
     const std::optional<RowNorm> norm = as_row_norm(plan, step);
@@ -278,11 +278,12 @@ void fold_norms(Plan& plan, int64_t most_flops_before, ConstantCache* constants)
         !may_round_input(plan, *norm))
       continue;
     const std::vector<Step*>&makers = uses.writers[norm->input], &readers = uses.readers[norm->output];
-    const auto completes = [&](const Step* reader) { return can_complete(plan, *reader, *norm); };
-    if (makers.size() != 1 || makers[0]->flops > most_flops_before ||
-        !can_sum_rows(plan, *makers[0], *norm) || readers.empty() ||
-        !std::ranges::all_of(readers, completes) || !multiplies_output(*readers[0], *norm) ||
-        loads_output(*readers[0], *norm))
+    const auto completes = [&](const Step* reader) {
+      return reader->flops <= most_flops && can_complete(plan, *reader, *norm);
+    };
+    if (makers.size() != 1 || makers[0]->flops > most_flops || !can_sum_rows(plan, *makers[0], *norm) ||
+        readers.empty() || !std::ranges::all_of(readers, completes) ||
+        !multiplies_output(*readers[0], *norm) || loads_output(*readers[0], *norm))
       continue;
     NormFolder folder(plan, step.region, *norm, constants);
     folder.rewrite_maker(*makers[0], uses.readers[norm->input].size() > 1);

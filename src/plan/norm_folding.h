@@ -12,6 +12,6 @@ namespace outpace {
 // - The product before the norm stores x * scale, and the sums of x and of its square over runs of columns.
 // - The next product adds those up in its row prologue, which stores 1 / d and -m / d.
 // - Each epilogue that follows the norm, or reads it as a residual, completes it from those two numbers.
-void fold_norms(Plan& plan, int64_t most_flops_before, ConstantCache* constants);
+void fold_norms(Plan& plan, int64_t most_flops, ConstantCache* constants);
 
 }  // namespace outpace

@@ -87,8 +87,8 @@ Plan plan_graph(const Graph& graph, const PlanOptions& options, ConstantCache* c
     if (!step.writes.empty()) plan.steps.push_back(std::move(step));
   }
   plan.buffers = std::move(layout.buffers);
-  if (options.most_flops_before_folded_norm > 0)
-    fold_norms(plan, options.most_flops_before_folded_norm, constants);
+  if (options.most_flops_with_folded_norm > 0)
+    fold_norms(plan, options.most_flops_with_folded_norm, constants);
   alternate_directions(plan.steps, options.cache_bytes);
   if (options.most_flops_with_prologue > 0) fuse_prologues(plan, options);
   require_countable(plan);

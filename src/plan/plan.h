@@ -142,9 +142,9 @@ struct PlanOptions {
   bool attends_in_bfloat16 = true;       // false decomposes a model's attention of that type
   bool fuse_short_reductions = true, fuse_transposes = true;  // false gives each a step of its own
   RecurrenceLimits recurrences;                               // larger layers are imported as their steps
-  int64_t most_flops_with_prologue = 0;       // of a product of a few rows that takes in the step before it
-  int64_t most_columns_with_prologue = 0;     // of a pointwise layer of many rows that takes in a map
-  int64_t most_flops_before_folded_norm = 0;  // of the product that makes its input
+  int64_t most_flops_with_prologue = 0;     // of a product of a few rows that takes in the step before it
+  int64_t most_columns_with_prologue = 0;   // of a pointwise layer of many rows that takes in a map
+  int64_t most_flops_with_folded_norm = 0;  // of each product around it
   int64_t most_rows_with_packed_weights = INT64_MAX;  // for more, a step unpacks them first
   ByteProducts byte_products = ByteProducts::none;
   bool pairs_columns = false;  // whether epilogues can read partners

@@ -71,7 +71,7 @@ EmulatedBackend::EmulatedBackend(std::function<PlanTarget(Precision)> target_at)
 PlanOptions EmulatedBackend::plan_options(Precision precision) const {
   PlanOptions options = target_at_(precision).options;
   // The CPU's anchors have none of these.
-  options.most_flops_with_prologue = options.most_flops_before_folded_norm = 0;
+  options.most_flops_with_prologue = options.most_flops_with_folded_norm = 0;
   options.pairs_columns = options.surveys_masks = false;
   return options;
 }

@@ -124,10 +124,12 @@ std::vector<Candidate> propose_with_prologue(const Plan& plan, const Step& step,
   return candidates;
 }
 
-// A folded norm costs a library more launches, which large products must not pay on a card where one may win.
-int64_t most_flops_before_folded_norm(const DeviceSpec& device) {
+// A folded norm costs a library more launches. Beside mma.sync, which a library may beat, only products that
+// take about as long as a launch give that chance up.
+int64_t most_flops_with_folded_norm(const DeviceSpec& device) {
+  constexpr int64_t kMostFlopsBesideMma = 1'000'000'000;
   if (!device.has_tensor_cores()) return 0;
-  return device.capability == 90 ? INT64_MAX : kLeastFlopsForLibraries;
+  return device.capability == 90 ? INT64_MAX : kMostFlopsBesideMma;
 }
 
 ByteProducts byte_products_of(const DeviceSpec& device) {
@@ -161,7 +163,7 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
       .recurrences = device.capability >= 90 ? kRecurrencesInClusters : RecurrenceLimits(),
       .most_flops_with_prologue = kMostFlopsForDirect,
       .most_columns_with_prologue = on_tensor_cores && device.capability != 90 ? kMostColumnsWithPrologue : 0,
-      .most_flops_before_folded_norm = most_flops_before_folded_norm(device),
+      .most_flops_with_folded_norm = most_flops_with_folded_norm(device),
       .most_rows_with_packed_weights = kMostRowsForUnpacking,
       .byte_products = byte_products_of(device),
       .pairs_columns = true,
