@@ -25,6 +25,12 @@ bool is_layer_of_halves(const Plan& plan, const Step& step) {
          plan.buffers[step.operands[1].buffer].space == Space::constant;
 }
 
+// Fewer rows take the whole norm as a prologue. A row prologue adds up several whole runs.
+bool has_shape_to_fold(const RowNorm& norm) {
+  return norm.rows > kMostRowsWithPrologue && norm.columns > kColumnsOfARun &&
+         norm.columns % kColumnsOfARun == 0;
+}
+
 // Rounding x before it is centred loses digits if the mean dwarfs the deviation, and in float16 x may
 // overflow.
 bool may_round_input(const Plan& plan, const RowNorm& norm) {
@@ -274,9 +280,7 @@ void fold_norms(Plan& plan, int64_t most_flops, ConstantCache* constants) {
   const BufferUses uses(plan);
   for (Step& step : plan.steps) {
     const std::optional<RowNorm> norm = as_row_norm(plan, step);
-    if (!norm || norm->rows <= kMostRowsWithPrologue || norm->columns % kColumnsOfARun != 0 ||
-        !may_round_input(plan, *norm))
-      continue;
+    if (!norm || !has_shape_to_fold(*norm) || !may_round_input(plan, *norm)) continue;
     const std::vector<Step*>&makers = uses.writers[norm->input], &readers = uses.readers[norm->output];
     const auto completes = [&](const Step* reader) {
       return reader->flops <= most_flops && can_complete(plan, *reader, *norm);

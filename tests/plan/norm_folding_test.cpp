@@ -94,6 +94,16 @@ TEST(NormFolding, AModelOfHalvesFoldsThroughItsCasts) {
   expect_folded_and_right(norm_between_products(2, DType::f16), wave);
 }
 
+TEST(NormFolding, ARowMustBeSeveralWholeRuns) {
+  for (const int64_t columns : {32, 64, 72}) {
+    Builder builder;
+    const Value weights = builder.constant(tensor_of({columns, columns}, wave));
+    const Value x = matmul(builder.input("x", DType::f32, {200, columns}), weights);
+    builder.output("z", matmul(norm(x, {{1}, 1e-5}), weights));
+    EXPECT_EQ(norm_steps(plan_for_h100(builder.finish())), columns == 64 ? 0 : 1) << columns;
+  }
+}
+
 TEST(NormFolding, ANormStaysIfAnythingButAProductReadsIt) {
   Builder builder;
   const Value weights = builder.constant(tensor_of({kColumns, kColumns}, wave));
