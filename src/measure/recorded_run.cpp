@@ -4,6 +4,7 @@
 
 #include "engine/segment_runner.h"
 #include "onnx/import/random_key.h"
+#include "plan/accesses.h"
 
 namespace outpace {
 namespace {
@@ -13,7 +14,7 @@ void renumber_buffers(Step& step, BufferId first) {
   for (View& view : step.results) view.buffer += first;
   for (BufferId& buffer : step.reads) buffer += first;
   for (BufferId& buffer : step.writes) buffer += first;
-  for (Region* region : {&step.prologue, &step.row_prologue, &step.region}) {
+  for (Region* region : regions_of(step)) {
     for (Instruction& instruction : region->code) {
       if (instruction.buffer >= 0) instruction.buffer += first;
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string_view>
 #include <vector>
 
@@ -10,6 +11,11 @@ namespace outpace {
 
 // Fails beyond a limit under which no sum over a plan's buffers or steps can overflow.
 void add_to_total(int64_t& total, int64_t more, std::string_view unit);
+
+template <typename MaybeConstStep>
+auto regions_of(MaybeConstStep& step) {
+  return std::array{&step.prologue, &step.row_prologue, &step.region};
+}
 
 // Sets the step's reads, writes and bytes.
 void record_accesses(const std::vector<Buffer>& buffers, Step& step);

@@ -202,8 +202,8 @@ class NormFolder {
     const Index row = norm_.output_row.substitute([&](const Atom& atom) { return at[atom.id]; });
     const Index column = Index::variable(1, norm_.columns), run = column / kColumnsOfARun * norm_.rows + row;
     x = writer.dtype_of(x) == DType::f32 ? x : writer.apply(Op::cast, DType::f32, {x});
-    writer.store_sums(writer.apply(Op::mul, x, x), squares_, run);
-    if (norm_.centered) writer.store_sums(x, sums_, run);
+    writer.store(writer.apply(Op::mul, x, x), squares_, run, {}, kColumnsOfARun);
+    if (norm_.centered) writer.store(x, sums_, run, {}, kColumnsOfARun);
     if (scaled_ == norm_.input) return;
     if (norm_.scale) {
       // Below one, a scale cannot make x overflow. The rows' factors make up for that.

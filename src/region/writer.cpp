@@ -78,23 +78,16 @@ int RegionWriter::reduce(Op op, int operand) {
   return add({.code = Code::reduce, .dtype = dtype_of(operand), .op = op, .operands = {operand}});
 }
 
-void RegionWriter::store(int operand, BufferId buffer, const Index& offset, const Guard& guard) {
+void RegionWriter::store(int operand, BufferId buffer, const Index& offset, const Guard& guard,
+                         int64_t summed_columns) {
   if (never_holds(guard)) return;
   add({.code = Code::store,
        .dtype = dtype_of(operand),
        .operands = {operand},
+       .extent = summed_columns,
        .buffer = buffer,
        .offset = offset,
        .guard = guard});
-}
-
-void RegionWriter::store_sums(int operand, BufferId buffer, const Index& offset) {
-  add({.code = Code::store,
-       .dtype = dtype_of(operand),
-       .operands = {operand},
-       .extent = kColumnsOfARun,
-       .buffer = buffer,
-       .offset = offset});
 }
 
 // New coordinates may have decided a guard.

@@ -25,8 +25,8 @@ class RegionWriter {
   int test(const Guard& guard);
   int choose(const Guard& guard, int where_it_holds, int elsewhere);
   int reduce(Op op, int operand);
-  void store(int operand, BufferId buffer, const Index& offset, const Guard& guard);
-  void store_sums(int operand, BufferId buffer, const Index& offset);  // of runs of columns
+  void store(int operand, BufferId buffer, const Index& offset, const Guard& guard,
+             int64_t summed_columns = 0);
 
   // Appends code over the same loops, whose result instructions become the instructions `result` and
   // `partner`. Returns the new number of each instruction.

@@ -31,7 +31,7 @@ PrologueCode emit_bias(const Step& step, int tile_keys, int lanes, size_t first_
           emitter.fetch(is_held, "fixed") + "}\n";
   code +=
       "DEVICE void compute(f32* bias, const Fixed& fixed, Index i0, Index i1, Index i2, Index i3) const {\n";
-  code += emitter.compute({bias}, [](int) { return true; });
+  code += emitter.compute({bias}, always);
   code += fmt::format("{} bias[l] = {};\n}}\n", emitter.for_lanes(), emitter.value(bias));
   const std::string arguments = add_parameters_as_members(code, kernel, first_parameter);
   return {code + "};\n", "Prologue{" + arguments + "}"};

@@ -406,7 +406,7 @@ std::string Emitter::fetch(const Selection& selected, const std::string& holder)
     } else {
       // The indices are read anew, since their holders may be out of reach here.
       std::vector<std::string> holders = std::exchange(holders_, std::vector<std::string>(holders_.size()));
-      code += "{\n" + compute(indices, [](int) { return true; });
+      code += "{\n" + compute(indices, always);
       code += load(instruction, destination) + "}\n";
       holders_ = std::move(holders);
     }

@@ -15,6 +15,8 @@ namespace outpace::cuda {
 // elements. Accesses to the lanes beyond the loop's end are guarded.
 Region with_lanes(const Region& region, int loop, int lanes);
 
+inline bool always(int /*instruction*/) { return true; }  // an Emitter::Selection
+
 // Writes a Region's instructions as CUDA statements, for a skeleton to place. The Region's last loop
 // is the lanes of one thread; the skeleton defines `Index` and the other counters, i0, i1 and so on.
 //

@@ -10,8 +10,6 @@
 namespace outpace::cuda {
 namespace {
 
-bool always(int /*instruction*/) { return true; }
-
 // One thread takes a row. It has few registers, which limit the loads that are under way together. What it
 // stores also goes to `row`, in place of the epilogue's loads.
 std::string emit_row_prologue(const Region& prologue, Emitter& epilogue, KernelWriter& kernel) {

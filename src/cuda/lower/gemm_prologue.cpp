@@ -34,7 +34,7 @@ EpilogueCode emit_input_prologue(const Step& step, KernelWriter& kernel, size_t 
   code +=
       "DEVICE void compute(f32* input, const Columns& columns, const Cells& cells, Index i0, Index i1) const "
       "{\n";
-  code += emitter.compute({input}, [](int) { return true; });
+  code += emitter.compute({input}, always);
   code += fmt::format("{} input[l] = {};\n}}\n", emitter.for_lanes(), emitter.value(input));
   const std::string arguments = add_parameters_as_members(code, kernel, first_parameter);
   return {code + "};\n", "Prologue{" + arguments + "}", emitter.registers(is_column),

@@ -73,8 +73,6 @@ int64_t size_of_loops(const Region& region, int first, int last) {
   return element_count({region.extents.begin() + first, region.extents.begin() + last});
 }
 
-bool always(int /*instruction*/) { return true; }
-
 void add_map(TacticWriter& tactic, const Region& region, const Schedule& schedule) {
   KernelWriter kernel(tactic, "map");
   Emitter emitter(with_lanes(region, lane_loop(region), choose_lanes(region, schedule.most_lanes, tactic)),

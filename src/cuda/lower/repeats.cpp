@@ -8,6 +8,7 @@
 #include "cuda/lower/addresses.h"
 #include "cuda/lower/tactic_writer.h"
 #include "ir/custom_call.h"
+#include "plan/accesses.h"
 #include "plan/storage_type.h"
 
 namespace outpace::cuda {
@@ -18,7 +19,7 @@ std::vector<BufferId> buffers_of(const Step& step) {
   std::vector<BufferId> buffers;
   buffers.reserve(step.operands.size());
   for (const View& operand : step.operands) buffers.push_back(operand.buffer);
-  for (const Region* region : {&step.prologue, &step.row_prologue, &step.region}) {
+  for (const Region* region : regions_of(step)) {
     for (const Instruction& instruction : region->code) {
       if (instruction.buffer >= 0) buffers.push_back(instruction.buffer);
     }
@@ -36,7 +37,7 @@ std::string tuning_key(const Plan& plan, const Step& step) {
                step.region.reduced);
   for (const View& operand : step.operands)
     writer.write(operand.offset, operand.shape, operand.strides, appended_rows(plan, operand));
-  for (const Region* region : {&step.prologue, &step.row_prologue, &step.region}) {
+  for (const Region* region : regions_of(step)) {
     for (const Instruction& each : region->code)
       writer.write(each.code, each.dtype, each.op, each.operands, each.extent, each.offset, each.guard);
   }
@@ -55,7 +56,7 @@ std::vector<int> first_alike(const Plan& plan) {
   for (const Step& step : plan.steps) {
     const auto index = static_cast<int>(firsts.size());
     FingerprintWriter numbers;
-    for (const Region* region : {&step.prologue, &step.row_prologue, &step.region}) {
+    for (const Region* region : regions_of(step)) {
       for (const Instruction& each : region->code) numbers.write(each.scalar);
     }
     const std::tuple key(tuning_key(plan, step), numbers.finish().text(), step.backwards,
