@@ -78,6 +78,7 @@ Plan plan_for(const Graph& optimized, const PlanTarget& target, const std::set<s
   if (!switches.libraries && options.most_flops_with_folded_norm > 0)
     options.most_flops_with_folded_norm = INT64_MAX;  // the limit is for their sake
   if (!switches.folded_norms || !switches.epilogues) options.most_flops_with_folded_norm = 0;
+  if (!switches.pooled_sums || !switches.epilogues) options.pools_in_convolutions = false;
   if (!switches.mask_surveys) options.surveys_masks = false;
   if (!switches.in_place_concat) options.write_in_place = false;
   if (!switches.fused_attention) options.widest_attention = 0;

@@ -17,14 +17,13 @@ void record_accesses(const std::vector<Buffer>& buffers, Step& step) {
   std::map<BufferId, int64_t> read, written;  // elements
   for (const View& operand : step.operands) read[operand.buffer] += element_count(operand.shape);
   for (const View& result : step.results) written[result.buffer] += element_count(result.shape);
-  for (const Region* region : {&step.region, &step.row_prologue}) {
-    for (const Instruction& instruction : region->code) {
-      if (instruction.buffer < 0) continue;
-      (instruction.code == Code::load ? read : written)[instruction.buffer] += reach_of(*region, instruction);
+  // What one of its regions hands to another is no input of the step.
+  for (const Region* region : {&step.row_prologue, &step.region, &step.pooling}) {
+    const std::map<BufferId, int64_t> handed_over = written;
+    for (const Instruction& each : region->code) {
+      if (each.buffer < 0 || (each.code == Code::load && handed_over.contains(each.buffer))) continue;
+      (each.code == Code::load ? read : written)[each.buffer] += reach_of(*region, each);
     }
-  }
-  for (const Instruction& instruction : step.row_prologue.code) {
-    if (instruction.code == Code::store) read.erase(instruction.buffer);
   }
   step.bytes = 0;
   const auto list = [&](const std::map<BufferId, int64_t>& accesses) {

@@ -14,7 +14,7 @@ void add_to_total(int64_t& total, int64_t more, std::string_view unit);
 
 template <typename MaybeConstStep>
 auto regions_of(MaybeConstStep& step) {
-  return std::array{&step.prologue, &step.row_prologue, &step.region};
+  return std::array{&step.prologue, &step.row_prologue, &step.region, &step.pooling};
 }
 
 // Sets the step's reads, writes and bytes.

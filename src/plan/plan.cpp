@@ -8,6 +8,7 @@
 #include "plan/decomposition.h"
 #include "plan/demand.h"
 #include "plan/norm_folding.h"
+#include "plan/pooling.h"
 #include "plan/prologues.h"
 #include "plan/step_writer.h"
 
@@ -89,6 +90,7 @@ Plan plan_graph(const Graph& graph, const PlanOptions& options, ConstantCache* c
   plan.buffers = std::move(layout.buffers);
   if (options.most_flops_with_folded_norm > 0)
     fold_norms(plan, options.most_flops_with_folded_norm, constants);
+  if (options.pools_in_convolutions) merge_poolings(plan);
   alternate_directions(plan.steps, options.cache_bytes);
   if (options.most_flops_with_prologue > 0) fuse_prologues(plan, options);
   require_countable(plan);
@@ -150,6 +152,7 @@ std::string to_text(const Plan& plan) {
     if (step.has_prologue()) text += "  prologue " + to_text(step.prologue);
     if (step.has_row_prologue()) text += "  row prologue " + to_text(step.row_prologue);
     if (!step.is_routine()) text += "  " + to_text(step.region);
+    if (step.has_pooling()) text += "  pooling " + to_text(step.pooling);
   }
   return text;
 }

@@ -102,10 +102,15 @@ struct Step {
   Region row_prologue;
   bool completes_norm = false;  // then the result is not normalized, and may exceed the range of 16 bits
 
+  // If it has code, it runs after a convolution's epilogue, and sums what that has stored. See
+  // plan/pooling.h.
+  Region pooling;
+
   bool has_packed_weights() const { return std::holds_alternative<PackedWeights>(attributes); }
   const View& operand_of_prologue() const { return operands[kind == StepKind::attention ? 3 : 0]; }
   bool has_prologue() const { return !prologue.code.empty(); }
   bool has_row_prologue() const { return !row_prologue.code.empty(); }
+  bool has_pooling() const { return !pooling.code.empty(); }
   bool is_anchor() const { return kind >= StepKind::conv; }
   bool is_routine() const { return kind >= StepKind::scan && kind <= StepKind::custom; }
 };
@@ -147,10 +152,11 @@ struct PlanOptions {
   int64_t most_flops_with_folded_norm = 0;  // of each product around it
   int64_t most_rows_with_packed_weights = INT64_MAX;  // for more, a step unpacks them first
   ByteProducts byte_products = ByteProducts::none;
-  bool pairs_columns = false;  // whether epilogues can read partners
-  bool surveys_masks = false;  // whether attention can skip tiles
-  bool skips_padding = false;  // whether the back end heeds Limits
-  bool cpu_kernels = false;    // whether the rewrites should prepare for those
+  bool pairs_columns = false;          // whether epilogues can read partners
+  bool pools_in_convolutions = false;  // whether their steps can have a pooling
+  bool surveys_masks = false;          // whether attention can skip tiles
+  bool skips_padding = false;          // whether the back end heeds Limits
+  bool cpu_kernels = false;            // whether the rewrites should prepare for those
   LiveSizes live_sizes;
 };
 

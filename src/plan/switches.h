@@ -9,7 +9,7 @@ namespace outpace {
 // The optimizations beyond rewrites, which users can switch off by name.
 struct Switches {
   bool index_checks = true, padding = true, recurrences = true;
-  bool partners = true, folded_norms = true, mask_surveys = true;
+  bool partners = true, folded_norms = true, pooled_sums = true, mask_surveys = true;
   bool epilogues = true, prologues = true, in_place_concat = true, fused_attention = true, alternation = true;
   // Without these two, each such node is a step of its own, as in an engine that runs layer by layer.
   bool short_reductions = true, transposes = true;
@@ -34,6 +34,7 @@ inline constexpr Switch kSwitches[] = {
     {"prologues", &Switches::prologues, Switch::Stage::plan},
     {"partners", &Switches::partners, Switch::Stage::plan},
     {"folded-norms", &Switches::folded_norms, Switch::Stage::plan},
+    {"pooled-sums", &Switches::pooled_sums, Switch::Stage::plan},
     {"mask-surveys", &Switches::mask_surveys, Switch::Stage::plan},
     {"in-place-concat", &Switches::in_place_concat, Switch::Stage::plan},
     {"fused-attention", &Switches::fused_attention, Switch::Stage::plan},

@@ -45,6 +45,10 @@ TEST(Kernels, CompileForConvolutions) {
   expect_kernels_compile(8, [](int seed) { return random_conv(seed, seed % 2 == 0 ? 1 : 300); });
 }
 
+TEST(Kernels, CompileForPooledSums) {
+  expect_kernels_compile(3, [](int seed) { return random_pooled(seed, 40); });
+}
+
 TEST(Kernels, CompileForPartnersAndAttentionsTerms) {
   expect_kernels_compile(4, [](int seed) { return random_paired(seed, 9); });
   expect_kernels_compile(3, random_attention_with_positions);

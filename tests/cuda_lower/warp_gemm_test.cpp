@@ -71,6 +71,10 @@ TEST(WarpGemm, FoldedNorms) {
   expect_right_by_warps(3, [](int seed) { return random_normed(seed); });
 }
 
+TEST(WarpGemm, PooledSums) {
+  expect_right_by_warps(6, [](int seed) { return random_pooled(seed); });
+}
+
 TEST(WarpGemm, Prologues) {
   const std::string names = expect_right_by_warps(10, [](int seed) { return random_gated(seed); });
   EXPECT_NE(names.find("prologue apart"), std::string::npos);

@@ -91,6 +91,10 @@ TEST_P(Tactics, FoldedNorms) {
   check(10, [](int seed) { return random_normed(seed, seed % 5 == 2 ? 61 : 1); });
   check(3, [](int seed) { return random_normed(seed); }, {"wgmma"});
 }
+TEST_P(Tactics, PooledSums) {
+  check(14, [](int seed) { return random_pooled(seed, seed % 4 == 3 ? 130 : 1 + seed % 4 * 3); });
+  check(4, [](int seed) { return random_pooled(seed, 1 + seed); }, {"wgmma"});
+}
 TEST_P(Tactics, Prologues) {
   check(12, [](int seed) { return random_gated(seed, seed % 3 == 0 ? 200 : 1); });
 }

@@ -246,6 +246,7 @@ std::vector<Tensor> run_on_host(Plan plan, const std::vector<Tensor>& inputs) {
     if (step.has_row_prologue()) RegionRun(step.row_prologue, memory, Tensor()).run();
     const Tensor result = step.is_anchor() ? anchor_result(step, memory) : Tensor();
     RegionRun(step.region, memory, result).run();
+    if (step.has_pooling()) RegionRun(step.pooling, memory, Tensor()).run();
   }
   return outputs;
 }

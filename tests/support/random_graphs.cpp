@@ -255,6 +255,40 @@ Graph random_group_norm(int seed, int scale) {
   return make.finish_with_epilogue(reshape(norm(rows, {{2}, 1e-5, !make.chance(4)}), y.shape()), 1);
 }
 
+Graph random_pooled(int seed, int scale) {
+  Maker make(seed);
+  const int64_t groups = seed % 3 == 1 ? 2 : make.one_of({1, 1, 1, 2}),
+                channels = make.one_of({8, 16, 36}) * groups,
+                filters = groups * (groups == 1 ? make.one_of({6, 32, 90, 160}) : make.one_of({32, 40, 64}));
+  const Shape image = std::array<Shape, 4>{{{8, 16}, {11, 13}, {150}, {3, 7, 9}}}[make.below(4)];
+  Shape shape = {make.between(1, 3), channels}, taps = {filters, channels / groups};
+  const Shape ones(image.size(), 1), zeros(image.size(), 0);
+  Conv same{ones, ones, zeros, zeros, groups};
+  Axes spatial;
+  for (const int64_t extent : image) {
+    spatial.push_back(static_cast<int>(shape.size()));
+    shape.push_back(extent);
+    taps.push_back(1);
+  }
+  shape[2] *= scale;
+  if (!make.chance(3)) taps.back() = 3, same.pads_before.back() = same.pads_after.back() = 1;
+  Shape by_filter(shape.size(), 1);
+  by_filter[1] = filters;
+  const Value y = maximum(conv(make.input(shape), make.weights(taps, element_count(taps) / filters), same) +
+                              make.constant(by_filter),
+                          -0.25);
+  if (seed % 3 == 0) {
+    make.output(mean(y, spatial));
+  } else if (seed % 3 == 1) {
+    make.output(mean(slice_axis(y, 1, 0, filters / 2) + slice_axis(y, 1, filters / 2, filters / 2), spatial));
+  } else {
+    make.output(mean(y * y, spatial) + mean(y, spatial));
+  }
+  by_filter[0] = 4;
+  make.output(conv(y, make.weights(by_filter, filters), {ones, ones, zeros, zeros}));
+  return make.finish();
+}
+
 Graph random_large_map(int seed) {
   Maker make(seed);
   const int64_t batch = make.between(1, 3), rows = make.one_of({5, 19, 54, 64, 100});

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "plain_sum.cuh"
+#include "pooled_sums.cuh"
 
 // The warp has `Columns` columns of `Slabs` slabs of 16 rows, which start `SlabPitch` rows apart.
 template <typename C, typename Epilogue, int Slabs, int SlabPitch, int Columns>
@@ -55,12 +56,14 @@ class GemmEpilogue {
   // what the row prologue has made, from the warp's first row on.
   template <typename T, typename Owns, typename Complete>
   DEVICE void finish(const Accumulators& sums, const PlainOperands<T>& plain, const Owns& owns,
-                     const Complete& complete, const typename Epilogue::Row* prepared = nullptr) {
+                     const Complete& complete, const typename Epilogue::Row* prepared,
+                     const WarpInTile& place) {
     u64 spoiled = 0;  // a bit for each unit
     UNROLL for (int chunk = 0; chunk < kChunks; ++chunk) {
       fetch_columns(chunk + C::kEarlyColumns);
       fetch_cells(chunk + C::kEarlyCells, owns);
       RunSums runs = {};
+      f32 pooled[kThreadRows][C::kLanes] = {};
       UNROLL for (int row = 0; row < kThreadRows; ++row) {
         if (!has_unit(chunk, row, owns)) continue;
         Sum values[C::kLanes];
@@ -68,9 +71,14 @@ class GemmEpilogue {
         complete(chunk, row, values);
         if (C::kMixesGroups && holds_nan(values)) spoiled |= u64{1} << (chunk * kThreadRows + row);
         epilogue_.finish(values, columns_[chunk], cells_[chunk][row], group_, row_at(row), vector_at(chunk),
-                         runs[row], prepared + row_in_warp(row));
+                         runs[row], prepared + row_in_warp(row), C::kMoments > 0 ? pooled[row] : nullptr);
       }
       if constexpr (Epilogue::kSums > 0) store_runs(runs, chunk, owns);
+      if constexpr (C::kMoments > 0) {
+        PooledSums<C, kThreadRows>::template store<typename Epilogue::Pooled>(
+            sizes_, place, group_, vector_at(chunk) * C::kLanes, pooled,
+            [&](int row) { return position(row); });
+      }
     }
     if constexpr (C::kMixesGroups) {
       static_assert(kChunks * kThreadRows <= 64);

@@ -380,7 +380,10 @@ class WarpgroupGemm {
       const auto complete = [&](int chunk, int row, Sum(&values)[C::kLanes]) {
         if constexpr (C::kSplit > 1) sum_partials(chunk, row, values);
       };
-      results.finish(sums, plain, owns, complete, prepared_rows(turn) + warp_row);
+      results.finish(
+          sums, plain, owns, complete, prepared_rows(turn) + warp_row,
+          {(tile.row + tile.repeated_rows) / C::kTileRows,
+           static_cast<int>(threadIdx.x / 32 % (4 * kSharing)), tile.column + tile.repeated_columns});
     }
   }
 

@@ -41,9 +41,8 @@ class WarpGemm {
         return;
     }
     if constexpr (!C::kFetchesBeforeProducts) results.fetch_early(owns);
-    results.finish(
-        sums, plain, owns, [](int /*chunk*/, int /*row*/, Sum(&)[C::kLanes]) {},
-        prepared_rows() + warp_row());
+    results.finish(sums, plain, owns, [](int /*chunk*/, int /*row*/, Sum(&)[C::kLanes]) {},
+                   prepared_rows() + warp_row(), {tile.row / C::kTileRows, warp_row() / C::kWarpRows, 0});
   }
 
  private:

@@ -5,7 +5,9 @@
 
 #include "base/error.h"
 #include "cuda/lower/emitter.h"
+#include "cuda/lower/pooled_sums.h"
 #include "cuda/lower/region_kernels.h"
+#include "plan/pooling.h"
 
 namespace outpace::cuda {
 namespace {
@@ -36,10 +38,11 @@ std::string emit_row_prologue(const Region& prologue, Emitter& epilogue, KernelW
   return code + "}\n";
 }
 
-// finish() adds a thread's lanes to `sums`. The kernel adds up those of a run, for store_sums().
-std::string emit_finish(Emitter& emitter, const std::string& results) {
+// finish() adds a thread's lanes to `sums`. The kernel adds up those of a run, for store_sums(). It gets
+// the lanes of a pooling in `pooled`, if it asks for them.
+std::string emit_finish(Emitter& emitter, const TacticWriter& tactic, const std::string& results) {
   std::vector<int> targets;
-  std::string additions, stores;
+  std::string types, additions, stores;
   int sums = 0;
   for (const int id : emitter.instructions_of(Code::store)) {
     const Instruction& store = emitter.region().code[id];
@@ -49,11 +52,17 @@ std::string emit_finish(Emitter& emitter, const std::string& results) {
         fmt::format("{} sums[{}] += {};\n", emitter.for_lanes(), sums, emitter.value(targets.back()));
     stores += fmt::format("{} = sums[{}];\n", emitter.element_of(id), sums++);
   }
+  if (const auto pooling = as_pooling(tactic.step().region, tactic.step().pooling)) {
+    const Instruction& store = emitter.region().code[pooling->store];
+    types = fmt::format("using Pooled = {};\n", storage_type(tactic.memory(store.buffer).dtype));
+    additions += fmt::format("if (pooled != nullptr) {{ {} pooled[l] = {}; }}\n", emitter.for_lanes(),
+                             emitter.value(store.operands[0]));
+  }
   const std::string code = fmt::format(
-      "static constexpr int kSums = {};\nDEVICE void finish(const {}, const Columns& columns, const Cells& "
-      "cells, Index i0, Index i1, Index i2, f32* sums = nullptr, const Row* row = nullptr) const "
-      "{{\n{}{}}}\n",
-      sums, results, emitter.compute(targets, always), additions);
+      "{}static constexpr int kSums = {};\nDEVICE void finish(const {}, const Columns& columns, const Cells& "
+      "cells, Index i0, Index i1, Index i2, f32* sums = nullptr, const Row* row = nullptr, f32* pooled = "
+      "nullptr) const {{\n{}{}}}\n",
+      types, sums, results, emitter.compute(targets, always), additions);
   return sums == 0 ? code
                    : code + "DEVICE void store_sums(const f32* sums, Index i1, Index i2) const {\n" + stores +
                          "}\n";
@@ -95,8 +104,9 @@ EpilogueCode emit_epilogue(const Region& epilogue, const Shape& extents,
           emitter.fetch(is_cell, "cells") + "}\n";
   code += fmt::format("struct Row {{ {}}};\n", emitter.members(is_prepared));
   if (step.has_row_prologue()) code += emit_row_prologue(step.row_prologue, emitter, kernel);
-  code += emit_finish(emitter, fmt::format("{} (&result)[{}]", step.input_bytes ? "i32" : "f32",
-                                           distance_of_pairs(epilogue) > 0 ? 2 * lanes : lanes));
+  code += emit_finish(emitter, kernel.tactic(),
+                      fmt::format("{} (&result)[{}]", step.input_bytes ? "i32" : "f32",
+                                  distance_of_pairs(epilogue) > 0 ? 2 * lanes : lanes));
 
   const std::string arguments = add_parameters_as_members(code, kernel, first_parameter);
   return {code + "};\n", "Epilogue{" + arguments + "}", emitter.registers(is_column),
@@ -108,11 +118,15 @@ int prepared_bytes(const Step& step) {
   return static_cast<int>(stores) * size_of(DType::f32);
 }
 
-void add_epilogue_apart(TacticWriter& tactic, const View& result, const DeviceSpec& device) {
+void add_epilogue_apart(TacticWriter& tactic, BufferId result, const Index& offset,
+                        const DeviceSpec& device) {
   const Step& step = tactic.step();
   if (step.has_row_prologue()) add_region(tactic, step.row_prologue, device);
-  const Index offset = result.offset_at(loop_variables(result.shape));
-  add_region(tactic, reading_result_from(step.region, result.buffer, offset), device);
+  add_map_and_pooling(tactic, reading_result_from(step.region, result, offset), device);
+}
+
+void add_epilogue_apart(TacticWriter& tactic, const View& result, const DeviceSpec& device) {
+  add_epilogue_apart(tactic, result.buffer, result.offset_at(loop_variables(result.shape)), device);
 }
 
 }  // namespace outpace::cuda

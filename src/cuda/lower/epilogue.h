@@ -22,7 +22,8 @@ EpilogueCode emit_epilogue(const Region& epilogue, const Shape& extents,
 
 int prepared_bytes(const Step& step);  // the size of that `Row`
 
-// The epilogue as launches of its own, after those that have written the anchor's result.
+// The epilogue and any pooling as launches of their own, after those that have written the anchor's result.
+void add_epilogue_apart(TacticWriter& tactic, BufferId result, const Index& offset, const DeviceSpec& device);
 void add_epilogue_apart(TacticWriter& tactic, const View& result, const DeviceSpec& device);
 
 // Generated code names the kernel's parameters, so a struct that holds it needs a member of each name.

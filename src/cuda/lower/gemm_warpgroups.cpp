@@ -7,6 +7,7 @@
 #include "cuda/lower/families.h"
 #include "cuda/lower/gemm_operands.h"
 #include "cuda/lower/gemm_tiling.h"
+#include "cuda/lower/pooled_sums.h"
 #include "cuda/lower/wgmma.h"
 
 namespace outpace::cuda {
@@ -174,12 +175,16 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
       (conv.bundle > 1 || (conv.groups > 1 && conv.channels * problem.element_bytes % kStepBytes != 0));
   if (mixes_groups) set_input_extents(constants, conv, conv.pitch, kernel);
   const std::string plain = set_mixing_of_groups(constants, conv, mixes_groups, kernel);
+  const auto partial_sums =
+      set_pooling(constants, {problem.rows, tiling.rows, tiling.takes_turns ? 4 : 4 * tiling.warpgroups},
+                  !mixes_groups && tiling.split == 1, kernel);
   kernel.launch(
       "gemm_warpgroups.cuh",
       constants.as_struct(wgmma_of_tiles(conv.dtype, conv.is_float8, tiling.columns)) + epilogue.definition,
       fmt::format("WarpgroupGemm<Config, {}, Epilogue>::run({}, {}, {}, {}, {});\n", storage_type(conv.dtype),
                   constants.instance(), input_map, weight_map, plain, epilogue.instance),
       {grid, tiling.threads(), tiling.resident, tiling.shared_bytes(problem), cluster});
+  add_pooling(tactic, device, partial_sums);
   return tactic.finish();
 }
 

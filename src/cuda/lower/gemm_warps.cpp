@@ -6,6 +6,7 @@
 #include "cuda/lower/families.h"
 #include "cuda/lower/gemm_operands.h"
 #include "cuda/lower/gemm_prologue.h"
+#include "cuda/lower/pooled_sums.h"
 #include "cuda/lower/warp_tiling.h"
 
 namespace outpace::cuda {
@@ -113,8 +114,10 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
   constants.set("kBitsX", field_bits(conv.x))
       .set("kBitsY", field_bits(conv.y))
       .set("kBitsZ", field_bits(conv.z));
-  const std::string plain =
-      set_mixing_of_groups(constants, conv, conv.bundle > 1 && !is_byte(conv.dtype), kernel);
+  const bool mixes_groups = conv.bundle > 1 && !is_byte(conv.dtype);
+  const std::string plain = set_mixing_of_groups(constants, conv, mixes_groups, kernel);
+  const auto partial_sums = set_pooling(
+      constants, {conv.pixels(), tiling.rows(), tiling.rows() / tiling.warp_rows}, !mixes_groups, kernel);
   const std::string types = fmt::format("  using Sum = {};\n  using WindowWord = {};\n", storage_type(sum),
                                         window_bits(conv) <= 32 ? "u32" : "u64");
   kernel.launch("gemm_warps.cuh", constants.as_struct(types) + prologue.definition + epilogue.definition,
@@ -123,6 +126,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device,
                             storage_type(conv.dtype), constants.instance(), input, weights, plain, partials,
                             prologue.instance, epilogue.instance),
                 {tiles * tiling.split, 32 * tiling.warps(), tiling.resident, tiling.shared_bytes()});
+  add_pooling(tactic, device, partial_sums);
   return tactic.finish();
 }
 

@@ -6,6 +6,7 @@
 #include "cuda/lower/families.h"
 #include "cuda/lower/grouped_epilogue.h"
 #include "cuda/lower/planar.h"
+#include "cuda/lower/pooled_sums.h"
 #include "cuda/lower/region_kernels.h"
 #include "plan/epilogue.h"
 #include "plan/storage_type.h"
@@ -203,10 +204,8 @@ Tactic cudnn_by_groups(TacticWriter tactic, const DeviceSpec& device) {
     tactic.add(call);
     weights.offset += weights.shape[0] * weights.strides[0];
   }
-  add_region(tactic,
-             reading_result_from(step.region, results.buffer(),
-                                 results.offset_at(loop_variables(step.region.extents))),
-             device);
+  add_epilogue_apart(tactic, results.buffer(), results.offset_at(loop_variables(step.region.extents)),
+                     device);
   return tactic.finish();
 }
 
@@ -231,9 +230,10 @@ Tactic cudnn_tactic(TacticWriter tactic, const DeviceSpec& device, const View& d
     call.bias = describe(bias);
   }
   const View output = add_call(tactic, call, dense, fusible, describe);
-  if (has_groups(step)) {
-    add_grouped_epilogue(tactic, input, weights, output);
-  } else if (!fusible) {
+  if (has_groups(step)) add_grouped_epilogue(tactic, input, weights, output);
+  if (has_groups(step) || fusible) {
+    add_pooling(tactic, device);
+  } else {
     add_epilogue_apart(tactic, output, device);
   }
   return tactic.finish();

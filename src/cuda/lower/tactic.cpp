@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "cuda/lower/families.h"
 #include "cuda/lower/gemm_prologue.h"
+#include "cuda/lower/pooled_sums.h"
 #include "cuda/lower/region_kernels.h"
 #include "cuda/lower/routines.h"
 #include "plan/epilogue.h"
@@ -68,6 +69,7 @@ std::vector<Candidate> propose_regions(const Plan& plan, const Step& step, const
     TacticWriter tactic(plan, step, dynamic);
     const Region region = region_for(tactic);
     add_region(tactic, region, schedule ? *schedule : schedules_for(region, device, dynamic).front(), device);
+    add_pooling(tactic, device);
     return tactic.finish();
   };
   // An anchor's Region takes long to write, so one that is unlikely to be used waits until it is.
@@ -167,6 +169,7 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
       .most_rows_with_packed_weights = kMostRowsForUnpacking,
       .byte_products = byte_products_of(device),
       .pairs_columns = true,
+      .pools_in_convolutions = on_tensor_cores,
       .surveys_masks = true};
 }
 

@@ -106,13 +106,13 @@ class Constants {
   // These are read through an instance, which in a dynamic tactic holds them as arguments.
   Constants& size(std::string_view name, int64_t value, KernelWriter& kernel, std::string_view type = "i32");
   Constants& divisor(std::string_view name, int64_t value, KernelWriter& kernel);
+  // An argument in any tactic.
+  Constants& member(std::string_view type, std::string_view name, const std::string& parameter);
 
   std::string as_struct(const std::string& more_members = "") const;
   std::string instance() const { return "Config{" + arguments_ + "}"; }
 
  private:
-  Constants& member(std::string_view type, std::string_view name, const std::string& parameter);
-
   std::string text_, arguments_;
 };
 
