@@ -1,7 +1,8 @@
 // The sums of a convolution's results over the pixels of each image, as far as one warp holds them.
 //
 // For every image that its tile touches, a warp writes one row of `partials`: the sum of each channel, and
-// with two moments also that of its squares. A later kernel adds up an image's rows in a fixed order.
+// with two moments also that of its squares. A later kernel adds up an image's rows in a fixed order. It
+// takes a strip of a few channels at a time, so `partials` are [moment][strip][row][channel of the strip].
 //
 // `C` holds the problem; see cuda/lower/pooled_sums.h.
 #pragma once
@@ -36,18 +37,26 @@ class PooledSums {
         if (C::kTilesSpanImages && position_of(row) / C::kImageRows != image) continue;
         add(totals, units[row]);
       }
-      f32* const row =
-          sizes.partials + i64{(place.tile + image) * C::kPoolingWarps + place.warp} * kRowLength;
-      store_own(row + group * C::kColumns, column, place.first_own_column, totals,
-                share_out<kTotals, 4>(totals));
+      const int first = share_out<kTotals, 4>(totals),
+                row = (place.tile + image) * C::kPoolingWarps + place.warp;
+      UNROLL for (int i = 0; i < kTotals / 8; ++i) {
+        const int moment = (first + i) / C::kLanes, own = column + (first + i) % C::kLanes;
+        if (moment < C::kMoments && own >= place.first_own_column && own < C::kColumns)
+          sizes.partials[offset_of(moment, row, group * C::kColumns + own)] = totals[i];
+      }
       if constexpr (!C::kTilesSpanImages) break;
     }
   }
 
  private:
-  static constexpr int kChannels = C::kGroups * C::kColumns, kRowLength = C::kMoments * kChannels;
-  static constexpr int kUsed = C::kMoments * C::kLanes, kTotals = ceil_div(kUsed, 8) * 8;
+  static constexpr int kTotals = ceil_div(C::kMoments * C::kLanes, 8) * 8;
   using Totals = f32[kTotals];
+
+  DEVICE static i64 offset_of(u32 moment, u32 row, u32 channel) {
+    constexpr int kStrips = ceil_div(C::kGroups * C::kColumns, C::kStrip);
+    return (i64{moment * kStrips + channel / C::kStrip} * C::kPartialRows + row) * C::kStrip +
+           channel % C::kStrip;
+  }
 
   DEVICE static void add(Totals& totals, const f32 (&unit)[C::kLanes]) {
     UNROLL for (int lane = 0; lane < C::kLanes; ++lane) {
@@ -71,15 +80,6 @@ class PooledSums {
             (keeps_upper ? upper : lower) + __shfl_xor_sync(~0U, keeps_upper ? lower : upper, Partner);
       }
       return (keeps_upper ? Count / 2 : 0) + share_out<Count / 2, 2 * Partner>(totals);
-    }
-  }
-
-  DEVICE static void store_own(f32* row, int unit_column, int first_own_column, const Totals& totals,
-                               int first) {
-    UNROLL for (int i = 0; i < kTotals / 8; ++i) {
-      const int number = first + i, column = unit_column + number % C::kLanes;
-      if (number < kUsed && column >= first_own_column && column < C::kColumns)
-        row[number / C::kLanes * kChannels + column] = totals[i];
     }
   }
 };

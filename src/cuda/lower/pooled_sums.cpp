@@ -9,6 +9,8 @@ namespace {
 
 // Few enough for the threads of a block to hold in registers.
 constexpr int kPixelsInAPart = 128;
+// The channels that one block adds up, which fill a sector of the cache.
+constexpr int kStrip = 8;
 
 // Which tiles touch an image depends on its size, so a dynamic kernel for that would serve few sizes.
 bool makes_partial_sums(const TacticWriter& tactic) {
@@ -21,9 +23,13 @@ bool tiles_span_images(const Pooling& pooling, const PoolingTiles& tiles) {
   return pooling.images > 1 && tiles.all_rows / pooling.images % tiles.rows != 0;
 }
 
+int64_t partial_rows(const Pooling& pooling, const PoolingTiles& tiles) {
+  return (ceil_div(tiles.all_rows, tiles.rows) + pooling.images) * tiles.warps;
+}
+
 PartialSums make_partial_sums(TacticWriter& tactic, const Pooling& pooling, const PoolingTiles& tiles) {
-  const int64_t pairs = ceil_div(tiles.all_rows, tiles.rows) + pooling.images;
-  return {tactic.scratch(DType::f32, pairs * tiles.warps * pooling.moments * pooling.channels), tiles};
+  const int64_t row_length = pooling.moments * round_up(pooling.channels, kStrip);
+  return {tactic.scratch(DType::f32, partial_rows(pooling, tiles) * row_length), tiles};
 }
 
 PartialSum partial_sum_at(const Pooling& pooling, const PartialSums& partials, int moment, const Index& image,
@@ -33,7 +39,9 @@ PartialSum partial_sum_at(const Pooling& pooling, const PartialSums& partials, i
   const Index first_tile = image * image_rows / rows, row = (first_tile + image) * warps + part;
   Guard guard;
   require_non_negative(guard, ((image + 1) * image_rows - 1) / rows - first_tile - part / warps);
-  return {partials.buffer, (row * pooling.moments + moment) * pooling.channels + channel, guard};
+  const Index strip = moment * ceil_div(pooling.channels, kStrip) + channel / kStrip;
+  return {partials.buffer, (strip * partial_rows(pooling, partials.tiles) + row) * kStrip + channel % kStrip,
+          guard};
 }
 
 // The map as a reduction over the pixels of each part of an image, which also stores their sums.
@@ -76,6 +84,7 @@ std::optional<PartialSums> set_pooling(Constants& constants, const PoolingTiles&
   constants.set("kMoments", pooling.moments).set("kPoolingWarps", tiles.warps);
   constants.set("kImageRows", tiles.all_rows / pooling.images)
       .set("kTilesSpanImages", tiles_span_images(pooling, tiles));
+  constants.set("kStrip", kStrip).set("kPartialRows", partial_rows(pooling, tiles));
   constants.member("f32*", "partials", kernel.pointer(partials.buffer));
   return partials;
 }
