@@ -92,9 +92,12 @@ def measure_loading(commands: Commands, folder: Path, _: Path, measurement: Meas
 
 def measure_time(commands: Commands, folder: Path, cache: Path, measurement: Measurement) -> None:
     case = measurement.case
+    switch = ["--no-check", f"--disable={case.disabled}"] if case.disabled else []
     if case.section == "frontier":
         cache = measure_cold_build(commands, folder, measurement)
-    switch = ["--no-check", f"--disable={case.disabled}"] if case.disabled else []
+    elif not case.disabled:
+        # The check's float32 kernels can leave every later launch of its process slower.
+        commands.seconds_for("build", folder, "-o", commands.scratch / "engine", "--cache-dir", cache)
     commands.bench(measurement, folder, "--cache-dir", cache, *switch)
 
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/ranges.h"
 
 namespace outpace {
 namespace {
@@ -47,14 +48,6 @@ bool same_node(const Node& left, const Node& right) {
   return left.kind == right.kind && left.dtype == right.dtype && left.shape == right.shape &&
          left.inputs == right.inputs && left.attributes.index() == right.attributes.index() &&
          std::visit(same_attributes, left.attributes);
-}
-
-// In place, because a number such as zero collects the origins of all its readers, one at a time.
-void merge_origins(std::vector<int>& origins, const std::vector<int>& more) {
-  for (const int origin : more) {
-    const auto place = std::lower_bound(origins.begin(), origins.end(), origin);
-    if (place == origins.end() || *place != origin) origins.insert(place, origin);
-  }
 }
 
 }  // namespace
@@ -102,13 +95,13 @@ Value Builder::add(Node node) {
       const Entry& entry = by_hash_[place];
       Node& earlier = graph_.nodes[entry.id];
       if (entry.hash != hash || !same_node(earlier, node)) continue;
-      merge_origins(earlier.origins, node.origins);
-      merge_origins(earlier.origins, origins_);
+      merge_into(earlier.origins, node.origins);
+      merge_into(earlier.origins, origins_);
       return {this, entry.id};
     }
     by_hash_[place] = {hash, graph_.size()};
   }
-  merge_origins(node.origins, origins_);
+  merge_into(node.origins, origins_);
   graph_.nodes.push_back(std::move(node));
   return {this, graph_.size() - 1};
 }

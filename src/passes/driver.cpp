@@ -29,7 +29,7 @@ bool touches_empty_tensor(const Graph& graph, const Node& node) {
   return is_empty(node) || std::ranges::any_of(node.inputs, [&](NodeId id) { return is_empty(graph[id]); });
 }
 
-void merge_into(std::vector<int>& origins, const std::vector<int>& more, size_t most = SIZE_MAX) {
+void merge_origins(std::vector<int>& origins, const std::vector<int>& more, size_t most = SIZE_MAX) {
   if (more.empty()) return;
   std::vector<int> merged;
   merged.reserve(origins.size() + std::min(more.size(), most));
@@ -157,7 +157,7 @@ class Driver::Sweeper final : public Rewrite {
       renamed[id] = result.size();
       Node& node = result.nodes.emplace_back(take(id));
       for (NodeId& input : node.inputs) input = renamed[input];
-      merge_into(node.origins, states_[id].inherited_origins);
+      merge_origins(node.origins, states_[id].inherited_origins);
     };
     for (const Port& input : result.inputs) add(input.node);
     for (const NodeId id : order_) {
@@ -220,7 +220,7 @@ class Driver::Sweeper final : public Rewrite {
     if (std::ranges::all_of(nodes()[id].inputs, stays)) return {&builder_, id};
     Node node = nodes()[id];
     for (NodeId& input : node.inputs) input = states_[input].replacement;
-    merge_into(node.origins, states_[id].inherited_origins);
+    merge_origins(node.origins, states_[id].inherited_origins);
     return builder_.add(std::move(node));
   }
 
@@ -286,8 +286,8 @@ class Driver::Sweeper final : public Rewrite {
   }
 
   void add_origins(std::vector<int>& origins, NodeId id) const {
-    merge_into(origins, nodes()[id].origins, kMostInheritedOrigins);
-    merge_into(origins, states_[id].inherited_origins, kMostInheritedOrigins);
+    merge_origins(origins, nodes()[id].origins, kMostInheritedOrigins);
+    merge_origins(origins, states_[id].inherited_origins, kMostInheritedOrigins);
   }
 
   // Moves the root's readers to its replacement.
@@ -311,8 +311,8 @@ class Driver::Sweeper final : public Rewrite {
       if (is_view(nodes()[id].kind)) add_origins(of_views, id);
     }
     for (const NodeId id : born_) {
-      merge_into(states_[id].inherited_origins,
-                 is_view(nodes()[id].kind) && !of_views.empty() ? of_views : all, kMostInheritedOrigins);
+      merge_origins(states_[id].inherited_origins,
+                    is_view(nodes()[id].kind) && !of_views.empty() ? of_views : all, kMostInheritedOrigins);
     }
     return all;
   }

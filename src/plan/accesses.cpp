@@ -46,12 +46,6 @@ BufferUses::BufferUses(Plan& plan) : readers(plan.buffers.size()), writers(plan.
   }
 }
 
-void merge_into(std::vector<int>& ascending, const std::vector<int>& more) {
-  ascending.insert(ascending.end(), more.begin(), more.end());
-  std::ranges::sort(ascending);
-  ascending.erase(std::unique(ascending.begin(), ascending.end()), ascending.end());
-}
-
 void remove_idle_steps(Plan& plan) {
   std::erase_if(plan.steps, [](const Step& step) { return step.writes.empty() && !step.is_routine(); });
 }

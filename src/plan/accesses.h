@@ -27,8 +27,6 @@ struct BufferUses {
   std::vector<std::vector<Step*>> readers, writers;
 };
 
-void merge_into(std::vector<int>& ascending, const std::vector<int>& more);
-
 // Removes the steps whose writes were cleared when others took over their work.
 void remove_idle_steps(Plan& plan);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <span>
 
+#include "base/ranges.h"
 #include "plan/accesses.h"
 #include "plan/prologues.h"
 #include "plan/row_norm.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ranges.h"
 #include "plan/accesses.h"
 #include "region/writer.h"
 
