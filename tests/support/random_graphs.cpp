@@ -257,9 +257,11 @@ Graph random_group_norm(int seed, int scale) {
 
 Graph random_pooled(int seed, int scale) {
   Maker make(seed);
+  const bool in_bytes = seed % 7 == 2;
   const int64_t groups = seed % 3 == 1 ? 2 : make.one_of({1, 1, 1, 2}),
-                channels = make.one_of({8, 16, 36}) * groups,
-                filters = groups * (groups == 1 ? make.one_of({6, 32, 90, 160}) : make.one_of({32, 40, 64}));
+                channels = make.one_of({8, 16, 36}) * groups;
+  const int64_t width = groups == 1 ? make.one_of({6, 32, 90, 160}) : make.one_of({32, 40, 64});
+  const int64_t filters = groups * (in_bytes ? 64 : width);  // for the widest vectors of bytes
   const Shape image = std::array<Shape, 4>{{{8, 16}, {11, 13}, {150}, {3, 7, 9}}}[make.below(4)];
   Shape shape = {make.between(1, 3), channels}, taps = {filters, channels / groups};
   const Shape ones(image.size(), 1), zeros(image.size(), 0);
@@ -274,9 +276,14 @@ Graph random_pooled(int seed, int scale) {
   if (!make.chance(3)) taps.back() = 3, same.pads_before.back() = same.pads_after.back() = 1;
   Shape by_filter(shape.size(), 1);
   by_filter[1] = filters;
-  const Value y = maximum(conv(make.input(shape), make.weights(taps, element_count(taps) / filters), same) +
-                              make.constant(by_filter),
-                          -0.25);
+  const Value x = make.input(shape);
+  const auto signs = [&] { return cast(map(Op::less, {x, x * x}), DType::u8); };
+  const Value sums =
+      in_bytes ? cast(conv(signs(), x.builder->constant(make.noise(taps, 99).converted(DType::i8)), same),
+                      DType::f32) *
+                     0.002
+               : conv(x, make.weights(taps, element_count(taps) / filters), same);
+  const Value y = maximum(sums + make.constant(by_filter), -0.25);
   if (seed % 3 == 0) {
     make.output(mean(y, spatial));
   } else if (seed % 3 == 1) {

@@ -7,7 +7,6 @@
 #include "cuda/lower/emitter.h"
 #include "cuda/lower/pooled_sums.h"
 #include "cuda/lower/region_kernels.h"
-#include "plan/pooling.h"
 
 namespace outpace::cuda {
 namespace {
@@ -52,7 +51,7 @@ std::string emit_finish(Emitter& emitter, const TacticWriter& tactic, const std:
         fmt::format("{} sums[{}] += {};\n", emitter.for_lanes(), sums, emitter.value(targets.back()));
     stores += fmt::format("{} = sums[{}];\n", emitter.element_of(id), sums++);
   }
-  if (const auto pooling = as_pooling(tactic.step().region, tactic.step().pooling)) {
+  if (const auto pooling = pooling_by_parts(tactic)) {
     const Instruction& store = emitter.region().code[pooling->store];
     types = fmt::format("using Pooled = {};\n", storage_type(tactic.memory(store.buffer).dtype));
     additions += fmt::format("if (pooled != nullptr) {{ {} pooled[l] = {}; }}\n", emitter.for_lanes(),
