@@ -24,8 +24,7 @@ Graph random_paired(int seed, int scale = 1);     // a gate or rotary positions 
 Graph random_normed(int seed, int scale = 1);     // layer norms or RMS norms between products
 Graph random_gated(int seed, int scale = 1);      // a pointwise layer after a map
 
-// A convolution whose result, or its square, is summed over the pixels of each image, and also convolved
-// again.
+// A convolution of floats or bytes, whose result or its square is summed over the pixels of each image.
 Graph random_pooled(int seed, int scale = 1);
 
 // A map of over 65,536 elements that transposes, or whose indices divide.
