@@ -96,8 +96,8 @@ def measure_time(commands: Commands, folder: Path, cache: Path, measurement: Mea
     if case.section == "frontier":
         cache = measure_cold_build(commands, folder, measurement)
     elif not case.disabled:
-        # The check's float32 kernels can leave every later launch of its process slower.
-        commands.seconds_for("build", folder, "-o", commands.scratch / "engine", "--cache-dir", cache)
+        # The first process tunes and checks, which can leave each of its later launches slower.
+        commands.bench(measurement, folder, "--cache-dir", cache, "--duration=0.05")
     commands.bench(measurement, folder, "--cache-dir", cache, *switch)
 
 

@@ -162,7 +162,7 @@ def test_measuring_carries_on_after_a_failure_and_resumes(measure, models: Path,
     arguments, stored = ["east_256", "resnet50_b1", "--section=fp16"], models / "results.json"
     assert measure(*arguments) == 1
     failed, passed = Results.load(stored).values()
-    assert "build exited with status 2" in failed.failure
+    assert "bench exited with status 2" in failed.failure
     assert not passed.failure
     assert passed.figures["compute_ms"] > 0
     assert passed.figures["error"] < 1e-4
