@@ -69,6 +69,10 @@ TEST_P(Tactics, NarrowGroups) {
   check(16, narrow);
   check(16, narrow, {"wgmma", "mma"});
 }
+TEST_P(Tactics, FewGroupsByLibraries) {
+  check(12, [](int seed) { return random_grouped_conv(seed, 2 + seed % 3, 8 + 24 * (seed / 2 % 2)); },
+        {"wgmma", "mma"});
+}
 TEST_P(Tactics, GroupNorms) {
   check(10, [](int seed) { return random_group_norm(seed, seed % 4 == 0 ? 9 : 1); });
 }

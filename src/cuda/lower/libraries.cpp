@@ -174,22 +174,56 @@ class GroupsApart {
   int64_t pitch_;
 };
 
-// A dense convolution for each group, which for a few groups beats cuDNN's grouped ones.
-Tactic cudnn_by_groups(TacticWriter tactic, const DeviceSpec& device) {
-  const Plan& plan = tactic.plan();
-  const Step& step = tactic.step();
-  const View& input = step.operands[0];
-  const DType dtype = dtype_of(plan, input);
-  CudnnConv call{.conv = as_planar(std::get<Conv>(step.attributes)), .tf32 = uses_tf32(plan, step)};
-  const int64_t groups = std::exchange(call.conv.groups, 1);
-  const GroupsApart inputs(tactic, input.shape, groups, dtype),
-      results(tactic, step.region.extents, groups, dtype);
+// Where the groups of an input are to be found, and how a dense convolution reads each.
+struct GroupInput {
+  View view;
+  Conv conv;
+};
+
+std::vector<GroupInput> groups_copied_apart(TacticWriter& tactic, Conv conv, const DeviceSpec& device) {
+  const View& input = tactic.step().operands[0];
+  const DType dtype = dtype_of(tactic.plan(), input);
+  const int64_t groups = std::exchange(conv.groups, 1);
+  const GroupsApart copy(tactic, input.shape, groups, dtype);
   const std::vector<Index> loops = loop_variables(input.shape);
   RegionWriter writer(input.shape);
-  writer.store(writer.load(dtype, input.buffer, input.offset_at(loops), {}), inputs.buffer(),
-               inputs.offset_at(loops), {});
+  writer.store(writer.load(dtype, input.buffer, input.offset_at(loops), {}), copy.buffer(),
+               copy.offset_at(loops), {});
   add_region(tactic, writer.finish(), device);
+  std::vector<GroupInput> inputs;
+  inputs.reserve(groups);
+  for (int64_t group = 0; group < groups; ++group) inputs.push_back({copy.group(group), conv});
+  return inputs;
+}
 
+// A row of pixels is also a longer row of groups, of which a stride picks one. Less padding moves it on to
+// the next.
+std::vector<GroupInput> groups_as_pixels(TacticWriter& tactic, Conv conv, const DeviceSpec& device) {
+  const Axes order = order_for(Need::channels_last, tactic.step().region.rank());
+  const View input = dense_operand(tactic, tactic.step().operands[0], order, device);
+  const int64_t groups = std::exchange(conv.groups, 1);
+  Shape shape = input.shape;
+  shape[1] /= groups;
+  shape.back() *= groups;
+  const View wide{input.buffer, input.offset, shape, layout_in_order(shape, order, 1).strides};
+  for (Shape* lengths : {&conv.strides, &conv.dilations, &conv.pads_before, &conv.pads_after})
+    lengths->back() *= groups;
+  std::vector<GroupInput> inputs;
+  for (int64_t group = 0; group < groups; ++group, --conv.pads_before.back(), ++conv.pads_after.back())
+    inputs.push_back({wide, conv});
+  return inputs;
+}
+
+// A dense convolution for each group, which for a few groups beats cuDNN's grouped ones.
+Tactic cudnn_by_groups(TacticWriter tactic, const DeviceSpec& device, bool in_place) {
+  const Plan& plan = tactic.plan();
+  const Step& step = tactic.step();
+  const Conv& conv = std::get<Conv>(step.attributes);
+  const int64_t groups = conv.groups;
+  const std::vector<GroupInput> inputs =
+      (in_place ? groups_as_pixels : groups_copied_apart)(tactic, conv, device);
+  const GroupsApart results(tactic, step.region.extents, groups, dtype_of(plan, step.operands[0]));
+  CudnnConv call{.tf32 = uses_tf32(plan, step)};
   call.workspace_bytes = suits_tensor_cores(plan, step)
                              ? kWorkspaceBytes
                              : workspace_bytes_for(plan, step) / groups + kWorkspaceBytes;
@@ -197,7 +231,8 @@ Tactic cudnn_by_groups(TacticWriter tactic, const DeviceSpec& device) {
   View weights = step.operands[1];
   weights.shape[0] /= groups;
   for (int64_t group = 0; group < groups; ++group) {
-    call.input = as_planar(tactic, inputs.group(group));
+    call.conv = as_planar(inputs[group].conv);
+    call.input = as_planar(tactic, inputs[group].view);
     call.weights = as_planar(
         tactic, dense_operand(tactic, weights, order_for(Need::channels_last, step.region.rank()), device));
     call.output = as_planar(tactic, results.group(group));
@@ -298,11 +333,13 @@ std::vector<Candidate> propose_cudnn(const Plan& plan, const Step& step, const D
       propose_calls(plan, step, device, dynamic, "cudnn", Need::channels_last, cudnn_tactic);
   if (candidates.empty()) return {};
   const Conv& conv = std::get<Conv>(step.attributes);
-  if (conv.groups > 1 && conv.groups <= kMostGroupsApart) {
-    candidates.insert(candidates.begin(), {"cudnn by groups", [&plan, &step, device, dynamic] {
-                                             return cudnn_by_groups({plan, step, dynamic}, device);
-                                           }});
-  }
+  if (conv.groups == 1 || conv.groups > kMostGroupsApart) return candidates;
+  const auto by_groups = [&plan, &step, device, dynamic](bool in_place) {
+    return cudnn_by_groups({plan, step, dynamic}, device, in_place);
+  };
+  candidates.insert(candidates.begin(), {"cudnn by groups", std::bind_front(by_groups, false)});
+  if (conv.pads_before.back() > 0)
+    candidates.push_back({"cudnn by groups, in place", std::bind_front(by_groups, true)});
   return candidates;
 }
 

@@ -55,6 +55,16 @@ Schedule reduction_schedule(const Reduction& reduction, const DeviceSpec& device
   return schedule;
 }
 
+// A norm passes over its row several times, which is slow unless the row stays in registers. Four turns of
+// more than three loads do not fit there.
+bool needs_fewer_turns(const Region& region) {
+  const std::vector<bool> varies = varies_along(region, region.parallel_rank(), region.rank());
+  int loads = 0;
+  for (size_t i = 0; i < region.code.size(); ++i)
+    loads += region.code[i].code == Code::load && varies[i] ? 1 : 0;
+  return loads > 3 && !is_divisible(region);
+}
+
 std::vector<Schedule> map_schedules(const Region& map, bool is_large, bool dynamic) {
   const bool is_small = map.parallel_size() <= kSmallMap;
   if (dynamic) return is_small ? std::vector{Schedule{.most_lanes = 1}, Schedule{}} : std::vector{Schedule{}};
@@ -85,6 +95,7 @@ std::vector<Schedule> schedules_for(const Region& region, const DeviceSpec& devi
   if (reduction.terms >= (reduction.columns ? 2048 : 65536) && is_divisible(region)) {
     for (const int turns : {8, 4, 16}) offer(turns, true);
   }
+  if (needs_fewer_turns(region)) offer(2, false);
   for (const int turns : {4, 2, reduction.results * reduction.terms > plenty ? 8 : 1}) offer(turns, false);
   return schedules;
 }
