@@ -161,6 +161,8 @@ std::shared_ptr<const Program> Engine::build(onnx::ImportedSegment segment, Buil
       sizes != inputs.end())
     target.options.live_sizes = {static_cast<int>(sizes - inputs.begin()), segment.output_sizes};
   target.defers_shape_constants = options.dynamic_kernels;
+  // With sizes as arguments and untuned tilings, the epilogues of a folded norm cost more than its launch.
+  if (options.dynamic_kernels) target.options.most_flops_with_folded_norm = 0;
   target.spills_constants = options.shares_weights;
   target.dither = options_.dither;
   announce(options.progress, "optimizing");

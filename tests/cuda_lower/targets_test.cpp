@@ -64,6 +64,16 @@ TEST_P(Target, AKernelOfEachFamilyCompilesAndFits) {
   }
 }
 
+TEST_P(Target, PooledSumsCompileAndFit) {
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  for (int seed = device_.multiprocessors; seed < device_.multiprocessors + case_count(1); ++seed) {
+    const Plan plan = plan_of(random_pooled(seed, 300), true);
+    const Step& step = *std::ranges::find_if(plan.steps, &Step::has_pooling);
+    for (const cuda::KernelLaunch& kernel : kernels_of(cuda::propose(plan, step, device_, {}, false).at(0)))
+      EXPECT_EQ(misfit(kernel, device_), "") << "seed " << seed;
+  }
+}
+
 TEST_P(Target, TheWidestAttentionHasTacticsThatFitItsSharedMemory) {
   for (const int64_t heads : {1, 64}) {
     for (const bool halves : {false, true}) {
