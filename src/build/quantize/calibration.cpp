@@ -10,6 +10,7 @@
 #include "build/quantize/qdq_writer.h"
 #include "build/trials.h"
 #include "engine/execution_context.h"
+#include "passes/siblings.h"
 #include "simplify/simplify.h"
 
 namespace outpace {
@@ -139,16 +140,19 @@ class Calibration {
     return all;
   }
 
-  ExecutionContext context_for(const onnx::Source& source) const {
-    return ExecutionContext(std::make_shared<const Engine>(ModelFile{source}, options_), OnFault::ignore,
+  static ExecutionContext context_for(const onnx::Source& source, const EngineOptions& options) {
+    return ExecutionContext(std::make_shared<const Engine>(ModelFile{source}, options), OnFault::ignore,
                             Draws::fixed);
   }
 
   Switchable switchable_for(const Groups& groups) const {
     const onnx::Source source = with_switches(judged_, groups, type_);
+    // Merged layers with a switch for each make an epilogue that takes longer to compile than all the rest.
+    EngineOptions options = options_;
+    options.disabled.emplace(passes::kMergeSiblings);
     return {transformed(std::span(source.graph.inputs).last(groups.size()),
                         [](const auto& input) { return input.name; }),
-            context_for(source)};
+            context_for(source, options)};
   }
 
   Outputs outputs_of(ExecutionContext& context, std::span<const Sample> samples,
@@ -186,7 +190,7 @@ class Calibration {
 
   OutputError error_with(const Groups& groups) const {
     announce("checking");
-    ExecutionContext context = context_for(with_quantizers(judged_, groups, type_));
+    ExecutionContext context = context_for(with_quantizers(judged_, groups, type_), options_);
     return output_error(outputs_of(context, held_out_), expected_, chosen_);
   }
 
