@@ -155,22 +155,23 @@ class Calibration {
             context_for(source, options)};
   }
 
-  Outputs outputs_of(ExecutionContext& context, std::span<const Sample> samples,
-                     const Sample& switches = {}) const {
+  // They are thinned as for so many `runs` in all.
+  static Outputs outputs_of(ExecutionContext& context, std::span<const Sample> samples, size_t runs,
+                            const Sample& switches = {}) {
     return transformed(samples, [&](Sample sample) {
       sample.insert(sample.end(), switches.begin(), switches.end());
-      return thinned(context.run(sample), std::ssize(held_out_));
+      return thinned(context.run(sample), static_cast<int64_t>(runs));
     });
   }
 
-  Outputs outputs_of(Switchable& model, std::span<const Sample> samples,
-                     std::span<const size_t> quantized) const {
+  static Outputs outputs_of(Switchable& model, std::span<const Sample> samples, size_t runs,
+                            std::span<const size_t> quantized) {
     Sample switches;
     for (size_t index = 0; index < model.switches.size(); ++index) {
       const auto is_on = static_cast<double>(std::ranges::count(quantized, index));
       switches.push_back({model.switches[index], Tensor::of(DType::boolean, {}, {is_on})});
     }
-    return outputs_of(model.context, samples, switches);
+    return outputs_of(model.context, samples, runs, switches);
   }
 
   // Also finds their outputs in float32.
@@ -185,17 +186,17 @@ class Calibration {
     const size_t every = held_out_every(all.size(), elements_in(first) + elements_in(context.run(first)));
     for (size_t i = 0; i < all.size(); ++i)
       (i % every == kFirstHeldOut ? held_out_ : calibrating_).push_back(std::move(all[i]));
-    expected_ = outputs_of(context, held_out_);
+    expected_ = outputs_of(context, held_out_, held_out_.size());
   }
 
   OutputError error_with(const Groups& groups) const {
     announce("checking");
     ExecutionContext context = context_for(with_quantizers(judged_, groups, type_), options_);
-    return output_error(outputs_of(context, held_out_), expected_, chosen_);
+    return output_error(outputs_of(context, held_out_, held_out_.size()), expected_, chosen_);
   }
 
   double error_with(Switchable& model, std::span<const size_t> quantized) const {
-    return output_error(outputs_of(model, held_out_, quantized), expected_, chosen_).size;
+    return output_error(outputs_of(model, held_out_, held_out_.size(), quantized), expected_, chosen_).size;
   }
 
   // Whether 16 bits were at fault, and not only 8.
@@ -223,12 +224,13 @@ class Calibration {
   Groups most_that_pass(const Groups& groups, Switchable& model) const {
     const auto count = static_cast<double>(groups.size());
     const std::span<const Sample> few = std::span(calibrating_).first(samples_for_each_of(count));
-    const Outputs unquantized = outputs_of(model, few, {});
+    const size_t runs = groups.size() * few.size();
+    const Outputs unquantized = outputs_of(model, few, runs, {});
     std::vector<size_t> order(groups.size());
     std::iota(order.begin(), order.end(), 0);
     const std::vector<double> harms = transformed(order, [&](size_t index) {
       announce("finding what to keep wide", index, groups.size());
-      const double error = output_error(outputs_of(model, few, {&index, 1}), unquantized, chosen_).size;
+      const double error = output_error(outputs_of(model, few, runs, {&index, 1}), unquantized, chosen_).size;
       // A small layer gains more than its share of the arithmetic.
       return error * error / (flops_of(groups[index]) + seen_.flops / count / 2);
     });
