@@ -16,10 +16,12 @@ constexpr int64_t kFewestFiltersOfAGroup = 32;
 
 bool is_computed_as_f32(const Instruction& each) { return computed_as(each.dtype) == DType::f32; }
 
+bool widens(const Instruction& each) { return applies(each, Op::cast) && each.dtype == DType::f32; }
+
 // The load that an instruction is, or only widens.
 const Instruction* load_behind(const Region& region, int id) {
   const Instruction& each = region.code[id];
-  if (applies(each, Op::cast) && each.dtype == DType::f32) return load_behind(region, each.operands[0]);
+  if (widens(each)) return load_behind(region, each.operands[0]);
   return each.code == Code::load ? &each : nullptr;
 }
 
@@ -64,9 +66,8 @@ bool sums_channels(const Region& sums, BufferId buffer, const Pooling& pooling) 
     const Instruction& each = sums.code[id];
     if (!by_pixel[id] && each.code != Code::reduce && each.buffer != buffer) continue;
     const bool is_sum = each.op == Op::add && std::ranges::all_of(each.operands, is_by_pixel);
-    const bool fits = each.code == Code::load
-                          ? each.buffer == buffer && reads_a_channel(each, sums, pooling)
-                          : is_sum || load_behind(sums, id) != nullptr || squared_load(sums, each) != nullptr;
+    const bool fits = each.code == Code::load ? each.buffer == buffer && reads_a_channel(each, sums, pooling)
+                                              : is_sum || widens(each) || squared_load(sums, each) != nullptr;
     if (!fits || !is_computed_as_f32(each)) return false;
   }
   return true;

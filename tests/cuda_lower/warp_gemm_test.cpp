@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "cuda/lower/targets.h"
 #include "reference/evaluator.h"
+#include "support/case_builder.h"
 #include "support/edge_cases.h"
 #include "support/h100_plan.h"
 #include "support/host_kernels.h"
@@ -73,6 +74,21 @@ TEST(WarpGemm, FoldedNorms) {
 
 TEST(WarpGemm, PooledSums) {
   expect_right_by_warps(6, [](int seed) { return random_pooled(seed); });
+}
+
+TEST(WarpGemm, PooledSumsOfAModelInFloat16) {
+  const auto make_graph = [](int seed) {
+    CaseBuilder make;
+    const auto layer = [&](Value x) {
+      return same_conv(x, make.constant({32, x.extent(1), 1, 1}, DType::f16));
+    };
+    const Value y = layer(cast(make.input({2, 8, 12, 13 + seed}), DType::f16)), wide = cast(y, DType::f32);
+    return make.finish("", {seed % 2 == 0 ? mean(y * y, {2, 3}) : mean(wide * wide, {2, 3}), layer(y)}, 0)
+        .graph;
+  };
+  for (const int seed : {0, 1})
+    EXPECT_EQ(std::ranges::count_if(plan_for_h100(make_graph(seed)).steps, &Step::has_pooling), 1);
+  expect_right_by_warps(2, make_graph);
 }
 
 TEST(WarpGemm, Prologues) {
