@@ -91,6 +91,24 @@ TEST(WarpGemm, PooledSumsOfAModelInFloat16) {
   expect_right_by_warps(2, make_graph);
 }
 
+// The deeper layer is summed in parts.
+TEST(WarpGemm, PooledSumsOfFloat8) {
+  for (const int depth : {32, 2100}) {
+    CaseBuilder make;
+    const Value codes = make.constant(
+        Tensor::of(DType::u8, {64, depth, 1, 1}, std::vector<double>(size_t{64} * depth, 0x28)));
+    const Value y =
+        same_conv(to_float8(make.input({2, depth, 11, 13})), codes) + make.constant({1, 64, 1, 1});
+    const EdgeCase each =
+        make.finish("", {mean(y * y, {2, 3}), same_conv(y, make.constant({8, 64, 1, 1}))}, 0);
+    const std::vector<HostProgram> programs = {on_some_card(each.graph, 0, "l4")};
+    EXPECT_EQ(std::ranges::count_if(programs[0].plan->steps, &Step::has_pooling), 1);
+    const KernelLibrary library(launches_of(programs));
+    EXPECT_LE(worst_error(programs[0].run(library, each.inputs), evaluate(each.graph, each.inputs)),
+              tolerance_at(Precision::fp16));
+  }
+}
+
 TEST(WarpGemm, Prologues) {
   const std::string names = expect_right_by_warps(10, [](int seed) { return random_gated(seed); });
   EXPECT_NE(names.find("prologue apart"), std::string::npos);
