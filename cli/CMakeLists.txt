@@ -11,7 +11,7 @@ add_executable(outpace main.cpp)
 target_link_libraries(outpace PRIVATE outpace_cli)
 install(TARGETS outpace COMPONENT system)
 
-outpace_tests(analysis outpace_cli)
+outpace_tests(analysis outpace_cli outpace_test_support)
 outpace_tests(cli outpace_engine)
 if(TARGET test_cli)
   add_dependencies(test_cli outpace)

@@ -72,7 +72,7 @@ PlanOptions EmulatedBackend::plan_options(Precision precision) const {
   PlanOptions options = target_at_(precision).options;
   // The CPU's anchors have none of these.
   options.most_flops_with_prologue = options.most_flops_with_folded_norm = 0;
-  options.pairs_columns = options.surveys_masks = false;
+  options.pairs_columns = options.pools_in_convolutions = options.surveys_masks = false;
   return options;
 }
 
