@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <utility>
 
 #include "ir/decompose.h"
 #include "plan/mask_survey.h"
@@ -129,6 +131,39 @@ Value reshaped_directly(Value x, const Shape& shape) {
   return reshape(x, shape);
 }
 
+bool is_spread_number(const Graph& graph, const Node& node) {
+  return node.kind == Kind::broadcast && element_count(graph[node.inputs[0]].shape) == 1;
+}
+
+// The maps of nothing but a rewritten norm and numbers, such as its activation, with the shape that it is
+// rewritten in. In the merged axes of a group norm they would lose its order in memory.
+std::map<NodeId, Shape> maps_after(const Graph& graph, const std::map<NodeId, NormAxes>& norms) {
+  std::map<NodeId, Shape> maps;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].kind != Kind::map) continue;
+    std::set<Shape> shapes;
+    for (const NodeId input : graph[id].inputs) {
+      if (is_spread_number(graph, graph[input])) continue;
+      shapes.insert(norms.contains(input)  ? norms.at(input).shape
+                    : maps.contains(input) ? maps.at(input)
+                                           : graph[id].shape);
+    }
+    if (shapes.size() == 1 && *shapes.begin() != graph[id].shape) maps[id] = *shapes.begin();
+  }
+  return maps;
+}
+
+Value map_in_shape(Builder& builder, Node node, const Shape& shape, const std::vector<Value>& values) {
+  for (NodeId& input : node.inputs) {
+    const Value x = values[input];
+    input = (is_spread_number(builder.graph(), x.node()) ? broadcast(reshaped_directly(x.input(0), {}), shape)
+                                                         : reshaped_directly(x, shape))
+                .id;
+  }
+  const Shape merged = std::exchange(node.shape, shape);
+  return reshape(builder.add(std::move(node)), merged);
+}
+
 }  // namespace
 
 std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOptions& options,
@@ -144,6 +179,7 @@ std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOp
     return std::nullopt;
   const std::vector<bool> rounded =
       norms.empty() ? std::vector<bool>() : rounded_to_halves(graph, options.precision, constants);
+  const std::map<NodeId, Shape> maps = maps_after(graph, norms);
   Builder builder;
   for (const Origin& origin : graph.origins) builder.add_origin(origin);
   std::vector<Value> values(graph.size());
@@ -160,7 +196,10 @@ std::optional<Graph> with_composites_decomposed(const Graph& graph, const PlanOp
                                ? norm_by_columns(x, node.as<Norm>(), found->second, rounded[node.inputs[0]])
                                : norm_over(x, node.as<Norm>(), found->second);
       values[id] = reshape(!splits && is_due(node) ? decompose(normed) : normed, node.shape);
-    } else if (node.kind == Kind::reshape && norms.contains(node.inputs[0])) {
+    } else if (maps.contains(id)) {
+      values[id] = map_in_shape(builder, std::move(node), maps.at(id), values);
+    } else if (node.kind == Kind::reshape &&
+               (norms.contains(node.inputs[0]) || maps.contains(node.inputs[0]))) {
       values[id] = reshaped_directly(values[node.inputs[0]], node.shape);
     } else {
       for (NodeId& input : node.inputs) input = values[input].id;

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/model_limits.h"
 #include "plan/storage_type.h"
+#include "region/loops.h"
 #include "region/partners.h"
 #include "region/writer.h"
 

@@ -30,39 +30,6 @@ bool is_indirect(const Instruction& instruction) {
   return indirect;
 }
 
-int division_count(const Region& region) {
-  int count = 0;
-  for (const Instruction& instruction : region.code) {
-    count += instruction.offset.division_count();
-    for (const Index& condition : instruction.guard) count += condition.division_count();
-  }
-  return count;
-}
-
-// The loops of `region` in another order, without those that `order` leaves out.
-Region reordered(const Region& region, const Axes& order) {
-  Shape extents;
-  std::vector<Index> coordinates(region.rank());
-  int reduced = 0;
-  for (const int loop : order) {
-    coordinates[loop] = Index::variable(static_cast<int>(extents.size()), region.extents[loop]);
-    extents.push_back(region.extents[loop]);
-    reduced += loop >= region.parallel_rank() ? 1 : 0;
-  }
-  return reindexed(region, extents, reduced, coordinates);
-}
-
-Region with_loop_merged_into_next(const Region& region, int loop) {
-  Shape extents = region.extents;
-  extents[loop + 1] *= extents[loop];
-  extents.erase(extents.begin() + loop);
-  std::vector<Index> coordinates = loop_variables(extents);
-  const Index both = coordinates[loop];
-  coordinates[loop] = both % region.extents[loop + 1];
-  coordinates.insert(coordinates.begin() + loop, both / region.extents[loop + 1]);
-  return reindexed(region, extents, region.reduced - (loop >= region.parallel_rank() ? 1 : 0), coordinates);
-}
-
 // The stores that sum runs of columns become reductions over a loop of their own.
 Region reducing_runs(const Region& region) {
   const Shape extents = {region.extents[0], region.extents[1] / kColumnsOfARun, kColumnsOfARun};
@@ -168,25 +135,6 @@ Shape dominant_strides(const Region& region) {
     }
   }
   return best;
-}
-
-Region with_simplified_loops(const Region& region) {
-  const Shape strides = dominant_strides(region);
-  Axes order;
-  for (int loop = 0; loop < region.rank(); ++loop) {
-    if (region.extents[loop] > 1) order.push_back(loop);
-  }
-  const auto key = [&](int loop) {
-    return std::tuple(loop >= region.parallel_rank(), strides[loop] != 0, -strides[loop]);
-  };
-  std::stable_sort(order.begin(), order.end(), [&](int left, int right) { return key(left) < key(right); });
-  Region result = reordered(region, order);
-  for (int loop = result.rank() - 2; loop >= 0; --loop) {
-    if (loop + 1 == result.parallel_rank()) continue;
-    Region merged = with_loop_merged_into_next(result, loop);
-    if (division_count(merged) <= division_count(result)) result = std::move(merged);
-  }
-  return result;
 }
 
 std::vector<int> dependencies_of(const Instruction& instruction) {

@@ -99,11 +99,6 @@ Shape dominant_strides(const Region& region);
 // The same code over other loops: old variable i becomes `coordinates[i]`, written in the new ones.
 Region reindexed(const Region& region, Shape extents, int reduced, const std::vector<Index>& coordinates);
 
-// Drops loops of extent one, puts the loops that step through memory fastest innermost (among the
-// parallel and the reduced ones), and merges neighbours where that adds no division.
-// Not for a region that has a result instruction, whose loops belong to its step.
-Region with_simplified_loops(const Region& region);
-
 // Removes the instructions that no store needs.
 Region without_dead_code(const Region& region);
 

@@ -145,6 +145,34 @@ TEST_F(Fusing, BilinearResizeWritesIntoAConcatenation) {
   EXPECT_EQ(plan.steps[4].writes, std::vector{plan.steps[5].operands[0].buffer});
 }
 
+// Their loops run over a reshape that merges channels with pixels.
+class Regrouping : public Fusing {
+ protected:
+  Value normed(Value image, int64_t groups) {
+    return norm(reshape(image, {1, groups, element_count(image.shape()) / groups}), {{2}, 1e-5, true});
+  }
+
+  // How far the step's last loop moves its first load or store.
+  int64_t innermost_stride(int step, Code code) const {
+    const Region& region = plan.steps.at(step).region;
+    return std::ranges::find(region.code, code, &Instruction::code)->offset.coefficient(region.rank() - 1);
+  }
+};
+
+TEST_F(Regrouping, ASmallNormReadsChannelsLastInOrder) {
+  ASSERT_EQ(steps_for({normed(convolved(input({1, 8, 7, 7}), 64), 1)}), "copy conv reduce");
+  EXPECT_EQ(innermost_stride(2, Code::load), 1);
+}
+
+TEST_F(Regrouping, AnActivationKeepsTheOrderOfItsNorm) {
+  const Value image = convolved(input({1, 8, 24, 24}), 32), x = normed(image, 8);
+  const Value activation = reshape(x * map(Op::sigmoid, {x}), image.shape());
+  ASSERT_EQ(steps_for({reduce(Op::max, activation, {2, 3}), mean(activation, {2})}),
+            "copy conv map map reduce reduce");
+  EXPECT_EQ(innermost_stride(3, Code::load), 1);
+  EXPECT_EQ(innermost_stride(3, Code::store), 1);
+}
+
 // Two reductions read the result of a product, which therefore has to be stored.
 class Storing : public Fusing {
  protected:

@@ -4,6 +4,7 @@
 #include "plan/epilogue.h"
 #include "plan/mask_survey.h"
 #include "reference/evaluator.h"
+#include "region/loops.h"
 #include "support/h100_plan.h"
 #include "support/host_plan.h"
 #include "support/random_graphs.h"

@@ -252,7 +252,9 @@ Graph random_group_norm(int seed, int scale) {
   const Value y = conv(x, make.weights({groups * members, 2, 1, 1}, 2), {{1, 1}, {1, 1}, {0, 0}, {0, 0}}) +
                   make.constant({1, groups * members, 1, 1}, 2);
   const Value rows = reshape(y, {batch, groups, element_count(y.shape()) / (batch * groups)});
-  return make.finish_with_epilogue(reshape(norm(rows, {{2}, 1e-5, !make.chance(4)}), y.shape()), 1);
+  Value normed = norm(rows, {{2}, 1e-5, !make.chance(4)});
+  if (seed % 3 == 1) normed = normed * map(Op::sigmoid, {normed * 1.7});
+  return make.finish_with_epilogue(reshape(normed, y.shape()), 1);
 }
 
 Graph random_pooled(int seed, int scale) {

@@ -6,6 +6,7 @@
 
 #include "cpu/tile/tile.h"
 #include "cpu/tile/tiling.h"
+#include "region/loops.h"
 
 namespace outpace::cpu {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "cpu/simd/loops.h"
 #include "cpu/tile/tile.h"
+#include "region/loops.h"
 
 namespace outpace::cpu {
 namespace {
@@ -22,55 +23,6 @@ constexpr double kShortStrideElementCost = 0.9;  // where a cache line serves se
 constexpr double kPermutedElementCost = 0.3;     // where a load picks them out of whole vectors
 constexpr double kListedElementCost = 0.8;       // where one list of places serves every row
 constexpr double kRowCost = 8, kFoldCost = 20, kOperationCost = 25;
-
-template <typename Visit>
-void for_each_index(const Region& region, Visit visit) {
-  for (const Instruction& instruction : region.code) {
-    visit(instruction.offset);
-    for (const Index& condition : instruction.guard) visit(condition);
-  }
-}
-
-int division_count(const Region& region) {
-  int count = 0;
-  for_each_index(region, [&](const Index& index) { count += index.division_count(); });
-  return count;
-}
-
-// Replaces `loop` by two, of which the inner counts to `factor`.
-Region with_split_loop(const Region& region, int loop, int64_t factor) {
-  Shape extents = region.extents;
-  extents[loop] /= factor;
-  extents.insert(extents.begin() + loop + 1, factor);
-  std::vector<Index> coordinates;
-  for (int i = 0; i < region.rank(); ++i) {
-    const int moved = i < loop ? i : i + 1;
-    coordinates.push_back(Index::variable(moved, extents[moved]));
-  }
-  coordinates[loop] = Index::variable(loop, extents[loop]) * factor + coordinates[loop];
-  return reindexed(region, extents, region.reduced + (loop >= region.parallel_rank() ? 1 : 0), coordinates);
-}
-
-// The region with one loop split where an index divides its counter, if that saves a division.
-std::optional<Region> with_one_division_fewer(const Region& region) {
-  std::vector<std::pair<int, int64_t>> splits;
-  for_each_index(region, [&](const Index& index) {
-    for (const Index::Term& term : index.terms()) {
-      for (const Index::Term& inner : term.atom->operand.terms()) {
-        if (inner.atom->kind != Atom::Kind::variable || term.atom->divisor % inner.coefficient != 0) continue;
-        splits.emplace_back(inner.atom->id, std::abs(term.atom->divisor / inner.coefficient));
-      }
-    }
-  });
-  std::ranges::sort(splits);
-  splits.erase(std::unique(splits.begin(), splits.end()), splits.end());
-  for (const auto& [loop, factor] : splits) {
-    if (factor == 1 || factor >= region.extents[loop] || region.extents[loop] % factor != 0) continue;
-    Region split = with_split_loop(region, loop, factor);
-    if (division_count(split) < division_count(region)) return split;
-  }
-  return std::nullopt;
-}
 
 // Which instructions change along a loop, and which along any other.
 struct Variation {
@@ -191,11 +143,6 @@ bool is_scattered(const Index& index, int loop, const std::vector<bool>& varies)
 
 bool is_best_reduced_along_rows(const Region& region) {
   return cheapest_columns(region, /*tiles_are_full=*/true) >= region.parallel_rank();
-}
-
-Region with_fewest_divisions(Region region) {
-  while (std::optional<Region> split = with_one_division_fewer(region)) region = std::move(*split);
-  return region;
 }
 
 Tiling tile_region(const Region& original) {

@@ -25,9 +25,6 @@ bool is_scattered(const Index& index, int loop, const std::vector<bool>& varies)
 // Whether a reduced loop would run along the columns even if the parallel loops could fill a tile.
 bool is_best_reduced_along_rows(const Region& region);
 
-// Splits loops where their counters are divided, as those over a reshaped tensor are.
-Region with_fewest_divisions(Region region);
-
 // Picks the loop that is cheapest to vectorize, and a tile that stays in the first-level cache.
 Tiling tile_region(const Region& region);
 

@@ -4,6 +4,7 @@
 #include "cuda/lower/emitter.h"
 #include "cuda/lower/epilogue.h"
 #include "cuda/lower/region_kernels.h"
+#include "region/loops.h"
 #include "region/writer.h"
 
 namespace outpace::cuda {

@@ -6,6 +6,7 @@
 #include "cuda/lower/buckets.h"
 #include "cuda/lower/emitter.h"
 #include "cuda/lower/map_walk.h"
+#include "region/loops.h"
 #include "region/writer.h"
 
 namespace outpace::cuda {

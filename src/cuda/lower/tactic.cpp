@@ -10,6 +10,7 @@
 #include "cuda/lower/routines.h"
 #include "plan/epilogue.h"
 #include "plan/strides.h"
+#include "region/loops.h"
 #include "region/writer.h"
 
 namespace outpace::cuda {
