@@ -59,7 +59,7 @@ bool is_split(const Graph& graph, const Node& norm, const NormAxes& axes, const 
 }
 
 // The norms to write anew, with how their axes lie in memory. They include those whose rows are interleaved,
-// as an instance or group norm's are in a channels-last tensor.
+// as an instance or group norm's are in a channels-last tensor, or lie there in another order.
 std::map<NodeId, NormAxes> norms_to_rewrite(const Graph& graph, const PlanOptions& options) {
   std::map<NodeId, NormAxes> norms;
   std::vector<Axes> orders;
@@ -68,7 +68,7 @@ std::map<NodeId, NormAxes> norms_to_rewrite(const Graph& graph, const PlanOption
     if (node.kind != Kind::norm || is_empty(node) || looped_length(graph, node) < kShortRow) continue;
     if (orders.empty()) orders = natural_orders(graph);
     NormAxes axes = norm_axes(graph, node, orders);
-    if (is_split(graph, node, axes, options) || (!axes.outer.empty() && axes.shape != node.shape))
+    if (is_split(graph, node, axes, options) || (!axes.is_in_order && axes.shape != node.shape))
       norms[id] = std::move(axes);
   }
   return norms;

@@ -52,6 +52,7 @@ NormAxes norm_axes(const Graph& graph, const Node& norm, const std::vector<Axes>
     is_inner &= is_normalized;
     if (is_normalized) (is_inner ? result.inner : result.outer).push_back(axis);
   }
+  result.is_in_order = result.outer.empty() && std::ranges::is_sorted(result.inner, std::greater());
   std::ranges::sort(result.outer);
   std::ranges::sort(result.inner);
   return result;

@@ -10,7 +10,8 @@ namespace outpace {
 // normalized axes lie inside them, and otherwise `outer`.
 struct NormAxes {
   Shape shape;
-  Axes outer, inner;  // ascending
+  Axes outer, inner;        // ascending
+  bool is_in_order = true;  // whether a row lies in memory as the norm spells it
 };
 
 // `orders` are the graph's natural ones.

@@ -159,9 +159,17 @@ class Regrouping : public Fusing {
   }
 };
 
-TEST_F(Regrouping, ASmallNormReadsChannelsLastInOrder) {
-  ASSERT_EQ(steps_for({normed(convolved(input({1, 8, 7, 7}), 64), 1)}), "copy conv reduce");
+TEST_F(Regrouping, ASoftmaxOverAnImageReadsItInOrder) {
+  const Value row = reshape(convolved(input({1, 8, 7, 7}), 64), {1, int64_t{64} * 7 * 7});
+  ASSERT_EQ(steps_for({softmax(row, {1})}), "copy conv reduce");
   EXPECT_EQ(innermost_stride(2, Code::load), 1);
+}
+
+TEST_F(Regrouping, ANormOfOneSmallGroupKeepsTheOrder) {
+  const Value image = convolved(input({1, 8, 7, 7}), 64), x = reshape(normed(image, 1), image.shape());
+  ASSERT_EQ(steps_for({reduce(Op::max, x, {2, 3})}), "copy conv reduce reduce");
+  EXPECT_EQ(innermost_stride(2, Code::load), 1);
+  EXPECT_EQ(innermost_stride(2, Code::store), 1);
 }
 
 TEST_F(Regrouping, AnActivationKeepsTheOrderOfItsNorm) {

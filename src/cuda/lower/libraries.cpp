@@ -92,13 +92,14 @@ bool uses_tf32(const Plan& plan, const Step& step) {
   return dtype_of(plan, step.operands[0]) == DType::f32 && suits_tensor_cores(plan, step);
 }
 
-// cuDNN's good engines for groups, for channels that are no whole vectors, or for dilation without tensor
-// cores, copy their tensors first. The others can be a thousand times slower.
+// cuDNN's good engines for groups, for one spatial axis, for channels that are no whole vectors, or for
+// dilation without tensor cores, copy their tensors first. The others can be a thousand times slower.
 int64_t workspace_bytes_for(const Plan& plan, const Step& step) {
   const auto* conv = std::get_if<Conv>(&step.attributes);
   if (conv == nullptr) return kWorkspaceBytes;
   const Shape& weights = step.operands[1].shape;
-  const bool copies = conv->groups > 1 || weights[0] % 8 != 0 || weights[1] % 8 != 0 ||
+  const bool copies = conv->groups > 1 || conv->strides.size() == 1 || weights[0] % 8 != 0 ||
+                      weights[1] % 8 != 0 ||
                       (element_count(conv->dilations) > 1 && !suits_tensor_cores(plan, step));
   return kWorkspaceBytes + (copies ? 3 * step.bytes : 0);
 }
