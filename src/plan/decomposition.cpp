@@ -135,8 +135,8 @@ bool is_spread_number(const Graph& graph, const Node& node) {
   return node.kind == Kind::broadcast && element_count(graph[node.inputs[0]].shape) == 1;
 }
 
-// The maps of nothing but a rewritten norm and numbers, such as its activation, with the shape that it is
-// rewritten in. In the merged axes of a group norm they would lose its order in memory.
+// The maps that read only a rewritten norm and single numbers, as its activation does, and the norm's new
+// shape, which they take too. In the merged axes of a group norm they would lose its order in memory.
 std::map<NodeId, Shape> maps_after(const Graph& graph, const std::map<NodeId, NormAxes>& norms) {
   std::map<NodeId, Shape> maps;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -156,9 +156,9 @@ std::map<NodeId, Shape> maps_after(const Graph& graph, const std::map<NodeId, No
 Value map_in_shape(Builder& builder, Node node, const Shape& shape, const std::vector<Value>& values) {
   for (NodeId& input : node.inputs) {
     const Value x = values[input];
-    input = (is_spread_number(builder.graph(), x.node()) ? broadcast(reshaped_directly(x.input(0), {}), shape)
-                                                         : reshaped_directly(x, shape))
-                .id;
+    const bool is_number = is_spread_number(builder.graph(), x.node());
+    input =
+        is_number ? broadcast(reshaped_directly(x.input(0), {}), shape).id : reshaped_directly(x, shape).id;
   }
   const Shape merged = std::exchange(node.shape, shape);
   return reshape(builder.add(std::move(node)), merged);
