@@ -161,7 +161,7 @@ class Regrouping : public Fusing {
 
 TEST_F(Regrouping, ASoftmaxOverAnImageReadsItInOrder) {
   const Value row = reshape(convolved(input({1, 8, 7, 7}), 64), {1, int64_t{64} * 7 * 7});
-  ASSERT_EQ(steps_for({softmax(row, {1})}), "copy conv reduce");
+  ASSERT_EQ(steps_for({softmax(row, 1)}), "copy conv reduce");
   EXPECT_EQ(innermost_stride(2, Code::load), 1);
 }
 
