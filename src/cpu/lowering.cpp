@@ -14,7 +14,6 @@
 #include "cpu/tile/run_copies.h"
 #include "plan/epilogue.h"
 #include "plan/strides.h"
-#include "region/writer.h"
 
 namespace outpace::cpu {
 namespace {
@@ -75,13 +74,6 @@ bool is_dense(const View& view, const Axes& order) {
     if (view.shape[axis] > 1 && view.strides[axis] != dense[axis]) return false;
   }
   return true;
-}
-
-Region copying(const View& source, DType dtype, BufferId buffer, const Index& offset) {
-  RegionWriter writer(source.shape);
-  writer.store(writer.load(dtype, source.buffer, source.offset_at(loop_variables(source.shape)), {}), buffer,
-               offset, {});
-  return writer.finish();
 }
 
 Lowering::Lowering(Plan& plan, int threads, WeightStore<Tensor>& weights, bool keeps_claims)

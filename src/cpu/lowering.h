@@ -83,7 +83,4 @@ Axes row_major_order(size_t rank);
 View permuted(const View& view, const Axes& order);
 bool is_dense(const View& view, const Axes& order);
 
-// Copies each element of `source` to buffer[offset], which is in the loops over its shape.
-Region copying(const View& source, DType dtype, BufferId buffer, const Index& offset);
-
 }  // namespace outpace::cpu

@@ -5,6 +5,7 @@
 
 #include "plan/view_strides.h"
 #include "region/fusion.h"
+#include "region/writer.h"
 
 namespace outpace {
 namespace {
@@ -125,6 +126,13 @@ std::optional<View> as_view(BufferId buffer, const Index& offset, const Shape& s
   View view{buffer, offset.constant(), shape, {}};
   for (int axis = 0; axis < std::ssize(shape); ++axis) view.strides.push_back(offset.coefficient(axis));
   return view;
+}
+
+Region copying(const View& source, DType dtype, BufferId buffer, const Index& offset) {
+  RegionWriter writer(source.shape);
+  writer.store(writer.load(dtype, source.buffer, source.offset_at(loop_variables(source.shape)), {}), buffer,
+               offset, {});
+  return writer.finish();
 }
 
 Need need_of(const Node& anchor, int operand) {

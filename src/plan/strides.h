@@ -21,6 +21,9 @@ int64_t elements_spanned(const View& view);
 // `offset` as a view over loops of `shape`, if it is affine in them.
 std::optional<View> as_view(BufferId buffer, const Index& offset, const Shape& shape);
 
+// Copies each element of `source` to buffer[offset], which is in the loops over its shape.
+Region copying(const View& source, DType dtype, BufferId buffer, const Index& offset);
+
 // What an anchor or a routine asks of an operand's layout; see Step.
 enum class Need : uint8_t { nothing, channels_last, left_matrix, right_matrix, rows, dense };
 

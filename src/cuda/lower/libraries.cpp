@@ -11,7 +11,6 @@
 #include "plan/epilogue.h"
 #include "plan/storage_type.h"
 #include "plan/strides.h"
-#include "region/writer.h"
 
 namespace outpace::cuda {
 namespace {
@@ -76,11 +75,8 @@ View dense_operand(TacticWriter& tactic, const View& operand, const Axes& order,
     return {operand.buffer, operand.offset, dense.shape, dense.strides};
   }
   View copy = scratch_like(tactic, dense, dtype);
-  const std::vector<Index> loops = loop_variables(operand.shape);
-  RegionWriter writer(operand.shape);
-  writer.store(writer.load(dtype, operand.buffer, operand.offset_at(loops), {}), copy.buffer,
-               copy.offset_at(loops), {});
-  add_region(tactic, writer.finish(), device);
+  add_region(tactic, copying(operand, dtype, copy.buffer, copy.offset_at(loop_variables(operand.shape))),
+             device);
   return copy;
 }
 
@@ -186,11 +182,8 @@ std::vector<GroupInput> groups_copied_apart(TacticWriter& tactic, Conv conv, con
   const DType dtype = dtype_of(tactic.plan(), input);
   const int64_t groups = std::exchange(conv.groups, 1);
   const GroupsApart copy(tactic, input.shape, groups, dtype);
-  const std::vector<Index> loops = loop_variables(input.shape);
-  RegionWriter writer(input.shape);
-  writer.store(writer.load(dtype, input.buffer, input.offset_at(loops), {}), copy.buffer(),
-               copy.offset_at(loops), {});
-  add_region(tactic, writer.finish(), device);
+  add_region(tactic, copying(input, dtype, copy.buffer(), copy.offset_at(loop_variables(input.shape))),
+             device);
   std::vector<GroupInput> inputs;
   inputs.reserve(groups);
   for (int64_t group = 0; group < groups; ++group) inputs.push_back({copy.group(group), conv});
