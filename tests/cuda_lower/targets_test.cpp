@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cuda/driver/compiler.h"
 #include "ir/builder.h"
+#include "support/case_builder.h"
 #include "support/edge_cases.h"
 #include "support/kernel_fit.h"
 #include "support/random_graphs.h"
@@ -72,6 +73,30 @@ TEST_P(Target, PooledSumsCompileAndFit) {
     for (const cuda::KernelLaunch& kernel : kernels_of(cuda::propose(plan, step, device_, {}, false).at(0)))
       EXPECT_EQ(misfit(kernel, device_), "") << "seed " << seed;
   }
+}
+
+// cuDNN's good engines for one spatial axis copy the input and the output.
+TEST_P(Target, CudnnHasRoomToCopyASignal) {
+  constexpr int64_t kChannels = 32, kLength = 1 << 16;
+  CaseBuilder make;
+  const Value y = conv(make.input({1, kChannels, kLength}), make.constant({kChannels, kChannels, 3}),
+                       {{1}, {1}, {1}, {1}});
+  const Plan plan = plan_of(make.finish("", {y}, 0).graph, false);
+  device_.has_cudnn = true;
+  Switches libraries_only;
+  libraries_only.wgmma = libraries_only.mma = false;
+  int calls = 0;
+  const Step& step = *std::ranges::find(plan.steps, StepKind::conv, &Step::kind);
+  for (const cuda::Candidate& candidate : cuda::propose(plan, step, device_, libraries_only)) {
+    if (!candidate.name.starts_with("cudnn")) continue;
+    for (const cuda::Launch& launch : candidate.make().launches) {
+      const auto* call = std::get_if<cuda::CudnnConv>(&launch);
+      if (call == nullptr) continue;
+      ++calls;
+      EXPECT_GE(call->workspace_bytes, 2 * kChannels * kLength * size_of(DType::f32));
+    }
+  }
+  EXPECT_GT(calls, 0);
 }
 
 TEST_P(Target, TheWidestAttentionHasTacticsThatFitItsSharedMemory) {
