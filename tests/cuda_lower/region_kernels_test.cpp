@@ -51,13 +51,11 @@ Graph long_rows(int64_t length) {
 }
 
 cuda::KernelLaunch hand_written(const std::string& body) {
-  return {"kernel",
-          "#include \"common.cuh\"\n\nextern \"C\" __global__ void kernel(f32* data) {" + body + "}",
-          {1, 1, 1},
-          64,
-          0,
-          1,
-          {cuda::Address{}}};
+  return {
+      .name = "kernel",
+      .source = "#include \"common.cuh\"\n\nextern \"C\" __global__ void kernel(f32* data) {" + body + "}",
+      .threads = 64,
+      .arguments = {cuda::Address{}}};
 }
 
 TEST(HostShim, NoticesWhatWouldFailOnAGpu) {

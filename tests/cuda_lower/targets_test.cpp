@@ -44,6 +44,12 @@ class Target : public ::testing::TestWithParam<std::string> {
     return make_plan(graph, cuda::plan_options_for(device_, precision));
   }
 
+  cuda::KernelLaunch recurrence_kernel(const Graph& graph, bool halves) const {
+    const Plan plan = plan_of(graph, halves);
+    const Step& step = *std::ranges::find(plan.steps, StepKind::recurrence, &Step::kind);
+    return kernels_of(cuda::propose(plan, step, device_, {}).at(0)).at(0);
+  }
+
   cuda::DeviceSpec device_ = cuda::find_target(GetParam()).value();
 };
 
@@ -174,6 +180,36 @@ TEST_P(Target, TheLargestTilesByWarpsDoNotSpill) {
       continue;
     }
     EXPECT_EQ(spilled_bytes(kernels_of(candidate).back(), device_), 0) << candidate.name << ", seed " << seed;
+  }
+}
+
+TEST_P(Target, TheWidestRecurrencesFitAndDoNotSpill) {
+  if (!cuda::compiler_available()) GTEST_SKIP() << "NVRTC is not installed";
+  using enum Recurrence::Cell;
+  for (const auto cell : {lstm, gru_reset_before}) {
+    for (const bool halves : {false, true}) {
+      const cuda::KernelLaunch kernel = recurrence_kernel(recurrence_case(cell, 256, 1).graph, halves);
+      EXPECT_EQ(misfit(kernel, device_), "");
+      EXPECT_EQ(spilled_bytes(kernel, device_), 0) << kernel.source;
+    }
+  }
+}
+
+// A multiprocessor holds one block in float32 and two in 16 bits. The smallest cards have only a few.
+TEST_P(Target, BlocksOfARecurrenceThatWaitForOneAnotherAreResidentAtOnce) {
+  for (const int multiprocessors : {device_.multiprocessors, 14, 6}) {
+    device_.multiprocessors = multiprocessors;
+    const int64_t widest = cuda::plan_options_for(device_, Precision::fp16).recurrences.units;
+    EXPECT_EQ(widest, multiprocessors == 6 ? 192 : 256);
+    for (const auto& [units, batch] : {std::pair<int64_t, int64_t>{widest, 1}, {widest, 125}, {33, 999}}) {
+      const Graph graph = recurrence_case(Recurrence::Cell::tanh, units, batch, 1).graph;
+      for (const bool halves : {false, true}) {
+        const cuda::KernelLaunch kernel = recurrence_kernel(graph, halves);
+        EXPECT_NE(kernel.is_cooperative, kernel.cluster > 1);
+        EXPECT_EQ(kernel.is_cooperative, device_.capability < 90);
+        EXPECT_TRUE(!kernel.is_cooperative || kernel.grid[0] <= multiprocessors * (halves ? 2 : 1));
+      }
+    }
   }
 }
 

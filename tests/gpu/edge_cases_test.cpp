@@ -47,6 +47,13 @@ TEST_P(EdgeCases, Routines) {
   const auto [precision, dynamic] = GetParam();
   check(routine_cases(kScales[precision == Precision::fp16 ? 1 : 0][dynamic ? 1 : 0]));
 }
+// Before Hopper, the largest batches take several rounds.
+TEST_P(EdgeCases, Recurrences) {
+  using enum Recurrence::Cell;
+  check({recurrence_case(tanh, 19, 3), recurrence_case(relu, 33, 1), recurrence_case(lstm, 130, 37, 1),
+         recurrence_case(gru_reset_before, 200, 150), recurrence_case(gru_reset_after, 70, 20),
+         recurrence_case(lstm, 256, 125, 3)});
+}
 
 INSTANTIATE_TEST_SUITE_P(Gpu, EdgeCases,
                          ::testing::Combine(::testing::Values(Precision::fp32, Precision::fp16),

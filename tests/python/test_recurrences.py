@@ -1,5 +1,7 @@
 """RNN, GRU and LSTM against onnxruntime, in the forms that a device may run as one step."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -78,9 +80,21 @@ def test_a_wide_layer_whose_steps_the_threads_share(cell, weights_are_inputs, de
 
 @pytest.mark.parametrize("cell", ["reset before", "reset after", "lstm"])
 @pytest.mark.parametrize(("units", "batch"), [(70, 2), (200, 37), (256, 120)])
-def test_a_layer_that_a_cluster_of_a_gpu_shares(cell, units, batch, device):
+def test_a_layer_that_blocks_of_a_gpu_share(cell, units, batch, device):
     model, feed = layer(cell, "bidirectional", units, with_lengths=True)
     assert_agrees(model, [feed(9, batch)], device)
+
+
+@pytest.mark.parametrize("time", [1, 40])
+def test_calls_at_once_and_in_turn_keep_their_own_states(time, device):
+    model, feed = layer("lstm", "bidirectional", 250)
+    engine = outpace.compile(model, device=device, precision="fp32")
+    feeds = [{name: array * scale for name, array in feed(time, 16).items()} for scale in (1, -1, 0.5)]
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    expected = [session.run(None, given)[0] for given in feeds]
+    with ThreadPoolExecutor(8) as pool:
+        for call, result in enumerate(pool.map(lambda given: engine(**given)[0], feeds * 16)):
+            np.testing.assert_allclose(result, expected[call % len(feeds)], rtol=1e-4, atol=2e-5)
 
 
 @pytest.mark.parametrize("cell", ["tanh", "relu", "reset before", "reset after", "lstm"])

@@ -26,6 +26,9 @@ std::vector<EdgeCase> boundary_cases();
 // kernels change ways. `scale` multiplies the longest.
 std::vector<EdgeCase> routine_cases(int scale = 1);
 
+// A bidirectional layer over sequences of up to `steps` steps, some of them empty.
+EdgeCase recurrence_case(Recurrence::Cell cell, int64_t units, int64_t batch, int64_t steps = 5);
+
 // A seeded convolution or product of bytes with zero points, whose sums come out as they are or are
 // requantized exactly. `scale` multiplies its pixels.
 EdgeCase byte_case(int seed, int scale = 1);

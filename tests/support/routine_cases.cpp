@@ -172,6 +172,18 @@ std::vector<EdgeCase> routine_cases(int scale) {
   return cases;
 }
 
+EdgeCase recurrence_case(Recurrence::Cell cell, int64_t units, int64_t batch, int64_t steps) {
+  CaseBuilder make;
+  const Recurrence layer{cell, false};
+  const int64_t width = layer.gates() * units;
+  const Value driven = make.input({steps, batch, 2, width});
+  const Value weights = make.input({2, width, units}) * (0.25 / std::sqrt(static_cast<double>(units)));
+  const Value bias = make.constant({2, width}), initial = make.input({layer.states(), 2, batch, units});
+  const Value lengths = make.input(drawn(DType::i32, {batch}, batch > 2 ? 0 : 1, static_cast<int>(steps)));
+  return make.finish(fmt::format("cell {} of {} units, {} sequences", static_cast<int>(cell), units, batch),
+                     {recurrence(driven, weights, bias, initial, lengths, layer)}, 1e-5);
+}
+
 std::vector<EdgeCase> custom_cases() {
   CaseBuilder make;
   const Value x = make.input({3, 4});

@@ -1,12 +1,9 @@
-// All steps of a recurrent layer, as ir/graph.h defines it. A cluster takes a few sequences of one direction.
-// Each of its blocks computes 32 units, and sends their new state to all the blocks.
-//
-// The states have two sides, each with a barrier that counts the bytes that arrive. A block can send to a
-// side only after it has heard from all the others, which by then have finished reading that side.
+// All steps of a recurrent layer, as ir/graph.h defines it. A job is a few sequences of one direction, and a
+// team of blocks takes it through all its steps. Each block computes 32 units, and shares their new state
+// with the others.
 #pragma once
 
-#include "hopper.cuh"
-#include "recurrence_products.cuh"
+#include "recurrence_exchange.cuh"
 
 enum class Cell { tanh, relu, gru_reset_before, gru_reset_after, lstm };
 
@@ -14,16 +11,16 @@ struct Layer {
   const f32 *driven, *weights, *bias, *initial;
   const i32* lengths;
   f32* result;
-  int steps, batch, directions, units, sequences, starts_backward;  // `sequences` is of one cluster
-  int cluster;  // at least two blocks, as sending requires
+  int steps, batch, directions, units, starts_backward;
+  int sequences, team;  // of a job, and the blocks that take it
 };
 
-template <Cell kCell, int kGates, typename Products>
+// One block's part in one job.
+template <Cell kCell, int kGates, typename Products, typename Exchange>
 class Recurrence {
  public:
-  DEVICE static void run(const Layer& layer) {
-    __shared__ Shared shared;
-    Recurrence(layer, shared).run_steps();
+  DEVICE static void run(const Layer& layer, Exchange& exchange, int job) {
+    Recurrence(layer, exchange, job).run_steps();
   }
 
  private:
@@ -31,19 +28,13 @@ class Recurrence {
   using States = f32[kOwned];
   using Gates = f32[kOwned][4];
 
-  struct Shared {
-    typename Products::Shared products;
-    u64 barriers[2];
-  };
-
-  DEVICE Recurrence(const Layer& layer, Shared& shared)
+  DEVICE Recurrence(const Layer& layer, Exchange& exchange, int job)
       : layer_(layer),
-        shared_(shared),
-        blocks_(ceil_div(layer.units, kUnitsOfABlock)),
-        first_unit_(blockIdx.x % layer.cluster * kUnitsOfABlock),
+        exchange_(exchange),
+        first_unit_(blockIdx.x % layer.team * kUnitsOfABlock),
         unit_(first_unit_ + Products::unit()),
-        direction_(blockIdx.x / layer.cluster % layer.directions),
-        first_item_(blockIdx.x / layer.cluster / layer.directions * layer.sequences),
+        direction_(job % layer.directions),
+        first_item_(job / layer.directions * layer.sequences),
         count_(least(layer.sequences, layer.batch - first_item_)),
         products_({layer.weights + direction_ * kGates * layer.units * layer.units, layer.units},
                   first_unit_) {
@@ -57,7 +48,7 @@ class Recurrence {
   }
 
   DEVICE void run_steps() {
-    open_both_sides();
+    exchange_.open(Products::sending_threads(count_));
     if (first_unit_ >= layer_.units) return;
     int longest = 0;
     for (int each = 0; each < count_; ++each) longest = max(longest, length_of(each));
@@ -73,7 +64,7 @@ class Recurrence {
         if (step < lengths_[cell]) layer_.result[offset_of(time_of(step, cell), cell)] = hidden_[cell];
       }
     }
-    receive();  // a block's shared memory ends with it
+    exchange_.receive();  // a block may not end, or share again, with a turn under way
     UNROLL for (int cell = 0; cell < kOwned; ++cell) {
       if (!owns(cell)) continue;
       for (int time = lengths_[cell]; time < layer_.steps; ++time) layer_.result[offset_of(time, cell)] = 0;
@@ -104,49 +95,21 @@ class Recurrence {
     }
   }
 
-  DEVICE u32 barrier_of(int side) const { return shared_address(&shared_.barriers[side]); }
-  DEVICE void expect_states(int side) const {
-    barrier_expect(barrier_of(side), 4 * Products::sending_threads(count_) * blocks_);
-  }
-
-  DEVICE void open_both_sides() {
-    u32* const words = reinterpret_cast<u32*>(&shared_.products);
-    for (int i = threadIdx.x; i < sizeof(shared_.products) / 4; i += blockDim.x) words[i] = 0;
-    if (threadIdx.x < 2) {
-      barrier_init(barrier_of(threadIdx.x), 1);
-      expect_states(threadIdx.x);
-      publish_barriers();
-    }
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-  }
-
-  // Four threads gather their states, and each sends them to a quarter of the blocks.
   DEVICE void share(const States& states) const {
-    if (threadIdx.x >= Products::sending_threads(count_)) return;
     States owned;
     UNROLL for (int cell = 0; cell < kOwned; ++cell) owned[cell] = owns(cell) ? states[cell] : 0;
-    f32 words[4];
-    UNROLL for (int i = 0; i < 4; ++i) words[i] =
-        __uint_as_float(__shfl_sync(~0U, Products::word_of(owned), i, 4));
-    const u32 place = shared_address(Products::place_of_four(shared_.products, turn_ % 2, unit_));
-    UNROLL for (int first = 0; first < 8; first += 4) {
-      const int block = first + threadIdx.x % 4;
-      if (block < blocks_) send(in_block(place, block), words, in_block(barrier_of(turn_ % 2), block));
-    }
+    exchange_.share(Products::word_of(owned));
   }
 
-  // Waits for what all blocks shared last, and returns its side.
-  DEVICE int receive() {
-    const int side = turn_ % 2;
-    barrier_wait(barrier_of(side), turn_++ / 2 % 2);
-    if (threadIdx.x == 0) expect_states(side);
-    return side;
+  // Of the states that were shared last, by the weights of gates [kFirst, kEnd).
+  template <int kFirst, int kEnd>
+  DEVICE void multiply(Gates& sums) {
+    products_.template multiply<kFirst, kEnd>(exchange_.states(), exchange_.receive(), count_, sums);
   }
 
   DEVICE void advance(const Gates& driven, int step) {
     Gates sums;
-    products_.template multiply<0, kCell == Cell::gru_reset_before ? 2 : kGates>(shared_.products, receive(),
-                                                                                 count_, sums);
+    multiply<0, kCell == Cell::gru_reset_before ? 2 : kGates>(sums);
     const auto total = [&](int cell, int gate) {
       return driven[cell][gate] + (sums[cell][gate] + bias_[gate]);
     };
@@ -155,7 +118,7 @@ class Recurrence {
       UNROLL for (int cell = 0; cell < kOwned; ++cell) reset[cell] =
           op_sigmoid(total(cell, 1)) * hidden_[cell];
       share(reset);
-      products_.template multiply<2, 3>(shared_.products, receive(), count_, sums);
+      multiply<2, 3>(sums);
     }
     UNROLL for (int cell = 0; cell < kOwned; ++cell) {
       const f32 first = total(cell, 0);
@@ -178,11 +141,31 @@ class Recurrence {
   }
 
   const Layer& layer_;
-  Shared& shared_;
-  int blocks_, first_unit_, unit_, direction_, first_item_, count_;
+  Exchange& exchange_;
+  int first_unit_, unit_, direction_, first_item_, count_;
   Products products_;
   f32 bias_[kGates];
   int lengths_[kOwned];
   States hidden_, memory_;
-  u32 turn_ = 0;  // counts what was received
 };
+
+// With a cluster for each job. It has at least two blocks, as sending requires, so one may have no units.
+template <Cell kCell, int kGates, typename Products>
+DEVICE void recur_in_clusters(const Layer& layer) {
+  using Exchange = ClusterExchange<Products>;
+  __shared__ typename Exchange::Shared shared;
+  Exchange exchange(shared, ceil_div(layer.units, kUnitsOfABlock), blockIdx.x % layer.team);
+  Recurrence<kCell, kGates, Products, Exchange>::run(layer, exchange, blockIdx.x / layer.team);
+}
+
+// With no more teams than the GPU holds at once, so each may take several jobs.
+template <Cell kCell, int kGates, typename Products>
+DEVICE void recur_with_mailboxes(const Layer& layer, u32* counters) {
+  using Exchange = MailboxExchange<Products>;
+  __shared__ typename Products::Shared states;
+  Exchange exchange(states, layer.team, counters);
+  const int jobs = ceil_div(layer.batch, layer.sequences) * layer.directions;
+  for (int job = blockIdx.x / layer.team; job < jobs; job += gridDim.x / layer.team)
+    Recurrence<kCell, kGates, Products, Exchange>::run(layer, exchange, job);
+  exchange.close();
+}

@@ -1,11 +1,12 @@
-// The host side of kernels/scan.cuh, sort.cuh, scatter.cuh, suppress.cuh, fourier.cuh and recurrence.cuh,
-// whose constants it repeats.
+// The host side of kernels/scan.cuh, sort.cuh, scatter.cuh, suppress.cuh and fourier.cuh, whose constants it
+// repeats.
 #include "cuda/lower/routines.h"
 
 #include <algorithm>
 #include <bit>
 
 #include "base/error.h"
+#include "cuda/lower/recurrence.h"
 #include "cuda/lower/tactic_writer.h"
 #include "ir/custom_call.h"
 
@@ -45,13 +46,9 @@ class Call {
     return type + "}";
   }
 
-  void launch(const std::string& header, int64_t threads, int block = kRoutineThreads, int cluster = 1,
-              int shared_bytes = 0) {
+  void launch(const std::string& header, int64_t threads, int block = kRoutineThreads, int shared_bytes = 0) {
     kernel_.launch(header, "", body_,
-                   {.blocks = ceil_div(threads, block),
-                    .threads = block,
-                    .shared_bytes = shared_bytes,
-                    .cluster = cluster});
+                   {.blocks = ceil_div(threads, block), .threads = block, .shared_bytes = shared_bytes});
   }
 
  private:
@@ -286,36 +283,8 @@ void add_fourier(TacticWriter& tactic, const Step& step) {
   call.add(fmt::format("transform_row<{}, {}>", shape[1], shape[2]),
            {call.at(step.operands[0]), call.at(step.operands[1]), call.at(step.results[0]),
             call.sizes({step.results[0].shape[1]}, DType::i32)});
-  call.launch("fourier.cuh", shape[0] * kRoutineThreads, kRoutineThreads, 1,
+  call.launch("fourier.cuh", shape[0] * kRoutineThreads, kRoutineThreads,
               static_cast<int>(shape[1]) * kComplexBytes);
-}
-
-// Sequences are shared out over as many clusters as can be resident, which is fewer than the GPU's size
-// suggests.
-void add_recurrence(TacticWriter& tactic, const Step& step, int multiprocessors) {
-  constexpr int64_t kUnitsOfABlock = 32, kColumnsOfAPass = 64;
-  const auto& layer = std::get<Recurrence>(step.attributes);
-  const Shape& driven = step.operands[0].shape;
-  const int64_t batch = driven[1], directions = driven[2], units = step.results[0].shape[3];
-  const int64_t blocks = std::max<int64_t>(ceil_div(units, kUnitsOfABlock), 2);
-  const int64_t resident = std::max<int64_t>(multiprocessors * 7 / 8 / blocks / directions, 1);
-  const bool halves = tactic.may_round_to_halves();
-  const int64_t sequences = std::min<int64_t>(ceil_div(batch, resident), halves ? 8 : 16);
-  const int threads = halves ? 128 : 512;
-  Call call(tactic, "recurrence");
-  std::vector<std::string> members;
-  for (const View& operand : step.operands) members.push_back(call.at(operand));
-  members.push_back(call.at(step.results[0]));
-  members.push_back(call.sizes(
-      {driven[0], batch, directions, units, sequences, layer.starts_backward ? 1 : 0, blocks}, DType::i32));
-  const char* products =
-      !halves ? "ExactProducts<"
-              : (tactic.plan().precision == Precision::fp16 ? "HalfProducts<f16, " : "HalfProducts<bf16, ");
-  call.add(fmt::format("Recurrence<Cell{{{0}}}, {1}, {2}{1}, {3}>>::run", static_cast<int>(layer.cell),
-                       layer.gates(), products, ceil_div(units, kColumnsOfAPass)),
-           {Call::braced("Layer", members)});
-  call.launch("recurrence.cuh", ceil_div(batch, sequences) * directions * blocks * threads, threads,
-              static_cast<int>(blocks));
 }
 
 void add_custom(TacticWriter& tactic, const Step& step) {
@@ -326,7 +295,7 @@ void add_custom(TacticWriter& tactic, const Step& step) {
   tactic.add(std::move(launch));
 }
 
-Tactic make_tactic(const Plan& plan, const Step& step, int multiprocessors) {
+Tactic make_tactic(const Plan& plan, const Step& step, const DeviceSpec& device) {
   TacticWriter tactic(plan, step);
   switch (step.kind) {
     case StepKind::scan: add_scan(tactic, step); break;
@@ -334,7 +303,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, int multiprocessors) {
     case StepKind::scatter: add_scatter(tactic, step); break;
     case StepKind::suppress: SuppressionWriter(tactic, step).write(); break;
     case StepKind::fourier: add_fourier(tactic, step); break;
-    case StepKind::recurrence: add_recurrence(tactic, step, multiprocessors); break;
+    case StepKind::recurrence: add_recurrence(tactic, device); break;
     default: add_custom(tactic, step);
   }
   return tactic.finish();
@@ -344,7 +313,7 @@ Tactic make_tactic(const Plan& plan, const Step& step, int multiprocessors) {
 
 Candidate propose_routine(const Plan& plan, const Step& step, const DeviceSpec& device) {
   return {fmt::format("routine {}", name_of(step.kind)),
-          [&plan, &step, size = device.multiprocessors] { return make_tactic(plan, step, size); }};
+          [&plan, &step, device] { return make_tactic(plan, step, device); }};
 }
 
 }  // namespace outpace::cuda

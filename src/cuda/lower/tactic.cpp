@@ -6,6 +6,7 @@
 #include "cuda/lower/families.h"
 #include "cuda/lower/gemm_prologue.h"
 #include "cuda/lower/pooled_sums.h"
+#include "cuda/lower/recurrence.h"
 #include "cuda/lower/region_kernels.h"
 #include "cuda/lower/routines.h"
 #include "plan/epilogue.h"
@@ -163,7 +164,7 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
                                                   ? kWidestAttentionOfWarpgroups
                                                   : kWidestAttention),
       .attends_in_bfloat16 = device.capability >= 80,
-      .recurrences = device.capability >= 90 ? kRecurrencesInClusters : RecurrenceLimits(),
+      .recurrences = recurrence_limits_of(device),
       .most_flops_with_prologue = kMostFlopsForDirect,
       .most_columns_with_prologue = on_tensor_cores && device.capability != 90 ? kMostColumnsWithPrologue : 0,
       .most_flops_with_folded_norm = most_flops_with_folded_norm(device),

@@ -70,8 +70,9 @@ struct KernelLaunch {
   std::string name, source;
   std::array<int64_t, 3> grid = {1, 1, 1};
   int threads = 0;
-  int shared_bytes = 0;  // dynamic
-  int cluster = 1;       // blocks along x; a launch attribute
+  int shared_bytes = 0;         // dynamic
+  int cluster = 1;              // blocks along x; a launch attribute
+  bool is_cooperative = false;  // all blocks are resident at once, so they may wait for one another
   std::vector<Argument> arguments;
 };
 
@@ -125,7 +126,7 @@ struct Tactic {
   std::vector<Launch> launches;
   std::vector<int64_t> scratch_bytes;  // uninitialized, and live for this step alone
   std::vector<PackedConstant> packed;
-  int64_t counters = 0;  // of 32 bits and its own: zeros before each run, and left so by it
+  int64_t counters = 0;  // of 32 bits, aligned to 64 and its own: zeros before each run, and left so by it
 };
 
 struct Candidate {

@@ -153,6 +153,7 @@ void KernelWriter::launch(const std::string& header, const std::string& definiti
   launch_.threads = geometry.threads;
   launch_.shared_bytes = geometry.shared_bytes;
   launch_.cluster = geometry.cluster;
+  launch_.is_cooperative = geometry.is_cooperative;
   tactic_.add(std::move(launch_));
 }
 

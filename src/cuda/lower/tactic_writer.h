@@ -85,6 +85,7 @@ class KernelWriter {
     int blocks_per_multiprocessor = 0;  // to limit registers for; 0 leaves it to the compiler
     int shared_bytes = 0;
     int cluster = 1;
+    bool is_cooperative = false;
   };
   void launch(const std::string& header, const std::string& definitions, const std::string& body,
               const Geometry& geometry);

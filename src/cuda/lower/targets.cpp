@@ -58,7 +58,7 @@ DeviceSpec imitating(const DeviceSpec& target, const DeviceSpec& real) {
   device.name = fmt::format("{} as {}", real.name, target.name);
   device.capability = target.capability;
   device.real_capability = real.capability;
-  device.multiprocessors = target.multiprocessors;
+  device.multiprocessors = std::min(target.multiprocessors, real.multiprocessors);
   device.shared_bytes = std::min(target.shared_bytes, real.shared_bytes);
   return device;
 }

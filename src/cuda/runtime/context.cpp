@@ -35,7 +35,7 @@ CudaContext::CudaContext(std::shared_ptr<const Image> image, std::shared_ptr<Cud
       outputs_(image_->plan.outputs),
       faults_(workspace_->make_fault_record(image_->plan)) {
   if (const int64_t bytes = image_->counter_offsets.back(); bytes > 0) {
-    counters_ = DeviceMemory(bytes, "the counters of split sums");
+    counters_ = DeviceMemory(bytes, "the counters of kernels");
     stream_.fill(counters_.at(0), 0, bytes);
   }
   follow_workspace();

@@ -133,8 +133,9 @@ void add_scratch_buffers(Image& image) {
       plan.buffers.push_back({Space::arena, DType::u8, bytes});
       plan.steps[step].writes.push_back(buffers.back());
     }
-    image.counter_offsets.push_back(image.counter_offsets.back() +
-                                    image.tactics[step].counters * size_of(DType::u32));
+    image.counter_offsets.push_back(
+        image.counter_offsets.back() +
+        round_up(image.tactics[step].counters * size_of(DType::u32), size_of(DType::u64)));
   }
 }
 

@@ -115,21 +115,27 @@ class KernelCall {
     config_.blockDimX = launch.threads;
     config_.blockDimY = config_.blockDimZ = 1;
     config_.sharedMemBytes = launch.shared_bytes;
+    config_.attrs = attributes_.data();
+    if (launch.is_cooperative) add_attribute(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
     if (launch.cluster == 1) return;
-    cluster_.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    cluster_.value.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
-    config_.attrs = &cluster_;
-    config_.numAttrs = 1;
+    add_attribute(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {static_cast<unsigned>(launch.cluster),
+                                                                       1, 1};
     int resident = 0;
     check_or_refuse(driver().cuOccupancyMaxActiveClusters(&resident, function_, &config_), "form clusters");
     if (resident == 0)
       throw Refusal(fmt::format("a cluster of {} such blocks does not fit the GPU", launch.cluster));
   }
 
+  CUlaunchAttributeValue& add_attribute(CUlaunchAttributeID id) {
+    CUlaunchAttribute& attribute = attributes_.at(config_.numAttrs++);
+    attribute.id = id;
+    return attribute.value;
+  }
+
   CUfunction function_;
   std::vector<Value> values_;
   std::vector<void*> arguments_;
-  CUlaunchAttribute cluster_ = {};
+  std::array<CUlaunchAttribute, 2> attributes_ = {};
   CUlaunchConfig config_ = {};
 };
 
