@@ -160,12 +160,11 @@ DEVICE void recur_in_clusters(const Layer& layer) {
 
 // With no more teams than the GPU holds at once, so each may take several jobs.
 template <Cell kCell, int kGates, typename Products>
-DEVICE void recur_with_mailboxes(const Layer& layer, u32* counters) {
+DEVICE void recur_with_mailboxes(const Layer& layer, int jobs, u32* counters) {
   using Exchange = MailboxExchange<Products>;
   __shared__ typename Products::Shared states;
   Exchange exchange(states, layer.team, counters);
-  const int jobs = ceil_div(layer.batch, layer.sequences) * layer.directions;
-  for (int job = blockIdx.x / layer.team; job < jobs; job += gridDim.x / layer.team)
-    Recurrence<kCell, kGates, Products, Exchange>::run(layer, exchange, job);
+  for (int block = blockIdx.x; block < layer.team * jobs; block += gridDim.x)
+    Recurrence<kCell, kGates, Products, Exchange>::run(layer, exchange, block / layer.team);
   exchange.close();
 }

@@ -72,7 +72,7 @@ class ClusterExchange {
 };
 
 // Before Hopper the words go through global memory, so the launch must be cooperative. A thread has a mailbox
-// on each side, and watches those of the same thread in the other blocks. A word is written together with the
+// on each side, and watches those of the same thread in the other blocks. A letter is a word stamped with the
 // number of its turn, which spares the wait for a fence and a flag.
 template <typename Products>
 class MailboxExchange {
@@ -92,33 +92,16 @@ class MailboxExchange {
 
   DEVICE void share(u32 word) const {
     if (threadIdx.x >= senders_) return;
-    asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(mailbox_of(rank_)),
-                 "l"(u64{turn_ + 1} << 32 | word)
+    asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(mailbox() + rank_ * kMailboxesOfABlock),
+                 "l"(stamped(word))
                  : "memory");
     *Products::place_of_word(states_, turn_ % 2, rank_) = word;
   }
 
   DEVICE int receive() {
-    const int side = turn_ % 2;
-    for (bool waits = threadIdx.x < senders_; waits;) {
-      u64 letters[kMostBlocks];
-      UNROLL for (int block = 0; block < kMostBlocks; ++block) {
-        if (!is_other(block)) continue;
-        asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];"
-                     : "=l"(letters[block])
-                     : "l"(mailbox_of(block))
-                     : "memory");
-      }
-      waits = false;
-      UNROLL for (int block = 0; block < kMostBlocks; ++block) {
-        if (!is_other(block)) continue;
-        waits |= letters[block] >> 32 != turn_ + 1;
-        *Products::place_of_word(states_, side, block) = static_cast<u32>(letters[block]);
-      }
-    }
+    if (threadIdx.x < senders_) collect();
     __syncthreads();
-    ++turn_;
-    return side;
+    return turn_++ % 2;
   }
 
   // The team's last block to get here leaves the counters as the next run expects them.
@@ -131,14 +114,39 @@ class MailboxExchange {
   }
 
  private:
-  static constexpr int kMostBlocks = Products::kColumns / kUnitsOfABlock;
+  static constexpr int kMostBlocks = Products::kColumns / kUnitsOfABlock,
+                       kMailboxesOfABlock = 2 * Products::kThreads;
 
-  DEVICE bool is_other(int block) const { return block < blocks_ && block != rank_; }
-  DEVICE int mailbox_count() const { return 2 * blocks_ * Products::kThreads; }
-  DEVICE u64* mailboxes() const { return reinterpret_cast<u64*>(finished_ + 2); }
-  DEVICE u64* mailbox_of(int block) const {
-    return mailboxes() + (turn_ % 2 * Products::kThreads + threadIdx.x) + block * 2 * Products::kThreads;
+  // Nothing is stored before all has arrived. A store between the loads would make them wait for one another.
+  DEVICE void collect() const {
+    const u64* const first = mailbox();
+    u64 letters[kMostBlocks];
+    UNROLL for (int block = 0; block < kMostBlocks; ++block) letters[block] =
+        is_other(block) ? 0 : stamped(0);
+    for (bool waits = true; waits;) {
+      UNROLL for (int block = 0; block < kMostBlocks; ++block) {
+        if (is_current(letters[block])) continue;
+        asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];"
+                     : "=l"(letters[block])
+                     : "l"(first + block * kMailboxesOfABlock)
+                     : "memory");
+      }
+      waits = false;
+      UNROLL for (int block = 0; block < kMostBlocks; ++block) waits |= !is_current(letters[block]);
+    }
+    UNROLL for (int block = 0; block < kMostBlocks; ++block) {
+      if (is_other(block))
+        *Products::place_of_word(states_, turn_ % 2, block) = static_cast<u32>(letters[block]);
+    }
   }
+
+  DEVICE u64 stamped(u32 word) const { return u64{turn_ + 1} << 32 | word; }
+  DEVICE bool is_current(u64 letter) const { return static_cast<u32>(letter >> 32) == turn_ + 1; }
+  DEVICE bool is_other(int block) const { return block < blocks_ && block != rank_; }
+  DEVICE int mailbox_count() const { return blocks_ * kMailboxesOfABlock; }
+  DEVICE u64* mailboxes() const { return reinterpret_cast<u64*>(finished_ + 2); }
+  // This thread's for this turn, in the team's first block.
+  DEVICE u64* mailbox() const { return mailboxes() + (turn_ % 2 * Products::kThreads + threadIdx.x); }
 
   typename Products::Shared& states_;
   int blocks_, rank_, senders_ = 0;

@@ -51,10 +51,14 @@ Teams cooperating_teams_for(int64_t batch, int64_t directions, int64_t blocks, c
 
 }  // namespace
 
-// The weights must fit the registers of one team. With more products in a step, a launch for each is faster.
-RecurrenceLimits recurrence_limits_of(const DeviceSpec& device) {
+// The weights must fit the registers of one team. Products are limited to about one round of jobs in float32
+// and two in 16 bits. With more, launches of their own for each step are about as fast.
+RecurrenceLimits recurrence_limits_of(const DeviceSpec& device, Precision precision) {
+  constexpr int64_t kProductsOfARound = 1 << 19;  // in one multiprocessor
+  const bool halves =
+      (precision == Precision::fp16 || precision == Precision::bf16) && device.has_tensor_cores();
   return {.units = kUnitsOfABlock * std::min<int64_t>(kLargestTeam, device.multiprocessors),
-          .products = 1 << 26};
+          .products = kProductsOfARound * device.multiprocessors * (halves ? 2 : 1)};
 }
 
 void add_recurrence(TacticWriter& tactic, const DeviceSpec& device) {
@@ -76,6 +80,7 @@ void add_recurrence(TacticWriter& tactic, const DeviceSpec& device) {
     arguments += ", " + kernel.number(DType::i32, {.integer = size});
   arguments += "}";
   if (!has_clusters) {
+    arguments += ", " + kernel.number(DType::i32, {.integer = ceil_div(batch, teams.sequences) * directions});
     const int64_t mailboxes = 2 * teams.team * products.threads;
     arguments += ", " + kernel.pointer(tactic.counters(teams.count * 2 * (1 + mailboxes)));
   }

@@ -164,7 +164,7 @@ PlanOptions plan_options_for(const DeviceSpec& device, Precision precision) {
                                                   ? kWidestAttentionOfWarpgroups
                                                   : kWidestAttention),
       .attends_in_bfloat16 = device.capability >= 80,
-      .recurrences = recurrence_limits_of(device),
+      .recurrences = recurrence_limits_of(device, precision),
       .most_flops_with_prologue = kMostFlopsForDirect,
       .most_columns_with_prologue = on_tensor_cores && device.capability != 90 ? kMostColumnsWithPrologue : 0,
       .most_flops_with_folded_norm = most_flops_with_folded_norm(device),
