@@ -213,6 +213,13 @@ TEST_P(Target, BlocksOfARecurrenceThatWaitForOneAnotherAreResidentAtOnce) {
   }
 }
 
+TEST_P(Target, AWideLstmOverACommonBatchIsOneStep) {
+  constexpr int64_t kUnits = 256, kSequences = int64_t{2} * 32;
+  for (const Precision precision : {Precision::fp32, Precision::fp16})
+    EXPECT_GE(cuda::plan_options_for(device_, precision).recurrences.products,
+              kSequences * 4 * kUnits * kUnits);
+}
+
 INSTANTIATE_TEST_SUITE_P(Each, Target, ::testing::ValuesIn(cuda::target_names()),
                          [](const auto& test) { return test.param; });
 

@@ -79,7 +79,7 @@ def test_a_wide_layer_whose_steps_the_threads_share(cell, weights_are_inputs, de
 
 
 @pytest.mark.parametrize("cell", ["reset before", "reset after", "lstm"])
-@pytest.mark.parametrize(("units", "batch"), [(70, 2), (200, 37), (256, 120)])
+@pytest.mark.parametrize(("units", "batch"), [(70, 2), (200, 37), (256, 100)])
 def test_a_layer_that_blocks_of_a_gpu_share(cell, units, batch, device):
     model, feed = layer(cell, "bidirectional", units, with_lengths=True)
     assert_agrees(model, [feed(9, batch)], device)

@@ -34,9 +34,11 @@ class ClusterExchange {
   DEVICE void open(int senders) {
     senders_ = senders;
     clear_states<Products>(states());
-    if (threadIdx.x < 2) {
-      barrier_init(barrier_of(threadIdx.x), 1);
-      expect_states(threadIdx.x);
+    if (threadIdx.x == 0) {
+      UNROLL for (int side = 0; side < 2; ++side) {
+        barrier_init(barrier_of(side), 1);
+        expect_states(side);
+      }
       publish_barriers();
     }
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");

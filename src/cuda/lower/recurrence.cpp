@@ -51,14 +51,15 @@ Teams cooperating_teams_for(int64_t batch, int64_t directions, int64_t blocks, c
 
 }  // namespace
 
-// The weights must fit the registers of one team. Products are limited to about one round of jobs in float32
-// and two in 16 bits. With more, launches of their own for each step are about as fast.
+// The weights must fit the registers of one team. Beyond one round of jobs in float32, and two in 16 bits,
+// launches of their own for each step are about as fast.
 RecurrenceLimits recurrence_limits_of(const DeviceSpec& device, Precision precision) {
   constexpr int64_t kProductsOfARound = 1 << 19;  // in one multiprocessor
+  const int64_t round = kProductsOfARound * device.multiprocessors;
   const bool halves =
       (precision == Precision::fp16 || precision == Precision::bf16) && device.has_tensor_cores();
   return {.units = kUnitsOfABlock * std::min<int64_t>(kLargestTeam, device.multiprocessors),
-          .products = kProductsOfARound * device.multiprocessors * (halves ? 2 : 1)};
+          .products = halves ? 2 * round : round * 13 / 16};  // some multiprocessors make no whole team
 }
 
 void add_recurrence(TacticWriter& tactic, const DeviceSpec& device) {
