@@ -47,6 +47,9 @@ class ExactProducts {
 
   template <int kFirst, int kEnd>
   DEVICE void multiply(Shared& shared, int side, int sequences, f32 (&results)[kOwned][4]) const {
+#if OUTPACE_CAPABILITY >= 90
+    __syncthreads();  // all have read the last sums, which receiving from a cluster does not promise
+#endif
     _Pragma("unroll 2") for (int each = 0; each < sequences; ++each) {
       f32 sums[4] = {};
       UNROLL for (int pass = 0; pass < kPasses; ++pass) {
