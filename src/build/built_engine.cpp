@@ -181,8 +181,8 @@ class CheckedBuild {
 
 BuiltEngine build_and_check(ModelFile model, EngineOptions options, const std::vector<Sample>& samples) {
   const std::optional<SavedBuild> saved = model.saved;
-  const bool has_16_bits = options.precision == Precision::fp16 || options.precision == Precision::bf16;
-  if (options.check_precision && has_16_bits && needs_checking(saved, *options.precision))
+  if (options.check_precision && options.precision && has_16_bits(*options.precision) &&
+      needs_checking(saved, *options.precision))
     return CheckedBuild(std::move(model), std::move(options)).run(samples);
   // Only the built engine tells whether its device takes TF32 by default, and whether any step uses it.
   auto engine = std::make_shared<Engine>(std::move(model), options);

@@ -17,6 +17,9 @@ class ConstantCache;
 enum class Precision : uint8_t { fp32, tf32, fp16, bf16 };
 
 std::string_view name_of(Precision precision);
+constexpr bool has_16_bits(Precision precision) {
+  return precision == Precision::fp16 || precision == Precision::bf16;
+}
 
 // `faults` is a context's FaultRecord, which is written only where a check fails.
 enum class Space : uint8_t { input, output, constant, arena, faults };

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "cuda/lower/routine_call.h"
 
 namespace outpace::cuda {
 namespace {
@@ -25,7 +26,7 @@ Products products_for(const TacticWriter& tactic, const DeviceSpec& device) {
 
 // How sequences are shared out. A job is `sequences` of them in one direction, and `team` blocks take it.
 struct Teams {
-  int64_t count, team, sequences;
+  int64_t count, team, sequences, jobs;
 };
 
 // As many clusters as can be resident, which is fewer than the GPU's size suggests, unless jobs are too
@@ -35,7 +36,8 @@ Teams clusters_for(int64_t batch, int64_t directions, int64_t blocks, const Prod
   const int64_t team = std::max<int64_t>(blocks, 2);
   const int64_t resident = std::max<int64_t>(device.multiprocessors * 7 / 8 / team / directions, 1);
   const int64_t sequences = std::min<int64_t>(ceil_div(batch, resident), products.most_sequences);
-  return {ceil_div(batch, sequences) * directions, team, sequences};
+  const int64_t jobs = ceil_div(batch, sequences) * directions;
+  return {.count = jobs, .team = team, .sequences = sequences, .jobs = jobs};
 }
 
 // A cooperative launch cannot have more blocks than are resident. Its teams take the fewest rounds of jobs.
@@ -46,7 +48,8 @@ Teams cooperating_teams_for(int64_t batch, int64_t directions, int64_t blocks, c
   // Blocks that share a multiprocessor slow each other, so they do so only if it spares a round.
   const int64_t spread = std::max<int64_t>(rounds * (device.multiprocessors / blocks) / directions, 1);
   const int64_t sequences = std::min<int64_t>(ceil_div(batch, spread), products.most_sequences);
-  return {ceil_div(ceil_div(batch, sequences) * directions, rounds), blocks, sequences};
+  const int64_t jobs = ceil_div(batch, sequences) * directions;
+  return {.count = ceil_div(jobs, rounds), .team = blocks, .sequences = sequences, .jobs = jobs};
 }
 
 }  // namespace
@@ -56,8 +59,7 @@ Teams cooperating_teams_for(int64_t batch, int64_t directions, int64_t blocks, c
 RecurrenceLimits recurrence_limits_of(const DeviceSpec& device, Precision precision) {
   constexpr int64_t kProductsOfARound = 1 << 19;  // in one multiprocessor
   const int64_t round = kProductsOfARound * device.multiprocessors;
-  const bool halves =
-      (precision == Precision::fp16 || precision == Precision::bf16) && device.has_tensor_cores();
+  const bool halves = has_16_bits(precision) && device.has_tensor_cores();
   return {.units = kUnitsOfABlock * std::min<int64_t>(kLargestTeam, device.multiprocessors),
           .products = halves ? 2 * round : round * 13 / 16};  // some multiprocessors make no whole team
 }
@@ -72,29 +74,29 @@ void add_recurrence(TacticWriter& tactic, const DeviceSpec& device) {
   const Teams teams = (has_clusters ? clusters_for : cooperating_teams_for)(
       batch, directions, ceil_div(units, kUnitsOfABlock), products, device);
 
-  KernelWriter kernel(tactic, "recurrence");
-  std::string arguments = "Layer{";
-  for (const View& operand : step.operands) arguments += kernel.pointer(operand) + ", ";
-  arguments += kernel.pointer(step.results[0]);
-  for (const int64_t size : {driven[0], batch, directions, units, int64_t{layer.starts_backward ? 1 : 0},
-                             teams.sequences, teams.team})
-    arguments += ", " + kernel.number(DType::i32, {.integer = size});
-  arguments += "}";
-  if (!has_clusters) {
-    arguments += ", " + kernel.number(DType::i32, {.integer = ceil_div(batch, teams.sequences) * directions});
+  RoutineCall call(tactic, "recurrence");
+  std::vector<std::string> members;
+  for (const View& operand : step.operands) members.push_back(call.at(operand));
+  members.push_back(call.at(step.results[0]));
+  members.push_back(call.sizes(
+      {driven[0], batch, directions, units, layer.starts_backward ? 1 : 0, teams.sequences, teams.team},
+      DType::i32));
+  const std::string instance = RoutineCall::braced("Layer", members);
+  const std::string variant = fmt::format("<Cell{{{0}}}, {1}, {2}{1}, {3}>>", static_cast<int>(layer.cell),
+                                          layer.gates(), products.type, ceil_div(units, kColumnsOfAPass));
+  KernelWriter::Geometry geometry{.blocks = teams.count * teams.team, .threads = products.threads};
+  if (has_clusters) {
+    call.add("recur_in_clusters" + variant, {instance});
+    geometry.cluster = static_cast<int>(teams.team);
+  } else {
     const int64_t mailboxes = 2 * teams.team * products.threads;
-    arguments += ", " + kernel.pointer(tactic.counters(teams.count * 2 * (1 + mailboxes)));
+    const View counters = {tactic.counters(teams.count * 2 * (1 + mailboxes))};
+    call.add("recur_with_mailboxes" + variant,
+             {instance, call.sizes({teams.jobs}, DType::i32), call.at(counters)});
+    geometry.blocks_per_multiprocessor = products.blocks_per_multiprocessor;
+    geometry.is_cooperative = true;
   }
-  kernel.launch("recurrence.cuh", "",
-                fmt::format("release_next_kernel();\nawait_previous_kernel();\n"
-                            "recur_{0}<Cell{{{1}}}, {2}, {3}{2}, {4}>>({5});\n",
-                            has_clusters ? "in_clusters" : "with_mailboxes", static_cast<int>(layer.cell),
-                            layer.gates(), products.type, ceil_div(units, kColumnsOfAPass), arguments),
-                {.blocks = teams.count * teams.team,
-                 .threads = products.threads,
-                 .blocks_per_multiprocessor = has_clusters ? 0 : products.blocks_per_multiprocessor,
-                 .cluster = has_clusters ? static_cast<int>(teams.team) : 1,
-                 .is_cooperative = !has_clusters});
+  call.launch("recurrence.cuh", geometry);
 }
 
 }  // namespace outpace::cuda

@@ -7,54 +7,15 @@
 
 #include "base/error.h"
 #include "cuda/lower/recurrence.h"
-#include "cuda/lower/tactic_writer.h"
+#include "cuda/lower/routine_call.h"
 #include "ir/custom_call.h"
 
 namespace outpace::cuda {
 namespace {
 
-constexpr int kRoutineThreads = 256, kSortThreads = 512, kSettlingThreads = 1024;
+constexpr int kSortThreads = 512, kSettlingThreads = 1024;
 constexpr int64_t kLargestTile = 2048, kMergedRuns = 4, kBatch = 256, kLargestPanel = 1024;
 constexpr int64_t kThreadsToFillAGpu = 1 << 16;
-
-// A launch of hand-written functions.
-class Call {
- public:
-  Call(TacticWriter& tactic, const std::string& name) : kernel_(tactic, name) {}
-
-  std::string at(const View& view) { return kernel_.pointer(view); }
-  std::string number(DType dtype, Scalar value) { return kernel_.number(dtype, value); }
-  std::string sizes(const Shape& values, DType dtype = DType::i64) {
-    std::string names;
-    for (const int64_t value : values)
-      names += (names.empty() ? "" : ", ") + number(dtype, {.integer = value});
-    return names;
-  }
-
-  // The elements of a braced list are made in order, and so are the parameters that they name.
-  void add(const std::string& function, const std::vector<std::string>& arguments) {
-    body_ += function + "(";
-    for (const std::string& argument : arguments)
-      body_ += (&argument == arguments.data() ? "" : ", ") + argument;
-    body_ += ");\n";
-  }
-
-  // Such as "Runs{p1, p2}".
-  static std::string braced(std::string type, const std::vector<std::string>& members) {
-    type += "{";
-    for (const std::string& member : members) type += member + ", ";
-    return type + "}";
-  }
-
-  void launch(const std::string& header, int64_t threads, int block = kRoutineThreads, int shared_bytes = 0) {
-    kernel_.launch(header, "", body_,
-                   {.blocks = ceil_div(threads, block), .threads = block, .shared_bytes = shared_bytes});
-  }
-
- private:
-  KernelWriter kernel_;
-  std::string body_ = "release_next_kernel();\nawait_previous_kernel();\n";
-};
 
 DType type_of(const TacticWriter& tactic, const View& view) { return tactic.memory(view.buffer).dtype; }
 
@@ -76,10 +37,10 @@ void add_scan(TacticWriter& tactic, Op op, const View& x, const View& result, in
   const int64_t chunk = whole ? length : team * kChunkOfAThread, chunks = ceil_div(length, chunk);
   const auto add_pass = [&](bool only_totals, const View& carries, const View& target) {
     const std::string name = team == 1 ? "scan_columns" : "scan_rows";
-    Call call(tactic, name + "_pass");
+    RoutineCall call(tactic, name + "_pass");
     call.add(fmt::format("{}<{}>", name, only_totals),
              {call.at(x), call.at(carries), call.at(target),
-              Call::braced("ScanSizes", {call.sizes({lines, length, stride, chunk, chunks})}),
+              RoutineCall::braced("ScanSizes", {call.sizes({lines, length, stride, chunk, chunks})}),
               call.number(dtype, identity_of(op, dtype)), combiner(op, dtype)});
     call.launch("scan.cuh", walkers * chunks);
   };
@@ -108,12 +69,12 @@ struct SortKey {
 void add_sort(TacticWriter& tactic, const View& x, const SortKey& key, int64_t count, const View& result) {
   const int64_t length = x.shape.back(), rows = element_count(x.shape) / length;
   const auto stored = [&](int64_t span) { return rows * ceil_div(length, span) * std::min(count, span); };
-  const auto runs = [&](Call& call, int64_t span) {
-    return Call::braced("Runs",
-                        {call.sizes({rows, length, span, ceil_div(length, span), std::min(count, span)})});
+  const auto runs = [&](RoutineCall& call, int64_t span) {
+    return RoutineCall::braced(
+        "Runs", {call.sizes({rows, length, span, ceil_div(length, span), std::min(count, span)})});
   };
   const std::string key_type = value_type(key.dtype);
-  const auto entries = [&](Call& call, const View& view) {
+  const auto entries = [&](RoutineCall& call, const View& view) {
     return fmt::format("reinterpret_cast<Entry<{}>*>({})", key_type, call.at(view));
   };
 
@@ -121,7 +82,7 @@ void add_sort(TacticWriter& tactic, const View& x, const SortKey& key, int64_t c
   for (int64_t longer = span; longer < length; longer *= kMergedRuns) most = std::max(most, stored(longer));
   View from = scratch(tactic, key.dtype, 2 * most), to = scratch(tactic, key.dtype, 2 * most);
   const int64_t tile = std::max<int64_t>(span, int64_t{2} * kSortThreads);
-  Call first(tactic, "sort_pass");
+  RoutineCall first(tactic, "sort_pass");
   first.add(fmt::format("sort_tiles<{}>", key_type),
             {first.at(x), span >= length ? first.at(result) : entries(first, from), runs(first, span),
              first.sizes({tile}, DType::i32),
@@ -130,7 +91,7 @@ void add_sort(TacticWriter& tactic, const View& x, const SortKey& key, int64_t c
   first.launch("sort.cuh", ceil_div(rows * ceil_div(length, span), tile / span) * kSortThreads, kSortThreads);
   for (; span < length; span *= kMergedRuns, std::swap(from, to)) {
     const auto first_step = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(count, span)));
-    Call call(tactic, "merge_pass");
+    RoutineCall call(tactic, "merge_pass");
     call.add("merge_runs",
              {entries(call, from), span * kMergedRuns >= length ? call.at(result) : entries(call, to),
               runs(call, span), runs(call, span * kMergedRuns), call.sizes({first_step}, DType::i32)});
@@ -158,7 +119,7 @@ class ScatterWriter {
 
   void replace() {
     const View bids = scratch(tactic_, DType::i32, data_.shape[0]);
-    Call opening(tactic_, "scatter_opening"), bidding(tactic_, "scatter_bids"),
+    RoutineCall opening(tactic_, "scatter_opening"), bidding(tactic_, "scatter_bids"),
         writing(tactic_, "scatter_rows");
     opening.add("bid_for_rows<true>", {targets(opening), opening.at(bids)});
     launch_with_copy(opening, count_);
@@ -176,7 +137,7 @@ class ScatterWriter {
     const SortKey narrow{DType::u32, "x >> 31 == 0 ? static_cast<u32>(x) : ~0U"};
     add_sort(tactic_, rows_, data_.shape[0] >> 31 == 0 ? narrow : SortKey{DType::u64, "key_of(x)"}, count_,
              order);
-    Call batching(tactic_, "scatter_batches"), writing(tactic_, "scatter_rows");
+    RoutineCall batching(tactic_, "scatter_batches"), writing(tactic_, "scatter_rows");
     batching.add("combine_batches", {targets(batching), batching.at(order), batching.at(updates_),
                                      batching.at(batches), combiner(op, dtype)});
     launch_with_copy(batching, count_ / kBatch * width_);
@@ -186,11 +147,11 @@ class ScatterWriter {
   }
 
  private:
-  std::string targets(Call& call) const {
-    return Call::braced("Targets", {call.at(rows_), call.sizes({count_, data_.shape[0], width_})});
+  std::string targets(RoutineCall& call) const {
+    return RoutineCall::braced("Targets", {call.at(rows_), call.sizes({count_, data_.shape[0], width_})});
   }
 
-  void launch_with_copy(Call& call, int64_t threads) const {
+  void launch_with_copy(RoutineCall& call, int64_t threads) const {
     const int64_t bytes = element_count(data_.shape) * size_of(type_of(tactic_, data_));
     call.add("copy_bytes", {call.at(data_), call.at(result_), call.sizes({bytes})});
     call.launch("scatter.cuh", std::max(threads, ceil_div(bytes, 16)));
@@ -222,22 +183,22 @@ class SuppressionWriter {
     constexpr int64_t kMostToPick = 300;
     std::optional<View> order;
     room_ <= kMostToPick ? pick() : settle(order.emplace(scratch(tactic_, DType::i64, rows_ * length_)));
-    Call packing(tactic_, "suppress_packing");
+    RoutineCall packing(tactic_, "suppress_packing");
     packing.add("pack_boxes", {boxes(packing), packing.at(kept_), packing.at(counts_),
                                order ? packing.at(*order) : "nullptr", packing.at(step_.results[0])});
     packing.launch("suppress.cuh", rows_ * kRoutineThreads);
   }
 
  private:
-  std::string boxes(Call& call) const {
+  std::string boxes(RoutineCall& call) const {
     std::vector<std::string> members;
     for (const View& operand : step_.operands) members.push_back(call.at(operand));
     members.push_back(call.sizes({step_.operands[1].shape[1], length_, room_}));
-    return Call::braced("Boxes", members);
+    return RoutineCall::braced("Boxes", members);
   }
 
   void pick() {
-    Call picking(tactic_, "suppress_picking");
+    RoutineCall picking(tactic_, "suppress_picking");
     picking.add("pick_boxes", {boxes(picking), picking.at(scratch(tactic_, DType::u64, rows_ * length_)),
                                picking.at(kept_), picking.at(counts_)});
     picking.launch("suppress.cuh", rows_ * kSortThreads, kSortThreads);
@@ -247,7 +208,7 @@ class SuppressionWriter {
     add_sort(tactic_, step_.operands[1], {DType::u32, "~key_of(x)"}, length_, order);
     const View corners = scratch(tactic_, DType::f32, 4 * rows_ * length_),
                eligible = scratch(tactic_, DType::boolean, rows_ * length_);
-    Call arranging(tactic_, "suppress_arranging");
+    RoutineCall arranging(tactic_, "suppress_arranging");
     arranging.add("arrange_boxes", {boxes(arranging), arranging.at(order), arranging.at(corners),
                                     arranging.at(eligible), arranging.sizes({rows_ * length_})});
     arranging.launch("suppress.cuh", rows_ * length_);
@@ -257,12 +218,13 @@ class SuppressionWriter {
     const View hiders = scratch(tactic_, DType::u32, rows_ * words * size);
     const View hidden = scratch(tactic_, DType::boolean, rows_ * parts * size);
     for (int64_t first = 0; first < length_; first += size) {
-      const auto panel = [&](Call& call) {
-        return Call::braced("Panel", {call.at(corners), call.at(eligible), call.at(kept_), call.at(counts_),
-                                      call.at(hiders), call.at(hidden), call.sizes({rows_, length_, first}),
-                                      call.sizes({words, parts}, DType::i32)});
+      const auto panel = [&](RoutineCall& call) {
+        return RoutineCall::braced(
+            "Panel",
+            {call.at(corners), call.at(eligible), call.at(kept_), call.at(counts_), call.at(hiders),
+             call.at(hidden), call.sizes({rows_, length_, first}), call.sizes({words, parts}, DType::i32)});
       };
-      Call comparing(tactic_, "suppress_comparing"), settling(tactic_, "suppress_settling");
+      RoutineCall comparing(tactic_, "suppress_comparing"), settling(tactic_, "suppress_settling");
       comparing.add("compare_boxes", {panel(comparing), comparing.at(step_.operands[3])});
       comparing.launch("suppress.cuh", rows_ * parts * size);
       settling.add("settle_boxes", {panel(settling)});
@@ -279,12 +241,13 @@ class SuppressionWriter {
 void add_fourier(TacticWriter& tactic, const Step& step) {
   constexpr int kComplexBytes = 16;
   const Shape& shape = step.operands[0].shape;
-  Call call(tactic, "fourier");
+  RoutineCall call(tactic, "fourier");
   call.add(fmt::format("transform_row<{}, {}>", shape[1], shape[2]),
            {call.at(step.operands[0]), call.at(step.operands[1]), call.at(step.results[0]),
             call.sizes({step.results[0].shape[1]}, DType::i32)});
-  call.launch("fourier.cuh", shape[0] * kRoutineThreads, kRoutineThreads,
-              static_cast<int>(shape[1]) * kComplexBytes);
+  call.launch("fourier.cuh", {.blocks = shape[0],
+                              .threads = kRoutineThreads,
+                              .shared_bytes = static_cast<int>(shape[1]) * kComplexBytes});
 }
 
 void add_custom(TacticWriter& tactic, const Step& step) {

@@ -66,8 +66,7 @@ TacticWriter::Memory TacticWriter::memory(BufferId id) const {
 }
 
 bool TacticWriter::may_round_to_halves() const {
-  return (plan_.precision == Precision::fp16 || plan_.precision == Precision::bf16) &&
-         !keeps_float32(plan_.origins, step_.origins);
+  return has_16_bits(plan_.precision) && !keeps_float32(plan_.origins, step_.origins);
 }
 
 bool TacticWriter::fixes_weights() const {

@@ -85,7 +85,7 @@ class PlanInspector {
     find_float64();
     find_layout_copies();
     if (compilation_.target.has_tensor_cores && plan_.precision != Precision::fp32) find_thin_channels();
-    if (plan_.precision == Precision::fp16 || plan_.precision == Precision::bf16) find_float32();
+    if (has_16_bits(plan_.precision)) find_float32();
     find_launches();
     find_slow_steps();
     find_heavy_steps();
